@@ -29,12 +29,26 @@ class Completion(NamedTuple):
 
 
 class ProviderError(Exception):
-    """A model gave no reply. `transient` says whether the same request may yet get one."""
+    """A model gave no reply.
 
-    def __init__(self, message: str, transient: bool = False, retry_after: float | None = None):
+    `transient` says that the same request may yet get one, and `too_long` that a shorter one may.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        transient: bool = False,
+        retry_after: float | None = None,
+        *,
+        too_long: bool = False,
+    ) -> None:
         super().__init__(message)
         self.transient = transient
         self.retry_after = retry_after
+        self.too_long = too_long
+
+    def reworded(self, message: str) -> "ProviderError":
+        return ProviderError(message, self.transient, self.retry_after, too_long=self.too_long)
 
 
 @runtime_checkable

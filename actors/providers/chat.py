@@ -5,7 +5,7 @@ from typing import Any
 from swarmlog.actors.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.actors.providers.chat_calls import Calls
 from swarmlog.actors.providers.conversation import call_slot, conversation, pieces, user_text
-from swarmlog.actors.providers.failures import Rejected
+from swarmlog.actors.providers.failures import Rejected, window_full
 from swarmlog.actors.providers.media import data_url, pdf_name
 from swarmlog.actors.providers.output import strict_schema, system_with_schema
 from swarmlog.actors.providers.wire import (
@@ -33,10 +33,11 @@ _PASSED = (
     "presence_penalty",
     "reasoning_effort",
 )
+_WINDOW_FULL = ("model_length", "model_context_window_exceeded")
 _STOPS: dict[str, StopReason] = {
     "length": "length",
     "max_tokens": "length",
-    "model_length": "length",
+    **dict.fromkeys(_WINDOW_FULL, "length"),
     "content_filter": "refusal",
 }
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -134,6 +135,9 @@ class ChatReader(Reader):
                 raise Rejected(choice.get("error") or "The reply broke off.")
             if "delta" in choice or not self._text:
                 self._add(choice.get("delta", choice.get("message")) or {})
+            is_full = reason in _WINDOW_FULL or choice.get("native_finish_reason") in _WINDOW_FULL
+            if is_full and not (self._calls.found or joined(self._text).strip()):
+                raise window_full()
             self._stop = _STOPS.get(reason, self._stop)
             self.finished |= bool(reason)
 

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -31,6 +32,17 @@ _STATUS_OF_KIND = {
 }
 _LASTING_KIND = re.compile("invalid|image|policy|mismatch")
 _UNFIT = re.compile("image|multimodal|too large|context (length|size|window)")
+_TOO_LONG_KINDS = frozenset({"context_length_exceeded", "exceed_context_size_error"})
+_TOO_LONG = re.compile(
+    r"(prompt|input|request|conversation|messages?) (is |was |are )?too (long|large)"
+    r"|max(imum)? (context|prompt|model|input|sequence) length"
+    r"|(exceed|longer than|greater than|larger than|overflow)[^.]{0,40}"
+    r"(context.(length|size|window|limit)|model.{0,3} token limit)"
+    r"|context.(length|size|window|limit)[^.]{0,20}exceeded|context overflow"
+    r"|(input|prompt) (token count|tokens|length)[^.]{0,30} exceed"
+    r"|payload size exceeds|reduce the length of the messages|too many tokens:"
+    r"|`inputs` (tokens \+|must have less)|'(messages|input)[^']*': (string|array) too long"
+)
 _NO_PATH = re.compile(r"^$|not.(found|allowed|implemented)|cannot post|url|endpoint|route|path")
 
 
@@ -42,8 +54,11 @@ class Rejected(Exception):
         if isinstance(error, dict):
             error = error.get("error") or error
         fields = error if isinstance(error, dict) else {"message": error or ""}
-        said = fields.get("message", fields)
-        self.said = said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
+        self.said = _text(fields.get("message", fields))
+        metadata = fields.get("metadata")
+        if isinstance(metadata, dict) and metadata.get("raw"):
+            # OpenRouter's own message says only that the provider behind it has failed.
+            self.said = f"{self.said}: {_inner_message(metadata['raw'])}"
         self.kinds = [str(fields[name]) for name in ("code", "type") if fields.get(name)]
         self.status = _status_meant(self.kinds) if status == 200 else status
         self.headers = headers or {}
@@ -54,6 +69,9 @@ class Rejected(Exception):
             status in (404, 405, 501) and "model" not in said and bool(_NO_PATH.search(said))
         )
         """Whether the server has nothing at that path."""
+        # OpenAI answers 429 to a request that is larger than a whole minute's allowance.
+        is_length = "request too large" in said if self.status == 429 else _TOO_LONG.search(said)
+        self.too_long = bool(self.status == 413 or is_length or _TOO_LONG_KINDS & {*self.kinds})
         self.of_content = self.status in (400, 413, 415, 422) or bool(_UNFIT.search(said))
         """Whether what the messages hold may be the cause."""
 
@@ -61,6 +79,8 @@ class Rejected(Exception):
         status = self.status
         said = " ".join(masked(self.said, endpoint).split())[:_SHOWN].rstrip(".")
         message = f"{endpoint.host} answered with error {status}{': ' if said else ''}{said}."
+        if self.too_long:
+            return ProviderError(message, too_long=True)
         if status in (401, 403) or (status == 400 and "api key" in said.lower()):
             message += (
                 f" Check the key in {endpoint.key_source}."
@@ -77,6 +97,20 @@ class Rejected(Exception):
         if "insufficient_quota" in self.kinds or self.headers.get("x-should-retry") == "false":
             transient = False
         return ProviderError(message, transient, _retry_after(self.headers))
+
+
+def _text(said: Any) -> str:
+    return said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
+
+
+def _inner_message(raw: Any) -> str:
+    with suppress(ValueError, TypeError):
+        raw = json.loads(raw)
+    return Rejected(raw).said
+
+
+def window_full() -> ProviderError:
+    return ProviderError("The request left no room for a reply in the window.", too_long=True)
 
 
 def _status_meant(kinds: list[str]) -> int:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from swarmlog.actors.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.actors.providers.conversation import call_slot, text_slot
+from swarmlog.actors.providers.failures import window_full
 from swarmlog.actors.providers.wire import Json, OnText, arguments_text, joined, present
 from swarmlog.events.values import NO_USAGE, Native, StopReason, Usage
 
@@ -116,6 +117,8 @@ class MessageReader:
             elif block.get("signature") or block["type"] == "redacted_thinking":
                 parts.append(block)  # Thinking that was cut has no signature, and would be refused.
                 is_signed = True
+        if self._stop == "model_context_window_exceeded" and not (calls or "".join(texts).strip()):
+            raise window_full()
         native = None
         if any("slot" not in part for part in parts):
             native = Native(provider=self._origin, parts=tuple(parts), bound=is_signed)

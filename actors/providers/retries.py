@@ -36,7 +36,7 @@ class Answered(NamedTuple):
 
 async def ask(agent: Agent, connections: Connections, job: ModelJob, on_text: OnText) -> Answered:
     """Raises a `ProviderError` that gives each model's cause."""
-    first, causes = job.request.model, []
+    first, causes, too_long = job.request.model, [], False
     options = {**job.request.options, **job.secrets}
     for name in (first, *job.fallback):
         own = options if name == first else carry_options(options, first, name)
@@ -48,7 +48,8 @@ async def ask(agent: Agent, connections: Connections, job: ModelJob, on_text: On
             return Answered(name, await _with_retries(model, request, job, on_text))
         except (ProviderError, ConfigurationError) as error:
             causes.append(f"{name}: {error}")
-    raise ProviderError(" Then ".join(causes))
+            too_long |= isinstance(error, ProviderError) and error.too_long
+    raise ProviderError(" Then ".join(causes), too_long=too_long)
 
 
 def pause_after(error: ProviderError, attempt: int, retries: int) -> float | None:

@@ -59,7 +59,7 @@ class ServedModel:
         except Rejected as error:
             raise error.explained(request.model, endpoint) from None
         except ProviderError as error:
-            raise ProviderError(masked(str(error), endpoint), error.transient) from None
+            raise error.reworded(masked(str(error), endpoint)) from None
         except Exception as error:
             cause = masked(describe(error), endpoint)
             raise ProviderError(f"The exchange with {endpoint.host} failed: {cause}") from None
@@ -119,7 +119,7 @@ class ServedModel:
                     for field, pattern in wire.dispensable.items()
                     if _has(body, field) and re.search(pattern, error.said, re.IGNORECASE)
                 }
-                if not error.of_request or refused <= target.lacks:
+                if error.too_long or not error.of_request or refused <= target.lacks:
                     raise
                 target = target._replace(lacks=target.lacks | refused)
             else:

@@ -5,6 +5,9 @@
     server.script(call("find_order", order_id="42"), "It has shipped.")
     agent = Agent("clerk", **server.model("messages", monkeypatch), tools=[find_order])
 
+`server.model` takes a protocol, or the name of a provider in `vendors.py`. With a name, that
+provider's own rules hold too.
+
 A reply is text, a `call`, a `Say`, `Fail` or `Raw`, or a function (sync or async) from the
 `Seen` request to one of those. The server has a thread of its own, so other processes can use it.
 """
@@ -20,7 +23,7 @@ from typing import Any, NamedTuple
 import pytest
 from aiohttp import web
 
-from tests.providers import rules, streams
+from tests.providers import rules, streams, vendors
 from tests.providers.streams import Call, Say, call
 
 __all__ = ["KEY", "PROTOCOLS", "Call", "Fail", "Raw", "Say", "Server", "call", "server"]
@@ -62,6 +65,7 @@ class Seen(NamedTuple):
     body: dict
     port: int
     """The client's, which tells connections apart."""
+    vendor: str | None = None
 
 
 class Server:
@@ -71,6 +75,8 @@ class Server:
         """Why requests were refused as malformed."""
         self.default = Fail(400, "The script has run out.")
         """The reply when the script is empty."""
+        self.context_limit = None
+        """The model's window in tokens. Four characters of a request's JSON count as one."""
         self._script = deque()
         self._signed = {}
 
@@ -80,6 +86,13 @@ class Server:
     def model(self, protocol, monkeypatch):
         """`Agent` keywords for a model here. Responses is spoken only to an address from the
         environment, so all are set up that way."""
+        if vendor := vendors.VENDORS.get(protocol):
+            url = self.url.removesuffix("v1") + f"as/{protocol}/v1"
+            if not vendor.url_variable:
+                return {"model": vendor.model, "options": {"base_url": url}}
+            monkeypatch.setenv(vendor.key_variable, KEY)
+            monkeypatch.setenv(vendor.url_variable, url)
+            return {"model": vendor.model}
         model, prefix = _MODELS[protocol]
         monkeypatch.setenv(f"{prefix}_API_KEY", KEY)
         monkeypatch.setenv(f"{prefix}_BASE_URL", self.url)
@@ -108,7 +121,8 @@ class Server:
 
     async def _start(self):
         app = web.Application(client_max_size=64 * 2**20)
-        app.router.add_post(f"/{{root:(openai/)?}}v1/{{path:{'|'.join(_PATHS)}}}", self._handle)
+        for root in "/{root:(openai/)?}", "/as/{vendor}/":
+            app.router.add_post(f"{root}v1/{{path:{'|'.join(_PATHS)}}}", self._handle)
         app.router.add_post("/v1/audio/transcriptions", self._transcribe)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -119,11 +133,15 @@ class Server:
         protocol = _PATHS[request.match_info["path"]]
         headers = {name.lower(): value for name, value in request.headers.items()}
         port = request.transport.get_extra_info("peername")[1]
-        seen = Seen(protocol, request.path, headers, await request.json(), port)
+        vendor = request.match_info.get("vendor")
+        seen = Seen(protocol, request.path, headers, await request.json(), port, vendor)
         self.requests.append(seen)
         if fault := rules.fault(seen, self._signed):
             self.faults.append(fault)
             return _error(protocol, Fail(400, fault, kind="invalid_request_error"))
+        if self.context_limit and (tokens := _tokens(seen.body)) > self.context_limit:
+            refusal = vendors.too_long(vendor, protocol, tokens, self.context_limit)
+            return web.json_response(refusal, status=400)
         reply = self._script.popleft() if self._script else self.default
         reply = reply(seen) if callable(reply) else reply
         reply = await reply if inspect.isawaitable(reply) else reply
@@ -156,6 +174,10 @@ class Server:
         self._signed[streams.signature(serial)] = say.thinking, seen.body
         events = list(getattr(streams, seen.protocol)(say, serial))
         return await _stream(request, seen.protocol, events, say)
+
+
+def _tokens(body):
+    return len(json.dumps(body, ensure_ascii=False)) // 4
 
 
 def _error(protocol, fail):

@@ -1,0 +1,63 @@
+"""The providers that the test server stands in for, and how each words its refusals."""
+
+from typing import NamedTuple
+
+
+class Vendor(NamedTuple):
+    model: str
+    key_variable: str | None
+    url_variable: str | None
+    """Without one, the address is given as the option `base_url`."""
+
+
+VENDORS = {
+    "anthropic": Vendor("anthropic/claude-sonnet-4-6", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+    "openai": Vendor("openai/gpt-5.4-mini", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "azure": Vendor("azure/gpt-5.6", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT"),
+    "gemini": Vendor("gemini/gemini-3.8-flash", "GEMINI_API_KEY", "GEMINI_BASE_URL"),
+    "groq": Vendor("groq/openai/gpt-oss-120b", "GROQ_API_KEY", "GROQ_BASE_URL"),
+    "cohere": Vendor("cohere/command-a-03-2025", "COHERE_API_KEY", "COHERE_BASE_URL"),
+    "together": Vendor("together/openai/gpt-oss-120b", "TOGETHER_API_KEY", "TOGETHER_BASE_URL"),
+    "openrouter": Vendor(
+        "openrouter/anthropic/claude-sonnet-4.6", "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL"
+    ),
+    "deepseek": Vendor("openai/deepseek-reasoner", None, None),
+    "llamacpp": Vendor("openai/qwen3", None, None),
+}
+
+
+def too_long(vendor, protocol, tokens, limit):
+    """The body of the 400 that answers a request of more tokens than the model's window."""
+    invalid = {"type": "invalid_request_error"}
+    if vendor == "llamacpp":
+        said = f"request ({tokens} tokens) exceeds the available context size ({limit} tokens)"
+        return {"error": {"code": 400, "type": "exceed_context_size_error", "message": said}}
+    if protocol == "messages":
+        said = f"prompt is too long: {tokens} tokens > {limit} maximum"
+        return {"type": "error", "error": invalid | {"message": said}}
+    if protocol == "responses":
+        said = "Your input exceeds the context window of this model. Please adjust your input."
+        return {"error": invalid | {"code": "context_length_exceeded", "message": said}}
+    maximum = f"maximum context length is {limit} tokens. However, you requested {tokens} tokens."
+    match vendor:
+        case "gemini":
+            said = (
+                f"The input token count ({tokens}) exceeds the maximum number of tokens "
+                f"allowed ({limit})."
+            )
+            return [{"error": {"code": 400, "status": "INVALID_ARGUMENT", "message": said}}]
+        case "groq":
+            said = "Please reduce the length of the messages or completion."
+            return {"error": invalid | {"param": "messages", "message": said}}
+        case "cohere":
+            said = "too many tokens: total number of tokens in the prompt cannot exceed"
+            return {"message": f"{said} {limit} - received {tokens}."}
+        case "together":
+            said = f"`inputs` tokens + `max_new_tokens` must be <= {limit}. Given: {tokens}"
+            return {"error": invalid | {"message": f"Input validation error: {said}"}}
+        case "openrouter":
+            return {"error": {"code": 400, "message": f"This endpoint's {maximum}"}}
+        case "deepseek":
+            return {"error": invalid | {"message": f"This model's {maximum}"}}
+    coded = invalid | {"code": "context_length_exceeded"}
+    return {"error": coded | {"message": f"This model's {maximum}"}}
