@@ -7,6 +7,7 @@ from pydantic import Field
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import Summary
+from swarmlog.events.types.turns import Door
 from swarmlog.events.values import NO_USAGE, Ask, Attachment, Ending, Usage
 from swarmlog.projections.forged import Forged
 from swarmlog.projections.kept import Kept
@@ -135,6 +136,8 @@ class SessionState(NamedTuple):
     """Whether it is a fork, or serves one."""
     copied_tokens: int = 0
     """The part of `tokens` that another session has spent."""
+    door: Door | None = None
+    """Who opened the session, or the one that it was forked from."""
 
     @property
     def is_idle(self) -> bool:

@@ -30,6 +30,7 @@ from swarmlog.events.errors import InvalidRequest, Overloaded, SwarmlogError, Tu
 from swarmlog.events.log import PAGE, new_origin
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.types import Event, Message
+from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Ask, Errand, new_id
 from swarmlog.projections.history import history
 from swarmlog.projections.reply import Reply, json_in
@@ -60,10 +61,12 @@ class Gate(Protocol):
 class Session(Keeps):
     """Made by `Runtime.session`. On Ray it can be pickled, and used in any task or actor."""
 
-    def __init__(self, gate: Gate, id: str, client: str | None, agent: str | None = None) -> None:
+    def __init__(
+        self, gate: Gate, id: str, client: str | None, agent: str | None = None, door: Door = "code"
+    ) -> None:
         self.id = checked_id(id, "A session id")
         self._address = Address(
-            id, client if client is None else checked_id(client, "A client"), agent
+            id, client if client is None else checked_id(client, "A client"), agent, door=door
         )
         self._gate = gate
 

@@ -89,7 +89,7 @@ class Settings(Layer):
     purposes: Annotated[dict[str, str], AfterValidator(check_pins)] = Field(default_factory=dict)
 
     transcription_model: Text = "whisper/base"
-    debug_markers: bool = True
+    debug_markers: bool | None = None
 
     turn_token_budget: Limit | None = None
     session_token_budget: Limit | None = None

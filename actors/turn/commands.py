@@ -19,7 +19,7 @@ from swarmlog.events.plain import to_text
 from swarmlog.events.values import Ask
 from swarmlog.projections.state import OpenCall, SessionState
 
-_MARKER = re.compile(r"\s*\[(info|debug)\]\s*(?=\S)", re.IGNORECASE)
+_MARKER = re.compile(r"\s*\[(info|debug)\]\s*(?=\S)")
 
 
 def check_address(address: Address, swarm: str, recorded: SessionState | ev.SessionCreated) -> None:
@@ -34,16 +34,26 @@ def check_address(address: Address, swarm: str, recorded: SessionState | ev.Sess
         raise InvalidRequest(f"Session '{address.session}' belongs to another client.")
 
 
+def check_writer(address: Address, state: SessionState) -> None:
+    """A client can take any free id, so whoever adds to its session must say whose it is."""
+    if state.door == "client" and address.client is None and not state.in_fork:
+        raise InvalidRequest(
+            f"A client opened session '{address.session}' over HTTP, and can read it. Name the "
+            "client that you mean: client= in code, ?client= over HTTP, or --client."
+        )
+
+
 def send(scene: Scene, address: Address, message: Incoming, state: SessionState) -> Facts:
     if state.parent != address.parent:  # No ban or policy stands before a child.
         raise InvalidRequest(
             f"Session '{address.session}' serves a tool call, and takes no message."
         )
+    check_writer(address, state)
     ask = _checked(scene, message, state)
     facts: Facts = [*message.blobs, message.schema] if message.schema else [*message.blobs]
     marked = _MARKER.match(message.text)
-    if marked and scene.home.setups.settings(scene.agent(state), ask).debug_markers:
-        ask = ask.model_copy(update={"marker": marked[1].lower()})
+    if marked and _takes_markers(scene.home.setups.settings(scene.agent(state), ask), address):
+        ask = ask.model_copy(update={"marker": marked[1]})
         message = message._replace(text=message.text[marked.end() :])
     if state.is_idle:
         return facts + begin_turn(scene, state, message.text, ask)
@@ -59,6 +69,11 @@ def send(scene: Scene, address: Address, message: Incoming, state: SessionState)
     owner = None if left_waiting else scene.home.owner
     turn = state.last_accepted + 1
     return [*facts, ev.MessageQueued(text=message.text, ask=ask, owner=owner, turn=turn)]
+
+
+def _takes_markers(settings: Settings, address: Address) -> bool:
+    chosen = settings.debug_markers
+    return address.door == "terminal" if chosen is None else chosen
 
 
 def _checked(scene: Scene, message: Incoming, state: SessionState) -> Ask:

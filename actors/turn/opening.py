@@ -21,6 +21,7 @@ async def opening(scene: Scene, address: Address) -> Facts:
     swarm, hooks = setups.swarm, setups.wide_hooks
     client = address.session if address.client is None else address.client
     created: dict[str, Any] = {"swarm": swarm.name, "client": client, "parent": address.parent}
+    created["door"] = address.door
     if address.agent or not (hooks.default_agent or hooks.default_stack or hooks.history_adapter):
         return [ev.SessionCreated(**created, agent=address.agent)]
     caller, who = (

@@ -200,7 +200,8 @@ class SessionHost:
             if any(each != driver.journal.origin for each in origins):
                 raise SessionErased(erased(address.session))
             check_address(address, self.setups.swarm.name, state)
-            facts = command(state)
+            if facts := command(state):
+                commands.check_writer(address, state)
             return [ev.Steered(key=key), *facts] if key and facts else facts
 
         with self._residents.using(address.session, while_closing=not key) as driver:

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.events.codec import Blob
+from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Errand
 
 OnBusy = Literal["queue", "interrupt", "reject"]
@@ -23,6 +24,7 @@ class Address(NamedTuple):
     agent: str | None = None
     """If the session is new, its default agent."""
     parent: str | None = None
+    door: Door = "code"
 
 
 class Upload(NamedTuple):

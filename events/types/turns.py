@@ -5,6 +5,9 @@ from typing import Literal
 from swarmlog.events.types.base import Event, send_key
 from swarmlog.events.values import Ask, Attachment, Ending
 
+Door = Literal["code", "terminal", "client"]
+"""Who calls: the app's code or an operator, the command line, or a client over HTTP."""
+
 
 class SessionCreated(Event):
     type: Literal["session-created"] = "session-created"
@@ -14,6 +17,8 @@ class SessionCreated(Event):
     """The session whose tool call this one serves."""
     agent: str | None = None
     """Its default agent, where that is not the swarm's."""
+    door: Door | None = None
+    """Who opened the session. A store of format 1 does not say."""
 
 
 class MessageQueued(Event):

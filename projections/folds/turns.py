@@ -10,7 +10,16 @@ from swarmlog.projections.window import without
 @on_session
 def _created(state: SessionState, event: ev.SessionCreated) -> SessionState:
     state = state._replace(swarm=event.swarm, client=event.client, parent=event.parent)
-    return state._replace(agent=event.agent or "", default_agent=event.agent or "")
+    return state._replace(agent=event.agent or "", default_agent=event.agent or "", door=event.door)
+
+
+@on_session
+def _door_inferred(state: SessionState, event: ev.TurnStarted) -> SessionState:
+    """Format 1 records no door, but its HTTP server gave every message the surface `web`."""
+    if state.door:
+        return state
+    is_from_web = event.ask is not None and event.ask.surface == "web"
+    return state._replace(door="client" if is_from_web else "code")
 
 
 @on_session

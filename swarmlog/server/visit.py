@@ -13,6 +13,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import read_pages, session_stream
+from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Attachment
 from swarmlog.projections.reply import Reply, reply_of
 from swarmlog.projections.snapshot import load_state
@@ -20,6 +21,7 @@ from swarmlog.projections.state import SessionState
 from swarmlog.runtime import Runtime
 from swarmlog.server import shapes
 from swarmlog.server.callers import Rights
+from swarmlog.session import Session
 
 Asking = ev.TurnStarted | ev.MessageQueued
 
@@ -37,7 +39,9 @@ class Visit:
     def __init__(self, runtime: Runtime, rights: Rights, id: str, client: str | None) -> None:
         self._runtime, self._stream, self.rights = runtime, session_stream(id), rights
         self._client = client
-        self.session = runtime.session(id, client)  # Its actor checks the client once more.
+        door: Door = "code" if rights.operator else "client"
+        # The session's actor checks the client once more.
+        self.session = Session(runtime._gate, id, client, door=door)
 
     @classmethod
     async def to(
@@ -54,7 +58,9 @@ class Visit:
         if first and isinstance(created := first[0], ev.SessionCreated):
             is_own = created.client == rights.client and not (created.parent or is_internal(id))
             if created.swarm == runtime.swarm.name and (is_own or rights.operator):
-                return cls(runtime, rights, id, client or created.client)
+                # An operator who sends to another's session is not taken to have named its client.
+                implied = None if new and not is_own else created.client
+                return cls(runtime, rights, id, client or implied)
         raise HTTPException(404, _NO_SESSION)
 
     @property

@@ -27,7 +27,8 @@ def count() -> str:
 async def session(store):
     options = {"api_key": "the-agents-own-key"}
     front = Agent("front", Puppet(), tools=[login, pay, count], handoffs=["back"], options=options)
-    async with Runtime(Swarm("s", agents=[front, Agent("back", Puppet())]), store, "inline") as run:
+    swarm = Swarm("s", agents=[front, Agent("back", Puppet())], settings={"debug_markers": True})
+    async with Runtime(swarm, store, "inline") as run:
         yield run.session("a")
 
 
@@ -47,7 +48,7 @@ async def test_info_gives_a_line_for_each_call_in_that_turn_only(session):
     text = script(use("login", user="ann"), use("nothing"), "In.")
     lines = ['[info] login {"user": "ann"} -> ok', "[info] nothing {} -> error"]
     assert (await session.send(f"[info] {text}")).notes == lines
-    chunks = await collect(session.stream(f"[INFO]{text}", modes="messages"))
+    chunks = await collect(session.stream(f"[info]{text}", modes="messages"))
     assert notes(chunks) == chunks[-1].reply.notes == lines
     assert (await session.send(text)).notes == []
     followed = await collect(session.follow())
@@ -78,6 +79,18 @@ async def test_debug_adds_each_request_and_response_without_secrets(session, mon
 async def test_markers_can_be_switched_off(session):
     reply = await session.send("[debug] hi", settings={"debug_markers": False})
     assert (reply.text, reply.notes) == ("heard [debug] hi", [])
+
+
+async def test_markers_are_ordinary_text_by_default(store):
+    async with Runtime(Agent("a", Puppet()), store, "inline") as runtime:
+        reply = await runtime.session("a").send("[debug] hi")
+    assert (reply.text, reply.notes) == ("heard [debug] hi", [])
+
+
+@pytest.mark.parametrize("text", ["[INFO] Server started", "[DEBUG] x=1", "[Info] hello"])
+async def test_a_pasted_log_is_left_whole(session, text):
+    reply = await session.send(text)
+    assert (reply.text, reply.notes) == (f"heard {text}", [])
 
 
 async def test_a_queued_message_keeps_its_marker(session, gate):

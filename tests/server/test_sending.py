@@ -157,7 +157,8 @@ async def test_a_body_is_refused_before_its_end(runtime, serve, rest, status, ki
 
 async def test_markers_are_off_unless_the_swarm_turns_them_on(runtime, alice):
     assert (await alice.post(SEND, json={"text": "[debug] a"})).json()["text"] == "heard [debug] a"
-    assert (await runtime.session("s").send("[debug] from a terminal")).notes
+    own = runtime.session("s", "alice")
+    assert (await own.send("[debug] from code", settings={"debug_markers": True})).notes
     for path in ("/sessions/s/turns/2", "/sessions/s/turns/2/stream"):
         assert "[debug]" not in (await alice.get(path)).text
     await runtime.configure(debug_markers=True)

@@ -23,6 +23,7 @@ from swarmlog.events.errors import InvalidRequest, Overloaded
 from swarmlog.events.values import new_id
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.state import SessionState
+from swarmlog.session import Session
 
 commands = typer.Typer()
 
@@ -87,7 +88,7 @@ def tell(
     if not place.state.is_idle and not as_json:
         terminal.note(f"Turn {place.state.turn.number} is not finished, so this message is queued.")
     with place.target.running(place.swarm) as running:
-        handle = running.session(place.session, client)
+        handle = Session(running._gate, place.session, client, door="terminal")
         conversation = Conversation(handle, place.swarm, place.state, as_json, not no_stream)
         reply = conversation.say(message, options, key, file or ())
     if session is None and not place.state.seq and not as_json:
@@ -113,7 +114,7 @@ def chat(
     if sys.stdin.isatty():
         import readline  # noqa: F401  (gives `input` its line editing)
     with place.target.running(place.swarm) as running:
-        handle = running.session(place.session, client)
+        handle = Session(running._gate, place.session, client, door="terminal")
         conversation = Conversation(handle, place.swarm, place.state)
         terminal.note(f"Session {line(place.session)}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
         last = None
