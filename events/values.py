@@ -63,6 +63,23 @@ class Errand(Value):
     """Whether it may name a tool that the model is not shown."""
 
 
+class UnknownCall(Value):
+    """A tool call whose effect the model cannot know, so that a repeat must wait for a person."""
+
+    call_id: str
+    tool: str
+    agent: str
+    arguments: dict[str, Any] | None
+    """None stands for any arguments."""
+    turn: int = 0
+    runner: str | None = None
+    """The process in which it ran, if it ran in this session."""
+    via: str | None = None
+    """If a child session made the call, the tool through which this session asked the child."""
+    denied_in: int | None = None
+    """The turn in which a person denied a repeat. The call holds up no later turn."""
+
+
 class Attachment(Value):
     """A file that came with a message, or that a tool made."""
 
@@ -89,6 +106,10 @@ class Ask(Value):
     sources: tuple[str, ...] | None = None
     vendors: tuple[str, ...] | None = None
     marker: Literal["info", "debug"] | None = None
+    has_deps: bool | None = None
+    """Whether the caller passed `deps`. Format 1 does not say."""
+    secrets: tuple[str, ...] = ()
+    """The names of the options that the caller passed, and that are not stored."""
 
 
 def new_id() -> str:

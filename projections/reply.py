@@ -30,6 +30,8 @@ class Pending(Value):
     tool: str
     arguments: Annotated[dict[str, Any], Encodable]
     reason: str
+    for_client: bool = False
+    """Whether the session's client may answer it over HTTP. Otherwise only an operator may."""
 
 
 class File(Value):
@@ -88,6 +90,7 @@ def pending_calls(session: str, turn: Turn) -> list[Pending]:
             tool=each.call.tool,
             arguments=each.call.arguments,
             reason=each.waiting.reason,
+            for_client=each.waiting.for_client,
         )
         for each in turn.calls
         if each.waiting and not each.approved

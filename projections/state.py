@@ -8,7 +8,7 @@ from pydantic import Field
 from swarmlog.events import types as ev
 from swarmlog.events.log import Summary
 from swarmlog.events.types.turns import Door
-from swarmlog.events.values import NO_USAGE, Ask, Attachment, Ending, Usage
+from swarmlog.events.values import NO_USAGE, Ask, Attachment, Ending, UnknownCall, Usage
 from swarmlog.projections.forged import Forged
 from swarmlog.projections.kept import Kept
 
@@ -136,6 +136,8 @@ class SessionState(NamedTuple):
     """Whether it is a fork, or serves one."""
     copied_tokens: int = 0
     """The part of `tokens` that another session has spent."""
+    unknown: tuple[UnknownCall, ...] = ()
+    """The calls, of this session and of its ended children, whose repeat waits for a person."""
     door: Door | None = None
     """Who opened the session, or the one that it was forked from."""
 
@@ -161,7 +163,7 @@ class SessionState(NamedTuple):
 
     @property
     def deadline(self) -> float | None:
-        if not self.turn.calls:
+        if not (self.turn.calls and self.turn.is_open):
             return None
         waits = (each.waiting for each in self.turn.calls if each.needs_answer)
         return min((wait.deadline for wait in waits if wait and wait.deadline), default=None)

@@ -50,6 +50,9 @@ class Stage(Protocol):
         arguments: Mapping[str, Any],
         reason: str,
         timeout: float | None = None,
+        *,
+        for_client: bool = False,
+        repeats: Sequence[str] = (),
     ) -> ToolResult:
         """A step: wait for a person. The outcome is `ok` if they approve or answer."""
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import NoneType
-from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar, overload
+from typing import Any, Generic, Literal, ParamSpec, SupportsIndex, TypeVar, overload
 
 from swarmlog.actors.definitions.checks import check_name, check_seconds, check_type
 from swarmlog.actors.definitions.context import ToolContext
@@ -30,10 +30,11 @@ class Tool(AnyTool, Generic[P, R]):
         name: str | None = None,
         description: str | None = None,
         idempotent: bool = False,
+        read_only: bool = False,
         approval: bool | Callable[..., Any] = False,
         timeout: float | None = None,
         reconcile: Callable[..., Any] | None = None,
-        external: bool = False,
+        external: bool | Literal["client"] = False,
         rollup: Callable[..., Any] | None = None,
         sandbox: Limits | None = None,
     ) -> None:
@@ -46,7 +47,9 @@ class Tool(AnyTool, Generic[P, R]):
         of = f"of tool '{self.name}'"
         check_type(description, str | None, f"The description {of}", "text")
         check_type(idempotent, bool, f"idempotent {of}", "True or False")
-        check_type(external, bool, f"external {of}", "True or False")
+        check_type(read_only, bool, f"read_only {of}", "True or False")
+        if external != "client":
+            check_type(external, bool, f"external {of}", "True, False or 'client'")
         if not callable(approval):
             check_type(approval, bool, f"approval {of}", "True, False or a function")
         for role, given in (("reconcile", reconcile), ("rollup", rollup)):
@@ -55,14 +58,15 @@ class Tool(AnyTool, Generic[P, R]):
         check_type(sandbox, Limits | None, f"sandbox {of}", "Limits(…)")
         if timeout is not None:
             check_seconds(timeout, f"The timeout {of}")
-        if external and (approval or reconcile or rollup or idempotent or sandbox):
+        if external and (approval or reconcile or rollup or idempotent or read_only or sandbox):
             raise ConfigurationError(
                 f"Tool '{self.name}' is external and never runs here, so it cannot have "
-                "approval, reconcile, rollup, idempotent or sandbox."
+                "approval, reconcile, rollup, idempotent, read_only or sandbox."
             )
         self.signature = Signature(self.name, function)
         self.description = self.signature.description if description is None else description
-        self.idempotent = idempotent
+        self.idempotent, self.read_only = idempotent or read_only, read_only
+        self.takes_context = bool(self.signature.contexts)
         self.approval = self._companion(approval, "approval") if callable(approval) else approval
         self.timeout = timeout
         self.reconcile = self._companion(reconcile, "reconcile") if reconcile else None
@@ -142,10 +146,11 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     idempotent: bool = False,
+    read_only: bool = False,
     approval: bool | Callable[..., Any] = False,
     timeout: float | None = None,
     reconcile: Callable[..., Any] | None = None,
-    external: bool = False,
+    external: bool | Literal["client"] = False,
     rollup: Callable[..., Any] | None = None,
     sandbox: Limits | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
@@ -156,11 +161,13 @@ def tool(function: Any = None, /, **rules: Any) -> Any:
 
     Args:
         idempotent: It is safe to run again with the same `call_id` after a crash.
+        read_only: It changes nothing, so any failure is an `error`. This implies `idempotent`.
         approval: True, or a function of the arguments: whether a call waits for `approve`.
         timeout: Seconds, in place of `Settings.tool_timeout` (or, if external, `wait_timeout`).
-        reconcile: Looks up what became of a call that was cut off and is known to have stopped.
+        reconcile: Looks up what became of a call that was cut off.
             It returns the call's result, or None if the call never took effect.
-        external: It never runs here. The turn waits, and `answer` gives the result.
+        external: It never runs here. The turn waits, and `answer` gives the result. Over HTTP
+            only an operator may answer, unless this is "client".
         rollup: Turns what it returns into the turn's answer, with no model call, or gives None.
         sandbox: Each call runs confined, under these limits, and has no `deps`, state or resources.
     """

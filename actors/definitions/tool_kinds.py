@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from swarmlog.actors.definitions.context import ToolContext
 from swarmlog.actors.definitions.schemas import misfit
@@ -22,16 +22,27 @@ class AnyTool:
     description: str
     schema: dict[str, Any]
     idempotent = False
+    read_only = False
+    takes_context = False
+    """Whether users' code gets the call's `ToolContext`, and with it `deps` and `call_id`."""
     approval: bool | Companion = False
     timeout: float | None = None
     reconcile: Companion | None = None
     rollup: Callable[..., Any] | None = None
-    external = False
+    external: bool | Literal["client"] = False
     hidden = False
     """Only routines can call it: the model is not shown it."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a second call, under a new id, does no harm.
+
+        A tool that can see its `call_id` may be idempotent only by passing that id on.
+        """
+        return self.read_only or (self.idempotent and not self.takes_context)
 
     @cached_property
     def fingerprint(self) -> str:

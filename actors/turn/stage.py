@@ -4,7 +4,7 @@ import asyncio
 import copy
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from swarmlog.actors.definitions.abilities import Ability, Offer, Reveal
@@ -99,6 +99,9 @@ class TurnStage:
         arguments: Mapping[str, Any],
         reason: str,
         timeout: float | None = None,
+        *,
+        for_client: bool = False,
+        repeats: Sequence[str] = (),
     ) -> ev.ToolResult:
         step = self._step("wait")
         if result := self._recorded(step, ev.ToolResult):
@@ -113,6 +116,8 @@ class TurnStage:
             reason=reason,
             signature="",
             deadline=limit and time.time() + limit,
+            for_client=for_client,
+            repeats=tuple(repeats),
         )
         raise _Pause(call, waiting)
 

@@ -38,6 +38,10 @@ class CallWaiting(Event):
     signature: Digest
     """A fingerprint of the tool's schema: an approval holds for no other."""
     deadline: float | None = None
+    for_client: bool = False
+    """Whether the session's client may answer. Otherwise only an operator may."""
+    repeats: tuple[str, ...] = ()
+    """The unknown calls that this call might repeat. A person's answer settles them."""
 
 
 class CallApproved(Event):
@@ -72,6 +76,8 @@ class ToolResult(Event):
     """Whether the call was the model's mistake, and so uses up one of its `retries`."""
     by: str | None = None
     waited: bool = False
+    expired: bool = False
+    """Whether the deadline of its wait gave this result, and no person."""
     handoff: bool = False
     step: str | None = None
     rollup: str | None = None

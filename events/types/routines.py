@@ -3,7 +3,7 @@
 from typing import Literal
 
 from swarmlog.events.types.base import Event
-from swarmlog.events.values import NO_USAGE, Digest, StopReason, Usage
+from swarmlog.events.values import NO_USAGE, Digest, StopReason, UnknownCall, Usage
 
 
 class ModelConsulted(Event):
@@ -42,3 +42,5 @@ class ChildEnded(Event):
     type: Literal["child-ended"] = "child-ended"
     session: str
     usage: Usage = NO_USAGE
+    unknown: tuple[UnknownCall, ...] = ()
+    """The child's calls whose effect the parent's model cannot know."""

@@ -102,5 +102,6 @@ def _wait(call: Call, tool: AnyTool, kind: WaitKind, reason: str) -> Facts:
         reason=reason,
         signature=tool.fingerprint,
         deadline=limit and time.time() + limit,
+        for_client=tool.external == "client",
     )
     return [event]

@@ -40,7 +40,8 @@ class Child:
             pending = reply.pending[0]
             left = seen["deadline"] and max(seen["deadline"] - time.time(), 0.001)
             given = await stage.wait(
-                pending.kind, pending.tool, pending.arguments, pending.reason, left
+                *(pending.kind, pending.tool, pending.arguments, pending.reason, left),
+                for_client=pending.for_client,
             )
             has_expired = left and given.outcome == "unknown"  # The child's wait ends likewise.
             go_on = ask if has_expired else partial(self._pass_on, pending, given)
