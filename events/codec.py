@@ -1,6 +1,7 @@
 """Events and blobs as bytes: msgpack of plain values. Reading imports and runs nothing."""
 
 import hashlib
+import struct
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -97,6 +98,8 @@ def encode(event: Event) -> bytes:
     """The event without its `seq`, which is its place in the log."""
     fields = _fields(event)
     fields.pop("seq", None)
+    if event.commit < 0:  # `decode` derives it again, so the event keeps its bytes.
+        del fields["commit"]
     if event.version > 1:
         fields["v"] = event.version
     return pack(fields)
@@ -108,13 +111,40 @@ def decode(data: bytes, stream: str, seq: int) -> Event:
         name, version = fields["type"], fields.pop("v", 1)
         kind = TYPES.get(name)
         if kind is None or version > kind.version:
-            raise StoreError(
-                f"Event {seq} of {stream!r} has type {name!r}, version {version}, which this "
-                "release does not know. Upgrade swarmlog to read it."
-            )
+            raise _too_new(stream, seq, f"type {name!r}, version {version}")
         for old in range(version, kind.version):
             fields = UPCASTS[name, old](fields)
         fields["seq"] = seq
+        if "commit" not in fields:
+            fields["commit"] = _commit_at(fields.get("time", 0.0))
         return kind.model_validate(fields)
-    except (ValidationError, ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, struct.error) as error:
+        if isinstance(error, ValidationError) and (additions := _additions(error)):
+            raise _too_new(stream, seq, additions) from error
         raise StoreError(f"Event {seq} of {stream!r} is damaged: {error}") from error
+
+
+def _commit_at(time: float) -> int:
+    """Format 1 stored no commit ids, but gave the events of one commit the same time."""
+    return -(int.from_bytes(struct.pack(">d", time)) % 2**52)
+
+
+def _additions(error: ValidationError) -> str | None:
+    """Name what a later release may have added, unless something else is wrong too."""
+    additions = []
+    for each in error.errors():
+        field = ".".join(map(str, each["loc"]))
+        if each["type"] == "extra_forbidden":
+            additions.append(f"the field {field!r}")
+        elif each["type"] == "literal_error" and isinstance(each["input"], str):
+            additions.append(f"the {field} {each['input']!r}")
+        else:
+            return None
+    return " and ".join(additions)
+
+
+def _too_new(stream: str, seq: int, what: str) -> StoreError:
+    return StoreError(
+        f"Event {seq} of {stream!r} has {what}, which this release does not know. "
+        "Upgrade swarmlog to read it."
+    )

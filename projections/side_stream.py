@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, Conflict, Gone, Log, new_origin, read_pages
 from swarmlog.events.types import Event
+from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.sealing import SNAPSHOT_EVERY, seal, unseal
 
 T = TypeVar("T")
@@ -64,8 +65,9 @@ class SideStream(Generic[T]):
 
     def appending(self, events: Sequence[Event] = (), blobs: Sequence[Blob] = ()) -> Append:
         """For a commit that holds only if the stream still ends at `seq`."""
-        now = time.time()
-        stamped = [each.stamped(seq, now, 0) for seq, each in enumerate(events, self.seq + 1)]
+        now, commit = time.time(), new_commit_id() if events else 0
+        numbered = enumerate(events, self.seq + 1)
+        stamped = [each.stamped(seq, now, 0, commit) for seq, each in numbered]
         snapshot = None
         if self._shape and events and self.seq >= self._snapshot_due:
             snapshot = seal(self._shape, self.state, self.seq)

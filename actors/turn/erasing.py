@@ -13,6 +13,7 @@ from swarmlog.actors.turn.scene import Home
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.log import Log, read_pages, session_stream
+from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.request import file_blobs, with_files
 from swarmlog.projections.state import OpenCall
 
@@ -53,6 +54,7 @@ async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
         sha256=hashed(session or client or ""),
         streams=0,
         time=time.time(),
+        commit=new_commit_id(),
     )
     return await log.erase(record, client if session is None else None, streams)
 

@@ -8,6 +8,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import Outage, SessionErased, StoreError
 from swarmlog.events.log import Append, Gone, Log, new_origin, read_pages, session_stream
 from swarmlog.events.types import Event, TurnEnded, TurnStarted
+from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.sealing import SNAPSHOT_EVERY
 from swarmlog.projections.session import apply, fold
 from swarmlog.projections.snapshot import load_state, to_snapshot
@@ -42,17 +43,20 @@ class Draft:
         self.others: list[Append] = []
         self.done: list[SessionState] = []
         """The state at the end of each turn that is done in it, and of each call from code."""
-        self._time = time.time()
+        self._time, self._commit = time.time(), new_commit_id()
 
     def add(self, facts: Facts) -> None:
         for fact in facts:
-            if isinstance(fact, tuple):
-                (self.blobs if isinstance(fact, Blob) else self.others).append(fact)  # type: ignore[arg-type]
+            if isinstance(fact, Blob):
+                self.blobs.append(fact)
+            elif isinstance(fact, Append):
+                events = [each.model_copy(update={"commit": self._commit}) for each in fact.events]
+                self.others.append(fact._replace(events=events) if events else fact)
             elif callable(fact):
                 self.add(fact(self.state))
             else:
                 turn = self.state.turn.number + (type(fact) is TurnStarted)
-                event = fact.stamped(self.state.seq + 1, self._time, turn)
+                event = fact.stamped(self.state.seq + 1, self._time, turn, self._commit)
                 self.events.append(event)
                 self.state = apply(self.state, event)
                 # A call from code that fails is a use of its tool all the same.
@@ -149,11 +153,11 @@ class Journal:
             self.state = SessionState(self.state.horizon)
 
     async def _holds(self, draft: Draft) -> bool:
-        """A commit is stored whole or not at all, and its time tells it from a rival's."""
+        """A commit is stored whole or not at all, and its id tells it from a rival's."""
         if not draft.events or self.state.seq < draft.state.seq:
             return False
         stored = await self.log.read(self.stream, draft.base.seq, 1)
-        return any(each.time == draft.events[0].time for each in stored)
+        return any(each.commit == draft.events[0].commit for each in stored)
 
     async def _wake(self) -> None:
         while (origin := (await self.log.origins([self.stream])).get(self.stream)) is not None:

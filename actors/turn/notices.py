@@ -82,7 +82,7 @@ class Notices:
         journal, draft = self._scene.journal, Draft(backlog.base)
         async for page in read_pages(journal.log, journal.stream, backlog.base.seq):
             for event in page:
-                if draft.events and event.time != draft.events[0].time:  # A commit has one time.
+                if draft.events and event.commit != draft.events[0].commit:
                     yield draft
                     draft = Draft(draft.state)
                 draft.events.append(event)

@@ -1,5 +1,6 @@
 """What all events share."""
 
+import secrets
 from typing import ClassVar, Self
 
 from swarmlog.events.values import Value
@@ -16,11 +17,15 @@ class Event(Value):
     type: str
     time: float = 0.0
     turn: int = 0
+    commit: int = 0
+    """The id of the commit that stored the event. It is negative if the event is of format 1."""
 
-    def stamped(self, seq: int, time: float, turn: int) -> Self:
+    def stamped(self, seq: int, time: float, turn: int, commit: int) -> Self:
         # What `model_copy` does, in a third of its time: every event passes through here.
         copy, put = object.__new__(self.__class__), object.__setattr__
-        put(copy, "__dict__", {**vars(self), "seq": seq, "time": time, "turn": self.turn or turn})
+        turn = self.turn or turn
+        fields = {**vars(self), "seq": seq, "time": time, "turn": turn, "commit": commit}
+        put(copy, "__dict__", fields)
         put(copy, "__pydantic_fields_set__", _NONE_SET)
         put(copy, "__pydantic_extra__", None)
         put(copy, "__pydantic_private__", None)
@@ -29,6 +34,11 @@ class Event(Value):
     def lookup_key(self) -> str | None:
         """The name under which the log indexes this event, unique in its stream."""
         return None
+
+
+def new_commit_id() -> int:
+    """A commit id is random, and small enough for every reader of JSON to keep it exact."""
+    return secrets.randbits(52) + 1
 
 
 def send_key(key: str) -> str:

@@ -34,14 +34,23 @@ class Told(NamedTuple):
 async def told_since(log: Log, ledger: Ledger) -> Told:
     told = Told([], {})
     for session in reversed(await log.sessions()):
-        # The ledger outlasts an erased session, so it holds no id, and an id may come again.
-        mark = Blob.of([session.id, session.created]).digest[:24]
-        if not is_actor(session.swarm) or session.seq <= (after := ledger.built.get(mark, 0)):
+        if not is_actor(session.swarm):
+            continue
+        mark = await _mark(log, session)
+        if session.seq <= (after := ledger.built.get(mark, 0)):
             continue
         told.instructions.extend(await _instructions(log, session, after))
         told.marks[mark] = session.seq
     told.instructions.sort(key=lambda each: each.time)
     return told
+
+
+async def _mark(log: Log, session: SessionInfo) -> str:
+    """The ledger outlasts an erased session, so its key is no id, and an id may come again."""
+    first = await log.read(session_stream(session.id), limit=1)
+    # Ledgers know a session of format 1 by its time.
+    start = first[0].commit if first and first[0].commit > 0 else session.created
+    return Blob.of([session.id, start]).digest[:24]
 
 
 async def _instructions(log: Log, session: SessionInfo, after: int) -> list[Instruction]:

@@ -9,7 +9,7 @@ from swarmlog.events import types as ev
 
 _INDENT = 12
 _GLIMPSE = 500
-_BOOKKEEPING = {"seq", "type", "time", "turn", "owner", "runner", "signature", "native", "basis"}
+_BOOKKEEPING = {*ev.Event.model_fields, "owner", "runner", "signature", "native", "basis"}
 
 
 def of_event(event: ev.Event) -> str:

@@ -26,7 +26,7 @@ async def event_at(log: Log, session: Opened, seq: int) -> dict[str, Any]:
     shown = {
         name: value
         for name, value in fields.items()
-        if name not in ("seq", "type", "turn") and value is not None and value != ()
+        if name not in ("seq", "type", "turn", "commit") and value is not None and value != ()
     }
     child = None
     if call := session.calls.get(fields.get("call_id", "")):

@@ -13,7 +13,7 @@ Row = dict[str, Any]
 _MESSAGE, _GLIMPSE = 4000, 300
 _RESUMED = {"crash": "Resumed after a crash", "wait": "Resumed", "failure": "Retried"}
 _REFUSED = {"ban": "Refused: the client is banned", "input": "Input refused"}
-_PLACE = {"seq", "type", "time", "turn"}
+_PLACE = set(ev.Event.model_fields)
 _QUIET = {
     *("session-created", "setup-changed", "model-requested", "tool-started", "turn-waiting"),
     *("input-passed", "noted", "steered", "stop-requested", "tools-inherited"),

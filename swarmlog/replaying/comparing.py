@@ -99,7 +99,7 @@ class Comparison:
         if not is_accident(recorded, self._state) and self.differs(recorded, [change]):
             return
         has_written = any(not isinstance(each, NOTES) for each in self.taken)
-        is_later = self.taken and self.taken[-1].time != recorded.time
+        is_later = self.taken and self.taken[-1].commit != recorded.commit
         if not (has_written and (opens_step(recorded) or is_later)):
             self.taken += self._tape.step(self._seq)
         self._scene.setup = None

@@ -30,7 +30,7 @@ _BY_TYPE: dict[str, Any] = {
 }
 _SETUP = {"system": "instructions", "tools": "tools", "options": "options", "settings": "settings"}
 _CONSULTATION = {"system": "instructions", "model": "model", "options": "options"}
-_UNCOMPARED = {"seq", "time", "turn", "call_id", "runner", "native", "basis", "written"}
+_UNCOMPARED = {"seq", "time", "turn", "commit", "call_id", "runner", "native", "basis", "written"}
 _OF_THE_TOOL = {"signature", "idempotent"}
 _MOST_LINES, _WIDE = 200, 200
 _BREAK = re.compile(r"\n|(?<=[.!?] )")

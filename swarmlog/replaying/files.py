@@ -20,7 +20,7 @@ from swarmlog.events.references import blobs_named
 from swarmlog.events.values import Digest
 from swarmlog.replaying.recording import Recording
 
-FORMAT = 1
+FORMAT = 2
 _MARK = "swarmlog-recording"
 _LONGEST_HEADING = 2**24
 _UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError)

@@ -1,7 +1,4 @@
-"""Who wrote each event of a session: a step of its turn, or somebody outside it.
-
-The events of one commit have the same time. That tells where a commit ends, and orders nothing.
-"""
+"""Who wrote each event of a session: a step of its turn, or somebody outside it."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -37,7 +34,7 @@ class Tape:
     def commit(self, seq: int) -> Iterator[ev.Event]:
         """The rest of the commit that the next event is in."""
         rest = (self.events[place] for place in range(seq, len(self.events)))
-        return takewhile(lambda each: each.time == self.events[seq].time, rest)
+        return takewhile(lambda each: each.commit == self.events[seq].commit, rest)
 
     def step(self, seq: int) -> list[ev.Event]:
         """The next event, with those that no further step can have written."""

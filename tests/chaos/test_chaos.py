@@ -41,7 +41,9 @@ def unchecked_appends(monkeypatch):
     checked = PostgresLog.append
 
     def moved(append, head):
-        events = [e.stamped(head + n, e.time, e.turn) for n, e in enumerate(append.events, 1)]
+        events = [
+            e.stamped(head + n, e.time, e.turn, e.commit) for n, e in enumerate(append.events, 1)
+        ]
         return append._replace(expected=head, events=events, snapshot=None)
 
     async def append(log, *appends):

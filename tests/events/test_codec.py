@@ -38,7 +38,7 @@ def test_whatever_json_carries_comes_back_the_same(words, value):
         ev.TurnStarted(owner="o", agent="a", ask=Ask(key=words, options={words: value})),
         ev.ModelReplied(agent="a", model="m", native=Native(provider="p", parts=(value,))),
     ]:
-        stored = event.stamped(7, 1.5, 2)
+        stored = event.stamped(7, 1.5, 2, 3)
         assert repr(decode(encode(stored), "s", 7)) == repr(stored)
 
 
@@ -68,7 +68,7 @@ def test_an_unknown_type_or_a_newer_version_is_refused(change):
     [
         *(b"", b"\xc1", pack(MESSAGE)[:-1], pack(MESSAGE) + b"\0", b"\x91" * 5000, b"\x81\x90\0"),
         *map(pack, [None, "type", [], {}, {"type": []}, {"type": "message"}]),
-        *(pack(MESSAGE | change) for change in [{"v": 0}, {"v": "1"}, {"role": 1}, {"more": 1}]),
+        *(pack(MESSAGE | change) for change in [{"v": 0}, {"v": "1"}, {"role": 1}]),
     ],
     ids=lambda data: data[-12:].hex(),
 )

@@ -18,7 +18,7 @@ from swarmlog.events.log import (
 from swarmlog.events.types import Erased, send_key
 from tests.events.samples import keyed, note, texts
 
-RECORD = Erased(scope="client", sha256="0" * 64, streams=0, time=5.0)
+RECORD = Erased(scope="client", sha256="0" * 64, streams=0, time=5.0, commit=1)
 
 
 def session(id, client, parent=None, blobs=()):

@@ -76,7 +76,7 @@ async def add_samples(store):
     made = ev.FileCreated(
         call_id=next(e.call_id for e in events if e.type == "tool-call"), file=file
     )
-    await write(store, ODD_ID, [made.stamped(0, events[-1].time, 1)], len(events))
+    await write(store, ODD_ID, [made.stamped(0, events[-1].time, 1, 1)], len(events))
 
     await say(store, "parent", "ask", client="bob")
     async with Runtime(swarm, store, "inline") as runtime:

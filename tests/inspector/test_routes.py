@@ -154,7 +154,7 @@ async def test_a_waterfall_has_each_step_and_shortens_a_long_wait(site, filled, 
     approved = await site.seq("alice", "Approved by manager")
     clock = {each.seq: each.seq + 86_400 * (each.seq >= approved) for each in events}
     clock[approved + 5] -= 1000  # The clock steps back.
-    await write(store, "s", [each.stamped(0, clock[each.seq], 0) for each in events])
+    await write(store, "s", [each.stamped(0, clock[each.seq], 0, each.commit) for each in events])
     async with serving(store) as slow:
         spans = (await slow.get("timing", "s", at=approved))["spans"]
     assert spans[3]["seconds"] == 86_402

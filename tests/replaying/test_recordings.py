@@ -89,7 +89,7 @@ def test_it_survives_git_and_editors(kept, saved):
         (3, lambda text: text.replace("{", '{"v": 2, '), "Event 3 of 'session/s' has type"),
         (-1, lambda text: text.replace("15", "16"), "Event 4 of 'session/s' names blob"),
         (-1, lambda text: text[:90], "Event 4 of 'session/s' names blob"),
-        (0, lambda text: text.replace(": 1,", ": 2,"), "format 2, which is newer"),
+        (0, lambda text: text.replace(": 2,", ": 3,"), "format 3, which is newer"),
         (0, lambda text: text.replace("8]", "7]"), "Line 9 holds an event"),
         (0, lambda text: "", "is not a recording"),
     ],

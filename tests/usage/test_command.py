@@ -57,7 +57,7 @@ def test_mistakes_are_named_and_no_store_is_made(agents, store):
 async def test_what_a_fork_has_copied_is_not_counted_again(midway, store):
     async with opened(str(store), writing=True) as log:
         copied = await read_all(log, session_stream("b"))
-        events = [*copied, Forked(source="b").stamped(len(copied) + 1, time.time(), 1)]
+        events = [*copied, Forked(source="b").stamped(len(copied) + 1, time.time(), 1, 1)]
         await log.append(
             Append(session_stream("c"), 0, events, (), Summary("family", "bob", "done"))
         )
