@@ -7,7 +7,6 @@ from difflib import unified_diff
 from itertools import islice
 from typing import Any, NamedTuple
 
-from swarmlog.actors.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.values import Digest
@@ -114,11 +113,8 @@ def in_setup(recorded: ev.SetupChanged, today: ev.SetupChanged, value: Values) -
     for name, kind in _SETUP.items():
         if getattr(recorded, name) != getattr(today, name):
             was, now = (value(getattr(each, name)) for each in (recorded, today))
-            if name == "settings":  # Another release may have had more of them, or fewer.
-                defaults = Settings().model_dump(mode="json")
-                changed = [key for key in now if was.get(key, defaults[key]) != now[key]]
-                was = {key: was.get(key, defaults[key]) for key in changed}
-                now = {key: now[key] for key in changed}
+            if name == "settings":  # Any other setting shows in what it decides.
+                was, now = ({"max_tool_calls": each["max_tool_calls"]} for each in (was, now))
             if was != now:
                 yield Change(kind, was, now)
 

@@ -54,7 +54,13 @@ CHANGES = {
     "schema": (shop(function=_refund_in), "setup-changed", 1, "tools", '"currency"'),
     "model": (shop(model="openai/gpt-5.4"), "setup-changed", 1, "model", "+openai/gpt-5.4"),
     "option": (shop(options={"max_tokens": 5}), "setup-changed", 1, "options", '"max_tokens": 5'),
-    "setting": (shop(settings={"retries": 5}), "setup-changed", 1, "settings", '-  "retries": 2'),
+    "setting": (
+        shop(settings={"max_tool_calls": 5}),
+        "setup-changed",
+        1,
+        "settings",
+        '+  "max_tool_calls": 5',
+    ),
     "hook": (shop(hooks={"transform_output": str.upper}), "message", 1, "output", "+PAID."),
     "validation": (
         shop(hooks={"validate_output": lambda text: text != "Paid."}),
