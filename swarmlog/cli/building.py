@@ -50,7 +50,7 @@ def run_build(target: Target, told: Told, options: Mapping[str, Any], folder: st
         [request, agent.model_name, without_secrets(agent.options), options.get("context_tokens")]
     )
     with target.running(swarm) as running:
-        conversation = _Build(running.session(session), swarm, state, quiet=True)
+        conversation = _Build(running, session, state, quiet=True)
         if state.turn.is_open and state.turn.ask.key.startswith(build.digest):
             return conversation.go_on(conversation.session.wait)
         if state.turn.is_open:

@@ -3,55 +3,56 @@
 import asyncio
 import os
 import re
-from itertools import count
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from swarmlog.actors.definitions.settings import Settings
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.cli import terminal
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.reply import File, Reply
-from swarmlog.saving import save
+from swarmlog.saving import PathTaken, save
+
+if TYPE_CHECKING:
+    from swarmlog.runtime import Runtime
 
 _UNSAFE = re.compile(r'[<>:"|?*]')
 _STEM_BYTES, _SUFFIX_BYTES = 200, 20
+_MOST_NAMESAKES = 100_000
 
 
 class Downloads:
     """A turn that waits has several replies, which list the same files."""
 
-    def __init__(self, swarm: Swarm) -> None:
-        self._settings = swarm.in_force.settings
+    def __init__(self, runtime: "Runtime") -> None:
+        self._settings, self._store = runtime.swarm.in_force.settings, runtime._deployment.store
         self._saved: set[File] = set()
 
     async def save(self, reply: Reply) -> None:
         for file in reply.files:
             if file not in self._saved:
                 data = await file.read()
-                path = await asyncio.to_thread(save_new, file.name, data, self._settings)
+                path = await asyncio.to_thread(
+                    save_new, file.name, data, self._settings, self._store
+                )
                 terminal.note(f"Saved {terminal.line(str(path))}")
                 self._saved.add(file)
 
 
-def save_new(name: str, data: bytes, settings: Settings | None = None) -> Path:
+def save_new(
+    name: str, data: bytes, settings: Settings | None = None, source: str | None = None
+) -> Path:
     """Under the first name that is free, or that already holds these very bytes."""
     stem, suffix = _base_name(name)
-    for number in count(1):
+    for number in range(1, _MOST_NAMESAKES):
         path = Path.cwd() / (f"{stem}{suffix}" if number == 1 else f"{stem} ({number}){suffix}")
-        try:
-            path.touch(exist_ok=False)  # It claims the name, and follows no link.
-            break
-        except FileExistsError:
-            if _holds(path, data):
+        if _holds(path, data):
+            return path
+        if not os.path.lexists(path):  # A link is not followed, and a pipe is not written to.
+            with suppress(PathTaken):
+                save(path, data, settings, source=source)
                 return path
-        except OSError as error:
-            raise InvalidRequest(f"{path} cannot be written: {error.strerror}.") from None
-    try:
-        save(path, data, settings)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
-    return path
+    raise InvalidRequest(f"No name is free for {stem}{suffix} in {Path.cwd()}. Use another folder.")
 
 
 def _base_name(name: str) -> tuple[str, str]:

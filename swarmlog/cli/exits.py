@@ -7,6 +7,7 @@ import typer
 from swarmlog.cli import terminal
 from swarmlog.events.errors import SwarmlogError, describe
 from swarmlog.projections.reply import Reply
+from swarmlog.saving import PathTaken
 
 DONE, FAILED, USAGE, WAITING = 0, 1, 2, 3
 INTERRUPTED = 130
@@ -36,12 +37,17 @@ def report(cause: BaseException) -> int:
                 terminal.note(f"See `{context.command_path} --help`.")
             return cause.exit_code
     error(describe(cause))
-    return USAGE if isinstance(cause, UsageError) else FAILED
+    return USAGE if isinstance(cause, UsageError | PathTaken) else FAILED
+
+
+def is_cut(reply: Reply) -> bool:
+    """Whether its answer stopped at the model's output cap. No script may take it as whole."""
+    return reply.truncated and reply.status == "done"
 
 
 def status_of(replies: Iterable[Reply]) -> int:
     """That of the worst among them."""
-    statuses = {reply.status for reply in replies}
+    statuses = {"cut" if is_cut(reply) else reply.status for reply in replies}
     if statuses - {"done", "waiting"}:
         return FAILED
     return WAITING if "waiting" in statuses else DONE

@@ -57,6 +57,7 @@ RuntimeKind = Annotated[
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that exists, but never a store.")]
 ModelOptions = Annotated[
     list[str] | None,
     Option(

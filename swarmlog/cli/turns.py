@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from swarmlog import blocking
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.chunks import Chunk
 from swarmlog.cli import exits, terminal
 from swarmlog.cli.downloads import Downloads
@@ -16,6 +15,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.values import new_id
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.state import SessionState
+from swarmlog.runtime import Runtime
 from swarmlog.session import Session
 
 
@@ -24,16 +24,22 @@ class Conversation:
 
     def __init__(
         self,
-        session: Session,
-        swarm: Swarm,
+        runtime: Runtime,
+        session: str,
         state: SessionState,
         quiet: bool = False,
         stream: bool = False,
+        client: str | None = None,
     ) -> None:
-        self.session = session
+        self.session = Session(runtime._gate, session, client, door="terminal")
         self._view = View(quiet, stream)
         self._view.seq = state.seq
-        self._downloads = Downloads(swarm)
+        self._downloads = Downloads(runtime)
+
+    @property
+    def replies(self) -> list[Reply]:
+        """All that have been shown."""
+        return self._view.replies
 
     @property
     def last(self) -> Reply:
@@ -125,10 +131,10 @@ async def _stopped(task: asyncio.Task[Reply]) -> None:
     await asyncio.wait([task])
 
 
-def conclude(reply: Reply, last: Reply, target: Target, as_json: bool) -> int:
+def conclude(reply: Reply, shown: Sequence[Reply], target: Target, as_json: bool) -> int:
     """End a command that ran a turn: print its JSON, or how to go on, and give the status."""
     if as_json:
         with suppress(BrokenPipeError):
             terminal.out_json(reply.model_dump(mode="json"))
-    show_ways_on(last.pending, target)
-    return exits.status_of([reply, last])
+    show_ways_on(shown[-1].pending, target)
+    return exits.status_of([reply, shown[-1], *filter(exits.is_cut, shown)])

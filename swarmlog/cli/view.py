@@ -63,8 +63,8 @@ class View:
         elif reply.text and not (self._quiet or self._flow):
             with suppress(BrokenPipeError):  # The exit status must still be the turn's.
                 (self._screen.print if self._screen else terminal.out)(reply.text)
-        if reply.truncated and reply.status == "done":
-            terminal.note("The answer was cut off at the model's limit (max_tokens).")
+        if exits.is_cut(reply):
+            exits.error("The answer was cut off at the model's limit. Raise the option max_tokens.")
         if reply.status == "cancelled":
             terminal.note(f"Turn {reply.turn} was cancelled.")
         elif reply.status not in ("done", "waiting"):

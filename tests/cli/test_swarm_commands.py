@@ -71,7 +71,10 @@ def test_hooks_title_and_render_a_diagram(agents, folder):
 def test_a_file_is_replaced_whole_unless_renaming_is_skipped(folder, skip, left):
     (folder / "out").mkdir()
     save(path := folder / "out" / "a.pdf", b"old")
-    with pytest.raises(ZeroDivisionError), saving(path, Settings(skip_rename=skip)) as file:
+    with (
+        pytest.raises(ZeroDivisionError),
+        saving(path, Settings(skip_rename=skip), force=True) as file,
+    ):
         file.write(b"ha")
         raise ZeroDivisionError
     assert [each.read_bytes() for each in path.parent.iterdir()] == [left]

@@ -159,5 +159,5 @@ def test_parquet_holds_one_session_or_all(agents, kept):
 
     agents("tell", "hi", "--actor", "mock/echo", "--session", "t")
     for which, rows in ([["s"], 8], [[], 16]):
-        assert agents("export", *which, "--to", "events.PARQUET").status == 0
+        assert agents("export", *which, "--to", "events.PARQUET", "--force").status == 0
         assert pyarrow.parquet.read_table("events.PARQUET").num_rows == rows

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json
 from swarmlog.events.copying import Copied, Copy
 from swarmlog.events.stores import MEMORY, locate_store
+from swarmlog.saving import is_companion
 
 commands = typer.Typer()
 
@@ -28,6 +30,8 @@ def copy(
         raise UsageError("FROM and TO must each be a SQLite file or a postgresql:// URL.")
     if locate_store(source) == locate_store(target):
         raise UsageError("FROM and TO are the same store.")
+    if "://" not in (location := locate_store(target)) and is_companion(Path(location)):
+        raise UsageError(f"{target} is a part of another store. Name another file.")
     copied = asyncio.run(_copy(source, target))
     if as_json:
         terminal.out_json(asdict(copied))

@@ -8,7 +8,7 @@ import typer
 
 from swarmlog.cli import terminal
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Actor, App
+from swarmlog.cli.options import Actor, App, Force
 from swarmlog.cli.swarms import Target
 from swarmlog.diagram import Format, draw, render
 from swarmlog.saving import save
@@ -22,6 +22,7 @@ def diagram(
         Format, typer.Option(case_sensitive=False, help="The language.")
     ] = "plantuml",
     to: Annotated[Path | None, typer.Option(metavar="PATH", help="Write a file.")] = None,
+    force: Force = False,
     app: App = None,
     actor: Actor = None,
 ) -> None:
@@ -31,7 +32,7 @@ def diagram(
         picture = asyncio.run(render(swarm) if format == "plantuml" else draw(swarm, format))
     if to:
         data = picture.encode() if isinstance(picture, str) else picture
-        save(to.expanduser(), data, swarm.in_force.settings)
+        save(to.expanduser(), data, swarm.in_force.settings, force=force)
     elif isinstance(picture, bytes):
         raise UsageError("The hook render_plantuml gave bytes. Name a file for them with --to.")
     else:

@@ -108,16 +108,17 @@ def cancel(
     target = Target(app, actor, store, runtime).settled(state)
     if state.is_idle and (reply := reply_of(session, state.turn, state.turn.number)):
         terminal.note(f"Nothing to cancel: turn {reply.turn} ended as {reply.status}.")
-        conclude(reply, reply, target, as_json)
+        conclude(reply, [reply], target, as_json)
         return exits.DONE
     swarm = target.swarm_of(session, state)
     if state.queue:
         check_model(swarm, state, state.queue[0].ask.options)
     with target.running(swarm) as running:
-        conversation = Conversation(running.session(session), swarm, state, as_json)
+        conversation = Conversation(running, session, state, as_json)
         reply = conversation.cancel()
-    conclude(reply, last := conversation.last, target, as_json)
-    return exits.status_of([] if last.turn == reply.turn else [last])
+    conclude(reply, shown := conversation.replies, target, as_json)
+    queued = [] if shown[-1].turn == reply.turn else [shown[-1]]
+    return exits.status_of([*queued, *filter(exits.is_cut, shown)])
 
 
 @commands.command()
@@ -186,9 +187,9 @@ def _go_on(
     if not state.is_idle or action is Session.retry:
         check_model(swarm, state, state.turn.ask.options)
     with target.running(swarm) as running:
-        conversation = Conversation(running.session(session), swarm, state, as_json)
+        conversation = Conversation(running, session, state, as_json)
         reply = conversation.go_on(lambda: action(conversation.session))
-    return conclude(reply, conversation.last, target, as_json)
+    return conclude(reply, conversation.replies, target, as_json)
 
 
 def _resume_all(target: Target, as_json: bool) -> int:
@@ -224,7 +225,7 @@ async def _finish(
     view, room = View(quiet), asyncio.Semaphore(_AT_ONCE)
 
     async def finish(session: str, state: SessionState) -> None:
-        downloads = Downloads(running.swarm)
+        downloads = Downloads(running)
         held = []  # until the reply, so that sessions do not run into one another
         async with room:
             async for chunk in running.session(session).follow(state.seq, modes="tools"):

@@ -23,7 +23,6 @@ from swarmlog.events.errors import InvalidRequest, Overloaded
 from swarmlog.events.values import new_id
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.state import SessionState
-from swarmlog.session import Session
 
 commands = typer.Typer()
 
@@ -88,12 +87,13 @@ def tell(
     if not place.state.is_idle and not as_json:
         terminal.note(f"Turn {place.state.turn.number} is not finished, so this message is queued.")
     with place.target.running(place.swarm) as running:
-        handle = Session(running._gate, place.session, client, door="terminal")
-        conversation = Conversation(handle, place.swarm, place.state, as_json, not no_stream)
+        conversation = Conversation(
+            running, place.session, place.state, as_json, not no_stream, client
+        )
         reply = conversation.say(message, options, key, file or ())
     if session is None and not place.state.seq and not as_json:
         terminal.note(f"New session: {place.session}")
-    return conclude(reply, reply, place.target, as_json)
+    return conclude(reply, [reply], place.target, as_json)
 
 
 @commands.command()
@@ -114,8 +114,7 @@ def chat(
     if sys.stdin.isatty():
         import readline  # noqa: F401  (gives `input` its line editing)
     with place.target.running(place.swarm) as running:
-        handle = Session(running._gate, place.session, client, door="terminal")
-        conversation = Conversation(handle, place.swarm, place.state)
+        conversation = Conversation(running, place.session, place.state, client=client)
         terminal.note(f"Session {line(place.session)}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
         last = None
         with suppress(EOFError):
@@ -132,7 +131,8 @@ def chat(
                     exits.error(str(error))
         terminal.note("")
     show_ways_on(last.pending if last else [], place.target)
-    return exits.status_of([last] if last and last.status != "cancelled" else [])
+    ending = [last] if last and last.status != "cancelled" else []
+    return exits.status_of([*ending, *filter(exits.is_cut, conversation.replies)])
 
 
 def _place(
