@@ -24,6 +24,7 @@ def _tag_names(tags: tuple[str, ...]) -> tuple[str, ...]:
 Count = Annotated[int, BeforeValidator(not_a_flag), Field(ge=0)]
 Limit = Annotated[int, BeforeValidator(not_a_flag), Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(not_a_flag), Field(gt=0)]
+Cosine = Annotated[float, BeforeValidator(not_a_flag), Field(ge=-1, le=1)]
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
 Lines = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_several)]
@@ -44,11 +45,7 @@ class Settings(Layer):
     max_tool_calls: Limit = 1
     raise_on_recursion: bool = True
 
-    disallowed_tags: Annotated[Texts, AfterValidator(_tag_names)] = (
-        "tool_call",
-        "toolcall",
-        "tool",
-    )
+    disallowed_tags: Annotated[Texts, AfterValidator(_tag_names)] | None = None
     disallowed_symbols: Texts = ()
     retries: Count = 2
     rescue: Literal["flush", "recomplete", "custom"] = "flush"
@@ -73,9 +70,7 @@ class Settings(Layer):
     persist: bool = True
     persist_memory: bool = True
     persist_embeddings: bool = False
-    search_similarity: Annotated[float, BeforeValidator(not_a_flag)] = Field(
-        default=0.65, ge=-1, le=1
-    )
+    search_similarity: Cosine | None = None
     search_pool: Limit = 5
 
     log: bool = True

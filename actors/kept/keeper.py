@@ -173,11 +173,13 @@ class Keeper:
             )
         if len(query.encode("utf-8", "surrogatepass")) > (most := settings.max_message_bytes):
             raise InvalidRequest(f"The query is over {most:,} bytes (max_message_bytes).")
+        if similarity is None:
+            similarity = settings.search_similarity
         found = await index.search(
             partial(self._items, place),
             query,
             limit or settings.search_pool,
-            settings.search_similarity if similarity is None else similarity,
+            -1 if similarity is None else similarity,
             self._terms(place),
         )
         return [(_copied(item.fields), score) for item, score in found]

@@ -21,7 +21,7 @@ def seen(reply):
 
 
 def reader():
-    return Agent("reader", ScriptedModel(echo), settings={"disallowed_tags": None})
+    return Agent("reader", ScriptedModel(echo), settings={"disallowed_tags": []})
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ async def test_a_restart_embeds_only_what_it_must(store, persist, name, pad, aga
     assert asked == ["green tea", "black coffee"]
     padding = pad
     async with running(store, Embedder(embed, name=name)) as runtime:
-        assert await runtime.storage("faq").search("coffee") == ITEMS[1:]
+        assert await runtime.storage("faq").search("coffee") == ITEMS[::-1]
     assert len(asked) == 3 + again
 
 
@@ -147,5 +147,5 @@ async def test_the_local_model_finds_paraphrases(store):
         await faq.upsert([{"id": each, "question": each} for each in paraphrases])
         await faq.upsert({"id": "long", "question": "penguin \ud83d " * 2000})
         for question, query in paraphrases.items():
-            assert [each["id"] for each in await faq.search(query)] == [question]
-        assert await faq.search("What is the capital of Peru?") == []
+            assert [each["id"] for each in await faq.search(query, 1)] == [question]
+        assert await faq.search("What is the capital of Peru?", similarity=0.65) == []

@@ -34,7 +34,7 @@ async def test_all_comes_back_after_a_kill_with_or_without_snapshots(store):
                 assert await session.memory(scope).read() == {"scope": scope}
                 items = [{"id": 0, "text": "tea 207"}, {"id": 2, "text": "tea 209"}]
                 assert await session.storage(scope).list() == items
-                assert await session.storage(scope).search("209") == items[1:]
+                assert await session.storage(scope).search("209", 1) == items[1:]
         with closing(sqlite3.connect(store)) as db, db:
             assert db.execute("DELETE FROM snapshots").rowcount == snapshots
 

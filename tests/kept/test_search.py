@@ -20,10 +20,11 @@ async def test_an_item_scores_by_its_best_text(session, scope, configure):
     storage = session.storage(scope)
     assert await storage.search("tea") == []
     await storage.upsert(DRINKS)
-    assert await scores(storage, "tea") == [("b", 1), ("a", 0.71)]
-    assert await scores(storage, "green tea", similarity=1) == [("a", 1)]
-    await configure(search_similarity=0.5)
     assert await scores(storage, "tea") == [("b", 1), ("a", 0.71), (3, 0.5)]
+    assert len(await storage.search("nothing alike")) == 3
+    assert await scores(storage, "green tea", similarity=1) == [("a", 1)]
+    await configure(search_similarity=0.65)
+    assert await scores(storage, "tea") == [("b", 1), ("a", 0.71)]
     await configure(search_pool=1)
     assert await scores(storage, "tea") == [("b", 1)]
     assert len(await storage.search("tea", limit=2)) == 2
@@ -35,7 +36,7 @@ async def test_search_follows_changes_from_any_runtime(session, neighbour, scope
     await other.upsert([{"id": "a", "text": "water"}, {"id": "c", "text": "tea"}])
     await other.remove("b")
     for each in storage, other:
-        assert await scores(each, "tea") == [("c", 1)]
+        assert await scores(each, "tea") == [("c", 1), (3, 0.5), ("a", 0)]
         assert [item["id"] for item in await each.list()] == ["a", 3, "c"]
     await other.clear()
     assert await storage.search("tea") == []
@@ -101,7 +102,8 @@ async def test_items_are_copies_and_may_hold_any_text(session, neighbour, scope)
     assert await neighbour.session(session.id).storage(scope).list() == []
 
 
-async def test_an_agent_searches_through_the_tool(session):
+async def test_an_agent_searches_through_the_tool(session, configure):
+    await configure(search_pool=1)
     await session.storage("session").upsert(DRINKS)
     await session.send(script(use("search_session", query="green")))
     assert (await of_type(session, "tool-result"))[

@@ -141,7 +141,7 @@ async def test_children_with_their_waits_and_files(store, ledger):
 @pytest.mark.parametrize("rescue", ["flush", "recomplete", "custom"])
 async def test_rescue_with_a_random_placeholder(store, rescue):
     settings = {"rescue": rescue, "retries": 0, "placeholders": [f"Sorry {n}." for n in range(99)]}
-    agent = Agent("a", ScriptedModel(lambda _: "<tool>x</tool>"), settings=settings)
+    agent = Agent("a", ScriptedModel(lambda _: "<tool>x()</tool>"), settings=settings)
     async with running(agent, store) as runtime:
         assert (await runtime.session("s").send("hi")).text.startswith("Sorry")
     await replays(agent, store, holding=["rescued", "reply-rejected"])

@@ -20,7 +20,7 @@ WRITTEN_CALL = '{"name": "echo", "arguments": {"value": 1}}'
         (use("echo"), "value"),
         (raw("echo", "{"), "not a JSON object"),
         (" ", "empty"),
-        ("<tool>x</tool>", "only tags"),
+        ("<tool>x()</tool>", "only tags"),
         (WRITTEN_CALL, "spells out a call of 'echo'"),
         ("echo(value=1)", "spells out a call of 'echo'"),
     ],
@@ -107,7 +107,7 @@ async def test_retry_goes_on_after_a_placeholder(session, ledger):
 
 async def test_the_order_is_map_transform_validate(start, notes):
     hooks = {
-        "map_output": lambda message: message._replace(text=f"{message.text} mapped<tool/>"),
+        "map_output": lambda message: message._replace(text=f"{message.text} mapped<tool_call/>"),
         "transform_output": lambda text: f"{text} transformed",
         "validate_output": lambda text: notes(text),
     }
@@ -143,7 +143,9 @@ async def test_providers_accept_each_request_of_a_rescue(
 ):
     agent = Agent("a", **server.model(protocol, monkeypatch), settings={"rescue": strategy})
     wrong = Say(calls=[call("nope")], thinking="Hm.")
-    server.script(Say("Hello.<tool>secret</tool>", thinking="Hm."), wrong, "", "<tool/>", wrong)
+    server.script(
+        Say("Hello.<tool>secret()</tool>", thinking="Hm."), wrong, "", "<tool_call/>", wrong
+    )
     server.script(Say("Again.", thinking="Hm."), "Bye.")
     session = (await start(agent)).session("s")
     assert [(await session.send(text)).status for text in "12"] == ["done", "failed"]

@@ -6,7 +6,7 @@ from swarmlog.actors.remote import ActorLost
 from swarmlog.actors.turn.agent_host import AgentHost
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.review import review
-from swarmlog.actors.turn.model.tags import TagFilter
+from swarmlog.actors.turn.model.tags import TagFilter, Tags
 from swarmlog.actors.turn.scene import MAX_ACTOR_LOSSES, Scene, failure
 from swarmlog.actors.turn.stage import TurnStage
 from swarmlog.events import types as ev
@@ -76,8 +76,10 @@ async def _ask(scene: Scene, state: SessionState, job: ModelJob, request: int) -
 
 
 def _showing(scene: Scene, state: SessionState) -> OnText:
-    """Text that a policy may refuse or a hook may rewrite is not shown before they have seen it."""
-    hooks, tags = scene.hooks(state), scene.settings(state).disallowed_tags
-    if scene.setups.checks_output or hooks.map_output or hooks.transform_output:
+    """Text that a check may refuse or a hook may rewrite is not shown before they have seen it."""
+    hooks, settings, is_json = scene.hooks(state), scene.settings(state), state.turn.ask.output
+    is_checked = hooks.validate_output or (settings.disallowed_symbols and not is_json)
+    if scene.setups.checks_output or is_checked or hooks.map_output or hooks.transform_output:
         return lambda _: None
-    return TagFilter(tags, scene.live.add) if tags and not state.turn.ask.output else scene.live.add
+    tags = Tags(settings.disallowed_tags, scene.setup.tools if scene.setup else ())
+    return TagFilter(tags, scene.live.add) if tags.names and not is_json else scene.live.add

@@ -8,7 +8,7 @@ from swarmlog.actors.definitions.tool_kinds import Handoff
 from swarmlog.actors.tools.hook_calls import HookFailed
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.proposals import Proposal, Reader, admitted
-from swarmlog.actors.turn.model.tags import without_tags
+from swarmlog.actors.turn.model.tags import Tags, without_tags
 from swarmlog.actors.turn.model.validation import fault_in
 from swarmlog.actors.turn.policies import refused_output
 from swarmlog.actors.turn.scene import Scene
@@ -28,7 +28,8 @@ async def review(
     reader = Reader(agent, handoffs, settings.max_nesting)
     proposals = [reader.read(each) for each in completion.calls]
     written, proposals = await _mapped(scene, state, reader, completion.text, proposals)
-    text = await _transformed(scene, state, written, () if schema else settings.disallowed_tags)
+    tags = Tags(() if schema else settings.disallowed_tags, setup.tools)
+    text = await _transformed(scene, state, written, tags)
     is_refusal = completion.stop == "refusal"
     if not proposals and not is_refusal:
         if written.strip() and not text.strip():
@@ -71,7 +72,7 @@ async def _mapped(
     return text, proposals
 
 
-async def _transformed(scene: Scene, state: SessionState, text: str, tags: tuple[str, ...]) -> str:
+async def _transformed(scene: Scene, state: SessionState, text: str, tags: Tags) -> str:
     text = without_tags(text, tags)
     if not (hook := scene.hooks(state).transform_output) or not text:
         return text

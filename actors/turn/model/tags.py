@@ -5,8 +5,9 @@ Models write this text, so each pass over it takes linear time whatever it holds
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
+from typing import NamedTuple
 
 _FENCE = re.compile(r"^[ \t]*+(?P<fence>`{3,}+|~{3,}+)", re.MULTILINE)
 _CODE = re.compile(rf"{_FENCE.pattern}|(?P<ticks>`+)", re.MULTILINE)
@@ -15,6 +16,34 @@ _SPAN_END = re.compile(r"`+|\n\n")
 _PROSE_GOES_ON = re.compile(r"[.,;:)]|[ \t]+[^\s{\[<]|\s*\Z")
 _LONGEST_SPAN = 2000
 _LONGEST_TAG = 500
+
+_CALL_TAGS = ("tool_call", "toolcall", "tool")
+_CALL_START = 200
+"""The number of characters of an element's content that decide whether it holds a call."""
+_CALL = re.compile(
+    r"""(?:```\w*+\s*+)?(?:
+        \[?\s*+\{(?: .*?["'](?:arguments|parameters|args|input)["']\s*+:
+                  | \s*+["'](?:name|tool|function)["']\s*+:\s*+["'][\w.-]*+["']?[\s}\]`]*+\Z )
+      | \[?[\w.-]++(?: \(\s*+(?:[)"'{\d]|\w++\s*+=) | \s*+(?:\{\s*+"|<arg_key>) )
+      | <(?:function=|invoke\s) | <.*?<(?:arguments|parameters|args)>
+    )""",
+    re.DOTALL | re.VERBOSE,
+)
+_LOOSE_CALL = re.compile(r"[{<`]|\[\s*+\{|[\w.-]*+(?:\(|\Z)")
+"""Less is enough in a tag whose own name says that it is a call."""
+_NAMED = re.compile(r"""\b(?:name|tool|function)["']?\s*+[=:>]\s*+["']?([\w-]++)|\A([\w-]++)""")
+
+
+class Tags(NamedTuple):
+    """The tags to remove."""
+
+    listed: tuple[str, ...] | None
+    """The setting `disallowed_tags`. None stands for the tags that hold a call."""
+    tools: Collection[str] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _CALL_TAGS if self.listed is None else self.listed
 
 
 @lru_cache(maxsize=64)
@@ -36,11 +65,11 @@ def outside_code(text: str) -> str:
     return "".join(kept) + text[start:]
 
 
-def without_tags(text: str, tags: tuple[str, ...], whole: bool = True) -> str:
+def without_tags(text: str, tags: Tags, whole: bool = True) -> str:
     """Of text that is not yet whole, only what no later text would remove."""
-    if tags and not whole:
-        text = text[: _partial_tag(text, tags)]
-    if not tags or not _patterns(tags)[0].search(text):
+    if tags.names and not whole:
+        text = text[: _partial_tag(text, tags.names)]
+    if not tags.names or not _patterns(tags.names)[0].search(text):
         return text if whole else text.rstrip()
     pieces = _between_tags(text, tags, whole)
     clean = "".join(pieces)
@@ -49,8 +78,8 @@ def without_tags(text: str, tags: tuple[str, ...], whole: bool = True) -> str:
     return clean.rstrip() if not whole or (len(pieces) > 1 and not pieces[-1].strip()) else clean
 
 
-def _between_tags(text: str, tags: tuple[str, ...], whole: bool) -> list[str]:
-    tag, tag_or_code = _patterns(tags)
+def _between_tags(text: str, tags: Tags, whole: bool) -> list[str]:
+    tag, tag_or_code = _patterns(tags.names)
     ends, start, position = _ends(text, tag), 0, 0
     pieces: list[str] = []
     while found := tag_or_code.search(text, position):
@@ -60,12 +89,34 @@ def _between_tags(text: str, tags: tuple[str, ...], whole: bool) -> list[str]:
                 doubtful = tag.search(text, position)
                 return [*pieces, text[start : doubtful.start() if doubtful else None]]
             position = end
+        elif tags.listed is None and not (is_call := _holds_call(text, found, tags, whole)):
+            if is_call is None:
+                return [*pieces, text[start : found.start()]]
         elif found["closes"] or found[0].endswith("/>") or found.start() in ends:
             pieces.append(text[start : found.start()])
             start = position = ends.get(found.start(), position)
         elif not (whole and _is_prose(text, found)):
             return [*pieces, text[start : found.start()], ""]
     return [*pieces, text[start:]]
+
+
+def _holds_call(text: str, tag: re.Match[str], tags: Tags, whole: bool) -> bool | None:
+    """None if it cannot be told yet."""
+    if tag["closes"]:
+        return False
+    content, end = "", tag.end() + _CALL_START
+    if not tag[0].endswith("/>"):
+        following = _patterns(tags.names)[0].search(text, tag.end(), end)
+        if not (following or whole or len(text) >= end):
+            return None
+        content = text[tag.end() : following.start() if following else end].strip()
+    if _CALL.match(content) or (tag["tag"].lower() != "tool" and _LOOSE_CALL.match(content)):
+        return True
+    if "name=" in tag[0] and content.startswith("{"):
+        return True
+    is_markup = content.startswith(("{", "[", "<")) or content in tags.tools
+    names = _NAMED.findall(tag[0]) + (_NAMED.findall(content) if is_markup else [])
+    return any((name or word) in tags.tools for name, word in names)
 
 
 def _ends(text: str, tag: re.Pattern[str]) -> dict[int, int]:
@@ -123,7 +174,7 @@ class TagFilter:
     What it has passed on is always a start of what `without_tags` makes of the whole.
     """
 
-    def __init__(self, tags: tuple[str, ...], emit: Callable[[str | None], None]) -> None:
+    def __init__(self, tags: Tags, emit: Callable[[str | None], None]) -> None:
         self._tags, self._emit = tags, emit
         self._start_over()
 
@@ -145,9 +196,9 @@ class TagFilter:
 
     def _next_text(self, delta: str) -> str:
         if not self._scanned:  # Most answers never have a tag, and need no looking back.
-            text = self._held + delta
-            if len(self._held) <= _LONGEST_TAG * 2 and not _patterns(self._tags)[0].search(text):
-                new = text[: _partial_tag(text, self._tags)].rstrip()
+            text, names = self._held + delta, self._tags.names
+            if len(self._held) <= _LONGEST_TAG * 2 and not _patterns(names)[0].search(text):
+                new = text[: _partial_tag(text, names)].rstrip()
                 self._held = text[len(new) :]
                 return new
         elif self._scanned > _LONGEST_SPAN and self._length < self._scanned * 1.125:
