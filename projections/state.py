@@ -69,8 +69,6 @@ class Turn(NamedTuple):
     request: ev.ModelRequested | None = None
     """The model request that has no reply yet."""
     calls: tuple[OpenCall, ...] = ()
-    doubtful: tuple[str, ...] = ()
-    """Tools with a call whose outcome is unknown."""
     text: str = ""
     answered: bool = False
     truncated: bool = False
@@ -94,6 +92,11 @@ class Turn(NamedTuple):
     @property
     def is_open(self) -> bool:
         return self.status in ("running", "waiting")
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether it has failed for want of `deps` or a key, and so may still have open calls."""
+        return self.status == "failed" and self.stop is not None and self.stop.suspends
 
     def call(self, call_id: str) -> OpenCall | None:
         return next((each for each in self.calls if each.call.call_id == call_id), None)
@@ -144,6 +147,11 @@ class SessionState(NamedTuple):
     @property
     def is_idle(self) -> bool:
         return not self.turn.is_open and not self.queue
+
+    @property
+    def unsettled(self) -> list[UnknownCall]:
+        """The unknown calls that hold up a repeat in this turn."""
+        return [each for each in self.unknown if each.denied_in in (None, self.turn.number)]
 
     @property
     def answering(self) -> str:

@@ -195,14 +195,15 @@ class Runtime(Keeps):
             )
 
     async def pending(self, *, client: str | None = None) -> list[Pending]:
-        """The calls that this swarm's waiting turns wait for, oldest first."""
-        calls = []
+        """The calls that this swarm's waiting turns wait for, longest waiting first."""
+        calls: list[tuple[float, Pending]] = []
         for each in reversed(await self.sessions(client=client, status="waiting")):
             with self._store() as log:
                 state = await load_state(log, session_stream(each.id))
             if not state.parent:  # A child's waits are its parent's.
-                calls += pending_calls(each.id, state.turn)
-        return calls
+                began = {c.call.call_id: c.waiting.time for c in state.turn.calls if c.waiting}
+                calls += [(began[p.call_id], p) for p in pending_calls(each.id, state.turn)]
+        return [pending for _, pending in sorted(calls, key=lambda each: each[0])]
 
     async def _change_bans(
         self, client: str, banned: bool, policy: str | None, reason: str | None

@@ -23,7 +23,7 @@ from swarmlog.actors.kept.access import Access
 from swarmlog.actors.remote import Remote, insist
 from swarmlog.actors.turn import steering
 from swarmlog.actors.turn.session_host import SessionHost
-from swarmlog.actors.turn.wishes import Address, Answer, Incoming
+from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
 from swarmlog.chunks import Chunk, Chunker, check_modes
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, Overloaded, SwarmlogError, TurnFailed
@@ -130,9 +130,17 @@ class Session(Keeps):
         turn = await self._call(SessionHost.current_turn, self._address)
         return self._typed(await self._call(SessionHost.cancel, self._address, turn))
 
-    async def retry(self, *, deps: Any = None) -> Reply:
-        """Go on with the last turn, if it failed, from where it stopped."""
-        return self._typed(await self._call(SessionHost.retry, self._address, private_of(deps)))
+    async def retry(self, *, deps: Any = None, options: Mapping[str, Any] | None = None) -> Reply:
+        """Go on with the last turn, if it failed, from where it stopped.
+
+        Args:
+            deps: The turn's own, if a restart has lost them.
+            options: The turn's own, if a restart has lost the `api_key` or `extra_headers` in them.
+        """
+        if not isinstance(options, Mapping | None):
+            raise InvalidRequest("options must be a dictionary.")
+        private = Private(deps, dict(options or {}))
+        return self._typed(await self._call(SessionHost.retry, self._address, private))
 
     async def approve(self, call_id: str, by: str | None = None, *, deps: Any = None) -> Reply:
         return await self._answer(Answer(call_id, "approve", "", by), deps)
@@ -212,7 +220,7 @@ class Session(Keeps):
         return [event async for page in self._pages(after, True) for event in page]
 
     async def fork(self, new_id: str, at: int | None = None) -> "Session":
-        """A copy up to event `at`, at rest. In it, a tool that is not idempotent needs approval."""
+        """A copy up to event `at`, at rest. In it, a tool that has an effect needs approval."""
         fork = Session(self._gate, new_id, self._address.client)
         await self._call(SessionHost.fork, self._address, new_id, at, new_origin())
         return fork

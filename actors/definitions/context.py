@@ -2,10 +2,15 @@
 
 import mimetypes
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, NamedTuple
 
 from swarmlog.actors.definitions.kept import Keeping, Keeps
 from swarmlog.events.errors import InvalidRequest
+
+
+class UnstoredValueLost(Exception):
+    """A step needs the `deps` or the key of its turn, and this process was never given them."""
 
 
 class NewFile(NamedTuple):
@@ -22,10 +27,23 @@ class TurnContext(Keeps):
     client: str
     agent: str
     deps: Any = field(repr=False)
-    """What the caller passed as `deps`. It is never stored, so it is None after a restart."""
+    """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
     swarm: str = field(default="", kw_only=True)
     turn: int = field(default=0, kw_only=True)
     _kept: Keeping | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _deps_lost: str | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def check_deps(self, bound: object = None) -> None:
+        """Called before users' code gets this context, since it may take None for "no filter".
+
+        Args:
+            bound: A function with its arguments. It passes if no context is among those.
+        """
+        if not self._deps_lost:
+            return
+        given = (*bound.args, *bound.keywords.values()) if isinstance(bound, partial) else (self,)
+        if any(isinstance(each, TurnContext) for each in given):
+            raise UnstoredValueLost(self._deps_lost)
 
     def _keeping(self) -> Keeping:
         if self._kept is None:

@@ -43,6 +43,7 @@ class Hooks(Layer):
     rescue: Function = None
     default_agent: Function = None
     default_stack: Function = None
+    load_deps: Function = None
 
     on_event: Function = None
     on_waiting: Function = None

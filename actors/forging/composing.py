@@ -116,7 +116,7 @@ def _is_harmless(tool: AnyTool, tools: Mapping[str, AnyTool]) -> bool:
     """A routine or a child agent is idempotent only in that it does not repeat its own calls."""
     if isinstance(tool, Composed):
         return all(_is_harmless(tools[each.tool], tools) for each in tool.forged.steps)
-    return tool.idempotent and not isinstance(tool, RoutineTool | Delegate)
+    return tool.is_repeatable and not isinstance(tool, RoutineTool | Delegate)
 
 
 def _given(case: Mapping[str, Any], at: int, step: ComposedStep) -> Any:
@@ -126,7 +126,7 @@ def _given(case: Mapping[str, Any], at: int, step: ComposedStep) -> Any:
         if key in results:
             return results[key]
     raise StepFailed(
-        "It is not idempotent, so a test does not run it. "
+        "It may have an effect, so a test does not run it. "
         f'Give its result in the test case, as "step_results": {{"{step.name}": ...}}.'
     )
 

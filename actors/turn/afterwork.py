@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from swarmlog.actors.definitions.abilities import Ability
 from swarmlog.actors.turn.journal import Facts, Stale
@@ -18,7 +19,15 @@ Record = Callable[[Facts], Awaitable[None]]
 def start_afterwork(scene: Scene, ended: SessionState, record: Record) -> None:
     for ability in scene.setups.swarm.agent(ended.turn.agent).abilities:
         if type(ability).after is not Ability.after:
-            scene.chore(_work(scene, ended, ability, record))
+            scene.in_afterwork.append(ended.turn.ask.key)
+            task = scene.chore(_work(scene, ended, ability, record))
+            task.add_done_callback(partial(_release, scene, ended.turn.ask.key))
+
+
+def _release(scene: Scene, key: str, _: object) -> None:
+    scene.in_afterwork.remove(key)
+    if key not in scene.in_afterwork:
+        scene.privates.pop(key, None)
 
 
 async def _work(scene: Scene, ended: SessionState, ability: Ability, record: Record) -> None:

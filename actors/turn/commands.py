@@ -55,13 +55,14 @@ def send(scene: Scene, address: Address, message: Incoming, state: SessionState)
     if marked and _takes_markers(scene.home.setups.settings(scene.agent(state), ask), address):
         ask = ask.model_copy(update={"marker": marked[1]})
         message = message._replace(text=message.text[marked.end() :])
-    if state.is_idle:
+    if state.is_idle and not state.turn.calls:
         return facts + begin_turn(scene, state, message.text, ask)
-    if message.on_busy == "reject":
+    if message.on_busy == "reject" and not state.is_idle:
         raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
     if message.on_busy == "interrupt":
         facts += cancel(state.turn.number, state)
-    if len(state.queue) >= scene.home.setups.settings(scene.agent(state), ask).max_queued:
+    most = scene.home.setups.settings(scene.agent(state), ask).max_queued
+    if len(state.queue) >= most and not state.is_idle:
         raise Overloaded(
             f"Session '{address.session}' has {len(state.queue)} messages queued (max_queued)."
         )
@@ -81,6 +82,7 @@ def _checked(scene: Scene, message: Incoming, state: SessionState) -> Ask:
     agent, private, setups = scene.agent(state), message.private, scene.home.setups
     options = check_options(IN_PROCESS, message.options) if message.options else {}
     stored = without_secrets(options)
+    secrets = {name: options[name] for name in sorted(options.keys() - stored.keys())}
     ask = Ask(
         key=message.key,
         options=stored or None,
@@ -88,7 +90,8 @@ def _checked(scene: Scene, message: Incoming, state: SessionState) -> Ask:
         output=message.schema.digest if message.schema else None,
         model=message.model and "/".join(split_model(message.model)),
         errand=message.errand,
-        **(message.wishes or {}),
+        secrets=tuple(secrets),
+        **{"has_deps": bool(private and private.deps is not None), **(message.wishes or {})},
     )
     settings = setups.settings(agent, ask)
     check_text(to_text(ask.errand.arguments) if ask.errand else message.text, settings)
@@ -98,7 +101,7 @@ def _checked(scene: Scene, message: Incoming, state: SessionState) -> Ask:
         )
     if not ask.errand:
         check_reachable(agent, settings, ask.model, options)
-    if secrets := {name: options[name] for name in options.keys() - stored.keys()}:
+    if secrets:
         private = (private or Private())._replace(secrets=secrets)
     if private:
         scene.privates[message.key] = private
@@ -122,6 +125,25 @@ def retry(scene: Scene, state: SessionState) -> Facts:
     if state.turn.status != "failed" or state.queue:
         return []
     return [resumed(scene, "failure")]
+
+
+def supply(scene: Scene, given: Private, state: SessionState) -> Facts:
+    """Take a turn's `deps` or key again. A turn that has failed for want of them goes on."""
+    ask, held = state.turn.ask, scene.private(state)
+    options = check_options(IN_PROCESS, given.secrets or {})
+    stored = without_secrets(options)
+    if changed := [name for name in stored if stored[name] != (ask.options or {}).get(name)]:
+        raise InvalidRequest(
+            f"A retry cannot change the turn's option '{changed[0]}'. Send a new message."
+        )
+    if added := sorted(options.keys() - stored.keys() - {*ask.secrets}):
+        raise InvalidRequest(f"The turn was sent without '{added[0]}'. Send a new message.")
+    secrets = (held.secrets or {}) | {
+        name: options[name] for name in ask.secrets if name in options
+    }
+    deps = held.deps if given.deps is None else given.deps
+    scene.privates[ask.key] = held._replace(deps=deps, secrets=secrets or None, unloaded=None)
+    return retry(scene, state) if state.turn.is_suspended else []
 
 
 def answer(scene: Scene, given: Answer, state: SessionState) -> Facts:

@@ -4,15 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from functools import partial
-from typing import Literal, assert_never
+from typing import Final, Literal, assert_never
 
+from swarmlog.actors.definitions.context import UnstoredValueLost
 from swarmlog.actors.definitions.model import ProviderError
 from swarmlog.actors.turn import navigation, steps
 from swarmlog.actors.turn.afterwork import start_afterwork
 from swarmlog.actors.turn.agent_host import AgentHost
 from swarmlog.actors.turn.calls import running
-from swarmlog.actors.turn.calls.admission import admit
+from swarmlog.actors.turn.calls.admission import admission
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import result
 from swarmlog.actors.turn.journal import Command, Draft, Facts, Journal, Stale
@@ -41,7 +43,10 @@ logger = logging.getLogger("swarmlog")
 Opening = Callable[[], Awaitable[Facts]]
 
 _NEW_WORK = (steps.StartTurn, steps.CheckInput, steps.PrepareRequest, steps.AdmitCall)
+_MAY_NEED_DEPS = (*_NEW_WORK[1:], steps.RunTool, steps.StopTool)
 _GOES_ON = " The turn goes on once it can be."
+_UNAPPROVED: Final = "denied", "Nobody approved the call in time."
+_UNANSWERED: Final = "unknown", "No result came in time."
 _AFRESH_SECONDS = 0.25
 GONE_SECONDS = 60.0
 """No actor outlives its supervisor by this long, so the runtime that is gone must be another.
@@ -90,6 +95,9 @@ class Driver:
         """Whether steps may be unplanned, since a command failed or was refused."""
         self._held_up: dict[Step, tuple[type[Exception], float]] = {}
         """What keeps making each step start afresh, and since when."""
+        self.blocked: dict[Step, str] = {}
+        """The steps that lack the turn's `deps` or key, each with its error. The turn is suspended
+        only once no other step can go on, so that no running call is cut off."""
 
     @property
     def state(self) -> SessionState:
@@ -160,6 +168,8 @@ class Driver:
     async def _commit(self, first: Facts, command: Command, ends: Step | None) -> dict[Step, Job]:
         while True:
             draft = Draft(self.state)
+            if (deadline := self.state.deadline) and deadline <= time.time():
+                draft.add(self._claim(self.state))  # A late answer must find its wait ended.
             draft.add([command] if self.state.seq else [*first, command])
             planned = self._decide(draft, ends)
             try:
@@ -185,16 +195,21 @@ class Driver:
         while True:
             draft.add(self._claim(draft.state))
             planned = {}
-            for step in self._own_steps(draft.state):
-                is_under_way = step in self.jobs and step != ends
+            wanted = self._own_steps(draft.state)
+            if self.blocked and wanted and all(step in self.blocked for step in wanted):
+                error = self.blocked[wanted[0]]
+                draft.add([ev.StopRequested(status="failed", error=error, suspends=True)])
+                continue
+            for step in wanted:
+                is_under_way = (step in self.jobs and step != ends) or step in self.blocked
                 if is_under_way or (self.scene.home.closing and isinstance(step, _NEW_WORK)):
                     continue
                 try:
                     plan = self._plan(draft.state, step)
-                except Exception as error:
+                except Exception as fault:
                     if draft.state.turn.stop or not draft.state.turn.is_open:
                         raise
-                    plan = self._failed(error)
+                    plan = self._failed(fault, step)
                 if isinstance(plan, list):
                     draft.add(plan)
                     break
@@ -204,13 +219,16 @@ class Driver:
 
     def _plan(self, state: SessionState, step: Step) -> Plan:
         scene = self.scene
+        if isinstance(step, _MAY_NEED_DEPS) and scene.can_load_deps(state):
+            return partial(scene.load_deps, state)
         match step:
             case steps.PrepareRequest():
                 return prepare_request(scene, state)
             case steps.CallModel():
+                scene.check_secrets(state)
                 return partial(call_model, scene, state)
             case steps.AdmitCall():
-                return Call(scene, state, step.call_id).plan(admit)
+                return admission(Call(scene, state, step.call_id))
             case steps.RunTool():
                 return Call(scene, state, step.call_id).plan(running.run)
             case steps.EndTurn():
@@ -233,9 +251,10 @@ class Driver:
         if turn.status == "running" and turn.owner == self._dead_owner:
             given_up = failure(STALLED) if turn.stalls >= MAX_STALLS else []
             return [resumed(self.scene, "crash"), *given_up]
-        if turn.status == "waiting" and ((expired := self._expired(state)) or next_steps(state)):
+        expired = self._expired(state) if state.deadline else []
+        if turn.status == "waiting" and (expired or next_steps(state)):
             return [resumed(self.scene, "wait"), *expired]
-        return []
+        return expired
 
     def _expired(self, state: SessionState) -> Facts:
         facts: Facts = []
@@ -243,10 +262,8 @@ class Driver:
             wait = call.waiting
             if wait and call.needs_answer and wait.deadline and wait.deadline <= time.time():
                 settings = self.scene.settings(state)
-                if wait.kind == "approval":
-                    facts += result(call, "denied", "Nobody approved the call in time.", settings)
-                else:
-                    facts += result(call, "unknown", "No result came in time.", settings)
+                ending = _UNAPPROVED if wait.kind == "approval" else _UNANSWERED
+                facts += result(call, *ending, settings, expired=True)
         return facts
 
     def _own_steps(self, state: SessionState) -> list[Step]:
@@ -266,10 +283,13 @@ class Driver:
             self._drop_job(step)
         if self._held_up:
             self._held_up = {step: by for step, by in self._held_up.items() if step in wanted}
+        if self.blocked:
+            self.blocked = {step: why for step, why in self.blocked.items() if step in wanted}
         for step, job in planned.items():
-            self.jobs[step] = asyncio.create_task(self._perform(step, job))
+            # Whoever causes a step may be another client than the turn's, so it inherits nothing.
+            self.jobs[step] = asyncio.create_task(self._perform(step, job), context=Context())
         if self.scene.privates and not self.journal.in_doubt:
-            self._drop_privates(state)
+            self.scene.release_privates()
         if state.seq != before.seq:
             self.scene.live.moved.fire()
             if state.turn.status != "running" or state.turn.number != before.turn.number:
@@ -280,12 +300,6 @@ class Driver:
     def _drop_job(self, step: Step) -> None:
         if (task := self.jobs.pop(step)) is not asyncio.current_task():
             task.cancel()
-
-    def _drop_privates(self, state: SessionState) -> None:
-        keys = {each.ask.key for each in state.queue}
-        if state.turn.is_open or state.turn.status == "failed":
-            keys.add(state.turn.ask.key)
-        self.scene.privates = {k: v for k, v in self.scene.privates.items() if k in keys}
 
     def _follow_up(self, draft: Draft) -> None:
         scene = self.scene
@@ -355,6 +369,9 @@ class Driver:
         self.interrupt(Outage(f"{str(error).removesuffix(_GOES_ON)}{_GOES_ON}"))
 
     def _failed(self, error: Exception, step: Step | None = None) -> Facts:
+        if isinstance(error, UnstoredValueLost) and step and not isinstance(step, steps.StopTool):
+            self.blocked[step] = str(error)
+            return []
         if isinstance(error, SwarmlogError | ProviderError):
             why = str(error)
         else:

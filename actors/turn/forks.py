@@ -61,7 +61,8 @@ def _closing(state: SessionState) -> Facts:
     """A routine's calls end before it does. A queued message is never said to the model."""
     ended = ev.TurnEnded(status="cancelled")
     calls = sorted(enumerate(state.turn.calls), key=lambda each: -each[0] * bool(each[1].call.step))
-    facts: Facts = [*(_cancelled(call) for _, call in calls), ended] if state.turn.is_open else []
+    facts: Facts = [_cancelled(call) for _, call in calls]
+    facts += [ended] if state.turn.is_open else []
     for _ in state.queue:
         facts += [ev.TurnStarted(owner="", agent=state.agent or state.turn.agent), ended]
     return facts

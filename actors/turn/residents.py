@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,8 +14,9 @@ from swarmlog.actors.turn.driver import Driver
 from swarmlog.actors.turn.erasing import is_erased, stop_call
 from swarmlog.actors.turn.journal import erased
 from swarmlog.actors.turn.scene import CLOSED, Home
+from swarmlog.actors.turn.wishes import Private
 from swarmlog.events.errors import RuntimeClosed, SessionErased, StoreError
-from swarmlog.events.log import ERASURES, read_pages
+from swarmlog.events.log import ERASURES, read_pages, session_stream
 
 logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
@@ -26,6 +28,14 @@ class Capacity(NamedTuple):
     idle_timeout: float
     max_sessions: int
     max_busy: int
+
+
+class _Waiting(NamedTuple):
+    """What a waiting session that has left memory cannot get back from the log."""
+
+    origin: int | None
+    seq: int
+    privates: dict[str, Private]
 
 
 class _Live:
@@ -49,6 +59,8 @@ class Residents:
         self._home, self._capacity = home, capacity
         self._sessions: OrderedDict[str, _Live] = OrderedDict()  # least recently used first
         self._busy: dict[str, _Live] = {}  # and some that were busy at the last watch
+        self._waiting: dict[str, _Waiting] = {}
+        self._waiting_checked = time.monotonic()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._erasures = 0  # the last `seq` of their stream that has been acted on
         self._noticing = asyncio.Lock()
@@ -56,7 +68,7 @@ class Residents:
         """Each ends with a tool call of an erased session."""
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*self._sessions])
+        return iter([*self._sessions, *self._waiting])
 
     def driver(self, session: str) -> Driver | None:
         return live.driver if (live := self._sessions.get(session)) else None
@@ -100,7 +112,7 @@ class Residents:
             else:
                 outcome.set_result(task.result())
 
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=Context())  # It may run another client's turn.
         self._tasks.add(task)
         task.add_done_callback(done)
         return outcome
@@ -126,6 +138,8 @@ class Residents:
     def _admit(self, session: str) -> _Live:
         live = _Live(Driver(session, self._home))
         live.driver.journal.on_erased = partial(self._drop, session)
+        if waiting := self._waiting.pop(session, None):
+            live.driver.scene.privates = waiting.privates
         return live
 
     def _leave(self, live: _Live) -> None:
@@ -147,6 +161,7 @@ class Residents:
             for journal, origin in known.items():
                 if origins.get(journal.stream) != origin:
                     journal.lose()
+            await self._check_waiting()
             try:
                 async for page in read_pages(log, ERASURES, self._erasures):
                     self._home.sessions.keeper.forget(partial(is_erased, records=page))
@@ -154,6 +169,20 @@ class Residents:
             except StoreError:  # Trying again would fail each use of state, for ever.
                 logger.warning("The record of an erasure could not be read.", exc_info=True)
             self._erasures = head
+
+    async def _check_waiting(self) -> None:
+        """Let go of the `deps` and keys of turns that another process has ended or erased."""
+        self._waiting_checked = time.monotonic()
+        log, sessions = self._home.log, {session_stream(each): each for each in self._waiting}
+        origins, heads = await log.origins(sessions), await log.heads(sessions)
+        for stream, session in sessions.items():
+            if (waiting := self._waiting.get(session)) is None:
+                continue
+            if origins.get(stream) != waiting.origin:
+                del self._waiting[session]
+            elif heads.get(stream) != waiting.seq and not self._home.closing:
+                with self.using(session) as driver:
+                    self.unbroken(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
 
     def _drop(self, session: str) -> None:
         """Whoever comes next gets a new driver. The old one can only raise."""
@@ -191,6 +220,8 @@ class Residents:
             live.watched_at = driver.state.seq
         heads = await self._home.log.heads([*quiet, ERASURES])
         await self.notice_erasures(heads)
+        if self._waiting and time.monotonic() - self._waiting_checked > self._capacity.idle_timeout:
+            await self._check_waiting()
         for stream, driver in quiet.items():
             state = driver.state
             moved = heads.get(stream, 0) > state.seq or (state.seq and stream not in heads)
@@ -220,5 +251,8 @@ class Residents:
                     break
                 leaving.append(session)
         for session in leaving:
-            del self._sessions[session]
+            driver = self._sessions.pop(session).driver
+            if driver.scene.privates and driver.state.turn.is_open:
+                place = driver.journal.origin, driver.state.seq
+                self._waiting[session] = _Waiting(*place, driver.scene.privates)
         self._home.sessions.keeper.let_go(stale, self._capacity.max_sessions)

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, field
+from contextvars import Context
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from swarmlog.actors.definitions.agent import Agent
 from swarmlog.actors.definitions.choice import Choice, for_chat
-from swarmlog.actors.definitions.context import TurnContext
+from swarmlog.actors.definitions.context import TurnContext, UnstoredValueLost
 from swarmlog.actors.definitions.hooks import Hooks
 from swarmlog.actors.definitions.settings import Settings
 from swarmlog.actors.kept.access import Access
 from swarmlog.actors.kept.keeper import Keeper
 from swarmlog.actors.providers.retries import Answered
 from swarmlog.actors.remote import ActorLost, Remote
-from swarmlog.actors.tools.hook_calls import HookCaller
+from swarmlog.actors.tools.hook_calls import HookCaller, HookFailed
 from swarmlog.actors.turn.agent_host import AgentHost
 from swarmlog.actors.turn.journal import Facts, Journal
 from swarmlog.actors.turn.live_text import LiveText
@@ -36,6 +37,7 @@ CLOSED = "The runtime has closed. A turn that it accepted goes on in the next on
 MAX_STALLS = 3
 STALLED = f"The turn was resumed {MAX_STALLS} times without progress, so it was given up."
 NOTHING_PRIVATE = Private()
+_RETRY = "Go on with retry(deps=…)."
 OVERRIDES = "runtime"
 """The `step` under which a turn notes what its runtime has changed in the swarm."""
 
@@ -104,6 +106,9 @@ class Scene:
         self.live = LiveText()
         self.privates: dict[str, Private] = {}
         """By the key of the message that they came with."""
+        self.in_afterwork: list[str] = []
+        """The keys of the turns that have ended, and whose abilities are still at work."""
+        self._loading = asyncio.Lock()
         self.chores: set[asyncio.Task[None]] = set()
         self.arriving, self.afterwork = asyncio.Lock(), asyncio.Lock()
         self._bans: SideStream[Bans] | None = None
@@ -122,10 +127,59 @@ class Scene:
     def private(self, state: SessionState) -> Private:
         return self.privates.get(state.turn.ask.key, NOTHING_PRIVATE)
 
+    def release_privates(self) -> None:
+        """Forget the `deps` and keys of the turns that can have no more use for them."""
+        state = self.journal.state
+        keys = {*self.in_afterwork, *(each.ask.key for each in state.queue)}
+        if state.turn.is_open or state.turn.status == "failed":
+            keys.add(state.turn.ask.key)
+        self.privates = {key: held for key, held in self.privates.items() if key in keys}
+
+    def can_load_deps(self, state: SessionState) -> bool:
+        """A child gets its `deps` from its parent, and so never asks the hook."""
+        if state.turn.ask.has_deps is False or state.parent or not self.hooks(state).load_deps:
+            return False
+        held = self.private(state)
+        return held.deps is None and held.unloaded is None
+
+    async def load_deps(self, state: SessionState) -> Facts:
+        """A failure is only noted here, since it fails no step that does without `deps`."""
+        async with self._loading:
+            if self.can_load_deps(state) and (hook := self.hooks(state).load_deps):
+                context = replace(self.context(state, self.agent(state)), _deps_lost=None)
+                caller = HookCaller(context, self.settings(state).tool_timeout)
+                deps, cause = None, "The hook load_deps returned None."
+                try:
+                    deps = await caller.decide("The hook load_deps", hook, ctx=context)
+                except HookFailed as error:
+                    cause = str(error)
+                if (held := self.private(state)).deps is None:
+                    self.privates[state.turn.ask.key] = held._replace(deps=deps, unloaded=cause)
+        return []
+
+    def deps_lost(self, state: SessionState) -> str | None:
+        if not state.turn.ask.has_deps or (held := self.private(state)).deps is not None:
+            return None
+        cause = held.unloaded or "Set the hook load_deps to rebuild them."
+        return f"The turn's deps are not stored, and this process lacks them. {cause} {_RETRY}"
+
+    def check_secrets(self, state: SessionState) -> None:
+        """Without the turn's own key, a request would be paid for with the agent's."""
+        held = self.private(state).secrets or ()
+        if lost := [name for name in state.turn.ask.secrets if name not in held]:
+            raise UnstoredValueLost(
+                f"The turn's {' and '.join(lost)} is not stored, and this process lacks it. "
+                "Go on with retry(options=…)."
+            )
+
+    def options(self, state: SessionState) -> dict[str, Any]:
+        """The options that came with the turn's message, secrets among them."""
+        self.check_secrets(state)
+        return (state.turn.ask.options or {}) | (self.private(state).secrets or {})
+
     def choice(self, state: SessionState, agent: Agent) -> Choice:
         ask = state.turn.ask
-        options = (ask.options or {}) | (self.private(state).secrets or {})
-        return for_chat(agent, self.setups.settings(agent, ask), ask.model, options)
+        return for_chat(agent, self.setups.settings(agent, ask), ask.model, self.options(state))
 
     def overrides(self) -> Facts:
         blob = self.setups.overrides
@@ -164,6 +218,7 @@ class Scene:
             swarm=self.setups.swarm.name,
             turn=state.turn.number,
             _kept=kept if state.seq else None,
+            _deps_lost=self.deps_lost(state) if state.turn.is_open else None,
         )
 
     def caller(self, state: SessionState) -> HookCaller:
@@ -184,7 +239,7 @@ class Scene:
 
     def chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Work beside the turn, which keeps the session awake and which a drain waits for."""
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=Context())
         self.chores.add(task)
         task.add_done_callback(self.chores.discard)
         return task

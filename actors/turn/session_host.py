@@ -289,10 +289,10 @@ class SessionHost:
             if not state.seq:
                 raise InvalidRequest(f"There is no session '{address.session}'.")
             check_address(address, self.setups.swarm.name, met := state)
-            if private:
-                held = driver.scene.private(state)
-                driver.scene.privates[state.turn.ask.key] = held._replace(deps=private.deps)
-            return command(state)
+            if private is None:
+                return command(state)
+            driver.blocked.clear()
+            return [*commands.supply(driver.scene, private, state), command]
 
         await self._residents.unbroken(driver, driver.record(checked, refresh=True))
         return met

@@ -17,6 +17,7 @@ from swarmlog.actors.definitions.tool_kinds import AnyTool
 from swarmlog.actors.providers.retries import Answered, ModelJob
 from swarmlog.actors.turn.agent_host import AgentHost
 from swarmlog.actors.turn.budgets import over_budget
+from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.journal import Facts, Stale
 from swarmlog.actors.turn.scene import Scene
 from swarmlog.actors.turn.setups import all_tools, visible
@@ -24,7 +25,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.log import Append
 from swarmlog.events.plain import to_plain
-from swarmlog.events.values import WaitKind, new_id
+from swarmlog.events.values import WaitKind
 from swarmlog.projections.request import consultation
 from swarmlog.projections.side_stream import SideStream
 from swarmlog.projections.state import SessionState
@@ -195,10 +196,11 @@ class TurnStage:
     def _call(
         self, step: str, tool: str, arguments: Mapping[str, Any], question: bool
     ) -> ev.ToolCall:
+        plain = to_plain(dict(arguments))
         return ev.ToolCall(
-            call_id=new_id(),
+            call_id=CallIds(self._scene, self.state).next(tool, plain),
             tool=tool,
-            arguments=to_plain(dict(arguments)),
+            arguments=plain,
             agent=self.agent.name,
             step=step,
             parent=self.caller.call_id if self.caller else None,

@@ -46,7 +46,7 @@ async def add_message(
     host: SessionHost, address: Address, role: Literal["system", "assistant"], text: str, key: str
 ) -> None:
     def add(state: SessionState) -> Facts:
-        if not state.is_idle:  # It could part a call from its result.
+        if not state.is_idle or state.turn.calls:  # It could part a call from its result.
             raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
         return [ev.Message(role=role, text=text, agent=navigation.active(host.setups.swarm, state))]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from swarmlog.events.values import Ending
-from swarmlog.projections.state import OpenCall, SessionState
+from swarmlog.projections.state import OpenCall, SessionState, Turn
 
 # Work in flight is kept under its step, is dropped when that step is no longer next, and is stored
 # only if it still is. A step may take several jobs, one after the other.
@@ -80,9 +80,10 @@ def next_steps(state: SessionState) -> list[Step]:
     """Several only where tool calls go side by side, and none when the session is at rest."""
     turn = state.turn
     if not turn.is_open:
-        return [StartTurn(turn.number + 1)] if state.queue else []
+        # A suspended turn keeps its open calls until another turn is to start.
+        return (_stops(turn) or [StartTurn(turn.number + 1)]) if state.queue else []
     if turn.stop:
-        stops: list[Step] = [StopTool(each.call.call_id) for each in _unblocked(turn.calls)]
+        stops = [] if turn.stop.suspends else _stops(turn)
         return stops or [EndTurn(turn.stop.status, turn.stop.error)]
     if turn.calls:
         steps = [_call_step(each) for each in _unblocked(turn.calls) if not each.needs_answer]
@@ -92,6 +93,10 @@ def next_steps(state: SessionState) -> list[Step]:
     if turn.request:
         return [CallModel(turn.request.seq)]
     return [CheckInput(turn.number) if turn.unchecked else PrepareRequest(turn.number, turn.agent)]
+
+
+def _stops(turn: Turn) -> list[Step]:
+    return [StopTool(each.call.call_id) for each in _unblocked(turn.calls)]
 
 
 def _unblocked(calls: tuple[OpenCall, ...]) -> Sequence[OpenCall]:

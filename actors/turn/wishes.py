@@ -16,6 +16,8 @@ class Private(NamedTuple):
     secrets: dict[str, Any] | None = None
     output: Any = None
     """The class behind the output schema, whose validators may ask for more than the schema."""
+    unloaded: str | None = None
+    """Why the hook `load_deps` gave no `deps`, once it has been asked."""
 
 
 class Address(NamedTuple):

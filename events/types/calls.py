@@ -7,6 +7,7 @@ from swarmlog.events.values import (
     Attachment,
     Digest,
     Outcome,
+    UnknownCall,
     WaitKind,
 )
 
@@ -28,6 +29,10 @@ class ToolCall(Event):
     """The call whose routine that is."""
     question: bool = False
     """It is there only to be answered, and runs nothing in this session."""
+
+    def as_unknown(self, runner: str | None = None) -> UnknownCall:
+        call = self.model_dump(include={"call_id", "tool", "agent", "arguments", "turn"})
+        return UnknownCall(**call, runner=runner)
 
 
 class CallWaiting(Event):
@@ -56,6 +61,14 @@ class ToolStarted(Event):
     runner: str
     """The process that runs this attempt. Once its lock is free, the attempt has stopped."""
     idempotent: bool = False
+
+
+class CallReconciled(Event):
+    """A tool's `reconcile` has found out what became of a call whose result was `unknown`."""
+
+    type: Literal["call-reconciled"] = "call-reconciled"
+    call_id: str
+    took_effect: bool
 
 
 class FileCreated(Event):

@@ -67,6 +67,8 @@ class StopRequested(Event):
     type: Literal["stop-requested"] = "stop-requested"
     status: Ending
     error: str | None = None
+    suspends: bool = False
+    """Whether the turn ends at once, and leaves its open calls as they are for a retry."""
 
 
 class TurnEnded(Event):

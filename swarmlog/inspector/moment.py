@@ -64,7 +64,7 @@ def state_at(session: Opened, seq: int) -> dict[str, Any]:
             | {"progress": _progress(each)}
             for each in turn.calls
         ],
-        "doubtful": turn.doubtful,
+        "doubtful": [*dict.fromkeys(each.tool for each in state.unsettled)],
         "queued": [cut(each.text) for each in state.queue],
         "summary": state.forgotten.summary and state.forgotten.summary.text,
         "states": _fields({name: each.value for name, each in state.kept.states.items()}),

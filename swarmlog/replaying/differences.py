@@ -30,7 +30,8 @@ _BY_TYPE: dict[str, Any] = {
 _SETUP = {"system": "instructions", "tools": "tools", "options": "options", "settings": "settings"}
 _CONSULTATION = {"system": "instructions", "model": "model", "options": "options"}
 _UNCOMPARED = {"seq", "time", "turn", "commit", "call_id", "runner", "native", "basis", "written"}
-_OF_THE_TOOL = {"signature", "idempotent"}
+_UNCOMPARED |= {"repeats", "unknown"}  # They hold call ids, and the waits that follow are compared.
+_OF_THE_TOOL = {"signature", "idempotent", "for_client"}
 _MOST_LINES, _WIDE = 200, 200
 _BREAK = re.compile(r"\n|(?<=[.!?] )")
 

@@ -72,7 +72,7 @@ class Tape:
             case ev.Forked():
                 return [event, *commit]
             case ev.StopRequested():
-                is_outside = event.status == "cancelled" or event.error == STALLED
+                is_outside = event.status == "cancelled" or event.suspends or event.error == STALLED
             case ev.ToolResult():
                 is_outside = bool((call := state.turn.call(event.call_id)) and call.needs_answer)
             case ev.ModelConsulted():

@@ -1,7 +1,7 @@
 """Whether a tool call starts, waits or is turned down."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,18 +9,37 @@ from swarmlog.actors.definitions.context import ToolContext
 from swarmlog.actors.definitions.signature import Companion, InvalidArguments
 from swarmlog.actors.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.actors.tools import user_code
+from swarmlog.actors.turn.calls import repeats, running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.handoffs import hand_off
-from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.scene import Plan, performed
+from swarmlog.actors.turn.journal import Facts, Stale
+from swarmlog.actors.turn.scene import Job, Plan, performed
+from swarmlog.actors.turn.stage import TurnStage
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe
-from swarmlog.events.plain import to_plain
-from swarmlog.events.values import WaitKind
+from swarmlog.events.plain import to_plain, to_text
+from swarmlog.events.values import UnknownCall, WaitKind
 from swarmlog.projections.request import ModelCall
+from swarmlog.projections.state import SessionState
 
 
-def admit(call: Call) -> Plan:
+def admission(call: Call) -> Plan:
+    plan = call.plan(_admit)
+    return plan if isinstance(plan, list) else partial(_unless_stale, call, plan)
+
+
+async def _unless_stale(call: Call, job: Job) -> Facts:
+    """A sibling's outcome may turn out unknown while the job waits for users' code."""
+
+    def check(state: SessionState) -> Facts:
+        if state.unknown != call.state.unknown:
+            raise Stale
+        return []
+
+    return [check, *await job()]
+
+
+def _admit(call: Call) -> Plan:
     tool, asked = call.tool, call.open.call
     if asked.question:
         return call.result("ok", "It was approved.", by=call.open.approved_by)
@@ -65,10 +84,52 @@ def _gate(call: Call, tool: AnyTool, arguments: dict[str, Any]) -> Plan:
         return _wait(call, tool, "approval", "The tool has changed since it was approved.")
     if call.open.approved:
         return call.start(tool)
-    if tool.name in call.state.turn.doubtful:
+    if not tool.read_only and (call.state.unsettled or repeats.has_relatives(call)):
+        stage = TurnStage(call.scene, call.state, call.agent, call.open.call)
+        return partial(stage.perform, partial(_unless_a_repeat, call, tool, arguments, stage))
+    return _unless_approval_is_needed(call, tool, arguments)
+
+
+async def _unless_a_repeat(
+    call: Call, tool: AnyTool, arguments: dict[str, Any], stage: TurnStage
+) -> Facts:
+    unknown = await repeats.unknown_calls(call, stage)
+    held = repeats.repeated(call, tool, unknown)
+    settled: Facts = []
+    while held and (found := await _reconciled(call, tool, held[0], stage)):
+        earlier, took_effect = held.pop(0), found["how"] == "ok"
+        settled.append(ev.CallReconciled(call_id=earlier.call_id, took_effect=took_effect))
+        if took_effect:  # The model made this call without knowing that.
+            is_same = repeats.are_equal(tool, earlier.arguments, call.arguments)
+            content = (
+                f"This call did not run, because the earlier call with {to_text(earlier.arguments)}"
+                f" turns out to have taken effect. Its result: {found['content']}"
+            )
+            return [*settled, *call.result("ok" if is_same else "error", content)]
+    if held:
         reason = "An earlier call of this tool may or may not have taken effect."
-        return _wait(call, tool, "approval", reason)
-    if call.state.in_fork and not tool.idempotent:
+        return [*settled, *_wait(call, tool, "approval", reason, held)]
+    if missing := await repeats.missing_tool(call, unknown):
+        reason = f"A call of '{missing}', a tool that is gone, may or may not have taken effect."
+        return [*settled, *_wait(call, tool, "approval", reason)]
+    return [*settled, *await performed(_unless_approval_is_needed(call, tool, arguments))]
+
+
+async def _reconciled(
+    call: Call, tool: AnyTool, earlier: UnknownCall, stage: TurnStage
+) -> dict[str, str] | None:
+    """What `reconcile` says by now of an earlier call, which may since have ended."""
+
+    async def ask() -> dict[str, str] | None:
+        ended = await running.reconcile_again(call, earlier)
+        return ended and {"how": ended.how, "content": ended.content}
+
+    is_own = earlier.runner and earlier.agent == call.agent.name and earlier.arguments is not None
+    return await stage.remember("reconcile", ask) if tool.reconcile and is_own else None
+
+
+def _unless_approval_is_needed(call: Call, tool: AnyTool, arguments: dict[str, Any]) -> Plan:
+    if call.state.in_fork and not tool.is_repeatable:
         return _wait(call, tool, "approval", "This is a fork, and the call would have its effect.")
     if isinstance(tool.approval, Companion):
         return partial(_ask_if_needed, call, tool, tool.approval, arguments)
@@ -82,8 +143,9 @@ async def _ask_if_needed(
     call: Call, tool: AnyTool, approval: Companion, arguments: dict[str, Any]
 ) -> Facts:
     context = ToolContext.within(call.scene.context(call.state, call.agent), call.id)
+    context.check_deps(needs_approval := approval.bound(arguments, context))
     try:
-        if await user_code.call(approval.bound(arguments, context)):
+        if await user_code.call(needs_approval):
             return _wait(call, tool, "approval", _NEEDED)
     except (RuntimeGone, Outage):
         raise
@@ -94,7 +156,9 @@ async def _ask_if_needed(
     return await performed(call.start(tool))
 
 
-def _wait(call: Call, tool: AnyTool, kind: WaitKind, reason: str) -> Facts:
+def _wait(
+    call: Call, tool: AnyTool, kind: WaitKind, reason: str, held: Sequence[UnknownCall] = ()
+) -> Facts:
     limit = (tool.timeout if tool.external else None) or call.settings.wait_timeout
     event = ev.CallWaiting(
         call_id=call.id,
@@ -103,5 +167,6 @@ def _wait(call: Call, tool: AnyTool, kind: WaitKind, reason: str) -> Facts:
         signature=tool.fingerprint,
         deadline=limit and time.time() + limit,
         for_client=tool.external == "client",
+        repeats=tuple(each.call_id for each in held),
     )
     return [event]

@@ -6,6 +6,7 @@ from typing import Any
 
 from swarmlog.actors.definitions.abilities import Offer, RoutineTool
 from swarmlog.actors.definitions.agent import Delegate
+from swarmlog.actors.definitions.context import UnstoredValueLost
 from swarmlog.actors.definitions.tool_kinds import AnyTool
 from swarmlog.actors.turn.calls.results import result
 from swarmlog.actors.turn.journal import Facts
@@ -28,6 +29,14 @@ class Call:
         self.tool = self._look_up(self.agent.tools)
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        return self.open.call.arguments
+
+    @property
+    def needs_lost_deps(self) -> bool:
+        return bool(self.tool and self.tool.takes_context and self.scene.deps_lost(self.state))
+
+    @property
     def choices(self) -> list[str]:
         tools = visible(all_tools(self.agent, self._offers))
         return [*tools, *self.scene.setups.handoffs(self.agent, self.state)]
@@ -45,6 +54,8 @@ class Call:
 
     def start(self, tool: AnyTool) -> Plan:
         home = self.scene.home
+        if self.needs_lost_deps:
+            raise UnstoredValueLost(self.scene.deps_lost(self.state))
         if isinstance(tool, RoutineTool | Delegate):
             return [ev.ToolStarted(call_id=self.id, runner=home.owner)]
         runner = home.runners.ready(self.agent.name, self.scene.session)

@@ -1,57 +1,74 @@
 """An agent as a tool: a child session for each call, whose waits become its parent's."""
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from swarmlog.actors.definitions.abilities import Stage
-from swarmlog.actors.definitions.agent import Delegate
+from swarmlog.actors.definitions.agent import Agent, Delegate
+from swarmlog.actors.definitions.choice import for_chat
+from swarmlog.actors.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
 from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.actors.turn.calls.call import Call
+from swarmlog.actors.turn.calls.repeats import with_descendants
 from swarmlog.actors.turn.calls.results import DENIED
-from swarmlog.actors.turn.scene import Scene
 from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import CHILD, session_stream
-from swarmlog.events.values import Attachment
+from swarmlog.events.values import Ask, Attachment, UnknownCall
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 
+_CUT = "[The agent's answer stopped at its output limit, and is cut off here.]"
+
 
 class Child:
-    def __init__(self, scene: Scene, state: SessionState, call_id: str, tool: Delegate) -> None:
-        self._host, self._log, self._call_id = scene.home.sessions, scene.home.log, call_id
-        self._address = Address(CHILD + call_id, state.client, tool.agent.name, scene.session)
-        deps = scene.private(state).deps
-        self._private = None if deps is None else Private(deps)
+    def __init__(self, call: Call, tool: Delegate) -> None:
+        self._call, self._tool, self._scene = call, tool, call.scene
+        self._host, self._log = call.scene.home.sessions, call.scene.home.log
+        self._address = Address(
+            CHILD + call.id, call.state.client, tool.agent.name, call.scene.session
+        )
 
     async def run(self, stage: Stage, arguments: dict[str, Any]) -> str:
-        asking = Incoming(arguments["input"], "call", private=self._private)
+        async def ask() -> Reply:
+            message = Incoming(
+                arguments["input"],
+                "call",
+                options=self._connection() or None,
+                private=self._private(),
+                wishes={"has_deps": True} if self._call.state.turn.ask.has_deps else None,
+            )
+            return await self._host.send(self._address, message)
 
-        def ask() -> Awaitable[dict[str, Any]]:
-            return self._seen(self._host.send(self._address, asking))
-
-        seen = await stage.remember("child", ask)
+        seen = await stage.remember("child", partial(self._seen, ask))
+        denied: set[str] = set()
         while (reply := Reply(**seen["reply"])).status == "waiting":
-            pending = reply.pending[0]
+            pending, repeats = reply.pending[0], seen.get("repeats", ())
             left = seen["deadline"] and max(seen["deadline"] - time.time(), 0.001)
             given = await stage.wait(
                 *(pending.kind, pending.tool, pending.arguments, pending.reason, left),
                 for_client=pending.for_client,
+                repeats=repeats,
             )
+            if given.outcome == "denied" and not given.expired:
+                denied.update(repeats)
             has_expired = left and given.outcome == "unknown"  # The child's wait ends likewise.
             go_on = ask if has_expired else partial(self._pass_on, pending, given)
-            seen = await stage.remember("child", go_on)
-        stage.emit(*await self._ending(reply))
-        text = reply.text
+            seen = await stage.remember("child", partial(self._seen, go_on))
+        unknown = [UnknownCall(**each) for each in seen.get("unknown", ())]
+        turn = {"denied_in": self._call.state.turn.number}
+        unknown = [e.model_copy(update=turn) if e.call_id in denied else e for e in unknown]
+        stage.emit(*await self._ending(reply, unknown))
+        text = f"{reply.text}\n{_CUT}" if reply.truncated else reply.text
         if reply.status != "done":
             text = f"Agent '{reply.agent}' ended as {reply.status}. {reply.error or ''}".strip()
-        if seen["doubtful"]:  # Or the model could have a payment repeated by asking again.
-            tools = ", ".join(seen["doubtful"])
+        if tools := ", ".join(seen["doubtful"]):
             raise OutcomeUnknown(f"{text}\nIts call of {tools} may or may not have taken effect.")
         if reply.status != "done":
             raise SwarmlogError(text)
@@ -59,30 +76,109 @@ class Child:
 
     async def stop(self) -> list[ev.Event | Blob]:
         with suppress(InvalidRequest):  # It had not begun.
-            return await self._ending(await self._host.cancel(self._address, 1))
+            reply = await self._host.cancel(self._address, 1)
+            return await self._ending(reply, await self._unknown(await self._state(), False))
         return []
 
-    async def _ending(self, reply: Reply) -> list[ev.Event | Blob]:
-        """The child's tokens and files become its parent's."""
+    def abandoned(self) -> ev.ChildEnded:
+        """The ending of a child that could not be stopped, and may call any of its tools."""
+        unknown = (
+            UnknownCall(call_id=f"{self._call.id}/{tool}", tool=tool, agent=agent, arguments=None)
+            for agent, tool in _effects_of(self._tool.agent)
+        )
+        handed_up = tuple(map(self._handed_up, unknown))
+        return ev.ChildEnded(session=self._address.session, unknown=handed_up)
+
+    def _private(self) -> Private | None:
+        deps = self._scene.private(self._call.state).deps
+        secrets = {k: v for k, v in self._connection().items() if k in SECRET_OPTIONS}
+        return None if deps is None and not secrets else Private(deps, secrets or None)
+
+    def _connection(self) -> dict[str, Any]:
+        """The key and the address that came with the parent's turn, if they fit the child."""
+        scene, state, child = self._scene, self._call.state, self._tool.agent
+        child = scene.setups.swarm.agent(child.name)
+        given = {name: value for name, value in scene.options(state).items() if name in CONNECTION}
+        if not given or child.operator:
+            return {}
+        parent = scene.choice(state, self._call.agent)
+        own = for_chat(child, scene.setups.settings(child, Ask(key="")), None, {})
+        is_same_provider = split_model(own.model)[0] == split_model(parent.model)[0]
+        address = (own.options | given).get("base_url")
+        return given if is_same_provider and address == parent.options.get("base_url") else {}
+
+    async def _ending(self, reply: Reply, unknown: list[UnknownCall]) -> list[ev.Event | Blob]:
+        """The child's tokens, files and unknown calls become its parent's."""
         facts: list[ev.Event | Blob] = []
         for each in reply.files:
             file = Attachment(**each.model_dump(exclude={"digest"}), data=each.digest)
             facts.append(Blob(each.digest, await self._log.blob(each.digest)))
-            facts.append(ev.FileCreated(call_id=self._call_id, file=file))
-        return [*facts, ev.ChildEnded(session=reply.session, usage=reply.usage)]
+            facts.append(ev.FileCreated(call_id=self._call.id, file=file))
+        ended = ev.ChildEnded(session=reply.session, usage=reply.usage, unknown=tuple(unknown))
+        return [*facts, ended]
 
-    async def _pass_on(self, pending: Pending, given: ev.ToolResult) -> dict[str, Any]:
+    async def _pass_on(self, pending: Pending, given: ev.ToolResult) -> Reply:
         if given.outcome != "ok":
             reason = given.content.removeprefix(DENIED).strip()
             answer = Answer(pending.call_id, "deny", reason, given.by)
         else:
             verdict: Any = "approve" if pending.kind == "approval" else "answer"
             answer = Answer(pending.call_id, verdict, given.content, given.by)
-        return await self._seen(self._host.answer(self._address, answer, self._private))
+        return await self._host.answer(self._address, answer, self._private())
 
-    async def _seen(self, replying: Awaitable[Reply]) -> dict[str, Any]:
-        reply = await replying
-        state = await load_state(self._log, session_stream(reply.session))
+    async def _seen(self, ask: Callable[[], Awaitable[Reply]]) -> dict[str, Any]:
+        """The child's next reply, with what the parent needs to know of the child's state."""
+        reply, state = await ask(), await self._state()
+        if state.turn.is_suspended:  # The child lacks `deps` or a key, which the parent may have.
+            self._scene.context(self._call.state, self._call.agent).check_deps()
+            reply = await self._host.retry(self._address, self._private())
+            state = await self._state()
         first = state.turn.call(reply.pending[0].call_id) if reply.pending else None
-        deadline = first.waiting.deadline if first and first.waiting else None
-        return {"reply": reply.model_dump(), "doubtful": state.turn.doubtful, "deadline": deadline}
+        wait = first.waiting if first else None
+        is_over = reply.status != "waiting"
+        unknown = await self._unknown(state, reply.status == "done") if is_over else []
+        return {
+            "reply": reply.model_dump(),
+            "deadline": wait and wait.deadline,
+            "repeats": wait.repeats if wait else (),
+            "unknown": [each.model_dump() for each in unknown],
+            "doubtful": [*dict.fromkeys(each.tool for each in unknown)],
+        }
+
+    async def _state(self) -> SessionState:
+        return await load_state(self._log, session_stream(self._address.session))
+
+    async def _unknown(self, child: SessionState, has_answered: bool) -> list[UnknownCall]:
+        """Unless the child's answer reaches the parent, what it has done is unknown there too."""
+        unknown: list[UnknownCall] = []
+        async for _, state in with_descendants(self._scene, self._address.session, child):
+            unknown += state.unknown
+            if not has_answered:
+                unknown += (each.as_unknown() for each in self._effects(state))
+        return [self._handed_up(each) for each in unknown]
+
+    def _effects(self, state: SessionState) -> Iterator[ev.ToolCall]:
+        """The calls that have run or are running, and that must not run again unasked."""
+        said, agent = state.turn.said, self._scene.setups.swarm.agent
+        ran = {
+            each.call_id for each in said if type(each) is ev.ToolResult and each.outcome == "ok"
+        }
+        ran |= {each.call.call_id for each in state.turn.calls if each.started}
+        for each in said:
+            if type(each) is ev.ToolCall and each.call_id in ran:
+                tool = agent(each.agent).tools.get(each.tool)
+                if tool is None or not tool.is_repeatable or isinstance(tool, Delegate):
+                    yield each
+
+    def _handed_up(self, call: UnknownCall) -> UnknownCall:
+        here = {"turn": self._call.state.turn.number, "via": self._tool.name}
+        return call.model_copy(update=here | {"runner": None, "denied_in": None})
+
+
+def _effects_of(agent: Agent) -> Iterator[tuple[str, str]]:
+    """The agent's and its children's tools that must not run twice, each with its agent."""
+    for tool in agent.tools.values():
+        if isinstance(tool, Delegate):
+            yield from _effects_of(tool.agent)
+        elif not tool.is_repeatable:
+            yield agent.name, tool.name

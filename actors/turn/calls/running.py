@@ -7,9 +7,10 @@ from functools import partial
 
 from swarmlog.actors.definitions.abilities import RoutineTool
 from swarmlog.actors.definitions.agent import Delegate
+from swarmlog.actors.definitions.context import ToolContext, UnstoredValueLost
 from swarmlog.actors.definitions.model import ProviderError
 from swarmlog.actors.definitions.signature import InvalidArguments
-from swarmlog.actors.definitions.tool_kinds import AnyTool, OutcomeUnknown, ServedTool
+from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown, ServedTool
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.tools.attempts import STOP_GRACE, Ended, ended_with
 from swarmlog.actors.turn.agent_host import AgentHost, ToolJob
@@ -28,7 +29,7 @@ from swarmlog.events.errors import (
     StoreError,
     SwarmlogError,
 )
-from swarmlog.events.values import Attachment, Outcome
+from swarmlog.events.values import Attachment, Outcome, UnknownCall
 from swarmlog.projections.kept import HeldChange
 from swarmlog.projections.state import SessionState
 
@@ -53,11 +54,63 @@ def stop(call: Call) -> Plan:
 
 def abandon(call: Call, why: str) -> Facts:
     """For a call whose stop has failed. Its turn cannot end until it has a result."""
-    return _without_result(call, "cancelled", f"could not be stopped ({why.rstrip('.')})")
+    facts = _without_result(call, "cancelled", f"could not be stopped ({why.rstrip('.')})")
+    if isinstance(call.tool, Delegate):
+        return [Child(call, call.tool).abandoned(), *facts]
+    return facts
+
+
+async def reconcile_again(call: Call, earlier: UnknownCall) -> Ended | None:
+    """What the call's tool can tell by now of an earlier call of it, whose result was unknown."""
+    assert earlier.runner and earlier.arguments is not None
+    log, runners = call.scene.home.log, call.scene.home.runners
+    has_stopped = not await log.is_alive(earlier.runner) and await log.has_stopped(earlier.runner)
+    job = _job(call)._replace(call_id=earlier.call_id, arguments=earlier.arguments)
+    ended = await _reconciled(call, job._replace(turn=earlier.turn), has_stopped)
+    if runner := runners.ready(call.agent.name, call.scene.session):
+        runner.tell(AgentHost.forget, earlier.call_id)
+    return ended
+
+
+async def _reconciled(call: Call, job: ToolJob, has_stopped: bool) -> Ended | None:
+    """A result is always believed. "It never took effect" is, only once the attempt has stopped."""
+    tool, scene = call.tool, call.scene
+    if not (tool and tool.reconcile):
+        return None
+    try:
+        context = ToolContext.within(scene.context(call.state, call.agent), job.call_id)
+        context.check_deps(tool.reconcile.bound(tool.parse(job.arguments), context))
+        async with asyncio.timeout(max(_timeout(call), LOCK_GRACE)):
+            runner = await scene.home.runners.find(call.agent.name, scene.session)
+            ended = await runner.call(AgentHost.reconcile, job)
+    except Exception:
+        logger.warning("Call %s could not be reconciled.", job.call_id, exc_info=True)
+        return None
+    return ended if ended.how == "ok" or (ended.how == "never-started" and has_stopped) else None
+
+
+def _timeout(call: Call) -> float:
+    return (call.tool and call.tool.timeout) or call.settings.tool_timeout
+
+
+def _job(call: Call) -> ToolJob:
+    deps = call.scene.private(call.state).deps
+    return ToolJob(
+        call.id,
+        call.open.call.tool,
+        call.arguments,
+        call.scene.session,
+        call.state.client,
+        call.scene.journal.origin,
+        call.state.turn.number,
+        None if deps is None else Private(deps),
+        call.settings.max_result_bytes,
+        call.tool.via if isinstance(call.tool, ServedTool) else None,
+    )
 
 
 def _without_result(call: Call, harmless: Outcome, cause: str) -> Facts:
-    if not call.open.started or call.open.started.idempotent:
+    if not call.open.started or (call.tool and call.tool.read_only):
         return call.result(harmless, f"The call {cause}.")
     return call.result(
         "unknown",
@@ -69,7 +122,7 @@ def _without_result(call: Call, harmless: Outcome, cause: str) -> Facts:
 async def _advance(call: Call, tool: RoutineTool | Delegate) -> Facts:
     scene, state = call.scene, call.state
     stage = TurnStage(scene, state, call.agent, call.open.call)
-    routine = Child(scene, state, call.id, tool).run if isinstance(tool, Delegate) else tool.routine
+    routine = Child(call, tool).run if isinstance(tool, Delegate) else tool.routine
 
     async def to_result() -> Facts:
         try:
@@ -100,12 +153,14 @@ class _Attempt:
 
     async def run(self) -> Facts:
         """Have the recorded runner make the attempt, or hand over what came of it."""
-        tool, runner = self._tool, await self._runner()
+        call, tool, runner = self._call, self._tool, await self._runner()
         if tool and runner.id == self._started.runner:
-            limit = self._timeout(tool)
+            limit = _timeout(call)
             try:
                 async with asyncio.timeout(limit):
-                    ended = await runner.call(AgentHost.run_tool, self._job())
+                    if call.needs_lost_deps and not await runner.call(AgentHost.knows, call.id):
+                        raise UnstoredValueLost(call.scene.deps_lost(call.state))
+                    ended = await runner.call(AgentHost.run_tool, _job(call))
                 return await self._settle(ended, "error", "was cut off")
             except TimeoutError:
                 return await self._settle(await self._halt(), "error", f"timed out at {limit:g} s")
@@ -120,7 +175,7 @@ class _Attempt:
     async def stop(self) -> Facts:
         call, cause = self._call, "was stopped with its turn"
         if isinstance(self._tool, Delegate):
-            ending = await Child(call.scene, call.state, call.id, self._tool).stop()
+            ending = await Child(call, self._tool).stop()
             return [*ending, *await self._settle(Ended("still-running"), "cancelled", cause)]
         return await self._settle(await self._halt(), "cancelled", cause)
 
@@ -150,8 +205,8 @@ class _Attempt:
     async def _settle(self, ended: Ended, harmless: Outcome, cause: str) -> Facts:
         """The call's result. `harmless` is its outcome if it gave none, and that does no harm."""
         call = self._call
-        if ended.how == "stopped":
-            ended = await self._reconciled() or ended
+        if ended.how in ("stopped", "still-running", "unknown"):
+            ended = await _reconciled(call, _job(call), ended.how == "stopped") or ended
         if ended.how == "ok" or ended.how == "error":
             return await self._on_current_state(ended.how, ended)
         if ended.how == "never-started" and call.open.attempts == 1:
@@ -167,7 +222,7 @@ class _Attempt:
             return self._with_changes(outcome, ended)
         moved = {name: kept.states[name] for name in names}
         is_stopping = call.state.turn.stop is not None
-        limit = _STOP_SECONDS if is_stopping else self._timeout(self._tool)
+        limit = _STOP_SECONDS if is_stopping else _timeout(call)
         try:
             async with asyncio.timeout(limit):
                 runner = await self._runner()
@@ -183,7 +238,7 @@ class _Attempt:
         if changes is None:
             return []  # The step is planned afresh, and finds that its runner is lost.
         if isinstance(changes, str):
-            return call.result("error", f"The tool ran, but its change of state failed: {changes}")
+            return self._unstored(outcome, ended, f"its change of state failed: {changes}")
         return self._with_changes(outcome, ended._replace(changes=changes))
 
     def _with_changes(self, outcome: Outcome, ended: Ended) -> Facts:
@@ -191,42 +246,22 @@ class _Attempt:
             for each in ended.changes:
                 self._home.sessions.keeper.check_size(each.value, f"its state '{each.name}'")
         except InvalidRequest as error:
-            return self._call.result("error", f"The tool ran, but {error}")
-        facts = self._call.result(outcome, ended.content, rollup=ended.rollup)
-        for name, media_type, data in reversed(ended.files):
-            if len(data) > (limit := self._call.settings.max_file_bytes):
-                cause = f"its file {name!r} is over {limit:,} bytes (max_file_bytes)"
-                return self._call.result("error", f"The tool ran, but {cause}.")
+            return self._unstored(outcome, ended, str(error))
+        facts: Facts = []
+        content, rollup, limit = ended.content, ended.rollup, self._call.settings.max_file_bytes
+        for name, media_type, data in ended.files:
+            if len(data) > limit:
+                cause = f"is over {limit:,} bytes (max_file_bytes), so the user does not get it"
+                content, rollup = f"[The file {name!r} {cause}.]\n{content}", None
+                continue
             blob = Blob.of(data)
             file = Attachment(name=name, media_type=media_type, size=len(data), data=blob.digest)
-            facts[:0] = blob, ev.FileCreated(call_id=self._call.id, file=file)
+            facts += blob, ev.FileCreated(call_id=self._call.id, file=file)
+        facts += self._call.result(outcome, content, rollup=rollup)
         return [partial(_state_changes, ended.changes), *facts] if ended.changes else facts
 
-    async def _reconciled(self) -> Ended | None:
-        if not (self._tool and self._tool.reconcile):
-            return None
-        try:
-            async with asyncio.timeout(max(self._timeout(self._tool), LOCK_GRACE)):
-                return await (await self._runner()).call(AgentHost.reconcile, self._job())
-        except Exception:
-            logger.warning("Call %s could not be reconciled.", self._call.id, exc_info=True)
-            return None
-
-    def _timeout(self, tool: AnyTool | None) -> float:
-        return (tool and tool.timeout) or self._call.settings.tool_timeout
-
-    def _job(self) -> ToolJob:
-        call, state = self._call, self._call.state
-        deps = call.scene.private(state).deps
-        return ToolJob(
-            call.id,
-            call.open.call.tool,
-            call.open.call.arguments,
-            call.scene.session,
-            state.client,
-            call.scene.journal.origin,
-            state.turn.number,
-            None if deps is None else Private(deps),
-            call.settings.max_result_bytes,
-            self._tool.via if isinstance(self._tool, ServedTool) else None,
-        )
+    def _unstored(self, outcome: Outcome, ended: Ended, cause: str) -> Facts:
+        """An `error` would invite the model to repeat whatever else the tool has done."""
+        is_harmless = outcome == "error" or (self._tool and self._tool.is_repeatable)
+        content = f"The tool ran, but {cause} It gave: {ended.content}"
+        return self._call.result("error" if is_harmless else "unknown", content)

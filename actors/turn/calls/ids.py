@@ -1,0 +1,42 @@
+"""Call ids, which tools pass on as idempotency keys."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from itertools import count
+from typing import Any
+
+from swarmlog.actors.turn.scene import Scene
+from swarmlog.events import types as ev
+from swarmlog.projections.state import SessionState
+
+
+class CallIds:
+    """Gives the ids of a turn's next calls.
+
+    An id is derived and not drawn, so that a turn which is restored from a backup, and makes the
+    same call again, gives it the same id. The stream's random origin keeps other sessions' ids
+    apart, those of forks too. A child's name is itself made of such an id, and unlike the child's
+    origin it is the same after a restore.
+    """
+
+    def __init__(self, scene: Scene, state: SessionState) -> None:
+        turn = state.turn
+        self._place = scene.session if state.parent else scene.journal.origin, turn.number
+        made = (*turn.said, *turn.trail, *(each.call for each in turn.calls))
+        self._taken = {e.call_id for e in made if isinstance(e, ev.ToolCall | ev.ToolResult)}
+
+    def next(self, tool: str, arguments: Mapping[str, Any]) -> str:
+        call = json.dumps([*self._place, tool, _canonical(arguments)]).encode()
+        ids = (hashlib.sha256(b"%d %s" % (repeat, call)).hexdigest()[:24] for repeat in count())
+        self._taken.add(id := next(each for each in ids if each not in self._taken))
+        return id
+
+
+def _canonical(value: Any) -> Any:
+    """A model that is asked again may write the keys in another order, or 150.0 for 150."""
+    if isinstance(value, Mapping):
+        return {key: _canonical(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_canonical(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
