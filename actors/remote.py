@@ -45,9 +45,9 @@ async def insist(
         host = await locate(key)
         try:
             return await host.call(method, *args, **kwargs)
-        except ActorLost:
-            continue
-    raise SwarmlogError(f"The actor of '{key}' died {_MAX_LOSSES} times.")
+        except ActorLost as error:
+            lost = error
+    raise SwarmlogError(f"The actor of '{key}' died {_MAX_LOSSES} times.") from lost
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitable[T]]) -> T:

@@ -1,7 +1,24 @@
 """The errors that callers see. Each message names the thing, the cause and the way out."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import islice
+
+from swarmlog.events.causes import leaves, message_of
+
+MAX_ERROR_CHARS = 20_000
+_MAX_URL_CHARS = 2000
+_MAX_GROUPED = 10
+_CREDENTIALS = re.compile(
+    r"://(?:([^\s:/?]{0,256}:)(?!\d+(?:[/?#\"',)]|\s))[^\s\"]{1,512}|[^\s:/?\"']{1,512})@"
+)
+"""A password, which may hold any sign, or else a token in the user's place."""
+_QUERY = re.compile(
+    r"(://[^\s\"<>?#]{1,2000}\?|(?<=[^\s(])(?:\?|#(?=\w*token=))(?=&?[\w.%$\[\]-]{1,200}=))"
+    r"(?:[^\s\"<>]{0,2000}(?: [^\s\"&]{1,200}){1,8}&(?=\w+=))?[^\s\"<>]*[^\s\"<>'),.:;]"
+)
+"""Some libraries quote only a URL's path and query, and some leave spaces in the query."""
 
 
 class SwarmlogError(Exception):
@@ -64,8 +81,29 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(sorted(by_lower_case.values())) or '(none)'}."
 
 
-def describe(error: BaseException) -> str:
-    """One line for an error, which gives the class only where the message may not be enough."""
+def describe(error: BaseException, max_chars: int = MAX_ERROR_CHARS) -> str:
+    """An error in words that may be stored and sent on. It never raises.
+
+    It gives the class only where the message may not be enough, and of a group what is in it.
+    """
+    found = list(islice(leaves(error), _MAX_GROUPED + 1))
+    texts = dict.fromkeys(_described(each, max_chars) for each in found[:_MAX_GROUPED])
+    text = "; ".join([*texts, *["and more"] * (len(found) > _MAX_GROUPED)])
+    if len(text) <= max_chars:
+        return text
+    return f"{text[:max_chars]}\n[Cut: the whole is over {max_chars:,} characters.]"
+
+
+def _described(error: BaseException, max_chars: int) -> str:
+    message = message_of(error)
+    text = without_url_secrets(message[: max_chars + _MAX_URL_CHARS])
+    if len(message) > max_chars + _MAX_URL_CHARS and len(text) <= max_chars:
+        text += " [Cut.]"
     if isinstance(error, SwarmlogError):
-        return str(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+        return text
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def without_url_secrets(text: str) -> str:
+    """The text with the query and the password of each URL hidden."""
+    return _QUERY.sub(r"\1[hidden]", _CREDENTIALS.sub(r"://\1[hidden]@", text))

@@ -2,13 +2,59 @@
 
 import json
 import math
-from collections.abc import Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+MAX_NESTING = 250
+"""This is above what the setting `max_nesting` allows, and well within Python's stack."""
+
+
+def labelled(value: Any) -> Any:
+    """A pandas table or an SQL row as dictionaries and lists, with its labels. Else None.
+
+    Their classes are known by name, so that their libraries are not imported.
+    """
+    for kind in type(value).__mro__:
+        match kind.__module__.partition(".")[0], kind.__name__:
+            case "sqlite3", "Row":
+                return _by_label(value.keys(), value)
+            case "sqlalchemy", "Row":
+                return _by_label(value._fields, value)
+            case "asyncpg", "Record":
+                return _by_label(value.keys(), value.values())
+            case "pandas", "Series":
+                return _by_label(value.index, _cells(value))
+            case "pandas", "DataFrame":
+                return _rows(value)
+    return None
+
+
+def _by_label(labels: Iterable[Any], values: Iterable[Any]) -> Any:
+    """Where a label is repeated, as after a join, they become a list of pairs."""
+    pairs = list(zip(labels, values, strict=True))
+    return found if len(found := dict(pairs)) == len(pairs) else pairs
+
+
+def _cells(table: Any) -> Any:
+    cells = table.astype(object).to_numpy(copy=True)
+    cells[table.isna()] = None
+    return cells.tolist()
+
+
+def _rows(frame: Any) -> list[Any]:
+    index, labels, rows = frame.index, list(frame.columns), _cells(frame)
+    if index.names != [None] or index.tolist() != list(range(len(index))):
+        labels[:0] = ["index" if name is None else name for name in index.names]
+        levels = [_cells(index.get_level_values(at)) for at in range(index.nlevels)]
+        rows = [[*keys, *row] for *keys, row in zip(*levels, rows, strict=True)]
+    return [_by_label(labels, row) for row in rows]
+
 
 def _unknown(value: Any) -> Any:
+    if (table := labelled(value)) is not None:
+        return table
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, KeysView | ValuesView):
@@ -18,28 +64,34 @@ def _unknown(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 
-def to_plain(value: object) -> Any:
+def to_plain(value: object, room: int = MAX_NESTING) -> Any:
     """The value in JSON's types, or a TypeError or ValueError that says why it has none."""
     match value:
         case None | bool() | int() | str() if type(value).__module__ == "builtins":
             return value
         case float():
             return float(value) if math.isfinite(value) else str(value)
+        case _ if room == 0:
+            raise ValueError(f"it holds itself, or nests more than {MAX_NESTING} deep")
         case dict():
-            plain = {_key(key): to_plain(item) for key, item in value.items()}
+            plain = {
+                key if type(key) is str else json_key(to_plain(key, room - 1)): to_plain(
+                    item, room - 1
+                )
+                for key, item in value.items()
+            }
             if len(plain) < len(value):
                 raise ValueError("two of its keys are the same in JSON")
             return plain
         case list() | tuple():
-            return [to_plain(item) for item in value]
+            return [to_plain(item, room - 1) for item in value]
         case Iterator():  # pydantic would drain it, and an open file is one
             raise TypeError(f"a {type(value).__name__} is open, and cannot be written as JSON")
-    return to_plain(to_jsonable_python(value, fallback=_unknown))
+    return to_plain(to_jsonable_python(value, fallback=_unknown), room)
 
 
-def _key(key: object) -> str:
-    plain = to_plain(key)
-    return plain if isinstance(plain, str) else json.dumps(plain)
+def json_key(plain: object) -> str:
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
 def to_text(value: object) -> str:

@@ -32,6 +32,17 @@ class CodeFailed(SandboxError):
     """The exception's own message."""
 
 
+class ResultCut(SandboxError):
+    """A user's function returned more than its limit on output."""
+
+    text = ""
+    """The start of the result, marked as cut."""
+
+
+class Interrupted(CodeFailed):
+    """The exception of a user's function leaves unknown whether it had its effect."""
+
+
 class Breach(SandboxError):
     """The run was cut short, wherever it had got to."""
 
@@ -89,14 +100,16 @@ class Crashed(Breach):
         )
 
 
-def from_exception(raised: str, reason: str, line: int | None, limits: Limits) -> SandboxError:
+def from_exception(
+    raised: str, reason: str, line: int | None, limits: Limits, interrupted: bool = False
+) -> SandboxError:
     """The error for an exception inside. It gives the number of a line, and never its text."""
     if raised == "MemoryError":
         return MemoryExceeded.of(limits)
     if raised == "RecursionError":
         return RecursionExceeded.of()
     raised, reason = raised[:200], reason[:2000]
-    error = CodeFailed(
+    error = (Interrupted if interrupted else CodeFailed)(
         f"{raised}: {reason}".removesuffix(": ") + (f" (line {line})" if line else "")
     )
     error.raised, error.reason = raised, reason

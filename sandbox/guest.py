@@ -60,33 +60,53 @@ def _code(request: dict[str, Any]) -> bytes:
     if "run" not in names:
         raise NameError("name 'run' is not defined")
     result = _awaited(names["run"](json.loads(request["input"])))
-    return b"J" + json.dumps(result, ensure_ascii=False).encode(errors="backslashreplace")
+    return b"J" + _json(result)
 
 
 def _function(request: dict[str, Any]) -> bytes:
-    import json
     import pickle
 
     sys.meta_path.insert(0, _Finder(request["modules"], namespaces=False))
     sys.meta_path.append(_Finder(request["modules"], namespaces=True))
     result = _awaited(pickle.loads(request.pop("program"))())
-    if request["kind"] == "limited" and isinstance(result, bytes):
+    if request["kind"] == "function":
+        return _tool_result(result, request["max_bytes"] - 1)
+    if isinstance(result, bytes):
         return b"B" + result
     if not _is_plain(result):  # Importing swarmlog takes longer than most calls.
         from swarmlog.events.plain import to_plain
 
         result = to_plain(result)
-    return b"J" + json.dumps(result, ensure_ascii=False).encode(errors="backslashreplace")
+    return b"J" + _json(result)
 
 
-def _is_plain(value: Any) -> bool:
+def _tool_result(result: Any, max_bytes: int) -> bytes:
+    """A tool that has returned gives what can be shown of its result, and never an error."""
+    if _is_plain(result) and len(data := _json(result)) <= max_bytes:
+        return b"J" + data
+    from swarmlog.events.display import cut, displayable
+
+    if len(data := _json(displayable(result, max_bytes))) <= max_bytes:
+        return b"J" + data
+    return b"C" + cut(data.decode(), max_bytes).encode()
+
+
+def _json(value: Any) -> bytes:
+    import json
+
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _is_plain(value: Any, room: int = 64) -> bool:
+    if room == 0:
+        return False
     if type(value) is dict:
-        return all(type(key) is str and _is_plain(item) for key, item in value.items())
+        return all(type(key) is str and _is_plain(item, room - 1) for key, item in value.items())
     if type(value) is list:
-        return all(map(_is_plain, value))
-    if type(value) is float:
-        return abs(value) < float("inf")
-    return value is None or type(value) in (str, int, bool)
+        return all(_is_plain(item, room - 1) for item in value)
+    if type(value) in (float, int):
+        return bool(abs(value) < 1e308)
+    return value is None or type(value) in (str, bool)
 
 
 def _script(request: dict[str, Any]) -> bytes:
@@ -130,6 +150,16 @@ def _failure(error: BaseException) -> bytes:
     return b"E" + json.dumps([_name(error), reason[:2000], line]).encode()
 
 
+def _tool_failure(error: BaseException) -> bytes:
+    from swarmlog.events.causes import leaves, leaves_outcome_unknown, message_of
+    from swarmlog.events.errors import without_url_secrets
+
+    first = next(leaves(error))
+    reason = without_url_secrets(message_of(first)[:4000])
+    reason = reason if len(reason) <= 1900 else f"{reason[:1900]} [Cut.]"
+    return b"E" + _json([_name(first), reason, None, leaves_outcome_unknown(error)])
+
+
 def main() -> None:
     descriptor = int(sys.argv[1])
     os.set_inheritable(descriptor, False)
@@ -144,7 +174,7 @@ def main() -> None:
         if isinstance(error, MemoryError):  # There may be none left to describe it with.
             answer = b'E["MemoryError", "", null]'
         else:
-            answer = _failure(error)
+            answer = _tool_failure(error) if kind == "function" else _failure(error)
     with open(descriptor, "wb") as file:
         file.write(answer)
     os._exit(0)  # Threads that the code left behind must not hold the answer up.

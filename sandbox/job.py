@@ -44,7 +44,8 @@ class Outcome(NamedTuple):
     status: int = 0
     printed: bytes = b""
     answer: bytes = b""
-    """A letter, and then: for J, a result in JSON; for B, bytes; for E, an exception in JSON."""
+    """A letter, and then: for J, a result in JSON; for B, bytes; for E, an exception in JSON;
+    for C, the start of a result that is too long."""
     last: bool = False
     """Whether the warden takes no further job."""
 

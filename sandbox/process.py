@@ -206,7 +206,8 @@ class _Child:
     def _offer(self) -> None:
         names = () if self._job.kind == "shell" else ("kind", "program", "input", "path", "modules")
         request = {name: getattr(self._job, name) for name in names}
-        self._unsent = memoryview(marshal.dumps(request) if request else b"")
+        sent = marshal.dumps(request | {"max_bytes": self._most}) if request else b""
+        self._unsent = memoryview(sent)
         os.set_blocking(self._requests, False)
         self._on(self._requests, self._write, selectors.EVENT_WRITE)
 

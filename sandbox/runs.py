@@ -19,6 +19,7 @@ from swarmlog.sandbox.errors import (
     CodeFailed,
     Crashed,
     DiskExceeded,
+    ResultCut,
     SandboxError,
     SandboxUnavailable,
     from_exception,
@@ -94,13 +95,21 @@ async def run_shell(
 
 
 async def run_function(call: Callable[[], Any], limits: Limits) -> Any:
-    """Call a user's sync or async function, bound to its arguments. Plain data comes back."""
+    """Call a user's sync or async function, bound to its arguments. Plain data comes back.
+
+    Raises `ResultCut` if it returns more than the limit on output.
+    """
 
     def pack() -> Job:
         program = _pickled(call)
         return Job("function", limits, program, path=installed_path(), modules=own_modules())
 
-    return _result(await hosting.run(await asyncio.to_thread(pack)), limits)
+    outcome = await hosting.run(await asyncio.to_thread(pack))
+    if not outcome.error and outcome.answer.startswith(b"C"):
+        error = ResultCut(f"The function returned over its output limit of {limits.output_kb} KB.")
+        error.text = outcome.answer[1:].decode(errors="replace")
+        raise error
+    return _result(outcome, limits)
 
 
 async def run_limited(function: Callable[..., Any], *arguments: Any, limits: Limits) -> Any:
@@ -161,10 +170,10 @@ def _read(answer: bytes) -> Any:
 
 def _raised(answer: bytes, limits: Limits) -> SandboxError:
     match _read(answer):
-        case ["FileTooLarge", _, _]:
+        case ["FileTooLarge", *_]:
             return DiskExceeded.of(limits)
-        case [str(raised), str(reason), int() | None as line]:
-            return from_exception(raised, reason, line, limits)
+        case [str(raised), str(reason), int() | None as line, *interrupted]:
+            return from_exception(raised, reason, line, limits, any(interrupted))
     return Crashed.of("its answer was garbled")
 
 

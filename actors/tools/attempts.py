@@ -4,26 +4,31 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.actors.definitions.context import NewFile
-from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
 from swarmlog.actors.tools import user_code
-from swarmlog.events.errors import describe
-from swarmlog.events.plain import to_text
+from swarmlog.events.causes import leaves_outcome_unknown
+from swarmlog.events.display import cut, display
+from swarmlog.events.errors import MAX_ERROR_CHARS, describe
 from swarmlog.projections.kept import HeldChange
+from swarmlog.sandbox.errors import ResultCut
 
 logger = logging.getLogger("swarmlog")
 
 STOP_GRACE = 0.5
 """Seconds that a cancelled call has to finish before it counts as still running."""
 _REMEMBERED = 10_000
+_MAX_ERROR_CHARS = 1_000_000
 
 
 class Ended(NamedTuple):
-    """What became of an attempt. With `unknown`, the content is the tool's own reason."""
+    """What became of an attempt. With `unknown`, the content is the tool's own reason.
+
+    `stopped` says that none of its work goes on, and `still-running` that some may.
+    """
 
     how: Literal["ok", "error", "unknown", "never-started", "stopped", "still-running"]
     content: str = ""
@@ -36,78 +41,112 @@ class Work(NamedTuple):
     function: Callable[[], Any]
     max_bytes: int
     rollup: Callable[[Any], Any] | None = None
+    sandboxed: bool = False
+    """Whether a cancel ends all of its work."""
+    may_leave_work: bool = False
+    """Whether it can hand work that has an effect to a thread or task, which outlives a cancel."""
 
 
 def ended_with(result: object, max_bytes: int) -> Ended:
-    try:
-        content = to_text(result)
-    except (TypeError, ValueError, RecursionError) as error:
-        return Ended("error", f"The tool ran, but its result cannot be used: {error}.")
-    if len(content.encode("utf-8", "surrogatepass")) > max_bytes:
-        return Ended("error", f"The tool ran, but its result is over {max_bytes:,} bytes.")
-    return Ended("ok", content)
+    """A tool that has returned has had its effect, so it is `ok` whatever it returned."""
+    return Ended("ok", display(result, max_bytes))
 
 
-async def _rolled_up(rollup: Callable[[Any], Any], result: object) -> str | None:
+def _failed_with(error: BaseException, max_bytes: int) -> Ended:
+    if leaves_outcome_unknown(error):
+        return Ended("unknown", cut(describe(error, MAX_ERROR_CHARS), max_bytes))
+    return Ended("error", cut(describe(error, _MAX_ERROR_CHARS), max_bytes))
+
+
+async def _rolled_up(rollup: Callable[[Any], Any], result: object, max_bytes: int) -> str | None:
     """None leaves the answer to the model, which is also what a fault does: the tool has run."""
-    try:
-        answer = await user_code.call(partial(rollup, result))
-        text = "" if answer is None else to_text(answer)
-    except Exception:
-        logger.exception("A tool's rollup failed.")
-        return None
+    answer, error = await user_code.run(partial(rollup, result))
+    if error is not None:
+        logger.error("A tool's rollup raised %s", describe(error))
+    text = "" if answer is None else display(answer, max_bytes)
     return text if text.strip() else None
 
 
-class _Attempt:
-    def __init__(self, work: Work, threads: set[Future[Any]]) -> None:
-        self._threads = threads
-        self._thread: Future[Any] | None = None
-        self.task = asyncio.create_task(self._run(work))
+class _Remains:
+    """What may go on running after the attempts that started it have ended."""
 
-    async def _run(self, work: Work) -> Ended:
+    def __init__(self) -> None:
+        self.threads: set[Future[Any]] = set()
+        self.untracked = False
+        """An async tool was cut off, and may have handed work to a thread or a task."""
+
+
+class _Attempt:
+    def __init__(self, work: Work, remains: _Remains) -> None:
+        self._work, self._remains = work, remains
+        self._thread: Future[Any] | None = None
+        self._stopping = False
+        self._ended = Ended("stopped")
+        """What is known so far."""
+        self.task = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        work = self._work
+        self._ended = Ended("still-running")
         try:
-            result = await user_code.call(work.function, self._in_thread)
-        except OutcomeUnknown as error:
-            return Ended("unknown", str(error))
-        except Exception as error:
-            logger.info("A tool raised an error.", exc_info=True)
-            if self.task.cancelling():  # Raised on the way out, it says nothing of the effect.
-                return Ended("stopped")
-            return Ended("error", describe(error))
-        ended = ended_with(result, work.max_bytes)
-        if work.rollup and ended.how == "ok":
-            return ended._replace(rollup=await _rolled_up(work.rollup, result))
-        return ended
+            result, error = await user_code.run(work.function, self._in_thread)
+        except asyncio.CancelledError:
+            if work.sandboxed:
+                self._ended = Ended("stopped")
+            else:
+                self.note_cut_off()
+            raise
+        if error is None:
+            self._ended = ended_with(result, work.max_bytes)
+            if work.rollup:
+                rollup = await _rolled_up(work.rollup, result, work.max_bytes)
+                self._ended = self._ended._replace(rollup=rollup)
+        elif isinstance(error, ResultCut):  # A rollup must not take the part for the whole.
+            self._ended = ended_with(error.text, work.max_bytes)
+        elif self._stopping:  # An error that is raised on the way out says nothing of the effect.
+            self.note_cut_off()
+        else:
+            self._ended = _failed_with(error, work.max_bytes)
+            logger.info("A tool raised an error.", exc_info=error)
+            if self._ended.how == "unknown":
+                self.note_cut_off()
 
     def _in_thread(self, thread: Future[Any]) -> None:
         self._thread = thread
-        self._threads.add(thread)
-        thread.add_done_callback(self._threads.discard)
+        self._remains.threads.add(thread)
+        thread.add_done_callback(self._remains.threads.discard)
+
+    def note_cut_off(self) -> None:
+        in_own_thread = self._thread is not None and not self._thread.done()
+        if self._work.may_leave_work and not in_own_thread:
+            self._remains.untracked = True
 
     async def stop(self) -> Ended:
-        self.task.cancel()
-        await asyncio.wait([self.task], timeout=STOP_GRACE)
-        if not self.task.done() or (self._thread and not self._thread.done()):
-            return Ended("still-running")
-        return Ended("stopped") if self.task.cancelled() else self.task.result()
+        """Cancelling a task is no proof that its work has stopped: it may await a thread."""
+        if not self.task.done():
+            self._stopping = True
+            self.task.cancel()
+            await asyncio.wait([self.task], timeout=STOP_GRACE)
+            if not self.task.done():
+                self.note_cut_off()
+        return self._ended
 
 
 class Attempts:
     def __init__(self) -> None:
         self._open: dict[str, _Attempt] = {}
         self._closed: OrderedDict[str, None] = OrderedDict()  # so that a late request runs nothing
-        self.threads: set[Future[Any]] = set()
+        self._remains = _Remains()
 
     async def run(self, call_id: str, work: Work) -> Ended:
         """Start the call, or join it. It goes on if the caller does not."""
         if call_id in self._closed:
             return Ended("still-running")
         if call_id not in self._open:
-            self._open[call_id] = _Attempt(work, self.threads)
+            self._open[call_id] = _Attempt(work, self._remains)
         attempt = self._open[call_id]
         await asyncio.wait([attempt.task])
-        return await attempt.stop() if attempt.task.cancelled() else attempt.task.result()
+        return await attempt.stop()
 
     async def stop(self, call_id: str) -> Ended:
         if attempt := self._open.get(call_id):
@@ -124,3 +163,15 @@ class Attempts:
 
     async def stop_all(self) -> None:
         await asyncio.gather(*(each.stop() for each in self._open.values()))
+
+    def when_stopped(self, callback: Callable[[], None]) -> None:
+        """Call back once all their work has surely stopped, and never if that cannot be known."""
+        for each in self._open.values():
+            if not each.task.done():
+                each.note_cut_off()
+        if self._remains.untracked:
+            return
+        if threads := list(self._remains.threads):
+            user_code.in_thread(lambda: wait(threads)).add_done_callback(lambda _: callback())
+        else:
+            callback()

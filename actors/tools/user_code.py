@@ -4,13 +4,26 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from swarmlog.events.causes import leaves
+from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe
+
+OnThread = Callable[[Future[Any]], None]
 
 
-class Exited(Exception):
+class Aborted(SwarmlogError):
     """Stands for what a function raised that must not reach the loop, such as SystemExit."""
+
+
+class Returned(NamedTuple):
+    """An exception travels as a value, since futures replace or refuse some kinds."""
+
+    value: Any = None
+    error: BaseException | None = None
 
 
 def in_thread(function: Callable[[], Any]) -> Future[Any]:
@@ -22,35 +35,84 @@ def in_thread(function: Callable[[], Any]) -> Future[Any]:
         try:
             future.set_result(function())
         except BaseException as error:
-            future.set_exception(_ordinary(error))
+            future.set_exception(ordinary(error))
 
     context = contextvars.copy_context()
     threading.Thread(target=context.run, args=(run,), name="swarmlog-call", daemon=True).start()
     return future
 
 
-async def call(
-    function: Callable[[], Any], on_thread: Callable[[Future[Any]], None] | None = None
-) -> Any:
-    """Await a sync or async function. `on_thread` is told of a thread, which outlives a cancel."""
+async def call(function: Callable[[], Any]) -> Any:
+    """Await a sync or async function. It raises only an `Exception`, or the caller's cancel."""
+    value, error = await run(function)
+    if error is not None:
+        raise ordinary(error)
+    return value
+
+
+async def run(function: Callable[[], Any], on_thread: OnThread | None = None) -> Returned:
+    """As `call`, but it returns the exception just as that was raised.
+
+    `on_thread` is told of the function's thread, which outlives a cancel.
+    """
+    if inspect.iscoroutinefunction(function):
+        return await _awaited(function)
+    thread = in_thread(lambda: _called(function))
+    if on_thread:
+        on_thread(thread)
+    returned: Returned = await asyncio.wrap_future(thread)
+    if issubclass(type(returned.value), Awaitable):
+        return await _awaited(lambda: returned.value)
+    return returned
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """For users' code that runs in the caller's own task. It raises what `call` would."""
     try:
-        if inspect.iscoroutinefunction(function):
-            return await function()
-        thread = in_thread(function)
-        if on_thread:
-            on_thread(thread)
-        result = await asyncio.wrap_future(thread)
-        return await result if inspect.isawaitable(result) else result
-    except (SystemExit, KeyboardInterrupt, BaseExceptionGroup) as error:
-        raise _ordinary(error) from error
-    except asyncio.CancelledError as error:
-        if (task := asyncio.current_task()) and task.cancelling():
+        yield
+    except BaseException as error:
+        if _is_cancel(error) or (replacement := ordinary(error)) is error:
             raise
-        raise _ordinary(error) from error
+        raise replacement from replacement.__cause__
 
 
-def _ordinary(error: BaseException) -> Exception:
-    # A future that is given StopIteration never resolves.
-    if isinstance(error, Exception) and not isinstance(error, StopIteration):
-        return error
-    return Exited(repr(error))
+def ordinary(error: BaseException) -> Exception:
+    """The exception as one that any caller can handle. A group gives way to what is in it."""
+    first, *others = found = list(leaves(error))
+    for each in found:
+        if isinstance(each, RuntimeClosed | Outage):  # The turn goes on later, and must not fail.
+            return each
+    is_stop = isinstance(first, StopIteration | StopAsyncIteration)
+    if isinstance(first, Exception) and not (others or is_stop):
+        return first
+    aborted = Aborted(describe(error))
+    aborted.__cause__ = error
+    return aborted
+
+
+def _called(function: Callable[[], Any]) -> Returned:
+    try:
+        return Returned(function())
+    except BaseException as error:
+        return Returned(error=error)
+
+
+async def _awaited(function: Callable[[], Awaitable[Any]]) -> Returned:
+    try:
+        return Returned(await function())
+    except BaseException as error:
+        if _is_cancel(error):
+            raise
+        return Returned(error=error)
+
+
+def _is_cancel(error: BaseException) -> bool:
+    """Whether the running task is being cancelled, which users' code can only imitate."""
+    if not isinstance(error, asyncio.CancelledError):
+        return False
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        return False
+    return task is not None and task.cancelling() > 0

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from concurrent.futures import wait
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -135,13 +134,15 @@ class AgentHost:
             return Work(partial(method, service, payload, job.arguments, context), job.max_bytes)
         tool = self._agent.tools[job.tool]
         assert isinstance(tool, Tool)
+        arguments = tool.parse(job.arguments)
+        work = Work(tool.bound(arguments, context), job.max_bytes, tool.rollup)
         if not tool.sandbox:
-            return Work(tool.bound(tool.parse(job.arguments), context), job.max_bytes, tool.rollup)
+            return work._replace(may_leave_work=not tool.read_only)
         from swarmlog.sandbox.runs import run_function  # Few agents need it, and it is not light.
 
         bare = replace(context, deps=None, resources=None, _kept=None, _files=None)
-        function = partial(run_function, tool.bound(tool.parse(job.arguments), bare), tool.sandbox)
-        return Work(function, job.max_bytes, tool.rollup)
+        function = partial(run_function, tool.bound(arguments, bare), tool.sandbox)
+        return work._replace(function=function, sandboxed=True)
 
     def _context(self, job: ToolJob) -> ToolContext:
         if job.call_id not in self._held:
@@ -167,34 +168,29 @@ class AgentHost:
     async def _live(self, lock: Lock, entered: asyncio.Future[None]) -> None:
         """One task enters and leaves the lifespan, as task groups and cancel scopes require."""
         try:
-            async with AsyncExitStack() as stack:
-                model = self._agent.model_name or f"{self._agent.provider}/-"
-                self._connections.warm(model)
-                stack.push_async_callback(self._connections.close)
-                if self._agent.lifespan:
-                    self._resources = await _enter(stack, self._agent.lifespan)
-                for ability in self._agent.abilities:
-                    self._services[ability.name] = await stack.enter_async_context(
-                        ability.service()
-                    )
-                entered.set_result(None)
-                await self._closing.wait()
-                await self._attempts.stop_all()
-        except (Exception, SystemExit) as error:
+            with user_code.guarded():
+                await self._serve_until_closed(entered)
+        except Exception as error:
             if entered.done():
                 raise
             message = f"Agent '{self._agent.name}' could not start: {describe(error)}"
             entered.set_exception(ConfigurationError(message))
         finally:
-            self._release(lock)
+            # A free lock says that every attempt has stopped. At the latest, the process frees it.
+            self._attempts.when_stopped(lock.release)
 
-    def _release(self, lock: Lock) -> None:
-        """A free lock says that every attempt has stopped, so it waits for the last thread."""
-        if threads := list(self._attempts.threads):
-            last = user_code.in_thread(lambda: wait(threads))
-            last.add_done_callback(lambda _: lock.release())
-        else:
-            lock.release()
+    async def _serve_until_closed(self, entered: asyncio.Future[None]) -> None:
+        async with AsyncExitStack() as stack:
+            model = self._agent.model_name or f"{self._agent.provider}/-"
+            self._connections.warm(model)
+            stack.push_async_callback(self._connections.close)
+            if self._agent.lifespan:
+                self._resources = await _enter(stack, self._agent.lifespan)
+            for ability in self._agent.abilities:
+                self._services[ability.name] = await stack.enter_async_context(ability.service())
+            entered.set_result(None)
+            await self._closing.wait()
+            await self._attempts.stop_all()
 
 
 async def _enter(stack: AsyncExitStack, lifespan: Callable[[], Any]) -> Any:

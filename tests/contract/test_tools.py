@@ -97,6 +97,8 @@ async def test_calls_run_side_by_side_and_each_result_is_stored_as_it_comes(sess
         ("array", '{"rows": [[1, 2]], "mean": 0.5}'),
         ("nan", '["nan"]'),
         ("keys", '{"1": null, "2026-01-02": [true]}'),
+        ("file", '"[Not shown: an unread TextIOWrapper.]"'),
+        ("object", '"[Not shown: an instance of object, which has no JSON or text form.]"'),
     ],
 )
 async def test_results_are_stored_as_plain_data(session, kind_of_value, content):
@@ -107,12 +109,10 @@ async def test_results_are_stored_as_plain_data(session, kind_of_value, content)
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (use("odd", kind="file"), "TextIOWrapper"),
-        (use("odd", kind="object"), "object cannot be written"),
         (use("odd", kind="raise"), "ZeroDivisionError"),
         (use("odd", kind="exit"), "SystemExit"),
         (use("odd", kind="stop"), "StopIteration"),
-        (use("exit_async"), "SystemExit(3)"),
+        (use("exit_async"), "SystemExit: 3"),
     ],
 )
 async def test_a_tool_that_goes_wrong_costs_only_its_call(session, call, words):
@@ -149,7 +149,7 @@ async def test_the_model_sees_the_start_of_a_long_result_and_the_log_has_all(ses
 async def test_the_limits_on_results_are_settings(session):
     call = use("repeat", text="x", times=10)
     over = await result_of(session, call, settings={"max_result_bytes": 9})
-    assert (over.outcome, "over 9 bytes" in over.content) == ("error", True)
+    assert (over.outcome, "over 9 bytes" in over.content) == ("ok", True)
     reply = await session.send(script(call, ECHO), settings={"shown_result_chars": 2})
     assert json.loads(reply.text)["messages"][-1]["text"].startswith("xx\n[8 more")
 
@@ -182,9 +182,10 @@ async def test_a_payment_that_times_out_is_unknown_and_the_next_waits(session, g
 
 
 @pytest.mark.parametrize(
-    ("where", "outcome", "words"), [("after", "ok", "ledger shows"), ("before", "error", "never")]
+    ("where", "outcome", "words"),
+    [("after", "ok", "ledger shows"), ("before", "unknown", "may not")],
 )
-async def test_reconcile_settles_a_call_that_has_stopped(
+async def test_only_a_result_from_reconcile_settles_a_call_that_timed_out(
     session, gate, ledger, where, outcome, words
 ):
     result = await result_of(session, use("pay_hurried", ledger=ledger, **{where: gate}))

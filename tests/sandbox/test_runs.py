@@ -141,8 +141,7 @@ def test_a_function_imports_its_app_and_reads_nothing_beside_it(folder):
 
 
 async def test_only_plain_data_comes_back_from_a_function():
-    with pytest.raises(errors.CodeFailed, match="cannot be written as JSON"):
-        await run_function(object, ROOMY)
+    assert (await run_function(object, ROOMY)).startswith("[Not shown: an instance of object")
 
 
 async def test_a_function_that_cannot_be_sent_says_why():

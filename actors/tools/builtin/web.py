@@ -17,6 +17,7 @@ MAX_BYTES = 2**20
 MAX_SECONDS = 30.0
 MAX_REDIRECTS = 5
 _CONNECT_SECONDS = 10
+_SAFE_METHODS = ("GET", "HEAD")
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -71,21 +72,26 @@ class Web:
             cause = f"The request took over {MAX_SECONDS:g} s."
         except httpx2.HTTPError as error:
             cause = f"The request failed: {describe(error)}"
-        raise InvalidRequest(cause) if method in ("GET", "HEAD") else OutcomeUnknown(cause)
+        # Raised out here, it has no time-out in its chain to make a lookup's outcome unknown.
+        raise InvalidRequest(cause) if method in _SAFE_METHODS else OutcomeUnknown(cause)
 
     async def _follow(self, hop: _Hop) -> str:
+        import httpx2
+
         outcome = await self._exchange(hop)
+        # A request that was answered with a redirect may have had its effect.
+        failure = InvalidRequest if hop.method in _SAFE_METHODS else OutcomeUnknown
         for _ in range(MAX_REDIRECTS):
             if isinstance(outcome, str):
                 break
             try:
                 outcome = await self._exchange(outcome)
-            except InvalidRequest as error:
+            except (InvalidRequest, httpx2.InvalidURL, UnicodeError) as error:
                 cause = f"The server answered with a redirect, which was not followed. {error}"
-                raise InvalidRequest(cause) from None
+                raise failure(cause) from None
         if isinstance(outcome, str):
             return outcome
-        raise InvalidRequest(f"The server redirected more than {MAX_REDIRECTS} times.")
+        raise failure(f"The server redirected more than {MAX_REDIRECTS} times.")
 
     async def _exchange(self, hop: _Hop) -> "str | _Hop":
         import httpx2
