@@ -58,7 +58,7 @@ def refund(ledger: str, amount: float) -> str:
     return f"refunded {amount:g}"
 
 
-@tool(external=True)
+@tool(external="client")
 def ask_browser(question: str) -> str: ...
 
 

@@ -110,7 +110,7 @@ def _explained(config: Config, place: Place, kind: str, message: str) -> Configu
         return config.fault(place[:-1], missing) if place[:-1] else ConfigurationError(missing)
     if kind == "extra_forbidden":
         return _unknown_key(config, place)
-    if kind == "literal_error":
+    if kind == "literal_error" and len(place) == 1:
         written, choices = str(config.values[key]), PROVIDERS if key == "provider" else GRAPHS
         hint = suggestion(written, choices)
         return config.fault(place, f"Unknown {key} '{written[:80]}'", hint)

@@ -1,6 +1,6 @@
 """What an actor file may hold, once its variables are filled in."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +18,7 @@ from swarmlog.actors.definitions.providers import PROVIDERS
 from swarmlog.actors.definitions.settings import Text, Texts
 from swarmlog.actors.graphs.options import GraphOptions
 from swarmlog.actors.graphs.table import GRAPHS
+from swarmlog.actors.tools.builtin import BUILT_IN
 from swarmlog.actors.tools.builtin.addresses import Allowance
 
 
@@ -58,6 +59,15 @@ class ToolEntry(_Part):
     parameters: Annotated[dict[str, Any], AfterValidator(to_schema)] | None = Field(
         None, description="Each parameter's type, as in {path: string}, or a JSON Schema."
     )
+    external: Literal[True, "client"] | None = Field(
+        None, description="Who gives its result: true for an operator, client for the client too."
+    )
+
+    @model_validator(mode="after")
+    def _built_in_is_not_external(self) -> Self:
+        if self.external and self.name in BUILT_IN:
+            raise ValueError(f"'{self.name}' is built in. Give an external tool another name")
+        return self
 
 
 def _entry(given: Any) -> Any:

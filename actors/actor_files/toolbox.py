@@ -23,8 +23,9 @@ def tools(checked: Checked) -> Iterator[AnyTool]:
     for index, entry in enumerate(checked.file.tools):
         if entry.name in BUILT_IN:
             yield built_in(entry.name, entry.description, checked.file.options.allowed_hosts)
-        elif entry.name not in installed:
-            yield ExternalTool(entry.name, entry.description, entry.parameters or NO_ARGUMENTS)
+        elif entry.external or entry.name not in installed:
+            schema = entry.parameters or NO_ARGUMENTS
+            yield ExternalTool(entry.name, entry.description, schema, entry.external or True)
         else:
             try:
                 yield _loaded(installed[entry.name], entry)
@@ -38,7 +39,7 @@ def remarks(checked: Checked, unsafe: bool) -> Iterator[str]:
     installed = _installed(checked)
     for index, entry in enumerate(checked.file.tools):
         name = entry.name
-        if checked.open & {("tools", index), ("tools", index, "name")}:
+        if entry.external or checked.open & {("tools", index), ("tools", index, "name")}:
             continue
         if name not in BUILT_IN and name not in installed:
             near = get_close_matches(name.lower(), [*BUILT_IN, *installed], n=1, cutoff=0.7)

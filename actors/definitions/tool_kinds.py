@@ -60,10 +60,15 @@ class AnyTool:
 
 
 class ExternalTool(AnyTool):
-    external = True
-
-    def __init__(self, name: str, description: str, schema: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        schema: dict[str, Any],
+        external: Literal[True, "client"] = True,
+    ) -> None:
         self.name, self.description, self.schema = name, description, schema
+        self.external = external
 
 
 class ServedTool(AnyTool):

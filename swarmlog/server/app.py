@@ -51,8 +51,7 @@ def assemble(
     app = FastAPI(
         title="swarmlog",
         version="1",
-        docs_url=None,  # Both pages load their scripts from elsewhere.
-        redoc_url=None,
+        openapi_url=None,  # The router serves it. FastAPI's pages load scripts from elsewhere.
         redirect_slashes=False,
         lifespan=_running,
         generate_unique_id_function=lambda route: route.name,

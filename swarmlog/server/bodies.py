@@ -1,5 +1,6 @@
 """Reading bodies: only once the caller is known, and never past a limit."""
 
+import json
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -18,6 +19,7 @@ B = TypeVar("B", bound=Body)
 
 JSON, MULTIPART = "application/json", "multipart/form-data"
 _MAX_NESTING = 64
+_GLIMPSE = 4096
 
 
 def described(shape: type[Body], required: bool = True) -> dict[str, Any]:
@@ -43,12 +45,28 @@ async def read_json(request: Request, shape: type[B], limit: int) -> B:
         either = f" or {MULTIPART}" if shape is NewMessage else ""
         raise HTTPException(415, f"Send the body with the Content-Type {JSON}{either}.")
     try:
-        fields = parse_json(data.decode("utf-8-sig"), _MAX_NESTING)
+        fields = parse_json(text := data.decode("utf-8-sig"), _MAX_NESTING)
     except ValueError as error:
         raise InvalidRequest(f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(fields, dict):
         raise InvalidRequest("The body must be a JSON object.")
-    return _checked(shape, well_formed(fields))
+    checked = _checked(shape, well_formed(fields))
+    if any(text.count(f'"{name}"') > 1 for name in fields):  # Only then is it worth parsing again.
+        names = [name for name, _ in json.loads(text, object_pairs_hook=list, parse_int=str)]
+        if twice := next((name for name in fields if names.count(name) > 1), None):
+            raise InvalidRequest(f"The field {twice!r} is given twice.")
+    return checked
+
+
+async def read_nothing(request: Request) -> None:
+    """For a route that takes no body. Many clients send an empty object for none."""
+    data = b""
+    async for part in request.stream():
+        if len(data := data + part) > _GLIMPSE:
+            break
+    if len(data) > _GLIMPSE or b"".join(data.split()) not in (b"", b"{}"):
+        shown = data[:100].decode(errors="replace")
+        raise InvalidRequest(f"This route takes no body, and so cannot act on {shown!r}.")
 
 
 async def read_message(

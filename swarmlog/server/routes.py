@@ -15,7 +15,7 @@ from swarmlog.events.errors import InvalidRequest, RuntimeClosed
 from swarmlog.events.plain import well_formed
 from swarmlog.projections.reply import Reply
 from swarmlog.runtime import Runtime
-from swarmlog.server import bodies, metrics, shapes, streams
+from swarmlog.server import bodies, metrics, queries, shapes, streams
 from swarmlog.server.callers import Door, Rights
 from swarmlog.server.streams import Mark
 from swarmlog.server.visit import Visit, is_internal
@@ -58,13 +58,21 @@ async def _site(request: Request) -> Site:
 Here = Annotated[Site, Depends(_site)]
 
 
+async def _refuse_unread(request: Request) -> None:
+    """For the routes that are open to anybody, which take nothing."""
+    queries.check_query(request)
+    await bodies.read_nothing(request)
+
+
 async def _rights(
     request: Request, site: Here, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]
 ) -> Rights:
+    queries.watch_query(request)
     rights = await site.door.admit(request)
     request.state.is_operator = rights.operator
+    queries.check_query(request)
     chosen = site.runtime.swarm.settings.given()  # Its default is for the terminal.
-    return rights._replace(markers=chosen.get("debug_markers", False))
+    return rights._replace(markers=bool(chosen.get("debug_markers")))
 
 
 async def _id(
@@ -86,6 +94,16 @@ async def _visit(site: Here, rights: Who, id: Id) -> Visit:
     return await Visit.to(site.runtime, rights, id)
 
 
+async def _bodiless_visit(request: Request, visit: Annotated[Visit, Depends(_visit)]) -> Visit:
+    await bodies.read_nothing(request)
+    return visit
+
+
+async def _bodiless_rights(request: Request, rights: Who) -> Rights:
+    await bodies.read_nothing(request)
+    return rights
+
+
 async def _client(
     rights: Who,
     client: Annotated[str | None, Query(min_length=1, description="For operators.")] = None,
@@ -95,7 +113,10 @@ async def _client(
     return client if rights.operator else rights.client
 
 
-Visiting = Annotated[Visit, Depends(_visit)]
+Visiting = Annotated[Visit, Depends(_bodiless_visit)]
+Answering = Annotated[Visit, Depends(_visit)]
+"""Its route reads the body, once it knows that the caller may answer the call."""
+Asking = Annotated[Rights, Depends(_bodiless_rights)]
 Client = Annotated[str | None, Depends(_client)]
 Turn = Annotated[int, Path(ge=1, le=_LARGEST)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -182,7 +203,7 @@ async def reply(visit: Visiting, turn: Turn, wait: Wait = True) -> Response:
     responses={200: _EVENTS, 204: _OVER},
 )
 async def stream(
-    site: Here, rights: Who, id: Id, turn: Turn, last_event_id: LastEventId = None
+    request: Request, site: Here, rights: Who, id: Id, turn: Turn, last_event_id: LastEventId = None
 ) -> Response:
     """A turn as server-sent events, from its start or after `Last-Event-ID`."""
     mark = Mark.read(last_event_id) if last_event_id else Mark(turn)
@@ -190,6 +211,7 @@ async def stream(
         raise InvalidRequest(f"That Last-Event-ID is from turn {mark.turn}, not {turn}.")
     try:
         visit = await Visit.to(site.runtime, rights, id)
+        await bodies.read_nothing(request)
         return streams.stream(visit, await visit.turn(turn), mark, site.metrics.streams)
     except RuntimeClosed:  # At an error status, an EventSource would give up for good.
         return Response(streams.RETRY, media_type=streams.MEDIA_TYPE)
@@ -201,10 +223,18 @@ async def cancel(visit: Visiting) -> Response:
     return _reply(await visit.seen(await visit.session.cancel()))
 
 
+@router.post("/sessions/{session}/retry", response_model=Reply)
+async def retry(visit: Visiting) -> Response:
+    """Go on with the last turn, if it failed, from where it stopped."""
+    await visit.check_retry()
+    return _reply(await visit.seen(await visit.session.retry(deps=visit.own_deps)))
+
+
 @router.post("/sessions/{session}/calls/{call_id}/approve", response_model=Reply)
-async def approve(visit: Visiting, call_id: str) -> Response:
+async def approve(request: Request, visit: Answering, call_id: str) -> Response:
     """Let a call run. For operators."""
     await visit.check_call(call_id, is_approval=True)
+    await bodies.read_nothing(request)
     return _reply(await visit.session.approve(call_id, **_answering(visit)))
 
 
@@ -213,8 +243,8 @@ async def approve(visit: Visiting, call_id: str) -> Response:
     response_model=Reply,
     openapi_extra=bodies.described(shapes.Denial, required=False),
 )
-async def deny(request: Request, site: Here, visit: Visiting, call_id: str) -> Response:
-    """Turn a call down. A client may do so only for an external tool."""
+async def deny(request: Request, site: Here, visit: Answering, call_id: str) -> Response:
+    """Turn a call down. A client may do so only for a tool with `external="client"`."""
     await visit.check_call(call_id)
     limit = min(site.max_body_bytes, site.most("max_message_bytes"))
     reason = (await bodies.read_json(request, shapes.Denial, limit)).reason
@@ -226,8 +256,8 @@ async def deny(request: Request, site: Here, visit: Visiting, call_id: str) -> R
     response_model=Reply,
     openapi_extra=bodies.described(shapes.Answer),
 )
-async def answer(request: Request, site: Here, visit: Visiting, call_id: str) -> Response:
-    """Give an external tool's result or, as an operator, an operator's answer."""
+async def answer(request: Request, site: Here, visit: Answering, call_id: str) -> Response:
+    """Give the result that a call waits for. A client may, if its tool has `external="client"`."""
     await visit.check_call(call_id)
     limit = min(site.max_body_bytes, bodies.json_room(site.most("max_result_bytes")))
     result = (await bodies.read_json(request, shapes.Answer, limit)).result
@@ -256,7 +286,7 @@ async def download(visit: Visiting, digest: str) -> Response:
 
 @router.get("/sessions", response_model=shapes.Sessions)
 async def sessions(
-    site: Here, rights: Who, client: Client, status: Status | None = None, limit: Limit = 100
+    site: Here, rights: Asking, client: Client, status: Status | None = None, limit: Limit = 100
 ) -> Response:
     """The caller's sessions, last changed first. An operator gets everybody's."""
     most = limit if rights.operator else None
@@ -267,7 +297,7 @@ async def sessions(
 
 
 @router.get("/pending", response_model=shapes.Waits)
-async def pending(site: Here, rights: Who, client: Client) -> Response:
+async def pending(site: Here, rights: Asking, client: Client) -> Response:
     """The calls that the caller's sessions wait for, oldest first. An operator gets all."""
     found = await site.runtime.pending(client=client)
     shown = [each for each in found if rights.operator or not is_internal(each.session)]
@@ -275,7 +305,13 @@ async def pending(site: Here, rights: Who, client: Client) -> Response:
     return _json(shapes.Waits(pending=seen))
 
 
-@router.get("/health", response_model=shapes.Health)
+@router.get("/openapi.json", include_in_schema=False, dependencies=[Depends(_refuse_unread)])
+async def document(request: Request) -> Response:
+    root = request.scope.get("root_path", "").rstrip("/")
+    return JSONResponse(request.app.openapi() | ({"servers": [{"url": root}]} if root else {}))
+
+
+@router.get("/health", response_model=shapes.Health, dependencies=[Depends(_refuse_unread)])
 async def health(site: Here) -> Response:
     """Whether the runtime is open and its store can be read. It needs no token."""
     with site.runtime._store() as log:
@@ -289,7 +325,7 @@ async def health(site: Here) -> Response:
     response_class=Response,
     responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
 )
-async def report(site: Here, rights: Who) -> Response:
+async def report(site: Here, rights: Asking) -> Response:
     """For Prometheus. Where there is a token or a hook, it takes an operator."""
     if not (rights.operator or site.door.is_open):
         raise HTTPException(403, "Only an operator may read the metrics.")

@@ -87,7 +87,7 @@ def file_of(file: Attachment) -> File:
 
 def seen_pending(pending: Pending, rights: Rights) -> Pending:
     """A client needs the arguments only of the tools that it runs itself."""
-    if rights.operator or pending.kind == "external":
+    if rights.operator or (pending.kind == "external" and pending.for_client):
         return pending
     return pending.model_copy(update={"arguments": {}, "reason": ""})
 

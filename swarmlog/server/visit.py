@@ -15,6 +15,7 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import read_pages, session_stream
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Attachment
+from swarmlog.projections.bans import ban_stream
 from swarmlog.projections.reply import Reply, reply_of
 from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
@@ -118,8 +119,19 @@ class Visit:
         with self._runtime._store() as log:
             if not waiting and not await log.find(self._stream, ev.answer_key(call_id)):
                 raise HTTPException(404, "The session has no such call that waits.")
-        if not self.rights.operator and (is_approval or (waiting and waiting.kind != "external")):
+        is_open_to_client = not waiting or (waiting.kind == "external" and waiting.for_client)
+        if not self.rights.operator and (is_approval or not is_open_to_client):
             raise HTTPException(403, _NEEDS_OPERATOR)
+
+    async def check_retry(self) -> None:
+        """A client runs again no call that code has made, and nothing while it is banned."""
+        if self.rights.operator:
+            return
+        state = await self._state()
+        with self._runtime._store() as log:
+            bans = await ban_stream(log, state.swarm, state.client).refresh()
+        if bans or state.turn.ask.errand:
+            raise HTTPException(403, "Only an operator may retry that turn.")
 
     async def messages(self, after: int) -> AsyncGenerator[shapes.Message, None]:
         """A file that a tool made comes with the next message of its turn."""

@@ -28,7 +28,7 @@ async def test_on_every_route_anothers_session_is_one_that_is_not_there(runtime,
     before = await runtime.session("s").events()
     paths = (await bob.get("/openapi.json")).json()["paths"]
     routes = [(method, path) for path in paths if "{session}" in path for method in paths[path]]
-    assert len(routes) == 9
+    assert len(routes) == 10
     absent = (await bob.get("/sessions/nobodys/messages")).json()
     for method, path in routes:
         body = {"text": "hi"} if path.endswith("messages") else {"result": 1}
@@ -114,7 +114,7 @@ async def test_tools_get_the_clients_deps_and_never_the_approvers(runtime, alice
 
 async def test_a_client_sees_the_conversation_and_not_its_workings(runtime, alice, boss):
     await say(alice, use("make", name="a.txt", text="a"), fail("key sk-1 is wrong"))
-    session = runtime.session("s")
+    session = runtime.session("s", "alice")
     await session.add_message("Offer no discount.")
     await session.call_tool("make", {"name": "internal.txt", "text": "b"})
     digest = (await of_type(session, "file-created"))[-1].file.data
