@@ -4,6 +4,7 @@
 
     options, times, piped       what is typed, and piped in
     swarms, apps, actors        from --app or --actor to a swarm and its runtime
+    endpoints                   keeping a conversation with the base_url that it was sent to
     reading, orphans            the log, without a runtime
     turns, downloads            running a turn, and saving its files
     view, markdown, flow        a turn on a terminal, and in a pipe

@@ -12,7 +12,7 @@ from swarmlog.actors.graphs.options import GraphOptions
 from swarmlog.actors.graphs.table import PLANNING
 from swarmlog.actors.graphs.walk import Walker
 from swarmlog.chunks import Chunk
-from swarmlog.cli import reading, terminal
+from swarmlog.cli import endpoints, reading, terminal
 from swarmlog.cli.instructions import Told
 from swarmlog.cli.swarms import Target, apply_options
 from swarmlog.cli.turns import Conversation
@@ -33,11 +33,16 @@ async def _announced(chunks: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
         yield chunk
 
 
-def run_build(target: Target, told: Told, options: Mapping[str, Any], folder: str) -> Reply:
+def run_build(
+    target: Target, told: Told, options: Mapping[str, Any], folder: str, is_named: bool
+) -> Reply:
     """The same build again goes on with one that was killed. Any other takes its place."""
     swarm, request = planner(target.swarm(), told.marks), told.as_request()
     agent, session = swarm.default, f"build-{Blob.of(folder).digest[:8]}"
     state = blocking.run(reading.state_or_empty(target.store, session))
+    # Only --actor names a provider for what was told to another actor, at another address.
+    urls = [each.base_url for each in told.instructions if each.actor == agent.name or not is_named]
+    options = endpoints.for_build(urls, options)
     for_model = apply_options(swarm, state, options)
     # The turn records them for `resume`. The agent has them too, since a key is not recorded.
     agent.options = merge_options(agent.options, check_options(agent.model_name or "", for_model))

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 from swarmlog.actors.graphs.ledger import Ledger
 from swarmlog.cli.actors import is_actor
+from swarmlog.cli.endpoints import url_of
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
 from swarmlog.projections.request import file_blobs, with_files
+from swarmlog.projections.snapshot import load_state
 
 
 class Instruction(NamedTuple):
@@ -15,6 +17,7 @@ class Instruction(NamedTuple):
     actor: str
     session: str
     time: float
+    base_url: str | None
 
 
 class Told(NamedTuple):
@@ -39,7 +42,9 @@ async def told_since(log: Log, ledger: Ledger) -> Told:
         mark = await _mark(log, session)
         if session.seq <= (after := ledger.built.get(mark, 0)):
             continue
-        told.instructions.extend(await _instructions(log, session, after))
+        # What a client writes to a served actor is no instruction about the project's files.
+        if (await load_state(log, session_stream(session.id))).door != "client":
+            told.instructions.extend(await _instructions(log, session, after))
         told.marks[mark] = session.seq
     told.instructions.sort(key=lambda each: each.time)
     return told
@@ -55,13 +60,20 @@ async def _mark(log: Log, session: SessionInfo) -> str:
 
 async def _instructions(log: Log, session: SessionInfo, after: int) -> list[Instruction]:
     found: list[Instruction] = []
-    latest = 0.0
-    async for page in read_pages(log, session_stream(session.id), after):
+    latest, urls = 0.0, dict[int, str | None]()
+    # From the start, since a message that was queued before the last build may have run since.
+    async for page in read_pages(log, session_stream(session.id)):
         for event in page[: max(0, session.seq + 1 - page[0].seq)]:
-            if isinstance(event, ev.Forked):  # What came before was told to its source.
+            if isinstance(event, ev.TurnStarted | ev.MessageQueued) and event.ask:
+                urls[event.turn] = url_of(event.ask)
+            elif event.seq <= after:
+                continue
+            elif isinstance(event, ev.Forked):  # What came before was told to its source.
                 found.clear()
             elif isinstance(event, ev.Message) and event.role == "user":
                 latest = max(latest, event.time)  # It keeps its order if the clock steps back.
                 text = with_files(event, await file_blobs(log, [event])).text
-                found.append(Instruction(text, session.swarm, session.id, latest))
+                found.append(
+                    Instruction(text, session.swarm, session.id, latest, urls.get(event.turn))
+                )
     return found

@@ -43,7 +43,7 @@ def build(target: Target, options: Mapping[str, Any], as_json: bool) -> int:
     actor = target.actor or os.environ.get("AGENTS_ACTOR") or _last_actor(told)
     for each in () if as_json else told.instructions:
         terminal.note(f"* {line(each.text, _GLIMPSE)}")
-    reply = run_build(target._replace(actor=actor), told, options, folder)
+    reply = run_build(target._replace(actor=actor), told, options, folder, bool(target.actor))
     if reply.status != "done":
         terminal.note("The instructions are kept for the next build. --discard drops them.")
         return exits.FAILED

@@ -4,13 +4,13 @@ import hashlib
 import sys
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from swarmlog import blocking
 from swarmlog.actors.definitions.swarm import Swarm
-from swarmlog.cli import exits, reading, terminal
+from swarmlog.cli import endpoints, exits, reading, terminal
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, ModelOptions, RuntimeKind, Store, model_options
 from swarmlog.cli.piped import piped_text
@@ -28,7 +28,7 @@ commands = typer.Typer()
 
 Named = Annotated[
     str | None,
-    typer.Option("--session", metavar="ID", help="The session. By default the swarm's latest."),
+    typer.Option("--session", metavar="ID", help="By default, the latest that a command made."),
 ]
 New = Annotated[bool, typer.Option("--new", help="Start a new session.")]
 Client = Annotated[
@@ -82,7 +82,7 @@ def tell(
     """Send a message, with any piped input, and print the answer."""
     options = model_options(option)
     place = _place(Target(app, actor, store, runtime), session, new, client, key)
-    options = apply_options(place.swarm, place.state, options)
+    options = _options(place, options, is_named=session is not None)
     message = _message(text, place, stdin, bool(file))
     if not place.state.is_idle and not as_json:
         terminal.note(f"Turn {place.state.turn.number} is not finished, so this message is queued.")
@@ -110,7 +110,7 @@ def chat(
     """Talk, and approve calls. Ctrl-C cancels a turn, and Ctrl-D leaves."""
     options = model_options(option)
     place = _place(Target(app, actor, store, runtime), session, new, client, None)
-    options = apply_options(place.swarm, place.state, options)
+    options = _options(place, options, is_named=session is not None)
     if sys.stdin.isatty():
         import readline  # noqa: F401  (gives `input` its line editing)
     with place.target.running(place.swarm) as running:
@@ -152,6 +152,11 @@ def _place(
     if client not in (None, state.client):
         raise InvalidRequest(f"Session '{session}' belongs to another client.")
     return _Place(target.settled(state), target.swarm_of(session, state), session, state)
+
+
+def _options(place: _Place, given: dict[str, Any], is_named: bool) -> dict[str, Any]:
+    options = endpoints.for_session(place.target.store, place.session, place.state, given, is_named)
+    return apply_options(place.swarm, place.state, options)
 
 
 def _fresh_id(swarm: Swarm, client: str | None, key: str | None) -> str:
