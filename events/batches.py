@@ -26,6 +26,7 @@ class Standing(NamedTuple):
 
     head: int = 0
     origin: int | None = None
+    last_commit: int = 0
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Change:
     first: Append
     origin: int | None
     updated: float = 0
+    last_commit: int = 0
     summary: Summary | None = None
     snapshot: Snapshot | None = None
     events: list[bytes] = field(default_factory=list)
@@ -51,6 +53,12 @@ class Change:
         if summary := self.first.summary:
             return summary.swarm, summary.client, summary.parent and session_stream(summary.parent)
         return None, self.first.client, None
+
+    @property
+    def flags(self) -> tuple[bool, bool]:
+        """The summary's `fork` and `terminal`, should the stream be new."""
+        summary = self.first.summary
+        return (summary.fork, summary.terminal) if summary else (False, False)
 
 
 class Batch:
@@ -71,13 +79,15 @@ class Batch:
         heads: dict[str, int] = {}  # as the request's own earlier appends would leave them
         keys: set[tuple[str, str]] = set()
         for append, _ in request:
-            head, origin = self._standings.get(append.stream, (0, None))
+            head, origin, last_commit = self._standings.get(append.stream, Standing())
             is_checked = append.expected and append.origin is not None
             if is_checked and append.origin != origin and append.stream not in heads:
                 return Gone(append.stream)
             if append.expected == ANYWHERE:
                 continue
             if heads.get(append.stream, head) != append.expected:
+                return Conflict(append.stream)
+            if 0 < append.last_commit != last_commit and append.stream not in heads:
                 return Conflict(append.stream)
             heads[append.stream] = append.expected + len(append.events)
             for event in append.events:
@@ -106,9 +116,9 @@ class Batch:
             if key := event.lookup_key():
                 change.keys[key] = seq
         change.events += encoded
-        change.updated = append.events[-1].time
+        change.updated, change.last_commit = append.events[-1].time, append.events[-1].commit
         change.summary = append.summary or change.summary
         change.snapshot = append.snapshot or change.snapshot
         change.digests.update(blob.digest for blob in append.blobs)
         self.blobs.update(append.blobs)
-        self._standings[append.stream] = Standing(change.head, change.origin)
+        self._standings[append.stream] = Standing(change.head, change.origin, change.last_commit)

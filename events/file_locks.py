@@ -71,6 +71,9 @@ class FileLocks:
     def is_alive(self, owner: str) -> bool:
         return _is_locked(self._path(owner))
 
+    def is_any_alive(self) -> bool:
+        return any(map(_is_locked, self.folder.glob("*")))
+
     def _path(self, owner: str) -> Path:
         # Owners' names are read from the log, so they are never used as paths.
         return self.folder / hashlib.sha256(owner.encode("utf-8", "surrogatepass")).hexdigest()[:32]

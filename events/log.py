@@ -65,6 +65,10 @@ class Summary(NamedTuple):
     tokens: int = 0
     parent: str | None = None
     """The session with which it is erased. Like `swarm` and `client`, the first append fixes it."""
+    fork: bool = False
+    """Whether the session is a fork, or a child of one. The first append fixes it."""
+    terminal: bool = False
+    """Whether the command line opened the session. The first append fixes it."""
 
 
 class Entry(NamedTuple):
@@ -117,6 +121,8 @@ class Append(NamedTuple):
     """For a stream that is no session: the client with whom it is erased."""
     origin: int | None = None
     """A new stream gets it, and any other must have it. With None, any will do."""
+    last_commit: int = 0
+    """The `commit` of event `expected`. If it is positive, the stored event must have it too."""
 
 
 class Conflict(Exception):
@@ -125,6 +131,10 @@ class Conflict(Exception):
 
 class Gone(Exception):
     """The stream that it names has been erased since its `origin` was read. Nothing was written."""
+
+
+class Rewound(Exception):
+    """The stream that it names has lost events that were read from it, as in a failover."""
 
 
 class DuplicateKey(Exception):
@@ -151,9 +161,19 @@ class Log(Protocol):
         """
 
     async def read(
-        self, stream: str, after: int = 0, limit: int = PAGE, origin: int | None = None
+        self,
+        stream: str,
+        after: int = 0,
+        limit: int = PAGE,
+        origin: int | None = None,
+        last_commit: int = 0,
     ) -> list[Event]:
-        """Raises `Gone` if an `origin` is given, and no stream of that name has it."""
+        """Give the events that follow `after`.
+
+        Raises:
+            Gone: An `origin` is given, and no stream of that name has it.
+            Rewound: A `last_commit` is given, and event `after` is lost or of another commit.
+        """
 
     async def origins(self, streams: Collection[str]) -> dict[str, int]:
         """That of each of these streams that exists."""
@@ -183,9 +203,14 @@ class Log(Protocol):
         since: float | None = None,
         owner: str | None = None,
         due: float | None = None,
+        fork: bool | None = None,
+        terminal: bool | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
-        """Those that match, last changed first. `due` picks those with a deadline up to then."""
+        """Those that match, last changed first. `due` picks those with a deadline up to then.
+
+        `fork` and `terminal` are those of `Summary`, so `fork=False` leaves forks out.
+        """
 
     async def tokens(self, swarm: str, client: str) -> int:
         """The sum over that client's sessions."""
@@ -233,14 +258,14 @@ class Log(Protocol):
 
 
 async def read_pages(
-    log: Log, stream: str, after: int = 0, origin: int | None = None
+    log: Log, stream: str, after: int = 0, origin: int | None = None, last_commit: int = 0
 ) -> AsyncIterator[list[Event]]:
     """The stream from there to its end, in bounded memory."""
-    while page := await log.read(stream, after, PAGE, origin):
+    while page := await log.read(stream, after, PAGE, origin, last_commit):
         yield page
         if len(page) < PAGE:
             return
-        after = page[-1].seq
+        after, last_commit = page[-1].seq, 0
 
 
 async def read_all(log: Log, stream: str) -> list[Event]:

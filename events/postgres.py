@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self, TypeVar
 
 import psycopg
@@ -17,9 +17,9 @@ from swarmlog.events.group_commit import GroupCommit
 from swarmlog.events.log import Append, Lock
 from swarmlog.events.postgres_connection import Address, Connection, Line
 from swarmlog.events.postgres_owners import Holder
-from swarmlog.events.postgres_schema import open_store
+from swarmlog.events.postgres_schema import MARKS_A_FORK, open_store
 from swarmlog.events.postgres_writing import Writer, size
-from swarmlog.events.tables import Row, Tables
+from swarmlog.events.tables import FORMAT, Row, Tables
 from swarmlog.events.types import Erased
 
 T = TypeVar("T")
@@ -33,6 +33,7 @@ class PostgresLog(Tables):
 
     shared = True
     _INDEXED = "sha256({})"
+    _MARKS_A_FORK = MARKS_A_FORK
 
     def __init__(self, url: str, create: bool, expendable: bool) -> None:
         self._address = Address(url, writes=create)
@@ -44,6 +45,7 @@ class PostgresLog(Tables):
         self._writing = ThreadPoolExecutor(1, "swarmlog-write")
         self._commits = GroupCommit(self._commit)
         self._closed = False
+        self._format = 0
 
     @classmethod
     async def open(cls, url: str, create: bool, expendable: bool) -> Self:
@@ -53,7 +55,9 @@ class PostgresLog(Tables):
 
         def work() -> None:
             try:
-                log._reader.insist(lambda db: open_store(db, log.title, create), until)
+                log._format = log._reader.insist(
+                    lambda db: open_store(db, log.title, create), until
+                )
             finally:
                 log._reader.close()  # Some processes never read.
 
@@ -63,6 +67,10 @@ class PostgresLog(Tables):
             await log.close()
             raise
         return log
+
+    @property
+    def format(self) -> int:
+        return self._format
 
     async def append(self, *appends: Append) -> None:
         request = [(each, list(map(encode, each.events))) for each in appends]
@@ -77,12 +85,10 @@ class PostgresLog(Tables):
     async def erase(
         self, record: Erased, client: str | None, streams: Collection[str]
     ) -> list[str]:
-        return await self._run(
-            self._writing, "written", lambda: self._writer.erase(record, client, streams)
-        )
+        return await self._write(lambda: self._writer.erase(record, client, streams))
 
     async def hold(self, owner: str) -> Lock:
-        return await self._run(self._writing, "locked", lambda: self._holder.hold(owner))
+        return await self._write(lambda: self._holder.hold(owner), "locked")
 
     async def is_alive(self, owner: str) -> bool:
         while (
@@ -122,7 +128,17 @@ class PostgresLog(Tables):
         return await self._run(self._reading, verb, lambda: self._reader.insist(work, until))
 
     async def _commit(self, group: list[Request]) -> list[Exception | None]:
-        return await self._run(self._writing, "written", lambda: self._writer.write(group))
+        return await self._write(lambda: self._writer.write(group))
+
+    async def _write(self, work: Callable[[], T], verb: str = "written") -> T:
+        def migrated() -> T:
+            if self._format < FORMAT:
+                until = time.monotonic() + postgres_connection.PATIENCE
+                opening = partial(open_store, title=self.title, create=True)
+                self._format = self._writer.line.insist(opening, until)
+            return work()
+
+        return await self._run(self._writing, verb, migrated)
 
     async def _run(self, thread: ThreadPoolExecutor, verb: str, work: Callable[[], T]) -> T:
         if self._closed:

@@ -5,12 +5,13 @@ import re
 import time
 import weakref
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import zip_longest
 from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import ReadOnlySqlTransaction
 
 from swarmlog.events.errors import ConfigurationError, Outage, StoreError
 from swarmlog.events.tables import Row
@@ -21,6 +22,8 @@ PATIENCE = 30.0
 """Seconds for which a call rides out an outage."""
 ANSWER_SECONDS = 10.0
 """A connection that is silent for so long is replaced. Each further try gets twice as long."""
+LONG_SECONDS = 600
+"""How long a statement may take whose time grows with the store."""
 
 _DEFAULTS = {
     "connect_timeout": "5",
@@ -43,8 +46,9 @@ SET tcp_keepalives_count = 4;
 SET tcp_user_timeout = 40000;
 SET jit = off;
 SET enable_seqscan = off;  -- A plan that is made while a table is small outlives that.
-SELECT set_config('synchronous_commit', 'on', false)
-WHERE current_setting('synchronous_commit') = 'off';
+-- A value that the session has set stays when the server's configuration is reloaded.
+SELECT set_config('synchronous_commit', CASE given WHEN 'off' THEN 'on' ELSE given END, false)
+FROM current_setting('synchronous_commit') AS given;
 """
 _BAD_URL = (
     "The store's URL is not of the form postgresql://user:password@host:port/database?option=value"
@@ -55,7 +59,9 @@ _BAD_URL = (
 _WAYS_OUT = {
     'database ".*" does not exist': " Create it, as with `createdb`, or name another.",
     "permission denied for": " Grant the role that right, or connect as the store's owner.",
+    "must be owner of": " Open it once as the store's owner, to migrate it to this release.",
 }
+_POOLER_PROBES = 8
 _AWAY = ("", "08", "57")
 """The classes of SQLSTATE for no answer, a broken connection, and a server that is stopping."""
 
@@ -81,13 +87,47 @@ class Address:
         places = zip_longest(hosts, given.get("port", "").split(","), fillvalue="")
         place = ",".join(f"{host}:{port}" if port else host for host, port in places)
         self.title = f"postgresql://{place}/{given.get('dbname', '')}"
+        self._is_checked = False
+
+    def connect(self, seconds: float) -> "Connection":
+        """Give a connection with our settings, which waits so long for each answer."""
+        with ExitStack() as on_failure:
+            db = on_failure.enter_context(closing(self._bare_connection(seconds)))
+            if not self._is_checked:
+                self._refuse_shared_sessions(db)
+                self._is_checked = True
+            db.execute(_SETTINGS)
+            on_failure.pop_all()
+        return db
+
+    def _bare_connection(self, seconds: float) -> "Connection":
+        db = Connection.connect(autocommit=True, **self.parameters)
+        db.seconds = seconds
+        return db
+
+    def _refuse_shared_sessions(self, db: "Connection") -> None:
+        """A pooler in transaction mode would pass our settings and locks on to other clients.
+
+        It shows itself when a connection changes its server process, or two connections share one.
+        These queries leave nothing behind in the pool.
+        """
+        if _backend(db) == db.info.backend_pid:  # A pooler makes up the id that it announces.
+            return
+        with closing(self._bare_connection(db.seconds)) as other:
+            pairs = {(_backend(db), _backend(other)) for _ in range(_POOLER_PROBES)}
+        if len(pairs) > 1 or len(set(*pairs)) == 1:
+            raise StoreError(
+                f"The store {self.title} is behind PgBouncer, or another pooler, in transaction "
+                "mode, which cannot hold a session's locks and settings. Connect to PostgreSQL "
+                "directly, or through a pool with pool_mode = session."
+            )
 
     def failure(self, verb: str, error: psycopg.Error) -> StoreError:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         way_out = "".join(text for sign, text in _WAYS_OUT.items() if re.search(sign, cause))
         state = error.sqlstate or ""
         is_away = isinstance(error, psycopg.OperationalError) and state[:2] in _AWAY
-        kind = Outage if is_away else StoreError
+        kind = Outage if is_away or isinstance(error, ReadOnlySqlTransaction) else StoreError
         return kind(f"The store {self.title} cannot be {verb}: {cause}.{way_out}")
 
 
@@ -115,6 +155,10 @@ class Connection(psycopg.Connection[Row]):
             return result
 
 
+def _backend(db: Connection) -> int:
+    return int(db.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0])
+
+
 class _Silence(psycopg.OperationalError):
     pass
 
@@ -133,19 +177,13 @@ class Line:
     def once(self, work: Callable[[Connection], T], seconds: float) -> T:
         """If it raises and leaves no `connection`, the work may or may not have been done."""
         try:
-            is_new = self.connection is None
-            db = self.connection = self.connection or Connection.connect(
-                autocommit=True, **self._address.parameters
-            )
+            db = self.connection = self.connection or self._address.connect(seconds)
             db.seconds = seconds
-            if is_new:
-                db.execute(_SETTINGS)
-                is_new = False
             return work(db)
         except psycopg.Error as error:
             # A server that has become a standby after a failover refuses to write.
-            is_useless = isinstance(error, _Silence | psycopg.errors.ReadOnlySqlTransaction)
-            if self.connection and (is_new or is_useless or self.connection.closed):
+            is_useless = isinstance(error, _Silence | ReadOnlySqlTransaction)
+            if self.connection and (is_useless or self.connection.closed):
                 self.close()
             raise
 
@@ -159,7 +197,7 @@ class Line:
         while True:
             try:
                 return self.once(work, seconds)
-            except psycopg.OperationalError as error:
+            except (psycopg.OperationalError, ReadOnlySqlTransaction) as error:
                 if self.connection:
                     raise
                 if self.is_closing or time.monotonic() >= until:

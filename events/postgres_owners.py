@@ -47,6 +47,10 @@ LEASE_SECONDS = 30.0
 """An expendable process ends when its last beat to be answered is so old."""
 _LEASE_MARGIN = 2
 _ANSWER_SECONDS = 3
+_HOLDERS = (
+    "SELECT id, machine, pid, has_table_privilege('beats', 'UPDATE') "
+    "AND current_setting('transaction_read_only') = 'off' FROM holders WHERE died IS NULL"
+)
 
 
 class Holder:
@@ -177,19 +181,21 @@ class OwnerLock(NamedTuple):
 
 def verdict(db: Connection, owner: str) -> str:
     """`alive`, `dead`, or `doubtful` while a holder still has time to take its lock again."""
-    rows = db.rows(
-        "SELECT id, machine, pid, has_table_privilege('beats', 'UPDATE') "
-        "AND current_setting('transaction_read_only') = 'off' "
-        "FROM owners JOIN holders ON id = holder WHERE name = $1 AND died IS NULL",
-        as_bytes(owner),
-    )
-    if not rows:
-        return "dead"
-    ((holder, *process, may_write),) = rows
+    query = f"{_HOLDERS} AND id = (SELECT holder FROM owners WHERE name = $1)"
+    rows = db.rows(query, as_bytes(owner))
+    return _judge(db, *rows[0]) if rows else "dead"
+
+
+def verdicts(db: Connection) -> set[str]:
+    """The verdicts on all holders that are not yet known to be dead."""
+    return {_judge(db, *row) for row in db.rows(_HOLDERS)}
+
+
+def _judge(db: Connection, holder: int, machine: str | None, pid: int, may_write: bool) -> str:
     if not may_write:  # A death counts only once it is recorded.
         return "alive"
     query = "SELECT judge($1, $2, $3, $4, $5, $6)"
-    return str(db.rows(query, holder, _is_gone(*process), *GRACES)[0][0])
+    return str(db.rows(query, holder, _is_gone(machine, pid), *GRACES)[0][0])
 
 
 def stops_in(db: Connection, owner: str) -> float | None:

@@ -1,21 +1,27 @@
-"""The format of a PostgreSQL store, and opening one without touching a schema that is not ours."""
+"""The schema of a PostgreSQL store, and opening one without touching a schema that is not ours.
+
+A new store is an empty one of format 1 that is migrated, so every store has the same tables.
+"""
 
 import logging
+import time
 
 from swarmlog.events.errors import NoStore, StoreError
-from swarmlog.events.postgres_connection import Connection
+from swarmlog.events.postgres_connection import LONG_SECONDS, Connection
+from swarmlog.events.postgres_owners import verdicts
+from swarmlog.events.tables import EXIT_SECONDS, FORMAT, marks_a_fork, still_in_use, too_new
 
 logger = logging.getLogger("swarmlog")
 
-FORMAT = 1
+MARKS_A_FORK = marks_a_fork("decode('{}', 'hex')")
 # The first halves of advisory locks' keys. A holder's lock has a random key of 64 bits instead.
 STREAM_LOCKS = 0x53574C47  # "SWLG"
 _OTHER_LOCKS = STREAM_LOCKS + 1
 STORE_LOCK, _JUDGE_LOCK, _SCHEMA_LOCK = (f"{_OTHER_LOCKS}, {number}" for number in range(3))
 
 # Names are indexed by their hashes, because an index entry ends at 2,704 bytes and an id does not.
-_TABLES = f"""
-CREATE TABLE swarmlog_format AS SELECT {FORMAT} AS version;
+_FORMAT_1 = """
+CREATE TABLE swarmlog_format AS SELECT 1 AS version;
 CREATE TABLE streams (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name bytea NOT NULL,
     origin bigint NOT NULL, head bigint NOT NULL, swarm bytea, client bytea, parent bytea,
@@ -61,11 +67,26 @@ CREATE UNLOGGED TABLE beats (
 ) WITH (fillfactor = 10);
 """
 
+MIGRATIONS: dict[int, list[str]] = {
+    1: [_FORMAT_1],
+    2: [
+        "ALTER TABLE streams ADD last_commit bigint NOT NULL DEFAULT 0",
+        "ALTER TABLE streams ADD terminal boolean NOT NULL DEFAULT false",
+        "ALTER TABLE streams ADD fork boolean NOT NULL DEFAULT false",
+        "UPDATE streams SET fork = true "
+        f"WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK})",
+        # Under a logical publication, a table without a primary key cannot be updated.
+        "ALTER TABLE swarmlog_format ADD PRIMARY KEY (version)",
+    ],
+}
+"""For each format, the steps that lead to it from the one before. The functions are replaced."""
+
 # One call, so no lock is ever held while the server waits for a client. `batch` says what the
 # writer takes to be so and what to write if it is, and points into `bytes` for the values.
 _COMMIT = f"""
-CREATE FUNCTION commit_batch(me bigint, this bigint, fenced boolean, batch jsonb, bytes bytea)
-RETURNS text LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off
+CREATE OR REPLACE FUNCTION commit_batch(
+    me bigint, this bigint, fenced boolean, batch jsonb, bytes bytea
+) RETURNS text LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     receipt receipts;
@@ -74,6 +95,9 @@ DECLARE
     all_changes jsonb = batch->'changes';
     places jsonb = batch->'places';
 BEGIN
+    IF batch->'format' IS DISTINCT FROM '{FORMAT}' THEN  -- The writer opened it before a migration.
+        RAISE 'it has been migrated to format {FORMAT}. Upgrade swarmlog';
+    END IF;
     INSERT INTO receipts VALUES (me, 0, NULL, now())
     ON CONFLICT (writer) DO UPDATE SET written = now() RETURNING * INTO receipt;
     IF receipt.number >= this THEN
@@ -92,9 +116,11 @@ BEGIN
     IF fenced AND NOT EXISTS (SELECT FROM holders WHERE id = me AND died IS NULL FOR SHARE) THEN
         result = 'fenced';
     ELSIF EXISTS (
-        SELECT FROM jsonb_to_recordset(batch->'premises') AS p (name bytea, head int8, origin int8)
+        SELECT FROM jsonb_to_recordset(batch->'premises')
+            AS p (name bytea, head int8, origin int8, last_commit int8)
         LEFT JOIN streams s ON sha256(s.name) = sha256(p.name)
         WHERE p.head <> coalesce(s.head, 0)
+            OR (p.last_commit > 0 AND p.last_commit IS DISTINCT FROM s.last_commit)
             OR (p.origin IS NOT NULL AND p.origin IS DISTINCT FROM s.origin)
     ) OR EXISTS (
         SELECT FROM jsonb_to_recordset(batch->'keys') AS new (name bytea, key bytea)
@@ -111,19 +137,21 @@ BEGIN
             SELECT * FROM jsonb_to_recordset(all_changes) AS (
                 name bytea, origin int8, head int8, swarm bytea, client bytea, parent bytea,
                 status text, owner text, deadline float8, tokens int8, created float8,
-                updated float8, events jsonb, keys jsonb, digests jsonb, snapshot jsonb
+                updated float8, last_commit int8, fork boolean, terminal boolean,
+                events jsonb, keys jsonb, digests jsonb, snapshot jsonb
             )
         ), made AS (
             INSERT INTO streams (name, origin, head, swarm, client, parent, status, owner,
-                deadline, tokens, created, updated)
+                deadline, tokens, created, updated, last_commit, fork, terminal)
             SELECT name, origin, head, swarm, client, parent, status, owner,
-                deadline, tokens, created, updated
+                deadline, tokens, created, updated, last_commit, fork, terminal
             FROM changes WHERE created IS NOT NULL RETURNING id, name
         ), moved AS (
             UPDATE streams s SET head = c.head, status = coalesce(c.status, s.status),
                 owner = CASE WHEN c.status IS NULL THEN s.owner ELSE c.owner END,
                 deadline = CASE WHEN c.status IS NULL THEN s.deadline ELSE c.deadline END,
-                tokens = coalesce(c.tokens, s.tokens), updated = c.updated
+                tokens = coalesce(c.tokens, s.tokens), updated = c.updated,
+                last_commit = c.last_commit
             FROM changes c WHERE c.created IS NULL AND sha256(s.name) = sha256(c.name)
             RETURNING s.id, c.events, c.keys, c.digests, c.snapshot
         ), written AS (
@@ -156,14 +184,14 @@ END $$;
 
 # postgres_owners.py explains these. A holder's row in `beats` makes them take turns.
 _LIVENESS = f"""
-CREATE FUNCTION beat(me bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION beat(me bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO beats VALUES (me, pg_postmaster_start_time(), clock_timestamp(), NULL)
     ON CONFLICT (holder) DO UPDATE SET start = excluded.start, heard = excluded.heard, asked = NULL;
     RETURN EXISTS (SELECT FROM holders WHERE id = me AND died IS NULL);
 END $$;
 
-CREATE FUNCTION judge(
+CREATE OR REPLACE FUNCTION judge(
     whom bigint, is_gone boolean, silence float8, cut float8, restart float8, answer float8
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -214,42 +242,69 @@ DELETE FROM beats WHERE coalesce(heard, asked) < now() - interval '30 days'
 """
 
 
-def open_store(db: Connection, title: str, create: bool) -> None:
-    """`create` is for those who mean to write."""
+def open_store(db: Connection, title: str, create: bool) -> int:
+    """Give the store's format. `create` is for those who mean to write, and migrates the store."""
+    version = _format_of(db, title)
     if not create:
-        if _is_new(db, title):
+        if not version:
             raise NoStore.at(title)
-        return
+        return version
+    deadline = time.monotonic() + EXIT_SECONDS
+    while version < FORMAT:
+        found = verdicts(db) if version else set()  # This records the death of those who have gone.
+        is_refused = "alive" in found and time.monotonic() > deadline
+        if (version := _migrate(db, title)) < FORMAT:
+            if is_refused:
+                raise still_in_use(title, version)
+            time.sleep(0.05)
     with db.transaction():
         db.rows(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
-        if _is_new(db, title):
-            # IF NOT EXISTS would want the right to create one, even where it has been made for us.
-            if not db.rows("SELECT FROM pg_namespace WHERE nspname = 'swarmlog'"):
-                db.execute("CREATE SCHEMA swarmlog")
-            db.execute(_TABLES + _COMMIT + _LIVENESS)
         db.execute(_TIDY)
     if db.rows("SHOW fsync") == [("off",)]:
         logger.warning("%s runs with fsync = off, so a power cut can lose accepted turns.", title)
+    return version
 
 
-def _is_new(db: Connection, title: str) -> bool:
-    """Whether the schema is still to be made a store. Raises if it is foreign or newer."""
+def _migrate(db: Connection, title: str) -> int:
+    """Give the resulting format, which is the old one while a runtime of that format may be alive.
+
+    All steps are one transaction, so a kill leaves the store in its old format.
+    """
+    db.seconds = LONG_SECONDS
+    with db.transaction():
+        db.rows(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        if (version := _format_of(db, title)) == FORMAT:
+            return version
+        if version:
+            if db.rows("SELECT FROM holders WHERE died IS NULL LIMIT 1"):
+                return version
+            logger.info("Migrating %s from format %d to %d.", title, version, FORMAT)
+            db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
+        # IF NOT EXISTS would want the right to create one, even where it has been made for us.
+        elif not db.rows("SELECT FROM pg_namespace WHERE nspname = 'swarmlog'"):
+            db.execute("CREATE SCHEMA swarmlog")
+        steps = [step for to in range(version + 1, FORMAT + 1) for step in MIGRATIONS[to]]
+        for step in ("SET LOCAL enable_seqscan = on", *steps, _COMMIT, _LIVENESS):
+            db.execute(step)
+        db.rows("UPDATE swarmlog_format SET version = $1", FORMAT)
+    return FORMAT
+
+
+def _format_of(db: Connection, title: str) -> int:
+    """The format of a missing or empty schema is 0. A foreign or newer one raises."""
     rows = db.rows(
         "SELECT relname FROM pg_depend JOIN pg_namespace n ON refobjid = n.oid "
         "LEFT JOIN pg_class c ON classid = 'pg_class'::regclass AND objid = c.oid "
         "WHERE refclassid = 'pg_namespace'::regclass AND nspname = 'swarmlog' AND deptype = 'n'"
     )
     if not rows:
-        return True
+        return 0
     if ("swarmlog_format",) not in rows:
         raise StoreError(
             f"{title} has a schema named swarmlog that is not a swarmlog store. "
             "Name another database."
         )
     ((version,),) = db.rows("SELECT max(version) FROM swarmlog.swarmlog_format")
-    if version != FORMAT:
-        raise StoreError(
-            f"{title} has format {version}, which is newer than this release reads "
-            f"({FORMAT}). Upgrade swarmlog."
-        )
-    return False
+    if version > FORMAT:
+        raise too_new(title, version)
+    return int(version)

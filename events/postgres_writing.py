@@ -9,7 +9,7 @@ import json
 import time
 import zlib
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 
@@ -18,21 +18,19 @@ from swarmlog.events.batches import Batch, Change, Request, Standing
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.log import ANYWHERE, ERASURES, Append
-from swarmlog.events.postgres_connection import Address, Connection, Line
+from swarmlog.events.postgres_connection import LONG_SECONDS, Address, Connection, Line
 from swarmlog.events.postgres_owners import Holder
 from swarmlog.events.postgres_schema import STORE_LOCK
-from swarmlog.events.tables import as_bytes, as_text
+from swarmlog.events.tables import FORMAT, as_bytes, as_text
 from swarmlog.events.types import Erased
 
-LONG_SECONDS = 600
-"""For a statement whose time grows with the store."""
 _COMMIT_BYTES = 32_000_000
 _MAX_LOCKS = 128
 """A group with more streams locks the whole store, since the server has room for few locks."""
 
 _COMMIT = "SELECT commit_batch($1, $2, $3, $4::text::jsonb, $5)"
 _STANDINGS = """
-SELECT name, head, origin, ARRAY(
+SELECT name, head, origin, last_commit, ARRAY(
     SELECT key FROM keys WHERE stream = id AND sha256(key) = ANY (ARRAY(
         SELECT sha256(decode(jsonb_array_elements_text(value), 'hex'))
     ))
@@ -116,7 +114,11 @@ class Writer:
         def work(db: Connection) -> str:
             nonlocal sent
             sent += 1
-            return str(db.rows(_COMMIT, *values)[0][0])
+            try:
+                return str(db.rows(_COMMIT, *values)[0][0])
+            except psycopg.errors.ReadOnlySqlTransaction:
+                sent -= 1  # The server has answered that it stored nothing.
+                raise
 
         try:
             outcome = self.line.insist(work, until)
@@ -149,26 +151,35 @@ def _parts(group: list[Request]) -> Iterator[list[Request]]:
             start, total = end, 0
 
 
-def _expectations(requests: list[Request]) -> dict[str, tuple[int | None, int | None]]:
-    """The head and origin that each stream must have before these, or None where any will do."""
-    expected: dict[str, tuple[int | None, int | None]] = {}
+class _Premise(NamedTuple):
+    """What a stream must have before a group. With a default, any value will do."""
+
+    head: int | None = None
+    origin: int | None = None
+    last_commit: int = 0
+
+
+def _expectations(requests: list[Request]) -> dict[str, _Premise]:
+    expected: dict[str, _Premise] = {}
     for request in requests:
         placed = set()  # `Batch` checks no origin after an append that has named the place.
         for append, _ in request:
-            head, origin = expected.get(append.stream, (None, None))
+            head, origin, last_commit = expected.get(append.stream, _Premise())
             if origin is None and append.expected and head != 0 and append.stream not in placed:
                 origin = append.origin
             if append.expected != ANYWHERE:
                 head = append.expected if head is None else head
+                if last_commit <= 0 and append.expected == head and append.stream not in placed:
+                    last_commit = append.last_commit
                 placed.add(append.stream)
-            expected[append.stream] = head, origin
+            expected[append.stream] = _Premise(head, origin, last_commit)
     return expected
 
 
 def _as_expected(group: list[Request]) -> Batch:
     standings = {
-        stream: Standing(head or 0, origin)
-        for stream, (head, origin) in _expectations(group).items()
+        stream: Standing(head or 0, origin, last_commit)
+        for stream, (head, origin, last_commit) in _expectations(group).items()
     }
     return Batch(group, standings, lambda stream, key: False)
 
@@ -179,7 +190,7 @@ def _as_stored(db: Connection, group: list[Request]) -> Batch:
         keys = filter(None, (event.lookup_key() for event in append.events))
         asked.setdefault(_hex(append.stream), []).extend(map(_hex, keys))
     rows = db.rows(_STANDINGS, json.dumps(asked))
-    standings = {as_text(name): Standing(head, origin) for name, head, origin, _ in rows}
+    standings = {as_text(name): Standing(*standing) for name, *standing, _ in rows}
     used = {(as_text(name), as_text(key)) for name, *_, keys in rows for key in keys}
     return Batch(group, standings, lambda stream, key: (stream, key) in used)
 
@@ -199,8 +210,7 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
         if len(locks) <= _MAX_LOCKS
         else None,
         "premises": [
-            {"name": _bytea(stream), "head": head, "origin": origin}
-            for stream, (head, origin) in premises.items()
+            {"name": _bytea(stream), **premise._asdict()} for stream, premise in premises.items()
         ],
         "keys": [
             {"name": _bytea(stream), "key": _bytea(key)}
@@ -218,6 +228,7 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
             for place, (stream, change) in enumerate(batch.changes.items())
             if not change.first.expected
         },
+        "format": FORMAT,
     }
     return json.dumps(message), bytes(values)
 
@@ -228,6 +239,7 @@ def _row(change: Change, values: bytearray) -> dict[str, Any]:
         "name": _bytea(change.first.stream),
         "head": change.head,
         "updated": str(change.updated),
+        "last_commit": change.last_commit,
         "events": [
             (seq, zlib.crc32(data), *_place(values, data))
             for seq, data in enumerate(change.events, change.first.expected + 1)
@@ -246,6 +258,7 @@ def _row(change: Change, values: bytearray) -> dict[str, Any]:
     if not change.first.expected:
         names = zip(("swarm", "client", "parent"), change.belonging, strict=True)
         row.update((column, _bytea(name)) for column, name in names if name is not None)
+        row["fork"], row["terminal"] = change.flags
         row.update(origin=change.origin, created=str(change.first.events[0].time))
     return row
 

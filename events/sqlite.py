@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from swarmlog.events import sqlite_file
 from swarmlog.events.batches import Request
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
-from swarmlog.events.file_locks import FileLocks
 from swarmlog.events.group_commit import GroupCommit
 from swarmlog.events.log import Append, Lock
+from swarmlog.events.sqlite_schema import MARKS_A_FORK
 from swarmlog.events.sqlite_writing import delete, write
 from swarmlog.events.tables import Row, Tables
 from swarmlog.events.types import Erased
@@ -28,18 +28,33 @@ MAX_VALUE_BYTES = 999_000_000
 class SqliteLog(Tables):
     shared = False
     _DATA = "CAST(data AS BLOB)"  # Damage may change a value's type as well as its bytes.
+    _MARKS_A_FORK = MARKS_A_FORK
 
-    def __init__(self, path: Path, create: bool = True) -> None:
+    def __init__(self, path: Path, create: bool) -> None:
         self._path = path = path.resolve()
         self.title = str(path)
         self.lost: Future[StoreError] = Future()  # A file's lock is lost only with the process.
         with self._translated("opened"):
-            self._reader, self._writer = sqlite_file.open_store(path, create)
-        self._locks = FileLocks(sqlite_file.locks_folder(path))
+            self._file = sqlite_file.SqliteFile(path, create)
         self._reading = ThreadPoolExecutor(1, "swarmlog-read")
         self._writing = ThreadPoolExecutor(1, "swarmlog-write")
         self._commits = GroupCommit(self._commit)
         self._closed = False
+
+    @classmethod
+    async def open(cls, path: Path, create: bool) -> Self:
+        log = cls(path, create)
+        try:
+            if create:
+                await log._run(log._writing, "opened", log._file.prepare_to_write)
+        except BaseException:
+            await log.close()
+            raise
+        return log
+
+    @property
+    def format(self) -> int:
+        return self._file.format
 
     async def append(self, *appends: Append) -> None:
         request = [(each, list(map(encode, each.events))) for each in appends]
@@ -53,9 +68,11 @@ class SqliteLog(Tables):
         self, record: Erased, client: str | None, streams: Collection[str]
     ) -> list[str]:
         def work() -> list[str]:  # As one, so that a caller who goes away leaves no bytes behind.
-            erased = delete(self._writer, record, client, streams)
+            with self._file.writing() as db:
+                erased = delete(db, record, client, streams)
             try:
-                sqlite_file.wipe(self._writer)
+                with self._file.writing() as db:
+                    sqlite_file.wipe(db)
             except sqlite3.Error as error:
                 raise StoreError(
                     f"The events are deleted, but their bytes may still be in {self._path}: "
@@ -71,11 +88,11 @@ class SqliteLog(Tables):
 
     async def hold(self, owner: str) -> Lock:
         with self._translated("locked"):
-            return self._locks.hold(owner)
+            return self._file.owners.hold(owner)
 
     async def is_alive(self, owner: str) -> bool:
         with self._translated("read"):
-            return self._locks.is_alive(owner)
+            return self._file.owners.is_alive(owner)
 
     async def has_stopped(self, owner: str) -> bool:
         return not await self.is_alive(owner)
@@ -85,19 +102,27 @@ class SqliteLog(Tables):
         if self._closed:
             return
         self._closed = True
-        for thread, db in ((self._reading, self._reader), (self._writing, self._writer)):
-            with self._translated("closed"):
-                await asyncio.wrap_future(thread.submit(db.close))
-            thread.shutdown()
+
+        def work() -> None:
+            self._reading.shutdown()
+            self._file.close()
+
+        with self._translated("closed"):
+            await asyncio.wrap_future(self._writing.submit(work))
+        self._writing.shutdown()
 
     async def _query(self, query: str, *values: object, stream: str | None = None) -> list[Row]:
         verb = "read" if stream is None else f"read at {stream!r}"
         return await self._run(
-            self._reading, verb, lambda: self._reader.execute(query, values).fetchall()
+            self._reading, verb, lambda: self._file.reader.execute(query, values).fetchall()
         )
 
     async def _commit(self, group: list[Request]) -> list[Exception | None]:
-        return await self._run(self._writing, "written", lambda: write(self._writer, group))
+        def work() -> list[Exception | None]:
+            with self._file.writing() as db:
+                return write(db, group)
+
+        return await self._run(self._writing, "written", work)
 
     async def _run(self, thread: ThreadPoolExecutor, verb: str, work: Callable[[], T]) -> T:
         if self._closed:

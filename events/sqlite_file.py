@@ -1,78 +1,106 @@
-"""The SQLite file's format, and opening it without ever touching a file that is not ours."""
+"""Opening and migrating a SQLite store, without ever touching a file that is not ours."""
 
+import logging
 import os
 import sqlite3
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from swarmlog.events.errors import NoStore, StoreError
-from swarmlog.events.file_locks import exclusively
+from swarmlog.events.file_locks import FileLocks, exclusively
+from swarmlog.events.sqlite_locks import CommitLock, UsageLocks
+from swarmlog.events.sqlite_schema import APPLICATION_ID, format_of, migrate
+from swarmlog.events.tables import EXIT_SECONDS, FORMAT, still_in_use, too_new
 
-APPLICATION_ID = 0x53574C47  # "SWLG"
-FORMAT = 1
+logger = logging.getLogger("swarmlog")
+
 BUSY_SECONDS = 60
 
-# Names are BLOBs because ids are any text, NUL and half surrogates included. Events are in a rowid
-# table so that one commit for many streams fills a few pages at the end, not a page for each.
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE streams (
-    id INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, origin INTEGER NOT NULL,
-    head INTEGER NOT NULL, swarm BLOB, client BLOB, parent BLOB, status TEXT, owner TEXT,
-    deadline REAL, tokens INTEGER, created REAL NOT NULL, updated REAL NOT NULL
-);
-CREATE INDEX streams_by_client ON streams (client);
-CREATE INDEX streams_by_parent ON streams (parent) WHERE parent IS NOT NULL;
-CREATE INDEX streams_by_owner ON streams (owner) WHERE owner IS NOT NULL;
-CREATE INDEX streams_by_deadline ON streams (deadline) WHERE deadline IS NOT NULL;
-CREATE TABLE events (
-    stream INTEGER NOT NULL, seq INTEGER NOT NULL, crc INTEGER NOT NULL, data BLOB NOT NULL,
-    UNIQUE (stream, seq)
-);
-CREATE TABLE keys (
-    stream INTEGER, key BLOB, seq INTEGER NOT NULL, PRIMARY KEY (stream, key)
-) WITHOUT ROWID;
-CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
-CREATE TABLE blob_uses (digest TEXT, stream INTEGER, PRIMARY KEY (digest, stream)) WITHOUT ROWID;
-CREATE TABLE snapshots (stream INTEGER PRIMARY KEY, seq INTEGER NOT NULL, data BLOB NOT NULL);
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
 
+class SqliteFile:
+    """An open store: a connection to read with, one to write with, and the locks on the file."""
 
-def locks_folder(path: Path) -> Path:
-    return path.with_name(f"{path.name}-owners")
-
-
-def open_store(path: Path, create: bool) -> tuple[sqlite3.Connection, sqlite3.Connection]:
-    """A connection to read with and one to write with. `create` is for those who mean to write."""
-    if not path.exists():
-        if not create:
-            raise NoStore.at(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-    # SQLite does not wait its turn to switch to WAL, so those who open a store take turns here.
-    with exclusively(path.parent), ExitStack() as opened:
+    def __init__(self, path: Path, create: bool) -> None:
+        """`create` is for those who mean to write."""
+        self._path = path
+        self._connections: list[sqlite3.Connection] = []
+        self._commit_lock: CommitLock | None = None
+        self.owners = FileLocks(path.with_name(f"{path.name}-owners"))
         if not path.exists():
-            path.touch(0o600)
-            ignore = path.with_name(".gitignore")
-            if path.parent.name == ".swarmlog" and not ignore.exists():
-                ignore.write_text("*\n")  # Conversations are not to be committed.
-        is_new = _is_new(path)
-        if is_new and not create:
+            if not create:
+                raise NoStore.at(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite does not wait its turn to switch to WAL, so those who open a store take turns here.
+        with exclusively(path.parent):
+            if not path.exists():
+                _create_file(path)
+            self._usage = UsageLocks.join(path)
+            try:
+                self._open(create)
+            except BaseException:
+                self.close()
+                raise
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """Every commit and checkpoint is made inside this, by one thread."""
+        with self.prepare_to_write().held(BUSY_SECONDS):
+            yield self._writer
+
+    def prepare_to_write(self) -> CommitLock:
+        """Migrate the store if its format is older, unless a runtime of that format is using it."""
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self._commit_lock is None or self.format < FORMAT:
+            with exclusively(self._path.parent):
+                self.format = _readable(self._path, format_of(self._writer))
+                if self.format == FORMAT or not self.owners.is_any_alive():
+                    self._upgrade()
+                    continue
+            if time.monotonic() > deadline:
+                raise still_in_use(str(self._path), self.format)
+            time.sleep(0.05)
+        return self._commit_lock
+
+    def close(self) -> None:
+        with self._usage.leaving():
+            for db in self._connections:
+                db.close()
+        if self._commit_lock:
+            self._commit_lock.close()
+
+    def _open(self, create: bool) -> None:
+        path = self._path
+        if _is_new(path) and not create:
             raise not_ours(path)
         writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
         if create and not writable:
             raise StoreError(f"The store {path} cannot be written: it or its folder is read-only.")
-        mode = "mode=rw" if writable else _hands_off(path)
-        reader, writer = (opened.enter_context(closing(_connect(path, mode))) for _ in range(2))
-        if create:
-            writer.execute("PRAGMA journal_mode = WAL")  # A copy made by VACUUM INTO has lost it.
-        if is_new:
-            writer.executescript(_SCHEMA)
-        opened.pop_all()
-    return reader, writer
+        for _ in range(2):
+            self._connections.append(_connect(path, "mode=rw" if writable else _hands_off(path)))
+        self.reader, self._writer = self._connections
+        self.format = format_of(self._writer)
+        if not self.format:  # Under the same lock, so that no reader finds the file empty.
+            self._upgrade()
+        elif self._writer.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+            self._usage.take(path)
+
+    def _upgrade(self) -> None:
+        """Put the store into WAL mode and today's format. The caller holds the folder's lock."""
+        db = self._writer
+        # A copy made by VACUUM INTO has lost WAL mode.
+        if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+            raise sqlite3.OperationalError("it is read-only, or its disk does not allow WAL mode")
+        format_of(db)  # The first read creates the WAL's files.
+        self._usage.take(self._path)
+        self._commit_lock = self._commit_lock or CommitLock(self._path)
+        if self.format < FORMAT:
+            if self.format:
+                logger.info("Migrating %s from format %d to %d.", self._path, self.format, FORMAT)
+            with self._commit_lock.held(BUSY_SECONDS):
+                migrate(db)
+            self.format = FORMAT
 
 
 def wipe(db: sqlite3.Connection) -> None:
@@ -91,6 +119,13 @@ def wipe(db: sqlite3.Connection) -> None:
 
 def not_ours(path: Path) -> StoreError:
     return StoreError(f"{path} is not a swarmlog store. Name another file.")
+
+
+def _create_file(path: Path) -> None:
+    path.touch(0o600)
+    ignore = path.with_name(".gitignore")
+    if path.parent.name == ".swarmlog" and not ignore.exists():
+        ignore.write_text("*\n")  # Conversations are not to be committed.
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
@@ -120,9 +155,11 @@ def _is_new(path: Path) -> bool:
         return True
     if application != APPLICATION_ID:
         raise not_ours(path)
-    if version > FORMAT:
-        raise StoreError(
-            f"{path} has format {version}, which is newer than this release reads "
-            f"({FORMAT}). Upgrade swarmlog."
-        )
+    _readable(path, version)
     return False
+
+
+def _readable(path: Path, version: int) -> int:
+    if version > FORMAT:
+        raise too_new(str(path), version)
+    return version

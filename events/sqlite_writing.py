@@ -67,10 +67,10 @@ def _atomically(db: sqlite3.Connection) -> Iterator[None]:
 def _write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | None]:
     ids, standings = {}, {}
     for names in slices([as_bytes(each.stream) for each, _ in chain(*group)], PAGE):
-        query = f"SELECT name, id, head, origin FROM streams WHERE name IN ({marks(len(names))})"
-        for name, id, head, origin in db.execute(query, names):
+        query = "SELECT name, id, head, origin, last_commit FROM streams WHERE name IN "
+        for name, id, *standing in db.execute(f"{query}({marks(len(names))})", names):
             stream = as_text(name)
-            ids[stream], standings[stream] = id, Standing(head, origin)
+            ids[stream], standings[stream] = id, Standing(*standing)
 
     def has_key(stream: str, key: str) -> bool:
         query = "SELECT 1 FROM keys WHERE stream = ? AND key = ?"
@@ -84,10 +84,11 @@ def _write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | Non
 
 def _create(db: sqlite3.Connection, change: Change) -> int:
     names = [None if name is None else as_bytes(name) for name in change.belonging]
+    created = change.first.events[0].time
     cursor = db.execute(
-        "INSERT INTO streams (name, swarm, client, parent, origin, created, updated, head) "
-        "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, 0)",
-        (as_bytes(change.first.stream), *names, change.origin, change.first.events[0].time),
+        "INSERT INTO streams (name, swarm, client, parent, fork, terminal, origin, created, "
+        "updated, head) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8, 0)",
+        (as_bytes(change.first.stream), *names, *change.flags, change.origin, created),
     )
     return cursor.lastrowid or 0
 
@@ -103,7 +104,7 @@ def _change(db: sqlite3.Connection, changes: dict[int, Change]) -> None:
         keys += [(id, as_bytes(key), seq) for key, seq in change.keys.items()]
         uses += [(digest, id) for digest in change.digests]
         progress = change.summary[2:6] if change.summary else (None,) * 4
-        heads.append((change.head, *progress, change.updated, id))
+        heads.append((change.head, *progress, change.updated, change.last_commit, id))
         if change.snapshot:
             db.execute("REPLACE INTO snapshots VALUES (?, ?, ?)", (id, *change.snapshot))
     _insert(db, "INSERT INTO events", events)
@@ -113,7 +114,7 @@ def _change(db: sqlite3.Connection, changes: dict[int, Change]) -> None:
         "UPDATE streams SET head = ?1, status = coalesce(?2, status), "
         "owner = CASE WHEN ?2 IS NULL THEN owner ELSE ?3 END, "
         "deadline = CASE WHEN ?2 IS NULL THEN deadline ELSE ?4 END, "
-        "tokens = coalesce(?5, tokens), updated = ?6 WHERE id = ?7",
+        "tokens = coalesce(?5, tokens), updated = ?6, last_commit = ?7 WHERE id = ?8",
         heads,
     )
 

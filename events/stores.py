@@ -35,12 +35,14 @@ def locate_store(store: str | os.PathLike[str] | None) -> str:
 async def open_log(location: str, create: bool = True, expendable: bool = False) -> Log:
     """Without `create`, the store must exist, and may be read-only.
 
+    A store of an older format is migrated at once with `create`, and else by the first write.
+
     Args:
         expendable: Whether this process is replaced when it ends. If so, it ends as soon as it
             has lost its locks or cannot confirm them, which stops its tools.
     """
     if not location.startswith(_POSTGRES):
-        return SqliteLog(Path(location), create)
+        return await SqliteLog.open(Path(location), create)
     try:
         from swarmlog.events.postgres import PostgresLog
     except ImportError as error:

@@ -9,12 +9,25 @@ from typing import Any, ClassVar, TypeVar
 
 from swarmlog.events.codec import decode
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import PAGE, Entry, Gone, SessionInfo, Snapshot, Summary, session_of
+from swarmlog.events.log import (
+    PAGE,
+    Entry,
+    Gone,
+    Rewound,
+    SessionInfo,
+    Snapshot,
+    Summary,
+    session_of,
+)
 from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+
+FORMAT = 2
+EXIT_SECONDS = 3.0
+"""How long a migration waits for older runtimes, whose actors outlive a kill by a moment."""
 
 _LARGEST = 2**63 - 1
 
@@ -28,18 +41,30 @@ class Tables(ABC):
     """How that column is selected."""
     _INDEXED: ClassVar[str] = "{}"
     """What an index holds of a name."""
+    _MARKS_A_FORK: ClassVar[str]
+    """What `marks_a_fork` gives in the store's dialect."""
+
+    @property
+    @abstractmethod
+    def format(self) -> int:
+        """The format of the tables, which is older than `FORMAT` only while nothing is written."""
 
     @abstractmethod
     async def _query(self, query: str, *values: object, stream: str | None = None) -> list[Row]:
         """Each `?` stands for the next value. `stream` is for error messages."""
 
     async def read(
-        self, stream: str, after: int = 0, limit: int = PAGE, origin: int | None = None
+        self,
+        stream: str,
+        after: int = 0,
+        limit: int = PAGE,
+        origin: int | None = None,
+        last_commit: int = 0,
     ) -> list[Event]:
         after = min(max(after, 0), _LARGEST)
         # The head comes too, since a stream that has lost its end would look whole without it.
         rows = await self._query(
-            f"SELECT head, seq, crc, {self._DATA} FROM streams "
+            f"SELECT head, seq, crc, {self._DATA}, {self._column('last_commit')} FROM streams "
             "LEFT JOIN events ON stream = id AND seq > ? AND seq <= ? "
             f"WHERE {self._among('name')} AND origin = coalesce(?, origin) ORDER BY seq",
             *(after, min(after + limit, _LARGEST), as_bytes(stream), origin),
@@ -47,12 +72,17 @@ class Tables(ABC):
         )
         if origin is not None and not rows:
             raise Gone(stream)
-        due = range(after + 1, min(rows[0][0], after + limit) + 1) if rows else ()
+        head, *_, found = rows[0] if rows else (0, 0)
+        if last_commit > 0 and head > after:
+            found = next((each.commit for each in await self.read(stream, after - 1, 1, origin)), 0)
+        if last_commit and (head < after or 0 < last_commit != found):
+            raise Rewound(stream)
+        due = range(after + 1, min(head, after + limit) + 1)
         events = []
         for seq, row in zip(due, chain(rows, [(None, None)]), strict=False):
             if row[1] != seq:
                 raise StoreError(f"Event {seq} of {stream!r} is missing from {self.title}.")
-            events.append(self._event(stream, *row[1:]))
+            events.append(self._event(stream, *row[1:4]))
         return events
 
     async def heads(self, streams: Collection[str]) -> dict[str, int]:
@@ -101,6 +131,8 @@ class Tables(ABC):
         since: float | None = None,
         owner: str | None = None,
         due: float | None = None,
+        fork: bool | None = None,
+        terminal: bool | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
         filters = {
@@ -110,6 +142,8 @@ class Tables(ABC):
             "updated >= ?": since,
             "owner = ?": owner,
             "deadline <= ?": due,
+            f"{self._column('fork')} = ?": fork,
+            f"{self._column('terminal')} = ?": terminal,
         }
         given = {test: value for test, value in filters.items() if value is not None}
         rows = await self._query(
@@ -138,15 +172,17 @@ class Tables(ABC):
         rows = await self._query(
             "SELECT origin, head, (SELECT coalesce(max(seq), 0) FROM events WHERE stream = id), "
             "(SELECT count(*) FROM keys WHERE stream = id), swarm, client, parent, "
-            f"status, owner, deadline, tokens FROM streams WHERE {self._among('name')}",
+            f"status, owner, deadline, tokens, {self._column('fork')}, {self._column('terminal')} "
+            f"FROM streams WHERE {self._among('name')}",
             as_bytes(stream),
             stream=stream,
         )
         if not rows:
             return None
-        origin, head, last, keys, *names, status, owner, deadline, tokens = rows[0]
+        origin, head, last, keys, *names, status, owner, deadline, tokens, fork, terminal = rows[0]
         swarm, client, parent = (as_text(each or b"") for each in names)
-        summary = Summary(swarm, client, status, owner, deadline, tokens, session_of(parent))
+        fixed = session_of(parent), bool(fork), bool(terminal)
+        summary = Summary(swarm, client, status, owner, deadline, tokens, *fixed)
         return Entry(origin, head, last, None if names[0] is None else summary, keys)
 
     async def client_of(self, stream: str) -> str | None:
@@ -176,6 +212,13 @@ class Tables(ABC):
     def _of_stream(self) -> str:
         return f"stream = (SELECT id FROM streams WHERE {self._among('name')})"
 
+    def _column(self, name: str) -> str:
+        """A column that format 2 added to `streams`, or what gives its value in format 1."""
+        if self.format > 1:
+            return name
+        is_fork = f"EXISTS (SELECT 1 FROM events WHERE stream = id AND {self._MARKS_A_FORK})"
+        return {"fork": is_fork, "terminal": "false", "last_commit": "0"}[name]
+
     def _among(self, column: str, count: int = 1) -> str:
         """A test that the column holds one of the next `count` values."""
         values = ",".join([self._INDEXED.format("?")] * count)
@@ -195,6 +238,33 @@ class Tables(ABC):
             rows = await self._query(f"{query} {self._among(column, len(some))}", *first, *some)
             found.update({as_text(name): number for name, number in rows})
         return found
+
+
+def marks_a_fork(literal: str) -> str:
+    """A test that an event of format 1 is `forked` or `fork-inherited`, by its first bytes.
+
+    Args:
+        literal: How the dialect writes bytes, with `{}` for their hex digits.
+    """
+    starts = (b"\xa4type\xa6forked", b"\xa4type\xaefork-i")
+    literals = ", ".join(literal.format(start.hex()) for start in starts)
+    # The length is known without reading the value, and these events hold at most one id.
+    return f"length(data) < 8192 AND substr(data, 2, 12) IN ({literals})"
+
+
+def too_new(title: str, version: int) -> StoreError:
+    return StoreError(
+        f"{title} has format {version}, which is newer than this release reads ({FORMAT}). "
+        "Upgrade swarmlog."
+    )
+
+
+def still_in_use(title: str, version: int) -> StoreError:
+    return StoreError(
+        f"The store {title} must be migrated from format {version} to {FORMAT}, but a runtime of "
+        "an older release has it open. Stop every older runtime that uses it, such as an app, "
+        "`agents serve` or `agents chat`, and try again."
+    )
 
 
 def marks(count: int) -> str:

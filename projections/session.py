@@ -11,7 +11,7 @@ def apply(state: SessionState, event: Event) -> SessionState:
     turn = state.turn
     for change in TURN_FOLDS.get(type(event), ()):
         turn = change(turn, event)
-    state = state._replace(seq=event.seq, turn=turn)
+    state = state._replace(seq=event.seq, turn=turn, last_commit=event.commit)
     for change in SESSION_FOLDS.get(type(event), ()):
         state = change(state, event)
     return state

@@ -1,15 +1,17 @@
 """A stream that is no session's, and so has no owner: any process may append to it."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from swarmlog.events.codec import Blob
-from swarmlog.events.log import Append, Conflict, Gone, Log, new_origin, read_pages
+from swarmlog.events.log import Append, Conflict, Gone, Log, Rewound, new_origin, read_pages
 from swarmlog.events.types import Event
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.sealing import SNAPSHOT_EVERY, seal, unseal
 
+logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
 
 
@@ -35,6 +37,9 @@ class SideStream(Generic[T]):
         self._empty, self._snapshot_due = empty, SNAPSHOT_EVERY
         self._origin: int | None = None
         """Kept only for a stream that can be erased, and so may start again."""
+        self._last_commit = 0
+        self._resets = 0
+        """How often `state` was emptied. What was read before the last time must not be folded."""
 
     async def refresh(self) -> T:
         while True:
@@ -43,25 +48,39 @@ class SideStream(Generic[T]):
                 self._origin = found if self._origin is None else self._origin
                 if self._origin is None:
                     return self.state
-            origin = self._origin
+            resets = self._resets
             try:
-                await self._read(origin)
+                await self._read(resets)
             except Gone:
-                if self._origin == origin:
-                    self.state, self.seq, self._origin = self._empty, 0, None
-                    self._snapshot_due = SNAPSHOT_EVERY
+                if self._resets == resets:
+                    self._reset()
+                    self._origin = None
+            except Rewound:
+                if self._resets == resets:
+                    self._reset()
+                    logger.warning(
+                        "The store %s has lost the latest events of %r, as after a failover to a "
+                        "standby that was behind. The stream is being reloaded.",
+                        *(self._log.title, self.name),
+                    )
             else:
-                if self._origin == origin:
+                if self._resets == resets:
                     return self.state
 
-    async def _read(self, origin: int | None) -> None:
+    async def _read(self, resets: int) -> None:
         if self._shape and not self.seq and (snapshot := await self._log.snapshot(self.name)):
             state = unseal(self._shape, snapshot)
-            if state is not None and snapshot.seq > self.seq and self._origin == origin:
-                self.state, self.seq = state, snapshot.seq
+            if state is not None and snapshot.seq > self.seq and self._resets == resets:
+                self.state, self.seq, self._last_commit = state, snapshot.seq, 0
                 self._put_snapshot_off(len(snapshot.data))
-        async for page in read_pages(self._log, self.name, self.seq, origin):
-            self._take(page, origin)
+        pages = read_pages(self._log, self.name, self.seq, self._origin, self._last_commit)
+        async for page in pages:
+            self._take(page, resets)
+
+    def _reset(self) -> None:
+        self.state, self.seq, self._last_commit = self._empty, 0, 0
+        self._snapshot_due = SNAPSHOT_EVERY
+        self._resets += 1
 
     def appending(self, events: Sequence[Event] = (), blobs: Sequence[Blob] = ()) -> Append:
         """For a commit that holds only if the stream still ends at `seq`."""
@@ -74,7 +93,8 @@ class SideStream(Generic[T]):
             self._put_snapshot_off(len(snapshot.data))
         is_new = self._client is not None and self._origin is None
         origin = new_origin() if is_new else self._origin
-        return Append(self.name, self.seq, stamped, blobs, None, snapshot, self._client, origin)
+        own = self.name, self.seq, stamped, blobs, None, snapshot
+        return Append(*own, self._client, origin, self._last_commit)
 
     async def append(
         self, command: Callable[[T], Sequence[Event]], blobs: Sequence[Blob] = ()
@@ -82,6 +102,7 @@ class SideStream(Generic[T]):
         """Store the events that the latest state calls for, and give them."""
         while True:
             append = self.appending(command(await self.refresh()), blobs)
+            resets = self._resets
             try:
                 if append.events:
                     await self._log.append(append)
@@ -89,13 +110,15 @@ class SideStream(Generic[T]):
                 continue
             if append.events and not append.expected and self._origin is None:
                 self._origin = append.origin
-            self._take(append.events, append.origin)
+            if append.origin == self._origin:
+                self._take(append.events, resets)
             return append.events
 
-    def _take(self, events: Sequence[Event], origin: int | None) -> None:
+    def _take(self, events: Sequence[Event], resets: int) -> None:
         new = [each for each in events if each.seq > self.seq]  # Readers may overlap.
-        if new and origin == self._origin:
+        if new and resets == self._resets:
             self.state, self.seq = self._fold(self.state, new), new[-1].seq
+            self._last_commit = new[-1].commit
 
     def _put_snapshot_off(self, size: int) -> None:
         """A large state is saved seldom, so that an event's share of the cost stays flat."""

@@ -143,6 +143,8 @@ class SessionState(NamedTuple):
     """The calls, of this session and of its ended children, whose repeat waits for a person."""
     door: Door | None = None
     """Who opened the session, or the one that it was forked from."""
+    last_commit: int = 0
+    """The `commit` of event `seq`."""
 
     @property
     def is_idle(self) -> bool:
@@ -181,7 +183,8 @@ class SessionState(NamedTuple):
         status = "running" if owner else self.turn.status
         # A child's count as its parent's.
         tokens = 0 if self.parent else min(self.tokens - self.copied_tokens, _MOST_TOKENS)
-        return Summary(self.swarm, self.client, status, owner, self.deadline, tokens, self.parent)
+        fixed = self.parent, self.in_fork, self.door == "terminal"
+        return Summary(self.swarm, self.client, status, owner, self.deadline, tokens, *fixed)
 
 
 def _quicken(kind: Any) -> None:

@@ -1,18 +1,21 @@
 """One session's stream, with the state that it folds to."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import Outage, SessionErased, StoreError
-from swarmlog.events.log import Append, Gone, Log, new_origin, read_pages, session_stream
+from swarmlog.events.log import Append, Gone, Log, Rewound, new_origin, read_pages, session_stream
 from swarmlog.events.types import Event, TurnEnded, TurnStarted
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.sealing import SNAPSHOT_EVERY
 from swarmlog.projections.session import apply, fold
 from swarmlog.projections.snapshot import load_state, to_snapshot
 from swarmlog.projections.state import SessionState
+
+logger = logging.getLogger("swarmlog")
 
 Facts = list["Event | Blob | Append | Command"]
 """Events that are yet to be numbered, the blobs that they name, and what other streams get."""
@@ -80,6 +83,8 @@ class Journal:
         self.origin: int | None = None
         """That of the stream which `state` was folded from. A journal never serves a second."""
         self.on_erased: Callable[[], None] = lambda: None
+        self.on_rewound: Callable[[Outage], None] = lambda error: None
+        """Called when `state` has been reloaded from a store that has lost some of its events."""
         self._is_erased = False
         self._snapshot_after = 0
 
@@ -92,9 +97,7 @@ class Journal:
             if self.origin is None:
                 await self._wake()
             else:
-                async for page in read_pages(self.log, self.stream, self.state.seq, self.origin):
-                    self._check()
-                    self.state = fold(self.state, page)
+                await self._read_on()
         except Gone:
             self.lose()
         is_stored = doubted and await self._holds(doubted)
@@ -130,7 +133,7 @@ class Journal:
         origin = new_origin() if self.origin is None else self.origin
         own = self.stream, expected, draft.events, draft.blobs, state.summary(), snapshot
         try:
-            await self.log.append(Append(*own, None, origin), *draft.others)
+            await self.log.append(Append(*own, None, origin, draft.base.last_commit), *draft.others)
         except Gone as gone:
             if gone.args == (self.stream,):
                 self.lose()
@@ -158,6 +161,23 @@ class Journal:
             return False
         stored = await self.log.read(self.stream, draft.base.seq, 1)
         return any(each.commit == draft.events[0].commit for each in stored)
+
+    async def _read_on(self) -> None:
+        seq, last_commit = self.state.seq, self.state.last_commit
+        try:
+            async for page in read_pages(self.log, self.stream, seq, self.origin, last_commit):
+                self._check()
+                self.state = fold(self.state, page)
+        except Rewound:
+            state = await load_state(self.log, self.stream, self.state.horizon, self.origin)
+            self._check()
+            self.state, self._snapshot_after = state, 0
+            loss = (
+                f"The store {self.log.title} has lost the latest events of session "
+                f"{self._session!r}, as after a failover to a standby that was behind."
+            )
+            logger.warning("%s The session has been reloaded.", loss)
+            self.on_rewound(Outage(f"{loss} Send the message again with the same key."))
 
     async def _wake(self) -> None:
         while (origin := (await self.log.origins([self.stream])).get(self.stream)) is not None:

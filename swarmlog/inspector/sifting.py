@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from swarmlog.events.errors import StoreError
-from swarmlog.events.sqlite_file import open_store
+from swarmlog.events.sqlite_file import SqliteFile
 
 # The types `message` and `message-queued` stand in their events as they are, and so does the text.
 _MESSAGES = "SELECT stream, CAST(data AS BLOB) FROM events WHERE instr(data, x'6d657373616765')"
@@ -36,8 +36,8 @@ async def sift(location: str, sought: str) -> set[str] | None:
 
 
 def _scan(path: Path, sought: str, unwanted: threading.Event) -> set[str]:
-    db, spare = open_store(path, create=False)
-    with closing(db), closing(spare):
+    with closing(SqliteFile(path, create=False)) as file:
+        db = file.reader
         db.set_progress_handler(unwanted.is_set, 100_000)
         messages = db.execute(_MESSAGES)
         ids = {id for id, data in messages if sought in folded(data.decode(errors="replace"))}

@@ -65,7 +65,12 @@ class ScratchLog:
         self._streams[own.stream] += own.events
 
     async def read(
-        self, stream: str, after: int = 0, limit: int = PAGE, origin: int | None = None
+        self,
+        stream: str,
+        after: int = 0,
+        limit: int = PAGE,
+        origin: int | None = None,
+        last_commit: int = 0,
     ) -> list[ev.Event]:
         return self._streams.get(stream, [])[after : after + limit]
 

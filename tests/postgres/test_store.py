@@ -53,7 +53,7 @@ async def test_a_foreign_schema_is_refused(location, theirs):
 
 
 async def test_a_newer_store_is_refused(log, location):
-    sql(location, "UPDATE swarmlog.swarmlog_format SET version = 2")
+    sql(location, "UPDATE swarmlog.swarmlog_format SET version = version + 1")
     with pytest.raises(StoreError, match="Upgrade swarmlog"):
         await open_log(location)
 
