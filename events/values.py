@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict
 Outcome = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Ending = Literal["done", "cancelled", "refused", "failed"]
 WaitKind = Literal["approval", "external", "operator"]
-StopReason = Literal["end", "length", "refusal"]
+StopReason = Literal["end", "length", "refusal", "invalid"]
+"""With `invalid`, the provider refused its own model's reply, and the text says why."""
 
 Digest = str
 """A blob's name: the SHA-256 of its bytes, in hex."""
@@ -24,11 +25,17 @@ class Value(BaseModel):
 
 
 class Usage(Value):
-    """Tokens. `cached_tokens` is the part of `input_tokens` that the provider had cached."""
+    """The tokens of one or more model calls.
+
+    `cached_tokens` and `cache_write_tokens` are the parts of `input_tokens` that the provider read
+    from its cache and wrote to it. `reasoning_tokens` is a part of `output_tokens`.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
 
     @property
     def total(self) -> int:
@@ -39,6 +46,8 @@ class Usage(Value):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
 
 

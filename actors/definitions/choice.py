@@ -31,6 +31,7 @@ def for_chat(
         below = agent.options
     merged = merge_options(below, options)
     if agent.takes_defaults:
+        merged = check_options(model, merged)
         merged = default_options(model, merged) | merged
     return Choice(
         model,
@@ -65,7 +66,4 @@ def for_purpose(
     if split_model(model)[0] != provider:
         return Choice(model, default_options(model, {}))
     connection = {name: chat.options[name] for name in CONNECTION & chat.options.keys()}
-    defaults = default_options(model, {})
-    if fallback and "temperature" not in chat.options | default_options(chat.model, {}):
-        defaults.pop("temperature", None)  # The fallback gets the same options, and may refuse it.
-    return Choice(model, defaults | connection, fallback)
+    return Choice(model, default_options(model, {}) | connection, fallback)

@@ -47,16 +47,17 @@ def endpoint(model: str, options: Mapping[str, Any]) -> Endpoint:
         key, source = _key_from_environment(model, provider)
     url = (given or _url_from_environment(model, provider)).rstrip("/")
     protocol, lacks = provider.protocol, provider.lacks
-    if protocol == "responses" and (given or _needs_chat(options)):
+    is_stand_in = name == "openai" and given
+    if protocol == "responses" and (is_stand_in or _needs_chat(options)):
         if options.get("web_search"):
             raise ConfigurationError(
                 "OpenAI's web search needs its Responses protocol, which the options base_url, "
                 "seed and the penalties rule out. For a gateway, set OPENAI_BASE_URL instead."
             )
-        protocol, lacks = "chat", lacks if given else frozenset({"max_tokens"})
+        protocol, lacks = "chat", lacks if is_stand_in else frozenset({"max_tokens"})
     elif protocol == "messages":
         url = url.removesuffix("/v1")  # It is a part of the protocol's path.
-    elif name == "azure" and not url.endswith("/v1"):
+    if name == "azure" and not url.endswith("/v1"):
         url = f"{url.removesuffix('/openai')}/openai/v1"
     headers, sdk_headers = options.get("extra_headers") or {}, name in _SDK_MAKERS and not given
     return Endpoint(provider, protocol, url, key, source, headers, sdk_headers, lacks)

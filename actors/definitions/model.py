@@ -12,6 +12,11 @@ IN_PROCESS = "mock/scripted"
 TRANSCRIPTION = "transcription"
 """The purpose of a request whose one file is a recording, and whose answer is what it says."""
 
+NO_ROOM = (
+    "The model reached its output limit before it wrote an answer. Thinking counts toward that "
+    "limit, so raise the option max_tokens, or have the model think less."
+)
+
 
 class ProposedCall(NamedTuple):
     tool: str

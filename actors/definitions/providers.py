@@ -16,6 +16,9 @@ CONNECTION = SECRET_OPTIONS | {"base_url"}
 PORTABLE = frozenset({"temperature", "top_p", "max_tokens", "stop"})
 """These mean the same to every provider."""
 
+SAMPLING = frozenset({"temperature", "top_p", "top_k"})
+"""Many current models refuse these."""
+
 _COMMON = CONNECTION | PORTABLE | {"extra_body", "reasoning_effort"}
 _CHAT = _COMMON | {"frequency_penalty", "presence_penalty", "seed"}
 _MESSAGES = _COMMON | {"top_k", "thinking", "prompt_cache", "web_search"}
@@ -27,6 +30,9 @@ RETIREMENTS = {
     "openai/gpt-4": (date(2026, 10, 23), "openai/gpt-5.4"),
     "openai/gpt-4o": (date(2027, 1, 14), "openai/gpt-5.4"),
     "openai/gpt-4o-mini": (date(2027, 1, 14), "openai/gpt-5.4-mini"),
+    "openai/gpt-5": (date(2026, 12, 11), "openai/gpt-5.4"),
+    "openai/gpt-5-mini": (date(2026, 12, 11), "openai/gpt-5.4-mini"),
+    "openai/o3": (date(2026, 12, 11), "openai/gpt-5.4"),
 }
 """The last day of each model that has one, and its successor."""
 
@@ -80,7 +86,7 @@ PROVIDERS = {
         transcribes=True,
     ),
     "azure": Provider(
-        "chat",
+        "responses",
         None,
         ("AZURE_OPENAI_API_KEY",),
         "AZURE_OPENAI_ENDPOINT",
@@ -119,7 +125,7 @@ PROVIDERS = {
         "https://openrouter.ai/api/v1",
         ("OPENROUTER_API_KEY",),
         "OPENROUTER_BASE_URL",
-        _CHAT,
+        _CHAT | {"prompt_cache"},
         sight=Sight(documents=True),
     ),
     "mock": Provider(

@@ -1,5 +1,6 @@
 """Which model serves which purpose. Precedence: call, agent, purpose, provider."""
 
+from collections.abc import Mapping
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ CHAT = "chat"
 PURPOSES = (CHAT, "memory", "summarization")
 AGAINST_TEMPERATURE = frozenset({"top_p", "thinking", "reasoning_effort"})
 """Options beside which a provider may refuse a temperature."""
+_UNBUDGETED_THINKING = 16_000
 
 
 class Row(NamedTuple):
@@ -50,12 +52,22 @@ def default_options(model: str, given: dict[str, Any]) -> dict[str, Any]:
     """What its provider's row adds to the options of a model that nobody chose by name."""
     provider, _ = split_model(model)
     row = ROWS.get(provider, Row("", ""))
-    options: dict[str, Any] = {"max_tokens": row.max_tokens}
+    options: dict[str, Any] = {"max_tokens": row.max_tokens + thinking_tokens(given)}
     is_ours = provider in ROWS and any(model == default_model(provider, each) for each in PURPOSES)
-    clashes = given.keys() & AGAINST_TEMPERATURE
+    clashes = (given.keys() | given.get("extra_body", {}).keys()) & AGAINST_TEMPERATURE
     if row.temperature is not None and is_ours and not clashes:
         options["temperature"] = row.temperature
     return options
+
+
+def thinking_tokens(options: Mapping[str, Any]) -> int:
+    """Thinking counts toward the output cap, so a default cap grows by this many tokens."""
+    extra = options.get("extra_body", {})
+    thinking = extra.get("thinking") or extra.get("reasoning") or options.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("type") != "disabled":
+        budget = thinking.get("budget_tokens", thinking.get("max_tokens"))
+        return budget if isinstance(budget, int) else _UNBUDGETED_THINKING
+    return 0 if options.get("reasoning_effort", "none") == "none" else _UNBUDGETED_THINKING
 
 
 def check_provider(name: str) -> str:

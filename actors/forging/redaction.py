@@ -47,6 +47,8 @@ def without_source(
         is_astray = call.tool == WORKFLOWS or call.tool not in tools
         return call.tool == FORGE or (is_astray and holds_code(call.arguments))
 
+    if completion.stop == "invalid" and (FORGE in completion.text or holds_code(completion.text)):
+        return completion._replace(text="Its call did not fit the tool's schema."), []
     if not any(map(is_request, completion.calls)):
         return completion, []
     taker = _Taker(max_nesting)

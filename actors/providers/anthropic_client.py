@@ -4,8 +4,12 @@ import anthropic
 import httpx2
 
 from swarmlog.actors.definitions.endpoints import Endpoint
+from swarmlog.actors.definitions.providers import SAMPLING
 from swarmlog.actors.providers.failures import Disconnected, Rejected
 from swarmlog.actors.providers.wire import Client, Json, Reader, headers_for, http_settings, read
+
+_SAMPLING_VERSION = "2023-06-01"
+"""The SDK's own version of the API has no `temperature`, `top_p` or `top_k`, on any model."""
 
 
 class SdkClient(Client):
@@ -18,13 +22,14 @@ class SdkClient(Client):
         )
 
     async def exchange(self, path: str, body: Json, endpoint: Endpoint, reader: Reader) -> None:
+        headers = headers_for(endpoint, self._sdk.default_headers, anthropic.omit)
+        if body.keys() & SAMPLING:
+            headers.setdefault("anthropic-version", _SAMPLING_VERSION)
         try:
             stream = await self._sdk.post(
                 path,
                 body=body,
-                options={
-                    "headers": headers_for(endpoint, self._sdk.default_headers, anthropic.omit)
-                },
+                options={"headers": headers},
                 cast_to=object,
                 stream=True,
                 stream_cls=anthropic.AsyncStream[object],

@@ -3,6 +3,7 @@
 from typing import Any
 
 from swarmlog.actors.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.actors.providers.caching import CACHED, cached_system, caches_conversation, is_caching
 from swarmlog.actors.providers.chat_calls import Calls
 from swarmlog.actors.providers.conversation import call_slot, conversation, pieces, user_text
 from swarmlog.actors.providers.failures import Rejected, window_full
@@ -40,6 +41,8 @@ _STOPS: dict[str, StopReason] = {
     **dict.fromkeys(_WINDOW_FULL, "length"),
     "content_filter": "refusal",
 }
+_REASONING = ("reasoning_content", "reasoning")
+"""Servers name a message's reasoning in either way, and take it back under the same name."""
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """What Gemini takes in place of a signature, on a call that another model made."""
 
@@ -75,9 +78,41 @@ def _messages(request: ModelRequest, target: Target) -> list[Json]:
         message = _message(said, target)
         if messages and messages[-1]["role"] == message["role"] != "tool":
             # Many chat templates demand that the roles take turns.
-            message["content"] = _merged(messages.pop()["content"], message["content"])
+            last = messages.pop()
+            message = last | message | {"content": _merged(last["content"], message["content"])}
         messages.append(message)
+    if request.tools and _demands_reasoning(messages, target):
+        blank = {"reasoning_content": ""}
+        messages = [blank | each if each["role"] == "assistant" else each for each in messages]
+    for name in target.lacks.intersection(_REASONING):
+        for message in messages:
+            message.pop(name, None)
+    if _is_routed_claude(target) and is_caching(request, target):
+        _mark_for_cache(request, messages)
     return messages
+
+
+def _demands_reasoning(messages: list[Json], target: Target) -> bool:
+    """DeepSeek refuses a reply without the field, even one that another model wrote."""
+    is_named = "deepseek" in f"{target.model} {target.endpoint.host}".lower()
+    is_direct = is_named and target.endpoint.provider.protocol == "responses"
+    return is_direct or any("reasoning_content" in each for each in messages)
+
+
+def _is_routed_claude(target: Target) -> bool:
+    """Through OpenRouter, Claude caches only what is marked."""
+    endpoint = target.endpoint
+    is_router = "prompt_cache" in endpoint.provider.options or endpoint.host == "openrouter.ai"
+    return is_router and "claude" in target.model.lower()
+
+
+def _mark_for_cache(request: ModelRequest, messages: list[Json]) -> None:
+    first, last = messages[0], messages[-1]
+    if first["role"] == "system":
+        first["content"] = cached_system(request, first["content"], len(str(request.tools)))
+    if caches_conversation(request):
+        *parts, end = _merged([], last["content"])
+        last["content"] = [*parts, end | CACHED]
 
 
 def _merged(*contents: Any) -> Any:
@@ -118,7 +153,7 @@ class ChatReader(Reader):
         self.finished = False
         self._origin, self._on_text = origin, on_text
         self._text: list[str] = []
-        self._reasoning: list[str] = []
+        self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._calls = Calls()
         self._usage: Json = {}
@@ -131,6 +166,11 @@ class ChatReader(Reader):
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
         for choice in (event.get("choices") or ())[:1]:
             reason = str(choice.get("finish_reason") or "").lower()
+            if (
+                "malformed_function_call"
+                in f"{reason} {choice.get('native_finish_reason')}".lower()
+            ):
+                raise Rejected({"code": "malformed_function_call", "message": "It is malformed."})
             if choice.get("error") or reason == "error":
                 raise Rejected(choice.get("error") or "The reply broke off.")
             if "delta" in choice or not self._text:
@@ -156,8 +196,9 @@ class ChatReader(Reader):
             self._on_text(text)
         if delta.get("refusal"):
             self._stop = "refusal"
-        if reasoning := delta.get("reasoning_content"):
-            self._reasoning.append(reasoning)
+        for name in _REASONING:
+            if (reasoning := delta.get(name)) and isinstance(reasoning, str):
+                self._reasoning.setdefault(name, []).append(reasoning)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
         for fragment in delta.get("tool_calls") or ():
@@ -183,13 +224,12 @@ class ChatReader(Reader):
         return Completion(joined(self._text), tuple(calls), self._stop, usage, self._native())
 
     def _native(self) -> Native | None:
-        """Servers want reasoning back only where it led to a call."""
         calls = self._calls.found
-        reasoning = present(
-            reasoning_content=joined(self._reasoning) or None,
-            reasoning_details=self._details or None,
-        )
-        if not calls or not (reasoning or any(call.fields for call in calls)):
+        reasoning: Json = {name: joined(bits) for name, bits in self._reasoning.items()}
+        if self._details:
+            reasoning.pop("reasoning", None)  # OpenRouter's details hold the same text.
+            reasoning["reasoning_details"] = self._details
+        if not (reasoning or any(call.fields for call in calls)):
             return None
         parts = reasoning, *[call_slot(**call.fields) for call in calls]
         signed = any(detail.get("signature") for detail in self._details)
@@ -206,18 +246,27 @@ def _text_in(content: Any) -> str:
 
 
 def _usage(counts: Json) -> Usage:
-    cached = (counts.get("prompt_tokens_details") or {}).get("cached_tokens")
+    read, itemised = counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0
+    # Gemini counts thinking in the total alone.
+    unlisted = max(0, (counts.get("total_tokens") or 0) - read - itemised)
+    cache = counts.get("prompt_tokens_details") or {}
+    output = counts.get("completion_tokens_details") or {}
     return Usage(
-        input_tokens=counts.get("prompt_tokens") or 0,
-        output_tokens=counts.get("completion_tokens") or 0,
-        cached_tokens=cached or counts.get("prompt_cache_hit_tokens") or 0,
+        input_tokens=read,
+        output_tokens=itemised + unlisted,
+        cached_tokens=cache.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0,
+        cache_write_tokens=cache.get("cache_write_tokens") or 0,
+        reasoning_tokens=output.get("reasoning_tokens") or unlisted,
     )
 
 
+_UNKNOWN = "unsupported|unknown|unrecognized|unexpected|not (permitted|allowed|supported)"
 _DISPENSABLE = {
     "stream_options": "stream_options|include_usage",
     "parallel_tool_calls": "parallel.tool.call",
     "response_format": "response.format|json.schema",
+    "cache_control": "cache.control",
+    **{name: rf"(?s)^(?=.*\b{name}\b).*({_UNKNOWN})" for name in _REASONING},
     "max_tokens": "(use|with) .?max_completion_tokens",
 }
 WIRE = Wire("/chat/completions", write, ChatReader, _DISPENSABLE)

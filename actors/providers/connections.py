@@ -30,11 +30,11 @@ class Connections:
         self._opening = asyncio.Lock()
         self._refusals = Refusals()
 
-    def model(self, name: str, options: Mapping[str, Any]) -> Model:
+    def model(self, name: str, options: Mapping[str, Any], is_fallback: bool = False) -> Model:
         found = endpoint(name, options)
         if found.protocol == "mock":
             return MockModel()
-        return ServedModel(found, self._borrow, self._refusals)
+        return ServedModel(found, self._borrow, self._refusals, is_fallback)
 
     def warm(self, name: str) -> None:
         """Import what this model needs, so that its first call is not slow."""

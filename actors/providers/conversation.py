@@ -5,7 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from swarmlog.actors.providers.wire import Json
+from swarmlog.events.values import Native
 from swarmlog.projections.request import ModelCall, ModelMessage
+
+GAP = "\n\n"
+"""Parts the texts of one reply that the provider gives separately."""
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
@@ -23,10 +27,12 @@ def conversation(messages: Sequence[ModelMessage], origin: str) -> list[ModelMes
         if message.role == "assistant":
             if not (message.calls or message.text.strip()):
                 continue
-            calls = tuple(_acceptable(call, ids, taken) for call in message.calls)
             native = (
                 message.native if message.native and message.native.provider == origin else None
             )
+            named = {detail.get("id") for detail in _details(native)}
+            calls = tuple(_acceptable(call, ids, taken, named) for call in message.calls)
+            native = native and _with_ids(native, calls)
             sent.append(message._replace(calls=calls, native=native))
         else:
             text = message.text if message.text.strip() else "(empty)"
@@ -38,9 +44,31 @@ def conversation(messages: Sequence[ModelMessage], origin: str) -> list[ModelMes
     return sent
 
 
-def _acceptable(call: ModelCall, ids: dict[str | None, str], taken: set[str]) -> ModelCall:
+def _details(native: Native | None) -> list[Json]:
+    """OpenRouter's reasoning names, by its id, the call that it led to."""
+    parts = native.parts if native else ()
+    return [detail for part in parts for detail in part.get("reasoning_details", ())]
+
+
+def _with_ids(native: Native, calls: Sequence[ModelCall]) -> Native:
+    """Where a call's id had to be replaced, the reasoning that names it follows."""
+    sent = {call.provider_id: call.call_id for call in reversed(calls) if call.provider_id}
+    details = [
+        each | {"id": sent[each["id"]]} if each.get("id") in sent else each
+        for each in _details(native)
+    ]
+    if details == _details(native):
+        return native
+    first, *rest = native.parts
+    return native.model_copy(update={"parts": (first | {"reasoning_details": details}, *rest)})
+
+
+def _acceptable(
+    call: ModelCall, ids: dict[str | None, str], taken: set[str], named: set[str | None]
+) -> ModelCall:
     own = call.provider_id or ""
-    chosen = ids[call.call_id] = own if _ID.fullmatch(own) and own not in taken else call.call_id
+    is_kept = (_ID.fullmatch(own) or (own and own in named)) and own not in taken
+    chosen = ids[call.call_id] = own if is_kept else call.call_id
     taken.add(chosen)
     name = _NOT_IN_NAMES.sub("_", call.tool)[:64] or "unnamed"
     return call._replace(call_id=chosen, tool=name)

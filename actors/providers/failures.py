@@ -32,6 +32,7 @@ _STATUS_OF_KIND = {
 }
 _LASTING_KIND = re.compile("invalid|image|policy|mismatch")
 _UNFIT = re.compile("image|multimodal|too large|context (length|size|window)")
+_INVALID_REPLY_KINDS = frozenset({"tool_use_failed", "malformed_function_call"})
 _TOO_LONG_KINDS = frozenset({"context_length_exceeded", "exceed_context_size_error"})
 _TOO_LONG = re.compile(
     r"(prompt|input|request|conversation|messages?) (is |was |are )?too (long|large)"
@@ -62,6 +63,13 @@ class Rejected(Exception):
         self.kinds = [str(fields[name]) for name in ("code", "type") if fields.get(name)]
         self.status = _status_meant(self.kinds) if status == 200 else status
         self.headers = headers or {}
+        self.retry_after = _retry_after(self.headers, fields.get("details"))
+        self.invalid_reply = None
+        """Where the provider has refused its own model's reply, the cause and that reply."""
+        if _INVALID_REPLY_KINDS & {*self.kinds} or fields.get("failed_generation"):
+            self.invalid_reply = self.said[:_SHOWN]
+            if written := fields.get("failed_generation"):
+                self.invalid_reply += f"\nYou wrote: {_text(written)}"
         self.of_request = status in (400, 422)
         """Whether the request was turned down for its form, before any of a reply came."""
         said = self.said.lower()
@@ -96,7 +104,7 @@ class Rejected(Exception):
         transient = status in (408, 409, 429) or (status >= 500 and status != 501)
         if "insufficient_quota" in self.kinds or self.headers.get("x-should-retry") == "false":
             transient = False
-        return ProviderError(message, transient, _retry_after(self.headers))
+        return ProviderError(message, transient, self.retry_after)
 
 
 def _text(said: Any) -> str:
@@ -122,7 +130,11 @@ def _status_meant(kinds: list[str]) -> int:
     return 400 if _LASTING_KIND.search(" ".join(kinds)) else 500
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], details: Any) -> float | None:
+    for detail in details if isinstance(details, list) else ():  # Gemini sends no header.
+        delay = str(detail.get("retryDelay")) if isinstance(detail, dict) else ""
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?s", delay):
+            return float(delay[:-1])
     for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
         if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "")):
             return float(value) * unit
@@ -133,7 +145,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 class Disconnected(ProviderError):
     def __init__(self, endpoint: Endpoint, error: BaseException) -> None:
         cause = describe(error.__cause__ or error).rstrip(".")
-        super().__init__(f"The connection to {endpoint.host} failed: {cause}.", transient=True)
+        transient = "CERTIFICATE_VERIFY_FAILED" not in cause
+        super().__init__(f"The connection to {endpoint.host} failed: {cause}.", transient)
 
 
 def masked(text: str, endpoint: Endpoint) -> str:

@@ -1,7 +1,14 @@
 """Anthropic's Messages protocol."""
 
 from swarmlog.actors.definitions.model import ProviderError
-from swarmlog.actors.definitions.purposes import CHAT
+from swarmlog.actors.definitions.purposes import thinking_tokens
+from swarmlog.actors.providers.caching import (
+    CACHED,
+    WORTH_CACHING,
+    cached_system,
+    caches_conversation,
+    is_caching,
+)
 from swarmlog.actors.providers.conversation import (
     Piece,
     conversation,
@@ -20,12 +27,9 @@ from swarmlog.actors.providers.wire import (
 from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
 
 DEFAULT_MAX_TOKENS = 16_000
-"""The protocol demands a cap. A budget for thinking comes on top of this one."""
+"""The protocol demands a cap. Room for thinking comes on top of this one."""
 
 _NO_FORMAT = r"output_config|output.format|\bschema|grammar"
-_WORTH_CACHING = 2000
-"""Characters. No model caches a shorter prefix."""
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 # Called directly, it works with every model and needs no container for code.
 _WEB_SEARCH = {"type": "web_search_20260318", "name": "web_search", "allowed_callers": ["direct"]}
 
@@ -39,39 +43,28 @@ def write(request: ModelRequest, target: Target) -> Json:
         format=schema and {"type": "json_schema", "schema": schema},
         effort=options.get("reasoning_effort"),
     )
-    budget = options.get("thinking", {}).get("budget_tokens", 0)
     body = present(
         model=target.model,
         stream=True,
         system=system if system.strip() else None,
         messages=_with_whole_searches(_messages(said), searches),
-        max_tokens=options.get("max_tokens", DEFAULT_MAX_TOKENS + budget),
+        max_tokens=options.get("max_tokens", DEFAULT_MAX_TOKENS + thinking_tokens(options)),
         stop_sequences=options.get("stop"),
         output_config=output or None,
         **{name: options.get(name) for name in ("temperature", "top_p", "top_k", "thinking")},
         **_tools(request, said),
     )
-    caches = options.get("prompt_cache", True) and "cache_control" not in target.lacks
-    return body | _cache_marks(request, body) if caches else body
+    return body | _cache_marks(request, body) if is_caching(request, target) else body
 
 
 def _cache_marks(request: ModelRequest, body: Json) -> Json:
-    """Writing to the cache costs extra, so only what is likely to be sent again is marked."""
     marks: Json = {}
     size = len(str(body.get("tools", "")))
-    if size >= _WORTH_CACHING:  # They stay when the system prompt changes.
-        marks["tools"] = [*body["tools"][:-1], body["tools"][-1] | _CACHED]
-    if "system" in body and size + len(body["system"]) >= _WORTH_CACHING:
-        texts, stable = [body["system"]], request.stable_system
-        rest = body["system"].removeprefix(stable)
-        if stable.strip() and rest.strip() and size + len(stable) >= _WORTH_CACHING:
-            texts = [stable, rest]
-        marks["system"] = [{"type": "text", "text": text, **_CACHED} for text in texts]
-    # Once the window slides, each turn starts with other messages than the last.
-    is_whole = sum(each.role == "assistant" for each in request.messages) >= request.number - 1
-    if request.purpose == CHAT and (is_whole or request.tools):
-        marks |= _CACHED
-    return marks
+    if size >= WORTH_CACHING:  # The tools stay cached when the system prompt changes.
+        marks["tools"] = [*body["tools"][:-1], body["tools"][-1] | CACHED]
+    if "system" in body:
+        marks["system"] = cached_system(request, body["system"], size)
+    return marks | CACHED if caches_conversation(request) else marks
 
 
 def _tools(request: ModelRequest, said: list[ModelMessage]) -> Json:

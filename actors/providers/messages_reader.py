@@ -5,13 +5,12 @@ from collections import defaultdict
 from contextlib import suppress
 
 from swarmlog.actors.definitions.model import Completion, ProposedCall, ProviderError
-from swarmlog.actors.providers.conversation import call_slot, text_slot
+from swarmlog.actors.providers.conversation import GAP, call_slot, text_slot
 from swarmlog.actors.providers.failures import window_full
 from swarmlog.actors.providers.wire import Json, OnText, arguments_text, joined, present
 from swarmlog.events.values import NO_USAGE, Native, StopReason, Usage
 
 SEARCH, FOUND = "server_tool_use", "web_search_tool_result"
-_GAP = "\n\n"
 _STOPS: dict[str | None, StopReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -65,7 +64,7 @@ class MessageReader:
     def _start(self, index: int, block: Json) -> None:
         before = [*self._gathered, *self._blocks.values()]
         if _starts_a_paragraph(block, before):
-            self._on_text(_GAP)
+            self._on_text(GAP)
         self._blocks[index] = block
         if text := block.get("text"):
             self._on_text(text)
@@ -101,8 +100,8 @@ class MessageReader:
         texts, calls, parts, is_signed = [], [], [], False
         for place, block in enumerate(self._gathered):
             if _starts_a_paragraph(block, self._gathered[:place]):
-                texts.append(_GAP)
-                parts.append(text_slot(_GAP))  # A blank slot is not sent back.
+                texts.append(GAP)
+                parts.append(text_slot(GAP))  # A blank slot is not sent back.
             if block["type"] == "text":
                 texts.append(block.get("text") or "")
                 parts.append(
@@ -134,6 +133,11 @@ def _starts_a_paragraph(block: Json, before: list[Json]) -> bool:
 
 def _usage(counts: Json) -> Usage:
     cached = counts.get("cache_read_input_tokens", 0)
-    fresh = counts.get("input_tokens", 0) + counts.get("cache_creation_input_tokens", 0)
-    written = counts.get("output_tokens", 0)
-    return Usage(input_tokens=fresh + cached, output_tokens=written, cached_tokens=cached)
+    written = counts.get("cache_creation_input_tokens", 0)
+    return Usage(
+        input_tokens=counts.get("input_tokens", 0) + cached + written,
+        output_tokens=counts.get("output_tokens", 0),
+        cached_tokens=cached,
+        cache_write_tokens=written,
+        reasoning_tokens=counts.get("output_tokens_details", {}).get("thinking_tokens") or 0,
+    )

@@ -43,7 +43,7 @@ async def ask(agent: Agent, connections: Connections, job: ModelJob, on_text: On
         try:
             model = agent.model
             if isinstance(model, str | None) or name != IN_PROCESS:
-                model = connections.model(name, own)
+                model = connections.model(name, own, is_fallback=name != first)
             request = job.request._replace(model=name, options=own)
             return Answered(name, await _with_retries(model, request, job, on_text))
         except (ProviderError, ConfigurationError) as error:

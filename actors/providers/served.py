@@ -7,7 +7,8 @@ from typing import Any
 
 from swarmlog.actors.definitions.endpoints import Endpoint
 from swarmlog.actors.definitions.model import TRANSCRIPTION, Completion, ProviderError
-from swarmlog.actors.definitions.providers import sight, split_model
+from swarmlog.actors.definitions.providers import SAMPLING, sight, split_model
+from swarmlog.actors.definitions.purposes import default_options
 from swarmlog.actors.providers import chat, media, messages, responses
 from swarmlog.actors.providers.failures import Disconnected, Rejected, masked
 from swarmlog.actors.providers.stops import Stops
@@ -20,6 +21,11 @@ from swarmlog.projections.request import ModelRequest
 _WIRES = {"messages": messages.WIRE, "responses": responses.WIRE, "chat": chat.WIRE}
 _REMEMBERED = 1024
 _RESPONSES = "/responses"
+_UNSUPPORTED = re.compile(
+    r"responses api|model (is )?not supported|operation is unsupported|'reasoning.effort' is not",
+    re.IGNORECASE,
+)
+_NO_SAMPLING = re.compile(r"claude-[a-z]+-([5-9]|4[-.][7-9])\b")
 MAX_PAUSES = 10
 """A reply that is still paused after this many continuations counts as cut off."""
 
@@ -45,7 +51,9 @@ class ServedModel:
         endpoint: Endpoint,
         borrow: Callable[[Endpoint], AbstractAsyncContextManager[Client]],
         refusals: Refusals,
+        is_fallback: bool,
     ) -> None:
+        self._is_fallback = is_fallback
         self._endpoint, self._borrow, self._refusals = endpoint, borrow, refusals
 
     async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
@@ -86,17 +94,27 @@ class ServedModel:
     async def _in_a_protocol(
         self, client: Client, request: ModelRequest, on_text: OnText
     ) -> Completion:
-        """OPENAI_BASE_URL often names a server that has Chat Completions alone."""
+        """A server at OPENAI_BASE_URL, or a deployment on Azure, may lack Responses."""
         endpoint = self._endpoint
         if endpoint.protocol != "responses" or endpoint.url == endpoint.provider.url:
             return await self._negotiate(client, endpoint, request, on_text)
+        refusal = None
         if _RESPONSES not in self._refusals.of(endpoint.url, request.model):
             try:
                 return await self._negotiate(client, endpoint, request, on_text)
             except Rejected as error:
-                if not error.of_path:
+                if error.of_request and _UNSUPPORTED.search(error.said):
+                    refusal = error
+                elif not error.of_path:
                     raise
-        reply = await self._negotiate(client, endpoint._replace(protocol="chat"), request, on_text)
+        try:
+            other = endpoint._replace(protocol="chat")
+            reply = await self._negotiate(client, other, request, on_text)
+        except Rejected as error:
+            # If both protocols refuse the request, the protocol was not the cause.
+            raise (
+                refusal if refusal and error.of_request and not error.too_long else error
+            ) from None
         self._refusals.add(endpoint.url, request.model, frozenset({_RESPONSES}))
         return reply
 
@@ -105,18 +123,26 @@ class ServedModel:
     ) -> Completion:
         """Ask again at once, without it, when the server refuses a field that is dispensable."""
         wire, origin = _WIRES[endpoint.protocol], _origin(request, endpoint)
-        known = endpoint.lacks | self._refusals.of(endpoint.url, origin)
+        optional = self._optional_sampling(request)
+        dispensable = {**wire.dispensable, **{name: name for name in optional}}
+        known = (endpoint.lacks | self._refusals.of(endpoint.url, origin)) - (SAMPLING - optional)
+        if _NO_SAMPLING.search(request.model):
+            known |= optional
         target = Target(endpoint, split_model(request.model)[1], origin, known)
         stops = Stops(() if wire.has_stop else request.options.get("stop", ()), on_text)
         while True:
-            body = wire.write(request, target)
+            left_out = target.lacks & optional
+            options = {name: each for name, each in request.options.items() if name not in left_out}
+            body = wire.write(request._replace(options=options), target)
             extended = well_formed(_merged(body, request.options.get("extra_body", {})))
             try:
                 completion = await _once(client, target, extended, stops.on_text)
             except Rejected as error:
+                if error.invalid_reply:
+                    return Completion(masked(error.invalid_reply, endpoint), stop="invalid")
                 refused = {
                     field
-                    for field, pattern in wire.dispensable.items()
+                    for field, pattern in dispensable.items()
                     if _has(body, field) and re.search(pattern, error.said, re.IGNORECASE)
                 }
                 if error.too_long or not error.of_request or refused <= target.lacks:
@@ -126,6 +152,15 @@ class ServedModel:
                 if target.lacks != known:  # Only a reply shows that those fields were the cause.
                     self._refusals.add(endpoint.url, origin, target.lacks - known)
                 return stops.cut(completion)
+
+    def _optional_sampling(self, request: ModelRequest) -> frozenset[str]:
+        """Return the sampling options that the user did not choose for this model."""
+        if self._is_fallback:
+            return SAMPLING
+        given = request.options.get("temperature")
+        if given is not None and given == default_options(request.model, {}).get("temperature"):
+            return frozenset({"temperature"})
+        return frozenset()
 
 
 async def _once(client: Client, target: Target, body: Json, on_text: OnText) -> Completion:
@@ -146,16 +181,19 @@ async def _once(client: Client, target: Target, body: Json, on_text: OnText) -> 
     return reader.completion()
 
 
-def _has(body: Json, field: str) -> bool:
-    lists = [value for value in body.values() if isinstance(value, list)]
-    return field in body or any(
-        field in each for some in lists for each in some if type(each) is dict
-    )
+def _has(part: Any, field: str) -> bool:
+    if isinstance(part, dict):
+        return field in part or any(
+            _has(each, field) for each in part.values() if type(each) is list
+        )
+    return isinstance(part, list) and any(_has(each, field) for each in part)
 
 
 def _origin(request: ModelRequest, endpoint: Endpoint) -> str:
     """An output schema becomes a part of the prompt, which signed thinking is bound to."""
     origin = f"{request.model} {request.options.get('base_url', endpoint.protocol)}"
+    if "base_url" in request.options and endpoint.protocol == "responses":
+        origin += " responses"  # Azure has two protocols at one address.
     return f"{origin} {Blob.of(request.output).digest[:16]}" if request.output else origin
 
 

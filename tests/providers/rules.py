@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from datetime import date
 from functools import cache
 from io import BytesIO
 
@@ -23,17 +24,22 @@ def fault(seen, signed):
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
         need(body["model"] and body["stream"] is True, "model and stream are required")
         unknown = body.keys() - _fields(seen.protocol)
+        if seen.headers.get("anthropic-version") == "2023-06-01":
+            unknown -= _SAMPLING
         need(not unknown, f"unknown fields {unknown}")
         need(None not in body.values(), "a field is null")
         need(body.get("tools") != [], "tools is empty")
         need("tools" in body or not body.keys() & _WITH_TOOLS, "a choice of tools without tools")
         {"messages": _messages, "responses": _responses, "chat": _chat}[seen.protocol](seen, signed)
+        if seen.protocol == "chat" and seen.vendor in _CHAT_RULES:
+            _CHAT_RULES[seen.vendor](body, signed)
     except (Refused, LookupError, TypeError, ValueError) as error:
         return f"{type(error).__name__}: {error}"
     return None
 
 
 _WITH_TOOLS = {"tool_choice", "parallel_tool_calls"}
+_SAMPLING = {"temperature", "top_p", "top_k"}
 
 
 @cache
@@ -41,7 +47,7 @@ def _fields(protocol):
     if protocol == "messages":
         from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-        return {*MessageCreateParamsStreaming.__annotations__, "temperature", "top_p", "top_k"}
+        return set(MessageCreateParamsStreaming.__annotations__)
     from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
     from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
@@ -84,11 +90,11 @@ _CLOSED = "additionalProperties"
 class _Pairs:
     """Each call has one result, before anything else is said."""
 
-    def __init__(self):
-        self.open, self.used = set(), set()
+    def __init__(self, id_pattern=r"[A-Za-z0-9_-]{1,40}"):
+        self.open, self.used, self._id_pattern = set(), set(), id_pattern
 
     def call(self, id, name):
-        need(re.fullmatch(r"[A-Za-z0-9_-]{1,40}", id), f"invalid call id {id!r}")
+        need(re.fullmatch(self._id_pattern, id), f"invalid call id {id!r}")
         need(id not in self.used, f"call id {id} is repeated")
         _name(name)
         self.open.add(id)
@@ -105,7 +111,9 @@ class _Pairs:
 
 def _messages(seen, signed):
     body, pairs = seen.body, _Pairs()
-    need("anthropic-version" in seen.headers, "anthropic-version is required")
+    need(seen.headers["anthropic-version"] in ("2023-06-01", "2026-10-21"), "unknown version")
+    if body["model"].startswith("claude-sonnet-5-5"):
+        need(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "forced tool choice")
     need(body["max_tokens"] > body.get("thinking", {}).get("budget_tokens", 0), "max_tokens is low")
     last = body["messages"][-1]
     is_paused = any(block["type"] == "server_tool_use" for block in last["content"])
@@ -230,7 +238,7 @@ def _responses(seen, signed):
 
 
 def _chat(seen, signed):
-    body, pairs = seen.body, _Pairs()
+    body, pairs = seen.body, _Pairs(r"[\w-]+") if seen.vendor == "openrouter" else _Pairs()
     for tool in body.get("tools", ()):
         _tool(tool["function"], "parameters")
     if "response_format" in body:
@@ -243,10 +251,7 @@ def _chat(seen, signed):
             pairs.result(message["tool_call_id"], message["content"])
         else:
             pairs.settled()
-            _only(
-                message,
-                *["role", "content", "tool_calls", "reasoning_content", "reasoning_details"],
-            )
+            _only(message, "role", "content", "tool_calls", *_REASONING.get(seen.vendor, ()))
             need(role in ("user", "assistant") or last is None, "a late system message")
             need(role != last, "roles must take turns")
             need(message["content"] or message["tool_calls"], "an empty message")
@@ -257,6 +262,9 @@ def _chat(seen, signed):
                 _file(part["file"]["filename"] and "document", part["file"]["file_data"])
             else:
                 need(part["type"] == "text" and part["text"], "invalid part")
+                _only(
+                    part, "type", "text", *["cache_control"] * (seen.vendor in (None, "openrouter"))
+                )
         for each in message.get("tool_calls", ()):
             json.loads(each["function"]["arguments"])
             pairs.call(each["id"], each["function"]["name"])
@@ -266,6 +274,88 @@ def _chat(seen, signed):
             )
         last = role
     pairs.settled()
+
+
+_REASONING = {
+    None: ("reasoning_content", "reasoning", "reasoning_details"),
+    "deepseek": ("reasoning_content",),
+    "llamacpp": ("reasoning_content",),
+    "groq": ("reasoning",),
+    "together": ("reasoning",),
+    "openrouter": ("reasoning", "reasoning_details"),
+}
+"""The fields in which each provider takes a reply's reasoning back."""
+
+
+def _replies(body):
+    return [message for message in body["messages"] if message["role"] == "assistant"]
+
+
+def _openai_chat(body, signed):
+    need("max_tokens" not in body, "use max_completion_tokens")
+    if "tools" in body and re.match(r"gpt-(5\.[4-9]|[6-9])", body["model"]):
+        need(body.get("reasoning_effort") == "none", "tools need /responses, or no reasoning")
+
+
+def _azure_chat(body, signed):
+    need("max_tokens" not in body, "use max_completion_tokens")
+    if "tools" in body and re.match(r"gpt-(5\.[6-9]|[6-9])", body["model"]):
+        need(body.get("reasoning_effort") == "none", "tools need /responses, or no reasoning")
+
+
+def _gemini_chat(body, signed):
+    for reply in _replies(body):
+        for each in reply.get("tool_calls", ())[:1]:
+            signature = each["extra_content"]["google"]["thought_signature"]
+            need(signature in (*signed, "skip_thought_signature_validator"), "a wrong signature")
+
+
+def _openrouter_chat(body, signed):
+    need(json.dumps(body).count('"cache_control":') <= 4, "too many cache breakpoints")
+    for reply in _replies(body):
+        ids = {each["id"] for each in reply.get("tool_calls", ())}
+        named = {each["id"] for each in reply.get("reasoning_details", ()) if each.get("id")}
+        need(named <= ids, "reasoning_details names no call of its message")
+
+
+def _deepseek_chat(body, signed):
+    if "tools" in body:
+        need(all("reasoning_content" in each for each in _replies(body)), "no reasoning_content")
+
+
+def _cohere_chat(body, signed):
+    need(not body.keys() & {"stream_options", "parallel_tool_calls"}, "an unsupported field")
+
+
+_CHAT_RULES = {
+    "openai": _openai_chat,
+    "azure": _azure_chat,
+    "gemini": _gemini_chat,
+    "openrouter": _openrouter_chat,
+    "deepseek": _deepseek_chat,
+    "cohere": _cohere_chat,
+}
+
+
+def refusal(seen):
+    """Return the status and words that refuse a well-formed request for its model, or None."""
+    model = seen.body["model"]
+    last_day = ENDS.get(seen.vendor, {}).get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model))
+    if last_day and last_day < date.today():
+        return 404, f"The model `{model}` does not exist or you do not have access to it."
+    if model.startswith("claude-sonnet-5-5") and (fields := seen.body.keys() & _SAMPLING):
+        return 400, f"`{min(fields)}` is deprecated for this model."
+    return None
+
+
+ENDS = {
+    "anthropic": {"claude-sonnet-4-5": date(2026, 11, 30), "claude-3-opus": date(2026, 1, 5)},
+    "openai": {
+        **dict.fromkeys(["gpt-4", "gpt-3.5-turbo"], date(2026, 10, 23)),
+        **dict.fromkeys(["gpt-5", "gpt-5-mini", "o3"], date(2026, 12, 11)),
+        **dict.fromkeys(["gpt-4o", "gpt-4o-mini"], date(2027, 1, 14)),
+    },
+}
 
 
 def transcription_fault(form):

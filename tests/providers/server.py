@@ -139,6 +139,8 @@ class Server:
         if fault := rules.fault(seen, self._signed):
             self.faults.append(fault)
             return _error(protocol, Fail(400, fault, kind="invalid_request_error"))
+        if refused := rules.refusal(seen):
+            return _error(protocol, Fail(*refused, kind="invalid_request_error"))
         if self.context_limit and (tokens := _tokens(seen.body)) > self.context_limit:
             refusal = vendors.too_long(vendor, protocol, tokens, self.context_limit)
             return web.json_response(refusal, status=400)
@@ -172,7 +174,11 @@ class Server:
         say = Say(calls=[say]) if isinstance(say, Call) else say
         serial = len(self._signed)
         self._signed[streams.signature(serial)] = say.thinking, seen.body
+        if seen.vendor == "groq" and (failed := vendors.failed_call(say, seen.body)):
+            return web.json_response(failed, status=400)
         events = list(getattr(streams, seen.protocol)(say, serial))
+        if seen.protocol == "chat" and seen.vendor:
+            events = list(vendors.chat_dialect(seen, events, serial))
         return await _stream(request, seen.protocol, events, say)
 
 

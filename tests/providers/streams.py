@@ -12,6 +12,9 @@ HALFWAY = object()
 
 READ, CACHED, WRITTEN = 100, 60, 7
 """The tokens that every reply reports."""
+CACHE_WRITE, THOUGHT = 10, 3
+"""The parts of those that were written to the cache, and that went into thinking."""
+_CACHE = {"cached_tokens": CACHED, "cache_write_tokens": CACHE_WRITE}
 
 URL = "https://example.org/news"
 CITATION = {
@@ -108,8 +111,8 @@ def messages(say, serial):
     for each in _calls(say, "toolu", serial):
         deltas = [{"type": "input_json_delta", "partial_json": b} for b in _bits(each.arguments)]
         blocks.append(({"type": "tool_use", "id": each.id, "name": each.tool, "input": {}}, deltas))
-    usage = {"input_tokens": READ - CACHED - 10, "output_tokens": 1}
-    usage |= {"cache_read_input_tokens": CACHED, "cache_creation_input_tokens": 10}
+    usage = {"input_tokens": READ - CACHED - CACHE_WRITE, "output_tokens": 1}
+    usage |= {"cache_read_input_tokens": CACHED, "cache_creation_input_tokens": CACHE_WRITE}
     yield {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}}
     yield {"type": "ping"}
     for index, (block, deltas) in enumerate(blocks):
@@ -121,6 +124,7 @@ def messages(say, serial):
     ended = "tool_use" if say.calls else "end_turn"
     reason = {"end": ended, "length": "max_tokens", "pause": "pause_turn"}.get(say.stop, say.stop)
     usage = {"input_tokens": None, "output_tokens": WRITTEN}
+    usage |= {"output_tokens_details": {"thinking_tokens": THOUGHT}}
     yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
     yield {"type": "message_stop"}
 
@@ -155,11 +159,12 @@ def responses(say, serial):
     reason = {"end": None, "length": "max_output_tokens", "refusal": "content_filter"}[say.stop]
     status = "incomplete" if reason else "completed"
     usage = {"input_tokens": READ, "output_tokens": WRITTEN}
+    usage |= {"output_tokens_details": {"reasoning_tokens": THOUGHT}}
     response = {
         "status": status,
         "incomplete_details": reason and {"reason": reason},
         "output": [item for item, _ in items],
-        "usage": usage | {"input_tokens_details": {"cached_tokens": CACHED}},
+        "usage": usage | {"input_tokens_details": dict(_CACHE)},
     }
     yield {"type": f"response.{status}", "response": response}
 
@@ -180,5 +185,6 @@ def chat(say, serial):
     ended = "tool_calls" if say.calls else "stop"
     yield chunk({"end": ended, "length": "length", "refusal": "content_filter"}[say.stop])
     usage = {"prompt_tokens": READ, "completion_tokens": WRITTEN}
-    yield {"choices": [], "usage": usage | {"prompt_tokens_details": {"cached_tokens": CACHED}}}
+    usage |= {"completion_tokens_details": {"reasoning_tokens": THOUGHT}}
+    yield {"choices": [], "usage": usage | {"prompt_tokens_details": dict(_CACHE)}}
     yield "[DONE]"

@@ -260,8 +260,8 @@ async def test_azure_takes_the_address_that_its_portal_shows(server, talk, monke
     server.script(Say("Hello."))
     await (await talk(model="azure/my-deployment", options={"max_tokens": 9})).send("Hi.")
     [seen] = server.requests
-    assert seen.path == "/openai/v1/chat/completions"
-    assert (seen.body["model"], seen.body["max_completion_tokens"]) == ("my-deployment", 9)
+    assert seen.path == "/openai/v1/responses"
+    assert (seen.body["model"], seen.body["max_output_tokens"]) == ("my-deployment", 9)
 
 
 async def test_cohere_is_not_sent_what_it_refuses(server, talk):

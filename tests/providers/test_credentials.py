@@ -42,7 +42,7 @@ async def test_an_address_from_options_gets_only_the_key_beside_it(name, server,
     for options, authorization in ({}, None), ({"api_key": " mine\n"}, "Bearer mine"):
         assert (await send(store, f"{name}/m", base_url=server.url, **options)).text == "Hello."
         seen = server.requests[-1]
-        assert seen.protocol == ("messages" if name == "anthropic" else "chat")
+        assert seen.protocol == {"anthropic": "messages", "azure": "responses"}.get(name, "chat")
         assert seen.headers.get("authorization") == authorization
         assert "ambient" not in json.dumps(seen.headers)
 

@@ -83,7 +83,8 @@ async def test_options_reach_the_wire_under_its_own_names(server, talk, protocol
     server.script("Hello.")
     options = {"max_tokens": 50, "temperature": 0, "top_p": 0.5, "reasoning_effort": "low"}
     extra = {"stop": "END", "extra_body": {"metadata": {"user_id": "a"}}}
-    await (await talk(options=options | extra)).send("Hi.")
+    older = {"model": "anthropic/claude-sonnet-4-6"} if protocol == "messages" else {}
+    await (await talk(options=options | extra, **older)).send("Hi.")
     own = {
         "messages": {
             "max_tokens": 50,

@@ -8,7 +8,7 @@ import pytest
 from swarmlog import Agent, Runtime, Usage, tool
 from tests.providers.conftest import weather
 from tests.providers.server import KEY, PROTOCOLS, Call, Fail, Say, call
-from tests.providers.streams import CACHED, READ, WRITTEN, signature
+from tests.providers.streams import CACHE_WRITE, CACHED, READ, THOUGHT, WRITTEN, signature
 
 
 def sent(server, number=-1):
@@ -24,7 +24,11 @@ async def test_a_tool_is_called_and_usage_is_summed(server, talk, protocol):
     reply = await (await talk()).send("Weather?")
     assert (reply.status, reply.text, reply.error) == ("done", "It is sunny.", None)
     assert reply.usage == Usage(
-        input_tokens=2 * READ, output_tokens=2 * WRITTEN, cached_tokens=2 * CACHED
+        input_tokens=2 * READ,
+        output_tokens=2 * WRITTEN,
+        cached_tokens=2 * CACHED,
+        cache_write_tokens=2 * CACHE_WRITE,
+        reasoning_tokens=2 * THOUGHT,
     )
     assert {each.protocol for each in server.requests} == {protocol}
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
@@ -120,7 +124,7 @@ async def test_thinking_survives_a_sliding_window_and_new_instructions(server, t
 
 
 async def test_a_reply_of_thinking_alone_is_asked_again(server, talk):
-    server.script(Say(thinking="Hm.", stop="length"), Say(" ", thinking="So."), "Noon.")
+    server.script(Say(thinking="Hm."), Say(" ", thinking="So."), "Noon.")
     assert (await (await talk()).send("Time?")).text == "Noon."
 
 

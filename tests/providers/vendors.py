@@ -1,6 +1,11 @@
-"""The providers that the test server stands in for, and how each words its refusals."""
+"""The providers that the test server stands in for, and how each one's answers differ."""
 
+import json
 from typing import NamedTuple
+
+import jsonschema
+
+from tests.providers import streams
 
 
 class Vendor(NamedTuple):
@@ -61,3 +66,52 @@ def too_long(vendor, protocol, tokens, limit):
             return {"error": invalid | {"message": f"This model's {maximum}"}}
     coded = invalid | {"code": "context_length_exceeded"}
     return {"error": coded | {"message": f"This model's {maximum}"}}
+
+
+def failed_call(say, body):
+    """Groq checks a call's arguments itself. Return the body of its 400, if they do not fit."""
+    tools = {each["function"]["name"]: each["function"] for each in body.get("tools", ())}
+    for each in say.calls:
+        try:
+            jsonschema.validate(json.loads(each.arguments), tools[each.tool]["parameters"])
+        except (jsonschema.ValidationError, KeyError, ValueError) as error:
+            said = f"Tool call validation failed: {getattr(error, 'message', error)}"
+            written = f'{{"name": "{each.tool}", "arguments": {each.arguments}}}'
+            fields = {"code": "tool_use_failed", "failed_generation": written}
+            return {"error": {"type": "invalid_request_error", "message": said, **fields}}
+    return None
+
+
+def chat_dialect(seen, events, serial):
+    """Yield the events of a Chat Completions stream as this request's provider sends them."""
+    vendor, body = seen.vendor, seen.body
+    for event in events:
+        if isinstance(event, dict) and "usage" in event:
+            if vendor in ("openai", "azure") and "stream_options" not in body:
+                continue
+            if vendor == "gemini":
+                total = streams.READ + streams.WRITTEN
+                event["usage"] = {
+                    "prompt_tokens": streams.READ,
+                    "completion_tokens": streams.WRITTEN - streams.THOUGHT,
+                    "total_tokens": total,
+                }
+            if vendor == "openrouter" and "cache_control" not in json.dumps(body):
+                del event["usage"]["prompt_tokens_details"]
+        elif isinstance(event, dict):
+            _in_dialect(event["choices"][0]["delta"], vendor, body["model"], serial)
+        yield event
+
+
+def _in_dialect(delta, vendor, model, serial):
+    if vendor not in ("deepseek", "llamacpp"):
+        thought = delta.pop("reasoning_content", None)
+        if thought and vendor in ("groq", "together", "openrouter"):
+            delta["reasoning"] = thought
+    for each in delta.get("tool_calls", ()):
+        if "id" in each and vendor == "gemini":
+            each["extra_content"] = {"google": {"thought_signature": streams.signature(serial)}}
+        elif "id" in each and vendor == "openrouter" and "gemini" in model:
+            each["id"] = f"tool_{each['function']['name']}_{each['id']:x<20}"
+            detail = {"type": "reasoning.encrypted", "data": streams.signature(serial)}
+            delta["reasoning_details"] = [detail | {"id": each["id"]}]

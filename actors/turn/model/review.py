@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from swarmlog.actors.definitions.model import Completion
+from swarmlog.actors.definitions.model import NO_ROOM, Completion
 from swarmlog.actors.definitions.tool_kinds import Handoff
 from swarmlog.actors.tools.hook_calls import HookFailed
 from swarmlog.actors.turn.journal import Facts
@@ -11,7 +11,7 @@ from swarmlog.actors.turn.model.proposals import Proposal, Reader, admitted
 from swarmlog.actors.turn.model.tags import Tags, without_tags
 from swarmlog.actors.turn.model.validation import fault_in
 from swarmlog.actors.turn.policies import refused_output
-from swarmlog.actors.turn.scene import Scene
+from swarmlog.actors.turn.scene import Scene, failure
 from swarmlog.actors.turn.setups import Setup
 from swarmlog.events import types as ev
 from swarmlog.projections.request import ModelMessage
@@ -24,6 +24,11 @@ async def review(
     scene: Scene, state: SessionState, setup: Setup, completion: Completion, schema: Any
 ) -> Facts:
     agent, settings = setup.event.agent, scene.settings(state)
+    if completion.stop == "invalid":
+        reason = f"The provider refused your reply. Correct it. {completion.text}"
+        return [ev.ReplyRejected(agent=agent, text="", reason=reason)]
+    if completion.stop == "length" and not (completion.calls or completion.text.strip()):
+        return failure(NO_ROOM)
     handoffs = [name for name, tool in setup.tools.items() if type(tool) is Handoff]
     reader = Reader(agent, handoffs, settings.max_nesting)
     proposals = [reader.read(each) for each in completion.calls]

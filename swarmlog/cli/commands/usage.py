@@ -19,9 +19,13 @@ _COLUMNS = {
     "calls": "CALLS",
     "input_tokens": "INPUT",
     "cached_tokens": "CACHED",
+    "cache_write_tokens": "CACHE-WRITE",
     "output_tokens": "OUTPUT",
+    "reasoning_tokens": "REASONING",
     "total_tokens": "TOTAL",
 }
+_RARE = ("cache_write_tokens", "reasoning_tokens")
+"""Many providers report neither, so the table has these columns only where they count something."""
 
 
 @commands.command()
@@ -45,8 +49,9 @@ def usage(
         terminal.out_json([{by: name, **sums[name]} for name in names])
     elif names:
         rows = [*((name, sums[name]) for name in names), ("(all)", sum(sums.values(), Counter()))]
-        cells = [(name, *(f"{row[each]:,}" for each in _COLUMNS)) for name, row in rows]
-        terminal.out_table([(by.upper(), *_COLUMNS.values()), *cells])
+        shown = [each for each in _COLUMNS if each not in _RARE or rows[-1][1][each]]
+        cells = [(name, *(f"{row[each]:,}" for each in shown)) for name, row in rows]
+        terminal.out_table([(by.upper(), *(_COLUMNS[each] for each in shown)), *cells])
     else:
         terminal.note("No model calls.")
 

@@ -79,15 +79,21 @@ export function stateTab(state, row, select) {
 const KINDS = { check: "check", model: "model", call: "tool", wait: "wait", crash: "crash" };
 
 function usage(name, models) {
-  const heads = ["In", "Cached", "Out"].map((each) => h("th.number", {}, each));
+  const counted = (field) => models.some((each) => each[field]);
+  const columns = [
+    ["In", "input_tokens"],
+    ["Cached", "cached_tokens"],
+    counted("cache_write_tokens") && ["Cache write", "cache_write_tokens"],
+    ["Out", "output_tokens"],
+    counted("reasoning_tokens") && ["Reasoning", "reasoning_tokens"],
+  ].filter(Boolean);
+  const heads = columns.map(([title]) => h("th.number", {}, title));
   const rows = models.map((each) =>
     h(
       "tr",
       {},
       h("td", {}, each.model),
-      [each.input_tokens, each.cached_tokens, each.output_tokens].map((n) =>
-        h("td.number", {}, number(n)),
-      ),
+      columns.map(([, field]) => h("td.number", {}, number(each[field]))),
     ),
   );
   return (
