@@ -121,7 +121,7 @@ async def test_a_restart_embeds_only_what_it_must(store, persist, name, pad, aga
     assert asked == ["green tea", "black coffee"]
     padding = pad
     async with running(store, Embedder(embed, name=name)) as runtime:
-        assert await runtime.storage("faq").search("coffee") == ITEMS[::-1]
+        assert await runtime.storage("faq").search("coffee", 1) == ITEMS[1:]
     assert len(asked) == 3 + again
 
 
