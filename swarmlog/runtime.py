@@ -149,13 +149,14 @@ class Runtime(Keeps):
         async with self._alone():
             before = self.swarm.configuration
             configuration = before.changed(changes)
+            swarm = self.swarm.with_configuration(configuration)
             if hosting := self._gate.open:
                 try:
                     await hosting.configure(configuration)
                 except ConfigurationError:
                     await hosting.configure(before)
                     raise
-            self.swarm = self.swarm.with_configuration(configuration)
+            self.swarm = swarm
             self._deployment = self._deployment._replace(swarm=self.swarm)
 
     async def ban(self, client: str, policy: str | None = None, reason: str | None = None) -> None:

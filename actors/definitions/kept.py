@@ -37,6 +37,10 @@ class Keeping(Protocol):
 
     async def update(self, name: str, function: Callable[[Any], Any]) -> Any: ...
 
+    async def set(self, name: str, value: Any) -> Any: ...
+
+    async def merge(self, name: str, values: dict[str, Any]) -> Any: ...
+
     async def upsert(self, name: str, items: list[dict[str, Any]]) -> None: ...
 
     async def remove(self, name: str, ids: list[str | int] | None) -> None: ...
@@ -69,8 +73,9 @@ class StateHandle:
 
     @_write
     async def set(self, value: Any) -> Any:
+        """In a tool or hook that has read the state, it raises if that has changed since."""
         plain = storable(value, f"The value of state '{self._name}'")
-        return await self._keeping.update(self._name, lambda _: plain)
+        return await self._keeping.set(self._name, plain)
 
     @_write
     async def update(self, function: Callable[[Any], Any]) -> Any:
@@ -84,14 +89,13 @@ class MemoryHandle:
     """The session's dictionary. Called with a scope, it gives that of the client or the swarm."""
 
     def __init__(self, keeping: Keeping, scope: Scope = "session") -> None:
-        self._keeping = keeping
-        self._state = StateHandle(keeping, f"memory:{checked_scope(scope)}")
+        self._keeping, self._name = keeping, f"memory:{checked_scope(scope)}"
 
     def __call__(self, scope: Scope = "session") -> "MemoryHandle":
         return MemoryHandle(self._keeping, scope)
 
     async def read(self) -> dict[str, Any]:
-        return dict(await self._state.get())
+        return dict(await self._keeping.get(self._name))
 
     @_write
     async def write(
@@ -101,7 +105,7 @@ class MemoryHandle:
         if not isinstance(values, Mapping | None):
             raise InvalidRequest(f"Memory takes a dictionary, not {type(values).__name__}.")
         new = storable({**(values or {}), **more}, "The memory")
-        return dict(await self._state.update(lambda old: old | new))
+        return dict(await self._keeping.merge(self._name, new))
 
 
 class Found(dict[str, Any]):

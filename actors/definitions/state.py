@@ -19,16 +19,22 @@ class State:
     """One value of plain data for each session, for each client, or for the whole swarm.
 
     Args:
+        scope: By default `session`. It must be given if the swarm has a `state_adapter`.
         persist: In place of the setting. False keeps the value in its actor only.
     """
 
     def __init__(
-        self, name: str, default: Any = None, scope: Scope = "session", persist: bool | None = None
+        self,
+        name: str,
+        default: Any = None,
+        scope: Scope | None = None,
+        persist: bool | None = None,
     ) -> None:
         self.name = check_name(name, "state")
         check_type(persist, bool | None, f"persist of state '{name}'", "True or False")
         self.default = storable(default, f"The default of state '{name}'")
-        self.scope, self.persist = checked_scope(scope), persist
+        self.scope = checked_scope("session" if scope is None else scope)
+        self.is_scope_given, self.persist = scope is not None, persist
 
     @classmethod
     def built_in(cls, name: str, default: Any, scope: Scope, persist: bool | None) -> "State":
@@ -45,6 +51,7 @@ class Storage:
         index: What is searched: a field's name, several, or a function that gives an item's text
             or texts. By default, all of its text fields together.
         embedder: An `Embedder`, or just its model or function. Only `search` needs one.
+        scope: By default `session`. It must be given if the swarm has a `storage_adapter`.
         persist: In place of the setting. False keeps the items in their actor only.
     """
 
@@ -53,7 +60,7 @@ class Storage:
         name: str,
         index: str | Sequence[str] | Callable[..., Any] | None = None,
         embedder: Embedder | str | Callable[[list[str]], Any] | None = None,
-        scope: Scope = "session",
+        scope: Scope | None = None,
         persist: bool | None = None,
     ) -> None:
         self.name = check_name(name, "storage")
@@ -67,7 +74,8 @@ class Storage:
         if self.index == () or inspect.iscoroutinefunction(index):
             raise ConfigurationError(f"{subject} must name a field, or be a sync function.")
         self.embedder = embedder if isinstance(embedder, Embedder | None) else Embedder(embedder)
-        self.scope, self.persist = checked_scope(scope), persist
+        self.scope = checked_scope("session" if scope is None else scope)
+        self.is_scope_given, self.persist = scope is not None, persist
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
         """A tool that searches it. The storage must also be listed in the swarm."""
@@ -104,6 +112,17 @@ def is_built_in(name: str) -> bool:
 def is_persisted(of: State | Storage, settings: Settings) -> bool:
     usual = settings.persist_memory if of.name.startswith("memory:") else settings.persist
     return usual if of.persist is None else of.persist
+
+
+def check_scopes(kind: str, declared: Iterable[State | Storage], adapter: object) -> None:
+    for each in declared:
+        if adapter is not None and not each.is_scope_given:
+            raise ConfigurationError(
+                f"The {kind} '{each.name}' needs a scope, since the swarm has a {kind}_adapter. An "
+                "adapter is keyed by client, so in the default scope two sessions of one client "
+                'would overwrite each other. Give scope="client" or "shared", or "session" if the '
+                "adapter takes `session` and keeps them apart."
+            )
 
 
 def check_search_tools(agent: str, tools: Iterable[object], storages: Iterable[str]) -> None:

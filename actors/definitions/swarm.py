@@ -13,7 +13,7 @@ from swarmlog.actors.definitions.model import Model
 from swarmlog.actors.definitions.policy import Policy
 from swarmlog.actors.definitions.purposes import CHAT
 from swarmlog.actors.definitions.settings import Settings
-from swarmlog.actors.definitions.state import State, Storage, check_search_tools
+from swarmlog.actors.definitions.state import State, Storage, check_scopes, check_search_tools
 from swarmlog.actors.definitions.tool_kinds import Handoff
 from swarmlog.events.errors import ConfigurationError, suggestion
 
@@ -58,6 +58,7 @@ class Swarm:
             each.name: each for each in built_in
         }
         self.storages = self._by_name(storages, Storage, "storages")
+        self._check_scopes()
         self.everyone = dict(self.agents)
         """With the agents that serve only as tools."""
         for agent in self.agents.values():
@@ -114,7 +115,13 @@ class Swarm:
     def with_configuration(self, configuration: Configuration) -> Self:
         other = copy.copy(self)
         other.settings, other.hooks = configuration
+        other._check_scopes()
         return other
+
+    def _check_scopes(self) -> None:
+        hooks = self.in_force.hooks
+        check_scopes("state", self.states.values(), hooks.state_adapter)
+        check_scopes("storage", self.storages.values(), hooks.storage_adapter)
 
     def _by_name(
         self, given: Iterable[Named], kind: type[Named], argument: str

@@ -38,10 +38,11 @@ async def traits(bounds: PersonalityBounds, stage: Stage) -> dict[str, float]:
         return {name: faded(each, now, bounds.decay_rate) for name, each in kept.items()}
 
     forged, neutral = stage.state.forged, dict.fromkeys(TRAITS, NEUTRAL)
+    own = forged.traits.get(stage.agent.name, {})
     if not bounds.persist_with_decay:
-        return neutral | forged.traits.get(stage.agent.name, {})
+        return neutral | own
     kept: dict[str, float] = await stage.remember(f"traits after {forged.changed}", look)
-    return neutral | kept
+    return neutral | kept | (own if stage.state.in_fork else {})
 
 
 async def sections(bounds: PersonalityBounds, stage: Stage) -> list[str]:
@@ -63,7 +64,7 @@ async def adapt(bounds: PersonalityBounds, stage: Stage, given: dict[str, Any]) 
         changed = TraitChanged(agent=agent, trait=trait, delta=applied, value=value)
         stage.require(lambda state: state.forged.changed == forged.changed)
         stage.emit(changed)
-        if bounds.persist_with_decay:
+        if bounds.persist_with_decay and not stage.state.in_fork:
             stage.emit(stream.appending([changed]))
     remaining = round(max(0, left - abs(applied)), 4)
     return {"trait": trait, "applied": applied, "value": value, "remaining": remaining}

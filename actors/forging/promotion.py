@@ -15,6 +15,8 @@ from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.log import Conflict
 from swarmlog.projections.forged import is_gone, is_in_memory
 
+_NOT_IN_FORK = "Do that in a session that is no fork."
+
 
 async def promote_eligible(shop: Workshop, stage: Stage) -> None:
     for each in stage.state.forged.of(stage.agent.name).values():
@@ -36,6 +38,8 @@ async def promote(shop: Workshop, stage: Stage, arguments: dict[str, Any]) -> di
 
 async def evict(shop: Workshop, stage: Stage, arguments: dict[str, Any]) -> dict[str, Any]:
     tool, is_own = await _named(shop, stage, arguments["name"])
+    if stage.state.in_fork and not is_own:
+        raise SwarmlogError(f"A fork cannot retire '{tool.name}' for all sessions. {_NOT_IN_FORK}")
     removed = ev.ToolRemoved(id=tool.id, cause="evicted" if is_own else "retired")
     forged = stage.state.forged.of(stage.agent.name).get(tool.name)
 
@@ -64,6 +68,8 @@ async def _named(shop: Workshop, stage: Stage, name: str) -> tuple[ev.ForgedTool
 
 
 def _check_eligible(shop: Workshop, stage: Stage, tool: ev.ForgedTool, asked: bool) -> None:
+    if stage.state.in_fork:
+        raise Refusal("fork", f"A fork cannot give '{tool.name}' to all sessions. {_NOT_IN_FORK}")
     forged, threshold = stage.state.forged, shop.config.promotion_threshold
     (uses, successes), review = forged.tally(tool.id), forged.reviews.get(tool.id)
     if uses < threshold.uses or successes / uses < threshold.confidence:

@@ -4,13 +4,14 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 from weakref import WeakSet
 
 from swarmlog.actors.definitions.context import TurnContext
 from swarmlog.actors.definitions.state import State, Storage, is_built_in, is_persisted
 from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.actors.kept.adapters import starting_value, tell_adapter
+from swarmlog.actors.kept.reads import ExpectedItems, StaleWrite
 from swarmlog.actors.kept.shelves import (
     Bounds,
     Command,
@@ -36,12 +37,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class Identity(NamedTuple):
+    client: str
+    origin: int | None
+    parent: str | None
+    in_fork: bool
+
+
 class Sessions(Protocol):
     def shelf(self, place: Place) -> Shelf: ...
 
-    async def identify(
-        self, session: str, client: str | None, origin: int | None
-    ) -> tuple[str, int | None]: ...
+    async def identify(self, session: str, client: str | None, origin: int | None) -> Identity: ...
 
     async def notice_erasures(self) -> None: ...
 
@@ -87,23 +93,40 @@ class Keeper:
     ) -> Place:
         """A tool or hook gives the `origin` of its session, which it may outlive."""
         of, swarm = self._declared(kind, name), self._swarm.name
-        is_stored = is_persisted(of, self._settings)
-        if of.scope == "shared":
-            home = stream_name(kind, swarm, name)
-            return Place(kind, name, "shared", home, None, is_stored, self._bounds)
-        through = frozenset[tuple[str, int]]()
-        if session is not None:
-            client, origin = await self._sessions.identify(session, client, origin)
-            if origin is not None:
-                through = frozenset({(session_stream(session), origin)})
-        if client is None or (session is None and of.scope == "session"):
+        is_stored, home = is_persisted(of, self._settings), stream_name(kind, swarm, name)
+        place = Place(kind, name, of.scope, home, None, is_stored, self._bounds)
+        if session is None:
+            if of.scope == "shared":
+                return place
             raise InvalidRequest(
                 f"The {kind} '{name}' has the scope '{of.scope}'. Reach it through a session."
             )
-        home = (
-            session if session and of.scope == "session" else stream_name("client", swarm, client)
-        )
-        return Place(kind, name, of.scope, home, client, is_stored, self._bounds, through)
+        who = await self._sessions.identify(session, client, origin)
+        own = _in_session(place, session, who)
+        if of.scope == "session":
+            return own
+        if of.scope == "client":
+            home = stream_name("client", swarm, who.client)
+            place = place._replace(home=home, client=who.client, through=own.through)
+        if not who.in_fork:
+            return place
+        while who.parent:  # A fork's children share its copy.
+            session, who = who.parent, await self._sessions.identify(who.parent, None, None)
+        return _in_session(place, session, who)._replace(original=place)
+
+    async def has(self, place: Place) -> bool:
+        """Whether it has left its default. No adapter is asked."""
+        return _is_known(place, await self._enter(place)[1].read())
+
+    async def copy(self, place: Place) -> ev.Change:
+        if place.kind == "state":
+            return ev.StateChanged(
+                name=place.name, value=(await self.get(place)).value, loaded=True
+            )
+        return ev.ItemsUpserted(name=place.name, items=await self.items(place, None), loaded=True)
+
+    async def start_as(self, place: Place, start: ev.Change) -> None:
+        await self._write(place, lambda kept: [] if _is_known(place, kept) else [start])
 
     async def get(self, place: Place) -> Versioned:
         state = self._swarm.states[place.name]
@@ -119,12 +142,11 @@ class Keeper:
                 raise place.erased()
             return [change] * (kept.version(place.name) == version)
 
-        if await self._write(place, command):
-            return True
-        stream = session_stream(place.home) if place.scope == "session" else place.home
-        return await self._log.find(stream, ev.change_key(key)) is not None
+        return await self._write(place, command) or await self._was_stored(place, key)
 
-    async def upsert(self, place: Place, items: list[dict[str, Any]], key: str) -> None:
+    async def upsert(
+        self, place: Place, items: list[dict[str, Any]], key: str, expected: ExpectedItems | None
+    ) -> None:
         if not items:
             return
         for item in items:
@@ -143,18 +165,20 @@ class Keeper:
             raise place.erased()
         vectors = blobs[0].digest if blobs else None
         change = ev.ItemsUpserted(name=place.name, items=items, key=key, vectors=vectors)
-        await self._write(place, lambda _: [change], blobs)
+        await self._write_items(place, lambda _: [change], key, expected, blobs)
         if index:
             await index.follow(partial(self._items, place), embedded)
 
-    async def remove(self, place: Place, ids: list[str | int] | None, key: str) -> None:
+    async def remove(
+        self, place: Place, ids: list[str | int] | None, key: str, expected: ExpectedItems | None
+    ) -> None:
         def command(kept: Kept) -> list[ev.Event]:
             held = kept.items(place.name)
             is_change = held.layers if ids is None else any(map(held.get, ids))
             return [ev.ItemsRemoved(name=place.name, ids=ids, key=key)] if is_change else []
 
         await self._read(place)
-        await self._write(place, command)
+        await self._write_items(place, command, key, expected)
         if index := self._enter(place)[0].indexes.get(place.name):
             await index.follow(partial(self._items, place))
 
@@ -219,9 +243,7 @@ class Keeper:
         return (await self._read(place)).items(place.name)
 
     async def _read(self, place: Place) -> Kept:
-        def is_known(kept: Kept) -> bool:
-            return place.name in (kept.states if place.kind == "state" else kept.storages)
-
+        is_known = partial(_is_known, place)
         if not place.is_stored:  # What is stored finds out from its own stream.
             await self._sessions.notice_erasures()
         room, shelf = self._enter(place)
@@ -231,9 +253,34 @@ class Keeper:
         async with room.writing:
             if not is_known(await shelf.read()):
                 of = self._declared(place.kind, place.name)
-                if start := await starting_value(self._hooks, self._caller(place), of):
+                caller = self._caller(place.original or place)
+                if start := await starting_value(self._hooks, caller, of):
                     await shelf.write(lambda kept: [] if is_known(kept) else [start])
         return await shelf.read()
+
+    async def _write_items(
+        self,
+        place: Place,
+        command: Command,
+        key: str,
+        expected: ExpectedItems | None,
+        blobs: Sequence[Blob] = (),
+    ) -> None:
+        def checked(kept: Kept) -> Sequence[ev.Event]:
+            if (changes := command(kept)) and expected:
+                expected.check(kept.items(place.name), isinstance(changes[0], ev.ItemsRemoved))
+            return changes
+
+        try:
+            await self._write(place, checked, blobs)
+        except StaleWrite:
+            if not await self._was_stored(place, key):
+                raise
+
+    async def _was_stored(self, place: Place, key: str) -> bool:
+        """A caller that has lost its actor asks again, and meets its own change."""
+        stream = session_stream(place.home) if place.scope == "session" else place.home
+        return await self._log.find(stream, ev.change_key(key)) is not None
 
     async def _write(self, place: Place, command: Command, blobs: Sequence[Blob] = ()) -> bool:
         """Whether there was anything to write."""
@@ -244,10 +291,11 @@ class Keeper:
         room, shelf = self._enter(place)
         adapter = getattr(self._hooks, f"{place.kind}_adapter")
         told_by_session = place.scope == "session" and place.is_stored
+        tells = adapter and not told_by_session and not place.in_fork
         async with room.writing:
             with suppress(DuplicateKey):  # The caller lost its actor, and has asked again.
                 changes = await shelf.write(command, blobs)
-                for change in changes if adapter and not told_by_session else ():
+                for change in changes if tells else ():
                     assert isinstance(change, ev.Change)
                     await tell_adapter(self._hooks, self._caller(place), change, await shelf.read())
                 return bool(changes)
@@ -269,6 +317,17 @@ class Keeper:
         session = place.home if place.scope == "session" else ""
         context = TurnContext(session, place.client or "", "", None, swarm=self._swarm.name)
         return HookCaller(context, self._settings.tool_timeout)
+
+
+def _in_session(place: Place, session: str, who: Identity) -> Place:
+    through = frozenset([] if who.origin is None else [(session_stream(session), who.origin)])
+    return place._replace(
+        scope="session", home=session, client=who.client, through=through, in_fork=who.in_fork
+    )
+
+
+def _is_known(place: Place, kept: Kept) -> bool:
+    return place.name in (kept.states if place.kind == "state" else kept.storages)
 
 
 def _copied(plain: Any) -> Any:

@@ -43,6 +43,9 @@ class Place(NamedTuple):
     bounds: Bounds
     through: frozenset[tuple[str, int]] = frozenset()
     """The stream and origin of each session that asks. A change needs them all to be there."""
+    in_fork: bool = False
+    original: "Place | None" = None
+    """The client's or the swarm's value, of which this is a fork's own copy."""
 
     def erased(self) -> SessionErased:
         return SessionErased(

@@ -146,7 +146,7 @@ class AgentHost:
 
     def _context(self, job: ToolJob) -> ToolContext:
         if job.call_id not in self._held:
-            access = ToolAccess(self._locate, job.session, job.client, job.origin)
+            access = ToolAccess(self._locate, job.session, job.client, job.origin, self._accesses)
             self._held[job.call_id] = access, []
         access, files = self._held[job.call_id]
         deps = job.private.deps if job.private else None
@@ -158,11 +158,17 @@ class AgentHost:
             _files=files,
         )
 
+    def _accesses(self) -> list[ToolAccess]:
+        return [access for access, _ in self._held.values()]
+
     def _with_changes(self, call_id: str, ended: Ended) -> Ended:
         """It reads nothing, so a tool that has returned has its result whatever the store does."""
-        if call_id not in self._held or ended.how not in ("ok", "error"):
+        if call_id not in self._held:
             return ended
         access, files = self._held[call_id]
+        if ended.how not in ("ok", "error"):
+            access.is_void = True
+            return ended
         return ended._replace(changes=access.changes(), files=tuple(files))
 
     async def _live(self, lock: Lock, entered: asyncio.Future[None]) -> None:

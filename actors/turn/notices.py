@@ -122,6 +122,8 @@ class Notices:
         scene, state = self._scene, draft.state
         caller, client = scene.caller(state), state.client
         match event:
+            case ev.Change() | ev.Ban() | ev.Message() | ev.InputPassed() if state.in_fork:
+                pass  # An adapter would take it for the real client's.
             case ev.Change():
                 await tell_adapter(scene.setups.wide_hooks, caller, event, state.kept)
             case ev.Ban():

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from swarmlog.actors.definitions.changes import Configuration
 from swarmlog.actors.definitions.swarm import Swarm
-from swarmlog.actors.kept.keeper import Keeper
+from swarmlog.actors.kept.keeper import Identity, Keeper
 from swarmlog.actors.kept.shelves import Place, Shelf
 from swarmlog.actors.turn import commands, following, forks
 from swarmlog.actors.turn.arrival import made_ready
@@ -215,10 +215,8 @@ class SessionHost:
         return SessionShelf(self, place)
 
     @_afresh
-    async def identify(
-        self, session: str, client: str | None, origin: int | None
-    ) -> tuple[str, int | None]:
-        """A session's client and origin. One that lacks the given origin has been erased."""
+    async def identify(self, session: str, client: str | None, origin: int | None) -> Identity:
+        """A session that lacks the given origin has been erased."""
         await self.notice_erasures()
         with self._residents.using(session, while_closing=True) as driver:
             state = await self.look(Address(session, client if origin is None else None))
@@ -226,7 +224,8 @@ class SessionHost:
                 raise SessionErased(erased(session))
             if self._residents.driver(session) is not driver:
                 raise StaleCopy(erased(session))
-            return state.client or client or session, driver.journal.origin
+            client = state.client or client or session
+            return Identity(client, driver.journal.origin, state.parent, state.in_fork)
 
     async def notice_erasures(self) -> None:
         await self._residents.notice_erasures()

@@ -93,8 +93,12 @@ def pantry(**more):
     return Swarm(
         "pantry",
         [Agent("cook", Puppet(), tools=tools, replicas=2)],
-        states=[*states, State("cart", {"items": []})],
-        storages=[*storages, Storage("plain"), Storage("pid", embedder=home_pid)],
+        states=[*states, State("cart", {"items": []}, "session")],
+        storages=[
+            *storages,
+            Storage("plain", scope="session"),
+            Storage("pid", None, home_pid, "session"),
+        ],
         **{"settings": {"max_tool_calls": 4, "max_result_bytes": 100_000}, **more},
     )
 

@@ -93,9 +93,9 @@ async def overtaken(session, gate, ledger, otherwise):
 @pytest.mark.parametrize(
     ("otherwise", "outcome", "said"),
     [
-        ("raise", "error", "change of state failed: ValueError: It has been counted."),
-        ("closed", "error", "Another runtime has closed."),
-        ("hang", "error", "change of state failed: it took over 3 s."),
+        ("raise", "unknown", "change of state failed: ValueError: It has been counted."),
+        ("closed", "unknown", "Another runtime has closed."),
+        ("hang", "unknown", "change of state failed: it took over 3 s."),
         ("die", "unknown", "lost its process"),
     ],
 )
@@ -122,7 +122,7 @@ async def test_an_update_that_is_overtaken_again_and_again_gives_up(session, gat
         Path(f"{gate}{count}").touch()
     assert (await waiting).status == "done"
     (result,) = await of_type(session, "tool-result")
-    assert result.outcome == "error" and "the state kept changing for 3 s." in result.content
+    assert result.outcome == "unknown" and "the state kept changing for 3 s." in result.content
     assert await session.state("session").get() == count
 
 
@@ -137,7 +137,7 @@ async def test_a_cancel_does_not_wait_long_for_an_update(session, gate, ledger, 
         await arrival(f"{gate}10")
     assert (await session.cancel()).status == "cancelled"
     (result,) = await of_type(session, "tool-result")
-    assert result.content.startswith("The tool ran") and result.content.endswith(said)
+    assert result.content.startswith("The tool ran") and said in result.content
     assert len(await of_type(session, "stop-requested")) == 1
     assert await session.state("session").get() == 10
 

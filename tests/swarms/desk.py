@@ -71,7 +71,10 @@ def desk(requests=None, **more):
         Agent("human", operator=True),
         hurried,
     ]
-    kept = {"states": [State("count", 0)], "storages": [Storage("faq", "text", embed)]}
+    kept = {
+        "states": [State("count", 0, "session")],
+        "storages": [Storage("faq", "text", embed, "session")],
+    }
     return Swarm("desk", agents, **{"policies": [MANNERS], **kept, **more})
 
 
