@@ -90,7 +90,8 @@ class Settings(Layer):
     session_token_budget: Limit | None = None
     client_token_budget: Limit | None = None
 
-    provider_retries: Count = 3
+    provider_patience: Annotated[float, BeforeValidator(not_a_flag), Field(ge=0)] = 120
+    provider_retries: Count | None = None
     model_timeout: Seconds = 600
     tool_timeout: Seconds = 300
     wait_timeout: Seconds | None = None

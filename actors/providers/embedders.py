@@ -13,7 +13,7 @@ from swarmlog.actors.definitions.providers import split_model
 from swarmlog.actors.definitions.settings import Settings
 from swarmlog.actors.providers.failures import Rejected, masked
 from swarmlog.actors.providers.local_embedder import embed_locally
-from swarmlog.actors.providers.retries import pause_after
+from swarmlog.actors.providers.retries import Tries, persist
 from swarmlog.actors.providers.wire import present
 from swarmlog.events.plain import well_formed
 
@@ -29,15 +29,13 @@ class ServedEmbedder:
 
     async def embed(self, settings: Settings, texts: list[str]) -> list[Any]:
         found = endpoint(self._model, self._embedder.options)
-        attempt = 0
-        while True:
-            try:
-                return await self._once(found, texts, settings.model_timeout)
-            except ProviderError as error:
-                if (pause := pause_after(error, attempt, settings.provider_retries)) is None:
-                    raise ProviderError(masked(str(error), found)) from None
-            attempt += 1
-            await asyncio.sleep(pause)
+        tries = Tries.of(settings)
+        try:
+            return await persist(
+                [self._model], lambda _: self._once(found, texts, tries.timeout), tries
+            )
+        except ProviderError as error:
+            raise error.reworded(masked(str(error), found)) from None
 
     async def close(self) -> None:
         if client := self._client:

@@ -129,7 +129,7 @@ async def _transcript(
         )
     heard = ModelMessage("user", "", files=(ModelFile(upload.name, media_type, upload.data),))
     request = ModelRequest(agent.name, model, "", [heard], purpose=TRANSCRIPTION)
-    job = ModelJob(request, options, settings.provider_retries, settings.model_timeout)
+    job = ModelJob.of(request, options, settings)
     try:
         return (await scene.ask_agent(agent, AgentHost.consult, job)).completion.text
     except ProviderError as error:

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from swarmlog import Agent
+from swarmlog import Agent, Settings
 from swarmlog.actors.definitions.model import ProviderError
 from swarmlog.actors.providers.connections import Connections
 from swarmlog.actors.providers.retries import ModelJob, ask
@@ -23,7 +23,7 @@ async def asked(server, monkeypatch):
     async def asked(vendor, text="Hi.", fallback=()):
         agent = Agent("guide", **server.model(vendor, monkeypatch))
         request = ModelRequest("guide", agent.model, "", [ModelMessage("user", text)])
-        job = ModelJob(request, agent.options, 0, 60, fallback=fallback)
+        job = ModelJob.of(request, agent.options, Settings(provider_retries=0), fallback)
         try:
             return (await ask(agent, connections, job, lambda _: None)).completion.text
         except ProviderError as error:

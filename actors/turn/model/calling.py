@@ -28,7 +28,7 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
     blobs = setup.values | await file_blobs(scene.home.log, said)
     request = request_from(setup.event, blobs, said, state.replies + 1)
     _, options, fallback = setup.choice
-    job = ModelJob(request, options, settings.provider_retries, settings.model_timeout, fallback)
+    job = ModelJob.of(request, options, settings, fallback)
     if requested.seq not in scene.unreviewed:
         try:
             scene.unreviewed = {requested.seq: await _ask(scene, state, job, requested.seq)}
