@@ -94,3 +94,15 @@ def test_a_build_sends_the_instructions_only_where_it_is_told_to(agents, usual, 
     local.script('{"summary": "Nothing.", "changes": []}')
     assert agents("build", *there).status == 0
     assert not usual.requests
+
+
+@pytest.mark.parametrize("is_given_at_once", [True, False])
+def test_a_turns_key_can_be_given_again(agents, usual, local, there, is_given_at_once):
+    key = "--option", f"api_key={KEY}"
+    local.script(call("pay"))
+    approve = agents("tell", "Pay.", "--session", "s", *APP, *there, *key).offered("approve")
+    if not is_given_at_once:
+        assert agents(*approve).status == 1 and len(local.requests) == 1
+    ran = agents(*approve, *key) if is_given_at_once else agents("retry", "s", *APP, *key)
+    assert (ran.status, ran.out) == (0, "Local.\n")
+    assert KEY in str(local.requests[-1]) and not usual.requests

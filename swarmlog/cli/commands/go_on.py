@@ -1,9 +1,10 @@
 """`approve`, `deny`, `answer`, `cancel`, `resume` and `retry`: what moves a turn that has begun."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +13,7 @@ from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.downloads import Downloads
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Actor, App, Json, RuntimeKind, SessionId, Store
+from swarmlog.cli.options import Actor, App, Json, RuntimeKind, SessionId, Store, model_options
 from swarmlog.cli.orphans import find_orphans
 from swarmlog.cli.piped import piped_text
 from swarmlog.cli.swarms import Target, answering, check_model
@@ -31,6 +32,14 @@ commands = typer.Typer()
 
 CallId = Annotated[str, typer.Argument(metavar="CALL_ID", help="The call that waits.")]
 By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who decides, for the log.")]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option",
+        metavar="K=V",
+        help="The api_key or extra_headers that the turn was sent with. Repeatable.",
+    ),
+]
 
 _AT_ONCE = 100
 
@@ -40,6 +49,7 @@ def approve(
     session: SessionId,
     call_id: CallId,
     by: By = None,
+    option: Secrets = None,
     as_json: Json = False,
     app: App = None,
     actor: Actor = None,
@@ -49,7 +59,14 @@ def approve(
     """Let a call that waits run, and go on with its turn."""
     target = Target(app, actor, store, runtime)
     state = blocking.run(_state(store, session, call_id))
-    return _go_on(target, session, state, as_json, lambda each: each.approve(call_id, by))
+    return _go_on(
+        target,
+        session,
+        state,
+        as_json,
+        lambda each: each.approve(call_id, by),
+        model_options(option),
+    )
 
 
 @commands.command()
@@ -58,6 +75,7 @@ def deny(
     call_id: CallId,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the model.")] = None,
     by: By = None,
+    option: Secrets = None,
     as_json: Json = False,
     app: App = None,
     actor: Actor = None,
@@ -67,7 +85,14 @@ def deny(
     """Refuse a call that waits, and go on with its turn."""
     target = Target(app, actor, store, runtime)
     state = blocking.run(_state(store, session, call_id))
-    return _go_on(target, session, state, as_json, lambda each: each.deny(call_id, reason, by))
+    return _go_on(
+        target,
+        session,
+        state,
+        as_json,
+        lambda each: each.deny(call_id, reason, by),
+        model_options(option),
+    )
 
 
 @commands.command()
@@ -78,6 +103,7 @@ def answer(
         str | None, typer.Argument(metavar="RESULT", help="The result. By default, piped input.")
     ] = None,
     by: By = None,
+    option: Secrets = None,
     as_json: Json = False,
     app: App = None,
     actor: Actor = None,
@@ -91,7 +117,14 @@ def answer(
         _, settings = answering(target.swarm_of(session, state), state)
         if not (result := piped_text(settings.max_result_bytes, "max_result_bytes", wait=True)):
             raise UsageError("The result is missing. Give it as an argument, or pipe it in.")
-    return _go_on(target, session, state, as_json, lambda each: each.answer(call_id, result, by))
+    return _go_on(
+        target,
+        session,
+        state,
+        as_json,
+        lambda each: each.answer(call_id, result, by),
+        model_options(option),
+    )
 
 
 @commands.command()
@@ -145,6 +178,7 @@ def resume(
 @commands.command()
 def retry(
     session: SessionId,
+    option: Secrets = None,
     as_json: Json = False,
     app: App = None,
     actor: Actor = None,
@@ -158,7 +192,9 @@ def retry(
     if state.turn.status != "failed":
         ending = f"turn {state.turn.number} ended as {state.turn.status}"
         raise InvalidRequest(f"Nothing to retry: {ending}.")
-    return _go_on(Target(app, actor, store, runtime), session, state, as_json, Session.retry)
+    target, options = Target(app, actor, store, runtime), model_options(option)
+    action = partial(Session.retry, options=options)
+    return _go_on(target, session, state, as_json, action, options, is_retry=True)
 
 
 async def _state(store: str | None, session: str, call_id: str | None = None) -> SessionState:
@@ -181,13 +217,17 @@ def _go_on(
     state: SessionState,
     as_json: bool,
     action: Callable[[Session], Awaitable[Reply]],
+    options: Mapping[str, Any] | None = None,
+    is_retry: bool = False,
 ) -> int:
     target = target.settled(state)
     swarm = target.swarm_of(session, state)
-    if not state.is_idle or action is Session.retry:
-        check_model(swarm, state, state.turn.ask.options)
+    if not state.is_idle or is_retry:
+        check_model(swarm, state, {**(state.turn.ask.options or {}), **(options or {})})
     with target.running(swarm) as running:
         conversation = Conversation(running, session, state, as_json)
+        if options and state.turn.status == "waiting":  # It takes the key, and goes on waiting.
+            blocking.run(conversation.session.retry(options=options))
         reply = conversation.go_on(lambda: action(conversation.session))
     return conclude(reply, conversation.replies, target, as_json)
 
