@@ -10,13 +10,12 @@ from swarmlog.actors.definitions.purposes import AGAINST_TEMPERATURE
 from swarmlog.actors.definitions.schemas import record
 from swarmlog.actors.forging import personality
 from swarmlog.actors.forging.config import SelfImprovementConfig
-from swarmlog.actors.forging.judging import unfenced
 from swarmlog.actors.forging.refusals import glimpse
 from swarmlog.actors.forging.schemas import misfit
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import SwarmlogError
-from swarmlog.events.plain import parse_json
 from swarmlog.events.types import SelfAdjusted, SelfEvaluated
+from swarmlog.projections.model_json import read_json
 
 CRITERIA = ("relevance", "clarity", "accuracy", "helpfulness")
 VERBOSITY = {
@@ -75,7 +74,7 @@ async def _evaluate(stage: Stage, given: dict[str, Any]) -> dict[str, Any]:
     shown = json.dumps({name: given.get(name) for name in ("query", "response")})
     consulted = await stage.consult("evaluation", _TASK, shown, schema=_SCORES)
     try:
-        answer = parse_json(unfenced(consulted.text), 2)
+        answer = read_json(consulted.text, 2)
     except ValueError:
         answer = None
     if misfit(answer, _SCORES) or not all(0 <= answer[each] <= 1 for each in CRITERIA):

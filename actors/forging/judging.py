@@ -1,11 +1,10 @@
 """The judge of a candidate, and the two reviewers of a promotion."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.actors.definitions.abilities import Stage
 from swarmlog.actors.definitions.model import ProviderError
@@ -18,6 +17,7 @@ from swarmlog.actors.forging.vault import Claim, Vault, unavailable
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import ForgedTool, Verdict
 from swarmlog.projections.forged import is_in_memory
+from swarmlog.projections.model_json import json_in
 
 Role = Literal["judge", "safety", "correctness"]
 
@@ -55,14 +55,10 @@ class _Answer(BaseModel):
     reason: str
 
 
-def unfenced(text: str) -> str:
-    return re.sub(r"\A```\w*|```\Z", "", text.strip())
-
-
 def _read(text: str) -> _Answer | None:
     try:
-        return _Answer.model_validate_json(unfenced(text))
-    except ValidationError:
+        return _Answer.model_validate_json(json_in(text))
+    except ValueError:
         return None
 
 

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from swarmlog.actors.definitions.schemas import record
 from swarmlog.events.plain import well_formed
+from swarmlog.projections.model_json import json_texts
 
 
 class Step(TypedDict, total=False):
@@ -67,7 +67,7 @@ _decoder = json.JSONDecoder(strict=False)  # Models put real line breaks in stri
 
 def read_proposal(reply: str) -> Proposal:
     """Prose and fences around the JSON, and the usual other names for its keys, do no harm."""
-    for value in reversed(list(json_values(reply))):
+    for value in reversed(json_values(reply)):
         fields = _named({"changes": value} if isinstance(value, list) else value)
         if isinstance(fields.get("plan"), dict):
             fields = _named(fields["plan"])
@@ -87,19 +87,14 @@ def read_proposal(reply: str) -> Proposal:
     raise Unreadable('The reply holds no JSON object with "edits", "files" or "deletions".')
 
 
-def json_values(reply: str) -> Iterator[Any]:
-    """The objects in a text. A broken one is an error, lest a part of it pass for the whole."""
+def json_values(reply: str) -> list[Any]:
+    """The objects in a text, and the lists of them."""
     fence = None if _START.match(reply.lstrip()) else _FENCE.search(reply)
-    end = fence.end() if fence else 0
-    for start in _START.finditer(reply):
-        if start.start() >= end:
-            try:
-                value, end = _decoder.raw_decode(reply, start.start())
-            except (ValueError, RecursionError) as error:
-                if _is_prose(reply, start.start()):
-                    continue
-                raise Unreadable(f"The reply is not valid JSON: {error}.") from None
-            yield value
+    try:
+        texts = json_texts(reply[fence.end() if fence else 0 :], _is_prose)
+        return [_decoder.decode(each) for each in texts if _START.match(each)]
+    except ValueError as error:
+        raise Unreadable(f"The reply is not valid JSON: {error}.") from None
 
 
 def _is_prose(reply: str, at: int) -> bool:
