@@ -1,7 +1,9 @@
 """Banning and unbanning, and keeping a user's own list of bans up to date."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
+from numbers import Number
+from uuid import UUID
 from weakref import WeakValueDictionary
 
 from swarmlog.actors.definitions.context import TurnContext
@@ -29,14 +31,24 @@ async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -
     if not get or policy not in asked_policies(swarm):
         return None
     answer = await caller.decide("The ban adapter's get", get, policy=policy, swarm=swarm.name)
-    if isinstance(answer, str):  # It has looked this one client up.
-        return [answer] if answer == caller.context.client else []
+    client = caller.context.client
+    if isinstance(answer, str) and answer in ("", client):  # It has looked this one client up.
+        return [client] if answer else []
     if not isinstance(answer, Iterable):  # So has one that gives a flag or a count.
-        return [caller.context.client] if answer else []
+        return [client] if answer else []
     clients = list(answer)
-    if any(isinstance(each, Collection) and not isinstance(each, str) for each in clients):
-        raise HookFailed("The ban adapter's get must give clients' ids, not rows or bytes.")
-    return [str(each) for each in clients]  # A database may keep its ids as numbers.
+    is_list = not (clients and isinstance(answer, str | bytes | Mapping))
+    if not is_list or not all(map(_is_id, clients)):
+        raise HookFailed(
+            "The ban adapter's get must give a list of clients' ids, or True or False for one "
+            "client: not rows, bytes, a dictionary, a reason, or a flag with a reason."
+        )
+    return [str(each) for each in clients]
+
+
+def _is_id(value: object) -> bool:
+    """A database may keep its ids as numbers or UUIDs."""
+    return isinstance(value, str | Number | UUID) and not isinstance(value, bool)
 
 
 async def change_bans(

@@ -9,6 +9,7 @@ from swarmlog.actors.definitions.context import ToolContext
 from swarmlog.actors.definitions.signature import Companion, InvalidArguments
 from swarmlog.actors.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.actors.tools import user_code
+from swarmlog.actors.tools.verdicts import objection
 from swarmlog.actors.turn.calls import repeats, running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.handoffs import hand_off
@@ -64,16 +65,17 @@ def _admit(call: Call) -> Plan:
 async def _validated(call: Call, tool: AnyTool, hook: Any, then: Callable[[], Plan]) -> Facts:
     shown = ModelCall(call.id, tool.name, to_plain(call.open.call.arguments))
     who = {"client": call.state.client, "agent": call.agent.name}
+    title = "The hook validate_tool_call"
     verdict = await call.scene.caller(call.state).decide(
-        "The hook validate_tool_call",
+        title,
         hook,
         call=shown,
         **who,
         tool=tool.name,
         arguments=shown.arguments,
     )
-    if isinstance(verdict, str) or not verdict:
-        return call.invalid(f"The call did not run. {verdict or 'It is not allowed as it stands.'}")
+    if (reason := objection(title, verdict)) is not None:
+        return call.invalid(f"The call did not run. {reason or 'It is not allowed as it stands.'}")
     return await performed(then())
 
 
