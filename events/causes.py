@@ -47,15 +47,16 @@ _INTERRUPTED = re.compile(
 _DRIVERS = re.compile(r"\w+\.(OperationalError|InterfaceError|DatabaseError|RpcError)")
 _SAYS_NOT_CONNECTED = re.compile(
     r"(?i)connection (to server .*)?failed|(could not|can't|failed to|unable to) connect"
-    r"|login timeout"
+    r"|login timeout|connect_?(error|timeout)|connection refused"
 )
 _SAYS_INTERRUPTED = re.compile(
     r"(?i)timed out|timeout expired|statement timeout|closed the connection|gone away"
     r"|connection (is |was |has been )?(lost|closed|reset)|(lost|terminating) connection"
     r"|consuming input failed|SSL SYSCALL|link failure|network error|socket closed"
-    r"|deadline.exceeded"
+    r"|deadline.exceeded|(read|write|gateway).?time-?out|timeout(error|expired)|ETIMEDOUT"
+    r"|ECONNRESET|socket hang up|disconnected|connection aborted|empty reply from server"
 )
-_GATEWAY_FAILURES = (502, 504, 524)
+GATEWAY_FAILURES = (502, 504, 524)
 """With these, a proxy says that its own request timed out or was dropped."""
 
 
@@ -85,6 +86,11 @@ def leaves_outcome_unknown(error: BaseException) -> bool:
     return False
 
 
+def reports_interruption(text: str) -> bool:
+    """Whether another program's error message speaks of a time-out or a lost connection."""
+    return bool(_SAYS_INTERRUPTED.search(text)) and not _SAYS_NOT_CONNECTED.search(text)
+
+
 def leaves(error: BaseException) -> Iterator[BaseException]:
     """The exception itself or, if it is a group, those in it."""
     stack = [error]
@@ -110,7 +116,7 @@ def _is_interrupted(error: BaseException) -> bool:
         return isinstance(code := _attribute(error, "returncode"), int) and code < 0
     holders = error, _attribute(error, "response")
     statuses = (_attribute(each, name) for each in holders for name in ("status_code", "status"))
-    return any(isinstance(each, int) and each in _GATEWAY_FAILURES for each in statuses)
+    return any(isinstance(each, int) and each in GATEWAY_FAILURES for each in statuses)
 
 
 def _is_unconnected(error: BaseException) -> bool:

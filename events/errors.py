@@ -88,20 +88,24 @@ def describe(error: BaseException, max_chars: int = MAX_ERROR_CHARS) -> str:
     """
     found = list(islice(leaves(error), _MAX_GROUPED + 1))
     texts = dict.fromkeys(_described(each, max_chars) for each in found[:_MAX_GROUPED])
-    text = "; ".join([*texts, *["and more"] * (len(found) > _MAX_GROUPED)])
-    if len(text) <= max_chars:
-        return text
-    return f"{text[:max_chars]}\n[Cut: the whole is over {max_chars:,} characters.]"
+    more = ["and more"] if len(found) > _MAX_GROUPED else []
+    return safe_to_store("; ".join([*texts, *more]), max_chars)
 
 
 def _described(error: BaseException, max_chars: int) -> str:
-    message = message_of(error)
-    text = without_url_secrets(message[: max_chars + _MAX_URL_CHARS])
-    if len(message) > max_chars + _MAX_URL_CHARS and len(text) <= max_chars:
-        text += " [Cut.]"
+    message = message_of(error)[: max_chars + _MAX_URL_CHARS]
     if isinstance(error, SwarmlogError):
-        return text
-    return f"{type(error).__name__}: {text}".removesuffix(": ")
+        return message
+    return f"{type(error).__name__}: {message}".removesuffix(": ")
+
+
+def safe_to_store(message: str, max_chars: int = MAX_ERROR_CHARS) -> str:
+    """An error's message, of bounded length and with no URL's secrets."""
+    if len(message) <= max_chars:
+        return without_url_secrets(message)
+    # A password is known by what follows it, so the cut comes last.
+    start = without_url_secrets(message[: max_chars + _MAX_URL_CHARS])[:max_chars]
+    return f"{start}\n[Cut: the whole is over {max_chars:,} characters.]"
 
 
 def without_url_secrets(text: str) -> str:

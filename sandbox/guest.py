@@ -152,11 +152,10 @@ def _failure(error: BaseException) -> bytes:
 
 def _tool_failure(error: BaseException) -> bytes:
     from swarmlog.events.causes import leaves, leaves_outcome_unknown, message_of
-    from swarmlog.events.errors import without_url_secrets
+    from swarmlog.events.errors import describe, safe_to_store
 
-    first = next(leaves(error))
-    reason = without_url_secrets(message_of(first)[:4000])
-    reason = reason if len(reason) <= 1900 else f"{reason[:1900]} [Cut.]"
+    first, *others = leaves(error)
+    reason = safe_to_store("; ".join([message_of(first)[:4000], *map(describe, others[:9])]), 1900)
     return b"E" + _json([_name(first), reason, None, leaves_outcome_unknown(error)])
 
 

@@ -20,9 +20,12 @@ from swarmlog.actors.definitions.signature import InvalidArguments
 from swarmlog.actors.definitions.tool import Tool
 from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
 from swarmlog.actors.tools import user_code
+from swarmlog.events.causes import reports_interruption
 from swarmlog.events.errors import ConfigurationError, SwarmlogError, describe
 
 _HELP_SECONDS, _HELP_BYTES, _HELP_PAUSE = 10, 20_000, 60
+_CUT_OFF = (124, 137, 143)
+"""With these, `timeout` and shells say that what they ran timed out or was killed."""
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|bash|sh")
 _STYLING = re.compile(r"\x1b\[[0-9;]*m|.\x08")
 
@@ -40,6 +43,7 @@ def cli_tool(
     timeout: float = 60,
     max_output: int = 40_000,
     idempotent: bool = False,
+    read_only: bool = False,
     approval: bool | Callable[..., Any] = False,
 ) -> "CliTool":
     """A tool that runs `command`, followed by the model's `args`, with no shell.
@@ -48,7 +52,8 @@ def cli_tool(
         allow: Sub-commands, such as "lists create". `args` must start with the words of one.
         help: The arguments that print its help, the text itself, or None.
         supersedes: MCP tools that it replaces, as `tool` or `server/tool`. `*` matches anything.
-        env: Further variables, or a function of the `ToolContext` that gives them for each call.
+        env: Its variables beside HOME, PATH and the like, or a function of the `ToolContext` that
+            gives them for each call.
         max_output: The bytes that are kept of standard output, and of standard error.
         approval: True, or a function of `args`.
     """
@@ -65,7 +70,10 @@ def cli_tool(
     about = [description or f"Run the program {name}."]
     about += [f"args must start with one of: {', '.join(allowed)}."] if allowed else []
     rules: dict[str, Any] = {"timeout": timeout, "idempotent": idempotent, "approval": approval}
-    tool = _Restricted(program.call, name=name, description=" ".join(about), **rules)
+    tool = _Restricted(
+        program.call, name=name, description=" ".join(about), read_only=read_only, **rules
+    )
+    tool.takes_context = callable(env)  # Only through that can the program see `deps` or `call_id`.
     tool.allowed = [each.split() for each in allowed or [""]]
     if not isinstance(help, str | None):
         help = listed(help, str, f"help {of}", "arguments")
@@ -112,12 +120,16 @@ class _Program:
         if callable(env):
             given = await user_code.call(partial(env, ctx))
             env = outside.checked_texts(given, f"env of tool '{self.name}'")
-        status, text = await self._run(args, env, self._cap)
+        ran, text = await self._run(args, env, self._cap)
+        status = ran.status
         if status is None or status < 0:
             cause = "printed without end" if status is None else f"died of signal {-status}"
             raise OutcomeUnknown(f"{self.name} {cause}. Its output began: {text[:2000]!r}")
         if status:
-            raise SwarmlogError(f"{self.name} ended with exit status {status}.\n{text}".rstrip())
+            last_line = ran.errors.strip().rpartition("\n")[2]
+            was_cut_off = status in _CUT_OFF or reports_interruption(last_line[-2000:])
+            kind = OutcomeUnknown if was_cut_off else SwarmlogError
+            raise kind(f"{self.name} ended with exit status {status}.\n{text}".rstrip())
         return text or "It succeeded, and printed nothing."
 
     async def help(self, args: list[str]) -> str:
@@ -126,7 +138,9 @@ class _Program:
             _, text = await self._run(args, {} if callable(self._env) else self._env, _HELP_BYTES)
         return text.strip()
 
-    async def _run(self, args: list[str], env: dict[str, str], cap: int) -> tuple[int | None, str]:
+    async def _run(
+        self, args: list[str], env: dict[str, str], cap: int
+    ) -> tuple[programs.Ran, str]:
         env = programs.environment() | env
         try:
             ran = await programs.run([*self._command, *args], env, self._cwd, cap)
@@ -134,7 +148,7 @@ class _Program:
             raise SwarmlogError(f"{self.name} could not start: {error}.") from None
         errors = ran.errors and f"[standard error]\n{ran.errors}"
         text = "\n".join(filter(None, [ran.output, errors]))
-        return ran.status, outside.masked(_STYLING.sub("", text), outside.secrets_of(env))
+        return ran, outside.masked(_STYLING.sub("", text), outside.secrets_of(env))
 
 
 class _Snapshot:

@@ -14,7 +14,7 @@ from swarmlog.sandbox.limits import Limits
 _LIMITS = Limits(memory_mb=1024, timeout_ms=120_000, output_kb=64 * 1024, cpus=0.5)
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 async def export_document(
     ctx: ToolContext, title: str, content: str, format: Literal["pdf", "docx"] = "pdf"
 ) -> str:
@@ -37,6 +37,9 @@ async def export_document(
     ctx.attach(name, data, media_type)
     made = f"Made {name!r} ({len(data):,} bytes). The user gets it with your answer: give no link."
     return "\n".join([made, *(f"Warning, to pass on to the user: {each}" for each in warnings)])
+
+
+export_document.takes_context = False  # It uses neither `deps` nor `call_id`.
 
 
 def _packed(title: str, content: str, format: str) -> bytes:

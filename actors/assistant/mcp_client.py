@@ -5,15 +5,18 @@ import base64
 import importlib
 import json
 import mimetypes
+import re
 import time
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from swarmlog.actors.assistant.mcp_link import Address, Link
+from swarmlog.actors.assistant.mcp_link import Address, Answer, Link, noting_answers
 from swarmlog.actors.assistant.outside import masked
 from swarmlog.actors.assistant.prompting import logger
 from swarmlog.actors.definitions.context import ToolContext
 from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.events.causes import reports_interruption
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import to_text, well_formed
 
@@ -27,8 +30,8 @@ _RETRY_PATIENCE = 1.0
 _MAX_PAUSE = 30
 _QUIET_SECONDS = 30
 _MAX_PAGES = 100
-_NO_ANSWER = "Server returned an error response"
-"""The SDK's stand-in for a bare HTTP error, such as a gateway's."""
+_AFTER_THE_RUN = re.compile(r"(?i)output (validation|schema)|structured content|no back-channel")
+"""Servers give these faults the code of a refusal, although the tool has run."""
 
 
 class Listing(NamedTuple):
@@ -72,33 +75,41 @@ class Client:
     async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
         if time.monotonic() > self._heard + _QUIET_SECONDS:
             await self.listing()  # A connection that has died meanwhile is not to cost this call.
-        link, sent = self._usable(), False
+        link, answers, failure = self._usable(), None, None
         try:
             async with link.client() as client:
-                sent = True
-                result = await client.call_tool(tool, well_formed(arguments))
+                with noting_answers() as answers:
+                    result = await client.call_tool(tool, well_formed(arguments))
         except Exception as error:
-            raise self._failure(link, error, sent) from None
+            failure = self._failure(link, error, answers)
+        if failure:  # Raised out here, it has no lost connection in its chain to overrule it.
+            raise failure
         self._heard = time.monotonic()
         text = masked(_text(result, context), self._address.secrets)
         if result.is_error:
-            raise SwarmlogError(text or "The tool failed, and gave no reason.")
+            kind = OutcomeUnknown if reports_interruption(text[:2000]) else SwarmlogError
+            raise kind(text or "The tool failed, and gave no reason.")
         return text or "It succeeded, and returned nothing."
 
-    def _failure(self, link: Link, error: Exception, sent: bool) -> SwarmlogError:
+    def _failure(self, link: Link, error: Exception, answers: list[Answer] | None) -> SwarmlogError:
+        """`answers` is None if the call was never sent."""
         import httpx2
-        from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-        from mcp.types import PARSE_ERROR
+        from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
         unreached = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         cause = f"MCP server '{self._name}': {link.explain(error)}"
-        if not sent or unreached or isinstance(error, SessionNotFoundError):
+        if (
+            answers is None
+            or (unreached and not answers)
+            or isinstance(error, SessionNotFoundError)
+        ):
             link.retire()
             return SwarmlogError(f"The call did not run. {cause}")
         if isinstance(error, ConnectionClosedError):
             link.retire()
-        elif isinstance(error, MCPError) and error.code != PARSE_ERROR and str(error) != _NO_ANSWER:
-            return SwarmlogError(self._address.masked(str(error)))
+        elif _proves_refusal(error, answers):
+            is_http_error = answers and answers[-1].status != 200
+            return SwarmlogError(cause if is_http_error else self._address.masked(str(error)))
         return OutcomeUnknown(cause)
 
     def _usable(self) -> Link:
@@ -135,6 +146,30 @@ class Client:
         hide = partial(masked, secrets=self._address.secrets)
         texts = (to_text([t.name, hide(t.description or ""), t.input_schema]) for t in tools)
         return Listing(list(filter(None, map(_mended, texts))))
+
+
+def _proves_refusal(error: Exception, answers: list[Answer]) -> bool:
+    """The code alone is no proof: gateways, and the SDK for an odd answer, use the same codes."""
+    from mcp import types
+    from mcp.shared.exceptions import MCPError
+
+    if not isinstance(error, MCPError) or _AFTER_THE_RUN.search(str(error)):
+        return False
+    if answers:
+        status, is_protocol = answers[-1]
+        if status == 400:
+            return error.code != types.REQUEST_TIMEOUT
+        if status != 200 or not is_protocol:
+            return status in (307, 308) or (400 < status < 499 and status != 408)
+    return error.code in (
+        types.INVALID_REQUEST,
+        types.METHOD_NOT_FOUND,
+        types.INVALID_PARAMS,
+        types.HEADER_MISMATCH,
+        types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+        types.UNSUPPORTED_PROTOCOL_VERSION,
+        types.URL_ELICITATION_REQUIRED,
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -177,6 +212,16 @@ def _text(result: "CallToolResult", context: ToolContext) -> str:
                 parts.append(f"[{name} arrived damaged.]")
         else:
             parts.append(part.model_dump_json(exclude_none=True, by_alias=True))
-    if result.structured_content is not None and not any(b.type == "text" for b in result.content):
-        parts.append(to_text(result.structured_content))
+    if (structured := result.structured_content) is not None and not _repeats(structured, parts):
+        parts.append(to_text(structured))
     return "\n".join(parts)
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Whether the text holds the same data. SDKs wrap what is no object as `{"result": …}`."""
+    values: list[Any] = list(texts)
+    for at, text in enumerate(texts):
+        with suppress(ValueError, RecursionError):
+            values[at] = json.loads(text)
+    forms = [*texts, *values, *([texts, values] if texts else [])]
+    return any(structured in (each, {"result": each}) for each in forms)

@@ -2,20 +2,43 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from swarmlog.actors.assistant.outside import masked, secrets_of
-from swarmlog.events.errors import SwarmlogError, describe
+from swarmlog.events.errors import SwarmlogError, describe, without_url_secrets
 
 if TYPE_CHECKING:
     import mcp
 
 _LAST_WORDS = 4000
+_PROTOCOL_TYPES = ("application/json", "text/event-stream")
 _MAX_EVENT_BYTES = 128 * 2**20
+
+
+class Answer(NamedTuple):
+    """What the SDK's errors leave out of an HTTP response."""
+
+    status: int
+    is_protocol: bool
+    """Whether its content is JSON or a stream of events, and not a page or the like."""
+
+
+_answers: ContextVar[list[Answer] | None] = ContextVar("answers", default=None)
+
+
+@contextmanager
+def noting_answers() -> Iterator[list[Answer]]:
+    """The responses to this task's requests, which the SDK posts in the sender's context."""
+    token = _answers.set(answers := [])
+    try:
+        yield answers
+    finally:
+        _answers.reset(token)
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +104,7 @@ class Link:
         printed = self._address.masked(self._printed.decode(errors="replace")).strip()
         if printed:
             sentence += f". It last printed: {printed.splitlines()[-1][:300]!r}"
-        return f"{self._address.masked(sentence)}."
+        return f"{without_url_secrets(self._address.masked(sentence))}."
 
     async def _own(self) -> None:
         import mcp
@@ -107,6 +130,9 @@ class Link:
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST":  # The SDK's errors leave the status out.
                 self._refusal = str(response.status_code) if response.is_error else ""
+                if (answers := _answers.get()) is not None:
+                    kind = response.headers.get("content-type", "").lower()
+                    answers.append(Answer(response.status_code, kind.startswith(_PROTOCOL_TYPES)))
 
         http = httpx2.AsyncClient(
             headers=self._address.values,

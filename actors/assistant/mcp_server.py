@@ -41,6 +41,7 @@ class MCPServer(Ability):
         vendor: What a request's `vendors` call it. With none, they do not concern it.
         approval: True, or the tools whose calls wait for a person.
         idempotent: True, or the tools that are safe to run twice. A server's own word is not taken.
+        read_only: Likewise, the tools that change nothing. This implies `idempotent`.
         timeout: Seconds for a call, in place of `Settings.tool_timeout`.
         connect_timeout: Seconds that a turn waits for the list of tools.
     """
@@ -59,6 +60,7 @@ class MCPServer(Ability):
         vendor: str | None = None,
         approval: bool | str | Iterable[str] = False,
         idempotent: bool | str | Iterable[str] = False,
+        read_only: bool | str | Iterable[str] = False,
         timeout: float | None = None,
         connect_timeout: float = 15,
     ) -> None:
@@ -77,6 +79,7 @@ class MCPServer(Ability):
         )
         self._approval = _patterns(approval, f"approval of {owner}")
         self._idempotent = _patterns(idempotent, f"idempotent of {owner}")
+        self._read_only = _patterns(read_only, f"read_only of {owner}")
         if timeout is not None:
             check_seconds(timeout, f"The timeout of {owner}")
         check_seconds(connect_timeout, f"connect_timeout of {owner}")
@@ -125,7 +128,8 @@ class MCPServer(Ability):
         own, server = listed["name"], self._origin.server
         tool = _Tool(name, listed["description"], listed["schema"], self.name, Client.call, own)
         tool.approval = is_among(server, own, self._approval)
-        tool.idempotent = is_among(server, own, self._idempotent)
+        tool.read_only = is_among(server, own, self._read_only)
+        tool.idempotent = tool.read_only or is_among(server, own, self._idempotent)
         tool.timeout = self._timeout
         return tool
 

@@ -7,11 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from swarmlog.actors.definitions.providers import PROVIDERS
-
 FLOOD_BYTES = 64 * 2**20
 """So far past the cap, a program is stopped. Before that it may finish what it is doing."""
-_OURS = ("AGENTS_", "RAY_AUTH", "ANTHROPIC_", "OPENAI_")
+_INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 _PLAIN = {"NO_COLOR": "1", "TERM": "dumb", "PAGER": "cat"}
 _MINDER = 'read _; kill -9 "-$0"'
 """Its input closes if this process dies, and it then ends the program's process group."""
@@ -25,14 +23,8 @@ class Ran(NamedTuple):
 
 
 def environment() -> dict[str, str]:
-    """This process's, less providers' keys under whatever name, and less swarmlog's own."""
-    names = {name for each in PROVIDERS.values() for name in each.key_variables}
-    keys = {key for name in names if len(key := os.environ.get(name, "")) >= 16}
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not (name in names or value in keys or name.startswith(_OURS))
-    } | _PLAIN
+    """As little of this process's as an MCP server gets, since any other may hold a secret."""
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | _PLAIN
 
 
 class _Listener(asyncio.SubprocessProtocol):

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from swarmlog.events.errors import ConfigurationError, suggestion
+from swarmlog.events.errors import ConfigurationError, safe_to_store, suggestion
 
 UNSENDABLE = "holds a line break or a character outside ASCII, which no header can carry"
 
@@ -25,7 +25,7 @@ def problems(error: ValidationError, noun: str, known: Iterable[str]) -> str:
         else:
             subject = f"{noun.capitalize()} '{name}': " if name else ""
             sentences.append(f"{subject}{each['msg'].removeprefix('Value error, ')}.")
-    return " ".join(sentences[:10])
+    return safe_to_store(" ".join(sentences[:10]))
 
 
 def check_name(name: object, noun: str) -> str:

@@ -1,6 +1,7 @@
 """A function's parameters as a JSON Schema, and a model's arguments as that function's."""
 
 import inspect
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
@@ -10,12 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from swarmlog.actors.definitions.arguments import corrected
 from swarmlog.actors.definitions.checks import problems
 from swarmlog.actors.definitions.context import ToolContext
 from swarmlog.actors.definitions.docstring import read_docstring
 from swarmlog.actors.definitions.hints import for_pydantic, hint_of, is_context, underlying
-from swarmlog.events.errors import ConfigurationError
-from swarmlog.events.plain import to_plain
+from swarmlog.events.errors import ConfigurationError, describe
+from swarmlog.events.plain import MAX_NESTING, to_plain, well_formed
 
 
 class InvalidArguments(Exception):
@@ -23,6 +25,7 @@ class InvalidArguments(Exception):
 
 
 _NO_SCHEMA = (PydanticUserError, NameError, TypeError, ValueError)
+_STRICT_FAULTS = ("_type", "is_instance_of")
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -60,9 +63,14 @@ def _field(name: str, hint: Any, default: Any, documented: str | None) -> tuple[
     return Annotated[for_pydantic(bare), own, *notes], Field(validation_alias=name)
 
 
+def _is_described(hint: Any, default: Any) -> bool:
+    notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+    fields = [each for each in (*notes, default) if isinstance(each, FieldInfo)]
+    return any(isinstance(each, str) for each in notes) or any(each.description for each in fields)
+
+
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.description, self._documented = read_docstring(underlying(function))
         self.contexts: list[str] = []
         self._fields: dict[str, tuple[Any, Any]] = {}
         title = f"Tool '{name}'"
@@ -82,6 +90,10 @@ class Signature:
                 self.contexts.append(each.name)
             else:
                 self._fields[each.name] = hint, each.default
+        undescribed = [name for name, each in self._fields.items() if not _is_described(*each)]
+        self.description, self._documented = read_docstring(
+            underlying(function), [*undescribed, *self.contexts]
+        )
         try:
             self.schema = _schema(self._model)
         except _NO_SCHEMA:
@@ -104,16 +116,32 @@ class Signature:
         return list(self._fields)
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        arguments = corrected(arguments, self.schema, MAX_NESTING)
+        for name, value in arguments.items():
+            wanted = self.schema["properties"].get(name, {}).get("type")
+            if isinstance(value, bool) and wanted in ("integer", "number"):
+                raise InvalidArguments(f"Argument '{name}': Input should be a number.")
         try:
-            parsed = self._model.model_validate(arguments)
+            parsed = self._validated(arguments)
         except ValidationError as error:
             raise InvalidArguments(problems(error, "argument", self._fields)) from None
+        except BaseException as error:  # A validator is the user's code.
+            raise InvalidArguments(f"The check of its arguments raised {describe(error)}") from None
         values = dict(zip(self._fields, vars(parsed).values(), strict=True))
         for name, (_, default) in self._fields.items():
             stated = default is not inspect.Parameter.empty and not isinstance(default, FieldInfo)
             if stated and name not in arguments:
                 values[name] = default  # The object itself, as in Python: pydantic gives a copy.
         return values
+
+    def _validated(self, arguments: dict[str, Any]) -> BaseModel:
+        try:
+            return self._model.model_validate(arguments)
+        except ValidationError as error:
+            if not any(each["type"].endswith(_STRICT_FAULTS) for each in error.errors()):
+                raise
+        # A strict type takes an enum's value, a date's text and the like only from JSON.
+        return self._model.model_validate_json(json.dumps(well_formed(arguments)))
 
     @cached_property
     def _model(self) -> type[BaseModel]:

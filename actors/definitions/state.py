@@ -94,7 +94,9 @@ class Storage:
         vars(search)[_SEARCHES] = storage
         about = f"Search '{storage}' by meaning. Gives the best matches first."
         name = tool_name(f"search_{storage}") if name is None else name
-        return Tool(search, name=name, description=description or about, idempotent=True)
+        made = Tool(search, name=name, description=description or about, read_only=True)
+        made.takes_context = False  # It uses neither `deps` nor `call_id`.
+        return made
 
     def check_indexed(self, item: dict[str, Any]) -> None:
         """An item that could never be found is most likely a slip in a field's name."""

@@ -27,7 +27,7 @@ class Gated(RoutineTool):
 
 
 class Sandboxed(ServedTool):
-    idempotent = True  # It can reach nothing.
+    idempotent = read_only = True  # It can reach nothing.
 
     def __init__(self, forged: ForgedTool, timeout: float) -> None:
         spec = forged.name, forged.description, forged.input_schema

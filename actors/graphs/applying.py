@@ -65,7 +65,7 @@ def _state(space: Workspace, change: Change) -> Literal["before", "after"] | Non
     """None if the file is as neither, or if its path now leads elsewhere."""
     path, data = space.root / change.path, None
     try:
-        if space.resolve(change.path) != path:
+        if space.resolve(change.path, ignored_too=True) != path:
             return None
         with suppress(FileNotFoundError):
             found, sizes = path.stat(), (len(change.before or b""), len(change.after or b""))

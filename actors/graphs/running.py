@@ -59,7 +59,8 @@ async def run(walk: Walk, tool: str, arguments: Mapping[str, Any]) -> tuple[bool
 
 def _tool(name: str, about: str, method: Callable[..., Any], options: GraphOptions) -> AnyTool:
     tool = ServedTool(name, about, {"type": "object"}, Walker.name, method, options)
-    tool.hidden = tool.idempotent = True  # A run can change nothing but a folder of its own.
+    # A run can change nothing but a folder of its own.
+    tool.hidden = tool.idempotent = tool.read_only = True
     tool.approval, tool.timeout = not options.allow_exec, options.run_timeout + _COPYING_SECONDS
     return tool
 

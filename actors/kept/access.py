@@ -14,6 +14,7 @@ from swarmlog.actors.kept.keeper import Keeper, keep
 from swarmlog.actors.kept.reads import ExpectedState, Reads
 from swarmlog.actors.kept.shelves import Kind, Place
 from swarmlog.actors.remote import Locate, insist, on_loop
+from swarmlog.actors.tools import user_code
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.group_commit import GroupCommit
@@ -43,8 +44,9 @@ async def _applied(function: Function, value: Any, place: Place) -> Any:
     """Checked here, so that one bad value does not fail the updates that travel with it."""
     subject, token = f"The value of state '{place.name}'", _updating.set(names := [place.name])
     try:
-        new = function(copy.deepcopy(value))
-        new = storable(await new if inspect.isawaitable(new) else new, subject)
+        with user_code.guarded():
+            new = function(copy.deepcopy(value))
+            new = storable(await new if inspect.isawaitable(new) else new, subject)
     finally:
         _updating.reset(token)
         names.clear()  # Tasks that it started have a copy of the context.

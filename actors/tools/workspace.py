@@ -2,8 +2,10 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +45,11 @@ class Workspace:
         self.root = Path(os.path.realpath(root))
         self._registry = registry_folder()
 
-    def resolve(self, path: str) -> Path:
-        """Where a path really leads. It need not exist. Raises `OutOfBounds`."""
+    def resolve(self, path: str, *, ignored_too: bool = False) -> Path:
+        """Where a path really leads. It need not exist. Raises `OutOfBounds`.
+
+        A file that git ignores is out of bounds, once it exists, unless `ignored_too` is set.
+        """
         try:
             real = Path(os.path.realpath(self.root / path))
         except ValueError:
@@ -64,6 +69,8 @@ class Workspace:
                         f"'{path}' is off limits, as the store, .git and .env files all are."
                     )
                 folder /= name
+            if not ignored_too and os.path.isfile(real) and self._is_git_ignored(way):
+                raise OutOfBounds(f"'{path}' is off limits, since git ignores it.")
         return real
 
     def relative(self, path: Path) -> str:
@@ -74,7 +81,7 @@ class Workspace:
 
         Installed packages and bytecode are left out, and links to folders are not followed.
         """
-        stack: list[tuple[str, _Rules]] = [("", self._inherited_rules())]
+        stack: list[tuple[str, _Rules]] = [("", self._inherited_rules)]
         while stack:
             prefix, rules = stack.pop()
             entries = _entries(self.root / prefix)
@@ -122,6 +129,22 @@ class Workspace:
         except (OutOfBounds, OSError):
             return False
 
+    def _is_git_ignored(self, file: Path) -> bool:
+        prefix, rules = "", self._inherited_rules
+        parts = file.relative_to(self.root).parts
+        for depth, name in enumerate(parts, 1):
+            folder = self.root / prefix
+            rules = ((prefix, _read_rules(folder / ".gitignore")), *rules)
+            # A file system may take a name in other letter case than the rules have it in.
+            names = [each.name for each in _entries(folder)]
+            if name not in names:
+                name = next((each for each in names if each.casefold() == name.casefold()), name)
+            prefix += name + ("/" if depth < len(parts) else "")
+            if _is_ignored(prefix, rules):
+                return True
+        return False
+
+    @cached_property
     def _inherited_rules(self) -> _Rules:
         """Those of a repository that starts here or further up. Their start is a way down."""
         folders = [self.root, *self.root.parents]
@@ -131,7 +154,7 @@ class Workspace:
         sources = [(each, each / ".gitignore") for each in folders[1 : folders.index(top) + 1]]
         rules = tuple(
             (f"/{self.root.relative_to(folder).as_posix()}/".replace("/./", "/"), _read_rules(file))
-            for folder, file in [*sources, (top, top / ".git/info/exclude")]
+            for folder, file in [*sources, *((top, each) for each in _exclude_files(top))]
             if os.path.isfile(file)
         )
         # A folder that is ignored as a whole is no part of that repository.
@@ -166,6 +189,21 @@ def _holds_a_key(path: str) -> bool:
         start = file.read(_ACTOR_BYTES).replace(b"\0", b"")  # It may be UTF-16.
         return bool(_LITERAL_KEY.search(start) and _PROVIDER.search(start))
     return False
+
+
+def _exclude_files(top: Path) -> list[Path]:
+    """The repository's own file of ignore rules, and then the user's."""
+
+    def ask_git(*args: str) -> str:
+        with suppress(OSError, subprocess.SubprocessError):
+            ran = subprocess.run(["git", *args], cwd=top, capture_output=True, timeout=5)
+            return os.fsdecode(ran.stdout).strip()
+        return ""
+
+    own = ask_git("rev-parse", "--git-path", "info/exclude") if os.path.isfile(top / ".git") else ""
+    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    users = ask_git("config", "--path", "core.excludesFile") or f"{settings}/git/ignore"
+    return [top / (own or ".git/info/exclude"), top / users]
 
 
 def _read_rules(path: Path) -> "GitIgnoreSpec":

@@ -31,7 +31,7 @@ crm = cli_tool(
     env=ENV,
 )
 analytics = [sys.executable, HERE / "analytics.py"]
-servers = [MCPServer("analytics", analytics, env=ENV, idempotent=True)] if find_spec("mcp") else []
+servers = [MCPServer("analytics", analytics, env=ENV, read_only=True)] if find_spec("mcp") else []
 
 assistant = Agent.assistant(
     model=os.environ.get("ASSISTANT_MODEL") or ScriptedModel(answer),

@@ -38,7 +38,7 @@ def payments() -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines]
 
 
-@tool(idempotent=True)  # It only reads, so after a crash it simply runs again.
+@tool(read_only=True)  # After a crash it simply runs again.
 def find_order(order_id: str) -> dict[str, Any]:
     """Look an order up.
 

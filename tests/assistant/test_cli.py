@@ -66,9 +66,9 @@ async def test_long_output_is_cut_and_only_a_flood_is_stopped(session_with, ledg
     assert outcome == "unknown" and "printed without end" in text
 
 
-@pytest.mark.parametrize(("idempotent", "outcome"), [(False, "unknown"), (True, "error")])
-async def test_a_timeout_leaves_no_process(session_with, ledger, idempotent, outcome):
-    session = await session_with(cli_tool(PROGRAM, timeout=2, idempotent=idempotent))
+@pytest.mark.parametrize(("read_only", "outcome"), [(False, "unknown"), (True, "error")])
+async def test_a_timeout_leaves_no_process(session_with, ledger, read_only, outcome):
+    session = await session_with(cli_tool(PROGRAM, timeout=2, read_only=read_only))
     got, text = await result(session, "program", args=["spawn", ledger, "3 stay"])
     assert got == outcome and "timed out at 2 s" in text
     await until(lambda: are_gone(lines(ledger)[0].split()), 10)
@@ -103,18 +103,18 @@ async def test_the_program_ends_with_the_process_that_ran_it(ledger):
     await until(lambda: are_gone(lines(ledger)[0].split()), 10)
 
 
-async def test_provider_keys_are_passed_only_when_asked(session_with, monkeypatch):
+async def test_variables_are_passed_only_when_asked(session_with, monkeypatch):
     for name in ("GROQ_API_KEY", "COPY_OF_IT", "AGENTS_TOKEN"):
         monkeypatch.setenv(name, "gsk-0123456789abcdef")
-    monkeypatch.setenv("REGION", "north")
+    monkeypatch.setenv("DATABASE_URL", "postgresql://db")
     asked = cli_tool(
         PROGRAM, name="asked", env=lambda ctx: {"GROQ_API_KEY": "gsk-given-1", "WHO": ctx.client}
     )
     session = await session_with(cli_tool(PROGRAM), asked)
     _, text = await result(session, "program", args=["env"])
     env = json.loads(text)
-    assert env["REGION"] == "north"
-    assert not env.keys() & {"GROQ_API_KEY", "COPY_OF_IT", "AGENTS_TOKEN"}
+    assert {"HOME", "PATH"} <= env.keys()
+    assert not env.keys() & {"DATABASE_URL", "GROQ_API_KEY", "COPY_OF_IT", "AGENTS_TOKEN"}
     env = json.loads((await result(session, "asked", args=["env"]))[1])
     assert (env["GROQ_API_KEY"], env["WHO"]) == ("[hidden]", session.id)
 

@@ -32,7 +32,7 @@ async def test_a_real_server_over_stdio(session_with):
 
 async def test_tools_results_and_errors_over_http(session_with, site, gate, caplog):
     site.start()
-    rules = {"approval": "pid", "idempotent": "h*", "timeout": 3}
+    rules = {"approval": "pid", "read_only": "h*", "timeout": 3}
     session = await session_with(MCPServer("web", url=site.url, **rules, **PATIENT))
     tools = {each["name"]: each["parameters"] for each in (await shown(session))["tools"]}
     assert tools["either"] == {"type": "object", "properties": {"a": {"type": "integer"}}}

@@ -261,11 +261,17 @@ ARGS = """Args:
 @pytest.mark.parametrize(
     ("docstring", "description"),
     [
-        *((each, "Pay back.\n\nOnly once.") for each in (GOOGLE, NUMPY, SPHINX)),
-        (GOOGLE + "\n    Ask first.", "Pay back.\n\nOnly once.\n\nAsk first."),
+        (GOOGLE, "Pay back.\n\nOnly once.\n\nReturns:\n    A receipt."),
+        (NUMPY, "Pay back.\n\nOnly once.\n\nReturns\n-------\nstr\n    A receipt."),
+        (SPHINX, "Pay back.\n\nOnly once.\n\n:returns: A receipt."),
+        (
+            GOOGLE + "\n    Ask first.",
+            "Pay back.\n\nOnly once.\n\nReturns:\n    A receipt.\n\nAsk first.",
+        ),
         (
             NUMPY + "\n    Notes\n    -----\n    Ask.",
-            "Pay back.\n\nOnly once.\n\nNotes\n-----\nAsk.",
+            "Pay back.\n\nOnly once.\n\nReturns\n-------\nstr\n    A receipt."
+            "\n\nNotes\n-----\nAsk.",
         ),
         (ARGS, ""),
     ],

@@ -65,7 +65,7 @@ def test_a_reply_that_is_no_whole_plan_is_refused(reply):
         ([whole("a", ""), whole("a/b", "")], "would be a file"),
         ([whole("a\nb", "")], "control character"),
         ([whole("new/" + "n" * 300, "")], "too long"),
-        ([whole("debug.log", "")], "had not seen"),
+        ([whole("debug.log", "")], "git ignores it"),
         ([FIX, FIX["path"]], "both"),
         ([edit("gone.py", "a", "b")], "no such file"),
         ([edit("shop/pricing.py", "cost", "b")], "is not in it"),

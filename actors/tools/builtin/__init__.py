@@ -10,7 +10,7 @@ from swarmlog.actors.tools.builtin import files, shell, web
 class BuiltIn(NamedTuple):
     function: Callable[..., Any]
     danger: str | None = None
-    """Why it needs consent. One that needs none only reads, and is safe to repeat."""
+    """Why it needs consent. One that needs none only reads."""
 
 
 BUILT_IN = {
@@ -26,4 +26,4 @@ def built_in(name: str, description: str, allowed_hosts: Sequence[str]) -> Tool[
     function, danger = BUILT_IN[name]
     if name == "http_request":
         function = web.Web(allowed_hosts).http_request
-    return Tool(function, description=description or None, idempotent=danger is None)
+    return Tool(function, description=description or None, read_only=danger is None)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
 from swarmlog.actors.tools.builtin import addresses
+from swarmlog.events.causes import GATEWAY_FAILURES
 from swarmlog.events.errors import InvalidRequest, describe
 from swarmlog.events.plain import well_formed
 
@@ -119,7 +120,13 @@ class Web:
                             return hop.redirected(
                                 response.status_code, response.headers["location"]
                             )
-                        return await _shown(response)
+                        shown = await _shown(response)
+                        if (
+                            response.status_code in GATEWAY_FAILURES
+                            and hop.method not in _SAFE_METHODS
+                        ):
+                            raise OutcomeUnknown(shown[:2000])
+                        return shown
                 except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
                     failure = describe(error)
         raise InvalidRequest(f"No connection could be made to '{host}': {failure}")
