@@ -40,7 +40,7 @@ async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -
     is_list = not (clients and isinstance(answer, str | bytes | Mapping))
     if not is_list or not all(map(_is_id, clients)):
         raise HookFailed(
-            "The ban adapter's get must give a list of clients' ids, or True or False for one "
+            "The ban adapter's get must give clients' ids in a list, or True or False for one "
             "client: not rows, bytes, a dictionary, a reason, or a flag with a reason."
         )
     return [str(each) for each in clients]
