@@ -125,6 +125,15 @@ class Append(NamedTuple):
     """The `commit` of event `expected`. If it is positive, the stored event must have it too."""
 
 
+class Redaction(NamedTuple):
+    """Events that an erasure overwrites, in a stream that stays."""
+
+    check: Append
+    """Where the stream must still end. It has no events."""
+    events: Sequence[Event]
+    """Each replaces the one with its `seq`, and must have that one's keys and blobs."""
+
+
 class Conflict(Exception):
     """The stream that it names does not end where the writer expected. Nothing was written."""
 
@@ -219,13 +228,20 @@ class Log(Protocol):
         """Every process that some session is counting on."""
 
     async def erase(
-        self, record: Erased, client: str | None, streams: Collection[str]
+        self,
+        record: Erased,
+        client: str | None,
+        streams: Collection[str],
+        redactions: Sequence[Redaction] = (),
     ) -> list[str]:
         """Delete that client's streams, these, and the children of all, and give their names.
 
         The same commit deletes the blobs that only they used and, unless there was nothing to
         delete, adds `record` to `ERASURES` with their number. Then the freed bytes are wiped,
         also if nothing was deleted, so that asking again finishes an erasure that was cut short.
+
+        That commit also makes the redactions, or raises `Conflict` or `Gone` and does nothing. A
+        redacted stream loses its snapshot and gets a new origin, so its readers start again.
         """
 
     async def entry(self, stream: str) -> Entry | None: ...

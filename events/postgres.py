@@ -1,8 +1,9 @@
 """The log in a PostgreSQL database, for processes on any number of machines."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Self, TypeVar
@@ -14,7 +15,7 @@ from swarmlog.events.batches import Request
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
 from swarmlog.events.group_commit import GroupCommit
-from swarmlog.events.log import Append, Lock
+from swarmlog.events.log import Append, Lock, Redaction
 from swarmlog.events.postgres_connection import Address, Connection, Line
 from swarmlog.events.postgres_owners import Holder
 from swarmlog.events.postgres_schema import MARKS_A_FORK, open_store
@@ -22,10 +23,17 @@ from swarmlog.events.postgres_writing import Writer, size
 from swarmlog.events.tables import FORMAT, Row, Tables
 from swarmlog.events.types import Erased
 
+logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
 
 MAX_APPEND_BYTES = 500_000_000
 """`pg_dump` cannot write a larger value."""
+_BYTES_STAY = (
+    "The erased text stays in the files of %s until their space is used again, and in its WAL "
+    "archives, replicas and backups. To remove it from the tables' files, which blocks the store "
+    "meanwhile, run in psql: VACUUM (FULL, ANALYZE) swarmlog.streams, swarmlog.events, "
+    "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots;"
+)
 
 
 class PostgresLog(Tables):
@@ -83,9 +91,16 @@ class PostgresLog(Tables):
         await self._commits.submit(request)
 
     async def erase(
-        self, record: Erased, client: str | None, streams: Collection[str]
+        self,
+        record: Erased,
+        client: str | None,
+        streams: Collection[str],
+        redactions: Sequence[Redaction] = (),
     ) -> list[str]:
-        return await self._write(lambda: self._writer.erase(record, client, streams))
+        erased = await self._write(lambda: self._writer.erase(record, client, streams, redactions))
+        if erased:
+            logger.warning(_BYTES_STAY, self.title)
+        return erased
 
     async def hold(self, owner: str) -> Lock:
         return await self._write(lambda: self._holder.hold(owner), "locked")

@@ -8,7 +8,7 @@ import itertools
 import json
 import time
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import psycopg
@@ -17,7 +17,7 @@ from swarmlog.events import postgres_connection
 from swarmlog.events.batches import Batch, Change, Request, Standing
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
-from swarmlog.events.log import ANYWHERE, ERASURES, Append
+from swarmlog.events.log import ANYWHERE, ERASURES, Append, Redaction, new_origin
 from swarmlog.events.postgres_connection import LONG_SECONDS, Address, Connection, Line
 from swarmlog.events.postgres_owners import Holder
 from swarmlog.events.postgres_schema import STORE_LOCK
@@ -71,7 +71,13 @@ class Writer:
                 refusals += [error] * len(part)
         return refusals
 
-    def erase(self, record: Erased, client: str | None, streams: Collection[str]) -> list[str]:
+    def erase(
+        self,
+        record: Erased,
+        client: str | None,
+        streams: Collection[str],
+        redactions: Sequence[Redaction],
+    ) -> list[str]:
         erased: list[str] = []
 
         def work(db: Connection) -> None:
@@ -79,6 +85,8 @@ class Writer:
                 db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
                 # If a try whose answer was lost did commit, this one finds nothing.
                 if names := _delete(db, client, streams):
+                    for redaction in redactions:
+                        _redact(db, redaction)
                     erased[:] = names
                     self._record(db, record.model_copy(update={"streams": len(names)}))
 
@@ -275,6 +283,20 @@ def _hex(name: str) -> str:
 
 def _bytea(name: str) -> str:
     return f"\\x{_hex(name)}"
+
+
+def _redact(db: Connection, redaction: Redaction) -> None:
+    if refusal := _as_stored(db, [[(redaction.check, [])]]).refusals[0]:
+        raise refusal
+    if not redaction.events:
+        return
+    query = "UPDATE streams SET origin = $1 WHERE sha256(name) = sha256($2) RETURNING id"
+    ((id,),) = db.rows(query, new_origin(), as_bytes(redaction.check.stream))
+    db.rows("DELETE FROM snapshots WHERE stream = $1", id)
+    query = "UPDATE events SET crc = $1, data = $2 WHERE stream = $3 AND seq = $4"
+    for event in redaction.events:
+        data = encode(event)
+        db.rows(query, zlib.crc32(data), data, id, event.seq)
 
 
 def _delete(db: Connection, client: str | None, streams: Collection[str]) -> list[str]:

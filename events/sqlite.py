@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +13,7 @@ from swarmlog.events.batches import Request
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
 from swarmlog.events.group_commit import GroupCommit
-from swarmlog.events.log import Append, Lock
+from swarmlog.events.log import Append, Lock, Redaction
 from swarmlog.events.sqlite_schema import MARKS_A_FORK
 from swarmlog.events.sqlite_writing import delete, write
 from swarmlog.events.tables import Row, Tables
@@ -65,11 +65,15 @@ class SqliteLog(Tables):
         await self._commits.submit(request)
 
     async def erase(
-        self, record: Erased, client: str | None, streams: Collection[str]
+        self,
+        record: Erased,
+        client: str | None,
+        streams: Collection[str],
+        redactions: Sequence[Redaction] = (),
     ) -> list[str]:
         def work() -> list[str]:  # As one, so that a caller who goes away leaves no bytes behind.
             with self._file.writing() as db:
-                erased = delete(db, record, client, streams)
+                erased = delete(db, record, client, streams, redactions)
             try:
                 with self._file.writing() as db:
                     sqlite_file.wipe(db)

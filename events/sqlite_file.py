@@ -25,6 +25,7 @@ class SqliteFile:
     def __init__(self, path: Path, create: bool) -> None:
         """`create` is for those who mean to write."""
         self._path = path
+        self.format = 0
         self._connections: list[sqlite3.Connection] = []
         self._commit_lock: CommitLock | None = None
         self.owners = FileLocks(path.with_name(f"{path.name}-owners"))

@@ -2,13 +2,13 @@
 
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
 from swarmlog.events.batches import Batch, Change, Request, Standing
 from swarmlog.events.codec import encode
-from swarmlog.events.log import ERASURES, PAGE, Append
+from swarmlog.events.log import ERASURES, PAGE, Append, Redaction, new_origin
 from swarmlog.events.tables import Row, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
 
@@ -21,12 +21,18 @@ def write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | None
 
 
 def delete(
-    db: sqlite3.Connection, record: Erased, client: str | None, streams: Collection[str]
+    db: sqlite3.Connection,
+    record: Erased,
+    client: str | None,
+    streams: Collection[str],
+    redactions: Sequence[Redaction],
 ) -> list[str]:
     with _atomically(db):
         doomed = _doomed(db, client, streams)
         if not doomed:
             return []
+        for redaction in redactions:
+            _redact(db, redaction)
         for ids in slices(list(doomed), PAGE):
             for table in ("events", "keys", "snapshots", "blob_uses"):
                 db.execute(f"DELETE FROM {table} WHERE stream IN ({marks(len(ids))})", ids)
@@ -37,6 +43,23 @@ def delete(
         record = record.model_copy(update={"streams": len(doomed)})
         _write(db, [[(Append(ERASURES, head, [record]), [encode(record)])]])
     return list(doomed.values())
+
+
+def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
+    if refusal := _write(db, [[(redaction.check, [])]])[0]:
+        raise refusal
+    if not redaction.events:
+        return
+    query = "SELECT id FROM streams WHERE name = ?"
+    (id,) = db.execute(query, [as_bytes(redaction.check.stream)]).fetchone()
+    db.execute("UPDATE streams SET origin = ? WHERE id = ?", (new_origin(), id))
+    db.execute("DELETE FROM snapshots WHERE stream = ?", [id])
+    for event in redaction.events:
+        query, data = (
+            "UPDATE events SET crc = ?, data = ? WHERE stream = ? AND seq = ?",
+            encode(event),
+        )
+        db.execute(query, (zlib.crc32(data), data, id, event.seq))
 
 
 def _doomed(db: sqlite3.Connection, client: str | None, streams: Collection[str]) -> dict[int, str]:

@@ -62,11 +62,18 @@ class Lasting(NamedTuple):
     traits: dict[str, ev.TraitChanged] = {}
 
 
+def without_test_cases(tool: ev.ForgedTool) -> ev.ForgedTool:
+    """Test cases come from one client's conversation, so they never leave its session."""
+    return tool.model_copy(update={"test_cases": ()})
+
+
 def fold_lasting(lasting: Lasting, events: Iterable[ev.Event]) -> Lasting:
     tools, traits = dict(lasting.tools), dict(lasting.traits)
     for event in events:
         if isinstance(event, ev.ToolPromoted):
-            tools[event.tool.name] = event
+            tools[event.tool.name] = event.model_copy(
+                update={"tool": without_test_cases(event.tool)}
+            )
         elif isinstance(event, ev.ToolRemoved):
             tools = {name: each for name, each in tools.items() if each.tool.id != event.id}
         elif isinstance(event, ev.TraitChanged):

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from swarmlog.actors.definitions.settings import Settings
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
-from swarmlog.events.sqlite_file import APPLICATION_ID
+from swarmlog.events.sqlite_schema import APPLICATION_ID
 from swarmlog.events.stores import locate_store
 from swarmlog.events.values import new_id
 

@@ -13,7 +13,7 @@ from swarmlog.actors.forging.vault import Vault, unavailable
 from swarmlog.events import types as ev
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.log import Conflict
-from swarmlog.projections.forged import is_gone, is_in_memory
+from swarmlog.projections.forged import is_gone, is_in_memory, without_test_cases
 
 _NOT_IN_FORK = "Do that in a session that is no fork."
 
@@ -114,6 +114,7 @@ async def _reviewed(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> ev.Too
 async def _enter(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> tuple[str, str] | None:
     """The append holds only if the stream is as it was checked, so the quota holds in a race."""
     stream = lasting(stage)
+    tool = without_test_cases(tool)
     promoted = ev.ToolPromoted(swarm=stage.context.swarm, agent=stage.agent.name, tool=tool)
     while True:
         await stream.refresh()

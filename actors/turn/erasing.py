@@ -5,14 +5,16 @@ import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import suppress
 
 from swarmlog.actors.definitions.swarm import BUILD
 from swarmlog.actors.kept.shelves import Room
 from swarmlog.actors.turn.agent_host import AgentHost
 from swarmlog.actors.turn.scene import Home
+from swarmlog.actors.turn.traces import Traces
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError
-from swarmlog.events.log import Log, read_pages, session_stream
+from swarmlog.events.log import Conflict, Gone, Log, read_pages, session_stream
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.request import file_blobs, with_files
 from swarmlog.projections.state import OpenCall
@@ -47,8 +49,13 @@ async def doomed(log: Log, client: str | None, session: str | None) -> list[str]
 
 
 async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
-    """Give the names of the streams that have gone. Hosts find out from the log."""
-    streams = [session_stream(each) for each in await doomed(log, client, session)]
+    """Give the names of the streams that have gone. Hosts find out from the log.
+
+    What stays is named in warnings.
+    """
+    sessions = await doomed(log, client, session)
+    entry = None if session is None else await log.entry(session_stream(session))
+    traces = Traces(log, sessions, entry.summary if entry else None)
     record = ev.Erased(
         scope="client" if session is None else "session",
         sha256=hashed(session or client or ""),
@@ -56,7 +63,14 @@ async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
         time=time.time(),
         commit=new_commit_id(),
     )
-    return await log.erase(record, client if session is None else None, streams)
+    named = client if session is None else None, [session_stream(each) for each in sessions]
+    while True:
+        with suppress(Conflict, Gone):  # A stream that is to be redacted has changed.
+            erased = await log.erase(record, *named, await traces.redactions())
+            break
+    for remainder in await traces.remains() if erased else ():
+        logger.warning("%s", remainder)
+    return erased
 
 
 async def _builds_of(log: Log, sessions: Collection[str]) -> list[str]:

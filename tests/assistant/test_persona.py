@@ -4,7 +4,8 @@ import json
 import pytest
 
 from swarmlog import Agent, Runtime
-from swarmlog.actors.assistant.persona import MAX_NOTE_CHARS, MAX_NOTES, Persona
+from swarmlog.actors.assistant.persona import Persona
+from swarmlog.projections.persona import MAX_NOTE_CHARS, MAX_NOTES
 from swarmlog.testing import ScriptedModel
 from tests.puppet import until
 
