@@ -7,7 +7,13 @@ from swarmlog.actors.definitions.agent import Agent
 from swarmlog.actors.definitions.endpoints import endpoint
 from swarmlog.actors.definitions.options import carry_options, check_options, merge_options
 from swarmlog.actors.definitions.providers import CONNECTION, split_model
-from swarmlog.actors.definitions.purposes import CHAT, ROWS, default_model, default_options
+from swarmlog.actors.definitions.purposes import (
+    CHAT,
+    ROWS,
+    default_model,
+    default_options,
+    is_like_defaults,
+)
 from swarmlog.actors.definitions.settings import Settings
 
 
@@ -59,10 +65,16 @@ def for_purpose(
     fallback: tuple[str, ...] = ()
     if not (model := model or settings.purposes.get(purpose)):
         switched = "active_provider" in settings.model_fields_set
-        if not isinstance(agent.model, str | None) or not (switched or provider in ROWS):
+        chosen = settings.active_provider if switched else provider
+        if not isinstance(agent.model, str | None) or chosen not in ROWS:
             return chat
-        model = default_model(settings.active_provider if switched else provider, purpose)
-        fallback = () if model == chat.model else (chat.model,)  # A gateway may lack the small one.
+        # A gateway passes a request on by its model's name, so another name means another maker.
+        is_gateway = "base_url" in chat.options or provider == "openrouter"
+        if chosen == provider and is_gateway and not is_like_defaults(chat.model):
+            return chat
+        model = default_model(chosen, purpose)
+        # A gateway may lack the default, and an outage must not hold up what the chat gets past.
+        fallback = tuple(each for each in (chat.model, *chat.fallback) if each != model)
     if split_model(model)[0] != provider:
         return Choice(model, default_options(model, {}))
     connection = {name: chat.options[name] for name in CONNECTION & chat.options.keys()}

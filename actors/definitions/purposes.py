@@ -1,5 +1,6 @@
 """Which model serves which purpose. Precedence: call, agent, purpose, provider."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Any, NamedTuple
@@ -8,6 +9,10 @@ from swarmlog.actors.definitions.providers import RETIREMENTS, split_model
 
 CHAT = "chat"
 PURPOSES = (CHAT, "memory", "summarization")
+JUDGE, REVIEWER = "gpt-4o-mini", "gpt-4o"
+"""The models that judge and promote the tools which an agent on OpenAI forges."""
+_REVIEWS = ("safety", "correctness")
+_FAMILY = re.compile(r"gpt-oss|[a-z]*")
 AGAINST_TEMPERATURE = frozenset({"top_p", "thinking", "reasoning_effort"})
 """Options beside which a provider may refuse a temperature."""
 _UNBUDGETED_THINKING = 16_000
@@ -45,7 +50,16 @@ def current(default: str) -> str:
 
 def default_model(provider: str, purpose: str) -> str:
     row = ROWS[provider]
-    return current(f"{provider}/{row.chat if purpose == CHAT else row.small}")
+    if provider == "openai" and purpose in ("judge", *_REVIEWS):
+        return current(f"openai/{REVIEWER if purpose in _REVIEWS else JUDGE}")
+    return current(f"{provider}/{row.chat if purpose in (CHAT, *_REVIEWS) else row.small}")
+
+
+def is_like_defaults(model: str) -> bool:
+    """Return whether a model has the same maker as its provider's default models."""
+    provider, name = split_model(model)
+    families = (_FAMILY.findall(each.lower())[0] for each in (name, ROWS[provider].chat))
+    return len(set(families)) == 1
 
 
 def default_options(model: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from pydantic.alias_generators import to_snake
 
 from swarmlog.actors.definitions.checks import check_type, not_a_flag, problems
 from swarmlog.actors.definitions.options import check_options
-from swarmlog.actors.definitions.purposes import current
+from swarmlog.actors.definitions.providers import CONNECTION
+from swarmlog.actors.definitions.purposes import JUDGE, REVIEWER, current, is_like_defaults
 from swarmlog.actors.definitions.settings import Count, Limit, Text, Texts
 from swarmlog.events.errors import ConfigurationError
 
@@ -99,8 +100,8 @@ class EmergentConfig(_Config):
     sandbox_timeout_ms: Annotated[Limit, Field(lt=2**31)] = 5000
     sandbox_runner: Literal["interpreter", "process"] = "interpreter"
     promotion_threshold: PromotionThreshold = Field(default_factory=PromotionThreshold)
-    judge_model: Text = "gpt-4o-mini"
-    promotion_judge_model: Text = "gpt-4o"
+    judge_model: Text = JUDGE
+    promotion_judge_model: Text = REVIEWER
     judge_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     self_improvement: SelfImprovementConfig | None = None
 
@@ -119,6 +120,20 @@ class EmergentConfig(_Config):
     def reviewer(self) -> str:
         return self._model("promotion_judge_model")
 
+    def model_for(self, role: str) -> str | None:
+        """Return the judge's or a reviewer's model, or None if the agent's provider supplies it."""
+        has_judge = "judge_model" in self.model_fields_set
+        has_reviewer = "promotion_judge_model" in self.model_fields_set
+        has_address = "base_url" in self.judge_options
+        if role == "judge":
+            if has_reviewer and not has_judge and CONNECTION & self.judge_options.keys():
+                return self.reviewer  # The address and the key were given for that model.
+            return self.judge if has_judge or has_address else None
+        if has_judge and not has_reviewer:
+            is_openai = self.judge.startswith("openai/") and is_like_defaults(self.judge)
+            return self.reviewer if is_openai else self.judge
+        return self.reviewer if has_reviewer or has_address else None
+
     def _model(self, field: str) -> str:
         name = getattr(self, field).strip()
         model = name if "/" in name else f"openai/{name}"
@@ -126,6 +141,6 @@ class EmergentConfig(_Config):
 
     @model_validator(mode="after")
     def _judges_take_the_options(self) -> Self:
-        for model in (self.judge, self.reviewer):
-            check_options(model, self.judge_options)
+        for role in ("judge", "safety"):
+            check_options(self.model_for(role) or self.judge, self.judge_options)
         return self

@@ -7,8 +7,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.actors.definitions.abilities import Stage
+from swarmlog.actors.definitions.agent import Agent
 from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.actors.definitions.providers import SECRET_OPTIONS
 from swarmlog.actors.definitions.schemas import record
+from swarmlog.actors.forging.config import EmergentConfig
 from swarmlog.actors.forging.inventory import Workshop
 from swarmlog.actors.forging.quotations import Scrubber
 from swarmlog.actors.forging.redaction import stand_in
@@ -80,7 +83,7 @@ async def verdict(
             role,
             f"{_TASKS[role]}\n\n{_RULES}",
             _shown(tool, (source.code or stand_in(source)) if source else None, facts),
-            model=config.judge if role == "judge" else config.reviewer,
+            model=_model(config, stage.agent, role),
             options=config.judge_options,
             schema=_ANSWER,
             reveal=reveal if is_in_memory(tool) else None,
@@ -93,6 +96,18 @@ async def verdict(
             return Verdict(role=role, **dict(answer))
         reason = "Its answer was unreadable."
     return Verdict(role=role, approved=False, confidence=0, reason=reason, answered=False)
+
+
+def _model(config: EmergentConfig, agent: Agent, role: Role) -> str | None:
+    model = config.model_for(role)
+    is_on_openai = (agent.model_name or f"{agent.provider}/").startswith("openai/")
+    has_key = SECRET_OPTIONS & config.judge_options.keys()
+    if has_key and not (model or is_on_openai or agent.is_replaced):
+        raise ConfigurationError(
+            "judge_options holds a key, and no model says which provider it is for. "
+            "Set judge_model."
+        )
+    return model
 
 
 def _shown(tool: ForgedTool, code: str | None, facts: dict[str, Any]) -> str:

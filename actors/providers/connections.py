@@ -29,6 +29,8 @@ class Connections:
         self._borrowed: Counter[_Address] = Counter()
         self._opening = asyncio.Lock()
         self._refusals = Refusals()
+        self.omit_think_opener: set[tuple[str, str | None]] = set()
+        """The models, each with its `base_url`, whose last reply had only a closing think tag."""
 
     def model(self, name: str, options: Mapping[str, Any], is_fallback: bool = False) -> Model:
         found = endpoint(name, options)

@@ -14,6 +14,7 @@ from swarmlog.actors.definitions.model import IN_PROCESS, Completion, Model, Pro
 from swarmlog.actors.definitions.options import carry_options
 from swarmlog.actors.definitions.settings import Settings
 from swarmlog.actors.providers.connections import Connections
+from swarmlog.actors.providers.thinking import ThinkingFilter, without_thinking
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.projections.request import ModelRequest
 
@@ -94,7 +95,16 @@ async def ask(
                 on_text(None)  # Taking text back only now leaves no reader a blank for the pause.
             is_retry = True
             request = job.request._replace(model=name, options=own)
-            return Answered(name, await _once(model, request, job.tries.timeout, on_text))
+            server = name, own.get("base_url")
+            is_open = server in connections.omit_think_opener
+            shown = ThinkingFilter(on_text, is_open)
+            completion = await _once(model, request, job.tries.timeout, shown.add)
+        completion, is_open = without_thinking(completion, is_open)
+        if is_open:
+            connections.omit_think_opener.add(server)
+        else:
+            connections.omit_think_opener.discard(server)
+        return Answered(name, completion)
 
     try:
         return await persist((first, *job.fallback), attempt, job.tries)
@@ -157,7 +167,9 @@ def _causes(errors: Mapping[str, ProviderError]) -> str:
     return " Then ".join(f"{name}: {error}" for name, error in errors.items())
 
 
-async def _once(model: Model, request: ModelRequest, timeout: float, on_text: OnText) -> Completion:
+async def _once(
+    model: Model, request: ModelRequest, timeout: float, on_text: Callable[[str], None]
+) -> Completion:
     try:
         async with asyncio.timeout(timeout):
             return await model.complete(request, on_text)

@@ -10,6 +10,8 @@ from swarmlog.actors.providers.connections import Connections
 from swarmlog.projections.request import ModelMessage, ModelRequest
 from tests.providers.server import KEY, Fail, Raw, Say
 
+ONCE = {"provider_retries": 0}
+
 
 @pytest.mark.parametrize("cut", ["connection", "stream"])
 async def test_half_an_answer_is_taken_back_and_asked_again(server, talk, cut, monkeypatch):
@@ -64,7 +66,9 @@ async def test_an_address_where_nothing_listens_is_named(talk):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{unheard.getsockname()[1]}"
-        reply = await (await talk(options={"base_url": f"http://{host}"})).send("Hi.")
+        reply = await (await talk(options={"base_url": f"http://{host}"}, settings=ONCE)).send(
+            "Hi."
+        )
     assert f"The connection to {host} failed" in reply.error
 
 
