@@ -14,7 +14,7 @@ from swarmlog import Agent, OutcomeUnknown, ToolContext, tool
 from tests.puppet import Puppet, lines, note, pass_gate, pass_gate_blocking
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 async def look(ctx: ToolContext, ledger: str = "", gate: str = "") -> str:
     if ledger:
         note(ledger, ctx.call_id)

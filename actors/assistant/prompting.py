@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from swarmlog.actors.definitions.abilities import Stage
+from swarmlog.actors.definitions.context import UnstoredValueLost
 from swarmlog.actors.tools import user_code
 from swarmlog.events.errors import describe
 from swarmlog.events.types import Message
@@ -34,7 +35,10 @@ async def contribution(stage: Stage, whose: str, function: Callable[..., Any], *
         parameters = inspect.signature(function).parameters.values()
         wanted = sum(each.default is each.empty for each in parameters)
         async with asyncio.timeout(_SECONDS):
-            return await user_code.call(partial(function, *given[:wanted]))
+            stage.context.check_deps(bound := partial(function, *given[:wanted]))
+            return await user_code.call(bound)
+    except UnstoredValueLost:
+        raise
     except Exception as error:
         warn(stage, f"{whose} failed: {describe(error)}")
         return None

@@ -148,6 +148,9 @@ class Attempts:
         await asyncio.wait([attempt.task])
         return await attempt.stop()
 
+    def __contains__(self, call_id: str) -> bool:
+        return call_id in self._open or call_id in self._closed
+
     async def stop(self, call_id: str) -> Ended:
         if attempt := self._open.get(call_id):
             return await attempt.stop()

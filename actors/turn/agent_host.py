@@ -93,6 +93,10 @@ class AgentHost:
             return Ended("error", str(error))
         return self._with_changes(job.call_id, await self._attempts.run(job.call_id, work))
 
+    async def knows(self, call_id: str) -> bool:
+        """Whether `run_tool` would join the call, and not start it."""
+        return call_id in self._attempts
+
     async def stop_tool(self, call_id: str) -> Ended:
         return self._with_changes(call_id, await self._attempts.stop(call_id))
 

@@ -90,6 +90,15 @@ class RecordedScene(Scene):
     def private(self, state: SessionState) -> Private:
         return Private(self._deps, None, _OutputClass(self) if state.turn.ask.output else None)
 
+    def can_load_deps(self, state: SessionState) -> bool:
+        return False
+
+    def deps_lost(self, state: SessionState) -> None:
+        """Where a turn lacked its `deps` or its key, the recording says so."""
+
+    def check_secrets(self, state: SessionState) -> None:
+        """No request is sent, so none needs a key."""
+
     def context(self, state: SessionState, agent: Agent) -> TurnContext:
         return replace(super().context(state, agent), _kept=_Kept(self, state))
 

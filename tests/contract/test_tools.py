@@ -193,7 +193,7 @@ async def test_only_a_result_from_reconcile_settles_a_call_that_timed_out(
     assert words in result.content
 
 
-async def test_an_idempotent_tool_that_times_out_is_an_error(session, gate):
+async def test_a_read_only_tool_that_times_out_is_an_error(session, gate):
     result = await result_of(session, use("look", gate=gate), settings={"tool_timeout": 0.1})
     assert (result.outcome, result.content) == ("error", "The call timed out at 0.1 s.")
 
@@ -229,7 +229,8 @@ async def test_a_tool_gives_the_client_a_file(session):
         b"%%",
     )
     reply = await session.send(script(use("receipt", size=9)), settings={"max_file_bytes": 8})
-    assert (reply.files, await outcomes(session)) == ([], ["ok", "error"])
+    assert (reply.files, await outcomes(session)) == ([], ["ok", "ok"])
+    assert "max_file_bytes" in (await of_type(session, "tool-result"))[-1].content
 
 
 async def test_code_calls_a_tool_under_the_same_rules(session, ledger):

@@ -101,8 +101,8 @@ async def test_a_wait_ends_at_its_deadline_with_nobody_asking(session, ledger):
 async def test_deps_outlast_a_wait_and_can_be_passed_again(session, neighbour):
     asking = script(use("ask_browser", question="?"), use("who"))
     other = neighbour.session(session.id)
-    for handle, deps in ((session, None), (other, None), (other, {"token": "xy"})):
+    for handle, deps in ((session, None), (other, {"token": "xy"})):
         (pending,) = (await session.send(asking, deps={"token": "abc"})).pending
         await handle.answer(pending.call_id, "", deps=deps)
     results = (await of_type(session, "tool-result"))[1::2]
-    assert [json.loads(each.content)["token"] for each in results] == [3, None, 2]
+    assert [json.loads(each.content)["token"] for each in results] == [3, 2]

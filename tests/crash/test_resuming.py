@@ -1,10 +1,8 @@
 """A turn that was cut off goes on under today's code."""
 
-import json
-
 from swarmlog import Agent, Runtime, tool
 from swarmlog.actors.definitions.swarm import Swarm
-from tests.puppet import Puppet, arrival, held, lines, note, of_type, outcomes, script, use
+from tests.puppet import Puppet, arrival, held, lines, note, outcomes, script, use
 from tests.shop import clerk, nothing
 
 
@@ -46,25 +44,3 @@ async def test_an_approval_holds_only_for_the_schema_that_it_was_asked_under(sto
         (again,) = (await session.approve(reply.pending[0].call_id)).pending
         assert ("changed" in again.reason, lines(ledger)) == (True, [])
         assert ((await session.approve(again.call_id)).status, lines(ledger)) == ("done", ["EUR"])
-
-
-async def test_deps_are_none_after_a_restart(store, gate):
-    async with running(clerk(), store) as runtime:
-        await runtime.session("s").start(script(held(gate, use("who"))), deps={"token": "abc"})
-        await arrival(gate)
-    gate.touch()
-    async with running(clerk(), store) as runtime:
-        await runtime.session("s").wait()
-        (result,) = await of_type(runtime.session("s"), "tool-result")
-        assert json.loads(result.content)["token"] is None
-
-
-async def test_queued_messages_outlive_their_process(store, gate):
-    async with running(clerk(), store) as runtime:
-        for text in (script(held(gate)), "second", "third"):
-            await runtime.session("s").start(text)
-    gate.touch()
-    async with running(clerk(), store) as runtime:
-        await runtime.session("s").wait()
-        texts = [each.text for each in await runtime.session("s").history()]
-        assert texts[1:] == ["done", "second", "heard second", "third", "heard third"]

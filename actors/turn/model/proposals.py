@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from swarmlog.actors.definitions.model import ProposedCall
 from swarmlog.actors.tools.hook_calls import HookFailed
+from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.events import types as ev
 from swarmlog.events.plain import parse_json, to_plain, to_text
-from swarmlog.events.values import new_id
 from swarmlog.projections.request import ModelCall
 
 CUT = "Your reply reached the output limit, so this call was cut and did not run. Send less."
@@ -27,6 +27,7 @@ class Reader(NamedTuple):
     agent: str
     handoffs: Collection[str]
     nesting: int
+    ids: CallIds
 
     def read(self, proposed: ProposedCall) -> Proposal:
         fault = None
@@ -39,7 +40,7 @@ class Reader(NamedTuple):
         except ValueError as error:
             arguments, fault = None, f"The arguments are not a JSON object: {error}. Try again."
         call = ev.ToolCall(
-            call_id=new_id(),
+            call_id=self.ids.next(proposed.tool, arguments or {}),
             tool=proposed.tool,
             arguments=arguments or {},
             agent=self.agent,
