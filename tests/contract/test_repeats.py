@@ -128,10 +128,12 @@ async def test_a_child_learns_of_what_its_parent_did_meanwhile(session, ledger, 
 
 
 @pytest.mark.parametrize("again", PATHS)
-async def test_what_a_failed_child_has_paid_is_not_paid_again(session, ledger, again):
+@pytest.mark.parametrize("below", ["", "junior"])
+async def test_what_a_failed_child_has_paid_is_not_paid_again(session, ledger, below, again):
     ledger.write_text("earlier\n")
     call = use("refund", ledger=ledger)
-    reply = await session.send(script(through("junior", call, fail("down")), through(again, call)))
+    failing = through("senior", through(below, call), fail("down"))
+    reply = await session.send(script(failing, through(again, call)))
     assert (reply.status, len(lines(ledger))) == ("waiting", 2)
 
 

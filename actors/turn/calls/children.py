@@ -1,7 +1,7 @@
 """An agent as a tool: a child session for each call, whose waits become its parent's."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,7 +12,6 @@ from swarmlog.actors.definitions.choice import for_chat
 from swarmlog.actors.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
 from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
 from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.calls.repeats import with_descendants
 from swarmlog.actors.turn.calls.results import DENIED
 from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
 from swarmlog.events import types as ev
@@ -150,25 +149,26 @@ class Child:
 
     async def _unknown(self, child: SessionState, has_answered: bool) -> list[UnknownCall]:
         """Unless the child's answer reaches the parent, what it has done is unknown there too."""
-        unknown: list[UnknownCall] = []
-        async for _, state in with_descendants(self._scene, self._address.session, child):
-            unknown += state.unknown
-            if not has_answered:
-                unknown += (each.as_unknown() for each in self._effects(state))
-        return [self._handed_up(each) for each in unknown]
+        unknown = {each.call_id: each for each in child.unknown}
+        if not has_answered:
+            unknown |= {each.call_id: each async for each in self._effects(child)}
+        return [self._handed_up(each) for each in unknown.values()]
 
-    def _effects(self, state: SessionState) -> Iterator[ev.ToolCall]:
-        """The calls that have run or are running, and that must not run again unasked."""
+    async def _effects(self, state: SessionState) -> AsyncIterator[UnknownCall]:
+        """The calls of a child and its own children that have run, or may have."""
         said, agent = state.turn.said, self._scene.setups.swarm.agent
         ran = {
             each.call_id for each in said if type(each) is ev.ToolResult and each.outcome == "ok"
         }
         ran |= {each.call.call_id for each in state.turn.calls if each.started}
-        for each in said:
-            if type(each) is ev.ToolCall and each.call_id in ran:
-                tool = agent(each.agent).tools.get(each.tool)
-                if tool is None or not tool.is_repeatable or isinstance(tool, Delegate):
+        for call in [each for each in said if type(each) is ev.ToolCall and each.call_id in ran]:
+            tool = agent(call.agent).tools.get(call.tool)
+            if isinstance(tool, Delegate):
+                below = await load_state(self._log, session_stream(CHILD + call.call_id))
+                for each in await self._unknown(below, False):
                     yield each
+            elif tool is None or not tool.is_repeatable:
+                yield call.as_unknown()
 
     def _handed_up(self, call: UnknownCall) -> UnknownCall:
         here = {"turn": self._call.state.turn.number, "via": self._tool.name}

@@ -16,7 +16,7 @@ from swarmlog.projections.state import SessionState
 
 def has_relatives(call: Call) -> bool:
     """Whether another session works for the same turn: a parent, or a child that runs."""
-    return bool(call.state.parent or children_of(call.scene, call.state))
+    return bool(call.state.parent or _children_of(call.scene, call.state))
 
 
 async def unknown_calls(call: Call, stage: TurnStage) -> list[UnknownCall]:
@@ -31,7 +31,7 @@ async def unknown_calls(call: Call, stage: TurnStage) -> list[UnknownCall]:
             each.model_dump()
             | {"turn": call.state.turn.number if each.turn == state.turn.number else 0}
             | {"runner": None, "via": None, "denied_in": None}
-            async for name, state in with_descendants(call.scene, session, root)
+            async for name, state in _with_descendants(call.scene, session, root)
             if name != call.scene.session
             for each in state.unsettled
         ]
@@ -40,18 +40,18 @@ async def unknown_calls(call: Call, stage: TurnStage) -> list[UnknownCall]:
     return [*call.state.unsettled, *(UnknownCall(**each) for each in others)]
 
 
-async def with_descendants(
+async def _with_descendants(
     scene: Scene, session: str, state: SessionState
 ) -> AsyncIterator[tuple[str, SessionState]]:
     """A session, and the children that have not yet handed their unknown calls up to it."""
     yield session, state
-    for child in children_of(scene, state):
+    for child in _children_of(scene, state):
         child_state = await load_state(scene.home.log, session_stream(child))
-        async for each in with_descendants(scene, child, child_state):
+        async for each in _with_descendants(scene, child, child_state):
             yield each
 
 
-def children_of(scene: Scene, state: SessionState) -> list[str]:
+def _children_of(scene: Scene, state: SessionState) -> list[str]:
     agent = scene.setups.swarm.agent
     return [
         CHILD + each.call.call_id
@@ -63,9 +63,11 @@ def children_of(scene: Scene, state: SessionState) -> list[str]:
 def repeated(call: Call, tool: AnyTool, unknown: Sequence[UnknownCall]) -> list[UnknownCall]:
     """Those of the unknown calls that this call might repeat."""
     turn = call.state.turn.number
-    if isinstance(tool, Delegate):  # In a later turn, the child's own calls are held up instead.
+    if isinstance(tool, Delegate):  # By any other path, the child's own calls are held up instead.
         return [
-            each for each in unknown if each.turn == turn and tool.name in (each.tool, each.via)
+            each
+            for each in unknown
+            if each.turn == turn and tool.name == (each.tool if each.runner else each.via)
         ]
     if tool.is_repeatable:
         return []
