@@ -98,6 +98,8 @@ class Attachment(Value):
     data: Digest
     text: Digest | None = None
     """What a model is given of it. Without, the provider gets the file itself."""
+    tokens: int | None = None
+    """An estimate of what it takes of a model's window."""
 
 
 class Ask(Value):

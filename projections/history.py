@@ -9,8 +9,10 @@ from swarmlog.events.types import Event, Message
 def unrefused(events: Iterable[Event]) -> Iterator[Event]:
     """Without the turns whose message no policy has passed. What code adds after one stays."""
     held: list[Event] | None = None
-    in_turn = True
+    in_turn, messages = True, dict[int, Event]()
     for event in events:
+        if isinstance(event, ev.InterruptedChecked) and event.policy is None:
+            yield from filter(None, [messages.pop(event.message, None)])
         if isinstance(event, ev.TurnStarted):
             held = [] if event.unchecked else None
         elif isinstance(event, ev.Refused) and event.cause != "output":
@@ -24,6 +26,8 @@ def unrefused(events: Iterable[Event]) -> Iterator[Event]:
             held = None
         else:
             held.append(event)
+            if isinstance(event, Message):
+                messages[event.seq] = event
 
 
 def history(events: Iterable[Event]) -> list[Message]:

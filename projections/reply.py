@@ -123,7 +123,7 @@ def reply_of(session: str, turn: Turn, number: int) -> Reply | None:
         pending=pending_calls(session, turn),
         output=parse_json(json_in(turn.text), len(turn.text)) if structured else None,
         files=[
-            File(**each.model_dump(exclude={"data", "text"}), digest=each.data)
+            File(**each.model_dump(exclude={"data", "text", "tokens"}), digest=each.data)
             for each in turn.files
         ],
         truncated=turn.truncated,

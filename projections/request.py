@@ -5,10 +5,10 @@ Live turns and replay both make its messages with `render`, so they cannot diffe
 
 import json
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
@@ -18,6 +18,9 @@ from swarmlog.events.values import Digest, Native, Outcome, Spans
 from swarmlog.projections.state import Said
 
 PDF = "application/pdf"
+CUT_OFF = "[This reply was cut off here.]"
+_LEFT_OUT = "(Some earlier messages or tool calls are left out: the conversation is too long.)"
+_NO_ROOM = "[Left out, since this request cannot carry it.]"
 _SEQ = attrgetter("seq")
 
 _CHANGING = re.compile(
@@ -71,6 +74,8 @@ class ModelRequest(NamedTuple):
     number: int = 1
     """One more than the number of replies that the session has had."""
     purpose: str = "chat"
+    has_stable_start: bool = False
+    """Whether its window moves in large steps only, as it does unless `keep_messages` is set."""
 
     @property
     def stable_system(self) -> str:
@@ -78,7 +83,8 @@ class ModelRequest(NamedTuple):
         return _CHANGING.split(self.system, maxsplit=1)[0]
 
     def as_json(self) -> dict[str, Any]:
-        return self._asdict() | {"messages": [_message_json(each) for each in self.messages]}
+        fields = self._asdict() | {"messages": [_message_json(each) for each in self.messages]}
+        return {name: value for name, value in fields.items() if name != "has_stable_start"}
 
 
 def _message_json(message: ModelMessage) -> dict[str, Any]:
@@ -90,13 +96,20 @@ def _message_json(message: ModelMessage) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value or name == "text"}
 
 
-def render(said: Iterable[Said], blobs: Mapping[Digest, Any]) -> list[ModelMessage]:
-    """One reply's native parts, text and calls are several events, and become one message."""
-    messages: list[ModelMessage] = []
+def render(
+    said: Sequence[Said], blobs: Mapping[Digest, Any], asked: ev.ModelRequested
+) -> list[ModelMessage]:
+    """One reply's native parts, text and calls are several events, and become one message.
+
+    Old requests are shown with this too, so a new rule needs a field of `asked` that turns it on.
+    """
+    messages = [ModelMessage("user", _LEFT_OUT)] if asked.marked else []
+    if asked.cuts:
+        said = [_with_text_cut(event, asked.cuts) for event in said]
     reply_open = False  # whether the last message is a reply whose text is still to come
-    for event in said:
+    for event in in_call_order(said) if asked.ordered else said:
         if type(event) is ev.Message and event.files:
-            messages.append(with_files(event, blobs))
+            messages.append(with_files(event, blobs, asked.cuts))
         elif type(event) is ev.Message:
             native = messages.pop().native if reply_open and event.role == "assistant" else None
             messages.append(ModelMessage(event.role, event.text, (), None, None, native))
@@ -115,17 +128,60 @@ def render(said: Iterable[Said], blobs: Mapping[Digest, Any]) -> list[ModelMessa
             if event.text.strip():
                 messages.append(ModelMessage("assistant", event.text, native=native))
             messages.append(ModelMessage("user", event.reason))
+        elif type(event) is ev.ReplyInterrupted:
+            messages.append(ModelMessage("assistant", f"{event.text}\n{CUT_OFF}"))
         elif type(event) is ev.Briefed:
             messages.append(ModelMessage("user", event.text))
         reply_open = type(event) is ev.ModelReplied
     return _framed(messages)
 
 
-def with_files(message: ev.Message, blobs: Mapping[Digest, Any]) -> ModelMessage:
+def in_call_order(said: Sequence[Said]) -> Sequence[Said]:
+    """Calls that run side by side end in any order, and some models pair results by place."""
+    ordered, places, first = None, dict[str, int](), 0
+    for place, event in enumerate(said):
+        if type(event) is not ev.ToolResult:
+            first = place + 1
+            if type(event) is ev.ToolCall:
+                places[event.call_id] = place
+        elif place > first:
+            ordered = ordered or list(said)
+            ordered.pop(place)
+            insort(ordered, event, first, place, key=lambda e: places[cast(Any, e).call_id])
+    return ordered or said
+
+
+def shortened(text: str, chars: int) -> str:
+    """The start and the end of a text, around a mark. A question often follows what is pasted."""
+    if len(text) <= chars:
+        return text
+    end = chars // 4
+    mark = f"[{len(text) - chars:,} characters are cut here: the whole is too long to show.]"
+    return f"{text[: chars - end]}\n{mark}\n{text[len(text) - end :]}"
+
+
+def _cut(text: str, cut: ev.Cut) -> str:
+    _, _, kept, whole = cut
+    return shortened(text, max(len(text) * kept // whole, kept))
+
+
+def _with_text_cut(event: Said, cuts: Iterable[ev.Cut]) -> Said:
+    if not (cut := next((each for each in cuts if each[:2] == (event.seq, 0)), None)):
+        return event
+    field = "content" if type(event) is ev.ToolResult else "text"
+    return event.model_copy(update={field: _cut(getattr(event, field), cut)})
+
+
+def with_files(
+    message: ev.Message, blobs: Mapping[Digest, Any], cuts: Iterable[ev.Cut] = ()
+) -> ModelMessage:
     texts, files = [message.text], []
-    for each in message.files:
+    own_cuts = {cut[1]: cut for cut in cuts if cut[0] == message.seq}
+    for part, each in enumerate(message.files, 1):
         given = blobs[each.text or each.data]
-        if isinstance(given, bytes):
+        if cut := own_cuts.get(part):
+            given = _cut(given, cut) if isinstance(given, str) else _NO_ROOM
+        elif isinstance(given, bytes):
             files.append(ModelFile(each.name, each.media_type, given))
             given = ""
         elif isinstance(given, dict):  # A copy of an image, and how it differs.
@@ -146,15 +202,17 @@ def _wrapped(name: str, text: str) -> str:
 def without_file_texts(message: ModelMessage) -> ModelMessage:
     if message.role != "user":
         return message
-    note = "[Left out, since this request cannot carry it.]"
-    return message._replace(text=_WRAPPED.sub(rf"\1{note}\2", message.text))
+    return message._replace(text=_WRAPPED.sub(rf"\1{_NO_ROOM}\2", message.text))
 
 
 async def file_blobs(log: Log, said: Iterable[Said]) -> dict[Digest, Any]:
     """What `render` needs of the files that came with these events."""
+    return {digest: unpack(await log.blob(digest)) for digest in file_digests(said)}
+
+
+def file_digests(said: Iterable[Said]) -> set[Digest]:
     files = [file for event in said if type(event) is ev.Message for file in event.files]
-    digests = {each.text or each.data for each in files}
-    return {digest: unpack(await log.blob(digest)) for digest in digests}
+    return {each.text or each.data for each in files}
 
 
 def _framed(messages: list[ModelMessage]) -> list[ModelMessage]:
@@ -170,6 +228,8 @@ def as_message(event: Said, agent: str) -> ModelMessage | None:
     """One event alone, for a history filter."""
     if isinstance(event, ev.Message):
         return ModelMessage(event.role, event.text, agent=agent)
+    if isinstance(event, ev.ReplyInterrupted):
+        return ModelMessage("assistant", event.text, agent=agent)
     if isinstance(event, ev.ToolCall):
         call = ModelCall(event.call_id, event.tool, to_plain(event.arguments), event.provider_id)
         return ModelMessage("assistant", "", (call,), agent=agent)
@@ -193,16 +253,21 @@ def consultation(fields: Mapping[str, Any]) -> ModelRequest:
 
 
 def request_from(
-    setup: ev.SetupChanged, blobs: Mapping[Digest, Any], said: Iterable[Said], number: int
+    setup: ev.SetupChanged,
+    asked: ev.ModelRequested,
+    blobs: Mapping[Digest, Any],
+    said: Sequence[Said],
+    number: int,
 ) -> ModelRequest:
     return ModelRequest(
         agent=setup.agent,
         model=setup.model,
         system=blobs[setup.system],
-        messages=render(said, blobs),
+        messages=render(said, blobs, asked),
         tools=blobs[setup.tools],
         options=blobs[setup.options],
         output=blobs[setup.output] if setup.output else None,
         max_tool_calls=blobs[setup.settings]["max_tool_calls"],
         number=number,
+        has_stable_start=blobs[setup.settings]["keep_messages"] is None,
     )

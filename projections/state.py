@@ -8,7 +8,7 @@ from pydantic import Field
 from swarmlog.events import types as ev
 from swarmlog.events.log import Summary
 from swarmlog.events.types.turns import Door
-from swarmlog.events.values import NO_USAGE, Ask, Attachment, Ending, UnknownCall, Usage
+from swarmlog.events.values import NO_USAGE, Ask, Attachment, Ending, Spans, UnknownCall, Usage
 from swarmlog.projections.forged import Forged
 from swarmlog.projections.kept import Kept
 
@@ -16,6 +16,7 @@ Said = Annotated[
     ev.Message
     | ev.ModelReplied
     | ev.ReplyRejected
+    | ev.ReplyInterrupted
     | ev.ToolCall
     | ev.ToolResult
     | ev.Briefed
@@ -38,7 +39,7 @@ def all_said(events: Iterable[ev.Event]) -> list[Said]:
     return [
         event
         for event in events
-        if isinstance(event, ev.Message | ev.ReplyRejected | ev.Briefed)
+        if isinstance(event, ev.Message | ev.ReplyRejected | ev.ReplyInterrupted | ev.Briefed)
         or (isinstance(event, ev.ToolCall | ev.ToolResult) and not event.step)
         or (isinstance(event, ev.ModelReplied) and event.native)
     ]
@@ -84,6 +85,13 @@ class Turn(NamedTuple):
     unchecked: bool = False
     rescued_after: int | None = None
     """How many model calls it had made when the rescue strategy applied."""
+    flushed_at: int = 0
+    """The `seq` of a rescue's flush, which hides the earlier turns from this one alone."""
+    too_long: ev.RequestTooLong | None = None
+    """The last of its requests that was refused for its length."""
+    interrupted: tuple[ev.Message, ...] = ()
+    """Earlier messages that it is yet to check, since their own turns were cancelled first."""
+    follows_refusal: bool = False
     route: tuple[str, ...] = ()
     """The agents that it has moved forward to."""
     trail: tuple[Trace, ...] = ()
@@ -105,6 +113,40 @@ class Turn(NamedTuple):
 NO_TURN = Turn(0, Ask(key=""), "", None, "done")
 
 
+class PastTurn(NamedTuple):
+    """What later turns may see of a turn, with its sizes in estimated tokens and in messages."""
+
+    said: tuple[Said, ...]
+    sizes: tuple[int, ...]
+    """The tokens of each event."""
+    spans: Spans
+    """They hold these events, and no other that a message could be made from."""
+    callers: tuple[str, ...]
+    """The agents whose calls it holds."""
+    answered: bool
+    counts: bool
+    """False if it has neither an answer nor a call. It then never displaces a tool's result."""
+    tokens: int
+    messages: int
+    text_tokens: int
+    """The tokens of its question and its answer."""
+    text_messages: int
+    offset: int
+    """The tokens of all the session's turns that count, up to and with this one."""
+    cuts: tuple[ev.Cut, ...] = ()
+    """How a window has shortened it."""
+
+
+UNLIMITED = 2**60
+
+
+class Horizon(NamedTuple):
+    """Limits on the earlier turns that a window shows, or that a state holds."""
+
+    messages: int
+    tokens: int
+
+
 class Forgotten(NamedTuple):
     """What has left the model's view. The numbers are `seq`s, up to which it has."""
 
@@ -116,10 +158,12 @@ class Forgotten(NamedTuple):
 class SessionState(NamedTuple):
     horizon: int
     """The largest `keep_messages` that `past` can serve. A parameter of the fold."""
+    token_horizon: int = UNLIMITED
+    """The same for `keep_tokens`."""
     seq: int = 0
     swarm: str = ""
     client: str = ""
-    past: tuple[tuple[Said, ...], ...] = ()
+    past: tuple[PastTurn, ...] = ()
     """What was said in the latest of the earlier turns."""
     turn: Turn = NO_TURN
     """The current turn, or the last."""
@@ -133,6 +177,8 @@ class SessionState(NamedTuple):
     """The active agent. Like the session's default, it is empty where it is the swarm's default."""
     stack: tuple[str, ...] = ()
     forgotten: Forgotten = Forgotten()
+    too_long: tuple[ev.RequestTooLong, ...] = ()
+    """For each model, the last refusal for length that a smaller request has overcome."""
     kept: Kept = Kept()
     forged: Forged = Forged()
     in_fork: bool = False
@@ -145,6 +191,9 @@ class SessionState(NamedTuple):
     """Who opened the session, or the one that it was forked from."""
     last_commit: int = 0
     """The `commit` of event `seq`."""
+
+    def serves(self, horizon: Horizon) -> bool:
+        return horizon.messages <= self.horizon and horizon.tokens <= self.token_horizon
 
     @property
     def is_idle(self) -> bool:

@@ -1,140 +1,273 @@
 """The context window: which of a session's events the model sees."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
+from operator import attrgetter, is_
+from typing import NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.values import Digest, Spans
-from swarmlog.projections.state import Said, SessionState
+from swarmlog.projections.past import narrowed, narrowed_spans, without, without_calls
+from swarmlog.projections.request import in_call_order
+from swarmlog.projections.state import UNLIMITED, Horizon, PastTurn, Said, SessionState
+from swarmlog.projections.tokens import cuts_to_fit, saved_tokens, total_tokens
 
-_PASSING = frozenset({ev.ReplyRejected, ev.Briefed, ev.Refused})
 _NO_TOOLS = Blob.of([]).digest
+_TOKENS, _MESSAGES, _OFFSET, _SAID = map(attrgetter, ("tokens", "messages", "offset", "said"))
+
+Shrink = Callable[[PastTurn, int], PastTurn | None]
+"""Gives as much of a turn as fits in some room, or None."""
 
 
-def context_window(
-    state: SessionState, setup: ev.SetupChanged, earlier: Sequence[Sequence[Said]]
-) -> Spans:
-    seen = list(chain(*earlier, state.turn.said))
-    if ev.ModelReplied in map(type, seen):
-        seen = _without_stale_parts(seen, setup)
-    return _spans(seen, known(state))
+class Window(NamedTuple):
+    turns: Sequence[PastTurn]
+    """What the model sees of the earlier turns."""
+    is_cut: bool = False
+    """Whether any of them was left out or shortened for lack of tokens."""
+    cuts: tuple[ev.Cut, ...] = ()
+    """How the running turn is shortened."""
 
 
-def remembered(state: SessionState) -> list[list[Said]]:
-    """The earlier turns since the last flush, as their client saw them."""
-    flushed = state.forgotten.flushed
-    return [_lasting(said, flushed) for said in state.past]
+def remembered(state: SessionState) -> Sequence[PastTurn]:
+    """The earlier turns since the last flush."""
+    if state.turn.flushed_at:
+        return ()
+    if not (flushed := state.forgotten.flushed):
+        return state.past
+    return state.past[bisect_right(state.past, flushed, key=lambda turn: turn.said[0].seq) :]
 
 
-def usual_window(state: SessionState, agent: str, keep: int) -> list[list[Said]]:
-    """`latest` under the default filter, which hides other agents' calls."""
+def seen_by(agent: str, turns: Sequence[PastTurn]) -> list[PastTurn]:
+    """The turns under the default filter, which hides other agents' calls."""
 
-    def shown(said: Sequence[Said]) -> list[Said]:
-        lasting = _lasting(said, state.forgotten.flushed)
-        others = [each.seq for each in lasting if type(each) is ev.ToolCall and each.agent != agent]
-        return without(lasting, others) if others else lasting
+    def own(turn: PastTurn) -> PastTurn:
+        others = {e.seq for e in turn.said if type(e) is ev.ToolCall and e.agent != agent}
+        return narrowed(turn, without(turn.said, others))
 
-    return _fitting(map(shown, reversed(state.past)), keep)
+    alone = (), (agent,)
+    return [each for turn in turns if (each := turn if turn.callers in alone else own(turn)).said]
 
 
-def latest(turns: Sequence[list[Said]], hidden: Collection[int], keep: int) -> list[list[Said]]:
-    """The last whole turns that fit in `keep` messages, once the hidden events are out.
+def less_hidden(turns: Sequence[PastTurn], hidden: Collection[int]) -> list[PastTurn]:
+    return [each for turn in turns if (each := narrowed(turn, without(turn.said, hidden))).said]
 
-    A turn starts with its user's message and holds the result of each of its calls, so a cut
-    between turns is the only kind that leaves a request well formed.
+
+def window(turns: Sequence[PastTurn], keep: Horizon) -> Window:
+    """The latest turns that fit.
+
+    A turn starts with its user's message and holds the result of each of its calls, so a request
+    stays well formed if turns, or calls with their results, are all that is left out.
     """
-    return _fitting((without(said, hidden) for said in reversed(turns)), keep)
+    if keep.messages != UNLIMITED:
+        turns = _latest(turns, keep.messages, _MESSAGES, _in_messages)
+    kept = _within_tokens(turns, keep.tokens)
+    is_whole = kept is turns or (len(kept) == len(turns) and all(map(is_, kept, turns)))
+    return Window(kept, not is_whole)
 
 
-def _fitting(latest_first: Iterable[list[Said]], keep: int) -> list[list[Said]]:
-    kept: list[list[Said]] = []
-    for shown in latest_first:
-        keep -= _count_messages(shown)
-        if keep < 0:
+def window_for(model: str, state: SessionState, turns: Sequence[PastTurn], keep: Horizon) -> Window:
+    """The window, made smaller if this model has refused one of the session's requests."""
+    own = state.turn.too_long
+    refusals = (own, *state.too_long) if own else state.too_long
+    if not (refused := next((each for each in refusals if each.model == model), None)):
+        return window(turns, keep)
+    said, limit = state.turn.said, refused.tokens // 2
+    size, cuts = total_tokens(said), tuple[ev.Cut, ...]()
+    # What might still fit is tried whole, unless it has been refused in this very turn.
+    if size > limit and (refused is own or size >= refused.tokens):
+        cuts = cuts_to_fit(said, limit * 3 // 4)
+    room = max(limit - size + saved_tokens(cuts), 0)
+    if room > (quarter := limit // 4) > 0:  # The room must not change with every message.
+        room -= room % quarter
+    return window(turns, keep._replace(tokens=min(keep.tokens, room)))._replace(cuts=cuts)
+
+
+def can_shrink(state: SessionState, said: Sequence[Said], tokens: int) -> bool:
+    """Whether a refused request, of these events and this size, has a smaller form."""
+    own = state.turn.said
+    if said and own and said[0].seq < own[0].seq:
+        return True
+    return total_tokens(own, cuts_to_fit(own, tokens * 3 // 8)) < tokens * 0.9
+
+
+def lost_through(turns: Sequence[PastTurn], shown: Window) -> int:
+    """The last `seq` of those turns that the window does not hold whole."""
+    whole = set(map(id, shown.turns))
+    return next((turn.said[-1].seq for turn in reversed(turns) if id(turn) not in whole), 0)
+
+
+def _latest(
+    turns: Sequence[PastTurn], room: int, size: Callable[[PastTurn], int], shrink: Shrink
+) -> list[PastTurn]:
+    kept, left, has_idle = [], room, False
+    for turn in reversed(turns):
+        if not turn.counts:
+            has_idle = True
+        elif fitted := shrink(turn, left):
+            turn, left = fitted, left - size(fitted)
+        else:
             break
-        kept.append(shown)
+        kept.append(turn)
+    kept.reverse()
+    return _results_first(kept, room, size, shrink) if has_idle else kept
+
+
+def _results_first(
+    turns: list[PastTurn], room: int, size: Callable[[PastTurn], int], shrink: Shrink
+) -> list[PastTurn]:
+    """Unanswered messages take the place of older text, but never that of a tool's result."""
+    if sum(map(size, turns)) <= room:
+        return turns
+    room -= sum(size(turn) for turn in turns if turn.callers)
+    kept, is_full = [], False
+    for turn in reversed(turns):
+        if turn.callers:
+            kept.append(turn)
+        elif not is_full and (fitted := shrink(turn, room)):
+            kept.append(fitted)
+            room -= size(fitted)
+        else:
+            is_full = True
     return kept[::-1]
 
 
-def without(said: list[Said], hidden: Collection[int]) -> list[Said]:
-    """A call and its result go together, and native parts go with any of what they came with."""
-    if not any(event.seq in hidden for event in said):
-        return said
-    paired = ev.ToolCall, ev.ToolResult
-    calls = {event.call_id for event in said if event.seq in hidden and isinstance(event, paired)}
-    return [
-        event
-        for event in said
-        if event.seq not in hidden
-        and not isinstance(event, ev.ModelReplied)
-        and not (isinstance(event, paired) and event.call_id in calls)
-    ]
+def _in_messages(turn: PastTurn, room: int) -> PastTurn | None:
+    if turn.messages <= room:
+        return turn
+    if turn.text_messages > room:
+        return None
+    turn = without_calls(turn) if turn.answered else _last_calls(turn, room, _MESSAGES)
+    return turn if turn.said else None
+
+
+def _last_calls(turn: PastTurn, room: int, size: Callable[[PastTurn], int]) -> PastTurn:
+    """A turn with no answer has only its results to tell what was done, so the last ones stay."""
+    calls = [each.seq for each in turn.said if type(each) is ev.ToolCall]
+
+    def less(count: int) -> PastTurn:
+        return narrowed(turn, without(turn.said, set(calls[:count])))
+
+    count = bisect_left(range(len(calls)), True, key=lambda count: size(less(count)) <= room)
+    return less(count) if count < len(calls) else without_calls(turn)
+
+
+def _within_tokens(turns: Sequence[PastTurn], keep: int) -> Sequence[PastTurn]:
+    """The cut moves only when the conversation has grown by a third of `keep`.
+
+    Until then each request starts as the last one did, and a provider's prompt cache hits. The
+    turn in which the last such step ended is the anchor, and the turns after it are all kept.
+    """
+    calls_reach, reserve, step = keep * 3 // 2, keep // 10, max(keep // 3, 1)
+    if not turns:
+        return turns
+    is_near = turns[-1].offset - turns[0].offset <= calls_reach
+    if is_near and sum(map(_TOKENS, turns)) <= keep:
+        return turns
+
+    def shrink(turn: PastTurn, room: int) -> PastTurn | None:
+        """Calls and long texts leave a reserve for the questions and answers before them."""
+        spare = room - reserve
+        if turn.tokens <= spare:
+            return turn
+        if turn.answered or not turn.callers:
+            turn = without_calls(turn)
+        if turn.tokens > spare > reserve and (turn.callers or turn.tokens > keep // 4):
+            turn = _shortened(turn, spare)
+        if turn.tokens > room and turn.callers:
+            turn = _last_calls(turn, room, _TOKENS)
+        return turn if turn.said and turn.tokens <= room else None
+
+    kept = list(turns)
+    if not is_near or sum(turn.tokens for turn in turns if turn.counts) > keep:
+        place = bisect_left(turns, turns[-1].offset // step * step, key=_OFFSET)
+        anchor, later, room = turns[place], kept[place + 1 :], keep - step
+        if anchor.tokens + reserve + turns[-1].offset - anchor.offset <= keep:
+            room = max(room, anchor.tokens + reserve)
+        near = bisect_left(turns, anchor.offset - calls_reach, key=_OFFSET)
+        far = [each for turn in turns[:near] if (each := without_calls(turn)).said]
+        kept = _latest([*far, *turns[near : place + 1]], room, _TOKENS, shrink) + later
+    return _results_first(kept, keep, _TOKENS, shrink)
+
+
+def _shortened(turn: PastTurn, room: int) -> PastTurn:
+    cuts = cuts_to_fit(turn.said, room)
+    tokens = sum(turn.sizes) - saved_tokens(cuts)
+    text_tokens = tokens if sum(turn.sizes) == turn.text_tokens else turn.text_tokens
+    return turn._replace(cuts=cuts, tokens=tokens, text_tokens=text_tokens) if cuts else turn
+
+
+def requested(state: SessionState, setup: ev.SetupChanged, shown: Window) -> ev.ModelRequested:
+    """The record of a request with this window and the running turn."""
+    turns, own = shown.turns, state.turn.said
+    spans = [turn.spans for turn in turns]
+    spans.append(((own[0].seq, own[-1].seq),) if own else ())
+    cuts = shown.cuts
+    if shown.is_cut:
+        cuts = (*(cut for turn in turns for cut in turn.cuts), *cuts)
+    asked = ev.ModelRequested(context=_joined(spans), marked=shown.is_cut, cuts=cuts, ordered=True)
+    groups = [*map(_SAID, turns), own]
+    if ev.ModelReplied not in map(type, chain(*groups)):
+        return asked
+    # Signed thinking is left out once it no longer comes after what it was signed with.
+    fingerprint = _Fingerprint(setup, asked, list(chain(*groups)))
+    for place, said in enumerate(groups):
+        kept = [event for event in in_call_order(said) if fingerprint.admits(event)]
+        spans[place] = narrowed_spans(spans[place], said, kept)
+    return asked.model_copy(update={"context": _joined(spans)})
+
+
+def _joined(groups: Sequence[Spans]) -> Spans:
+    spans: list[tuple[int, int]] = []
+    start = end = -1
+    for first, last in chain(*groups):
+        if first != end + 1:
+            spans.append((start, end))
+            start = first
+        end = last
+    return (*spans, (start, end))[1:]
 
 
 def known(state: SessionState) -> list[Said]:
-    return list(chain(*state.past, state.turn.said))
+    return list(chain(*map(_SAID, state.past), state.turn.said))
 
 
-def basis(setup: ev.SetupChanged, said: Sequence[Said], later: Sequence[Said] = ()) -> Digest:
+def basis(setup: ev.SetupChanged, asked: ev.ModelRequested, said: Sequence[Said]) -> Digest:
     """A fingerprint of all that a model had before it when it wrote a reply."""
-    tools: object = setup.tools
-    if tools == _NO_TOOLS:  # Such a request has to define whichever tools its messages call.
-        tools = sorted({e.tool for e in (*said, *later) if type(e) is ev.ToolCall}) or tools
-    before = setup.model, setup.system, tools, setup.output, [event.seq for event in said]
-    return hashlib.sha256(repr(before).encode()).hexdigest()[:16]
+    fingerprint = _Fingerprint(setup, asked, said)
+    for event in in_call_order(said):
+        fingerprint.add(event)
+    return fingerprint.digest()
 
 
-def _lasting(said: Sequence[Said], flushed: int) -> list[Said]:
-    if said[0].seq > flushed and _PASSING.isdisjoint(map(type, said)):
-        return list(said)
-    kept: list[Said] = []
-    for event in said:
-        if type(event) is ev.ReplyRejected:
-            if kept and type(kept[-1]) is ev.ModelReplied:
-                kept.pop()
-        elif event.seq > flushed and type(event) not in _PASSING:
-            kept.append(event)
-    return kept
+class _Fingerprint:
+    """Stored events hold its digests, so the bytes that it hashes must not change."""
 
+    def __init__(self, setup: ev.SetupChanged, asked: ev.ModelRequested, said: Sequence[Said]):
+        tools: object = setup.tools
+        if tools == _NO_TOOLS:  # Such a request has to define whichever tools its messages call.
+            tools = sorted({each.tool for each in said if type(each) is ev.ToolCall}) or tools
+        start = repr((setup.model, setup.system, tools, setup.output, [])).removesuffix("])")
+        self._hash = hashlib.sha256(f"{start}{'marked' * asked.marked}".encode())
+        self._separator = ""
+        self._cuts: dict[int, str] = {}
+        for cut in asked.cuts:
+            self._cuts[cut[0]] = f"{self._cuts.get(cut[0], '')}{cut}"
 
-def _count_messages(said: Sequence[Said]) -> int:
-    """As many as `render` would make, without making them."""
-    count = 0
-    last: Said | None = None
-    for event in said:
-        if type(event) is ev.ToolCall:
-            count += type(last) is ev.ToolResult or (
-                type(last) is ev.Message and last.role != "assistant"
-            )
-        else:
-            count += type(last) is not ev.ModelReplied
-        last = event
-    return count
+    def add(self, event: Said) -> None:
+        self._hash.update(f"{self._separator}{event.seq}{self._cuts.get(event.seq, '')}".encode())
+        self._separator = ", "
 
+    def admits(self, event: Said) -> bool:
+        """Add the event, unless it is native parts that were signed after something else."""
+        if type(event) is ev.ModelReplied and event.basis and event.basis != self.digest():
+            return False
+        self.add(event)
+        return True
 
-def _without_stale_parts(said: list[Said], setup: ev.SetupChanged) -> list[Said]:
-    """Leave out signed thinking that no longer comes after what it was signed with."""
-    kept: list[Said] = []
-    for event in said:
-        if type(event) is not ev.ModelReplied or event.basis in (None, basis(setup, kept, said)):
-            kept.append(event)
-    return kept
-
-
-def _spans(seen: list[Said], known: list[Said]) -> Spans:
-    if seen and seen[0] is known[-len(seen)] and seen[-1] is known[-1]:  # Nothing is left out.
-        return ((seen[0].seq, seen[-1].seq),)
-    chosen = {event.seq for event in seen}
-    spans: list[tuple[int, int]] = []
-    first = None
-    for event in known:
-        if event.seq not in chosen:
-            first = None
-        elif first is None:
-            first = event.seq
-            spans.append((first, first))
-        else:
-            spans[-1] = first, event.seq
-    return tuple(spans)
+    def digest(self) -> Digest:
+        closed = self._hash.copy()
+        closed.update(b"])")
+        return closed.hexdigest()[:16]

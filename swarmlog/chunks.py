@@ -49,7 +49,7 @@ class Chunker:
     """Remembers what text one reader has been shown, so that it can be completed or taken back."""
 
     def __init__(self, after: int, modes: list[Mode]) -> None:
-        self.cursor = Cursor(after)
+        self.cursor = Cursor(after, shows_text="messages" in modes)
         self._modes = modes
         self._last_mode = modes[-1] if modes else "updates"
         self._shown: list[str] = []

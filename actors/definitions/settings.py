@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from swarmlog.actors.definitions.checks import not_a_flag
 from swarmlog.actors.definitions.layers import Layer
 from swarmlog.actors.definitions.purposes import check_pins, check_provider
+from swarmlog.projections.state import UNLIMITED, Horizon
 
 
 def _one_or_several(value: object) -> object:
@@ -39,7 +40,8 @@ class Settings(Layer):
         | {"process_id", "skip_rename"}
     )
 
-    keep_messages: Count = 15
+    keep_tokens: Count | None = 32_000
+    keep_messages: Count | None = None
     compact: bool = False
     system_prompt: Lines = ()
     max_tool_calls: Limit = 1
@@ -105,6 +107,24 @@ class Settings(Layer):
     max_nesting: Limit = Field(default=64, le=200)
     max_queued: Count = 100
     max_model_calls: Limit = 25
+
+    @property
+    def window(self) -> Horizon:
+        messages, tokens = self.keep_messages, self.keep_tokens
+        return Horizon(
+            UNLIMITED if messages is None else min(messages, UNLIMITED),
+            UNLIMITED if tokens is None else min(tokens, UNLIMITED),
+        )
+
+    @classmethod
+    def kit(cls, **values: Any) -> Self:
+        """agent-swarm-kit's own defaults, where ours differ."""
+        defaults = {
+            "keep_messages": 15,
+            "search_similarity": 0.65,
+            "disallowed_tags": ("tool_call", "toolcall", "tool"),
+        }
+        return cls.strict(**defaults | values)
 
     @classmethod
     def strict(cls, **values: Any) -> Self:

@@ -15,8 +15,8 @@ from swarmlog.actors.graphs.plans import Plan
 from swarmlog.actors.graphs.proposals import Proposal
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import Message, ModelConsulted
-from swarmlog.projections.request import file_blobs, with_files
-from swarmlog.projections.window import latest, remembered
+from swarmlog.projections.request import file_blobs, shortened, with_files
+from swarmlog.projections.window import remembered, window
 
 if TYPE_CHECKING:
     from swarmlog.actors.graphs.graph import Graph
@@ -123,9 +123,9 @@ class Walk:
         self.reply = await self.stage.consult("chat", *texts, schema=schema)
 
     def _earlier(self) -> str:
-        turns = latest(remembered(self.stage.state), (), self.stage.settings.keep_messages)
-        said = [each for turn in turns for each in turn if isinstance(each, Message)]
-        lines = [f"{each.role}: {each.text[:_EARLIER_CHARS]}" for each in said]
+        turns = window(remembered(self.stage.state), self.stage.settings.window).turns
+        said = [each for turn in turns for each in turn.said if isinstance(each, Message)]
+        lines = [f"{each.role}: {shortened(each.text, _EARLIER_CHARS)}" for each in said]
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
 

@@ -29,4 +29,4 @@ def caches_conversation(request: ModelRequest) -> bool:
     if request.purpose != CHAT:
         return False
     is_whole = sum(each.role == "assistant" for each in request.messages) >= request.number - 1
-    return is_whole or bool(request.tools)
+    return request.has_stable_start or is_whole or bool(request.tools)

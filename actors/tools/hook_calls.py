@@ -1,8 +1,9 @@
 """Calling hooks, checks and adapters. One that decides fails closed; other faults are logged."""
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from swarmlog.actors.definitions.context import TurnContext
@@ -23,13 +24,9 @@ class HookCaller(NamedTuple):
 
     async def decide(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
         """`title` starts a sentence."""
-        ctx = self.context
-        named = {name: getattr(ctx, name) for name in ("session", "client", "agent", "swarm")}
         try:
             async with asyncio.timeout(self.timeout) as limit:
-                return await user_code.call(
-                    bind(function, ordered, named | {"ctx": ctx, "context": ctx})
-                )
+                return await user_code.call(bind(function, ordered, self._named()))
         except (RuntimeClosed, Outage):
             raise
         except Exception as error:
@@ -37,6 +34,29 @@ class HookCaller(NamedTuple):
                 f"took over {self.timeout:g} s." if limit.expired() else f"raised {describe(error)}"
             )
             raise HookFailed(f"{title} {cause}") from error
+
+    async def decide_each(
+        self, title: str, function: Callable[..., Any], cases: Sequence[Mapping[str, Any]]
+    ) -> list[Any]:
+        """Many small decisions share one thread and one time limit."""
+
+        async def finish(results: list[Any]) -> list[Any]:
+            try:
+                return [await each if inspect.isawaitable(each) else each for each in results]
+            finally:  # After a failure, the remaining coroutines would warn that they never ran.
+                for each in filter(inspect.iscoroutine, results):
+                    each.close()
+
+        def start() -> Awaitable[list[Any]]:
+            return finish([bind(function, each, named)() for each in cases])
+
+        named = self._named()
+        return list(await self.decide(title, start)) if cases else []
+
+    def _named(self) -> dict[str, Any]:
+        ctx = self.context
+        named = {name: getattr(ctx, name) for name in ("session", "client", "agent", "swarm")}
+        return named | {"ctx": ctx, "context": ctx}
 
     async def notify(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> None:
         try:

@@ -24,6 +24,7 @@ from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.errors import ConfigurationError, InvalidRequest
 from swarmlog.events.values import Attachment
 from swarmlog.projections.request import PDF, ModelFile, ModelMessage, ModelRequest
+from swarmlog.projections.tokens import IMAGE_TOKENS, text_tokens
 from swarmlog.sandbox.errors import CodeFailed, Crashed, MemoryExceeded, TimeExceeded
 from swarmlog.sandbox.limits import Limits
 
@@ -62,6 +63,8 @@ async def attach(
         given = Blob.of(stored) if (stored := seen.stored()) else None
         blobs += [original, given] if given else [original]
         about: Any = {"name": upload.name, "media_type": seen.media_type, "size": len(upload.data)}
+        pictures = seen.pages or seen.kind == "image"
+        about["tokens"] = text_tokens(seen.text) + IMAGE_TOKENS * pictures
         files.append(Attachment(**about, data=original.digest, text=given and given.digest))
     return tuple(files), tuple(blobs)
 

@@ -19,7 +19,7 @@ from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import result
 from swarmlog.actors.turn.journal import Command, Draft, Facts, Journal, Stale
 from swarmlog.actors.turn.live_text import Signal
-from swarmlog.actors.turn.model.calling import call_model
+from swarmlog.actors.turn.model.calling import call_model, interrupted_reply
 from swarmlog.actors.turn.model.preparing import prepare_request
 from swarmlog.actors.turn.notices import Notices
 from swarmlog.actors.turn.policies import check_input
@@ -232,7 +232,8 @@ class Driver:
             case steps.RunTool():
                 return Call(scene, state, step.call_id).plan(running.run)
             case steps.EndTurn():
-                return [ev.TurnEnded(status=step.status, error=step.error)]
+                ended = ev.TurnEnded(status=step.status, error=step.error)
+                return [*interrupted_reply(scene, state), ended]
             case steps.StopTool():
                 return Call(scene, state, step.call_id).plan(running.stop)
             case steps.StartTurn():

@@ -43,6 +43,8 @@ class Cursor(NamedTuple):
     offset: int = 0
     origin: int | None = None
     """That of the stream which it is in, since an erased session's id may be used again."""
+    shows_text: bool = False
+    """Whether the follower passes text in flight on to its client."""
 
 
 class Update(NamedTuple):
@@ -162,10 +164,11 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     """What lies past the cursor, once there is any: of one turn, or of them all."""
     driver.scene.live.followed = True
     over = only and _reply_is_due(driver, only)
-    if not over and _position(driver, only) == cursor:
+    if not over and _position(driver, only) == cursor._replace(shows_text=False):
         with suppress(TimeoutError):
             await asyncio.wait_for(driver.scene.live.moved.wait(), POLL_SECONDS)
     update = await _update(driver, cursor, only)
+    update = update._replace(cursor=update.cursor._replace(shows_text=cursor.shows_text))
     if notes := await _notes_at(driver, update.events):
         update = update._replace(notes=notes)
     if only is None:
@@ -193,6 +196,8 @@ def _position(driver: Driver, only: Accepted | None) -> Cursor:
 async def _update(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     # All that is live is read before the first await, so that it belongs to one moment.
     state, head, text = driver.state, _position(driver, only), driver.scene.live.text
+    if cursor.shows_text and head.attempt and head.seq - cursor.seq <= PAGE:
+        driver.scene.live.shown = head.offset
     due = only is not None and _reply_is_due(driver, only)
     reply = only and await _reply_in(driver, state, only)
     count = min(PAGE, head.seq - cursor.seq)

@@ -13,7 +13,7 @@ from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.sealing import SNAPSHOT_EVERY
 from swarmlog.projections.session import apply, fold
 from swarmlog.projections.snapshot import load_state, to_snapshot
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import Horizon, SessionState
 
 logger = logging.getLogger("swarmlog")
 
@@ -72,10 +72,10 @@ class Draft:
 class Journal:
     """`state` holds only what is on disk. It may lag behind what other processes have written."""
 
-    def __init__(self, log: Log, session: str, horizon: int) -> None:
+    def __init__(self, log: Log, session: str, horizon: Horizon) -> None:
         self.log, self._session = log, session
         self.stream = session_stream(session)
-        self.state = SessionState(horizon)
+        self.state, self._horizon = SessionState(*horizon), horizon
         self.awake = False
         self.in_doubt: Draft | None = None
         """A commit that has failed, yet may be stored. `catch_up` must come before another."""
@@ -111,8 +111,10 @@ class Journal:
             self.lose()
         self._check()
 
-    async def widened(self, horizon: int) -> SessionState:
-        """The state with more of its past, for a caller who keeps more messages than usual."""
+    async def widened(self, horizon: Horizon) -> SessionState:
+        """The state with more of its past, for a caller who keeps more than usual."""
+        held = self.state.horizon, self.state.token_horizon
+        horizon = Horizon(*map(max, horizon, held))
         try:
             state = await load_state(self.log, self.stream, horizon, self.origin)
         except Gone:
@@ -153,7 +155,7 @@ class Journal:
         if not self._is_erased:
             self._is_erased = True
             self.on_erased()
-            self.state = SessionState(self.state.horizon)
+            self.state = SessionState(*self._horizon)
 
     async def _holds(self, draft: Draft) -> bool:
         """A commit is stored whole or not at all, and its id tells it from a rival's."""
@@ -182,7 +184,7 @@ class Journal:
     async def _wake(self) -> None:
         while (origin := (await self.log.origins([self.stream])).get(self.stream)) is not None:
             with suppress(Gone):
-                self.state = await load_state(self.log, self.stream, self.state.horizon, origin)
+                self.state = await load_state(self.log, self.stream, self._horizon, origin)
                 break
         self.origin, self.awake = origin, True
 

@@ -40,12 +40,14 @@ class LiveText:
     request: int = 0
     attempt: str = ""
     text: str = ""
+    shown: int = 0
+    """How much of the text a client has been given."""
     followed: bool = False
     moved: Signal = field(default_factory=Signal)
     """Fires for new text, and for new events too."""
 
     def begin(self, request: int) -> None:
-        self.request, self.attempt, self.text = request, "", ""
+        self.request, self.attempt, self.text, self.shown = request, "", "", 0
 
     def add(self, text: str | None) -> None:
         if text is None:

@@ -122,7 +122,9 @@ class Notices:
         scene, state = self._scene, draft.state
         caller, client = scene.caller(state), state.client
         match event:
-            case ev.Change() | ev.Ban() | ev.Message() | ev.InputPassed() if state.in_fork:
+            case (
+                ev.Change() | ev.Ban() | ev.Message() | ev.InputPassed() | ev.InterruptedChecked()
+            ) if state.in_fork:
                 pass  # An adapter would take it for the real client's.
             case ev.Change():
                 await tell_adapter(scene.setups.wide_hooks, caller, event, state.kept)
@@ -132,7 +134,9 @@ class Notices:
                 await caller.notify("Telling the ban adapter", tell_ban)
             case _ if state.parent:  # To the outside, a child is only its parent's tool call.
                 pass
-            case ev.Message() | ev.InputPassed() if tell := method(hooks.history_adapter, "set"):
+            case ev.Message() | ev.InputPassed() | ev.InterruptedChecked() if tell := method(
+                hooks.history_adapter, "set"
+            ):
                 for message in _for_history(event, draft):
                     told = {"message": message, "client": client, "agent": message.agent}
                     await caller.notify("The history adapter's set", tell, **told)
@@ -153,6 +157,8 @@ class Notices:
 
 def _for_history(event: ev.Event, draft: Draft) -> list[ev.Message]:
     """An adapter's messages come back as context, so it hears of none that a policy keeps out."""
+    if isinstance(event, ev.InterruptedChecked):
+        return [*draft.base.turn.interrupted[:1]] if event.policy is None else []
     if not isinstance(event, ev.Message):
         return [each for each in draft.base.turn.said if isinstance(each, ev.Message)][:1]
     is_held = any(

@@ -1,6 +1,7 @@
 """Holding a turn's input and output to the swarm's bans and policies."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Literal
 
 from swarmlog.actors.definitions.hooks import method
@@ -17,22 +18,36 @@ from swarmlog.projections.state import SessionState
 
 
 async def check_input(scene: Scene, state: SessionState) -> Facts:
-    policies, caller = scene.setups.swarm.policies, scene.caller(state)
-    said = [each for each in state.turn.said if isinstance(each, ev.Message)][:1]
-    blobs = await file_blobs(scene.home.log, said)
-    text = "".join(with_files(each, blobs).text for each in said)
+    """One message at a time: first those whose own check was interrupted, and then the turn's."""
+    turn = state.turn
+    own = [each for each in turn.said if isinstance(each, ev.Message)][:1]
     for name in await _bans(scene, state):
-        return await _refusal(scene, state, name, "ban", text)
-    for policy in () if state.turn.ask.errand else policies.values():
+        return await _refusal(scene, state, name, "ban", await _text(scene, own))
+    if earlier := turn.interrupted[:1]:
+        policy = await _refusing(scene, state, await _text(scene, earlier))
+        verdict = ev.InterruptedChecked(message=earlier[0].seq, policy=policy and policy.name)
+        return [*_autoban(scene, state, policy), verdict] if policy else [verdict]
+    text = await _text(scene, own)
+    if not turn.ask.errand and (policy := await _refusing(scene, state, text)):
+        refusal = await _refusal(scene, state, policy.name, "input", text)
+        return [*_autoban(scene, state, policy), *refusal]
+    return [ev.InputPassed()]
+
+
+async def _text(scene: Scene, messages: Sequence[ev.Message]) -> str:
+    blobs = await file_blobs(scene.home.log, messages)
+    return "".join(with_files(each, blobs).text for each in messages)
+
+
+async def _refusing(scene: Scene, state: SessionState, text: str) -> Policy | None:
+    caller = scene.caller(state)
+    for policy in scene.setups.swarm.policies.values():
         title = f"The input check of policy '{policy.name}'"
         if policy.check_input and not await caller.decide(
             title, policy.check_input, text=text, ctx=caller.context
         ):
-            return [
-                *_autoban(scene, state, policy),
-                *await _refusal(scene, state, policy.name, "input", text),
-            ]
-    return [ev.InputPassed()]
+            return policy
+    return None
 
 
 async def refused_output(scene: Scene, state: SessionState, text: str) -> Facts:
@@ -65,7 +80,7 @@ async def _bans(scene: Scene, state: SessionState) -> list[str | None]:
     """The policies under which the client is banned. Where an adapter has a say, it decides."""
     swarm, hooks = scene.setups.swarm, scene.setups.wide_hooks
     banned = {each.policy: True for each in await scene.bans(state).refresh()}
-    follows_refusal = state.past and type(state.past[-1][0]) is ev.Refused
+    follows_refusal = state.turn.follows_refusal
     if banned and follows_refusal and scene.chores and method(hooks.ban_adapter, "set"):
         # A queued message must not get in while the adapter is yet to hear of an autoban.
         await asyncio.wait(scene.chores, timeout=scene.settings(state).tool_timeout)

@@ -27,7 +27,7 @@ from swarmlog.events.types import Noted, StopRequested
 from swarmlog.projections.bans import Bans, ban_stream
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.side_stream import SideStream
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import Horizon, SessionState
 
 T = TypeVar("T")
 
@@ -224,8 +224,8 @@ class Scene:
     def caller(self, state: SessionState) -> HookCaller:
         return HookCaller(self.context(state, self.agent(state)), self.settings(state).tool_timeout)
 
-    async def seeing(self, state: SessionState, messages: int) -> SessionState:
-        return state if messages <= state.horizon else await self.journal.widened(messages)
+    async def seeing(self, state: SessionState, horizon: Horizon) -> SessionState:
+        return state if state.serves(horizon) else await self.journal.widened(horizon)
 
     async def ask_agent(self, agent: Agent, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         """For what is safe to ask again of the next actor."""

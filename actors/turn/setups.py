@@ -15,10 +15,10 @@ from swarmlog.actors.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.events.codec import Blob
 from swarmlog.events.types import SetupChanged
 from swarmlog.events.values import Ask, Digest
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import UNLIMITED, Horizon, SessionState
 
-FILTERED_REACH = 4
-"""How many times `keep_messages` a history filter gets to choose from."""
+FILTERED_REACH = Horizon(messages=4, tokens=2)
+"""A history filter chooses from this many times `keep_messages` and `keep_tokens`."""
 
 
 class Setup(NamedTuple):
@@ -49,7 +49,8 @@ class Setups:
         }
         self.hooks = {name: swarm.hooks.under(each.hooks) for name, each in agents}
         self._usual: dict[tuple[str, bool, bool], Setup] = {}
-        self.horizon = max(self.reach(each, self._settings[name]) for name, each in agents)
+        reaches = [self.reach(each, self._settings[name]) for name, each in agents]
+        self.horizon = Horizon(*map(max, zip(*reaches, strict=True)))
         self.wide_settings, self.wide_hooks = swarm.in_force
         self.has_hooks = any(each.model_fields_set for each in self.hooks.values())
         policies = swarm.policies.values()
@@ -73,10 +74,12 @@ class Setups:
             return None
         return Blob.of({"settings": settings, "hooks": hooks, "model": model})
 
-    def reach(self, agent: Agent, settings: Settings) -> int:
-        """How many messages a state must hold for this agent."""
-        is_filtered = self.hooks[agent.name].history_filter is not None
-        return settings.keep_messages * (FILTERED_REACH if is_filtered else 1)
+    def reach(self, agent: Agent, settings: Settings) -> Horizon:
+        """How much of the past a state must hold for this agent."""
+        keep = settings.window
+        if self.hooks[agent.name].history_filter is None:
+            return keep
+        return Horizon(*(min(a * b, UNLIMITED) for a, b in zip(keep, FILTERED_REACH, strict=True)))
 
     def settings(self, agent: Agent, ask: Ask) -> Settings:
         settings = self._settings[agent.name]

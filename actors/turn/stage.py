@@ -230,16 +230,13 @@ class TurnStage:
 
         async def ask() -> Answered:
             sent, redact = await reveal(prompt) if reveal else (prompt, str)
-            number, limits = (
-                self.state.replies + 1,
-                (settings.provider_retries, settings.model_timeout),
-            )
+            number = self.state.replies + 1
             request = consultation(stored | {"prompt": sent})._replace(number=number)
-            job = ModelJob(request, chosen, *limits, choice.fallback)
+            job = ModelJob.of(request, chosen, settings, choice.fallback)
             try:
                 name, completion = await scene.ask_agent(agent, AgentHost.consult, job)
             except ProviderError as error:
-                raise ProviderError(redact(str(error))) from None
+                raise error.reworded(redact(str(error))) from None
             return Answered(name, completion._replace(text=redact(completion.text)))
 
         name, completion = await scene.consulted(step, ask)

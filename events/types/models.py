@@ -5,6 +5,12 @@ from typing import Literal
 from swarmlog.events.types.base import Event
 from swarmlog.events.values import NO_USAGE, Digest, Native, Spans, StopReason, Usage
 
+Cut = tuple[int, int, int, int]
+"""A shortened part of an event: its `seq`, the part, and the estimated tokens kept and in all.
+
+Part 0 is the event's own text, and each later part is one of its files.
+"""
+
 
 class SetupChanged(Event):
     """All that a model request holds beside its messages, from here until the next change."""
@@ -23,6 +29,20 @@ class ModelRequested(Event):
     type: Literal["model-requested"] = "model-requested"
     context: Spans
     """The events that the request's messages were made from."""
+    marked: bool = False
+    """Whether its messages start with a note that earlier ones are left out."""
+    cuts: tuple[Cut, ...] = ()
+    ordered: bool = False
+    """Whether results are in the order of their calls, and not in that of the log."""
+
+
+class RequestTooLong(Event):
+    """The model has refused a request for its length. The next one is made smaller."""
+
+    type: Literal["request-too-long"] = "request-too-long"
+    model: str
+    tokens: int
+    """The estimated size of the refused request's messages."""
 
 
 class ModelReplied(Event):
@@ -49,6 +69,14 @@ class ReplyRejected(Event):
     reason: str
 
 
+class ReplyInterrupted(Event):
+    """The start of a reply, which a client was shown before its turn was cancelled."""
+
+    type: Literal["reply-interrupted"] = "reply-interrupted"
+    agent: str
+    text: str
+
+
 class Rescued(Event):
     """The model has used up its `retries`, and the rescue strategy applies."""
 
@@ -65,7 +93,7 @@ class Briefed(Event):
 
 
 class HistoryFlushed(Event):
-    """Earlier turns leave the model's view. The log keeps them."""
+    """Earlier turns leave the model's view: after `rescued`, for that turn only."""
 
     type: Literal["history-flushed"] = "history-flushed"
 

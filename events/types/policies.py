@@ -9,6 +9,16 @@ class InputPassed(Event):
     type: Literal["input-passed"] = "input-passed"
 
 
+class InterruptedChecked(Event):
+    """The verdict on an earlier message, whose own turn was cancelled before its check ended."""
+
+    type: Literal["interrupted-checked"] = "interrupted-checked"
+    message: int
+    """The message's `seq`."""
+    policy: str | None = None
+    """The policy that refused it, if one did."""
+
+
 class Refused(Event):
     type: Literal["refused"] = "refused"
     policy: str | None

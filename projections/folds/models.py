@@ -15,8 +15,17 @@ def _requested(turn: Turn, event: ev.ModelRequested) -> Turn:
     return turn._replace(request=event, text="")
 
 
+@on_turn
+def _too_long(turn: Turn, event: ev.RequestTooLong) -> Turn:
+    return turn._replace(request=None, too_long=event, stalls=0)
+
+
 @on_session
 def _reply_counted(state: SessionState, event: ev.ModelReplied) -> SessionState:
+    # Only a reply shows that the messages were the cause, and not the instructions or the tools.
+    if refusal := state.turn.too_long:
+        others = (each for each in state.too_long if each.model != refusal.model)
+        state = state._replace(too_long=(refusal, *others))
     return state._replace(replies=state.replies + 1, tokens=state.tokens + event.usage.total)
 
 
@@ -45,19 +54,22 @@ def _rejected(turn: Turn, event: ev.ReplyRejected) -> Turn:
 
 @on_turn
 def _rescued(turn: Turn, event: ev.Rescued) -> Turn:
-    return turn._replace(rescued_after=turn.model_calls)
+    flushed_at = event.seq + 1 if event.strategy == "flush" else turn.flushed_at
+    return turn._replace(rescued_after=turn.model_calls, flushed_at=flushed_at)
 
 
 @on_turn
-def _briefed(turn: Turn, event: ev.Briefed) -> Turn:
+def _said(turn: Turn, event: ev.Briefed | ev.ReplyInterrupted) -> Turn:
     return turn._replace(said=(*turn.said, event))
 
 
 @on_session
 def _flushed(state: SessionState, event: ev.HistoryFlushed) -> SessionState:
     turn = state.turn
+    if event.seq == turn.flushed_at:
+        return state
     through = turn.said[0].seq - 1 if turn.is_open and turn.said else event.seq
-    return state._replace(forgotten=Forgotten(flushed=through))
+    return state._replace(forgotten=Forgotten(flushed=through), too_long=())
 
 
 @on_session

@@ -1,10 +1,10 @@
 """How turns start, wait, resume and end, and what is said in them."""
 
-from itertools import pairwise
-
 from swarmlog.events import types as ev
+from swarmlog.projections.past import with_turn, with_turn_ended
 from swarmlog.projections.state import Said, SessionState, Turn, on_session, on_turn
-from swarmlog.projections.window import without
+
+_MOST_INTERRUPTED = 100
 
 
 @on_session
@@ -30,50 +30,36 @@ def _queued(state: SessionState, event: ev.MessageQueued) -> SessionState:
 @on_session
 def _started(state: SessionState, event: ev.TurnStarted) -> SessionState:
     ask, queue = (event.ask, state.queue) if event.ask else (state.queue[0].ask, state.queue[1:])
-    past, said, forgotten = state.past, state.turn.said, state.forgotten
-    if state.turn.unchecked and said and _is_users(said[0]):  # No policy has passed it.
-        said = (ev.Refused(seq=said[0].seq, policy=None, cause="input"), *said[1:])
-    if state.turn.rescued_after is not None:
-        said = _less_invalid_calls(said)
-    if said and not (_was_refused(said) and past and _was_refused(past[-1])):
-        past = (*past, said) if state.turn.number else _as_turns(said)
-    if start := _first_needed(past, state.horizon):
-        forgotten = forgotten._replace(dropped=past[start - 1][-1].seq)
+    last = state.turn
     turn = Turn(event.turn, ask, event.agent, event.owner, unchecked=event.unchecked)
-    return state._replace(past=past[start:], turn=turn, queue=queue, forgotten=forgotten)
+    if event.unchecked:
+        interrupted = _interrupted(last) if event.ask is None else ()
+        follows_refusal = bool(last.said) and type(last.said[0]) is ev.Refused
+        turn = turn._replace(interrupted=interrupted, follows_refusal=follows_refusal)
+    return with_turn_ended(state, event.seq)._replace(turn=turn, queue=queue)
 
 
-def _less_invalid_calls(said: tuple[Said, ...]) -> tuple[Said, ...]:
-    """A model that needed a rescue would take its own mistakes as examples."""
-    invalid = {each.seq for each in said if type(each) is ev.ToolResult and each.invalid}
-    kept = {each.seq for each in without(list(said), invalid)}
-    return tuple(
-        each if each.seq in kept else ev.Refused(seq=each.seq, policy=None, cause="output")
-        for each in said
-    )
+def _interrupted(turn: Turn) -> tuple[ev.Message, ...]:
+    """The messages whose check was cancelled while another message was waiting."""
+    if not (turn.unchecked and turn.status == "cancelled"):
+        return ()
+    own = [each for each in turn.said[:1] if type(each) is ev.Message and each.role == "user"]
+    return (*turn.interrupted, *own)[-_MOST_INTERRUPTED:]
 
 
-def _is_users(event: Said) -> bool:
-    return type(event) is ev.Message and event.role == "user"
-
-
-def _as_turns(said: tuple[Said, ...]) -> tuple[tuple[Said, ...], ...]:
-    """What came before the first turn, from a history adapter, can be cut where turns can."""
-    starts = [place for place, event in enumerate(said) if not place or _is_users(event)]
-    return tuple(said[start:end] for start, end in pairwise([*starts, len(said)]))
+@on_session
+def _interrupted_checked(state: SessionState, event: ev.InterruptedChecked) -> SessionState:
+    turn, past, seq = state.turn, state.past, event.message
+    if event.policy is None and (said := [each for each in turn.interrupted if each.seq == seq]):
+        past = with_turn(past, said, ((seq, seq),), answered=False)
+    rest = tuple(each for each in turn.interrupted if each.seq > seq)
+    follows_refusal = turn.follows_refusal or event.policy is not None
+    turn = turn._replace(interrupted=rest, follows_refusal=follows_refusal, stalls=0)
+    return state._replace(past=past, turn=turn)
 
 
 def _was_refused(said: tuple[Said, ...]) -> bool:
     return len(said) == 1 and type(said[0]) is ev.Refused
-
-
-def _first_needed(past: tuple[tuple[Said, ...], ...], horizon: int) -> int:
-    """From there, the turns hold `horizon` messages of text, which no default filter hides."""
-    for start in range(len(past) - 1, 0, -1):
-        horizon -= [type(event) for event in past[start]].count(ev.Message)
-        if horizon <= 0:
-            return start
-    return 0
 
 
 @on_session
@@ -95,7 +81,7 @@ def _resumed(turn: Turn, event: ev.TurnResumed) -> Turn:
     turn = turn._replace(status="running", owner=event.owner, request=None)
     if event.after != "failure":
         return turn._replace(stalls=turn.stalls + (event.after == "crash"))
-    turn = turn._replace(model_calls=0, invalid=0, stalls=0, rescued_after=None)
+    turn = turn._replace(model_calls=0, invalid=0, stalls=0, rescued_after=None, too_long=None)
     return turn._replace(stop=None, error=None, text="", answered=False)
 
 

@@ -107,7 +107,7 @@ class Comparison:
     def _changes(self, recorded: ev.Event, today: Any, kind: str) -> Iterator[Change]:
         match recorded:
             case ev.ModelRequested():
-                return differences.in_context(recorded, today, self._tape.events)
+                return differences.in_context(recorded, today, self._tape.events, self._value)
             case ev.ModelConsulted():
                 return differences.in_consultation(recorded, today, self._value)
             case ev.Message() if self._is_placeholder(recorded, today):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.values import Digest
-from swarmlog.projections.request import within
+from swarmlog.projections.request import ModelMessage, file_digests, render, within
 from swarmlog.projections.state import all_said
 
 KINDS = (
@@ -21,6 +21,7 @@ UNRECORDED = "(The recording holds no answer to this.)"
 """Stands for the words of a failure outside, and so matches whatever the recording has there."""
 
 _BY_TYPE: dict[str, Any] = {
+    "context": ev.InterruptedChecked | ev.RequestTooLong,
     "policy": ev.InputPassed | ev.Refused | ev.Ban,
     "approval": ev.CallWaiting,
     "agent": ev.AgentChanged | ev.StackChanged,
@@ -31,6 +32,8 @@ _SETUP = {"system": "instructions", "tools": "tools", "options": "options", "set
 _CONSULTATION = {"system": "instructions", "model": "model", "options": "options"}
 _UNCOMPARED = {"seq", "time", "turn", "commit", "call_id", "runner", "native", "basis", "written"}
 _UNCOMPARED |= {"repeats", "unknown"}  # They hold call ids, and the waits that follow are compared.
+_UNCOMPARED |= {"tokens", "through"}  # The requests that follow from them are compared.
+_OF_THE_CONTEXT = ("context", "marked", "cuts", "ordered")
 _OF_THE_TOOL = {"signature", "idempotent", "for_client"}
 _MOST_LINES, _WIDE = 200, 200
 _BREAK = re.compile(r"\n|(?<=[.!?] )")
@@ -130,23 +133,23 @@ def in_consultation(
 
 
 def in_context(
-    recorded: ev.ModelRequested, today: ev.ModelRequested, events: Sequence[ev.Event]
+    recorded: ev.ModelRequested, today: ev.ModelRequested, events: Sequence[ev.Event], value: Values
 ) -> Iterator[Change]:
     """Signed thinking comes and goes with the setup, so it counts for nothing here."""
-    if recorded.context != today.context:
-        first = min(span[0] for each in (recorded, today) for span in each.context)
-        said = [
-            e for e in all_said(events[first - 1 : recorded.seq]) if type(e) is not ev.ModelReplied
-        ]
-        was, now = ("\n".join(map(_gist, within(said, e.context))) for e in (recorded, today))
-        if was != now:
-            yield Change("context", was, now)
+    if all(getattr(recorded, name) == getattr(today, name) for name in _OF_THE_CONTEXT):
+        return
+    first = min((span[0] for each in (recorded, today) for span in each.context), default=1)
+    said = [e for e in all_said(events[first - 1 : recorded.seq]) if type(e) is not ev.ModelReplied]
+    blobs = {digest: value(digest) for digest in file_digests(said)}
+    was, now = (render(within(said, each.context), blobs, each) for each in (recorded, today))
+    if was != now:
+        yield Change("context", *("\n".join(map(_gist, each)) for each in (was, now)))
 
 
-def _gist(event: ev.Event) -> str:
-    fields = vars(event)
-    said = fields.get("text") or fields.get("content") or fields.get("tool")
-    return f"{event.seq} {fields.get('role', event.type)}: {str(said)[:200]!r}"
+def _gist(message: ModelMessage) -> str:
+    text = " ".join(filter(None, [message.text, *(each.tool for each in message.calls)]))
+    more = f" and {len(text) - _WIDE:,} more characters" if len(text) > _WIDE else ""
+    return f"{message.role}: {text[:_WIDE]!r}{more}"
 
 
 def _matches(recorded: Any, today: Any) -> bool:

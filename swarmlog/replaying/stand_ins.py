@@ -66,12 +66,14 @@ class RecordedScene(Scene):
         for event in self.ahead():
             if type(event) is ev.ModelConsulted and event.step == step:
                 return Answered(event.model, Completion(event.text, (), event.stop, event.usage))
-        raise ProviderError(UNRECORDED)
+        # A summary that was refused for its length was asked for again, as another step.
+        asked_again = any(type(each) is ev.ModelConsulted for each in self.ahead())
+        raise ProviderError(UNRECORDED, too_long=asked_again)
 
     def reply(self) -> Answered:
         replied, *rest = self.ahead()
         if type(replied) is not ev.ModelReplied:
-            raise ProviderError(UNRECORDED)
+            raise ProviderError(UNRECORDED, too_long=type(replied) is ev.RequestTooLong)
         text = replied.written or next((getattr(each, "text", "") or "" for each in rest[:1]), "")
         calls = tuple(
             ProposedCall(each.tool, each.unreadable or to_text(each.arguments), each.provider_id)
@@ -158,7 +160,9 @@ class _Caller(HookCaller):
             return bool((refused := scene.refusal("ban")) and refused.policy == ordered["policy"])
         for policy in scene.setups.swarm.policies.values():
             if policy.states and function == policy.check_input:
-                return not ((refused := scene.refusal("input")) and refused.policy == policy.name)
+                earlier = (each for each in scene.ahead() if type(each) is ev.InterruptedChecked)
+                verdict = next(earlier, None) or scene.refusal("input")
+                return not (verdict and verdict.policy == policy.name)
         return await super().decide(title, function, **ordered)
 
 

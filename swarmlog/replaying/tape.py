@@ -10,7 +10,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
 from swarmlog.projections.state import SessionState
 
-NOTES = (ev.Noted, ev.ToolsInherited, ev.FileCreated)
+NOTES = (ev.Noted, ev.ToolsInherited, ev.FileCreated, ev.ReplyInterrupted)
 """What a step has learnt from outside. They are taken from the recording, and never compared."""
 _AFTERWORK = (ev.ToolReviewed, ev.ToolRemoved)
 _OPENERS = (

@@ -17,7 +17,8 @@ from tests.projections.conftest import look
         (0, []),
         (1, []),
         (2, ["2", "re 2"]),
-        (5, ["2", "re 2"]),
+        (3, ["2", "re 2"]),
+        (5, ["look", "re look", "2", "re 2"]),
         (6, ["look", "look", "seen", "re look", "2", "re 2"]),
         (99, ["1", "re 1", "look", "look", "seen", "re look", "2", "re 2"]),
     ],
@@ -65,9 +66,7 @@ async def test_any_conversation_is_cut_by_the_rule_and_replayed_as_it_was(talk, 
             chosen = [str(number), *chance.sample(words, chance.randrange(4))]
             text, keep, first = " ".join(chosen), chance.randrange(12), len(talk.requests)
             await session.send(text, settings={"keep_messages": keep})
-            kept = [message for turn in turns for message in turn][::-1][:keep][::-1]
-            while kept and kept[0][0] != "user":
-                del kept[0]
+            kept = [message for turn in by_the_rule(turns, keep) for message in turn]
             shown = [(each.role, each.text) for each in talk.requests[first].messages]
             assert shown == [*kept, ("user", text)]
             turns.append([("user", text), *answers_to(text)])
@@ -76,6 +75,21 @@ async def test_any_conversation_is_cut_by_the_rule_and_replayed_as_it_was(talk, 
     for number, request in enumerate(talk.requests, 1):
         assert await recorded_request(log, events, number) == request
     await log.close()
+
+
+def by_the_rule(turns, keep):
+    forms, room = [], keep
+    for turn in reversed(turns):
+        if len(turn) > 1:
+            turn = turn if len(turn) <= room else [turn[0], turn[-1]]
+            if (room := room - len(turn)) < 0:
+                break
+        forms.append(turn)
+    kept, room = [], keep - sum(len(turn) for turn in forms if len(turn) > 2)
+    for turn in forms:  # Unanswered messages share the room that the results leave.
+        if len(turn) > 2 or (room := room - len(turn)) >= 0:
+            kept.insert(0, turn)
+    return kept
 
 
 def answers_to(text):

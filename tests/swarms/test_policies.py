@@ -118,7 +118,7 @@ async def test_a_flood_of_refused_turns_neither_grows_the_state_nor_empties_it(s
     for _ in range(80):
         await session.send("darn")
     state = fold(SessionState(15), await read_all(runtime._log, session_stream("s")))
-    assert [len(each) for each in state.past] == [2, 1]
+    assert [len(each.said) for each in state.past] == [2]
     await session.send("two")
     assert texts(seen.last) == ["one", "heard one", "two"]
 

@@ -13,7 +13,8 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
 from swarmlog.projections.request import file_blobs, request_from, within
 from swarmlog.projections.state import SessionState
-from swarmlog.projections.window import basis, known
+from swarmlog.projections.tokens import total_tokens
+from swarmlog.projections.window import basis, can_shrink, known
 
 UNREAD_PACE = 0.25
 _CARRIES_NATIVE = (ev.Message, ev.ToolCall, ev.ReplyRejected)
@@ -26,13 +27,17 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
     seeing = await scene.seeing(state, scene.setups.reach(agent, settings))
     said = within(known(seeing), requested.context)
     blobs = setup.values | await file_blobs(scene.home.log, said)
-    request = request_from(setup.event, blobs, said, state.replies + 1)
+    request = request_from(setup.event, requested, blobs, said, state.replies + 1)
     _, options, fallback = setup.choice
     job = ModelJob.of(request, options, settings, fallback)
     if requested.seq not in scene.unreviewed:
         try:
             scene.unreviewed = {requested.seq: await _ask(scene, state, job, requested.seq)}
         except ProviderError as error:
+            if error.too_long and can_shrink(
+                state, said, size := total_tokens(said, requested.cuts)
+            ):
+                return [ev.RequestTooLong(model=request.model, tokens=size)]
             return failure(str(error))
     model, completion = scene.unreviewed[requested.seq]
     for ability in agent.abilities:
@@ -51,10 +56,18 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
         stop=completion.stop,
         usage=completion.usage,
         native=native,
-        basis=basis(setup.event, said) if native and native.bound else None,
+        basis=basis(setup.event, requested, said) if native and native.bound else None,
         written=_unkept(completion, facts),
     )
     return [replied, *facts]
+
+
+def interrupted_reply(scene: Scene, state: SessionState) -> Facts:
+    """What a client was shown of the reply that was in flight when its turn was stopped."""
+    live, request = scene.live, state.turn.request
+    if not (request and request.seq == live.request and (text := live.text[: live.shown].strip())):
+        return []
+    return [ev.ReplyInterrupted(agent=scene.agent(state).name, text=text)]
 
 
 def _unkept(completion: Completion, facts: Facts) -> str | None:

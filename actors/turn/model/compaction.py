@@ -2,16 +2,20 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from bisect import bisect_right
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
 
 from swarmlog.actors.definitions.model import ProviderError
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.stage import TurnStage
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream
+from swarmlog.events.values import Digest
 from swarmlog.projections.history import unrefused
+from swarmlog.projections.past import without
+from swarmlog.projections.request import CUT_OFF, file_blobs, in_call_order, shortened, with_files
 from swarmlog.projections.state import Said, SessionState, all_said
-from swarmlog.projections.window import without
 
 logger = logging.getLogger("swarmlog")
 
@@ -23,8 +27,9 @@ _INSTRUCTIONS = (
 )
 Hide = Callable[[list[Said]], Awaitable[set[int]]]
 
-_BATCH_CHARS = 100_000
-_MOST_CHARS = 4000
+_BATCH_CHARS = (100_000, 25_000, 6000, 1500)
+"""The size of a request's messages. A model that refuses one for its length gets the next."""
+_CUT_SUMMARY = "[The summary was cut off here, at the model's output limit.]"
 
 
 def summary_section(state: SessionState) -> list[str]:
@@ -33,65 +38,101 @@ def summary_section(state: SessionState) -> list[str]:
     return [f"{lead}\n{summary.text}"] if summary and summary.text else []
 
 
-async def compact(stage: TurnStage, shown: Sequence[Sequence[Said]], hide: Hide) -> Facts:
-    """One step. Nothing if the summary already stands for all that is out of sight."""
+async def compact(stage: TurnStage, lost: int, hide: Hide) -> Facts:
+    """One step. Nothing if the summary already stands for all that is out of sight.
+
+    Args:
+        lost: The last `seq` of the state's turns that the window does not hold whole.
+    """
     state = stage.state
     flushed, dropped, summary = state.forgotten
     covered, text = (summary.through, summary.text) if summary else (flushed, "")
-    unshown = state.past[: len(state.past) - len(shown)]
-    if state.turn.model_calls or max([dropped, *(said[-1].seq for said in unshown)]) <= covered:
+    if state.turn.model_calls or max(dropped, lost) <= covered:
         return []
-    # It takes in the turns that are still in sight too, so that not every turn pays for a call.
-    messages, through = await _next_batch(stage, covered, state.past[-1][-1].seq, hide)
-    if not messages:
-        return [ev.Summarized(text=text, through=through)]
-    prompt = json.dumps({"summary": text, "messages": messages}, ensure_ascii=False)
-    try:
-        reply = await stage.part(f"compact {covered}").consult(
-            "summarization", _INSTRUCTIONS, prompt
-        )
-    except ProviderError as error:
-        about = {"session": stage.context.session, "turn": state.turn.number}
-        logger.warning("No summary was made, and the next turn tries again. %s", error, extra=about)
-        return []
-    return [ev.Summarized(text=reply.text.strip(), through=through)] if reply.text.strip() else []
+    names = [f"compact {covered}", *(f"compact {covered} in {size}" for size in _BATCH_CHARS[1:])]
+    steps = "".join(each.step or "" for each in state.turn.trail)
+    # This runs again once the reply is stored, and must not repeat the requests that were refused.
+    first = next((place for place, name in enumerate(names) if f"/{name}/" in steps), 0)
+    for name, size in zip(names[first:], _BATCH_CHARS[first:], strict=True):
+        # It takes in the turns that are still in sight too, so that not every turn pays for a call.
+        messages, through = await _next_batch(stage, covered, size, hide)
+        if not messages:
+            return [ev.Summarized(text=text, through=through)]
+        prompt = json.dumps({"summary": text, "messages": messages}, ensure_ascii=False)
+        try:
+            reply = await stage.part(name).consult("summarization", _INSTRUCTIONS, prompt)
+        except ProviderError as error:
+            if error.too_long and size != _BATCH_CHARS[-1]:
+                continue
+            about = {"session": stage.context.session, "turn": state.turn.number}
+            warning = "No summary was made, and the next turn tries again. %s"
+            logger.warning(warning, error, extra=about)
+            break
+        if text := reply.text.strip():
+            text = f"{text}\n{_CUT_SUMMARY}" if reply.stop == "length" else text
+            return [ev.Summarized(text=text, through=through)]
+        break
+    return []
 
 
 async def _next_batch(
-    stage: TurnStage, after: int, through: int, hide: Hide
+    stage: TurnStage, after: int, most: int, hide: Hide
 ) -> tuple[list[dict[str, str]], int]:
     """The oldest turns that one request can take, and the `seq` at which they end."""
-    lines: list[dict[str, str]] = []
-    size = 0
+    lines: list[tuple[str, str]] = []
+    through = stage.state.past[-1].said[-1].seq
+    size, end = 0, after
     async for events in _turns(stage, after, through):
         said = [each for each in all_said(unrefused(events)) if each.seq > after]
-        new = [line for each in without(said, await hide(said)) if (line := _line(each))]
-        lines += new
-        if (size := size + len(str(new or ""))) >= _BATCH_CHARS:
-            return lines, events[-1].seq
-    return lines, through
+        shown = without(said, await hide(said))
+        blobs = await file_blobs(stage.log, shown)
+        new = [line for each in in_call_order(shown) if (line := _line(each, blobs))]
+        size += sum(len(kind) + len(text) for kind, text in new)
+        if lines and size > most:
+            through = end
+            break
+        lines, end = lines + new, events[-1].seq if events else end
+    longest = _longest_allowed([len(text) for _, text in lines], most)
+    return [{kind: shortened(text, longest)} for kind, text in lines], through
+
+
+def _longest_allowed(lengths: list[int], room: int) -> int:
+    """Only a turn that alone is too long for a request has its longest messages cut."""
+    fitting = bisect_right(range(room + 1), room, key=lambda n: sum(min(n, e) for e in lengths))
+    return fitting - 1
 
 
 async def _turns(stage: TurnStage, after: int, through: int) -> AsyncIterator[list[ev.Event]]:
     turn: list[ev.Event] = []
+    was_cancelled = False
     # The event at `after` may be the one that marks what follows as unchecked or refused.
     stream = session_stream(stage.context.session)
     async for page in read_pages(stage.log, stream, max(after - 1, 0)):
         for event in page:
-            if isinstance(event, ev.TurnStarted) or getattr(event, "loaded", False):
+            # A queued turn may give the verdict on the message of the turn that it interrupted.
+            is_start = isinstance(event, ev.TurnStarted) and (event.ask or not was_cancelled)
+            if is_start or getattr(event, "loaded", False):
                 yield turn
                 turn = []
-            if event.seq <= through:
+            if event.seq <= through or isinstance(event, ev.InterruptedChecked):
                 turn.append(event)
+            if isinstance(event, ev.TurnEnded):
+                was_cancelled = event.status == "cancelled"
     yield turn
 
 
-def _line(event: Said) -> dict[str, str] | None:
+def _line(event: Said, blobs: Mapping[Digest, Any]) -> tuple[str, str] | None:
     match event:
         case ev.Message():
-            return {event.role: event.text[:_MOST_CHARS]}
+            message = with_files(event, blobs)
+            unseen = [
+                f"[{each.name!r} is an image or a scan, and is left out.]" for each in message.files
+            ]
+            return event.role, "\n".join([message.text, *unseen])
+        case ev.ReplyInterrupted():
+            return "assistant", f"{event.text}\n{CUT_OFF}"
         case ev.ToolCall():
-            return {"call": f"{event.tool} {event.arguments}"[:_MOST_CHARS]}
+            return "call", f"{event.tool} {event.arguments}"
         case ev.ToolResult():
-            return {f"result ({event.outcome})": event.content[:_MOST_CHARS]}
+            return f"result ({event.outcome})", event.content
     return None

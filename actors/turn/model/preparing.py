@@ -20,25 +20,34 @@ from swarmlog.actors.turn.stage import TurnStage
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import Outage, RuntimeClosed, describe
-from swarmlog.projections.request import as_message
-from swarmlog.projections.state import Said, SessionState
-from swarmlog.projections.window import context_window, latest, remembered, usual_window
+from swarmlog.projections.request import as_message, in_call_order
+from swarmlog.projections.state import PastTurn, Said, SessionState
+from swarmlog.projections.window import (
+    Window,
+    less_hidden,
+    lost_through,
+    remembered,
+    requested,
+    seen_by,
+    window_for,
+)
 
 
 def prepare_request(scene: Scene, state: SessionState) -> Plan:
     agent, settings, ask = scene.agent(state), scene.settings(state), state.turn.ask
+    keep = settings.window
     is_special = (
         ask.options or ask.settings or ask.output or ask.model or ask.errand
         or agent.abilities or agent.operator or callable(agent.instructions)
-        or settings.compact or has_budget(settings) or settings.keep_messages > state.horizon
+        or settings.compact or has_budget(settings) or not state.serves(keep)
         or scene.hooks(state).history_filter or scene.private(state).secrets or state.parent
     )  # fmt: skip
     if is_special:
         return partial(_prepare_special, scene, state)
     if plan := _instead(scene, state):
         return plan
-    earlier = usual_window(state, agent.name, settings.keep_messages)
-    return _request(scene, state, scene.setups.usual(agent, state), earlier)
+    setup, turns = scene.setups.usual(agent, state), seen_by(agent.name, remembered(state))
+    return _request(scene, state, setup, window_for(setup.event.model, state, turns, keep))
 
 
 def _instead(scene: Scene, state: SessionState) -> Plan | None:
@@ -56,8 +65,10 @@ def _instead(scene: Scene, state: SessionState) -> Plan | None:
 
 def _rollups(said: Sequence[Said]) -> list[str]:
     """The answers that the last reply's calls have made of their results, if each has."""
+    if not said or getattr(said[-1], "rollup", None) is None:
+        return []
     answers: list[str] = []
-    for event in reversed(said):
+    for event in reversed(in_call_order(said)):
         if type(event) is not ev.ToolResult:
             break
         if event.rollup is None:
@@ -76,42 +87,44 @@ async def _prepare_special(scene: Scene, state: SessionState) -> Facts:
             return await performed(plan)
         if error := await over_budget(scene, state):
             return failure(error)
-        earlier = await _window(scene, state, settings.keep_messages)
+        turns, model = await _filtered(scene, state), scene.choice(state, agent).model
+        shown = window_for(model, state, turns, settings.window)
+        is_compact = settings.compact and not state.turn.flushed_at
         hide = partial(_filtered_out, scene, state)
-        if settings.compact and (summary := await compact(stage, earlier, hide)):
+        if is_compact and (summary := await compact(stage, lost_through(turns, shown), hide)):
             return summary
         offers = await stage.offers()
-        if settings.compact:
+        if is_compact:
             offers.append(Offer(prompt=summary_section(state)))
         digest, secrets = state.turn.ask.output, scene.private(state).secrets
         output = unpack(await scene.home.log.blob(digest)) if digest else None
         instructions = await _instructions(agent, stage)
         setup = scene.setups.special(agent, state, instructions, offers, secrets, output)
-        return _request(scene, state, setup, earlier)
+        return _request(scene, state, setup, shown)
 
     return await stage.perform(routine)
 
 
-async def _window(scene: Scene, state: SessionState, keep: int) -> list[list[Said]]:
-    if not scene.hooks(state).history_filter:
-        return usual_window(state, scene.agent(state).name, keep)
+async def _filtered(scene: Scene, state: SessionState) -> list[PastTurn]:
     turns = remembered(state)
-    hidden = await _filtered_out(scene, state, [each for said in turns for each in said])
-    return latest(turns, hidden, keep)
+    if not scene.hooks(state).history_filter:
+        return seen_by(scene.agent(state).name, turns)
+    said = [each for turn in turns for each in turn.said]
+    return less_hidden(turns, await _filtered_out(scene, state, said))
 
 
 async def _filtered_out(scene: Scene, state: SessionState, said: list[Said]) -> set[int]:
     if not (hook := scene.hooks(state).history_filter):
         return set()
-    agent = scene.agent(state).name
-    caller, hidden, whose = scene.caller(state), set(), agent
+    whose = agent = scene.agent(state).name
+    asked = {}
     for event in said:
         whose = getattr(event, "agent", whose)
-        if (message := as_message(event, whose)) and not await caller.decide(
-            "The hook history_filter", hook, message=message, agent=agent
-        ):
-            hidden.add(event.seq)
-    return hidden
+        if message := as_message(event, whose):
+            asked[event.seq] = {"message": message, "agent": agent}
+    caller = scene.caller(state)
+    verdicts = await caller.decide_each("The hook history_filter", hook, list(asked.values()))
+    return {seq for seq, is_kept in zip(asked, verdicts, strict=True) if not is_kept}
 
 
 async def _instructions(agent: Agent, stage: TurnStage) -> str:
@@ -132,7 +145,7 @@ async def _instructions(agent: Agent, stage: TurnStage) -> str:
     return text
 
 
-def _request(scene: Scene, state: SessionState, setup: Setup, earlier: list[list[Said]]) -> Facts:
+def _request(scene: Scene, state: SessionState, setup: Setup, shown: Window) -> Facts:
     scene.setup = setup
-    requested = ev.ModelRequested(context=context_window(state, setup.event, earlier))
-    return [requested] if setup.is_in_force(state.setup) else [*setup.blobs, setup.event, requested]
+    asked = requested(state, setup.event, shown)
+    return [asked] if setup.is_in_force(state.setup) else [*setup.blobs, setup.event, asked]
