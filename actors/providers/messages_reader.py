@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 
-from swarmlog.actors.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.actors.definitions.model import Completion, ProposedCall
 from swarmlog.actors.providers.conversation import GAP, call_slot, text_slot
 from swarmlog.actors.providers.failures import window_full
 from swarmlog.actors.providers.wire import Json, OnText, arguments_text, joined, present
@@ -94,9 +94,9 @@ class MessageReader:
         return body | {"messages": [*body["messages"], *so_far]}
 
     def completion(self) -> Completion:
-        if self._stop == "schema_enforcement_failed":
-            raise ProviderError("The provider could not hold the reply to its schema.", True)
         self._gather()
+        if self._stop == "schema_enforcement_failed":
+            return Completion("It did not fit its schema.", stop="invalid", usage=self._spent)
         texts, calls, parts, is_signed = [], [], [], False
         for place, block in enumerate(self._gathered):
             if _starts_a_paragraph(block, self._gathered[:place]):

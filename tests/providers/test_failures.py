@@ -161,6 +161,8 @@ async def test_a_failed_response(error_of):
 
 
 @pytest.mark.parametrize("protocol", ["messages"])
-async def test_a_reply_that_escaped_its_schema_is_thrown_away(error_of):
+async def test_a_reply_that_escaped_its_schema_is_thrown_away_and_counted(server, talk):
     body = {"content": [{"type": "text", "text": "{"}], "stop_reason": "schema_enforcement_failed"}
-    assert (await error_of(Raw(body))).transient
+    server.script(Raw(body | {"usage": {"output_tokens": 1000}}), "Hello.")
+    reply = await (await talk()).send("Hi.")
+    assert (reply.text, reply.usage.output_tokens > 1000) == ("Hello.", True)
