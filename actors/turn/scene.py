@@ -10,6 +10,7 @@ from swarmlog.actors.definitions.agent import Agent
 from swarmlog.actors.definitions.choice import Choice, for_chat
 from swarmlog.actors.definitions.context import TurnContext, UnstoredValueLost
 from swarmlog.actors.definitions.hooks import Hooks
+from swarmlog.actors.definitions.providers import split_model
 from swarmlog.actors.definitions.settings import Settings
 from swarmlog.actors.kept.access import Access
 from swarmlog.actors.kept.keeper import Keeper
@@ -23,7 +24,7 @@ from swarmlog.actors.turn.setups import Setup, Setups
 from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.log import Log
-from swarmlog.events.types import Noted, StopRequested
+from swarmlog.events.types import Message, Noted, StopRequested
 from swarmlog.projections.bans import Bans, ban_stream
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.side_stream import SideStream
@@ -172,14 +173,32 @@ class Scene:
                 "Go on with retry(options=…)."
             )
 
-    def options(self, state: SessionState) -> dict[str, Any]:
+    def options(self, state: SessionState, agent: Agent) -> dict[str, Any]:
         """The options that came with the turn's message, secrets among them."""
         self.check_secrets(state)
-        return (state.turn.ask.options or {}) | (self.private(state).secrets or {})
+        return (state.turn.ask.options or {}) | (self.secrets(state, agent) or {})
+
+    def secrets(self, state: SessionState, agent: Agent) -> dict[str, Any] | None:
+        """The turn's key follows no hand-off to another provider or address than its own."""
+        held, ask = self.private(state).secrets, state.turn.ask
+        if not held or "base_url" in (ask.options or ()):
+            return held
+        names = (each.agent for each in state.turn.said if type(each) is Message)
+        first = self.setups.swarm.agent(next(names, agent.name))
+        one, other = (
+            for_chat(each, self.setups.settings(each, ask), ask.model, {})
+            for each in (first, agent)
+        )
+        is_same = split_model(one.model)[0] == split_model(other.model)[0]
+        return (
+            held
+            if is_same and one.options.get("base_url") == other.options.get("base_url")
+            else None
+        )
 
     def choice(self, state: SessionState, agent: Agent) -> Choice:
-        ask = state.turn.ask
-        return for_chat(agent, self.setups.settings(agent, ask), ask.model, self.options(state))
+        ask, options = state.turn.ask, self.options(state, agent)
+        return for_chat(agent, self.setups.settings(agent, ask), ask.model, options)
 
     def overrides(self) -> Facts:
         blob = self.setups.overrides

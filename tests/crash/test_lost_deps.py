@@ -198,3 +198,12 @@ async def test_a_key_follows_no_child_to_another_provider(store, server, monkeyp
     async with running(paying(server, monkeypatch, "responses"), store) as runtime:
         reply = await runtime.session("s").send("Ask.", options={"api_key": "sk-tenant"})
     assert (reply.text, server.requests[1].headers["authorization"]) == ("Done.", f"Bearer {KEY}")
+
+
+async def test_a_key_follows_no_hand_off_to_another_provider(store, server, monkeypatch):
+    first = Agent("first", **server.model("messages", monkeypatch), handoffs=["second"])
+    swarm = Swarm("desk", [first, Agent("second", **server.model("responses", monkeypatch))])
+    server.script(call("transfer_to_second"), "Done.")
+    async with running(swarm, store) as runtime:
+        reply = await runtime.session("s").send("Ask.", options={"api_key": "sk-tenant"})
+    assert (reply.text, server.requests[1].headers["authorization"]) == ("Done.", f"Bearer {KEY}")

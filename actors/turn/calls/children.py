@@ -97,7 +97,8 @@ class Child:
         """The key and the address that came with the parent's turn, if they fit the child."""
         scene, state, child = self._scene, self._call.state, self._tool.agent
         child = scene.setups.swarm.agent(child.name)
-        given = {name: value for name, value in scene.options(state).items() if name in CONNECTION}
+        options = scene.options(state, self._call.agent)
+        given = {name: value for name, value in options.items() if name in CONNECTION}
         if not given or child.operator:
             return {}
         parent = scene.choice(state, self._call.agent)

@@ -96,7 +96,7 @@ async def _prepare_special(scene: Scene, state: SessionState) -> Facts:
         offers = await stage.offers()
         if is_compact:
             offers.append(Offer(prompt=summary_section(state)))
-        digest, secrets = state.turn.ask.output, scene.private(state).secrets
+        digest, secrets = state.turn.ask.output, scene.secrets(state, agent)
         output = unpack(await scene.home.log.blob(digest)) if digest else None
         instructions = await _instructions(agent, stage)
         setup = scene.setups.special(agent, state, instructions, offers, secrets, output)
