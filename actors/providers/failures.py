@@ -31,7 +31,7 @@ _STATUS_OF_KIND = {
     "rate_limit_exceeded": 429,
 }
 _LASTING_KIND = re.compile("invalid|image|policy|mismatch")
-_UNFIT = re.compile("image|multimodal|too large|context (length|size|window)")
+_UNFIT = re.compile("image|multimodal")
 _INVALID_REPLY_KINDS = frozenset({"tool_use_failed", "malformed_function_call"})
 _TOO_LONG_KINDS = frozenset({"context_length_exceeded", "exceed_context_size_error"})
 _TOO_LONG = re.compile(
@@ -80,8 +80,9 @@ class Rejected(Exception):
         # OpenAI answers 429 to a request that is larger than a whole minute's allowance.
         is_length = "request too large" in said if self.status == 429 else _TOO_LONG.search(said)
         self.too_long = bool(self.status == 413 or is_length or _TOO_LONG_KINDS & {*self.kinds})
-        self.of_content = self.status in (400, 413, 415, 422) or bool(_UNFIT.search(said))
-        """Whether what the messages hold may be the cause."""
+        is_unfit = self.status in (400, 415, 422) or bool(_UNFIT.search(said))
+        self.of_content = is_unfit and not self.too_long
+        """Whether what the messages hold, other than their length, may be the cause."""
 
     def explained(self, model: str, endpoint: Endpoint) -> ProviderError:
         status = self.status

@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.actors.definitions.agent import Agent
@@ -47,10 +47,8 @@ class ModelJob(NamedTuple):
     request: ModelRequest
     secrets: Mapping[str, Any]
     """The options that are kept out of the recorded request."""
-    retries: int | None
-    timeout: float
-    fallback: tuple[str, ...] = ()
-    patience: float = 120
+    tries: Tries
+    fallback: tuple[str, ...]
 
     @classmethod
     def of(
@@ -60,12 +58,7 @@ class ModelJob(NamedTuple):
         settings: Settings,
         fallback: tuple[str, ...] = (),
     ) -> "ModelJob":
-        retries, patience, timeout = Tries.of(settings)
-        return cls(request, secrets, retries, timeout, fallback, patience)
-
-    @property
-    def tries(self) -> Tries:
-        return Tries(self.retries, self.patience, self.timeout)
+        return cls(request, secrets, Tries.of(settings), fallback)
 
 
 class Answered(NamedTuple):
@@ -78,7 +71,7 @@ async def ask(
     connections: Connections,
     job: ModelJob,
     on_text: OnText,
-    slot: AbstractAsyncContextManager[Any] | None = None,
+    slot: AbstractAsyncContextManager[Any],
 ) -> Answered:
     """Raises a `ProviderError` that gives each model's cause. Only an attempt holds the `slot`."""
     first, is_retry = job.request.model, False
@@ -90,7 +83,7 @@ async def ask(
         model = agent.model
         if isinstance(model, str | None) or name != IN_PROCESS:
             model = connections.model(name, own, is_fallback=name != first)
-        async with slot or nullcontext():
+        async with slot:
             if is_retry:
                 on_text(None)  # Taking text back only now leaves no reader a blank for the pause.
             is_retry = True

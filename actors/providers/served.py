@@ -75,7 +75,7 @@ class ServedModel:
     async def _with_what_fits(
         self, client: Client, request: ModelRequest, on_text: OnText
     ) -> Completion:
-        """Only its refusal tells that a model is blind, or that files have filled its window."""
+        """Only its refusal tells that a model is blind, or that it will not take a file."""
         said = media.fitted(request.messages, sight(request.model, request.options))
         lighter, has_spoken = media.lighter(said), False
 

@@ -73,8 +73,8 @@ class AgentHost:
         """Ask the model. Its text goes to `progress`, gathered for `pace` seconds at a time."""
         paced = _Paced(progress, pace)
         try:
-            async with self._slots:
-                return await ask(self._agent, self._connections, job, paced if pace else progress)
+            on_text = paced if pace else progress
+            return await ask(self._agent, self._connections, job, on_text, self._slots)
         finally:
             paced.drop()
 

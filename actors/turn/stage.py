@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from swarmlog.actors.definitions.abilities import Ability, Offer, Reveal
 from swarmlog.actors.definitions.agent import Agent
 from swarmlog.actors.definitions.choice import for_purpose
-from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.actors.definitions.model import NO_ROOM, ProviderError
 from swarmlog.actors.definitions.options import check_options, merge_options, without_secrets
 from swarmlog.actors.definitions.swarm import BACK
 from swarmlog.actors.definitions.tool_kinds import AnyTool
@@ -37,6 +37,15 @@ E = TypeVar("E", bound=ev.Event)
 class _Pause(BaseException):
     def __init__(self, *facts: ev.Event | Blob) -> None:
         self.facts = facts
+
+
+def _usable(consulted: ev.ModelConsulted, how: Mapping[str, Any]) -> ev.ModelConsulted:
+    """A reply with no answer in it is stored first, since its tokens were paid for."""
+    if consulted.stop == "length" and not consulted.text.strip():
+        raise ProviderError(NO_ROOM)
+    if consulted.stop == "invalid" and not how.get("schema"):  # A schema's reader asks again.
+        raise ProviderError(f"The provider refused its model's reply. {consulted.text}")
+    return consulted
 
 
 class TurnStage:
@@ -127,7 +136,7 @@ class TurnStage:
     ) -> ev.ModelConsulted:
         step = self._step(f"consult {purpose}")
         if consulted := self._recorded(step, ev.ModelConsulted):
-            return consulted
+            return _usable(consulted, how)
         raise _Pause(*await self._consulted(step, purpose, system, prompt, **how))
 
     async def remember(self, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
@@ -266,7 +275,7 @@ class AfterStage(TurnStage):
         if (step := self._step(f"consult {purpose}")) not in self.earlier:
             blob, self.earlier[step] = await self._consulted(None, purpose, system, prompt, **how)
             await self.record([blob, self.earlier[step]])
-        return self.earlier[step]
+        return _usable(self.earlier[step], how)
 
     async def remember(self, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
         return to_plain(await work())

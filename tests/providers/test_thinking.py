@@ -95,3 +95,11 @@ async def test_a_model_that_omits_the_opening_tag_is_held_from_then_on(server, t
     second = [each async for each in session.stream("Sure?", "messages")]
     assert "".join(each.text for each in second) == "Noon."
     assert "max_tokens" in (await session.send("Really?")).error
+
+
+@pytest.mark.parametrize("protocol", ["chat"])
+async def test_a_summary_that_is_all_thinking_names_the_cap(server, talk, caplog):
+    server.script("One.", "Two.", Say("<think>Secret", stop="length"), "Three.")
+    session = await talk(settings={"compact": True, "keep_messages": 2})
+    assert [(await session.send("Hi.")).text for _ in range(3)][-1] == "Three."
+    assert "max_tokens" in caplog.text

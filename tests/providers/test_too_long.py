@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from contextlib import nullcontext
 
 import pytest
 
@@ -25,7 +26,9 @@ async def asked(server, monkeypatch):
         request = ModelRequest("guide", agent.model, "", [ModelMessage("user", text)])
         job = ModelJob.of(request, agent.options, Settings(provider_retries=0), fallback)
         try:
-            return (await ask(agent, connections, job, lambda _: None)).completion.text
+            return (
+                await ask(agent, connections, job, lambda _: None, nullcontext())
+            ).completion.text
         except ProviderError as error:
             return pickle.loads(pickle.dumps(error))
 
@@ -83,3 +86,13 @@ async def test_a_fallback_gets_its_chance_and_its_failure_hides_nothing(server, 
     server.script(Fail(413), "Hello.", Fail(413), Fail(503))
     assert await asked("chat", fallback=("groq/large",)) == "Hello."
     assert (await asked("chat", fallback=("groq/large",))).too_long
+
+
+async def test_no_file_is_left_out_for_length_without_a_record(server, talk):
+    server.default = "Fine."
+    session = await talk()
+    await session.send("Read.", files=("a.txt", b"word\n" * 2000))
+    server.context_limit = 1500
+    assert (await session.send("And?")).text == "Fine."
+    events = [event.type for event in await session.events()]
+    assert events.count("model-requested") == len(server.requests)
