@@ -3,8 +3,10 @@
 import asyncio
 import atexit
 import os
+import shutil
 import tempfile
 import threading
+import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from datetime import datetime
@@ -127,6 +129,8 @@ class Runtime(Keeps):
 
     async def close(self) -> None:
         """Let running steps finish, and leave unfinished turns to the next runtime."""
+        if self._gate.is_inherited:
+            return
         async with self._alone():
             try:
                 await self._opened.aclose()
@@ -232,18 +236,22 @@ class Runtime(Keeps):
     @asynccontextmanager
     async def _alone(self) -> AsyncIterator[None]:
         """One start or close at a time. They may come from any thread and event loop."""
+        self._gate.check_not_inherited()
         while not self._changing.acquire(blocking=False):
             await asyncio.sleep(0.01)
         try:
+            self._gate.process = os.getpid()
             yield
         finally:
+            self._gate.process = self._gate.process if self._gate.open else None
             self._changing.release()
 
     async def _start(self) -> None:
         async with AsyncExitStack() as stack:
             deployment = self._deployment
             if deployment.store == MEMORY:  # Actors are processes, so even this must be a file.
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="swarmlog-"))
+                folder = tempfile.mkdtemp(prefix="swarmlog-")
+                stack.callback(weakref.finalize(self, _remove, folder, os.getpid()))
                 deployment = deployment._replace(store=os.path.join(folder, "log.db"))
             self._log = await open_log(deployment.store)
             stack.push_async_callback(self._log.close)
@@ -264,18 +272,38 @@ def _check_number(name: str, value: object, least: float) -> None:
         raise ConfigurationError(f"{name} must be a number, {least:g} or more, not {value!r}.")
 
 
+def _remove(folder: str, process: int) -> None:
+    if os.getpid() == process:  # A forked child runs its parent's exit handlers too.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class _Gate:
     def __init__(self, runtime: Runtime | None, room: int, hosting: Hosting | None = None) -> None:
         self._runtime, self._size = runtime, room
         self.room = threading.Semaphore(room)
         self.open = hosting
         self.closed = False
+        self.process: int | None = None
+        """The id of the process in which the runtime is open, or is starting."""
         self.outputs: dict[tuple[str, int], Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Gate, (None, self._size, self.hosting())
 
+    @property
+    def is_inherited(self) -> bool:
+        return self.process not in (None, os.getpid())
+
+    def check_not_inherited(self) -> None:
+        if self.is_inherited:
+            raise ConfigurationError(
+                f"This runtime was started in process {self.process}, and does not work in a fork "
+                "of it. Start it only after the fork: with gunicorn, drop --preload, or send "
+                "nothing while the app is imported."
+            )
+
     def hosting(self) -> Hosting:
+        self.check_not_inherited()
         if self.open is None:
             unstarted = "The runtime has not started. Use `async with`, or await `start()`."
             raise RuntimeClosed(CLOSED if self.closed else unstarted)
@@ -291,5 +319,5 @@ class _Gate:
 
     def abandon(self) -> None:
         """End the lifespans of a script that never closes. Its exit waits for no turn."""
-        if self.open:
+        if self.open and not self.is_inherited:
             blocking.run(self.open.close(0))

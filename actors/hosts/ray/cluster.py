@@ -1,6 +1,7 @@
 """Joining a Ray cluster, or starting a private one that talks to nothing but loopback."""
 
 import atexit
+import ctypes
 import fcntl
 import logging
 import os
@@ -19,12 +20,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants, services, worker
+from ray._private import ray_constants, services, state, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from swarmlog.events.errors import ConfigurationError, describe
 
 _starting = threading.Lock()
+_is_inherited = threading.Event()
 JOIN_SECONDS = 5
 _PREFIX = "swarmlog-ray."
 _MAX_TMPDIR_BYTES = 11
@@ -131,8 +133,37 @@ def _leave(home: Path, owner: int) -> None:
         shutil.rmtree(home, ignore_errors=True)
 
 
+def _disown_connection() -> None:
+    """A forked child has Ray's sockets but not its threads, and must not close them as it exits."""
+    if ray.is_initialized() or _starting.locked():
+        _is_inherited.set()
+        atexit.unregister(ray.shutdown)
+        atexit.register(_skip_destructors)
+
+
+def _skip_destructors() -> None:
+    """Ray's C++ objects would crash an exiting child, by joining threads that it has not got."""
+    for holder in worker.global_worker, state.state:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
+    if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.fflush(None)
+        libc.on_exit(libc._exit, None)  # It runs before static destructors, with the exit status.
+
+
+os.register_at_fork(after_in_child=_disown_connection)
+
+
+def check_not_inherited() -> None:
+    if _is_inherited.is_set():
+        raise ConfigurationError(
+            "This process was forked from one that uses Ray, and Ray does not survive a fork. "
+            "Start Ray only after the fork, or use multiprocessing's start method 'spawn'."
+        )
+
+
 def connect() -> None:
     """Every start of Ray goes through here. A private cluster lasts as long as the process."""
+    check_not_inherited()
     with _starting:
         if ray.is_initialized():
             return
@@ -156,6 +187,10 @@ def _stay(connected: Future[None]) -> None:
 
 def _init(address: str) -> None:
     _keep_off_stdout()
+    # Under `uv run`, Ray would upload the working folder, `.env` too, and install it all again.
+    # The variable is read when Ray is imported, which the program may have done already.
+    hook = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = ray_constants.env_bool(hook, False)
     if address != "local":
         _check_reachable(address)
         _reread_authentication()

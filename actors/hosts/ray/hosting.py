@@ -48,6 +48,7 @@ class RayHosting:
         return _borrowed, (self._name,)
 
     async def locate(self, session: str) -> Link[SessionHost]:
+        cluster.check_not_inherited()
         loop = asyncio.get_running_loop()
         if (directory := self._directories.get(loop)) is None:
             for known in list(self._directories):
