@@ -53,6 +53,10 @@ class _Converter:
             return value
         if kind is int:
             return value if value.bit_length() <= _MAX_INT_BITS else hex(value)
+        if kind is float:
+            return to_plain(value)
+        if kind.__name__ in ("NaTType", "NAType"):  # These are pandas' missing values.
+            return None
         if id(value) in self._parents:
             return f"[Not shown again: the {kind.__name__} that this is in.]"
         if len(self._parents) >= _MAX_NESTING:
@@ -66,22 +70,18 @@ class _Converter:
             self._parents.pop()
 
     def _converted(self, value: Any) -> Any:
-        if (table := labelled(value)) is not None:
-            value = table
-        elif isinstance(value, tuple) and hasattr(value, "_fields"):
-            value = dict(zip(value._fields, value, strict=True))
-        elif "_sa_instance_state" in getattr(value, "__dict__", ()):  # It is SQLAlchemy's.
-            value = {name: each for name, each in vars(value).items() if name[0] != "_"}
+        if type(value) not in (dict, list):
+            value = _with_labels(value)
         match value:
+            case dict() | Mapping():
+                pairs = [(self._key(key), self.convert(value[key])) for key in self._fitting(value)]
+                return plain if len(plain := dict(pairs)) == len(pairs) else list(map(list, pairs))
             case Enum():
                 return self.convert(value.value)
             case float():
                 return to_plain(value)
             case bytes() | bytearray() | memoryview():
                 return self.convert(_bytes_as_text(bytes(value)))
-            case Mapping():
-                pairs = [(self._key(key), self.convert(value[key])) for key in self._fitting(value)]
-                return plain if len(plain := dict(pairs)) == len(pairs) else list(map(list, pairs))
             case list() | tuple() | Set() | deque() | range() | KeysView() | ValuesView():
                 return [self.convert(each) for each in self._fitting(value)]
             case Iterator():  # Reading it would run more of the tool's code, perhaps for ever.
@@ -104,7 +104,10 @@ class _Converter:
         try:
             return self._written(write)
         except BaseException:
-            kind, shown = type(model), {}
+            kind = type(model)
+        if getattr(kind, "__pydantic_root_model__", False):
+            return self._field(model, "root")
+        shown: dict[str, Any] = {}
         fields = [name for name, each in kind.__pydantic_fields__.items() if not each.exclude]
         extra = getattr(model, "__pydantic_extra__", None) or ()
         for name in (*fields, *extra, *kind.__pydantic_decorators__.computed_fields):
@@ -151,6 +154,16 @@ class _Converter:
             if self._room < -2 * _MAX_NESTING:
                 return
             yield each
+
+
+def _with_labels(value: Any) -> Any:
+    if (table := labelled(value)) is not None:
+        return table
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if "_sa_instance_state" in getattr(value, "__dict__", ()):  # It is a row of SQLAlchemy's ORM.
+        return {name: each for name, each in vars(value).items() if name[0] != "_"}
+    return value
 
 
 def _failed(error: BaseException) -> str:

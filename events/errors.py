@@ -11,11 +11,11 @@ MAX_ERROR_CHARS = 20_000
 _MAX_URL_CHARS = 2000
 _MAX_GROUPED = 10
 _CREDENTIALS = re.compile(
-    r"://(?:([^\s:/?]{0,256}:)(?!\d+(?:[/?#\"',)]|\s))[^\s\"]{1,512}|[^\s:/?\"']{1,512})@"
+    r"://(?:([^\s:/?]{0,256}:)(?!\d+(?:[/?#\"',)]|\s))(?:(?!://)[^\s\"]){1,512}|[^\s:/?\"']{1,512})@"
 )
 """A password, which may hold any sign, or else a token in the user's place."""
 _QUERY = re.compile(
-    r"(://[^\s\"<>?#]{1,2000}\?|(?<=[^\s(])(?:\?|#(?=\w*token=))(?=&?[\w.%$\[\]-]{1,200}=))"
+    r"(://(?:(?!://)[^\s\"<>?#])++\?|(?<=[^\s(])(?:\?|#(?=\w*token=))(?=&?[\w.%$\[\]-]{1,200}=))"
     r"(?:[^\s\"<>]{0,2000}(?: [^\s\"&]{1,200}){1,8}&(?=\w+=))?[^\s\"<>]*[^\s\"<>'),.:;]"
 )
 """Some libraries quote only a URL's path and query, and some leave spaces in the query."""

@@ -12,7 +12,7 @@ MAX_NESTING = 250
 
 
 def labelled(value: Any) -> Any:
-    """A pandas table or an SQL row as dictionaries and lists, with its labels. Else None.
+    """A table or an SQL row as dictionaries and lists, with its labels. Else None.
 
     Their classes are known by name, so that their libraries are not imported.
     """
@@ -28,6 +28,12 @@ def labelled(value: Any) -> Any:
                 return _by_label(value.index, _cells(value))
             case "pandas", "DataFrame":
                 return _rows(value)
+            case "polars", "DataFrame":
+                return value.to_dicts()
+            case "pyarrow", "Table" | "RecordBatch":
+                return value.to_pylist()
+            case "numpy", "ndarray" | "void" if value.dtype.names:
+                return list(value) if value.ndim else _by_label(value.dtype.names, value.tolist())
     return None
 
 

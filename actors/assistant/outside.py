@@ -11,6 +11,8 @@ from swarmlog.events.errors import ConfigurationError
 Command = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _SECRET_NAME = re.compile(r"key|token|secret|passw|authoriz|credential|cookie", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^\s:/]*:(\S+)@")
+_SETTING = re.compile(r"\b(\w+)=([^\s&;]+)")
 _SHORTEST = 8
 """Masking a shorter value would garble ordinary text."""
 
@@ -36,8 +38,12 @@ def checked_texts(given: Any, subject: str) -> dict[str, str]:
 
 
 def secrets_of(values: Mapping[str, str]) -> list[str]:
-    """The values whose names say that they are secret."""
-    return [value for name, value in values.items() if _SECRET_NAME.search(name)]
+    """The values whose names say that they are secret, and the secrets in URLs and DSNs."""
+    named = list(values.items())
+    for value in values.values():
+        named += [("password", each) for each in _URL_PASSWORD.findall(value)]
+        named += _SETTING.findall(value)
+    return [value for name, value in named if _SECRET_NAME.search(name)]
 
 
 def masked(text: str, secrets: Iterable[str]) -> str:

@@ -14,6 +14,8 @@ from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describ
 
 OnThread = Callable[[Future[Any]], None]
 
+_in_user_code = contextvars.ContextVar("in_user_code", default=False)
+
 
 class Aborted(SwarmlogError):
     """Stands for what a function raised that must not reach the loop, such as SystemExit."""
@@ -99,12 +101,40 @@ def _called(function: Callable[[], Any]) -> Returned:
 
 
 async def _awaited(function: Callable[[], Awaitable[Any]]) -> Returned:
+    """It gets a task of its own, so that its cancels and context variables are not the caller's."""
+
+    async def contained() -> Returned:
+        _in_user_code.set(True)
+        try:
+            return Returned(await function())
+        except BaseException as error:
+            return Returned(error=error)
+
+    if (loop := asyncio.get_running_loop()).get_task_factory() is None:
+        loop.set_task_factory(_new_task)
     try:
-        return Returned(await function())
-    except BaseException as error:
-        if _is_cancel(error):
-            raise
-        return Returned(error=error)
+        returned = await asyncio.create_task(contained())
+    except asyncio.CancelledError as error:
+        returned = Returned(error=error)
+    if returned.error is not None and _is_cancel(returned.error):
+        raise returned.error
+    return returned
+
+
+def _new_task(loop: asyncio.AbstractEventLoop, coro: Any, **keywords: Any) -> asyncio.Task[Any]:
+    """An exit in any task stops its whole loop, so tasks that users' code starts cannot exit."""
+    if not (_in_user_code.get() and inspect.iscoroutine(coro)):
+        return asyncio.Task(coro, loop=loop, **keywords)
+
+    async def without_exits() -> Any:
+        try:
+            return await coro
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise Aborted(describe(error)) from error
+
+    task = asyncio.Task(without_exits(), loop=loop, **keywords)
+    task.add_done_callback(lambda _: coro.close())  # A cancel may have come before its start.
+    return task
 
 
 def _is_cancel(error: BaseException) -> bool:

@@ -123,3 +123,10 @@ async def test_a_program_whose_own_request_timed_out(session_with, code, outcome
     )
     assert (await result(session, "look", args=[code]))[0] == "error"
     assert (await result(session, "pay", args=[code]))[0] == outcome
+
+
+async def test_a_password_inside_a_variable_is_hidden(session_with):
+    env = {"DATABASE_URL": "postgresql://ann:correct-horse@db/a?sslpassword=battery-staple"}
+    session = await session_with(cli_tool([sys.executable, "-Sc"], name="it", help=None, env=env))
+    _, shown = await result(session, "it", args=["import os; print(os.environ['DATABASE_URL'])"])
+    assert shown.strip() == "postgresql://ann:[hidden]@db/a?sslpassword=[hidden]"

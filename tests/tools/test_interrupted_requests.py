@@ -186,7 +186,8 @@ async def test_a_database_that_drops_a_statement_or_is_not_there(result_of, addr
         psycopg.connect(f"postgresql://a@{where}/b?sslmode=disable&gssencmode=disable").execute("")
 
     def pay_through_an_engine(url):
-        sqlalchemy.create_engine(url).connect().exec_driver_sql("SELECT 'timed out' FROM timeout")
+        with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as db:
+            db.exec_driver_sql("SELECT 'timed out' FROM timeout")
 
     threading.Thread(target=greet_and_hang_up, daemon=True).start()
     calls = [

@@ -79,7 +79,7 @@ def from_sqlite(query):
 
 
 def from_sqlalchemy():
-    with sqlalchemy.create_engine("sqlite://").connect() as db:
+    with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as db:
         rows = db.exec_driver_sql("SELECT 1 AS id").all()
     return [*rows, rows[0]._mapping, Order(id=1)]
 
@@ -103,6 +103,8 @@ def from_sqlalchemy():
         (lambda: [Sale("Oslo", 2)], [{"city": "Oslo", "sold": 2}]),
         (lambda: from_sqlite("SELECT 1 id, x'ff' b"), [{"id": 1, "b": "[1 bytes, in hex: ff]"}]),
         (lambda: from_sqlite("SELECT 1 id, 2 id"), [[["id", 1], ["id", 2]]]),
+        (lambda: SALES[:1].to_records(index=False), [{"city": "Oslo", "sold": 2}]),
+        (lambda: [pd.NaT, pd.NA], [None, None]),
         (from_sqlalchemy, [{"id": 1}] * 3),
         (lambda: {1: "a", "1": "b"}, [["1", "a"], ["1", "b"]]),
     ],
@@ -119,6 +121,7 @@ async def test_values_keep_their_labels(make, expected, result_of):
         lambda: Receipt(id=7),
         lambda: Report(body=[Receipt(id=7)]),
         lambda: Held(7, {"key": "hunter2", "pool": object()}),
+        lambda: pydantic.RootModel[list]([7, b"\xff" * 300]),
         cycle,
         nested,
     ],

@@ -57,7 +57,9 @@ def _matches(pattern: str) -> Iterator[str]:
             left = max(0, deadline - time.monotonic())
             if match := compiled.search(line := line.removesuffix("\r"), timeout=left):
                 start = max(0, min(match.start() - _LINE_CHARS // 3, len(line) - _LINE_CHARS))
-                yield f"{path}:{number}: {line[start : start + _LINE_CHARS].strip()}"
+                end = start + _LINE_CHARS
+                shown = "…" * (start > 0) + line[start:end].strip() + "…" * (end < len(line))
+                yield f"{path}:{number}: {shown}"
         if time.monotonic() > deadline:
             raise TimeoutError
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from swarmlog.actors.definitions.checks import problems
 from swarmlog.actors.definitions.schemas import misfit
+from swarmlog.actors.tools import user_code
 from swarmlog.actors.turn.model.tags import outside_code
 from swarmlog.actors.turn.scene import Scene
 from swarmlog.events.errors import describe
@@ -67,7 +68,8 @@ def schema_fault(
     try:
         value = parse_json(json_in(text), nesting)
         if output is not None:
-            output.model_validate_json(json_in(text))
+            with user_code.guarded():
+                output.model_validate_json(json_in(text))
             return None
         fault = misfit(value, schema)  # A restart has lost the class.
     except ValidationError as error:
