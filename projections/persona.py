@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from swarmlog.events.plain import parse_json
+from swarmlog.projections.model_json import read_json
 
 STATE, KEY = "memory:client", "persona"
 """The state that holds the notes, and their key in it."""
@@ -21,8 +21,10 @@ def parse_change(reply: str) -> tuple[list[str], list[str]] | None:
     if "{" not in reply:
         return _lines([line.lstrip("-*• ") for line in reply.splitlines()]), []
     try:
-        change = parse_json(reply[reply.index("{") : reply.rfind("}") + 1], max_nesting=4)
+        change = read_json(reply, max_nesting=4)
     except ValueError:
+        return None
+    if not isinstance(change, dict):
         return None
     return _lines(change.get("add")), _lines(change.get("remove"))
 

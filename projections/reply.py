@@ -7,8 +7,9 @@ from pydantic import Field, SerializerFunctionWrapHandler, WrapSerializer
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, TurnFailed
-from swarmlog.events.plain import parse_json, well_formed
+from swarmlog.events.plain import well_formed
 from swarmlog.events.values import NO_USAGE, Ending, Usage, Value, WaitKind
+from swarmlog.projections.model_json import read_json
 from swarmlog.projections.session import apply
 from swarmlog.projections.state import SessionState, Turn
 
@@ -97,14 +98,6 @@ def pending_calls(session: str, turn: Turn) -> list[Pending]:
     ]
 
 
-def json_in(answer: str) -> str:
-    """The answer without the code fence that models like to put around JSON."""
-    text = answer.strip()
-    if text.startswith("```") and text.endswith("```"):
-        return text[3:-3].removeprefix("json").strip()
-    return text
-
-
 def reply_of(session: str, turn: Turn, number: int) -> Reply | None:
     """The reply to turn `number`, which is this one or is queued behind it, if it has one yet."""
     if turn.status == "waiting" and number > turn.number:
@@ -121,7 +114,7 @@ def reply_of(session: str, turn: Turn, number: int) -> Reply | None:
         status=turn.status,
         error=turn.error,
         pending=pending_calls(session, turn),
-        output=parse_json(json_in(turn.text), len(turn.text)) if structured else None,
+        output=read_json(turn.text, len(turn.text)) if structured else None,
         files=[
             File(**each.model_dump(exclude={"data", "text", "tokens"}), digest=each.data)
             for each in turn.files

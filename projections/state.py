@@ -92,6 +92,7 @@ class Turn(NamedTuple):
     interrupted: tuple[ev.Message, ...] = ()
     """Earlier messages that it is yet to check, since their own turns were cancelled first."""
     follows_refusal: bool = False
+    refused_file: ev.Refused | None = None
     route: tuple[str, ...] = ()
     """The agents that it has moved forward to."""
     trail: tuple[Trace, ...] = ()

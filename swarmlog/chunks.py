@@ -13,6 +13,8 @@ Mode = Literal["messages", "tools", "updates"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 _ALWAYS = ("info", "debug", "reply")
 """These come in any choice of modes, under the last one chosen."""
+BLANK_LINE = "\n\n"
+"""The text of the chunk that parts two messages of one turn."""
 
 
 class Chunk(Value):
@@ -49,10 +51,12 @@ class Chunker:
     """Remembers what text one reader has been shown, so that it can be completed or taken back."""
 
     def __init__(self, after: int, modes: list[Mode]) -> None:
-        self.cursor = Cursor(after, shows_text="messages" in modes)
+        self.cursor = Cursor(after, shows_text="messages" in modes, is_first=True)
         self._modes = modes
         self._last_mode = modes[-1] if modes else "updates"
         self._shown: list[str] = []
+        self._gap = ""
+        """What comes before the next message's text, and is taken back with it."""
         self._calls: dict[str, ev.ToolCall] = {}
         self._started: set[str] = set()
         self._turn: int | None = None
@@ -63,6 +67,7 @@ class Chunker:
 
     def _all(self, update: Update) -> Iterator[Chunk]:
         replies = dict(update.replies)
+        self._gap = BLANK_LINE if update.follows_text else self._gap
         self._calls |= {each.call_id: each for each in update.calls}
         for event in update.events:
             self._turn = event.turn
@@ -76,8 +81,7 @@ class Chunker:
         if self.cursor.attempt != before.attempt:
             yield from self._discard(self.cursor.seq)
         if update.text:
-            self._shown.append(update.text)
-            yield self._chunk("messages", "text", self.cursor.seq, text=update.text)
+            yield from self._text(self.cursor.seq, update.text)
         for seq, reply in replies.items():
             yield self._of_reply(seq, reply)
 
@@ -88,8 +92,10 @@ class Chunker:
                 if not event.text.startswith("".join(self._shown)):
                     yield from self._discard(seq)
                 if rest := event.text[sum(map(len, self._shown)) :]:
-                    yield self._chunk("messages", "text", seq, text=rest)
-                self._shown = []
+                    yield from self._text(seq, rest)
+                self._shown, self._gap = [], BLANK_LINE
+            case ev.TurnStarted():
+                self._gap = ""
             case ev.ModelReplied():
                 yield self._chunk(
                     "updates", "node", seq, node="model", agent=event.agent, usage=event.usage
@@ -122,12 +128,19 @@ class Chunker:
         fields = {"call_id", "tool", "arguments", "agent"}
         return call.model_dump(include=fields) if call else {"call_id": call_id}
 
+    def _text(self, seq: int, text: str) -> Iterator[Chunk]:
+        if self._gap and not self._shown:
+            yield self._chunk("messages", "text", seq, text=self._gap)
+        self._shown.append(text)
+        yield self._chunk("messages", "text", seq, text=text)
+
     def _discard(self, seq: int) -> Iterator[Chunk]:
         if self._shown:
-            yield self._chunk("messages", "discard", seq, content="".join(self._shown))
+            yield self._chunk("messages", "discard", seq, content=self._gap + "".join(self._shown))
         self._shown = []
 
     def _of_reply(self, seq: int, reply: Reply) -> Chunk:
+        self._gap = self._gap if reply.status == "waiting" else ""
         return Chunk(mode=self._last_mode, type="reply", seq=seq, turn=reply.turn, reply=reply)
 
     def _chunk(self, mode: Mode, type: Any, seq: int, **fields: Any) -> Chunk:

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 from swarmlog import blocking
 from swarmlog.actors.definitions.checks import problems
 from swarmlog.actors.definitions.kept import Keeping, Keeps, storable
+from swarmlog.actors.definitions.output import instance_of
 from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.kept.access import Access
 from swarmlog.actors.remote import Remote, insist
@@ -33,7 +34,8 @@ from swarmlog.events.types import Event, Message
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Ask, Errand, new_id
 from swarmlog.projections.history import history
-from swarmlog.projections.reply import Reply, json_in
+from swarmlog.projections.model_json import json_in
+from swarmlog.projections.reply import Reply
 from swarmlog.sending import SendOptions, check_message, checked_id, incoming, private_of
 from swarmlog.uploads import LIGHT_BYTES, are_light, sources_of, uploads_of
 
@@ -310,7 +312,7 @@ class Session(Keeps):
         if reply.output is None or not (output := self._gate.outputs.get((self.id, reply.turn))):
             return reply
         try:
-            parsed = output.model_validate_json(json_in(reply.text))
+            parsed = instance_of(output, json_in(reply.text))
         except ValidationError as error:
             raise InvalidRequest(
                 f"The stored answer to turn {reply.turn} is no {output.__name__}. "

@@ -34,7 +34,7 @@ async def export_document(
     except Breach as error:
         raise InvalidRequest(f"Cannot export this much at once. Split it. ({error})") from None
     name, media_type, data, warnings = msgpack.unpackb(packed)
-    ctx.attach(name, data, media_type)
+    ctx.attach(name, data, media_type, text=f"{title}\n\n{content}")
     made = f"Made {name!r} ({len(data):,} bytes). The user gets it with your answer: give no link."
     return "\n".join([made, *(f"Warning, to pass on to the user: {each}" for each in warnings)])
 

@@ -45,6 +45,7 @@ class Cursor(NamedTuple):
     """That of the stream which it is in, since an erased session's id may be used again."""
     shows_text: bool = False
     """Whether the follower passes text in flight on to its client."""
+    is_first: bool = False
 
 
 class Update(NamedTuple):
@@ -58,6 +59,8 @@ class Update(NamedTuple):
     notes: Sequence[Note] = ()
     calls: Sequence[ev.ToolCall] = ()
     """Earlier calls that these events are about."""
+    follows_text: bool = False
+    """Whether a new follower starts in a turn that has given the client some text already."""
 
 
 async def wait_for_reply(driver: Driver, accepted: Accepted) -> Reply:
@@ -133,6 +136,21 @@ async def _earlier_calls(driver: Driver, events: list[ev.Event]) -> list[ev.Tool
     return calls
 
 
+async def _has_given_text(driver: Driver, seq: int) -> bool:
+    """Whether the turn that was open at this event had."""
+    before, count = min(seq, driver.state.seq), 8
+    while before > 0:
+        after = max(0, before - count)
+        page = await driver.journal.log.read(driver.journal.stream, after, before - after)
+        for event in reversed(page):
+            if isinstance(event, ev.TurnStarted | ev.TurnEnded):
+                return False
+            if isinstance(event, ev.Message) and event.role == "assistant":
+                return True
+        before, count = after, PAGE
+    return False
+
+
 async def _events_of(driver: Driver, accepted: Accepted) -> list[ev.Event]:
     events = []
     after = accepted.after
@@ -164,7 +182,7 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     """What lies past the cursor, once there is any: of one turn, or of them all."""
     driver.scene.live.followed = True
     over = only and _reply_is_due(driver, only)
-    if not over and _position(driver, only) == cursor._replace(shows_text=False):
+    if not over and _position(driver, only) == cursor._replace(shows_text=False, is_first=False):
         with suppress(TimeoutError):
             await asyncio.wait_for(driver.scene.live.moved.wait(), POLL_SECONDS)
     update = await _update(driver, cursor, only)
@@ -173,6 +191,8 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
         update = update._replace(notes=notes)
     if only is None:
         update = update._replace(calls=await _earlier_calls(driver, update.events))
+        if cursor.shows_text and cursor.is_first:
+            update = update._replace(follows_text=await _has_given_text(driver, cursor.seq))
     if update.at_rest:
         await driver.notices.catch_up()
     return update

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from swarmlog.actors.definitions.context import NewFile
 from swarmlog.actors.definitions.hooks import method
 from swarmlog.actors.definitions.policy import Policy
+from swarmlog.actors.tools.verdicts import objection
 from swarmlog.actors.turn.bans import asked_policies, listed_clients
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.validation import schema_fault
@@ -16,6 +18,13 @@ from swarmlog.projections.bans import banning
 from swarmlog.projections.request import file_blobs, with_files
 from swarmlog.projections.state import SessionState
 
+_LONGEST_REASON = 2000
+
+
+class _Objection(NamedTuple):
+    policy: Policy
+    reason: str
+
 
 async def check_input(scene: Scene, state: SessionState) -> Facts:
     """One message at a time: first those whose own check was interrupted, and then the turn's."""
@@ -24,13 +33,14 @@ async def check_input(scene: Scene, state: SessionState) -> Facts:
     for name in await _bans(scene, state):
         return await _refusal(scene, state, name, "ban", await _text(scene, own))
     if earlier := turn.interrupted[:1]:
-        policy = await _refusing(scene, state, await _text(scene, earlier))
+        found = await _objection(scene, state, "input", await _text(scene, earlier))
+        policy = found.policy if found else None
         verdict = ev.InterruptedChecked(message=earlier[0].seq, policy=policy and policy.name)
         return [*_autoban(scene, state, policy), verdict] if policy else [verdict]
     text = await _text(scene, own)
-    if not turn.ask.errand and (policy := await _refusing(scene, state, text)):
-        refusal = await _refusal(scene, state, policy.name, "input", text)
-        return [*_autoban(scene, state, policy), *refusal]
+    if not turn.ask.errand and (found := await _objection(scene, state, "input", text)):
+        refusal = await _refusal(scene, state, found.policy.name, "input", text, found.reason)
+        return [*_autoban(scene, state, found.policy), *refusal]
     return [ev.InputPassed()]
 
 
@@ -39,14 +49,16 @@ async def _text(scene: Scene, messages: Sequence[ev.Message]) -> str:
     return "".join(with_files(each, blobs).text for each in messages)
 
 
-async def _refusing(scene: Scene, state: SessionState, text: str) -> Policy | None:
+async def _objection(
+    scene: Scene, state: SessionState, side: Literal["input", "output"], text: str
+) -> _Objection | None:
     caller = scene.caller(state)
     for policy in scene.setups.swarm.policies.values():
-        title = f"The input check of policy '{policy.name}'"
-        if policy.check_input and not await caller.decide(
-            title, policy.check_input, text=text, ctx=caller.context
-        ):
-            return policy
+        if check := policy.check_input if side == "input" else policy.check_output:
+            title = f"The {side} check of policy '{policy.name}'"
+            answer = await caller.decide(title, check, text=text, ctx=caller.context)
+            if (reason := objection(title, answer)) is not None:
+                return _Objection(policy, reason[:_LONGEST_REASON])
     return None
 
 
@@ -54,14 +66,25 @@ async def refused_output(scene: Scene, state: SessionState, text: str) -> Facts:
     """Nothing if the client may be given this text."""
     if not scene.setups.checks_output or state.parent:
         return []
-    caller = scene.caller(state)
-    for policy in scene.setups.swarm.policies.values():
-        title = f"The output check of policy '{policy.name}'"
-        if policy.check_output and not await caller.decide(
-            title, policy.check_output, text=text, ctx=caller.context
-        ):
-            return await _refusal(scene, state, policy.name, "output", text)
+    if found := await _objection(scene, state, "output", text):
+        return await _refusal(scene, state, found.policy.name, "output", text, found.reason)
     return []
+
+
+async def refused_file(scene: Scene, state: SessionState, file: NewFile) -> ev.Refused | None:
+    """A child's files are checked too, since they reach the client as they are."""
+    text = await asyncio.to_thread(file.as_text)
+    if not (found := await _objection(scene, state, "output", text)):
+        return None
+    name, reason = found.policy.name, found.reason or None
+    message = await _message(scene, state, name, text)
+    return ev.Refused(policy=name, cause="output", reason=reason, file=file.name, message=message)
+
+
+def ending_for_file(scene: Scene, state: SessionState) -> Facts:
+    """Nothing unless one of the turn's files was refused."""
+    refused = state.turn.refused_file
+    return _ending(scene, state, refused, refused.message or "") if refused else []
 
 
 async def delivered(scene: Scene, state: SessionState, text: str) -> Facts:
@@ -100,7 +123,7 @@ def _autoban(scene: Scene, state: SessionState, policy: Policy) -> Facts:
 
     reason = "A message was refused."
     wanted = scene.settings(state).autoban if policy.autoban is None else policy.autoban
-    return [ban] if wanted else []
+    return [ban] if wanted and not state.in_fork else []
 
 
 async def _refusal(
@@ -109,20 +132,31 @@ async def _refusal(
     name: str | None,
     cause: Literal["ban", "input", "output"],
     text: str,
+    reason: str = "",
 ) -> Facts:
+    output = text if cause == "output" else None
+    refused = ev.Refused(policy=name, cause=cause, text=output, reason=reason or None)
+    return [refused, *_ending(scene, state, refused, await _message(scene, state, name, text))]
+
+
+async def _message(scene: Scene, state: SessionState, name: str | None, text: str) -> str:
     policy, caller = scene.setups.swarm.policies.get(name or ""), scene.caller(state)
     message = policy.message if policy else None
     if callable(message):
         title = f"The message of policy '{name}'"
         message = await caller.decide(title, message, text=text, ctx=caller.context)
-    if not isinstance(message, str) or not message.strip():
-        message = scene.settings(state).ban_message
-    under = f" under policy '{name}'" if name else ""
-    error = (
-        f"The client is banned{under}." if cause == "ban" else f"The {cause} was refused{under}."
-    )
+    if isinstance(message, str) and message.strip():
+        return message
+    return scene.settings(state).ban_message
+
+
+def _ending(scene: Scene, state: SessionState, refused: ev.Refused, message: str) -> Facts:
+    subject = "A file" if refused.file else f"The {refused.cause}"
+    error = "The client is banned" if refused.cause == "ban" else f"{subject} was refused"
+    error += f" under policy '{refused.policy}'" if refused.policy else ""
+    # A child's error goes to its parent's model, which could pass the reason on to the client.
+    error += f": {refused.reason}" if refused.reason and not state.parent else "."
     return [
-        ev.Refused(policy=name, cause=cause, text=text if cause == "output" else None),
         ev.Message(role="assistant", text=message, agent=scene.agent(state).name),
         ev.StopRequested(status="refused", error=error),
     ]

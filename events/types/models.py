@@ -77,6 +77,10 @@ class ReplyInterrupted(Event):
     text: str
 
 
+LAST_TEXT = "last-text"
+"""The strategy under which the text that came with the last calls is the answer."""
+
+
 class Rescued(Event):
     """The model has used up its `retries`, and the rescue strategy applies."""
 

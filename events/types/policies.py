@@ -25,6 +25,12 @@ class Refused(Event):
     cause: Literal["ban", "input", "output"]
     text: str | None = None
     """The refused output."""
+    reason: str | None = None
+    """What the check gave as its reason. It is for operators, not for the client or a model."""
+    file: str | None = None
+    """The name of a tool's file that was withheld. Its turn ends once the other calls have."""
+    message: str | None = None
+    """With a file, what the client will then be told."""
 
 
 class Ban(Event):

@@ -1,6 +1,7 @@
 """Model calls: their cost, invalid replies, and what leaves the model's view."""
 
 from swarmlog.events import types as ev
+from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.events.values import NO_USAGE
 from swarmlog.projections.state import Forgotten, SessionState, Turn, on_session, on_turn
 
@@ -54,6 +55,9 @@ def _rejected(turn: Turn, event: ev.ReplyRejected) -> Turn:
 
 @on_turn
 def _rescued(turn: Turn, event: ev.Rescued) -> Turn:
+    if event.strategy == LAST_TEXT:
+        texts = [each.text for each in turn.said if type(each) is ev.Message]
+        return turn._replace(text=texts[-1], answered=True)
     flushed_at = event.seq + 1 if event.strategy == "flush" else turn.flushed_at
     return turn._replace(rescued_after=turn.model_calls, flushed_at=flushed_at)
 

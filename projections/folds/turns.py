@@ -118,4 +118,6 @@ def _passed(turn: Turn, event: ev.InputPassed) -> Turn:
 
 @on_turn
 def _refused(turn: Turn, event: ev.Refused) -> Turn:
+    if event.file:
+        return turn._replace(refused_file=turn.refused_file or event)
     return turn if event.cause == "output" else turn._replace(said=(event,), unchecked=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from swarmlog.chunks import Chunk
+from swarmlog.chunks import BLANK_LINE, Chunk
 from swarmlog.cli import exits, terminal
 from swarmlog.cli.flow import Flow
 from swarmlog.cli.swarms import Target
@@ -37,6 +37,10 @@ class View:
         self.seq = chunk.seq
         if chunk.reply:
             self.show_reply(chunk.reply)
+        elif chunk.text == BLANK_LINE and not self._draft:
+            pass  # The earlier message has been set apart already.
+        elif chunk.node == "handoff":
+            self._aside(self.take_draft())
         elif chunk.type == "text":
             self._draft.append(chunk.text)
             if self._screen:

@@ -20,7 +20,7 @@ async def collect(chunks):
 
 async def test_a_stream_tells_of_text_tools_and_nodes_and_ends_with_the_reply(session):
     chunks = await collect(session.stream(script(["Looking. ", use("look")], "Found.")))
-    assert text_of(chunks) == "Looking. Found."
+    assert text_of(chunks) == "Looking. \n\nFound."
     tools = [(each.type, each.tool, each.outcome) for each in chunks if each.mode == "tools"]
     assert tools == [("on_tool_start", "look", None), ("on_tool_end", "look", "ok")]
     assert [each.node for each in chunks if each.node] == ["model", "tools", "model"]

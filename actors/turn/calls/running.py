@@ -17,6 +17,7 @@ from swarmlog.actors.turn.agent_host import AgentHost, ToolJob
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.children import Child
 from swarmlog.actors.turn.journal import Facts, Stale
+from swarmlog.actors.turn.policies import refused_file
 from swarmlog.actors.turn.scene import MAX_STALLS, STALLED, Plan, failure, performed
 from swarmlog.actors.turn.stage import TurnStage
 from swarmlog.actors.turn.wishes import Private
@@ -24,6 +25,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import (
     InvalidRequest,
+    Outage,
     RuntimeClosed,
     RuntimeGone,
     StoreError,
@@ -208,12 +210,36 @@ class _Attempt:
         if ended.how in ("stopped", "still-running", "unknown"):
             ended = await _reconciled(call, _job(call), ended.how == "stopped") or ended
         if ended.how == "ok" or ended.how == "error":
-            return await self._on_current_state(ended.how, ended)
+            outcome = ended.how
+            verdicts, ended = await self._with_files_checked(ended)
+            facts = await self._on_current_state(outcome, ended)
+            return facts and [*verdicts, *facts]
         if ended.how == "never-started" and call.open.attempts == 1:
             return call.result(harmless, f"The call {cause}. It never took effect.")
         if ended.how == "unknown":
             cause = f"broke off ({ended.content.rstrip('.')})"
         return _without_result(call, harmless, cause)
+
+    async def _with_files_checked(self, ended: Ended) -> tuple[Facts, Ended]:
+        """The tool has run, so it keeps its result whatever the policies make of its files."""
+        scene, state = self._call.scene, self._call.state
+        if not (ended.files and scene.setups.checks_output):
+            return [], ended
+        verdicts: Facts = []
+        if not state.turn.stop:  # A stop does not wait for checks.
+            try:
+                for file in ended.files:
+                    if refused := await refused_file(scene, state, file):
+                        verdicts.append(refused)
+                        break
+                else:
+                    return [], ended
+            except (RuntimeClosed, Outage):
+                raise
+            except SwarmlogError as error:
+                verdicts = failure(str(error))
+        note = "[Its files have not passed the output policies, so the user does not get them.]"
+        return verdicts, ended._replace(content=f"{note}\n{ended.content}", rollup=None, files=())
 
     async def _on_current_state(self, outcome: Outcome, ended: Ended) -> Facts:
         call, kept = self._call, self._call.scene.journal.state.kept
@@ -249,7 +275,7 @@ class _Attempt:
             return self._unstored(outcome, ended, str(error))
         facts: Facts = []
         content, rollup, limit = ended.content, ended.rollup, self._call.settings.max_file_bytes
-        for name, media_type, data in ended.files:
+        for name, media_type, data, _ in ended.files:
             if len(data) > limit:
                 cause = f"is over {limit:,} bytes (max_file_bytes), so the user does not get it"
                 content, rollup = f"[The file {name!r} {cause}.]\n{content}", None

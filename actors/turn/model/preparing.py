@@ -8,12 +8,13 @@ from swarmlog.actors.definitions.abilities import Offer
 from swarmlog.actors.definitions.agent import Agent
 from swarmlog.actors.tools import user_code
 from swarmlog.actors.tools.hook_calls import HookFailed
+from swarmlog.actors.tools.verdicts import is_kept
 from swarmlog.actors.turn.budgets import has_budget, over_budget
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.compaction import compact, summary_section
 from swarmlog.actors.turn.model.leading import lead
 from swarmlog.actors.turn.model.rescue import rescue
-from swarmlog.actors.turn.policies import delivered
+from swarmlog.actors.turn.policies import delivered, ending_for_file
 from swarmlog.actors.turn.scene import Plan, Scene, failure, performed
 from swarmlog.actors.turn.setups import Setup
 from swarmlog.actors.turn.stage import TurnStage
@@ -35,6 +36,8 @@ from swarmlog.projections.window import (
 
 def prepare_request(scene: Scene, state: SessionState) -> Plan:
     agent, settings, ask = scene.agent(state), scene.settings(state), state.turn.ask
+    if ending := ending_for_file(scene, state):
+        return ending
     keep = settings.window
     is_special = (
         ask.options or ask.settings or ask.output or ask.model or ask.errand
@@ -122,9 +125,9 @@ async def _filtered_out(scene: Scene, state: SessionState, said: list[Said]) -> 
         whose = getattr(event, "agent", whose)
         if message := as_message(event, whose):
             asked[event.seq] = {"message": message, "agent": agent}
-    caller = scene.caller(state)
-    verdicts = await caller.decide_each("The hook history_filter", hook, list(asked.values()))
-    return {seq for seq, is_kept in zip(asked, verdicts, strict=True) if not is_kept}
+    title = "The hook history_filter"
+    verdicts = await scene.caller(state).decide_each(title, hook, list(asked.values()))
+    return {seq for seq, each in zip(asked, verdicts, strict=True) if not is_kept(title, each)}
 
 
 async def _instructions(agent: Agent, stage: TurnStage) -> str:

@@ -1,16 +1,18 @@
 """What happens once a model has used up its tries: the strategy, once, and then a placeholder."""
 
 import random
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.review import text_of
-from swarmlog.actors.turn.model.validation import fault_in
+from swarmlog.actors.turn.model.validation import EMPTY, fault_in
 from swarmlog.actors.turn.policies import delivered
-from swarmlog.actors.turn.scene import Plan, Scene, failure
+from swarmlog.actors.turn.scene import Plan, Scene, failure, performed
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
-from swarmlog.projections.state import SessionState
+from swarmlog.events.types.models import LAST_TEXT
+from swarmlog.projections.state import Said, SessionState
 
 
 def rescue(scene: Scene, state: SessionState) -> Plan | None:
@@ -20,6 +22,43 @@ def rescue(scene: Scene, state: SessionState) -> Plan | None:
         return None
     if turn.rescued_after is not None:
         return None if turn.rescued_after == turn.model_calls else _given_up(scene, state)
+    if text := _last_text(turn.said):
+        return partial(_answer_with, scene, state, text)
+    return _strategy(scene, state)
+
+
+def _last_text(said: Sequence[Said]) -> str | None:
+    """The text that came with the last calls, if they went well and only empty replies followed."""
+    rest = [each for each in said if type(each) is not ev.ModelReplied]
+    runs: tuple[Callable[[Said], bool], ...] = (
+        lambda event: type(event) is ev.ReplyRejected and event.reason == EMPTY,
+        lambda event: type(event) is ev.ToolResult and event.outcome == "ok" and not event.handoff,
+        lambda event: type(event) is ev.ToolCall,
+    )
+    for belongs in runs:
+        if not (rest and belongs(rest[-1])):
+            return None
+        while rest and belongs(rest[-1]):
+            rest.pop()
+    last = rest[-1] if rest else None
+    return last.text if type(last) is ev.Message and last.role == "assistant" else None
+
+
+async def _answer_with(scene: Scene, state: SessionState, text: str) -> Facts:
+    """The client has been given this text, and the policies have passed it."""
+    if await _is_valid(scene, state, text):
+        return [ev.Rescued(strategy=LAST_TEXT)]
+    return await performed(_strategy(scene, state))
+
+
+async def _is_valid(scene: Scene, state: SessionState, text: str) -> bool:
+    digest = state.turn.ask.output
+    schema = unpack(await scene.home.log.blob(digest)) if digest else None
+    return not await fault_in(scene, state, text, scene.agent(state).tools, schema)
+
+
+def _strategy(scene: Scene, state: SessionState) -> Plan:
+    settings = scene.settings(state)
     rescued = ev.Rescued(strategy=settings.rescue)
     if settings.rescue == "flush":
         return [rescued, ev.HistoryFlushed(), ev.Briefed(text=settings.flush_prompt)]
@@ -29,13 +68,12 @@ def rescue(scene: Scene, state: SessionState) -> Plan | None:
 
 
 async def _custom(scene: Scene, state: SessionState, rescued: ev.Rescued) -> Facts:
-    hook, agent, digest = scene.hooks(state).rescue, scene.agent(state), state.turn.ask.output
+    hook, agent = scene.hooks(state).rescue, scene.agent(state)
     about = {"client": state.client, "agent": agent.name, "reason": _fault(state)}
     message = hook and await scene.caller(state).decide("The hook rescue", hook, **about)
     if message is not None:
         text = text_of(message, "rescue")
-        schema = unpack(await scene.home.log.blob(digest)) if digest else None
-        if not await fault_in(scene, state, text, agent.tools, schema):
+        if await _is_valid(scene, state, text):
             return [rescued, *await delivered(scene, state, text)]
     return [rescued, *_given_up(scene, state)]
 

@@ -10,7 +10,7 @@ from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.proposals import Proposal, Reader, admitted
 from swarmlog.actors.turn.model.tags import Tags, without_tags
-from swarmlog.actors.turn.model.validation import fault_in
+from swarmlog.actors.turn.model.validation import fault_in, may_be_shown
 from swarmlog.actors.turn.policies import refused_output
 from swarmlog.actors.turn.scene import Scene, failure
 from swarmlog.actors.turn.setups import Setup
@@ -42,6 +42,8 @@ async def review(
             return [ev.ReplyRejected(agent=agent, text=written, reason=ONLY_TAGS)]
         if reason := await fault_in(scene, state, text, setup.tools, schema):
             return [ev.ReplyRejected(agent=agent, text=text, reason=reason)]
+    elif text.strip() and not await may_be_shown(scene, state, text):
+        text = ""
     said = [ev.Message(role="assistant", text=text, agent=agent)] if text.strip() else []
     if said and (refusal := await refused_output(scene, state, text)):
         return refusal

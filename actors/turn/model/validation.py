@@ -1,5 +1,6 @@
 """Why an answer cannot be given to the client, in words that its model can act on."""
 
+import logging
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -7,14 +8,19 @@ from typing import Any
 from pydantic import ValidationError
 
 from swarmlog.actors.definitions.checks import problems
+from swarmlog.actors.definitions.output import instance_of
 from swarmlog.actors.definitions.schemas import misfit
 from swarmlog.actors.tools import user_code
+from swarmlog.actors.tools.hook_calls import HookFailed
+from swarmlog.actors.tools.verdicts import output_fault
 from swarmlog.actors.turn.model.tags import outside_code
 from swarmlog.actors.turn.scene import Scene
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import parse_json
-from swarmlog.projections.reply import json_in
+from swarmlog.projections.model_json import json_in, unfenced
 from swarmlog.projections.state import SessionState
+
+logger = logging.getLogger("swarmlog")
 
 EMPTY = "Your reply was empty. Answer the last message."
 _WRITTEN_CALL = re.compile(
@@ -37,13 +43,27 @@ async def fault_in(
         fault = fault and f"Your answer does not fit the schema. {fault} Reply with the JSON alone."
     else:
         fault = _symbol(text, settings.disallowed_symbols) or (None if hook else _call(text, tools))
-    if fault or not hook:
+    if fault or (reason := await _hooks_fault(scene, state, text)) is None:
         return fault
-    caller = scene.caller(state)
-    verdict = await caller.decide("The hook validate_output", hook, text=text, ctx=caller.context)
-    if verdict is None or verdict is True or verdict == "":
+    return f"Your answer cannot be used. {reason or 'Write another.'}"
+
+
+async def may_be_shown(scene: Scene, state: SessionState, text: str) -> bool:
+    """For text that is no answer, as beside a call. It is left out, and the calls go on."""
+    if not state.turn.ask.output and _symbol(text, scene.settings(state).disallowed_symbols):
+        return False
+    try:
+        return await _hooks_fault(scene, state, text) is None
+    except HookFailed as error:  # A hook that expects an answer may choke on a remark.
+        logger.warning("%s The text beside a call was left out.", error)
+        return False
+
+
+async def _hooks_fault(scene: Scene, state: SessionState, text: str) -> str | None:
+    if not (hook := scene.hooks(state).validate_output):
         return None
-    return f"Your answer cannot be used. {verdict or 'Write another.'}"
+    title, caller = "The hook validate_output", scene.caller(state)
+    return output_fault(title, await caller.decide(title, hook, text=text, ctx=caller.context))
 
 
 def _symbol(text: str, symbols: Collection[str]) -> str | None:
@@ -54,7 +74,7 @@ def _symbol(text: str, symbols: Collection[str]) -> str | None:
 def _call(text: str, tools: Collection[str]) -> str | None:
     if not any(name in text for name in tools):
         return None
-    bare = json_in(text)
+    bare = unfenced(text)
     for found in _WRITTEN_CALL.finditer(outside_code(bare).strip()):
         if (name := found[found.lastindex or 0]) in tools:
             return f"Your reply spells out a call of '{name}' as text. Call the tool itself."
@@ -66,10 +86,10 @@ def schema_fault(
 ) -> str | None:
     output, nesting = scene.private(state).output, scene.settings(state).max_nesting
     try:
-        value = parse_json(json_in(text), nesting)
+        value = parse_json(text := json_in(text), nesting)
         if output is not None:
             with user_code.guarded():
-                output.model_validate_json(json_in(text))
+                instance_of(output, text)
             return None
         fault = misfit(value, schema)  # A restart has lost the class.
     except ValidationError as error:
