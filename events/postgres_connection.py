@@ -114,8 +114,11 @@ class Address:
         if _backend(db) == db.info.backend_pid:  # A pooler makes up the id that it announces.
             return
         with closing(self._bare_connection(db.seconds)) as other:
-            pairs = {(_backend(db), _backend(other)) for _ in range(_POOLER_PROBES)}
-        if len(pairs) > 1 or len(set(*pairs)) == 1:
+            ours, theirs = set(), set()
+            for _ in range(_POOLER_PROBES):
+                ours |= {_backend(db), _backend(db)}  # A pool may hand its processes out in turn.
+                theirs.add(_backend(other))
+        if len(ours) > 1 or len(theirs) > 1 or ours == theirs:
             raise StoreError(
                 f"The store {self.title} is behind PgBouncer, or another pooler, in transaction "
                 "mode, which cannot hold a session's locks and settings. Connect to PostgreSQL "

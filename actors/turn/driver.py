@@ -81,6 +81,7 @@ class Driver:
 
     def __init__(self, session: str, home: Home) -> None:
         self.journal = Journal(home.log, session, home.setups.horizon)
+        self.journal.on_rewound = self._start_over
         self.scene = Scene(session, home, self.journal)
         self.settled = Signal()
         """Fires when a turn may have ended or begun to wait."""
@@ -297,6 +298,12 @@ class Driver:
                 self.settled.fire()
         if self.scene.home.closing:
             self.give_up_if_stuck()
+
+    def _start_over(self, error: Outage) -> None:
+        """The store has lost events, so the jobs and the callers may rest on some that are gone."""
+        for step in [*self.jobs]:
+            self._drop_job(step)
+        self.interrupt(error)
 
     def _drop_job(self, step: Step) -> None:
         if (task := self.jobs.pop(step)) is not asyncio.current_task():

@@ -171,7 +171,7 @@ class Journal:
                 self._check()
                 self.state = fold(self.state, page)
         except Rewound:
-            state = await load_state(self.log, self.stream, self.state.horizon, self.origin)
+            state = await load_state(self.log, self.stream, self._horizon, self.origin)
             self._check()
             self.state, self._snapshot_after = state, 0
             loss = (
