@@ -4,9 +4,10 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from swarmlog.actors.definitions.context import TurnContext
+from swarmlog.actors.definitions.context import TurnContext, UnstoredValueLost
 from swarmlog.actors.definitions.hooks import bind
 from swarmlog.actors.tools import user_code
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe
@@ -26,8 +27,9 @@ class HookCaller(NamedTuple):
         """`title` starts a sentence."""
         try:
             async with asyncio.timeout(self.timeout) as limit:
-                return await user_code.call(bind(function, ordered, self._named()))
-        except (RuntimeClosed, Outage):
+                self.context.check_deps(bound := bind(function, ordered, self._named()))
+                return await user_code.call(bound)
+        except (RuntimeClosed, Outage, UnstoredValueLost):
             raise
         except Exception as error:
             cause = (
@@ -48,7 +50,9 @@ class HookCaller(NamedTuple):
                     each.close()
 
         def start() -> Awaitable[list[Any]]:
-            return finish([bind(function, each, named)() for each in cases])
+            calls = [bind(function, each, named) for each in cases]
+            self.context.check_deps(calls[0])
+            return finish([each() for each in calls])
 
         named = self._named()
         return list(await self.decide(title, start)) if cases else []
@@ -60,7 +64,9 @@ class HookCaller(NamedTuple):
 
     async def notify(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> None:
         try:
-            await self.decide(title, function, **ordered)
+            # A function that is only told decides nothing, so it is called without `deps` too.
+            told = self._replace(context=replace(self.context, _deps_lost=None))
+            await told.decide(title, function, **ordered)
         except SwarmlogError as error:
             about = {"session": self.context.session, "turn": self.context.turn}
             logger.error("%s", error, exc_info=error.__cause__, extra=about)

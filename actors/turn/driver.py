@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from functools import partial
-from typing import Final, Literal, assert_never
+from typing import Literal, assert_never
 
 from swarmlog.actors.definitions.context import UnstoredValueLost
 from swarmlog.actors.definitions.model import ProviderError
@@ -35,7 +35,7 @@ from swarmlog.events.errors import (
     describe,
 )
 from swarmlog.events.log import Conflict
-from swarmlog.events.values import Ask
+from swarmlog.events.values import Ask, Outcome
 from swarmlog.projections.state import SessionState, Turn
 
 logger = logging.getLogger("swarmlog")
@@ -45,8 +45,8 @@ Opening = Callable[[], Awaitable[Facts]]
 _NEW_WORK = (steps.StartTurn, steps.CheckInput, steps.PrepareRequest, steps.AdmitCall)
 _MAY_NEED_DEPS = (*_NEW_WORK[1:], steps.RunTool, steps.StopTool)
 _GOES_ON = " The turn goes on once it can be."
-_UNAPPROVED: Final = "denied", "Nobody approved the call in time."
-_UNANSWERED: Final = "unknown", "No result came in time."
+_UNAPPROVED: tuple[Outcome, str] = "denied", "Nobody approved the call in time."
+_UNANSWERED: tuple[Outcome, str] = "unknown", "No result came in time."
 _AFRESH_SECONDS = 0.25
 GONE_SECONDS = 60.0
 """No actor outlives its supervisor by this long, so the runtime that is gone must be another.

@@ -134,6 +134,7 @@ async def _instructions(agent: Agent, stage: TurnStage) -> str:
     if isinstance(instruct := agent.instructions, str):
         return instruct
     if inspect.signature(instruct).parameters:
+        stage.context.check_deps()
         instruct = partial(instruct, stage.context)
     try:
         text = await user_code.call(instruct)
