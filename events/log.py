@@ -246,6 +246,9 @@ class Log(Protocol):
 
     async def entry(self, stream: str) -> Entry | None: ...
 
+    async def is_fork(self, stream: str) -> bool:
+        """`Summary.fork`, at a cost that does not grow with the stream."""
+
     async def client_of(self, stream: str) -> str | None:
         """The client with whom it is erased, if there is one."""
 

@@ -185,6 +185,10 @@ class Tables(ABC):
         summary = Summary(swarm, client, status, owner, deadline, tokens, *fixed)
         return Entry(origin, head, last, None if names[0] is None else summary, keys)
 
+    async def is_fork(self, stream: str) -> bool:
+        query = f"SELECT {self._column('fork')} FROM streams WHERE {self._among('name')}"
+        return any(fork for (fork,) in await self._query(query, as_bytes(stream), stream=stream))
+
     async def client_of(self, stream: str) -> str | None:
         query = f"SELECT client FROM streams WHERE {self._among('name')} AND client IS NOT NULL"
         rows = await self._query(query, as_bytes(stream), stream=stream)

@@ -47,7 +47,9 @@ class Identity(NamedTuple):
 class Sessions(Protocol):
     def shelf(self, place: Place) -> Shelf: ...
 
-    async def identify(self, session: str, client: str | None, origin: int | None) -> Identity: ...
+    async def identify(
+        self, session: str, client: str | None, origin: int | None, writing: bool = False
+    ) -> Identity: ...
 
     async def notice_erasures(self) -> None: ...
 
@@ -89,7 +91,13 @@ class Keeper:
             self._erased.add(self.rooms.pop(key))
 
     async def place(
-        self, kind: Kind, name: str, session: str | None, client: str | None, origin: int | None
+        self,
+        kind: Kind,
+        name: str,
+        session: str | None,
+        client: str | None,
+        origin: int | None,
+        writing: bool,
     ) -> Place:
         """A tool or hook gives the `origin` of its session, which it may outlive."""
         of, swarm = self._declared(kind, name), self._swarm.name
@@ -101,7 +109,9 @@ class Keeper:
             raise InvalidRequest(
                 f"The {kind} '{name}' has the scope '{of.scope}'. Reach it through a session."
             )
-        who = await self._sessions.identify(session, client, origin)
+        who = await self._sessions.identify(
+            session, client, origin, writing and of.scope != "shared"
+        )
         own = _in_session(place, session, who)
         if of.scope == "session":
             return own

@@ -215,7 +215,9 @@ class SessionHost:
         return SessionShelf(self, place)
 
     @_afresh
-    async def identify(self, session: str, client: str | None, origin: int | None) -> Identity:
+    async def identify(
+        self, session: str, client: str | None, origin: int | None, writing: bool = False
+    ) -> Identity:
         """A session that lacks the given origin has been erased."""
         await self.notice_erasures()
         with self._residents.using(session, while_closing=True) as driver:
@@ -224,6 +226,8 @@ class SessionHost:
                 raise SessionErased(erased(session))
             if self._residents.driver(session) is not driver:
                 raise StaleCopy(erased(session))
+            if writing:
+                commands.check_writer(Address(session, client), state)
             client = state.client or client or session
             return Identity(client, driver.journal.origin, state.parent, state.in_fork)
 

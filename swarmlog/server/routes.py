@@ -18,7 +18,7 @@ from swarmlog.runtime import Runtime
 from swarmlog.server import bodies, metrics, queries, shapes, streams
 from swarmlog.server.callers import Door, Rights
 from swarmlog.server.streams import Mark
-from swarmlog.server.visit import Visit, is_internal
+from swarmlog.server.visit import Visit, seen_sessions
 
 router = APIRouter(responses={"default": {"model": shapes.Failure, "description": "An error"}})
 
@@ -289,9 +289,7 @@ async def sessions(
     site: Here, rights: Asking, client: Client, status: Status | None = None, limit: Limit = 100
 ) -> Response:
     """The caller's sessions, last changed first. An operator gets everybody's."""
-    most = limit if rights.operator else None
-    found = await site.runtime.sessions(client=client, status=status, limit=most)
-    shown = [each for each in found if rights.operator or not is_internal(each.id)][:limit]
+    shown = await seen_sessions(site.runtime, rights, client, status, limit)
     listed = [shapes.Session.model_construct(**each._asdict()) for each in shown]
     return _json(shapes.Sessions(sessions=listed))
 
@@ -300,8 +298,12 @@ async def sessions(
 async def pending(site: Here, rights: Asking, client: Client) -> Response:
     """The calls that the caller's sessions wait for, oldest first. An operator gets all."""
     found = await site.runtime.pending(client=client)
-    shown = [each for each in found if rights.operator or not is_internal(each.session)]
-    seen = [shapes.seen_pending(each, rights) for each in shown]
+    if not rights.operator:
+        own = {
+            each.id for each in await seen_sessions(site.runtime, rights, client, "waiting", None)
+        }
+        found = [each for each in found if each.session in own]
+    seen = [shapes.seen_pending(each, rights) for each in found]
     return _json(shapes.Waits(pending=seen))
 
 

@@ -12,7 +12,7 @@ from swarmlog.actors.turn.session_host import SessionHost
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.log import read_pages, session_stream
+from swarmlog.events.log import SessionInfo, read_pages, session_stream
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Attachment
 from swarmlog.projections.bans import ban_stream
@@ -31,7 +31,18 @@ _NO_SESSION = "There is no such session."
 _NEEDS_OPERATOR = "Only an operator may decide that."
 
 
-def is_internal(session: str) -> bool:
+async def seen_sessions(
+    runtime: Runtime, rights: Rights, client: str | None, status: str | None, limit: int | None
+) -> list[SessionInfo]:
+    """Those of that client which `Visit.to` lets this caller reach."""
+    if rights.operator:
+        return await runtime.sessions(client=client, status=status, limit=limit)
+    with runtime._store() as log:
+        own = await log.sessions(swarm=runtime.swarm.name, client=client, status=status, fork=False)
+    return [each for each in own if not _is_internal(each.id)][:limit]
+
+
+def _is_internal(session: str) -> bool:
     """Whether the runtime makes such ids, for an agent as a tool and for `run`."""
     return _RUNTIMES_OWN.fullmatch(session) is not None
 
@@ -48,16 +59,18 @@ class Visit:
     async def to(
         cls, runtime: Runtime, rights: Rights, id: str, client: str | None = None, new: bool = False
     ) -> Self:
-        """Another's session gets the answer of one that is not there."""
-        if new and is_internal(id):
+        """To a client, another's session or a fork gets the answer of one that is not there."""
+        if new and _is_internal(id):
             raise InvalidRequest("Ids of that form are the runtime's own. Choose another.")
         visit = cls(runtime, rights, id, client or rights.client)
         with runtime._store() as log:
             first = await log.read(visit._stream, 0, 1)
+            if first and not rights.operator and await log.is_fork(visit._stream):
+                raise HTTPException(404, _NO_SESSION)
         if new and not first:
             return visit
         if first and isinstance(created := first[0], ev.SessionCreated):
-            is_own = created.client == rights.client and not (created.parent or is_internal(id))
+            is_own = created.client == rights.client and not (created.parent or _is_internal(id))
             if created.swarm == runtime.swarm.name and (is_own or rights.operator):
                 # An operator who sends to another's session is not taken to have named its client.
                 implied = None if new and not is_own else created.client

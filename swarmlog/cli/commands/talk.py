@@ -166,11 +166,16 @@ def _fresh_id(swarm: Swarm, client: str | None, key: str | None) -> str:
 
 
 async def _latest(store: str | None, swarm: Swarm, client: str | None) -> str | None:
+    """The latest session that the command line made, unless somebody has taken it up over HTTP."""
     if not await reading.store_exists(store):
         return None
     async with reading.opened(store) as log:
-        found = await log.sessions(swarm=swarm.name, client=client, limit=1)
-    return found[0].id if found else None
+        found = await log.sessions(swarm=swarm.name, client=client, terminal=True, limit=1)
+        if not found:
+            return None
+        state = await reading.state_of(log, found[0].id)
+    last = state.queue[-1].ask if state.queue else state.turn.ask
+    return None if last.surface == "web" else found[0].id
 
 
 def _message(text: str, place: _Place, stdin: bool | None, has_files: bool) -> str:
