@@ -14,7 +14,7 @@ from swarmlog.actors.definitions.model import IN_PROCESS, Completion, Model, Pro
 from swarmlog.actors.definitions.options import carry_options
 from swarmlog.actors.definitions.settings import Settings
 from swarmlog.actors.providers.connections import Connections
-from swarmlog.actors.providers.thinking import ThinkingFilter, without_thinking
+from swarmlog.actors.providers.thinking import ThinkingFilter, may_omit_opener, without_thinking
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.projections.request import ModelRequest
 
@@ -93,7 +93,7 @@ async def ask(
             shown = ThinkingFilter(on_text, is_open)
             completion = await _once(model, request, job.tries.timeout, shown.add)
         completion, is_open = without_thinking(completion, is_open)
-        if is_open:
+        if is_open and may_omit_opener(name):
             connections.omit_think_opener.add(server)
         else:
             connections.omit_think_opener.discard(server)

@@ -11,6 +11,7 @@ _CLOSERS = tuple(f"</{name}>" for name in _NAMES)
 _OPENER = re.compile("|".join(_OPENERS), re.IGNORECASE | re.ASCII)
 _TAG = re.compile("|".join((*_OPENERS, *_CLOSERS)), re.IGNORECASE | re.ASCII)
 _LONGEST = max(map(len, _CLOSERS))
+_HOSTED = re.compile(r"/(claude-|gemini-|gpt-\d|o\d)")
 _IN_A_SENTENCE = re.compile(r"([\w,:] +|['\u2018\u201c(])\Z")
 
 
@@ -108,6 +109,11 @@ def _is_mentioned(before: str, after: str) -> bool:
         return False
     is_quoted = line.count("`") % 2 or (line.count('"') - line.count('\\"')) % 2
     return bool(is_quoted or _IN_A_SENTENCE.search(line[-80:]))
+
+
+def may_omit_opener(model: str) -> bool:
+    """From a hosted model, a lone closing tag is a client's doing and no habit."""
+    return not _HOSTED.search(model)
 
 
 def without_thinking(completion: Completion, is_open: bool) -> tuple[Completion, bool]:

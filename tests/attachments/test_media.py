@@ -120,13 +120,13 @@ async def test_a_blind_model_fails_the_turn_and_not_the_session(talk, server):
     assert "Keep me." in str(server.bodies[-1])
 
 
-async def test_a_file_that_overfills_the_window_fails_the_turn_and_not_the_session(talk, server):
+async def test_a_file_that_overfills_the_window_is_cut_and_fails_no_turn(talk, server):
     full = Fail(400, "prompt is too long")
     server.default = lambda asked: full if len(str(asked.body)) > 5000 else "Fine."
     session = await talk()
-    assert "too long" in (await session.send("Read.", files=("a.txt", b"word\n" * 2000))).error
+    assert (await session.send("Read.", files=("a.txt", b"word\n" * 2000))).text == "Fine."
     assert (await session.send("This one.", files=("b.txt", b"Short."))).text == "Fine."
-    assert "Short." in str(server.bodies[-1]) and "Left out" in str(server.bodies[-1])
+    assert "Short." in str(server.bodies[-1])
 
 
 HOSTED = {"transcription_model": "openai/gpt-transcribe"}

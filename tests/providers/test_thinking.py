@@ -103,3 +103,11 @@ async def test_a_summary_that_is_all_thinking_names_the_cap(server, talk, caplog
     session = await talk(settings={"compact": True, "keep_messages": 2})
     assert [(await session.send("Hi.")).text for _ in range(3)][-1] == "Three."
     assert "max_tokens" in caplog.text
+
+
+@pytest.mark.parametrize("protocol", ["messages"])
+async def test_a_tag_that_a_hosted_model_repeats_costs_no_later_answer(server, talk):
+    server.script("You wrote:\n</think>\nOdd.", Say("A long answer that", stop="length"))
+    session = await talk()
+    await session.send("Repeat this.")
+    assert (await session.send("Explain.")).text == "A long answer that"
