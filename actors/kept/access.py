@@ -223,7 +223,9 @@ class Access:
     async def _place(self, kind: Kind, name: str, writing: bool = False) -> Place:
         asked = kind, name, self._session, self._client, self._origin and self._origin(), writing
         home = self._session or f"{kind}/{name}"
-        place = await self._on_loop(lambda: insist(self._locate, home, keep, Keeper.place, *asked))
+        place: Place = await self._on_loop(
+            lambda: insist(self._locate, home, keep, Keeper.place, *asked)
+        )
         # A fork reads the original until its first write, which copies that.
         if not (original := place.original) or await self._call(place, Keeper.has):
             return place

@@ -35,7 +35,9 @@ async def check_input(scene: Scene, state: SessionState) -> Facts:
     if earlier := turn.interrupted[:1]:
         found = await _objection(scene, state, "input", await _text(scene, earlier))
         policy = found.policy if found else None
-        verdict = ev.InterruptedChecked(message=earlier[0].seq, policy=policy and policy.name)
+        verdict = ev.InterruptedChecked(
+            message=earlier[0].seq, policy=policy.name if policy else None
+        )
         return [*_autoban(scene, state, policy), verdict] if policy else [verdict]
     text = await _text(scene, own)
     if not turn.ask.errand and (found := await _objection(scene, state, "input", text)):
@@ -100,16 +102,17 @@ async def delivered(scene: Scene, state: SessionState, text: str) -> Facts:
 
 
 async def _bans(scene: Scene, state: SessionState) -> list[str | None]:
-    """The policies under which the client is banned. Where an adapter has a say, it decides."""
+    """The policies under which the client is banned. An adapter that hears of bans decides."""
     swarm, hooks = scene.setups.swarm, scene.setups.wide_hooks
     banned = {each.policy: True for each in await scene.bans(state).refresh()}
     follows_refusal = state.turn.follows_refusal
-    if banned and follows_refusal and scene.chores and method(hooks.ban_adapter, "set"):
+    is_told = method(hooks.ban_adapter, "set") is not None
+    if banned and follows_refusal and scene.chores and is_told:
         # A queued message must not get in while the adapter is yet to hear of an autoban.
         await asyncio.wait(scene.chores, timeout=scene.settings(state).tool_timeout)
     for policy in asked_policies(swarm):
         if (clients := await listed_clients(swarm, scene.caller(state), policy)) is not None:
-            banned[policy] = state.client in clients
+            banned[policy] = state.client in clients or (policy in banned and not is_told)
     return [policy for policy, holds in banned.items() if holds]
 
 

@@ -17,7 +17,7 @@ class Flow:
         self._held = ""
         self._written: list[str] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._flowing = False
+        self._flowing = self._has_written = False
 
     def add(self, text: str) -> None:
         self._held += text
@@ -26,11 +26,19 @@ class Flow:
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(HOLD, self._write)
 
+    def part(self) -> None:
+        """Leave a blank line after an earlier message, if that has gone into the pipe."""
+        if self._has_written:
+            with suppress(BrokenPipeError):
+                terminal.out("")
+        self._has_written = False
+
     def end(self, answer: str = "") -> None:
         """End the draft, with the answer that was stored, if there is one."""
         if self._timer:
             self._timer.cancel()
         written = "".join(self._written)
+        self._has_written = not answer and (self._has_written or bool(written))
         self._held, self._written, self._timer, self._flowing = "", [], None, False
         with suppress(BrokenPipeError):  # The exit status must still be the turn's.
             if not answer.startswith(written):

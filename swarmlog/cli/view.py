@@ -38,7 +38,8 @@ class View:
         if chunk.reply:
             self.show_reply(chunk.reply)
         elif chunk.text == BLANK_LINE and not self._draft:
-            pass  # The earlier message has been set apart already.
+            if self._flow:  # On a screen, the earlier message has been set apart already.
+                self._flow.part()
         elif chunk.node == "handoff":
             self._aside(self.take_draft())
         elif chunk.type == "text":

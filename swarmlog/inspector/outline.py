@@ -65,7 +65,9 @@ def _said(event: ev.Event) -> Row | None:
         return _row("trouble", "Reply rejected", event.reason)
     if type(event) is ev.Refused:
         by = f" by {event.policy}" if event.policy else ""
-        return _row("trouble", _REFUSED.get(event.cause, "Answer refused") + by, event.text)
+        title = "File refused" if event.file else _REFUSED.get(event.cause, "Answer refused")
+        about = ": ".join(filter(None, [event.reason, event.file, event.text]))
+        return _row("trouble", title + by, about or None)
     return None
 
 

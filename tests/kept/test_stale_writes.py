@@ -72,9 +72,12 @@ def shop():
 
 
 @pytest.fixture(scope="module")
-def runtime(tmp_path_factory):
+def runtime(kind, tmp_path_factory):
     store = tmp_path_factory.mktemp("shop") / "log.db"
-    with Runtime(shop(), store, "inline") as one, Runtime(shop(), store, "inline") as other:
+    with (
+        Runtime(shop(), store, kind) as one,
+        Runtime(shop(), store, "inline", resume=False) as other,
+    ):
         one.neighbour = other
         yield one
 

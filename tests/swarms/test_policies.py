@@ -61,7 +61,7 @@ async def test_refused_text_stays_out_of_later_context(session, seen):
 
 
 async def test_a_check_that_raises_fails_closed_until_a_retry_passes(start, seen, gate):
-    session = (await start(policies=[Policy("p", lambda: gate.stat())])).session("s")
+    session = (await start(policies=[Policy("p", lambda: bool(gate.stat()))])).session("s")
     await session.send("unchecked")
     reply = await session.send("checked later")
     assert (reply.status, seen.all) == ("failed", [])
@@ -185,6 +185,14 @@ async def test_a_ban_holds_from_the_next_turn_with_no_policy_at_all(start, gate)
     await runtime.ban("ann")
     gate.touch()
     assert [(await first).status, (await session.wait()).status] == ["done", "refused"]
+
+
+async def test_a_ban_holds_beside_an_adapter_that_cannot_be_told_of_it(start):
+    runtime = await start(hooks={"ban_adapter": {"get": lambda: []}})
+    await runtime.ban("ann", "manners")
+    assert await status(runtime, "ann") == "refused"
+    await runtime.unban("ann")
+    assert await status(runtime, "ann") == "done"
 
 
 async def test_a_ban_adapter_decides_and_is_kept_up_to_date(start):
