@@ -34,7 +34,8 @@ _answers: ContextVar[list[Answer] | None] = ContextVar("answers", default=None)
 @contextmanager
 def noting_answers() -> Iterator[list[Answer]]:
     """The responses to this task's requests, which the SDK posts in the sender's context."""
-    token = _answers.set(answers := [])
+    answers: list[Answer] = []
+    token = _answers.set(answers)
     try:
         yield answers
     finally:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.actors.definitions.context import NewFile, ToolContext
+from swarmlog.actors.definitions.model import ProviderError
 from swarmlog.actors.definitions.signature import InvalidArguments
 from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.actors.definitions.tool import Tool
@@ -74,7 +75,10 @@ class AgentHost:
         paced = _Paced(progress, pace)
         try:
             on_text = paced if pace else progress
-            return await ask(self._agent, self._connections, job, on_text, self._slots)
+            with user_code.guarded():  # The model may be the user's own.
+                return await ask(self._agent, self._connections, job, on_text, self._slots)
+        except user_code.Aborted as error:
+            raise ProviderError(str(error)) from None
         finally:
             paced.drop()
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 import pytest
 
-from swarmlog import ToolContext, tool
+from swarmlog import Agent, Runtime, ToolContext, tool
+from swarmlog.testing import ScriptedModel, call
 
 
 class Size(enum.Enum):
@@ -109,3 +110,14 @@ def test_no_part_of_a_docstring_is_lost(entries):
     assert spec["description"].startswith("Order it.") and spec["description"].endswith(rest)
     assert all(each in json.dumps(spec) for each in ("in dozens", "at most", "Beside."))
     assert "Hidden" not in json.dumps(spec)
+
+
+async def test_a_tool_with_a_json_schema_gets_the_corrected_arguments(tmp_path):
+    fields = {"skus": {"type": "array"}, "days": {"type": "integer"}, "note": {"type": "string"}}
+    ask = {"name": "ask", "parameters": {"type": "object", "properties": fields}}
+    actor = {"provider": "mock", "model": "echo", "tools": [ask]}
+    (path := tmp_path / "a.json").write_text(json.dumps(actor))
+    model = ScriptedModel([call("ask", skus='["a"]', days=None, note="[1]")])
+    async with Runtime(Agent.from_file(path), ":memory:", "inline", model=model) as runtime:
+        (pending,) = (await runtime.session("s").send("Go.")).pending
+    assert pending.arguments == {"skus": ["a"], "note": "[1]"}

@@ -1,9 +1,11 @@
 """The tool calls of a reply: read, shown to hooks, and held to the cap."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from swarmlog.actors.definitions.arguments import corrected
 from swarmlog.actors.definitions.model import ProposedCall
+from swarmlog.actors.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.actors.tools.hook_calls import HookFailed
 from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.events import types as ev
@@ -25,7 +27,7 @@ class Proposal(NamedTuple):
 
 class Reader(NamedTuple):
     agent: str
-    handoffs: Collection[str]
+    tools: Mapping[str, AnyTool]
     nesting: int
     ids: CallIds
 
@@ -39,6 +41,9 @@ class Reader(NamedTuple):
                 raise ValueError(f"it is a {type(arguments).__name__}")
         except ValueError as error:
             arguments, fault = None, f"The arguments are not a JSON object: {error}. Try again."
+        tool = self.tools.get(proposed.tool)
+        if tool and arguments:  # Hooks and approvers must see what the tool will get.
+            arguments = corrected(arguments, tool.schema, self.nesting)
         call = ev.ToolCall(
             call_id=self.ids.next(proposed.tool, arguments or {}),
             tool=proposed.tool,
@@ -46,7 +51,7 @@ class Reader(NamedTuple):
             agent=self.agent,
             provider_id=proposed.provider_id,
             unreadable=proposed.arguments if fault else None,
-            handoff=proposed.tool in self.handoffs,
+            handoff=type(tool) is Handoff,
         )
         return Proposal(call, fault)
 

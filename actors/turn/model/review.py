@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from swarmlog.actors.definitions.model import NO_ROOM, Completion
-from swarmlog.actors.definitions.tool_kinds import Handoff
 from swarmlog.actors.tools.hook_calls import HookFailed
 from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.journal import Facts
@@ -30,8 +29,7 @@ async def review(
         return [ev.ReplyRejected(agent=agent, text="", reason=reason)]
     if completion.stop == "length" and not (completion.calls or completion.text.strip()):
         return failure(NO_ROOM)
-    handoffs = [name for name, tool in setup.tools.items() if type(tool) is Handoff]
-    reader = Reader(agent, handoffs, settings.max_nesting, CallIds(scene, state))
+    reader = Reader(agent, setup.tools, settings.max_nesting, CallIds(scene, state))
     proposals = [reader.read(each) for each in completion.calls]
     written, proposals = await _mapped(scene, state, reader, completion.text, proposals)
     tags = Tags(() if schema else settings.disallowed_tags, setup.tools)
