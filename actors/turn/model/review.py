@@ -25,8 +25,8 @@ async def review(
 ) -> Facts:
     agent, settings = setup.event.agent, scene.settings(state)
     if completion.stop == "invalid":
-        reason = f"The provider refused your reply. Correct it. {completion.text}"
-        return [ev.ReplyRejected(agent=agent, text="", reason=reason)]
+        refused = f"The provider refused your reply. Correct it. {completion.text}"
+        return [ev.ReplyRejected(agent=agent, text="", reason=refused)]
     if completion.stop == "length" and not (completion.calls or completion.text.strip()):
         return failure(NO_ROOM)
     reader = Reader(agent, setup.tools, settings.max_nesting, CallIds(scene, state))
