@@ -1,8 +1,10 @@
-"""What keeps other web sites out of the log, and the log's text from acting as a page."""
+"""What keeps other users and web sites out of the log, and the log's text from acting as a page."""
 
+import hashlib
+import hmac
 import re
 
-from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,21 +25,33 @@ _HEADERS = [
 
 
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token
+        # Cookies know no ports, so each inspector's has a name of its own.
+        self._cookie = f"inspector-{hashlib.sha256(token.encode()).hexdigest()[:8]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        added = [*_HEADERS]
+
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+                message["headers"] = [*message.get("headers", ()), *added]
             await send(message)
 
         app = self._app
         if scope["type"] == "http":
-            headers = Headers(scope=scope)
+            headers = (request := HTTPConnection(scope)).headers
             is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
             if not _LOCAL.fullmatch(headers.get("host", "")):
                 app = PlainTextResponse("The inspector answers only as localhost.", 403)
             elif is_foreign and scope["path"].startswith("/api/"):
                 app = PlainTextResponse("The inspector answers only its own page.", 403)
+            elif self._is_token(request.query_params.get("token")):
+                cookie = f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Strict"
+                added.append((b"set-cookie", cookie.encode()))
+            elif not self._is_token(request.cookies.get(self._cookie)):
+                app = PlainTextResponse("Open the address that `agents inspect` printed.", 403)
         await app(scope, receive, with_headers)
+
+    def _is_token(self, given: str | None) -> bool:
+        return hmac.compare_digest((given or "").encode(errors="replace"), self._token.encode())

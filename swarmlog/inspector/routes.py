@@ -25,12 +25,12 @@ api = APIRouter(prefix="/api")
 
 
 def inspector(
-    log: Log, location: str, commands: Commands, swarm: sketch.Sketch | None = None
+    log: Log, location: str, token: str, commands: Commands, swarm: sketch.Sketch | None = None
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.log, app.state.commands, app.state.swarm = log, commands, swarm
     app.state.shelf, app.state.finder = Shelf(log), finding.Finder(log, location)
-    app.add_middleware(Guard)
+    app.add_middleware(Guard, token)
     for kind in (SwarmlogError, RequestValidationError):
         app.add_exception_handler(kind, _refusal)
     app.include_router(api)

@@ -27,8 +27,8 @@ def listen(port: int | None) -> socket.socket:
         ) from error
 
 
-def address(listener: socket.socket, session: str | None) -> str:
-    root = f"http://{_HOST}:{listener.getsockname()[1]}/"
+def address(listener: socket.socket, token: str, session: str | None) -> str:
+    root = f"http://{_HOST}:{listener.getsockname()[1]}/?token={token}"
     if session is None:
         return root
     is_plain = session.isprintable() and not session.startswith('"')

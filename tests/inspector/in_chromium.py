@@ -29,12 +29,14 @@ def site(filled):
 @pytest.fixture
 def page(site):
     """Any script error, refusal by the security policy, dialog or outside request fails a test."""
-    url, browser = site
+    printed, browser = site
+    url = printed.partition("?")[0]
     page, faults = browser.new_page(base_url=url), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+    page.request.get(printed)
     yield page
     page.close()
     assert not faults
@@ -49,8 +51,9 @@ def tab(page, name):
     return page.get_by_role("tabpanel", name=name).and_(page.locator("[aria-busy=false]"))
 
 
-def test_from_a_complaint_to_the_crash_behind_it(page):
-    page.goto("/")
+def test_from_a_complaint_to_the_crash_behind_it(page, site):
+    page.context.clear_cookies()
+    page.goto(site[0])
     page.get_by_label("Search").fill("arrived cracked")
     expect(page.locator("mark")).to_have_text("arrived cracked")
     page.get_by_role("link", name="alice").click()

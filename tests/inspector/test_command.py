@@ -19,7 +19,11 @@ def test_it_serves_on_loopback_without_ray_and_changes_nothing(filled, spawn, tm
         process = spawn(*arguments, python=["-X", "importtime"], stderr=errors)
     url = urlsplit(process.stdout.readline().decode().strip())
     assert url.fragment == "session=alice"
-    assert httpx2.get(f"http://{url.netloc}/api/outline?session=alice").json()["turns"] == 4
+    with httpx2.Client(base_url=f"http://{url.netloc}") as browser:
+        for path in "/", "/api/outline?session=alice", "/api/outline?session=alice&token=é":
+            assert browser.get(path).status_code == 403
+        assert browser.get(url.geturl()).is_success
+        assert browser.get("/api/outline?session=alice").json()["turns"] == 4
     sockets = psutil.Process(process.pid).net_connections()
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
 

@@ -188,7 +188,7 @@ async def test_a_ban_holds_from_the_next_turn_with_no_policy_at_all(start, gate)
 
 
 async def test_a_ban_holds_beside_an_adapter_that_cannot_be_told_of_it(start):
-    runtime = await start(hooks={"ban_adapter": {"get": lambda: []}})
+    runtime = await start(hooks={"ban_adapter": {"get": list}})
     await runtime.ban("ann", "manners")
     assert await status(runtime, "ann") == "refused"
     await runtime.unban("ann")

@@ -189,8 +189,8 @@ def _init(address: str) -> None:
     _keep_off_stdout()
     # Under `uv run`, Ray would upload the working folder, `.env` too, and install it all again.
     # The variable is read when Ray is imported, which the program may have done already.
-    hook = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = ray_constants.env_bool(hook, False)
+    is_wanted = os.environ.get("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "").lower() in ("1", "true")
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = is_wanted
     if address != "local":
         _check_reachable(address)
         _reread_authentication()

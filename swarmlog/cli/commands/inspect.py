@@ -1,6 +1,7 @@
 """`inspect`. It only reads, and starts no runtime."""
 
 import asyncio
+import secrets
 from functools import partial
 from typing import Annotated
 
@@ -45,10 +46,11 @@ async def _inspect(
         from swarmlog.inspector import routes, serving, sketch
 
         drawn = await sketch.of_swarm(swarm) if swarm else None
-        app = routes.inspector(log, locate_store(store), partial(command_lines, store), drawn)
+        token, lines = secrets.token_hex(24), partial(command_lines, store)
+        app = routes.inspector(log, locate_store(store), token, lines, drawn)
         with serving.listen(port) as listener:
             terminal.note("The inspector is at this address until Ctrl-C:")
-            terminal.out(serving.address(listener, session))
+            terminal.out(serving.address(listener, token, session))
             await serving.serve(app, listener)
 
 
