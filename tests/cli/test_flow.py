@@ -42,6 +42,17 @@ def test_a_remark_before_a_call_is_not_the_answer(spawn):
     assert ran.out == "Found.\n" and "Let me look." in ran.err
 
 
+async def test_a_blank_line_follows_a_remark_that_has_gone_into_the_pipe(monkeypatch, capfd):
+    monkeypatch.setattr(flow, "HOLD", 0)
+    pipe = flow.Flow()
+    pipe.add("Let me look.")
+    await asyncio.sleep(0.001)
+    pipe.end()
+    pipe.part()
+    pipe.end("It is here.")
+    assert capfd.readouterr().out == "Let me look.\n\nIt is here.\n"
+
+
 @pytest.mark.parametrize("ending", ["", "\n"])
 async def test_where_text_is_cut_makes_no_difference(monkeypatch, capfd, ending):
     monkeypatch.setattr(flow, "HOLD", 0)

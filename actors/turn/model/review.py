@@ -38,8 +38,8 @@ async def review(
     if not proposals and not is_refusal:
         if written.strip() and not text.strip():
             return [ev.ReplyRejected(agent=agent, text=written, reason=ONLY_TAGS)]
-        if reason := await fault_in(scene, state, text, setup.tools, schema):
-            return [ev.ReplyRejected(agent=agent, text=text, reason=reason)]
+        if fault := await fault_in(scene, state, text, setup.tools, schema):
+            return [ev.ReplyRejected(agent=agent, text=text, reason=fault)]
     elif text.strip() and not await may_be_shown(scene, state, text):
         text = ""
     said = [ev.Message(role="assistant", text=text, agent=agent)] if text.strip() else []
