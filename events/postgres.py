@@ -20,7 +20,7 @@ from swarmlog.events.postgres_connection import Address, Connection, Line
 from swarmlog.events.postgres_owners import Holder
 from swarmlog.events.postgres_schema import MARKS_A_FORK, open_store
 from swarmlog.events.postgres_writing import Writer, size
-from swarmlog.events.tables import FORMAT, Row, Tables
+from swarmlog.events.tables import REVISION, Row, Tables
 from swarmlog.events.types import Erased
 
 logger = logging.getLogger("swarmlog")
@@ -53,7 +53,7 @@ class PostgresLog(Tables):
         self._writing = ThreadPoolExecutor(1, "swarmlog-write")
         self._commits = GroupCommit(self._commit)
         self._closed = False
-        self._format = 0
+        self._revision = 0
 
     @classmethod
     async def open(cls, url: str, create: bool, expendable: bool) -> Self:
@@ -63,7 +63,7 @@ class PostgresLog(Tables):
 
         def work() -> None:
             try:
-                log._format = log._reader.insist(
+                log._revision = log._reader.insist(
                     lambda db: open_store(db, log.title, create), until
                 )
             finally:
@@ -77,8 +77,8 @@ class PostgresLog(Tables):
         return log
 
     @property
-    def format(self) -> int:
-        return self._format
+    def revision(self) -> int:
+        return self._revision
 
     async def append(self, *appends: Append) -> None:
         request = [(each, list(map(encode, each.events))) for each in appends]
@@ -147,10 +147,10 @@ class PostgresLog(Tables):
 
     async def _write(self, work: Callable[[], T], verb: str = "written") -> T:
         def migrated() -> T:
-            if self._format < FORMAT:
+            if self._revision < REVISION:
                 until = time.monotonic() + postgres_connection.PATIENCE
                 opening = partial(open_store, title=self.title, create=True)
-                self._format = self._writer.line.insist(opening, until)
+                self._revision = self._writer.line.insist(opening, until)
             return work()
 
         return await self._run(self._writing, verb, migrated)

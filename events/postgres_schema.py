@@ -9,7 +9,14 @@ import time
 from swarmlog.events.errors import NoStore, StoreError
 from swarmlog.events.postgres_connection import LONG_SECONDS, Connection
 from swarmlog.events.postgres_owners import verdicts
-from swarmlog.events.tables import EXIT_SECONDS, FORMAT, marks_a_fork, still_in_use, too_new
+from swarmlog.events.tables import (
+    EXIT_SECONDS,
+    FORMAT,
+    REVISION,
+    check_format,
+    marks_a_fork,
+    still_in_use,
+)
 
 logger = logging.getLogger("swarmlog")
 
@@ -67,19 +74,20 @@ CREATE UNLOGGED TABLE beats (
 ) WITH (fillfactor = 10);
 """
 
-MIGRATIONS: dict[int, list[str]] = {
-    1: [_FORMAT_1],
-    2: [
-        "ALTER TABLE streams ADD last_commit bigint NOT NULL DEFAULT 0",
-        "ALTER TABLE streams ADD terminal boolean NOT NULL DEFAULT false",
-        "ALTER TABLE streams ADD fork boolean NOT NULL DEFAULT false",
-        "UPDATE streams SET fork = true "
-        f"WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK})",
-        # Under a logical publication, a table without a primary key cannot be updated.
-        "ALTER TABLE swarmlog_format ADD PRIMARY KEY (version)",
-    ],
-}
-"""For each format, the steps that lead to it from the one before. The functions are replaced."""
+# `swarmlog_format` is altered last, since that holds up whoever opens the store. Under a logical
+# publication it cannot be updated without a primary key.
+_FORKS_AND_COMMITS = f"""
+ALTER TABLE streams ADD last_commit bigint NOT NULL DEFAULT 0,
+    ADD terminal boolean NOT NULL DEFAULT false, ADD fork boolean NOT NULL DEFAULT false;
+UPDATE streams SET fork = true WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK});
+ALTER TABLE swarmlog_format ADD PRIMARY KEY (version), ADD revision integer;
+"""
+
+MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS]
+"""The steps from an empty schema to today's tables. `REVISION` says how to add one.
+
+Every migration also replaces the functions below.
+"""
 
 # One call, so no lock is ever held while the server waits for a client. `batch` says what the
 # writer takes to be so and what to write if it is, and points into `bytes` for the values.
@@ -95,8 +103,8 @@ DECLARE
     all_changes jsonb = batch->'changes';
     places jsonb = batch->'places';
 BEGIN
-    IF batch->'format' IS DISTINCT FROM '{FORMAT}' THEN  -- The writer opened it before a migration.
-        RAISE 'it has been migrated to format {FORMAT}. Upgrade swarmlog';
+    IF batch->'revision' IS DISTINCT FROM '{REVISION}' THEN  -- The writer is of an older release.
+        RAISE 'it has been migrated to a newer format. Upgrade swarmlog';
     END IF;
     INSERT INTO receipts VALUES (me, 0, NULL, now())
     ON CONFLICT (writer) DO UPDATE SET written = now() RETURNING * INTO receipt;
@@ -243,55 +251,56 @@ DELETE FROM beats WHERE coalesce(heard, asked) < now() - interval '30 days'
 
 
 def open_store(db: Connection, title: str, create: bool) -> int:
-    """Give the store's format. `create` is for those who mean to write, and migrates the store."""
-    version = _format_of(db, title)
+    """Give the store's revision. `create` is for those who mean to write, and migrates it."""
+    revision = _revision_of(db, title)
     if not create:
-        if not version:
+        if not revision:
             raise NoStore.at(title)
-        return version
+        return revision
     deadline = time.monotonic() + EXIT_SECONDS
-    while version < FORMAT:
-        found = verdicts(db) if version else set()  # This records the death of those who have gone.
+    while revision < REVISION:
+        found = (
+            verdicts(db) if revision else set()
+        )  # This records the death of those who have gone.
         is_refused = "alive" in found and time.monotonic() > deadline
-        if (version := _migrate(db, title)) < FORMAT:
+        if (revision := _migrate(db, title)) < REVISION:
             if is_refused:
-                raise still_in_use(title, version)
+                raise still_in_use(title)
             time.sleep(0.05)
     with db.transaction():
         db.rows(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
         db.execute(_TIDY)
     if db.rows("SHOW fsync") == [("off",)]:
         logger.warning("%s runs with fsync = off, so a power cut can lose accepted turns.", title)
-    return version
+    return revision
 
 
 def _migrate(db: Connection, title: str) -> int:
-    """Give the resulting format, which is the old one while a runtime of that format may be alive.
+    """Give the resulting revision, which is the old one while an older runtime may be alive.
 
     All steps are one transaction, so a kill leaves the store in its old format.
     """
     db.seconds = LONG_SECONDS
     with db.transaction():
         db.rows(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
-        if (version := _format_of(db, title)) == FORMAT:
-            return version
-        if version:
+        if (revision := _revision_of(db, title)) == REVISION:
+            return revision
+        if revision:
             if db.rows("SELECT FROM holders WHERE died IS NULL LIMIT 1"):
-                return version
-            logger.info("Migrating %s from format %d to %d.", title, version, FORMAT)
+                return revision
+            logger.info("Migrating the store %s.", title)
             db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
         # IF NOT EXISTS would want the right to create one, even where it has been made for us.
         elif not db.rows("SELECT FROM pg_namespace WHERE nspname = 'swarmlog'"):
             db.execute("CREATE SCHEMA swarmlog")
-        steps = [step for to in range(version + 1, FORMAT + 1) for step in MIGRATIONS[to]]
-        for step in ("SET LOCAL enable_seqscan = on", *steps, _COMMIT, _LIVENESS):
+        for step in ("SET LOCAL enable_seqscan = on", *MIGRATIONS[revision:], _COMMIT, _LIVENESS):
             db.execute(step)
-        db.rows("UPDATE swarmlog_format SET version = $1", FORMAT)
-    return FORMAT
+        db.rows("UPDATE swarmlog_format SET version = $1, revision = $2", FORMAT, REVISION)
+    return REVISION
 
 
-def _format_of(db: Connection, title: str) -> int:
-    """The format of a missing or empty schema is 0. A foreign or newer one raises."""
+def _revision_of(db: Connection, title: str) -> int:
+    """Give the number of steps that the store has had. A foreign or newer schema raises."""
     rows = db.rows(
         "SELECT relname FROM pg_depend JOIN pg_namespace n ON refobjid = n.oid "
         "LEFT JOIN pg_class c ON classid = 'pg_class'::regclass AND objid = c.oid "
@@ -305,6 +314,9 @@ def _format_of(db: Connection, title: str) -> int:
             "Name another database."
         )
     ((version,),) = db.rows("SELECT max(version) FROM swarmlog.swarmlog_format")
-    if version > FORMAT:
-        raise too_new(title, version)
-    return int(version)
+    check_format(title, version)
+    if version < 2:
+        return int(version)
+    ((revision,),) = db.rows("SELECT max(revision) FROM swarmlog.swarmlog_format")
+    check_format(title, version, revision)
+    return int(revision)

@@ -21,7 +21,7 @@ from swarmlog.events.log import ANYWHERE, ERASURES, Append, Redaction, new_origi
 from swarmlog.events.postgres_connection import LONG_SECONDS, Address, Connection, Line
 from swarmlog.events.postgres_owners import Holder
 from swarmlog.events.postgres_schema import STORE_LOCK
-from swarmlog.events.tables import FORMAT, as_bytes, as_text
+from swarmlog.events.tables import REVISION, as_bytes, as_text
 from swarmlog.events.types import Erased
 
 _COMMIT_BYTES = 32_000_000
@@ -236,7 +236,7 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
             for place, (stream, change) in enumerate(batch.changes.items())
             if not change.first.expected
         },
-        "format": FORMAT,
+        "revision": REVISION,
     }
     return json.dumps(message), bytes(values)
 

@@ -53,8 +53,8 @@ class SqliteLog(Tables):
         return log
 
     @property
-    def format(self) -> int:
-        return self._file.format
+    def revision(self) -> int:
+        return self._file.revision
 
     async def append(self, *appends: Append) -> None:
         request = [(each, list(map(encode, each.events))) for each in appends]

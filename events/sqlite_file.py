@@ -11,8 +11,8 @@ from pathlib import Path
 from swarmlog.events.errors import NoStore, StoreError
 from swarmlog.events.file_locks import FileLocks, exclusively
 from swarmlog.events.sqlite_locks import CommitLock, UsageLocks
-from swarmlog.events.sqlite_schema import APPLICATION_ID, format_of, migrate
-from swarmlog.events.tables import EXIT_SECONDS, FORMAT, still_in_use, too_new
+from swarmlog.events.sqlite_schema import APPLICATION_ID, migrate, revision_of
+from swarmlog.events.tables import EXIT_SECONDS, REVISION, check_format, still_in_use
 
 logger = logging.getLogger("swarmlog")
 
@@ -25,7 +25,7 @@ class SqliteFile:
     def __init__(self, path: Path, create: bool) -> None:
         """`create` is for those who mean to write."""
         self._path = path
-        self.format = 0
+        self.revision = 0
         self._connections: list[sqlite3.Connection] = []
         self._commit_lock: CommitLock | None = None
         self.owners = FileLocks(path.with_name(f"{path.name}-owners"))
@@ -53,14 +53,14 @@ class SqliteFile:
     def prepare_to_write(self) -> CommitLock:
         """Migrate the store if its format is older, unless a runtime of that format is using it."""
         deadline = time.monotonic() + EXIT_SECONDS
-        while self._commit_lock is None or self.format < FORMAT:
+        while self._commit_lock is None or self.revision < REVISION:
             with exclusively(self._path.parent):
-                self.format = _readable(self._path, format_of(self._writer))
-                if self.format == FORMAT or not self.owners.is_any_alive():
+                self.revision = revision_of(self._writer, str(self._path))
+                if self.revision == REVISION or not self.owners.is_any_alive():
                     self._upgrade()
                     continue
             if time.monotonic() > deadline:
-                raise still_in_use(str(self._path), self.format)
+                raise still_in_use(str(self._path))
             time.sleep(0.05)
         return self._commit_lock
 
@@ -81,8 +81,8 @@ class SqliteFile:
         for _ in range(2):
             self._connections.append(_connect(path, "mode=rw" if writable else _hands_off(path)))
         self.reader, self._writer = self._connections
-        self.format = format_of(self._writer)
-        if not self.format:  # Under the same lock, so that no reader finds the file empty.
+        self.revision = revision_of(self._writer, str(path))
+        if not self.revision:  # Under the same lock, so that no reader finds the file empty.
             self._upgrade()
         elif self._writer.execute("PRAGMA journal_mode").fetchone() == ("wal",):
             self._usage.take(path)
@@ -93,15 +93,15 @@ class SqliteFile:
         # A copy made by VACUUM INTO has lost WAL mode.
         if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
             raise sqlite3.OperationalError("it is read-only, or its disk does not allow WAL mode")
-        format_of(db)  # The first read creates the WAL's files.
+        db.execute("PRAGMA user_version").fetchall()  # The first read creates the WAL's files.
         self._usage.take(self._path)
         self._commit_lock = self._commit_lock or CommitLock(self._path)
-        if self.format < FORMAT:
-            if self.format:
-                logger.info("Migrating %s from format %d to %d.", self._path, self.format, FORMAT)
+        if self.revision < REVISION:
+            if self.revision:
+                logger.info("Migrating the store %s.", self._path)
             with self._commit_lock.held(BUSY_SECONDS):
-                migrate(db)
-            self.format = FORMAT
+                migrate(db, self.revision)
+            self.revision = REVISION
 
 
 def wipe(db: sqlite3.Connection) -> None:
@@ -156,11 +156,5 @@ def _is_new(path: Path) -> bool:
         return True
     if application != APPLICATION_ID:
         raise not_ours(path)
-    _readable(path, version)
+    check_format(str(path), version)
     return False
-
-
-def _readable(path: Path, version: int) -> int:
-    if version > FORMAT:
-        raise too_new(str(path), version)
-    return version

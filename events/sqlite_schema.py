@@ -5,7 +5,7 @@ A new store is an empty one of format 1 that is migrated, so every store has the
 
 import sqlite3
 
-from swarmlog.events.tables import FORMAT, marks_a_fork
+from swarmlog.events.tables import FORMAT, REVISION, check_format, marks_a_fork
 
 APPLICATION_ID = 0x53574C47  # "SWLG"
 MARKS_A_FORK = marks_a_fork("x'{}'")
@@ -35,28 +35,33 @@ CREATE TABLE snapshots (stream INTEGER PRIMARY KEY, seq INTEGER NOT NULL, data B
 PRAGMA application_id = {APPLICATION_ID}
 """
 
-MIGRATIONS: dict[int, list[str]] = {
-    1: [_FORMAT_1],
-    2: [
-        "ALTER TABLE streams ADD COLUMN last_commit INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE streams ADD COLUMN terminal INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE streams ADD COLUMN fork INTEGER NOT NULL DEFAULT 0",
-        f"UPDATE streams SET fork = 1 WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK})",
-    ],
-}
-"""For each format, the steps that lead to it from the one before."""
+_FORKS_AND_COMMITS = f"""
+CREATE TABLE swarmlog_format AS SELECT 0 AS revision;
+ALTER TABLE streams ADD COLUMN last_commit INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE streams ADD COLUMN terminal INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE streams ADD COLUMN fork INTEGER NOT NULL DEFAULT 0;
+UPDATE streams SET fork = 1 WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK})
+"""
+
+MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS]
+"""The steps from an empty file to today's tables. `REVISION` says how to add one."""
 
 
-def format_of(db: sqlite3.Connection) -> int:
-    """The format of an empty file is 0."""
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
+def revision_of(db: sqlite3.Connection, title: str) -> int:
+    """Give the number of steps that the store has had. A newer store raises."""
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    check_format(title, version)
+    if version < 2:
+        return int(version)
+    (revision,) = db.execute("SELECT revision FROM swarmlog_format").fetchone()
+    check_format(title, version, revision)
+    return int(revision)
 
 
-def migrate(db: sqlite3.Connection) -> None:
-    """All steps are one transaction, so a kill leaves the store in its old format."""
-    steps = [step for to in range(format_of(db) + 1, FORMAT + 1) for step in MIGRATIONS[to]]
-    script = ["BEGIN IMMEDIATE", *steps, f"PRAGMA user_version = {FORMAT}", "COMMIT"]
+def migrate(db: sqlite3.Connection, revision: int) -> None:
+    """All steps are one transaction, so a kill leaves the store as it was."""
+    stamp = f"UPDATE swarmlog_format SET revision = {REVISION}; PRAGMA user_version = {FORMAT}"
     try:
-        db.executescript(";\n".join(script))
+        db.executescript(";".join(["BEGIN IMMEDIATE", *MIGRATIONS[revision:], stamp, "COMMIT"]))
     finally:
         db.rollback()

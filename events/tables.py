@@ -26,6 +26,12 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 FORMAT = 2
+REVISION = 2
+"""How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
+
+To change the tables, add a step to each store's list and count it here. A store of an earlier
+revision then gets only the steps that it lacks, whether or not `FORMAT` changes.
+"""
 EXIT_SECONDS = 3.0
 """How long a migration waits for older runtimes, whose actors outlive a kill by a moment."""
 
@@ -46,8 +52,8 @@ class Tables(ABC):
 
     @property
     @abstractmethod
-    def format(self) -> int:
-        """The format of the tables, which is older than `FORMAT` only while nothing is written."""
+    def revision(self) -> int:
+        """The tables' revision, which is below `REVISION` only while nothing has been written."""
 
     @abstractmethod
     async def _query(self, query: str, *values: object, stream: str | None = None) -> list[Row]:
@@ -218,7 +224,7 @@ class Tables(ABC):
 
     def _column(self, name: str) -> str:
         """A column that format 2 added to `streams`, or what gives its value in format 1."""
-        if self.format > 1:
+        if self.revision > 1:
             return name
         is_fork = f"EXISTS (SELECT 1 FROM events WHERE stream = id AND {self._MARKS_A_FORK})"
         return {"fork": is_fork, "terminal": "false", "last_commit": "0"}[name]
@@ -256,17 +262,23 @@ def marks_a_fork(literal: str) -> str:
     return f"length(data) < 8192 AND substr(data, 2, 12) IN ({literals})"
 
 
-def too_new(title: str, version: int) -> StoreError:
-    return StoreError(
-        f"{title} has format {version}, which is newer than this release reads ({FORMAT}). "
-        "Upgrade swarmlog."
-    )
+def check_format(title: str, version: int, revision: int = 0) -> None:
+    if version > FORMAT:
+        raise StoreError(
+            f"{title} has format {version}, which is newer than this release reads ({FORMAT}). "
+            "Upgrade swarmlog."
+        )
+    if revision > REVISION:
+        raise StoreError(
+            f"{title} has revision {revision} of format {version}, which is newer than this "
+            f"release reads ({REVISION}). Upgrade swarmlog."
+        )
 
 
-def still_in_use(title: str, version: int) -> StoreError:
+def still_in_use(title: str) -> StoreError:
     return StoreError(
-        f"The store {title} must be migrated from format {version} to {FORMAT}, but a runtime of "
-        "an older release has it open. Stop every older runtime that uses it, such as an app, "
+        f"The store {title} must be migrated to this release's format, but a runtime of an older "
+        "release has it open. Stop every older runtime that uses it, such as an app, "
         "`agents serve` or `agents chat`, and try again."
     )
 

@@ -13,6 +13,7 @@ from swarmlog.cli.program import run
 from swarmlog.events import types as ev
 from swarmlog.events.codec import decode, encode, pack
 from swarmlog.events.log import read_all
+from swarmlog.projections.state import Horizon
 from swarmlog.testing import ScriptedModel, assert_replays, call
 
 
@@ -76,7 +77,7 @@ async def test_a_session_replays(store, tmp_path):
 
 
 async def test_a_rivals_commit_is_not_taken_for_one_that_is_in_doubt(log):
-    ours, theirs = Journal(log, "s", 0), Journal(log, "s", 0)
+    ours, theirs = Journal(log, "s", Horizon(0, 0)), Journal(log, "s", Horizon(0, 0))
     drafts = [Draft(ours.state), Draft(theirs.state)]
     for draft in drafts:
         draft.add([ev.SessionCreated(swarm="shop", client="c")])
