@@ -45,7 +45,13 @@ def model(request):
 
 
 async def fill(store: Path, count: int) -> None:
-    agent = Agent("clerk", ScriptedModel(model), instructions="Be of use.", tools=[find_order])
+    agent = Agent(
+        "clerk",
+        ScriptedModel(model),
+        instructions="Be of use.",
+        tools=[find_order],
+        settings={"keep_messages": 15},
+    )
     async with Runtime(agent, store, "inline") as runtime:
         for number in range(TURNS):
             await runtime.session("0").send(f"Could you tell me where my order is? It is {number}")

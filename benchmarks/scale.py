@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 
-from turns import PAST, Result, build_agent, running, spread, talk, tree_mib
+from turns import PAST, SETTINGS, Result, build_agent, running, spread, talk, tree_mib
 
 from swarmlog import Agent, Overloaded, Runtime
 from swarmlog.events.codec import Blob
@@ -125,7 +125,9 @@ async def overload(scale: float, folder: Path) -> Result:
     """The model bounds what can be served, so that the callers need not fight for the CPUs."""
     slots, delay, actors, max_busy, seconds = 100, 0.25, 2, 500, 90 * scale
     capacity, plain = slots / (2 * delay), build_agent(delay)
-    agent = Agent("bench", plain.model, tools=plain.tools.values(), max_concurrency=slots)
+    agent = Agent(
+        "bench", plain.model, tools=plain.tools.values(), settings=SETTINGS, max_concurrency=slots
+    )
     limits = {"session_actors": actors, "max_busy": max_busy, "max_sessions": 2 * max_busy}
     async with Runtime(agent, folder / "log.db", **limits) as runtime:
         flood, memory = Flood(runtime, 10 * capacity), []

@@ -49,7 +49,9 @@ def spread(name: str, times: list[float]) -> dict[str, float]:
 
 
 async def measure(kind: Any, streams: int, length: int, store: Path) -> dict[str, float]:
-    agent = Agent("bench", ScriptedModel(script, word_delay=WORD_SECONDS))
+    agent = Agent(
+        "bench", ScriptedModel(script, word_delay=WORD_SECONDS), settings={"keep_messages": 15}
+    )
     async with Runtime(agent, store / "log.db", kind) as runtime:
         alone = [(await stream(runtime.session("alone"), 3))[0] for _ in range(WARM_UP + TURNS)]
         start = time.perf_counter()

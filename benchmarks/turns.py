@@ -27,7 +27,13 @@ from swarmlog import Agent, Runtime
 from swarmlog.testing import ModelRequest, ScriptedModel, call
 
 Result = dict[str, Any]
-PAST = 3  # earlier turns that the model sees: 3 * 4 messages, and 3 of this turn, make 15
+SETTINGS = {"keep_messages": 15}
+PAST = 3  # The model sees this many earlier turns whole, and one more without its call.
+
+
+def shown_messages(number: int) -> int:
+    """Count the messages of that turn's last request, three of which are its own."""
+    return 4 * min(number, PAST) + 2 * (number > PAST) + 3
 
 
 def question(conversation: int, number: int) -> str:
@@ -55,7 +61,7 @@ def build_agent(delay: float) -> Agent:
         a, b, _ = last.text.split()
         return call("add", a=int(a), b=int(b))
 
-    return Agent("bench", ScriptedModel(script, delay=delay), tools=[add])
+    return Agent("bench", ScriptedModel(script, delay=delay), tools=[add], settings=SETTINGS)
 
 
 @asynccontextmanager
@@ -74,7 +80,7 @@ async def talk(runtime: Runtime, conversation: int, numbers: range) -> list[floa
         start = time.perf_counter()
         reply = await session.send(question(conversation, number))
         times.append((time.perf_counter() - start) * 1000)
-        if reply.text != answer(conversation + number, 4 * min(number, PAST) + 3, 1):
+        if reply.text != answer(conversation + number, shown_messages(number), 1):
             raise AssertionError(f"turn {conversation}/{number}: {reply}")
     return times
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from model_server import answer, serving
-from turns import PAST, Result, question, spread
+from turns import SETTINGS, Result, question, shown_messages, spread
 
 from swarmlog import Agent, Runtime
 
@@ -30,7 +30,7 @@ def build_agent() -> Agent:
         runs[a, b] += 1
         return a + b if runs[a, b] == 1 else -1  # A second run spoils the answer.
 
-    return Agent("bench", "openai/bench", tools=[add])
+    return Agent("bench", "openai/bench", tools=[add], settings=SETTINGS)
 
 
 async def talk(runtime: Runtime, conversation: int, turns: int) -> list[float]:
@@ -41,7 +41,7 @@ async def talk(runtime: Runtime, conversation: int, turns: int) -> list[float]:
             chunk async for chunk in session.stream(question(conversation, number), "messages")
         ]
         times.append((time.perf_counter() - start) * 1000)
-        expected = answer(conversation + number, 4 * min(number, PAST) + 3)
+        expected = answer(conversation + number, shown_messages(number))
         if not "".join(each.text for each in pieces) == last.reply.text == expected:
             raise AssertionError(f"turn {conversation}/{number}: {last.reply}")
     return times

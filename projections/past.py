@@ -58,7 +58,10 @@ def without_calls(turn: PastTurn) -> PastTurn:
     """The turn as its question and its answer."""
     if turn.tokens == turn.text_tokens:
         return turn
-    return narrowed(turn, [turn.said[place] for place in _text_places(turn.said, turn.answered)])
+    if None not in turn.views:
+        places = _text_places(turn.said, turn.answered)
+        turn.views[None] = narrowed(turn, [turn.said[place] for place in places])
+    return turn.views[None]
 
 
 def without(said: Sequence[Said], hidden: Collection[int]) -> Sequence[Said]:

@@ -14,6 +14,7 @@ from swarmlog.projections.request import (
     ModelRequest,
     consultation,
     file_blobs,
+    render,
     request_from,
     within,
 )
@@ -49,7 +50,7 @@ async def request_at(
     digests = setup.system, setup.tools, setup.options, setup.settings, setup.output
     blobs = {digest: unpack(await log.blob(digest)) for digest in digests if digest}
     said = within(all_said(before), asked.context)
-    return request_from(setup, asked, blobs | await file_blobs(log, said), said, number)
+    return request_from(setup, blobs, render(said, await file_blobs(log, said), asked), number)
 
 
 def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:

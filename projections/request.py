@@ -21,6 +21,8 @@ PDF = "application/pdf"
 CUT_OFF = "[This reply was cut off here.]"
 _LEFT_OUT = "(Some earlier messages or tool calls are left out: the conversation is too long.)"
 _NO_ROOM = "[Left out, since this request cannot carry it.]"
+_WORTH_CACHING = 50
+"""Fewer events than this are rendered anew for each request."""
 _SEQ = attrgetter("seq")
 
 _CHANGING = re.compile(
@@ -99,13 +101,46 @@ def _message_json(message: ModelMessage) -> dict[str, Any]:
 def render(
     said: Sequence[Said], blobs: Mapping[Digest, Any], asked: ev.ModelRequested
 ) -> list[ModelMessage]:
-    """One reply's native parts, text and calls are several events, and become one message.
+    """Old requests are shown with this too, so a field of `asked` must turn each new rule on."""
+    return _framed(_messages(said, blobs, asked), asked)
 
-    Old requests are shown with this too, so a new rule needs a field of `asked` that turns it on.
-    """
-    messages = [ModelMessage("user", _LEFT_OUT)] if asked.marked else []
+
+class RenderCache:
+    """The earlier turns of a session's last request, since the next one mostly starts with them."""
+
+    def __init__(self) -> None:
+        self._said: list[Said] = []
+        self._cuts: list[ev.Cut] = []
+        self._messages: list[ModelMessage] = []
+
+    async def render(
+        self, log: Log, said: list[Said], asked: ev.ModelRequested, own: Sequence[Said]
+    ) -> list[ModelMessage]:
+        """What `render` gives. `own` is what was said in the running turn."""
+        end = bisect_left(said, own[0].seq, key=_SEQ) if own else 0
+        if end < _WORTH_CACHING or type(said[end]) is not ev.Message:
+            return render(said, await file_blobs(log, said), asked)
+        cuts = [each for each in asked.cuts if each[0] < own[0].seq]
+        start, earlier = len(self._said), self._messages
+        is_start = start <= end and type(said[start]) is ev.Message and said[:start] == self._said
+        if not is_start or cuts != self._cuts:
+            start, earlier = 0, []
+        blobs = await file_blobs(log, said[start:])
+        added = _messages(said[start:end], blobs, asked)
+        earlier = earlier + added
+        if not any(each.files for each in added):  # Images would take too much memory.
+            self._said, self._cuts, self._messages = said[:end], cuts, earlier
+        return _framed(earlier + _messages(said[end:], blobs, asked), asked)
+
+
+def _messages(
+    said: Sequence[Said], blobs: Mapping[Digest, Any], asked: ev.ModelRequested
+) -> list[ModelMessage]:
+    """One reply's native parts, text and calls are several events, and become one message."""
+    messages: list[ModelMessage] = []
     if asked.cuts:
-        said = [_with_text_cut(event, asked.cuts) for event in said]
+        own_cuts = {cut[0]: cut for cut in asked.cuts if not cut[1]}
+        said = [_with_text_cut(event, own_cuts.get(event.seq)) for event in said]
     reply_open = False  # whether the last message is a reply whose text is still to come
     for event in in_call_order(said) if asked.ordered else said:
         if type(event) is ev.Message and event.files:
@@ -133,7 +168,7 @@ def render(
         elif type(event) is ev.Briefed:
             messages.append(ModelMessage("user", event.text))
         reply_open = type(event) is ev.ModelReplied
-    return _framed(messages)
+    return messages
 
 
 def in_call_order(said: Sequence[Said]) -> Sequence[Said]:
@@ -165,8 +200,8 @@ def _cut(text: str, cut: ev.Cut) -> str:
     return shortened(text, max(len(text) * kept // whole, kept))
 
 
-def _with_text_cut(event: Said, cuts: Iterable[ev.Cut]) -> Said:
-    if not (cut := next((each for each in cuts if each[:2] == (event.seq, 0)), None)):
+def _with_text_cut(event: Said, cut: ev.Cut | None) -> Said:
+    if not cut:
         return event
     field = "content" if type(event) is ev.ToolResult else "text"
     return event.model_copy(update={field: _cut(getattr(event, field), cut)})
@@ -215,8 +250,10 @@ def file_digests(said: Iterable[Said]) -> set[Digest]:
     return {each.text or each.data for each in files}
 
 
-def _framed(messages: list[ModelMessage]) -> list[ModelMessage]:
+def _framed(messages: list[ModelMessage], asked: ev.ModelRequested) -> list[ModelMessage]:
     """Providers refuse a request that starts or ends with the assistant, as code can make one."""
+    if asked.marked:
+        messages.insert(0, ModelMessage("user", _LEFT_OUT))
     if messages and messages[0].role == "assistant":
         messages.insert(0, ModelMessage("user", "(The conversation starts.)"))
     if messages and messages[-1].role == "assistant":
@@ -253,17 +290,13 @@ def consultation(fields: Mapping[str, Any]) -> ModelRequest:
 
 
 def request_from(
-    setup: ev.SetupChanged,
-    asked: ev.ModelRequested,
-    blobs: Mapping[Digest, Any],
-    said: Sequence[Said],
-    number: int,
+    setup: ev.SetupChanged, blobs: Mapping[Digest, Any], messages: list[ModelMessage], number: int
 ) -> ModelRequest:
     return ModelRequest(
         agent=setup.agent,
         model=setup.model,
         system=blobs[setup.system],
-        messages=render(said, blobs, asked),
+        messages=messages,
         tools=blobs[setup.tools],
         options=blobs[setup.options],
         output=blobs[setup.output] if setup.output else None,

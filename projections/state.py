@@ -1,6 +1,7 @@
 """A session's state. Its size does not grow with the session's length."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
 from pydantic import Field
@@ -114,9 +115,7 @@ class Turn(NamedTuple):
 NO_TURN = Turn(0, Ask(key=""), "", None, "done")
 
 
-class PastTurn(NamedTuple):
-    """What later turns may see of a turn, with its sizes in estimated tokens and in messages."""
-
+class _PastTurnFields(NamedTuple):
     said: tuple[Said, ...]
     sizes: tuple[int, ...]
     """The tokens of each event."""
@@ -136,6 +135,15 @@ class PastTurn(NamedTuple):
     """The tokens of all the session's turns that count, up to and with this one."""
     cuts: tuple[ev.Cut, ...] = ()
     """How a window has shortened it."""
+
+
+class PastTurn(_PastTurnFields):
+    """What later turns may see of a turn, with its sizes in estimated tokens and in messages."""
+
+    @cached_property
+    def views(self) -> dict[str | None, "PastTurn"]:
+        """The turn as each agent sees it and, under None, without calls. No snapshot holds it."""
+        return {}
 
 
 UNLIMITED = 2**60

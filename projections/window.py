@@ -44,8 +44,10 @@ def seen_by(agent: str, turns: Sequence[PastTurn]) -> list[PastTurn]:
     """The turns under the default filter, which hides other agents' calls."""
 
     def own(turn: PastTurn) -> PastTurn:
-        others = {e.seq for e in turn.said if type(e) is ev.ToolCall and e.agent != agent}
-        return narrowed(turn, without(turn.said, others))
+        if agent not in turn.views:
+            others = {e.seq for e in turn.said if type(e) is ev.ToolCall and e.agent != agent}
+            turn.views[agent] = narrowed(turn, without(turn.said, others))
+        return turn.views[agent]
 
     alone = (), (agent,)
     return [each for turn in turns if (each := turn if turn.callers in alone else own(turn)).said]

@@ -27,6 +27,7 @@ from swarmlog.events.log import Log
 from swarmlog.events.types import Message, Noted, StopRequested
 from swarmlog.projections.bans import Bans, ban_stream
 from swarmlog.projections.reply import Reply
+from swarmlog.projections.request import RenderCache
 from swarmlog.projections.side_stream import SideStream
 from swarmlog.projections.state import Horizon, SessionState
 
@@ -106,6 +107,7 @@ class Scene:
         """A reply, by its request, so that an outage in its review costs no second model call."""
         self.setup: Setup | None = None
         """That of the last request that was prepared."""
+        self.rendered = RenderCache()
         self.live = LiveText()
         self.privates: dict[str, Private] = {}
         """By the key of the message that they came with."""

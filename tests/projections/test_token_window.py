@@ -8,7 +8,7 @@ import pytest
 from swarmlog import Settings
 from swarmlog.projections import tokens
 from swarmlog.projections.session import apply
-from swarmlog.projections.snapshot import to_snapshot
+from swarmlog.projections.snapshot import from_snapshot, to_snapshot
 from swarmlog.projections.state import UNLIMITED, Horizon, SessionState
 from swarmlog.projections.window import remembered, seen_by, window
 from tests.projections.chatting import Chat, size_of
@@ -128,6 +128,8 @@ async def test_the_state_is_bounded_and_holds_all_that_a_window_needs(chat, stor
                 assert sum(turn.tokens for turn in a.turns) <= keep.tokens
                 assert sum(turn.messages for turn in a.turns) <= keep.messages
         assert len(to_snapshot(narrow).data) < len(to_snapshot(whole).data) / 4
+        woken = from_snapshot(to_snapshot(narrow), *keep)
+        assert window(seen_by("b", woken.past), keep) == window(seen_by("b", narrow.past), keep)
 
 
 def test_the_kit_s_defaults():

@@ -66,7 +66,7 @@ def test_the_manual_describes_every_setting_and_hook():
 async def test_keep_messages(configure, session, seen):
     for number in range(12):
         await session.send(str(number))
-    assert len(texts(seen.last)) == 15
+    assert len(texts(seen.last)) == 23
     await configure(CC_KEEP_MESSAGES=3)
     await session.send("few")
     assert texts(seen.last) == ["11", "heard 11", "few"]

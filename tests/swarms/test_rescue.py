@@ -59,7 +59,15 @@ async def test_flush_keeps_the_running_turn_and_its_finished_calls(session, seen
     assert (shown[0], shown[2], shown[-1]) == (message, "paid", Settings().flush_prompt)
     assert (len(lines(ledger)), len(await of_type(session, "history-flushed"))) == (1, 1)
     await session.send("later")
-    assert texts(seen.last) == [message, "", "paid", "Rescued.", "later"]
+    assert texts(seen.last) == [
+        "earlier",
+        "heard earlier",
+        message,
+        "",
+        "paid",
+        "Rescued.",
+        "later",
+    ]
     assert (await said(session))[0] == ("user", "earlier")
 
 

@@ -181,7 +181,7 @@ async def test_a_slow_notifying_hook_does_not_hold_a_turn_up(start, gate):
 async def test_a_long_loaded_history_is_cut_like_any_other(start, seen):
     earlier = [{"role": ("user", "assistant")[n % 2], "text": str(n)} for n in range(40)]
     hooks = {"history_adapter": SimpleNamespace(get=lambda: earlier)}
-    session = (await start(hooks=hooks)).session("s")
+    session = (await start(hooks=hooks, settings={"keep_messages": 15})).session("s")
     await session.send("hi")
     assert texts(seen.last) == [*map(str, range(26, 40)), "hi"]
     assert len(await of_type(session, "message")) == 42

@@ -11,7 +11,7 @@ from swarmlog.actors.turn.scene import MAX_ACTOR_LOSSES, Scene, failure
 from swarmlog.actors.turn.stage import TurnStage
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
-from swarmlog.projections.request import file_blobs, request_from, within
+from swarmlog.projections.request import request_from, within
 from swarmlog.projections.state import SessionState
 from swarmlog.projections.tokens import total_tokens
 from swarmlog.projections.window import basis, can_shrink, known
@@ -26,17 +26,16 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
     agent, settings = scene.agent(state), scene.settings(state)
     seeing = await scene.seeing(state, scene.setups.reach(agent, settings))
     said = within(known(seeing), requested.context)
-    blobs = setup.values | await file_blobs(scene.home.log, said)
-    request = request_from(setup.event, requested, blobs, said, state.replies + 1)
+    messages = await scene.rendered.render(scene.home.log, said, requested, state.turn.said)
+    request = request_from(setup.event, setup.values, messages, state.replies + 1)
     _, options, fallback = setup.choice
     job = ModelJob.of(request, options, settings, fallback)
     if requested.seq not in scene.unreviewed:
         try:
             scene.unreviewed = {requested.seq: await _ask(scene, state, job, requested.seq)}
         except ProviderError as error:
-            if error.too_long and can_shrink(
-                state, said, size := total_tokens(said, requested.cuts)
-            ):
+            size = total_tokens(said, requested.cuts)
+            if error.too_long and can_shrink(state, said, size):
                 return [ev.RequestTooLong(model=request.model, tokens=size)]
             return failure(str(error))
     model, completion = scene.unreviewed[requested.seq]
