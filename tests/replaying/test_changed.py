@@ -191,7 +191,7 @@ async def test_nothing_runs_that_has_an_effect_and_the_store_stays_as_it_is(stor
     hooks = dict.fromkeys(["on_event", "on_waiting", "on_agent_changed", "logger"], told)
     hooks |= dict.fromkeys(["history_adapter", "state_adapter", "ban_adapter"], adapter)
     model = ScriptedModel(lambda request: ran.append("model") or REPLIES[request.number - 1])
-    more = {"hooks": hooks, "states": [State("paid")]}
+    more = {"hooks": hooks, "states": [State("paid", scope="session")]}
     swarm = shop(function=paying, lifespan=lifespan, model=model, swarm=more)
     await talk(swarm, store)
     assert set(ran) == {"told", "tool", "lifespan", "model"}

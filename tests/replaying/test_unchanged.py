@@ -165,7 +165,7 @@ async def test_compaction_whose_model_is_down_at_first(store):
 async def test_bans_the_rate_limit_and_a_clients_budget(store):
     listed, told = [], []
     policies = [Policy("manners", lambda text: text != "rude", autoban=True), Policy.rate_limit(3)]
-    adapter = SimpleNamespace(get=lambda: told.append("get") or listed)
+    adapter = SimpleNamespace(get=lambda: told.append("get") or listed, set=lambda: None)
     agent = Agent("a", ScriptedModel(lambda _: "Fine."))
     swarm = Swarm("shop", [agent], policies=policies, hooks={"ban_adapter": adapter})
     async with running(swarm, store) as runtime:

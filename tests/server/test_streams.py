@@ -27,7 +27,7 @@ async def test_a_drop_at_any_byte_ends_with_exactly_the_full_text(alice, boss, t
             if b"Hal" in data:
                 gate.touch()
     whole.feed(data)
-    assert whole.text == "Lo\n\nok. Hal🙂f and\r whole." and "discard" in whole.types
+    assert whole.text == "Lo\n\nok. \n\nHal🙂f and\r whole." and "discard" in whole.types
     rests = {}
     for cut in range(len(data)):
         listener = Listener()
@@ -66,13 +66,13 @@ async def test_text_that_died_with_a_server_is_taken_back_by_the_next(
     await start(alice, ["Kept. ", use("look")], second)
     listener = Listener()
     listening = asyncio.create_task(listener.listen(alice, STREAM))
-    await until(lambda: listener.text == "Kept. A long first try")
+    await until(lambda: listener.text == "Kept. \n\nA long first try")
     await runtime.close()
     await listening
     assert (await alice.get(STREAM, headers=listener.headers)).text == streams.RETRY
     alice = await serve(create_app(Runtime(shop(), store, "inline"), identify=identify), "alice")
     await listener.listen(alice, STREAM)
-    assert listener.text == "Kept. Another."
+    assert listener.text == "Kept. \n\nAnother."
     assert [each["type"] for each in steps(listener)] == ["on_tool_start", "on_tool_end", "reply"]
 
 
@@ -88,7 +88,7 @@ async def test_a_stream_ends_at_a_wait_and_its_reconnect_gets_the_rest(alice, bo
         assert "swarmlog_http_streams 1.0" in (await boss.get("/metrics")).text
         await boss.post(f"/sessions/s/calls/{pending['call_id']}/approve")
         listener.feed(data + b"".join([each async for each in pieces]))
-    assert listener.text == "Asking. Done."
+    assert listener.text == "Asking. \n\nDone."
     replies = [each["reply"]["status"] for each in listener.events if "reply" in each]
     assert replies == ["waiting", "done"]
 
@@ -112,7 +112,7 @@ async def test_a_turn_of_many_pages_resumes(runtime, boss):
     whole.feed(data)
     late.feed(data[: len(data) * 9 // 10])
     await late.listen(boss, STREAM)
-    assert late.text == "".join(f"{number} " for number in range(60)) + "done"
+    assert late.text == "".join(f"{number} \n\n" for number in range(60)) + "done"
     assert steps(late) == steps(whole) and "discard" not in late.types
 
 
