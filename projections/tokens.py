@@ -60,6 +60,17 @@ def cuts_to_fit(said: Sequence[Said], room: int) -> tuple[ev.Cut, ...]:
     return tuple(sorted(cuts))
 
 
+def media_cuts(said: Iterable[Said]) -> list[ev.Cut]:
+    """The cuts that leave out every image and scan."""
+    return [
+        (event.seq, part, 0, _file_tokens(file))
+        for event in said
+        if type(event) is ev.Message
+        for part, file in enumerate(event.files, 1)
+        if _is_media(file)
+    ]
+
+
 def _parts(event: Said) -> list[int]:
     """The tokens of an event's own text, and then of each of its files."""
     if isinstance(event, ev.Message):

@@ -13,7 +13,7 @@ from swarmlog.events.values import Digest, Spans
 from swarmlog.projections.past import narrowed, narrowed_spans, without, without_calls
 from swarmlog.projections.request import in_call_order
 from swarmlog.projections.state import UNLIMITED, Horizon, PastTurn, Said, SessionState
-from swarmlog.projections.tokens import cuts_to_fit, saved_tokens, total_tokens
+from swarmlog.projections.tokens import cuts_to_fit, media_cuts, saved_tokens, total_tokens
 
 _NO_TOOLS = Blob.of([]).digest
 _TOKENS, _MESSAGES, _OFFSET, _SAID = map(attrgetter, ("tokens", "messages", "offset", "said"))
@@ -28,7 +28,7 @@ class Window(NamedTuple):
     is_cut: bool = False
     """Whether any of them was left out or shortened for lack of tokens."""
     cuts: tuple[ev.Cut, ...] = ()
-    """How the running turn is shortened."""
+    """The cuts beside those that its turns hold."""
 
 
 def remembered(state: SessionState) -> Sequence[PastTurn]:
@@ -73,13 +73,27 @@ def window(turns: Sequence[PastTurn], keep: Horizon) -> Window:
 def window_for(model: str, state: SessionState, turns: Sequence[PastTurn], keep: Horizon) -> Window:
     """The window, made smaller if this model has refused one of the session's requests."""
     own = state.turn.too_long
-    refusals = (own, *state.too_long) if own else state.too_long
-    if not (refused := next((each for each in refusals if each.model == model), None)):
+    refusals = [each for each in (own, *state.too_long) if each and each.model == model]
+    if not refusals:
         return window(turns, keep)
+    # Images may have exceeded a limit on bytes, which says nothing of tokens. So earlier ones are
+    # the first to go, and a refusal with any limits the tokens of its own turn at most.
+    of_tokens = (e for e in refusals if not e.media or (e is own and e.media == "own"))
+    refused = next(of_tokens, None)
+    shown = _below(refused, state, turns, keep) if refused else window(turns, keep)
+    before = max((each.seq for each in refusals if each.media or each is own), default=0)
+    taken = {cut[:2] for turn in shown.turns for cut in turn.cuts}
+    media = media_cuts(each for turn in shown.turns for each in turn.said if each.seq < before)
+    return shown._replace(cuts=(*(cut for cut in media if cut[:2] not in taken), *shown.cuts))
+
+
+def _below(
+    refused: ev.RequestTooLong, state: SessionState, turns: Sequence[PastTurn], keep: Horizon
+) -> Window:
     said, limit = state.turn.said, refused.tokens // 2
     size, cuts = total_tokens(said), tuple[ev.Cut, ...]()
     # What might still fit is tried whole, unless it has been refused in this very turn.
-    if size > limit and (refused is own or size >= refused.tokens):
+    if size > limit and (refused is state.turn.too_long or size >= refused.tokens):
         cuts = cuts_to_fit(said, limit * 3 // 4)
     room = max(limit - size + saved_tokens(cuts), 0)
     if room > (quarter := limit // 4) > 0:  # The room must not change with every message.
@@ -87,12 +101,22 @@ def window_for(model: str, state: SessionState, turns: Sequence[PastTurn], keep:
     return window(turns, keep._replace(tokens=min(keep.tokens, room)))._replace(cuts=cuts)
 
 
-def can_shrink(state: SessionState, said: Sequence[Said], tokens: int) -> bool:
-    """Whether a refused request, of these events and this size, has a smaller form."""
-    own = state.turn.said
-    if said and own and said[0].seq < own[0].seq:
-        return True
-    return total_tokens(own, cuts_to_fit(own, tokens * 3 // 8)) < tokens * 0.9
+def too_long(
+    model: str, state: SessionState, said: Sequence[Said], asked: ev.ModelRequested
+) -> ev.RequestTooLong | None:
+    """The record of a request's refusal for length, or None if the request has no smaller form."""
+    own, tokens = state.turn.said, total_tokens(said, asked.cuts)
+    start = own[0].seq if own else asked.seq
+    has_earlier = bool(said) and said[0].seq < start
+    if not has_earlier and total_tokens(own, cuts_to_fit(own, tokens * 3 // 8)) >= tokens * 0.9:
+        return None
+    left_out = {cut[:2] for cut in asked.cuts}
+    first = next((cut[0] for cut in media_cuts(said) if cut[:2] not in left_out), None)
+    if first is None:
+        return ev.RequestTooLong(model=model, tokens=tokens)
+    return ev.RequestTooLong(
+        model=model, tokens=tokens, media="earlier" if first < start else "own"
+    )
 
 
 def lost_through(turns: Sequence[PastTurn], shown: Window) -> int:

@@ -15,6 +15,7 @@ from swarmlog.actors.graphs.plans import Plan
 from swarmlog.actors.graphs.proposals import Proposal
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import Message, ModelConsulted
+from swarmlog.projections.past import without_calls
 from swarmlog.projections.request import file_blobs, shortened, with_files
 from swarmlog.projections.window import remembered, window
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from swarmlog.actors.graphs.graph import Graph
 
 _EARLIER_CHARS = 4000
+_EARLIER_TOKENS = 8000
+"""A node's prompt needs most of the window for the project's files."""
 
 
 class Walker(Ability):
@@ -123,9 +126,13 @@ class Walk:
         self.reply = await self.stage.consult("chat", *texts, schema=schema)
 
     def _earlier(self) -> str:
-        turns = window(remembered(self.stage.state), self.stage.settings.window).turns
-        said = [each for turn in turns for each in turn.said if isinstance(each, Message)]
+        keep = self.stage.settings.window
+        turns = [without_calls(each) for each in remembered(self.stage.state)]
+        keep = keep._replace(tokens=min(keep.tokens, _EARLIER_TOKENS))
+        shown = window([each for each in turns if each.said], keep)
+        said = [each for turn in shown.turns for each in turn.said if isinstance(each, Message)]
         lines = [f"{each.role}: {shortened(each.text, _EARLIER_CHARS)}" for each in said]
+        lines = ["[Some earlier messages are left out.]", *lines] if shown.is_cut else lines
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
 

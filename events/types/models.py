@@ -43,6 +43,8 @@ class RequestTooLong(Event):
     model: str
     tokens: int
     """The estimated size of the refused request's messages."""
+    media: Literal["earlier", "own"] | None = None
+    """Whether it held images or scans of earlier turns, or else of its own."""
 
 
 class ModelReplied(Event):

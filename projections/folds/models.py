@@ -25,7 +25,11 @@ def _too_long(turn: Turn, event: ev.RequestTooLong) -> Turn:
 def _reply_counted(state: SessionState, event: ev.ModelReplied) -> SessionState:
     # Only a reply shows that the messages were the cause, and not the instructions or the tools.
     if refusal := state.turn.too_long:
-        others = (each for each in state.too_long if each.model != refusal.model)
+        others = (
+            each
+            for each in state.too_long
+            if (each.model, each.media) != (refusal.model, refusal.media)
+        )
         state = state._replace(too_long=(refusal, *others))
     return state._replace(replies=state.replies + 1, tokens=state.tokens + event.usage.total)
 

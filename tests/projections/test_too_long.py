@@ -2,9 +2,13 @@
 
 import pytest
 
+from swarmlog import Agent, Runtime
+from tests.files.samples import picture
 from tests.projections.chatting import Chat
+from tests.providers.server import server
 from tests.puppet import of_type
 
+__all__ = ["server"]
 PASTE = "word " * 40_000
 
 
@@ -51,3 +55,40 @@ async def test_instructions_that_are_too_long_fail_the_turn_and_shrink_no_later_
         assert (reply.status, "too long" in reply.error) == ("failed", True)
         await session.send("Again.")
     assert chat.shown == ["word " * 1000, "OK.", "Well?", "Again."]
+
+
+async def test_earlier_images_give_way_first_and_cost_no_text(store):
+    chat = Chat(limit=12_000)
+    async with chat.running(store) as session:
+        await session.send("No nuts.")
+        for name in "a.png", "b.png":
+            await session.send("Look.", files=[(name, picture("PNG"))])
+        assert [file.name for each in chat.requests[-1].messages for file in each.files] == [
+            "b.png"
+        ]
+        assert "Left out" in chat.shown[2]
+        await session.send("Well?")
+    assert (len(chat.refused), len(chat.shown)) == (1, 7)
+
+
+async def test_more_images_than_a_model_takes_lock_nothing(store):
+    chat = Chat(limit=20_000)
+    async with chat.running(store) as session:
+        files = [(f"{number}.png", picture("PNG")) for number in range(6)]
+        assert (await session.send("Look.", files=files)).status == "done"
+        assert 0 < len(chat.requests[-1].messages[-1].files) < 6
+        refusals = len(chat.refused)
+        assert (await session.send("Well?")).status == "done"
+    assert len(chat.refused) == refusals
+
+
+@pytest.mark.parametrize("protocol", ["anthropic", "chat", "responses"])
+async def test_a_provider_s_own_refusal_shrinks_the_request(store, server, monkeypatch, protocol):
+    server.context_limit, server.default = 4000, "OK."
+    agent = Agent("a", **server.model(protocol, monkeypatch))
+    async with Runtime(agent, store, "inline") as runtime:
+        assert (await runtime.session("s").send(PASTE)).text == "OK."
+        sent = len(server.bodies)
+        for _ in range(3):
+            assert (await runtime.session("s").send("Well?")).text == "OK."
+    assert len(server.bodies) == sent + 3

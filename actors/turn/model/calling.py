@@ -13,8 +13,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
 from swarmlog.projections.request import request_from, within
 from swarmlog.projections.state import SessionState
-from swarmlog.projections.tokens import total_tokens
-from swarmlog.projections.window import basis, can_shrink, known
+from swarmlog.projections.window import basis, known, too_long
 
 UNREAD_PACE = 0.25
 _CARRIES_NATIVE = (ev.Message, ev.ToolCall, ev.ReplyRejected)
@@ -34,9 +33,8 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
         try:
             scene.unreviewed = {requested.seq: await _ask(scene, state, job, requested.seq)}
         except ProviderError as error:
-            size = total_tokens(said, requested.cuts)
-            if error.too_long and can_shrink(state, said, size):
-                return [ev.RequestTooLong(model=request.model, tokens=size)]
+            if error.too_long and (refusal := too_long(request.model, state, said, requested)):
+                return [refusal]
             return failure(str(error))
     model, completion = scene.unreviewed[requested.seq]
     for ability in agent.abilities:
