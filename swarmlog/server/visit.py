@@ -37,9 +37,10 @@ async def seen_sessions(
     """Those of that client which `Visit.to` lets this caller reach."""
     if rights.operator:
         return await runtime.sessions(client=client, status=status, limit=limit)
+    own = await runtime.sessions(client=client, status=status)
     with runtime._store() as log:
-        own = await log.sessions(swarm=runtime.swarm.name, client=client, status=status, fork=False)
-    return [each for each in own if not _is_internal(each.id)][:limit]
+        forks = {each.id for each in await log.sessions(client=client, fork=True)}
+    return [each for each in own if each.id not in forks and not _is_internal(each.id)][:limit]
 
 
 def _is_internal(session: str) -> bool:

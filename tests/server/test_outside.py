@@ -18,7 +18,7 @@ with subprocess.Popen([*command, "--host=0.0.0.0"], stderr=subprocess.PIPE) as s
 def test_a_browsers_event_source_outlives_a_server_and_stops_at_the_end(tmp_path):
     chromium = program("chromium", "apt-get install chromium")
     ran = isolated(tmp_path, "-m", "tests.server.browsing", chromium)
-    assert ran.stdout.strip() == ascii("Kept 🙂. Found.")
+    assert ran.stdout.strip() == ascii("Kept 🙂. \n\nFound.")
 
 
 def test_with_a_token_it_listens_on_any_address(tmp_path):
