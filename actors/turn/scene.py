@@ -22,7 +22,7 @@ from swarmlog.actors.turn.journal import Facts, Journal
 from swarmlog.actors.turn.live_text import LiveText
 from swarmlog.actors.turn.setups import Setup, Setups
 from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
-from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.errors import SwarmlogError, safe_to_store
 from swarmlog.events.log import Log
 from swarmlog.events.types import Message, Noted, StopRequested
 from swarmlog.projections.bans import Bans, ban_stream
@@ -50,7 +50,7 @@ Otherwise a job, which starts only after that commit. So all that has an effect 
 
 
 def failure(error: str) -> Facts:
-    return [StopRequested(status="failed", error=error)]
+    return [StopRequested(status="failed", error=safe_to_store(error))]
 
 
 async def performed(plan: Plan) -> Facts:
