@@ -252,7 +252,8 @@ DELETE FROM beats WHERE coalesce(heard, asked) < now() - interval '30 days'
 
 def open_store(db: Connection, title: str, create: bool) -> int:
     """Give the store's revision. `create` is for those who mean to write, and migrates it."""
-    revision = _revision_of(db, title)
+    with db.transaction():
+        revision = _revision_of(db, title)
     if not create:
         if not revision:
             raise NoStore.at(title)

@@ -24,7 +24,8 @@ async def test_order_holds_when_the_clock_stands_still_or_steps_back(store, monk
 
 
 async def test_a_thousand_turns_grow_in_a_straight_line(store):
-    agent = Agent("a", "mock/echo", instructions="Be of use. " * 1000)
+    window = {"keep_messages": 15}  # Until the window is full, the snapshot grows with it.
+    agent = Agent("a", "mock/echo", instructions="Be of use. " * 1000, settings=window)
     sizes = []
     async with Runtime(agent, store, "inline") as runtime:
         session = runtime.session("s")
