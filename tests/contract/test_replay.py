@@ -12,7 +12,9 @@ async def test_replay_gives_every_request_as_the_model_saw_it(session, folder, l
     for number in range(25):  # past a snapshot, and far past the window
         await session.send(script(use("repeat", text="x", times=number * 3000), "", "ok"))
     await session.send(script("no", '{"priority": 1}'), output=Ticket, options={"top_p": 0.5})
-    await session.send("far back", settings={"keep_messages": 90, "max_tool_calls": 4})
+    await session.send(
+        "far back", settings={"keep_messages": 90, "keep_tokens": None, "max_tool_calls": 4}
+    )
     await session.send(script(use("pay_approved", ledger=ledger)))
     seen = [json.loads(line) for line in lines(folder / "requests")[earlier:]]
 

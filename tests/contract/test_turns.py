@@ -156,14 +156,18 @@ async def test_the_cap_and_a_refusal_show_in_the_reply(session):
     assert (refused.status, refused.text) == ("refused", "No.")
 
 
-@pytest.mark.parametrize(("keep", "shown"), [(None, 12), (0, 0), (3, 0), (4, 4), (40, 36)])
-async def test_the_cut_never_parts_a_call_from_its_result(session, keep, shown):
+@pytest.mark.parametrize(
+    ("keep", "brief", "whole"),
+    [(None, 0, 9), (0, 0, 0), (3, 1, 0), (4, 0, 1), (15, 1, 3), (40, 0, 9)],
+)
+async def test_the_cut_never_parts_a_call_from_its_result(session, keep, brief, whole):
     for _ in range(9):
         await session.send(script(use("look")))
     settings = None if keep is None else {"keep_messages": keep}
     request = json.loads((await session.send(script(ECHO), settings=settings)).text)
     roles = [message["role"] for message in request["messages"]]
-    assert roles == ["user", "assistant", "tool", "assistant"] * (shown // 4) + ["user"]
+    turn = ["user", "assistant", "tool", "assistant"]
+    assert roles == [*turn[:2] * brief, *turn * whole, "user"]
     assert request["system"] == "Serve."
 
 

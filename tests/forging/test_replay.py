@@ -12,7 +12,7 @@ from swarmlog.actors.turn.scene import Home, Scene
 from swarmlog.actors.turn.setups import Setups
 from swarmlog.events.stores import open_log
 from swarmlog.projections.session import fold
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import Horizon, SessionState
 from tests.forging.smithy import MARKER, composed, cues, running, sandboxed, smith, used
 from tests.puppet import script, use
 
@@ -53,7 +53,7 @@ async def test_each_routine_ends_as_recorded_with_no_agent_actor(store, events):
         start = end.seq - 1
         while events[start - 1].type in DECIDED[:-1]:
             start -= 1
-        journal = Journal(log, "s", 15)
+        journal = Journal(log, "s", Horizon(15, 32_000))
         state = journal.state = fold(SessionState(15), events[:start])
         plan = Call(Scene("s", home, journal), state, end.call_id).plan(calls.run)
         (draft := Draft(state)).add(await plan())
