@@ -70,18 +70,8 @@ class Holder:
 
     def hold(self, owner: str) -> "OwnerLock":
         def work(db: Connection) -> bool:
-            if not self.has_held:
-                db.rows(
-                    "INSERT INTO holders VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-                    *(self.id, _machine(), os.getpid()),
-                    LEASE_SECONDS + _LEASE_MARGIN if self._expendable else None,
-                )
             if is_alive := self._beat(db):
-                db.rows(
-                    "INSERT INTO owners VALUES ($1, $2) "
-                    "ON CONFLICT (name) DO UPDATE SET holder = excluded.holder",
-                    *(as_bytes(owner), self.id),
-                )
+                self._register(db, owner)
             return is_alive
 
         with self._turn:
@@ -94,6 +84,11 @@ class Holder:
                 for duty in (self._keep_beating, self._watch_lease)[: 1 + self._expendable]:
                     threading.Thread(target=duty, name="swarmlog-lock", daemon=True).start()
         return OwnerLock(self, owner)
+
+    def is_still_alive(self, until: float) -> bool:
+        """Beat now, which introduces the holder to a server that has taken another's place."""
+        with self._turn:
+            return not self._ended.is_set() and self._line.insist(self._beat, until)
 
     def release(self, owner: str) -> None:
         self._released.append(owner)
@@ -150,6 +145,14 @@ class Holder:
         asked = time.monotonic()
         if self._locked_on is not db:  # Shared, as the server may not yet have missed the old one.
             db.rows("SELECT pg_advisory_lock_shared($1)", self.id)
+            # After a failover the server may never have heard of this holder, or of an owner.
+            db.rows(
+                "INSERT INTO holders VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+                *(self.id, _machine(), os.getpid()),
+                LEASE_SECONDS + _LEASE_MARGIN if self._expendable else None,
+            )
+            for owner in list(self._held):
+                self._register(db, owner)
             self._locked_on = db
         while self._released:
             query = "DELETE FROM owners WHERE name = $1 AND holder = $2"
@@ -158,6 +161,13 @@ class Holder:
         if is_alive := bool(db.rows("SELECT beat($1)", self.id)[0][0]):
             self._confirmed = asked
         return is_alive
+
+    def _register(self, db: Connection, owner: str) -> None:
+        db.rows(
+            "INSERT INTO owners VALUES ($1, $2) "
+            "ON CONFLICT (name) DO UPDATE SET holder = excluded.holder",
+            *(as_bytes(owner), self.id),
+        )
 
     def _leave(self, db: Connection) -> bool:
         db.rows("DELETE FROM holders WHERE id = $1", self.id)

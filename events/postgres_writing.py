@@ -58,6 +58,8 @@ class Writer:
         self._address, self._holder = address, holder
         self.line = Line(address)
         self._numbers = itertools.count(1)
+        self._is_fenced = False
+        """Whether the server refused the last commit because it knew no such living holder."""
 
     def write(self, group: list[Request]) -> list[Exception | None]:
         until = time.monotonic() + postgres_connection.PATIENCE
@@ -137,7 +139,8 @@ class Writer:
                     "stored: a message that is sent again with the same key is not stored twice."
                 ) from None
             raise
-        if outcome == "fenced":
+        was_fenced, self._is_fenced = self._is_fenced, outcome == "fenced"
+        if self._is_fenced and (was_fenced or not self._holder.is_still_alive(until)):
             raise self._holder.give_up()
         return outcome == "written"
 

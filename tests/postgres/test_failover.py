@@ -164,3 +164,18 @@ async def test_a_tool_whose_result_is_lost_does_not_run_again(server, location, 
     events = await read_all(await connect(location), "session/s")
     assert [each.outcome for each in events if each.type == "tool-result"] == ["unknown"]
     assert len(paid) == 1
+
+
+async def test_a_runtime_that_the_standby_never_heard_of_goes_on(server, location, connect):
+    agent = Agent("a", "mock/echo")
+    async with Runtime(agent, location, "inline") as runtime:
+        await runtime.session("s").send("one")
+    fail_over = standby_of(server)
+    async with Runtime(agent, location, "inline") as runtime:
+        session = runtime.session("s")
+        await session.send("lost")
+        fail_over()
+        assert (await session.send("two")).status == "done"
+        assert await history(session) == ["one", "two"]
+        *_, started = (each for each in await session.events() if each.type == "turn-started")
+        assert await (await connect(location)).is_alive(started.owner)
