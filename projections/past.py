@@ -59,7 +59,7 @@ def without_calls(turn: PastTurn) -> PastTurn:
     if turn.tokens == turn.text_tokens:
         return turn
     if None not in turn.views:
-        places = _text_places(turn.said, turn.answered)
+        *_, places = _outline(turn.said, turn.answered)
         turn.views[None] = narrowed(turn, [turn.said[place] for place in places])
     return turn.views[None]
 
@@ -104,41 +104,37 @@ def _measured(
     offset: int,
     is_new: bool = False,
 ) -> PastTurn:
-    callers = tuple(dict.fromkeys([each.agent for each in said if type(each) is ev.ToolCall]))
-    tokens, texts, counts = sum(sizes), _text_places(said, answered), answered or bool(callers)
-    text_tokens = sum([sizes[place] for place in texts])
+    callers, messages, texts = _outline(said, answered)
+    tokens, counts = sum(sizes), answered or bool(callers)
+    text_tokens = tokens if len(texts) == len(said) else sum(map(sizes.__getitem__, texts))
     offset += tokens if is_new and counts else 0
-    measures = tokens, _count_messages(said), text_tokens, len(texts), offset
+    measures = tokens, messages, text_tokens, len(texts), offset
     return PastTurn(said, sizes, spans, callers, answered, counts, *measures)
 
 
-def _text_places(said: Sequence[Said], answered: bool) -> list[int]:
-    """Text that came with a call is left out, unless it is all the answer that there is."""
-    places: list[int] = []
-    aside = None
-    for place, event in enumerate(said):
-        if type(event) is ev.Message or type(event) is ev.ReplyInterrupted:
-            places.append(place)
-            aside = None
-        elif type(event) is ev.ToolCall and places and places[-1] == place - 1:
-            is_aside = getattr(said[place - 1], "role", None) == "assistant"
-            aside = places.pop() if is_aside else aside
-    return [*places, aside] if answered and aside is not None else places
+def _outline(said: Sequence[Said], answered: bool) -> tuple[tuple[str, ...], int, list[int]]:
+    """The agents that make calls, the messages that `render` would make, and the texts' places.
 
-
-def _count_messages(said: Sequence[Said]) -> int:
-    """As many as `render` would make, without making them."""
-    count = 0
+    Text that came with a call is not among those, unless it is all the answer that there is.
+    """
+    callers: tuple[str, ...] = ()
+    texts: list[int] = []
+    messages, aside = 0, None
     last: Said | None = None
-    for event in said:
-        if type(event) is ev.ToolCall:
-            count += type(last) is not ev.ToolCall and (
-                type(last) is not ev.ModelReplied and getattr(last, "role", None) != "assistant"
-            )
+    for place, event in enumerate(said):
+        if type(event) is not ev.ToolCall:
+            messages += type(last) is not ev.ModelReplied
+            if type(event) is ev.Message or type(event) is ev.ReplyInterrupted:
+                texts.append(place)
+                aside = None
         else:
-            count += type(last) is not ev.ModelReplied
+            callers += () if event.agent in callers else (event.agent,)
+            if type(last) is ev.Message and last.role == "assistant":
+                aside = texts.pop()
+            elif type(last) is not ev.ToolCall and type(last) is not ev.ModelReplied:
+                messages += 1
         last = event
-    return count
+    return callers, messages, [*texts, aside] if answered and aside is not None else texts
 
 
 def _lasting(said: Sequence[Said], flushed: int) -> Sequence[Said]:

@@ -7,6 +7,7 @@ import json
 import re
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, cast
 
@@ -60,6 +61,10 @@ class ModelMessage(NamedTuple):
     agent: str | None = None
     """Whose it is. Only the history filter is told."""
     files: tuple[ModelFile, ...] = ()
+
+
+_message = partial(tuple.__new__, ModelMessage)
+"""Makes a message from all of its fields, in a third of the constructor's time."""
 
 
 class ModelRequest(NamedTuple):
@@ -147,15 +152,16 @@ def _messages(
             messages.append(with_files(event, blobs, asked.cuts))
         elif type(event) is ev.Message:
             native = messages.pop().native if reply_open and event.role == "assistant" else None
-            messages.append(ModelMessage(event.role, event.text, (), None, None, native))
+            messages.append(_message((event.role, event.text, (), None, None, native, None, ())))
         elif type(event) is ev.ToolCall:
             call = ModelCall(event.call_id, event.tool, event.arguments, event.provider_id)
             if messages and messages[-1].role == "assistant":
                 messages[-1] = messages[-1]._replace(calls=(*messages[-1].calls, call))
             else:
-                messages.append(ModelMessage("assistant", "", (call,)))
+                messages.append(_message(("assistant", "", (call,), None, None, None, None, ())))
         elif type(event) is ev.ToolResult:
-            messages.append(ModelMessage("tool", event.content, (), event.call_id, event.outcome))
+            result = "tool", event.content, (), event.call_id, event.outcome, None, None, ()
+            messages.append(_message(result))
         elif type(event) is ev.ModelReplied:
             messages.append(ModelMessage("assistant", "", native=event.native))
         elif type(event) is ev.ReplyRejected:

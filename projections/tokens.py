@@ -26,6 +26,8 @@ def text_tokens(text: str) -> int:
 def event_tokens(event: Said) -> int:
     if type(event) is ev.Message and not event.files:
         return _FRAME_TOKENS + text_tokens(event.text)
+    if type(event) is ev.ToolResult:
+        return _FRAME_TOKENS + text_tokens(event.content)
     if type(event) is ev.ToolCall:
         return 2 * _FRAME_TOKENS + text_tokens(f"{event.tool}{event.arguments}")
     if type(event) is ev.ModelReplied:  # Much of a native part is a signature, which is not read.

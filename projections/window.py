@@ -73,9 +73,9 @@ def window(turns: Sequence[PastTurn], keep: Horizon) -> Window:
 def window_for(model: str, state: SessionState, turns: Sequence[PastTurn], keep: Horizon) -> Window:
     """The window, made smaller if this model has refused one of the session's requests."""
     own = state.turn.too_long
-    refusals = [each for each in (own, *state.too_long) if each and each.model == model]
-    if not refusals:
+    if not (own or state.too_long):
         return window(turns, keep)
+    refusals = [each for each in (own, *state.too_long) if each and each.model == model]
     # Images may have exceeded a limit on bytes, which says nothing of tokens. So earlier ones are
     # the first to go, and a refusal with any limits the tokens of its own turn at most.
     of_tokens = (e for e in refusals if not e.media or (e is own and e.media == "own"))
@@ -186,12 +186,11 @@ def _within_tokens(turns: Sequence[PastTurn], keep: int) -> Sequence[PastTurn]:
     Until then each request starts as the last one did, and a provider's prompt cache hits. The
     turn in which the last such step ended is the anchor, and the turns after it are all kept.
     """
-    calls_reach, reserve, step = keep * 3 // 2, keep // 10, max(keep // 3, 1)
-    if not turns:
-        return turns
-    is_near = turns[-1].offset - turns[0].offset <= calls_reach
+    calls_reach = keep * 3 // 2
+    is_near = not turns or turns[-1].offset - turns[0].offset <= calls_reach
     if is_near and sum(map(_TOKENS, turns)) <= keep:
         return turns
+    reserve, step = keep // 10, max(keep // 3, 1)
 
     def shrink(turn: PastTurn, room: int) -> PastTurn | None:
         """Calls and long texts leave a reserve for the questions and answers before them."""

@@ -63,6 +63,10 @@ def _said(event: ev.Event) -> Row | None:
         return _row("note", "Message queued", event.text)
     if type(event) is ev.ReplyRejected:
         return _row("trouble", "Reply rejected", event.reason)
+    if type(event) is ev.ReplyInterrupted:
+        return _row("note", "Reply cut off", event.text)
+    if type(event) is ev.RequestTooLong:
+        return _row("trouble", f"Request too long for {event.model}", "The next is made smaller.")
     if type(event) is ev.Refused:
         by = f" by {event.policy}" if event.policy else ""
         title = "File refused" if event.file else _REFUSED.get(event.cause, "Answer refused")

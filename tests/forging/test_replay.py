@@ -37,7 +37,11 @@ async def events(store):
 
 
 def plain(events):
-    return [each.model_dump(exclude={"seq", "time"}) for each in events if each.type in DECIDED]
+    return [
+        each.model_dump(exclude={"seq", "time", "commit"})
+        for each in events
+        if each.type in DECIDED
+    ]
 
 
 async def test_each_routine_ends_as_recorded_with_no_agent_actor(store, events):
