@@ -1,10 +1,10 @@
 """What every log offers. `tests/events/test_log.py` is the contract."""
 
-import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
+from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import StoreError
 from swarmlog.events.types import Erased, Event
@@ -23,7 +23,7 @@ _SESSION = "session/"
 
 def new_origin() -> int:
     """What tells a stream from an erased one of the same name, which may have been as long."""
-    return secrets.randbits(63)
+    return ambient.random().getrandbits(63)
 
 
 def session_stream(session: str) -> str:

@@ -1,9 +1,10 @@
 """The values inside events."""
 
-import secrets
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
+
+from swarmlog.events import ambient
 
 Outcome = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Ending = Literal["done", "cancelled", "refused", "failed"]
@@ -125,4 +126,4 @@ class Ask(Value):
 
 def new_id() -> str:
     """96 random bits, in characters that every provider, shell and file system takes."""
-    return secrets.token_hex(12)
+    return ambient.random().randbytes(12).hex()

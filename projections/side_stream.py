@@ -1,10 +1,10 @@
 """A stream that is no session's, and so has no owner: any process may append to it."""
 
 import logging
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
+from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, Conflict, Gone, Log, Rewound, new_origin, read_pages
 from swarmlog.events.types import Event
@@ -84,7 +84,7 @@ class SideStream(Generic[T]):
 
     def appending(self, events: Sequence[Event] = (), blobs: Sequence[Blob] = ()) -> Append:
         """For a commit that holds only if the stream still ends at `seq`."""
-        now, commit = time.time(), new_commit_id() if events else 0
+        now, commit = ambient.now(), new_commit_id() if events else 0
         numbered = enumerate(events, self.seq + 1)
         stamped = [each.stamped(seq, now, 0, commit) for seq, each in numbered]
         snapshot = None

@@ -1,12 +1,12 @@
 """A policy: checks on what clients send, and on what they are given."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 from swarmlog.actors.definitions.checks import check_line, check_seconds, check_type
 from swarmlog.actors.definitions.context import TurnContext
 from swarmlog.actors.definitions.state import State
+from swarmlog.events import ambient
 from swarmlog.events.errors import ConfigurationError
 
 
@@ -74,7 +74,7 @@ class _RateLimit:
 
         def counted(runs: list[list[float]]) -> list[list[float]]:
             nonlocal allowed
-            now = time.time()
+            now = ambient.now()
             recent = [run for run in runs if run[1] > now - self._per]
             allowed = sum(run[2] for run in recent) < self._messages
             if not allowed:

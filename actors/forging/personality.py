@@ -1,12 +1,12 @@
 """Six traits, which an agent may move a little in each session."""
 
 import math
-import time
 from typing import Any
 
 from swarmlog.actors.definitions.abilities import Stage
 from swarmlog.actors.forging.config import PersonalityBounds
 from swarmlog.actors.forging.inventory import lasting
+from swarmlog.events import ambient
 from swarmlog.events.types import TraitChanged
 
 TRAITS = (
@@ -34,7 +34,7 @@ def faded(change: TraitChanged, now: float, rate: float) -> float:
 
 async def traits(bounds: PersonalityBounds, stage: Stage) -> dict[str, float]:
     async def look() -> dict[str, float]:
-        kept, now = (await lasting(stage).refresh()).traits, time.time()
+        kept, now = (await lasting(stage).refresh()).traits, ambient.now()
         return {name: faded(each, now, bounds.decay_rate) for name, each in kept.items()}
 
     forged, neutral = stage.state.forged, dict.fromkeys(TRAITS, NEUTRAL)

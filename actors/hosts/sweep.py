@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 
+from swarmlog.events import ambient
 from swarmlog.events.log import Log, runtime_of
 
 logger = logging.getLogger("swarmlog")
@@ -35,7 +35,7 @@ async def keep_sweeping(
 
 
 async def _neglected(log: Log, swarm: str, runtime: str, others: bool) -> list[str]:
-    found = await log.sessions(swarm=swarm, due=time.time()) if others else []
+    found = await log.sessions(swarm=swarm, due=ambient.now()) if others else []
     for owner in await log.owners():
         theirs = runtime_of(owner)
         # A runtime that lives mends its own, for only it can reach its tools that still run.

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import inspect
-import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Generator, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from swarmlog.actors.kept.reads import ExpectedState, Reads
 from swarmlog.actors.kept.shelves import Kind, Place
 from swarmlog.actors.remote import Locate, insist, on_loop
 from swarmlog.actors.tools import user_code
+from swarmlog.events import ambient
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.group_commit import GroupCommit
@@ -288,13 +288,13 @@ class ToolAccess(Access):
     async def reapply(self, moved: dict[str, Versioned]) -> None:
         """Apply the call's updates afresh, to states that have changed meanwhile."""
         async with self._holding:
-            began = time.monotonic()
+            began = ambient.monotonic()
             for name, base in moved.items():
                 held, value = self._held[name], base.value
                 for function in held.functions:
                     value = await _applied(function, value, held.place)
                 self._held[name] = held._replace(base=base, value=value)
-            self.seconds_reapplying += time.monotonic() - began
+            self.seconds_reapplying += ambient.monotonic() - began
 
     async def _update(self, place: Place, update: _Update) -> Any:
         if place.scope != "session" or place.original or not place.is_stored:

@@ -1,6 +1,5 @@
 """The states and storages that have their home in one session host."""
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,6 +22,7 @@ from swarmlog.actors.kept.shelves import (
     StreamShelf,
 )
 from swarmlog.actors.tools.hook_calls import HookCaller
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, pack, unpack
 from swarmlog.events.errors import InvalidRequest, suggestion
@@ -315,7 +315,7 @@ class Keeper:
         key = session_stream(place.home) if place.scope == "session" else place.home
         room = self.rooms.pop(key) if key in self.rooms else Room(self._log, place)
         self.rooms[key] = room
-        room.used = time.monotonic()
+        room.used = ambient.monotonic()
         stored = (
             StreamShelf(self._log, room.stream, place)
             if room.stream

@@ -1,11 +1,11 @@
 """Where one scope's values stand: in a session's stream, in a stream of their own, or in memory."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from swarmlog.actors.definitions.kept import Scope
+from swarmlog.events import ambient
 from swarmlog.events.codec import Blob, pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, Log
@@ -117,4 +117,4 @@ class Room:
         self.indexes: dict[str, Index] = {}
         self.writing = asyncio.Lock()
         """Held through a change and its adapter's call, so that the adapter hears them in order."""
-        self.used = time.monotonic()
+        self.used = ambient.monotonic()

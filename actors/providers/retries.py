@@ -3,8 +3,6 @@
 import asyncio
 import logging
 import math
-import random
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +13,7 @@ from swarmlog.actors.definitions.options import carry_options
 from swarmlog.actors.definitions.settings import Settings
 from swarmlog.actors.providers.connections import Connections
 from swarmlog.actors.providers.thinking import ThinkingFilter, may_omit_opener, without_thinking
+from swarmlog.events import ambient
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.projections.request import ModelRequest
 
@@ -120,9 +119,9 @@ async def persist(models: Sequence[str], attempt: Callable[[str], Awaitable[T]],
         waiting = list(due) if tries.retries is None else list(due)[:1]
         starts = 0.0
         if rounds:
-            starts = min(time.monotonic() + _backoff(rounds, tries), deadline)
+            starts = min(ambient.monotonic() + _backoff(rounds, tries), deadline)
             starts = max(starts, min(due[name] for name in waiting))
-            await asyncio.sleep(max(0, starts - time.monotonic()))
+            await asyncio.sleep(max(0, starts - ambient.monotonic()))
         for name in [each for each in waiting if due[each] <= starts]:
             try:
                 return await attempt(name)
@@ -130,7 +129,7 @@ async def persist(models: Sequence[str], attempt: Callable[[str], Awaitable[T]],
                 errors[name] = error
             except ConfigurationError as error:
                 errors[name] = ProviderError(str(error))
-            now, asked = time.monotonic(), errors[name].retry_after or 0
+            now, asked = ambient.monotonic(), errors[name].retry_after or 0
             if tries.retries is None:
                 # Patience counts from the first failure, so that a slow attempt is repeated too.
                 deadline = min(deadline, now + tries.patience)
@@ -138,14 +137,14 @@ async def persist(models: Sequence[str], attempt: Callable[[str], Awaitable[T]],
             else:
                 goes_on = rounds < tries.retries and asked <= LONGEST_PAUSE
             if errors[name].transient and goes_on:
-                due[name] = min(now + asked * random.uniform(1, 1.1), deadline)
+                due[name] = min(now + asked * ambient.random().uniform(1, 1.1), deadline)
             else:
                 del due[name]
         rounds = rounds + 1 if due.keys() & waiting else 0
         if tries.retries is None and errors[models[0]].too_long:
             break  # A shorter request gets an answer sooner than waiting for a fallback would.
         if tries.retries is None and rounds == _ROUNDS_BEFORE_WARNING:
-            left = deadline - time.monotonic()
+            left = deadline - ambient.monotonic()
             logger.warning("No model answers. Trying for another %.0f s. %s", left, _causes(errors))
     raise ProviderError(_causes(errors), too_long=any(each.too_long for each in errors.values()))
 
@@ -153,7 +152,7 @@ async def persist(models: Sequence[str], attempt: Callable[[str], Awaitable[T]],
 def _backoff(rounds: int, tries: Tries) -> float:
     """Jitter keeps the turns that failed together from coming back together."""
     longest = LONGEST_PATIENT_PAUSE if tries.retries is None else LONGEST_PAUSE
-    return min(FIRST_PAUSE * 2.0 ** min(rounds - 1, 30), longest) * random.uniform(0.5, 1)
+    return min(FIRST_PAUSE * 2.0 ** min(rounds - 1, 30), longest) * ambient.random().uniform(0.5, 1)
 
 
 def _causes(errors: Mapping[str, ProviderError]) -> str:

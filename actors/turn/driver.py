@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from functools import partial
@@ -25,6 +24,7 @@ from swarmlog.actors.turn.notices import Notices
 from swarmlog.actors.turn.policies import check_input
 from swarmlog.actors.turn.scene import CLOSED, MAX_STALLS, STALLED, Home, Job, Plan, Scene, failure
 from swarmlog.actors.turn.steps import Step, next_steps
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import (
     Outage,
@@ -169,7 +169,7 @@ class Driver:
     async def _commit(self, first: Facts, command: Command, ends: Step | None) -> dict[Step, Job]:
         while True:
             draft = Draft(self.state)
-            if (deadline := self.state.deadline) and deadline <= time.time():
+            if (deadline := self.state.deadline) and deadline <= ambient.now():
                 draft.add(self._claim(self.state))  # A late answer must find its wait ended.
             draft.add([command] if self.state.seq else [*first, command])
             planned = self._decide(draft, ends)
@@ -262,7 +262,7 @@ class Driver:
         facts: Facts = []
         for call in state.turn.calls:
             wait = call.waiting
-            if wait and call.needs_answer and wait.deadline and wait.deadline <= time.time():
+            if wait and call.needs_answer and wait.deadline and wait.deadline <= ambient.now():
                 settings = self.scene.settings(state)
                 ending = _UNAPPROVED if wait.kind == "approval" else _UNANSWERED
                 facts += result(call, *ending, settings, expired=True)
@@ -366,10 +366,10 @@ class Driver:
         if not isinstance(error, passing | RuntimeGone):
             return False
         if step not in self._held_up or self._held_up[step][0] is not type(error):
-            self._held_up[step] = type(error), time.monotonic()
+            self._held_up[step] = type(error), ambient.monotonic()
             logger.warning("Session %r is held up: %s", self.scene.session, error)
         if not isinstance(error, Outage):
-            return time.monotonic() - self._held_up[step][1] < GONE_SECONDS
+            return ambient.monotonic() - self._held_up[step][1] < GONE_SECONDS
         self._tell_of_outage(error)
         return True
 

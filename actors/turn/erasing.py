@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import time
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import suppress
 
@@ -12,6 +11,7 @@ from swarmlog.actors.kept.shelves import Room
 from swarmlog.actors.turn.agent_host import AgentHost
 from swarmlog.actors.turn.scene import Home
 from swarmlog.actors.turn.traces import Traces
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.log import Conflict, Gone, Log, read_pages, session_stream
@@ -60,7 +60,7 @@ async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
         scope="client" if session is None else "session",
         sha256=hashed(session or client or ""),
         streams=0,
-        time=time.time(),
+        time=ambient.now(),
         commit=new_commit_id(),
     )
     named = client if session is None else None, [session_stream(each) for each in sessions]

@@ -1,10 +1,10 @@
 """One session's stream, with the state that it folds to."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import Outage, SessionErased, StoreError
 from swarmlog.events.log import Append, Gone, Log, Rewound, new_origin, read_pages, session_stream
@@ -46,7 +46,7 @@ class Draft:
         self.others: list[Append] = []
         self.done: list[SessionState] = []
         """The state at the end of each turn that is done in it, and of each call from code."""
-        self._time, self._commit = time.time(), new_commit_id()
+        self._time, self._commit = ambient.now(), new_commit_id()
 
     def add(self, facts: Facts) -> None:
         for fact in facts:

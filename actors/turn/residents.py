@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from swarmlog.actors.turn.erasing import is_erased, stop_call
 from swarmlog.actors.turn.journal import erased
 from swarmlog.actors.turn.scene import CLOSED, Home
 from swarmlog.actors.turn.wishes import Private
+from swarmlog.events import ambient
 from swarmlog.events.errors import RuntimeClosed, SessionErased, StoreError
 from swarmlog.events.log import ERASURES, read_pages, session_stream
 
@@ -42,7 +42,7 @@ class _Live:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.callers = 0
-        self.used = time.monotonic()
+        self.used = ambient.monotonic()
         self.watched_at = -1
         """Its `seq` when it was last watched."""
 
@@ -60,7 +60,7 @@ class Residents:
         self._sessions: OrderedDict[str, _Live] = OrderedDict()  # least recently used first
         self._busy: dict[str, _Live] = {}  # and some that were busy at the last watch
         self._waiting: dict[str, _Waiting] = {}
-        self._waiting_checked = time.monotonic()
+        self._waiting_checked = ambient.monotonic()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._erasures = 0  # the last `seq` of their stream that has been acted on
         self._noticing = asyncio.Lock()
@@ -85,8 +85,8 @@ class Residents:
         self._home.closing = True
         for live in self._busy.values():
             live.driver.give_up_if_stuck()
-        deadline = time.monotonic() + drain
-        while (work := self._work()) and (left := deadline - time.monotonic()) > 0:
+        deadline = ambient.monotonic() + drain
+        while (work := self._work()) and (left := deadline - ambient.monotonic()) > 0:
             await asyncio.wait(work, timeout=left)
         work = [self._watcher, *self._work()]
         for task in work:
@@ -144,7 +144,7 @@ class Residents:
 
     def _leave(self, live: _Live) -> None:
         live.callers -= 1
-        live.used = time.monotonic()
+        live.used = ambient.monotonic()
         if not live.is_busy and self._busy.get(session := live.driver.scene.session) is live:
             del self._busy[session]
 
@@ -172,7 +172,7 @@ class Residents:
 
     async def _check_waiting(self) -> None:
         """Let go of the `deps` and keys of turns that another process has ended or erased."""
-        self._waiting_checked = time.monotonic()
+        self._waiting_checked = ambient.monotonic()
         log, sessions = self._home.log, {session_stream(each): each for each in self._waiting}
         origins, heads = await log.origins(sessions), await log.heads(sessions)
         for stream, session in sessions.items():
@@ -220,7 +220,10 @@ class Residents:
             live.watched_at = driver.state.seq
         heads = await self._home.log.heads([*quiet, ERASURES])
         await self.notice_erasures(heads)
-        if self._waiting and time.monotonic() - self._waiting_checked > self._capacity.idle_timeout:
+        if (
+            self._waiting
+            and ambient.monotonic() - self._waiting_checked > self._capacity.idle_timeout
+        ):
             await self._check_waiting()
         for stream, driver in quiet.items():
             state = driver.state
@@ -243,7 +246,7 @@ class Residents:
 
     def _passivate(self) -> None:
         excess = len(self._sessions) - self._capacity.max_sessions
-        stale = time.monotonic() - self._capacity.idle_timeout
+        stale = ambient.monotonic() - self._capacity.idle_timeout
         leaving: list[str] = []
         for session, live in self._sessions.items():
             if session not in self._busy:

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -21,6 +20,7 @@ from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.journal import Facts, Stale
 from swarmlog.actors.turn.scene import Scene
 from swarmlog.actors.turn.setups import all_tools, visible
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.log import Append
@@ -125,7 +125,7 @@ class TurnStage:
             kind=kind,
             reason=reason,
             signature="",
-            deadline=limit and time.time() + limit,
+            deadline=limit and ambient.now() + limit,
             for_client=for_client,
             repeats=tuple(repeats),
         )

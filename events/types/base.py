@@ -1,8 +1,8 @@
 """What all events share."""
 
-import secrets
 from typing import ClassVar, Self
 
+from swarmlog.events import ambient
 from swarmlog.events.values import Value
 
 _NONE_SET: set[str] = set()
@@ -38,7 +38,7 @@ class Event(Value):
 
 def new_commit_id() -> int:
     """A commit id is random, and small enough for every reader of JSON to keep it exact."""
-    return secrets.randbits(52) + 1
+    return ambient.random().getrandbits(52) + 1
 
 
 def send_key(key: str) -> str:

@@ -1,6 +1,5 @@
 """Whether a tool call starts, waits or is turned down."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from swarmlog.actors.turn.calls.handoffs import hand_off
 from swarmlog.actors.turn.journal import Facts, Stale
 from swarmlog.actors.turn.scene import Job, Plan, performed
 from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe
 from swarmlog.events.plain import to_plain, to_text
@@ -167,7 +167,7 @@ def _wait(
         kind=kind,
         reason=reason,
         signature=tool.fingerprint,
-        deadline=limit and time.time() + limit,
+        deadline=limit and ambient.now() + limit,
         for_client=tool.external == "client",
         repeats=tuple(each.call_id for each in held),
     )

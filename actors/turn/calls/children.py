@@ -1,6 +1,5 @@
 """An agent as a tool: a child session for each call, whose waits become its parent's."""
 
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -14,6 +13,7 @@ from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import DENIED
 from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
@@ -49,7 +49,7 @@ class Child:
         denied: set[str] = set()
         while (reply := Reply(**seen["reply"])).status == "waiting":
             pending, repeats = reply.pending[0], seen.get("repeats", ())
-            left = seen["deadline"] and max(seen["deadline"] - time.time(), 0.001)
+            left = seen["deadline"] and max(seen["deadline"] - ambient.now(), 0.001)
             given = await stage.wait(
                 *(pending.kind, pending.tool, pending.arguments, pending.reason, left),
                 for_client=pending.for_client,

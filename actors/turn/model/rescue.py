@@ -1,6 +1,5 @@
 """What happens once a model has used up its tries: the strategy, once, and then a placeholder."""
 
-import random
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -9,6 +8,7 @@ from swarmlog.actors.turn.model.review import text_of
 from swarmlog.actors.turn.model.validation import EMPTY, fault_in
 from swarmlog.actors.turn.policies import delivered
 from swarmlog.actors.turn.scene import Plan, Scene, failure, performed
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.types.models import LAST_TEXT
@@ -79,7 +79,7 @@ async def _custom(scene: Scene, state: SessionState, rescued: ev.Rescued) -> Fac
 
 
 def _given_up(scene: Scene, state: SessionState) -> Facts:
-    text = random.choice(scene.settings(state).placeholders)
+    text = ambient.random().choice(scene.settings(state).placeholders)
     error = f"The model gave {state.turn.invalid} invalid replies. The last: {_fault(state)}"
     return [ev.Message(role="assistant", text=text, agent=scene.agent(state).name), *failure(error)]
 
