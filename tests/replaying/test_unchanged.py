@@ -40,9 +40,9 @@ async def test_a_turn_that_lost_its_deps_in_a_crash(store, gate):
         await arrival(gate)
     gate.touch()
     async with running(agent, store) as runtime:
-        await runtime.session("s").wait()
-    found = await verdict(agent, store, deps="Ada")
-    assert (found.difference, found.unchecked) == (None, {"s": [7]})
+        assert (await runtime.session("s").wait()).status == "failed"
+        await runtime.session("s").retry(deps="Ada")
+    await replays(agent, store, deps="Ada")
 
 
 async def test_a_turn_that_stalls_and_is_retried(store, gate):
