@@ -43,7 +43,7 @@ class Flow:
         with suppress(BrokenPipeError):  # The exit status must still be the turn's.
             if not answer.startswith(written):
                 terminal.out("")
-                terminal.note("The text above is not the answer. --no-stream leaves such text out.")
+                terminal.note("The text above is not the answer. Without --stream it is left out.")
                 written = ""
             if answer != written or (answer and not answer.endswith("\n")):
                 terminal.out(answer.removeprefix(written))

@@ -9,23 +9,17 @@ from swarmlog.cli import terminal
 from swarmlog.events.errors import InvalidRequest
 
 PATIENCE = 3.0
-"""Seconds that a silent pipe is given. Programs often leave one open that they never write to."""
+"""Seconds after which the user is told that the command waits for a silent pipe."""
 
 
-def piped_text(limit: int, setting: str, wait: bool) -> str:
-    """All of standard input, unless that is a terminal or, without `wait`, stays silent."""
+def piped_text(limit: int, setting: str) -> str:
+    """All of standard input, unless that is a terminal."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     source, data, told = sys.stdin.fileno(), bytearray(), False
     while len(data) <= limit:
         if not told and not select.select([source], [], [], PATIENCE)[0]:
-            if not (wait or data):
-                terminal.note(
-                    f"Nothing was piped in within {PATIENCE:g} s, so nothing is attached. "
-                    "--stdin waits for it, and --no-stdin does not look."
-                )
-                return ""
-            terminal.note("Waiting for the end of the piped input.")
+            terminal.note("Waiting for the end of the piped input. --no-stdin does without it.")
             told = True
         if not (more := os.read(source, 2**16)):
             return _decoded(data)

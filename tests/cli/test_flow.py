@@ -20,7 +20,7 @@ def tell(spawn, server, *more):
 @pytest.mark.parametrize(("cut", "rest"), [(None, " three four\n"), ("stream", "\nWhole.\n")])
 def test_a_slow_answer_streams(spawn, server, cut, rest):
     server.script(Say("one two three four", hold=(hold := threading.Event()), cut=cut), "Whole.")
-    child = tell(spawn, server)
+    child = tell(spawn, server, "--stream")
     assert child.stdout.read(7) == b"one two"
     hold.set()
     ran = finished(child)
@@ -28,17 +28,20 @@ def test_a_slow_answer_streams(spawn, server, cut, rest):
     assert ("not the answer" in ran.err) == bool(cut)
 
 
-def test_no_stream_gives_the_answer_alone(spawn, server):
+@pytest.mark.parametrize("flags", [(), ("--no-stream",)])
+def test_a_pipe_gets_the_answer_alone(spawn, server, flags):
     async def after_a_while(_):
         threading.Timer(flow.HOLD * 1.5, (hold := threading.Event()).set).start()
         return Say("one two three four", hold=hold, cut="stream")
 
     server.script(after_a_while, "Whole.")
-    assert finished(tell(spawn, server, "--no-stream")).out == "Whole.\n"
+    assert finished(tell(spawn, server, *flags)).out == "Whole.\n"
 
 
 def test_a_remark_before_a_call_is_not_the_answer(spawn):
-    ran = finished(spawn("tell", script(["Let me look.", use("look")], "Found."), *CLERK))
+    ran = finished(
+        spawn("tell", script(["Let me look.", use("look")], "Found."), *CLERK, "--stream")
+    )
     assert ran.out == "Found.\n" and "Let me look." in ran.err
 
 

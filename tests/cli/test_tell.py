@@ -93,15 +93,8 @@ def test_piped_input_is_attached(agents, data, text, start):
     assert first_message(agents, "s") == f"{start}café\nb\n"
 
 
-def test_a_silent_pipe_is_given_up(agents, monkeypatch):
-    monkeypatch.setattr(piped, "PATIENCE", 0.01)
-    source, sink = os.pipe()
-    with open(sink, "w"):
-        ran = agents("tell", "hi", *ECHO, piped=source)
-    assert ran.out == "You said: hi\n" and "nothing is attached" in ran.err
-
-
-def test_stdin_waits_for_a_slow_pipe(agents, monkeypatch):
+@pytest.mark.parametrize("flags", [(), ("--stdin",)])
+def test_a_slow_pipe_is_waited_for(agents, monkeypatch, flags):
     source, sink = os.pipe()
 
     def write_once_waited_for(note):
@@ -111,7 +104,7 @@ def test_stdin_waits_for_a_slow_pipe(agents, monkeypatch):
 
     monkeypatch.setattr(piped, "PATIENCE", 0.01)
     monkeypatch.setattr(piped.terminal, "note", write_once_waited_for)
-    assert agents("tell", "hi", *ECHO, "--stdin", piped=source).out == "You said: hi\n\nlate\n"
+    assert agents("tell", "hi", *ECHO, *flags, piped=source).out == "You said: hi\n\nlate\n"
 
 
 def test_no_stdin_leaves_the_pipe_alone(agents):

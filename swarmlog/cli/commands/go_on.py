@@ -115,7 +115,7 @@ def answer(
     state = blocking.run(_state(store, session, call_id))
     if result is None:
         _, settings = answering(target.swarm_of(session, state), state)
-        if not (result := piped_text(settings.max_result_bytes, "max_result_bytes", wait=True)):
+        if not (result := piped_text(settings.max_result_bytes, "max_result_bytes")):
             raise UsageError("The result is missing. Give it as an argument, or pipe it in.")
     return _go_on(
         target,

@@ -42,12 +42,10 @@ Files = Annotated[
     list[str] | None,
     typer.Option("--file", metavar="FILE", help="Attach a file. It can be repeated."),
 ]
-Stdin = Annotated[
-    bool | None,
-    typer.Option("--stdin/--no-stdin", help="Wait for piped input however long, or ignore it."),
-]
-NoStream = Annotated[
-    bool, typer.Option("--no-stream", help="Give a pipe the answer alone, once it is stored.")
+Stdin = Annotated[bool, typer.Option("--stdin/--no-stdin", help="Read piped input, or ignore it.")]
+Stream = Annotated[
+    bool,
+    typer.Option("--stream/--no-stream", help="Give a pipe text as it comes, also discarded text."),
 ]
 
 _ID_CHARS = 12
@@ -71,8 +69,8 @@ def tell(
     key: Key = None,
     file: Files = None,
     option: ModelOptions = None,
-    stdin: Stdin = None,
-    no_stream: NoStream = False,
+    stdin: Stdin = True,
+    stream: Stream = False,
     as_json: Json = False,
     app: App = None,
     actor: Actor = None,
@@ -87,9 +85,7 @@ def tell(
     if not place.state.is_idle and not as_json:
         terminal.note(f"Turn {place.state.turn.number} is not finished, so this message is queued.")
     with place.target.running(place.swarm) as running:
-        conversation = Conversation(
-            running, place.session, place.state, as_json, not no_stream, client
-        )
+        conversation = Conversation(running, place.session, place.state, as_json, stream, client)
         reply = conversation.say(message, options, key, file or ())
     if session is None and not place.state.seq and not as_json:
         terminal.note(f"New session: {place.session}")
@@ -178,12 +174,11 @@ async def _latest(store: str | None, swarm: Swarm, client: str | None) -> str | 
     return None if last.surface == "web" else found[0].id
 
 
-def _message(text: str, place: _Place, stdin: bool | None, has_files: bool) -> str:
+def _message(text: str, place: _Place, stdin: bool, has_files: bool) -> str:
     _, settings = answering(place.swarm, place.state)
     parts = ["" if text == "-" else text]
-    if stdin is not False:
-        wait = bool(stdin) or text == "-" or not (has_files or text.strip())
-        parts.append(piped_text(settings.max_message_bytes, "max_message_bytes", wait))
+    if stdin:
+        parts.append(piped_text(settings.max_message_bytes, "max_message_bytes"))
     if not (message := "\n\n".join(part for part in parts if part.strip())) and not has_files:
         raise UsageError("The message is empty. Give it as an argument, or pipe it in.")
     return message
