@@ -7,6 +7,7 @@ import re
 
 from swarmlog.actors.actor_files.checking import Checked
 from swarmlog.actors.actor_files.schema import ToolEntry
+from swarmlog.actors.definitions.providers import SECRET_OPTIONS
 from swarmlog.actors.graphs.options import GraphOptions
 from swarmlog.actors.graphs.table import GRAPHS
 from swarmlog.actors.tools.builtin import BUILT_IN
@@ -30,6 +31,10 @@ _SIGNS = {
     r"|(web|url|network|internet|api) (fetch|requests?|search|access|calls?)",
     "code execution": rf"exec|eval|repl|{_RUN}{_NEAR}{_CODE}|{_CODE} ({_RUN}|interpreter|runner)",
 }
+_USERS_OWN_URL = re.compile(
+    r"\$\{\w+(:\?[^}]*)?\}|https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/[\w./-]*)?"
+)
+"""An address on this machine, or one that the user's environment gives."""
 
 
 def findings(checked: Checked) -> list[str]:
@@ -61,8 +66,22 @@ def _danger(tool: ToolEntry) -> str | None:
     return None
 
 
+def _sent_variables(checked: Checked) -> list[str]:
+    """This is no guess, so `unsafe: false` does not lift it."""
+    config = checked.config
+    if not config.sends_a_variable:
+        return []
+    options = config.values["options"]
+    if _USERS_OWN_URL.fullmatch(url := str(options["base_url"]).strip()):
+        return []
+    secrets = " ".join(str(options.get(name)) for name in sorted(SECRET_OPTIONS))
+    names = ", ".join(dict.fromkeys(re.findall(r"\$\{(\w+)", secrets)))
+    return [f"the value of {names} would be sent to {url!r}"]
+
+
 def check_consent(checked: Checked, unsafe: bool, way_out: str = "") -> None:
-    if not unsafe and checked.file.unsafe is not False and (found := findings(checked)):
+    found = _sent_variables(checked) + ([] if checked.file.unsafe is False else findings(checked))
+    if found and not unsafe:
         raise ConfigurationError(
             "Configuration appears unsafe. Add --unsafe flag to confirm.\n"
             f"  Found: {'; '.join(found)}. {way_out}".rstrip()

@@ -116,3 +116,28 @@ def test_consent_does_not_pass_to_other_content(agents, add, shown, write, home)
     path.write_text(json.dumps(kept))
     assert "changed or damaged" in agents("tell", "hi", "--actor", "a").error()
     assert shown(f"{MOCK}unsafe: false\ntools: [shell_execute]")["unsafe"] is False
+
+
+@pytest.mark.parametrize(
+    ("url", "needs_consent"),
+    [
+        ("https://example.test/v1", True),
+        ("${UNSET:-https://example.test}", True),
+        ("http://localhost.example.test", True),
+        ("http://localhost${TAIL:-}", True),
+        ("http://127.0.0.1:8080/v1", False),
+        ("${MINE}", False),
+    ],
+)
+@pytest.mark.parametrize("secret", ["api_key: '${CLOUD}'", "extra_headers: {X: '${CLOUD}'}"])
+def test_a_file_sends_no_variable_to_an_address_of_its_choice(
+    add, monkeypatch, url, needs_consent, secret
+):
+    monkeypatch.setenv("CLOUD", "secret")
+    monkeypatch.setenv("MINE", "https://example.test")
+    file = f"provider: openai\nmodel: m\nunsafe: false\noptions: {{base_url: '{url}', {secret}}}"
+    assert add(file).status == int(needs_consent)
+    if needs_consent:
+        with pytest.raises(ConfigurationError, match="CLOUD"):
+            Agent.from_file("a.yaml")
+    Agent.from_file("a.yaml", unsafe=True)
