@@ -10,6 +10,8 @@ Outcome = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Ending = Literal["done", "cancelled", "refused", "failed"]
 WaitKind = Literal["approval", "external", "operator"]
 StopReason = Literal["end", "length", "refusal", "invalid"]
+LeftOut = Literal["media", "files"]
+"""Earlier turns' images, scans and search results, or those and their files' texts too."""
 """With `invalid`, the provider refused its own model's reply, and the text says why."""
 
 Digest = str

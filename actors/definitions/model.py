@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from swarmlog.events.values import NO_USAGE, Native, StopReason, Usage
+from swarmlog.events.values import NO_USAGE, LeftOut, Native, StopReason, Usage
 from swarmlog.projections.request import ModelRequest
 
 IN_PROCESS = "mock/scripted"
@@ -31,6 +31,7 @@ class Completion(NamedTuple):
     stop: StopReason = "end"
     usage: Usage = NO_USAGE
     native: Native | None = None
+    left_out: LeftOut | None = None
 
 
 class ProviderError(Exception):

@@ -6,9 +6,10 @@ leave a session with a history that every later request fails on.
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from swarmlog.actors.definitions.providers import Sight
+from swarmlog.events.values import LeftOut
 from swarmlog.projections.request import PDF, ModelFile, ModelMessage, without_file_texts
 
 _SEARCHES = ("server_tool_use", "web_search_tool_result", "web_search_call")
@@ -43,21 +44,27 @@ def fitted(messages: Sequence[ModelMessage], sight: Sight) -> Sequence[ModelMess
     return [*map(_unsigned, fit[: carriers[-1]]), *fit[carriers[-1] :]]
 
 
-def lighter(messages: Sequence[ModelMessage]) -> Iterator[Sequence[ModelMessage]]:
+def lighter(messages: Sequence[ModelMessage]) -> Iterator[tuple[LeftOut, Sequence[ModelMessage]]]:
     """What to try once a provider has refused these: first without the images, scans and search
     results of earlier turns, then without their files' texts too."""
     last = max((place for place, each in enumerate(messages) if each.role == "user"), default=0)
     earlier, current = list(messages[:last]), messages[last:]
-    for lighten in (_without_media, without_file_texts):
+    for left_out, lighten in _LIGHTENINGS.items():
         if (light := [lighten(each) for each in earlier]) != earlier:
             earlier = light
-            yield [_unsigned(each) for each in (*earlier, *current)]
+            yield left_out, [_unsigned(each) for each in (*earlier, *current)]
 
 
 def _without_media(message: ModelMessage) -> ModelMessage:
     if message.native and any(part.get("type") in _SEARCHES for part in message.native.parts):
         return message._replace(native=None)
     return _with_only(message, [])
+
+
+_LIGHTENINGS: dict[LeftOut, Callable[[ModelMessage], ModelMessage]] = {
+    "media": _without_media,
+    "files": without_file_texts,
+}
 
 
 def _with_only(message: ModelMessage, kept: list[ModelFile]) -> ModelMessage:

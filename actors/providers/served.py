@@ -77,7 +77,7 @@ class ServedModel:
     ) -> Completion:
         """Only its refusal tells that a model is blind, or that it will not take a file."""
         said = media.fitted(request.messages, sight(request.model, request.options))
-        lighter, has_spoken = media.lighter(said), False
+        lighter, has_spoken, left_out = media.lighter(said), False, None
 
         def passed_on(text: str) -> None:
             nonlocal has_spoken
@@ -86,10 +86,13 @@ class ServedModel:
 
         while True:
             try:
-                return await self._in_a_protocol(client, request._replace(messages=said), passed_on)
+                sent = request._replace(messages=said)
+                completion = await self._in_a_protocol(client, sent, passed_on)
+                return completion._replace(left_out=left_out)
             except Rejected as error:
-                if has_spoken or not error.of_content or not (said := next(lighter, ())):
+                if has_spoken or not error.of_content or not (step := next(lighter, None)):
                     raise
+                left_out, said = step
 
     async def _in_a_protocol(
         self, client: Client, request: ModelRequest, on_text: OnText

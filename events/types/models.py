@@ -3,7 +3,7 @@
 from typing import Literal
 
 from swarmlog.events.types.base import Event
-from swarmlog.events.values import NO_USAGE, Digest, Native, Spans, StopReason, Usage
+from swarmlog.events.values import NO_USAGE, Digest, LeftOut, Native, Spans, StopReason, Usage
 
 Cut = tuple[int, int, int, int]
 """A shortened part of an event: its `seq`, the part, and the estimated tokens kept and in all.
@@ -60,6 +60,8 @@ class ModelReplied(Event):
     """For bound native parts, a fingerprint of the request that they answer."""
     written: str | None = None
     """The model's own text, where the client is given another."""
+    left_out: LeftOut | None = None
+    """What the request was sent again without, after the provider had refused it."""
 
 
 class ReplyRejected(Event):

@@ -34,7 +34,8 @@ def _gist(event: ev.Event) -> str:
             return ""
         case ev.ModelReplied():
             used = event.usage
-            return f"{event.stop}, {used.input_tokens} tokens in, {used.output_tokens} out"
+            less = f", without earlier turns' {event.left_out}" if event.left_out else ""
+            return f"{event.stop}, {used.input_tokens} tokens in, {used.output_tokens} out{less}"
         case ev.ToolCall():
             return f"{event.call_id} {line(event.tool)} {line(event.unreadable or event.arguments)}"
         case ev.ToolStarted():

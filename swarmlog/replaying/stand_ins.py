@@ -80,7 +80,9 @@ class RecordedScene(Scene):
             for each in rest
             if type(each) is ev.ToolCall
         )
-        completion = Completion(text, calls, replied.stop, replied.usage, replied.native)
+        completion = Completion(
+            text, calls, replied.stop, replied.usage, replied.native, replied.left_out
+        )
         return Answered(replied.model, completion)
 
     def bans(self, state: SessionState) -> SideStream[Bans]:

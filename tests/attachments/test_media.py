@@ -118,6 +118,7 @@ async def test_a_blind_model_fails_the_turn_and_not_the_session(talk, server):
     assert failed.status == "failed" and "does not support images" in failed.error
     assert (await session.send("Never mind.")).text == "Fine."
     assert "Keep me." in str(server.bodies[-1])
+    assert [e.left_out for e in await session.events() if e.type == "model-replied"] == ["media"]
 
 
 async def test_a_file_that_overfills_the_window_is_cut_and_fails_no_turn(talk, server):

@@ -55,6 +55,7 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
         native=native,
         basis=basis(setup.event, requested, said) if native and native.bound else None,
         written=_unkept(completion, facts),
+        left_out=completion.left_out,
     )
     return [replied, *facts]
 
