@@ -68,6 +68,11 @@ class FileLocks:
                     path.unlink(missing_ok=True)
             return FileLock(self._path(owner))
 
+    def try_lock(self, name: str) -> FileLock | None:
+        self.folder.mkdir(exist_ok=True)
+        with exclusively(self.folder):
+            return None if self.is_alive(name) else FileLock(self._path(name))
+
     def is_alive(self, owner: str) -> bool:
         return _is_locked(self._path(owner))
 

@@ -264,6 +264,9 @@ class Log(Protocol):
     async def hold(self, owner: str) -> Lock:
         """Take the lock that shows this owner to be alive. It dies with the process."""
 
+    async def try_lock(self, name: str) -> Lock | None:
+        """Take the lock of that name, unless anybody has it. It dies with the process."""
+
     async def is_alive(self, owner: str) -> bool:
         """Whether that lock is held. Once false it stays false, for no name is used twice."""
 

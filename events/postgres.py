@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import zlib
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -18,7 +19,7 @@ from swarmlog.events.group_commit import GroupCommit
 from swarmlog.events.log import Append, Lock, Redaction
 from swarmlog.events.postgres_connection import Address, Connection, Line
 from swarmlog.events.postgres_owners import Holder
-from swarmlog.events.postgres_schema import MARKS_A_FORK, open_store
+from swarmlog.events.postgres_schema import MARKS_A_FORK, NAMED_LOCKS, open_store
 from swarmlog.events.postgres_writing import Writer, size
 from swarmlog.events.tables import REVISION, Row, Tables
 from swarmlog.events.types import Erased
@@ -36,8 +37,15 @@ _BYTES_STAY = (
 )
 
 
+class _NamedLock(Line):
+    """It has a connection of its own, and ends with that."""
+
+    def release(self) -> None:
+        self.close()
+
+
 class PostgresLog(Tables):
-    """It has at most three connections: to read, to write, and for its owners' lock."""
+    """It keeps at most three connections: to read, to write, and for its owners' lock."""
 
     shared = True
     _INDEXED = "sha256({})"
@@ -104,6 +112,19 @@ class PostgresLog(Tables):
 
     async def hold(self, owner: str) -> Lock:
         return await self._write(lambda: self._holder.hold(owner), "locked")
+
+    async def try_lock(self, name: str) -> Lock | None:
+        lock, key = _NamedLock(self._address), zlib.crc32(name.encode("utf-8", "replace")) >> 1
+        query = f"SELECT pg_try_advisory_lock({NAMED_LOCKS}, {key})"
+        until = time.monotonic() + postgres_connection.PATIENCE
+
+        def work() -> Lock | None:
+            if lock.insist(lambda db: db.rows(query), until)[0][0]:
+                return lock
+            lock.release()
+            return None
+
+        return await self._run(self._reading, "locked", work)
 
     async def is_alive(self, owner: str) -> bool:
         while (

@@ -24,6 +24,7 @@ MARKS_A_FORK = marks_a_fork("decode('{}', 'hex')")
 # The first halves of advisory locks' keys. A holder's lock has a random key of 64 bits instead.
 STREAM_LOCKS = 0x53574C47  # "SWLG"
 _OTHER_LOCKS = STREAM_LOCKS + 1
+NAMED_LOCKS = STREAM_LOCKS + 2
 STORE_LOCK, _JUDGE_LOCK, _SCHEMA_LOCK = (f"{_OTHER_LOCKS}, {number}" for number in range(3))
 
 # Names are indexed by their hashes, because an index entry ends at 2,704 bytes and an id does not.

@@ -94,6 +94,10 @@ class SqliteLog(Tables):
         with self._translated("locked"):
             return self._file.owners.hold(owner)
 
+    async def try_lock(self, name: str) -> Lock | None:
+        with self._translated("locked"):
+            return self._file.owners.try_lock(name)
+
     async def is_alive(self, owner: str) -> bool:
         with self._translated("read"):
             return self._file.owners.is_alive(owner)

@@ -1,7 +1,8 @@
 """Banning and unbanning, and keeping a user's own list of bans up to date."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from numbers import Number
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -13,11 +14,12 @@ from swarmlog.actors.tools.hook_calls import HookCaller, HookFailed
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, read_all, stream_name
-from swarmlog.projections.bans import ban_stream, banning, fold_bans, unbanning
+from swarmlog.projections.bans import Bans, ban_stream, banning, fold_bans, unbanning
 
+_LOCK_POLL_SECONDS = 0.05
 _telling: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock]
 _telling = WeakValueDictionary()
-"""An adapter's list is read, changed and given back, so two changes at once would lose one."""
+"""Changes in one process queue here in their order, so that only one asks for the store's lock."""
 
 
 def asked_policies(swarm: Swarm) -> list[str | None]:
@@ -44,6 +46,16 @@ async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -
             "client: not rows, bytes, a dictionary, a reason, or a flag with a reason."
         )
     return [str(each) for each in clients]
+
+
+async def bans_in_force(swarm: Swarm, caller: HookCaller, recorded: Bans) -> list[str | None]:
+    """The policies under which the client is banned. An adapter that hears of bans decides."""
+    banned = {each.policy: True for each in recorded}
+    is_told = method(swarm.in_force.hooks.ban_adapter, "set") is not None
+    for policy in asked_policies(swarm):
+        if (clients := await listed_clients(swarm, caller, policy)) is not None:
+            banned[policy] = caller.context.client in clients or (policy in banned and not is_told)
+    return [policy for policy, holds in banned.items() if holds]
 
 
 def _is_id(value: object) -> bool:
@@ -84,7 +96,7 @@ async def tell_ban_adapter(
     if not (tell := method(swarm.in_force.hooks.ban_adapter, "set")):
         return
     client = caller.context.client
-    async with _telling.setdefault((asyncio.get_running_loop(), swarm.name), asyncio.Lock()):
+    async with _list_locked(log, swarm.name):
         for policy in dict.fromkeys([*changed, *meant]):
             clients = await listed_clients(swarm, caller, policy)
             if policy not in changed and (clients is None or (client in clients) == banned):
@@ -94,6 +106,18 @@ async def tell_ban_adapter(
             clients = [each for each in clients if each != client] + [client] * banned
             about = {"policy": policy, "swarm": swarm.name, "client": client, "banned": banned}
             await caller.notify("The ban adapter's set", tell, clients=clients, **about)
+
+
+@asynccontextmanager
+async def _list_locked(log: Log, swarm: str) -> AsyncIterator[None]:
+    """An adapter's list is read, changed and given back, so two changes at once would lose one."""
+    async with _telling.setdefault((asyncio.get_running_loop(), swarm), asyncio.Lock()):
+        while not (lock := await log.try_lock(stream_name("bans", swarm, ""))):
+            await asyncio.sleep(_LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 async def _recorded_clients(log: Log, swarm: str, policy: str | None) -> list[str]:

@@ -126,6 +126,8 @@ class Notices:
                 ev.Change() | ev.Ban() | ev.Message() | ev.InputPassed() | ev.InterruptedChecked()
             ) if state.in_fork:
                 pass  # An adapter would take it for the real client's.
+            case ev.AgentChanged() | ev.StackChanged() if state.in_fork:
+                pass  # These hooks save what `default_agent` and `default_stack` load.
             case ev.Change():
                 await tell_adapter(scene.setups.wide_hooks, caller, event, state.kept)
             case ev.Ban():

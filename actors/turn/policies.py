@@ -8,7 +8,7 @@ from swarmlog.actors.definitions.context import NewFile
 from swarmlog.actors.definitions.hooks import method
 from swarmlog.actors.definitions.policy import Policy
 from swarmlog.actors.tools.verdicts import objection
-from swarmlog.actors.turn.bans import asked_policies, listed_clients
+from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.validation import schema_fault
 from swarmlog.actors.turn.scene import Scene, failure
@@ -64,9 +64,11 @@ async def _objection(
     return None
 
 
-async def refused_output(scene: Scene, state: SessionState, text: str) -> Facts:
-    """Nothing if the client may be given this text."""
-    if not scene.setups.checks_output or state.parent:
+async def refused_output(
+    scene: Scene, state: SessionState, text: str, in_child_too: bool = False
+) -> Facts:
+    """Nothing if the client may be given this text. A child's answer goes only to its parent."""
+    if not scene.setups.checks_output or (state.parent and not in_child_too):
         return []
     if found := await _objection(scene, state, "output", text):
         return await _refusal(scene, state, found.policy.name, "output", text, found.reason)
@@ -102,18 +104,12 @@ async def delivered(scene: Scene, state: SessionState, text: str) -> Facts:
 
 
 async def _bans(scene: Scene, state: SessionState) -> list[str | None]:
-    """The policies under which the client is banned. An adapter that hears of bans decides."""
-    swarm, hooks = scene.setups.swarm, scene.setups.wide_hooks
-    banned = {each.policy: True for each in await scene.bans(state).refresh()}
-    follows_refusal = state.turn.follows_refusal
-    is_told = method(hooks.ban_adapter, "set") is not None
-    if banned and follows_refusal and scene.chores and is_told:
+    recorded = await scene.bans(state).refresh()
+    is_told = method(scene.setups.wide_hooks.ban_adapter, "set") is not None
+    if recorded and state.turn.follows_refusal and scene.chores and is_told:
         # A queued message must not get in while the adapter is yet to hear of an autoban.
         await asyncio.wait(scene.chores, timeout=scene.settings(state).tool_timeout)
-    for policy in asked_policies(swarm):
-        if (clients := await listed_clients(swarm, scene.caller(state), policy)) is not None:
-            banned[policy] = state.client in clients or (policy in banned and not is_told)
-    return [policy for policy, holds in banned.items() if holds]
+    return await bans_in_force(scene.setups.swarm, scene.caller(state), recorded)
 
 
 def _autoban(scene: Scene, state: SessionState, policy: Policy) -> Facts:

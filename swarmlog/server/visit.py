@@ -7,6 +7,9 @@ from typing import Any, Self
 
 from starlette.exceptions import HTTPException
 
+from swarmlog.actors.definitions.context import TurnContext
+from swarmlog.actors.tools.hook_calls import HookCaller
+from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.following import PAGE, Accepted, Cursor, Update
 from swarmlog.actors.turn.session_host import SessionHost
 from swarmlog.events import types as ev
@@ -144,7 +147,10 @@ class Visit:
         state = await self._state()
         with self._runtime._store() as log:
             bans = await ban_stream(log, state.swarm, state.client).refresh()
-        if bans or state.turn.ask.errand:
+        swarm, who = self._runtime.swarm, (self.session.id, state.client, state.answering)
+        context = TurnContext(*who, self.own_deps, swarm=swarm.name, turn=state.turn.number)
+        caller = HookCaller(context, swarm.in_force.settings.tool_timeout)
+        if state.turn.ask.errand or await bans_in_force(swarm, caller, bans):
             raise HTTPException(403, "Only an operator may retry that turn.")
 
     async def messages(self, after: int) -> AsyncGenerator[shapes.Message, None]:

@@ -36,3 +36,12 @@ async def test_a_banned_client_cannot_retry(runtime, alice, boss, ledger):
 async def test_a_client_cannot_retry_a_call_that_code_made(runtime, alice):
     await runtime.session("s", "alice").call_tool("look")
     error(await alice.post(RETRY), 403)
+
+
+async def test_a_client_that_an_adapter_bans_cannot_retry(runtime, alice, ledger):
+    await failed(alice, once(ledger, fail("Down."), "Up."))
+    listed = ["alice"]
+    await runtime.configure(ban_adapter={"get": lambda: listed})
+    error(await alice.post(RETRY), 403)
+    listed.clear()
+    assert (await alice.post(RETRY)).json()["text"] == "Up."

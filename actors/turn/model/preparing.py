@@ -14,6 +14,7 @@ from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.compaction import compact, summary_section
 from swarmlog.actors.turn.model.leading import lead
 from swarmlog.actors.turn.model.rescue import rescue
+from swarmlog.actors.turn.model.validation import hooks_fault
 from swarmlog.actors.turn.policies import delivered, ending_for_file
 from swarmlog.actors.turn.scene import Plan, Scene, failure, performed
 from swarmlog.actors.turn.setups import Setup
@@ -58,12 +59,19 @@ def _instead(scene: Scene, state: SessionState) -> Plan | None:
     if plan := rescue(scene, state):
         return plan
     if rolled_up := _rollups(turn.said):
-        return partial(delivered, scene, state, "\n\n".join(rolled_up))
+        return partial(_deliver_rollup, scene, state, "\n\n".join(rolled_up))
     if turn.model_calls >= scene.settings(state).max_model_calls:
         return failure(
             f"The turn made {turn.model_calls} model calls without an answer (max_model_calls)."
         )
     return None
+
+
+async def _deliver_rollup(scene: Scene, state: SessionState, text: str) -> Facts:
+    """The model answers in place of a rollup that `validate_output` does not pass."""
+    if fault := await hooks_fault(scene, state, text):
+        return [ev.ReplyRejected(agent=scene.agent(state).name, text=text, reason=fault)]
+    return await delivered(scene, state, text)
 
 
 def _rollups(said: Sequence[Said]) -> list[str]:

@@ -14,6 +14,7 @@ from swarmlog.actors.turn.policies import refused_output
 from swarmlog.actors.turn.scene import Scene, failure
 from swarmlog.actors.turn.setups import Setup
 from swarmlog.events import types as ev
+from swarmlog.events.plain import to_text
 from swarmlog.projections.request import ModelMessage
 from swarmlog.projections.state import SessionState
 
@@ -45,6 +46,11 @@ async def review(
     said = [ev.Message(role="assistant", text=text, agent=agent)] if text.strip() else []
     if said and (refusal := await refused_output(scene, state, text)):
         return refusal
+    for call, _ in proposals:
+        if (tool := setup.tools.get(call.tool)) and tool.external == "client":
+            shown = to_text(call.arguments)
+            if refusal := await refused_output(scene, state, shown, in_child_too=True):
+                return refusal
     if is_refusal:
         return [*said, ev.StopRequested(status="refused", error="The model refused to answer.")]
     return [*said, *admitted(proposals, settings.max_tool_calls, completion.stop == "length")]

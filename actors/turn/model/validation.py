@@ -43,7 +43,7 @@ async def fault_in(
         fault = fault and f"Your answer does not fit the schema. {fault} Reply with the JSON alone."
     else:
         fault = _symbol(text, settings.disallowed_symbols) or (None if hook else _call(text, tools))
-    if fault or (reason := await _hooks_fault(scene, state, text)) is None:
+    if fault or (reason := await hooks_fault(scene, state, text)) is None:
         return fault
     return f"Your answer cannot be used. {reason or 'Write another.'}"
 
@@ -53,13 +53,13 @@ async def may_be_shown(scene: Scene, state: SessionState, text: str) -> bool:
     if not state.turn.ask.output and _symbol(text, scene.settings(state).disallowed_symbols):
         return False
     try:
-        return await _hooks_fault(scene, state, text) is None
+        return await hooks_fault(scene, state, text) is None
     except HookFailed as error:  # A hook that expects an answer may choke on a remark.
         logger.warning("%s The text beside a call was left out.", error)
         return False
 
 
-async def _hooks_fault(scene: Scene, state: SessionState, text: str) -> str | None:
+async def hooks_fault(scene: Scene, state: SessionState, text: str) -> str | None:
     if not (hook := scene.hooks(state).validate_output):
         return None
     title, caller = "The hook validate_output", scene.caller(state)
