@@ -29,6 +29,9 @@ class Standing(NamedTuple):
     last_commit: int = 0
 
 
+_NEW = Standing()
+
+
 @dataclass(slots=True)
 class Change:
     """All that a group adds to one stream."""
@@ -79,7 +82,7 @@ class Batch:
         heads: dict[str, int] = {}  # as the request's own earlier appends would leave them
         keys: set[tuple[str, str]] = set()
         for append, _ in request:
-            head, origin, last_commit = self._standings.get(append.stream, Standing())
+            head, origin, last_commit = self._standings.get(append.stream, _NEW)
             is_checked = append.expected and append.origin is not None
             if is_checked and append.origin != origin and append.stream not in heads:
                 return Gone(append.stream)
@@ -119,6 +122,7 @@ class Batch:
         change.updated, change.last_commit = append.events[-1].time, append.events[-1].commit
         change.summary = append.summary or change.summary
         change.snapshot = append.snapshot or change.snapshot
-        change.digests.update(blob.digest for blob in append.blobs)
-        self.blobs.update(append.blobs)
+        for digest, data in append.blobs:
+            change.digests.add(digest)
+            self.blobs[digest] = data
         self._standings[append.stream] = Standing(change.head, change.origin, change.last_commit)

@@ -32,17 +32,16 @@ _BIG_INT = 1  # JSON's integers have no limit, and msgpack's end at 64 bits.
 
 @cache
 def _defaults(kind: type[Value]) -> dict[str, Any]:
-    return {name: field.default for name, field in kind.model_fields.items() if name != "type"}
+    return {name: field.default for name, field in kind.model_fields.items()} | {"type": None}
 
 
 def _fields(value: Value) -> Fields:
     """What `model_dump(exclude_defaults=True)` gives, in a third of its time."""
-    defaults = _defaults(type(value))
-    return {
-        name: each
-        for name, each in vars(value).items()
-        if each is not (default := defaults.get(name)) and each != default
-    }
+    defaults, fields = _defaults(type(value)), {}
+    for name, each in value.__dict__.items():
+        if each is not defaults[name] and each != defaults[name]:
+            fields[name] = each
+    return fields
 
 
 def _plain(value: object) -> msgpack.ExtType | Fields:
@@ -98,7 +97,7 @@ def encode(event: Event) -> bytes:
     """The event without its `seq`, which is its place in the log."""
     fields = _fields(event)
     fields.pop("seq", None)
-    if event.commit < 0:  # `decode` derives it again, so the event keeps its bytes.
+    if fields.get("commit", 0) < 0:  # `decode` derives it again, so the event keeps its bytes.
         del fields["commit"]
     if event.version > 1:
         fields["v"] = event.version

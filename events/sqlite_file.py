@@ -47,8 +47,12 @@ class SqliteFile:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """Every commit and checkpoint is made inside this, by one thread."""
-        with self.prepare_to_write().held(BUSY_SECONDS):
+        lock = self.prepare_to_write()
+        lock.acquire(BUSY_SECONDS)
+        try:
             yield self._writer
+        finally:
+            lock.release()
 
     def prepare_to_write(self) -> CommitLock:
         """Migrate the store if its format is older, unless a runtime of that format is using it."""
@@ -99,8 +103,11 @@ class SqliteFile:
         if self.revision < REVISION:
             if self.revision:
                 logger.info("Migrating the store %s.", self._path)
-            with self._commit_lock.held(BUSY_SECONDS):
+            self._commit_lock.acquire(BUSY_SECONDS)
+            try:
                 migrate(db, self.revision)
+            finally:
+                self._commit_lock.release()
             self.revision = REVISION
 
 

@@ -2,8 +2,7 @@
 
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from itertools import chain
 
 from swarmlog.events.batches import Batch, Change, Request, Standing
@@ -76,15 +75,10 @@ def _doomed(db: sqlite3.Connection, client: str | None, streams: Collection[str]
     return doomed
 
 
-@contextmanager
-def _atomically(db: sqlite3.Connection) -> Iterator[None]:
+def _atomically(db: sqlite3.Connection) -> sqlite3.Connection:
+    """Leaving the connection's `with` commits, or rolls back if the block or the commit fails."""
     db.execute("BEGIN IMMEDIATE")
-    try:
-        yield
-        db.execute("COMMIT")
-    finally:
-        if db.in_transaction:
-            db.execute("ROLLBACK")
+    return db
 
 
 def _write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | None]:
@@ -124,8 +118,10 @@ def _change(db: sqlite3.Connection, changes: dict[int, Change]) -> None:
     for id, change in changes.items():
         numbered = enumerate(change.events, change.first.expected + 1)
         events += [(id, seq, zlib.crc32(data), data) for seq, data in numbered]
-        keys += [(id, as_bytes(key), seq) for key, seq in change.keys.items()]
-        uses += [(digest, id) for digest in change.digests]
+        for key, seq in change.keys.items():
+            keys.append((id, as_bytes(key), seq))
+        for digest in change.digests:
+            uses.append((digest, id))
         progress = change.summary[2:6] if change.summary else (None,) * 4
         heads.append((change.head, *progress, change.updated, change.last_commit, id))
         if change.snapshot:
@@ -144,6 +140,7 @@ def _change(db: sqlite3.Connection, changes: dict[int, Change]) -> None:
 
 def _insert(db: sqlite3.Connection, statement: str, rows: list[Row]) -> None:
     # Python gives up the interpreter lock for each statement, and then has to win it back.
-    for some in slices(rows, _ROWS_PER_STATEMENT):
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
         values = ",".join([f"({marks(len(some[0]))})"] * len(some))
         db.execute(f"{statement} VALUES {values}", list(chain(*some)))

@@ -109,7 +109,10 @@ class Turn(NamedTuple):
         return self.status == "failed" and self.stop is not None and self.stop.suspends
 
     def call(self, call_id: str) -> OpenCall | None:
-        return next((each for each in self.calls if each.call.call_id == call_id), None)
+        for each in self.calls:
+            if each.call.call_id == call_id:
+                return each
+        return None
 
 
 NO_TURN = Turn(0, Ask(key=""), "", None, "done")
@@ -231,10 +234,11 @@ class SessionState(NamedTuple):
 
     @property
     def deadline(self) -> float | None:
-        if not (self.turn.calls and self.turn.is_open):
-            return None
-        waits = (each.waiting for each in self.turn.calls if each.needs_answer)
-        return min((wait.deadline for wait in waits if wait and wait.deadline), default=None)
+        deadlines = []
+        for each in self.turn.calls:
+            if each.waiting and each.waiting.deadline and each.needs_answer:
+                deadlines.append(each.waiting.deadline)
+        return min(deadlines) if deadlines and self.turn.is_open else None
 
     def summary(self) -> Summary:
         owner = self.owner

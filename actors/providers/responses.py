@@ -120,16 +120,13 @@ class ResponseReader(Reader):
 
     def _open(self, event: Json, kind: str) -> "_Streamed":
         """Return the item that an event belongs to. Some servers announce none, or give no ids."""
-        id, index = (
-            event.get("item_id") or event.get("item", {}).get("id"),
-            event.get("output_index"),
-        )
-        unfinished = [
-            each for each in self._items if each.item["type"] == kind and not each.is_done
-        ]
-        for each in unfinished:
-            if id and each.item.get("id") == id:
-                return each
+        id = event.get("item_id") or event.get("item", {}).get("id")
+        index, unfinished = event.get("output_index"), []
+        for each in self._items:
+            if each.item["type"] == kind and not each.is_done:
+                if id and each.item.get("id") == id:
+                    return each
+                unfinished.append(each)
         for each in reversed(unfinished):
             is_unnamed = not (id and each.item.get("id"))
             if is_unnamed if None in (index, each.index) else index == each.index:

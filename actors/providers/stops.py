@@ -16,7 +16,10 @@ class Stops:
         self._stopped = False
 
     def on_text(self, text: str) -> None:
-        if self._stopped:
+        if self._stopped or not text:
+            return
+        if not self._sequences:
+            self._on_text(text)
             return
         text = self._held + text
         end = self._first(text)

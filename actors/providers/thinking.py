@@ -25,7 +25,8 @@ class ThinkingFilter:
 
     def __init__(self, on_text: Callable[[str | None], None], is_open: bool = False) -> None:
         self._on_text, self._is_open = on_text, is_open
-        self._state: Callable[[bool], bool] = self._start
+        self._state: Callable[[ThinkingFilter, bool], bool] = ThinkingFilter._start
+        """A bound method here would form a cycle, and keep the reply until the collector runs."""
         self._unread = ""
         self._read: list[str] = []
         """The text so far, while a closing tag may yet turn it into thinking."""
@@ -35,7 +36,7 @@ class ThinkingFilter:
 
     def add(self, text: str, is_last: bool = False) -> None:
         self._unread += text
-        while self._state(is_last):
+        while self._state(self, is_last):
             pass
 
     # Each state reads what it can, and returns whether it has handed over to another.
@@ -44,24 +45,28 @@ class ThinkingFilter:
         text = self._unread.lstrip()
         if opener := _OPENER.match(text):
             self._closer = f"</{opener[0][1:].lower()}"
-            self._unread, self._state, self.has_thought = text[opener.end() :], self._inside, True
+            self._unread, self._state = text[opener.end() :], ThinkingFilter._inside
+            self.has_thought = True
         elif not is_last and _may_become(text, _OPENERS):
             return False
         elif self.has_thought:
-            self._unread, self._state = text, self._answer
+            self._unread, self._state = text, ThinkingFilter._answer
         else:
-            self._state = self._undecided
+            self._state = ThinkingFilter._undecided
         return True
 
     def _inside(self, is_last: bool) -> bool:
         if closer := re.search(self._closer, self._unread, re.IGNORECASE):
-            self._unread, self._state = self._unread[closer.end() :], self._start
+            self._unread, self._state = self._unread[closer.end() :], ThinkingFilter._start
         else:
             self._unread = self._unread[-_LONGEST:]
         return bool(closer)
 
     def _undecided(self, is_last: bool) -> bool:
         text = self._unread
+        if "<" not in text and not is_last:
+            self._pass(len(text))
+            return False
         tag = _TAG.search(text)
         if not tag or (tag.end() == len(text) and not is_last):
             end = text.rfind("<")
@@ -74,11 +79,11 @@ class ThinkingFilter:
         if tag[0][1] != "/" or _is_mentioned(before, text[tag.end() :]):
             # The text speaks of these tags, so a later closing tag is no end of thinking either.
             self._unread = "".join(self._read) + text if self._is_open else text
-            self._state = self._answer
+            self._state = ThinkingFilter._answer
             return True
         if self._read and not self._is_open:
             self._on_text(None)
-        self._unread, self._state = text[tag.end() :], self._start
+        self._unread, self._state = text[tag.end() :], ThinkingFilter._start
         self.has_thought = self.lacked_opener = True
         return True
 
@@ -124,11 +129,12 @@ def without_thinking(completion: Completion, is_open: bool) -> tuple[Completion,
     """
     if completion.stop == "invalid":
         return completion, is_open
-    kept: list[str] = []
-    text = ThinkingFilter(lambda piece: kept.clear() if piece is None else kept.append(piece))
-    text.add(completion.text, is_last=True)
-    if text.has_thought:
-        return completion._replace(text="".join(kept)), text.lacked_opener
+    if "<" in completion.text:
+        kept: list[str] = []
+        text = ThinkingFilter(lambda piece: kept.clear() if piece is None else kept.append(piece))
+        text.add(completion.text, is_last=True)
+        if text.has_thought:
+            return completion._replace(text="".join(kept)), text.lacked_opener
     if is_open and completion.stop == "length":
         return completion._replace(text=""), True
     return completion, is_open and not completion.text

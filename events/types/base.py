@@ -23,8 +23,9 @@ class Event(Value):
     def stamped(self, seq: int, time: float, turn: int, commit: int) -> Self:
         # What `model_copy` does, in a third of its time: every event passes through here.
         copy, put = object.__new__(self.__class__), object.__setattr__
-        turn = self.turn or turn
-        fields = {**vars(self), "seq": seq, "time": time, "turn": turn, "commit": commit}
+        fields = self.__dict__.copy()
+        fields["seq"], fields["time"], fields["commit"] = seq, time, commit
+        fields["turn"] = fields["turn"] or turn
         put(copy, "__dict__", fields)
         put(copy, "__pydantic_fields_set__", _NONE_SET)
         put(copy, "__pydantic_extra__", None)

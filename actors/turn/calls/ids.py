@@ -23,13 +23,19 @@ class CallIds:
     def __init__(self, scene: Scene, state: SessionState) -> None:
         turn = state.turn
         self._place = scene.session if state.parent else scene.journal.origin, turn.number
-        made = (*turn.said, *turn.trail, *(each.call for each in turn.calls))
-        self._taken = {e.call_id for e in made if isinstance(e, ev.ToolCall | ev.ToolResult)}
+        self._taken = {each.call.call_id for each in turn.calls}
+        for event in (*turn.said, *turn.trail):
+            if type(event) is ev.ToolCall or type(event) is ev.ToolResult:
+                self._taken.add(event.call_id)
 
     def next(self, tool: str, arguments: Mapping[str, Any]) -> str:
         call = json.dumps([*self._place, tool, _canonical(arguments)]).encode()
-        ids = (hashlib.sha256(b"%d %s" % (repeat, call)).hexdigest()[:24] for repeat in count())
-        self._taken.add(id := next(each for each in ids if each not in self._taken))
+        for repeat in count():
+            if (
+                id := hashlib.sha256(b"%d %s" % (repeat, call)).hexdigest()[:24]
+            ) not in self._taken:
+                break
+        self._taken.add(id)
         return id
 
 
