@@ -57,11 +57,15 @@ class SqliteLog(Tables):
         return self._file.revision
 
     async def append(self, *appends: Append) -> None:
-        request = [(each, list(map(encode, each.events))) for each in appends]
-        for each, encoded in request:  # Here, or SQLite would refuse the whole group for it.
-            values = [*encoded, *(value.data for value in (*each.blobs, each.snapshot) if value)]
-            if max(map(len, values), default=0) > MAX_VALUE_BYTES:
+        request: Request = []
+        for each in appends:
+            values = encoded = list(map(encode, each.events))
+            if each.blobs or each.snapshot:
+                values = [*encoded, *(big.data for big in (*each.blobs, each.snapshot) if big)]
+            # The size is checked here, or SQLite would refuse the whole group for it.
+            if values and max(map(len, values)) > MAX_VALUE_BYTES:
                 raise StoreError(f"A value for {each.stream!r} is over {MAX_VALUE_BYTES:,} bytes.")
+            request.append((each, encoded))
         await self._commits.submit(request)
 
     async def erase(
@@ -135,8 +139,11 @@ class SqliteLog(Tables):
     async def _run(self, thread: ThreadPoolExecutor, verb: str, work: Callable[[], T]) -> T:
         if self._closed:
             raise StoreError(f"The store {self._path} cannot be {verb}: it has been closed.")
-        with self._translated(verb):
+        try:
             return await asyncio.get_running_loop().run_in_executor(thread, work)
+        except Exception:
+            with self._translated(verb):
+                raise
 
     @contextmanager
     def _translated(self, verb: str) -> Iterator[None]:
