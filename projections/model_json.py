@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from swarmlog.events.plain import parse_json
@@ -31,13 +30,15 @@ def unfenced(text: str) -> str:
 
 def json_in(reply: str) -> str:
     """The text of the one JSON value that the reply gives, or else a ValueError."""
-    with suppress(ValueError, RecursionError):
+    try:
         _decoder.decode(bare := unfenced(_THOUGHT.sub("", reply)))
         return bare
-    if not (found := json_texts(reply)):
-        raise ValueError("it holds no JSON object")
-    # Beside an object, a flat list is part of a sentence, as the "[1]" of a citation is.
-    first, *others = [each for each in found if "{" in each] or found
+    except (ValueError, RecursionError) as error:
+        if not (found := json_texts(reply)):
+            raise ValueError(str(error)) from None
+    # Beside an object with fields, "{}" or the "[1]" of a citation is part of a sentence.
+    objects = [each for each in found if "{" in each]
+    first, *others = [each for each in objects if ":" in each] or objects or found
     if others and any(_canonical(each) != _canonical(first) for each in others):
         raise ValueError("it holds several different values, where one is wanted")
     return first

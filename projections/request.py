@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, cast
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.log import Log
-from swarmlog.events.plain import to_plain
+from swarmlog.events.plain import to_plain, to_text
 from swarmlog.events.values import Digest, Native, Outcome, Spans
 from swarmlog.projections.state import Said
 
@@ -24,6 +24,7 @@ _LEFT_OUT = "(Some earlier messages or tool calls are left out: the conversation
 _NO_ROOM = "[Left out, since this request cannot carry it.]"
 _WORTH_CACHING = 50
 """Fewer events than this are rendered anew for each request."""
+_SHORT_ARGUMENT = 200
 _SEQ = attrgetter("seq")
 
 _CHANGING = re.compile(
@@ -206,9 +207,20 @@ def _cut(text: str, cut: ev.Cut) -> str:
     return shortened(text, max(len(text) * kept // whole, kept))
 
 
+def _argument_cut(value: Any, cut: ev.Cut) -> Any:
+    """Short arguments, such as ids and paths, stay whole."""
+    _, _, kept, whole = cut
+    text = to_text(value)
+    chars = max(len(text) * kept // whole, _SHORT_ARGUMENT)
+    return value if len(text) <= chars else shortened(text, chars)
+
+
 def _with_text_cut(event: Said, cut: ev.Cut | None) -> Said:
     if not cut:
         return event
+    if type(event) is ev.ToolCall:
+        arguments = {name: _argument_cut(each, cut) for name, each in event.arguments.items()}
+        return event.model_copy(update={"arguments": arguments})
     field = "content" if type(event) is ev.ToolResult else "text"
     return event.model_copy(update={field: _cut(getattr(event, field), cut)})
 

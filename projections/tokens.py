@@ -79,6 +79,8 @@ def _parts(event: Said) -> list[int]:
         return [text_tokens(event.text), *map(_file_tokens, event.files)]
     if isinstance(event, ev.ToolResult):
         return [text_tokens(event.content)]
+    if isinstance(event, ev.ToolCall):
+        return [text_tokens(str(event.arguments))]
     if isinstance(event, ev.ReplyRejected | ev.ReplyInterrupted | ev.Briefed):
         return [text_tokens(event.text)]
     return []

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from swarmlog.events.plain import nests_deeper
 
 _Schema = Mapping[str, Any]
-_TYPES = {dict: "object", list: "array", str: "string", type(None): "null"}
+_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 _MAX_STEPS = 200
 """A schema that takes more to follow, as one does that refers to itself, may allow anything."""
 
@@ -39,20 +39,39 @@ def _corrected(value: Any, schema: Any, root: _Schema, room: int) -> Any:
         return value
     (branch,) = fitting
     if isinstance(value, list):
-        first, rest = branch.get("prefixItems", ()), branch.get("items")
         return [
-            _corrected(item, first[at] if at < len(first) else rest, root, room - 1)
-            for at, item in enumerate(value)
+            _corrected(item, _inner(branch, at), root, room - 1) for at, item in enumerate(value)
         ]
     known = branch.get("properties", {})
-    others = None if "patternProperties" in branch else branch.get("additionalProperties")
     optional = known.keys() - branch.get("required", ())
     return {
-        name: _corrected(item, known.get(name, others), root, room - 1)
+        name: _corrected(item, _inner(branch, name), root, room - 1)
         for name, item in value.items()
         if not (item is None and name in optional)
         or _fitting(None, list(_branches(known[name], root)))
     }
+
+
+def has_flag_for_number(value: Any, schema: Any, root: _Schema) -> bool:
+    """Whether `true` or `false` stands for a number anywhere, which pydantic would make 1 or 0."""
+    if not isinstance(value, bool | list | dict):
+        return False
+    fitting = _fitting(value, branches := list(_branches(schema, root)))
+    if isinstance(value, bool):
+        return not fitting and any(each.get("type") in ("integer", "number") for each in branches)
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return len(fitting) == 1 and any(
+        has_flag_for_number(item, _inner(fitting[0], key), root) for key, item in items
+    )
+
+
+def _inner(branch: _Schema, key: int | str) -> Any:
+    """The schema of a list's item or of an object's field."""
+    if isinstance(key, int):
+        first = branch.get("prefixItems", ())
+        return first[key] if key < len(first) else branch.get("items")
+    others = None if "patternProperties" in branch else branch.get("additionalProperties")
+    return branch.get("properties", {}).get(key, others)
 
 
 def _branches(schema: Any, root: _Schema) -> Iterator[_Schema]:

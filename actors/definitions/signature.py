@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from swarmlog.actors.definitions.arguments import corrected
+from swarmlog.actors.definitions.arguments import corrected, has_flag_for_number
 from swarmlog.actors.definitions.checks import problems
 from swarmlog.actors.definitions.context import ToolContext
 from swarmlog.actors.definitions.docstring import read_docstring
@@ -61,6 +61,10 @@ def _field(name: str, hint: Any, default: Any, documented: str | None) -> tuple[
     elif default is not inspect.Parameter.empty:
         notes.append(Field(default))
     return Annotated[for_pydantic(bare), own, *notes], Field(validation_alias=name)
+
+
+def _faults(error: ValidationError) -> list[tuple[Any, str]]:
+    return [(each["loc"], each["type"]) for each in error.errors()]
 
 
 def _is_described(hint: Any, default: Any) -> bool:
@@ -118,9 +122,8 @@ class Signature:
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         arguments = corrected(arguments, self.schema, MAX_NESTING)
         for name, value in arguments.items():
-            wanted = self.schema["properties"].get(name, {}).get("type")
-            if isinstance(value, bool) and wanted in ("integer", "number"):
-                raise InvalidArguments(f"Argument '{name}': Input should be a number.")
+            if has_flag_for_number(value, self.schema["properties"].get(name), self.schema):
+                raise InvalidArguments(f"Argument '{name}': true or false is not a number.")
         try:
             parsed = self._validated(arguments)
         except ValidationError as error:
@@ -140,8 +143,10 @@ class Signature:
         except ValidationError as error:
             if not any(each["type"].endswith(_STRICT_FAULTS) for each in error.errors()):
                 raise
-        # A strict type takes an enum's value, a date's text and the like only from JSON.
-        return self._model.model_validate_json(json.dumps(well_formed(arguments)))
+            try:  # A strict type takes an enum's value, a date's text and the like only from JSON.
+                return self._model.model_validate_json(json.dumps(well_formed(arguments)))
+            except ValidationError as in_json:
+                raise (error if _faults(error) == _faults(in_json) else in_json) from None
 
     @cached_property
     def _model(self) -> type[BaseModel]:

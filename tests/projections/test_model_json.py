@@ -17,6 +17,7 @@ MEANT = '{"a": [1, {"b": "</think> }"}]}'
         'Perhaps {"a": 2}, or {"a": ...</think>\n@',
         'Well. <THINKING>{"a": 2}</THINKING> @',
         "@\nOnce more: @",
+        "It would be {} if there were none: @",
     ],
 )
 def test_the_one_value_is_found(reply):
@@ -55,3 +56,8 @@ def test_what_is_not_plain_is_refused(reply):
 def test_a_megabyte_of_hostile_text_is_refused(unit):
     with pytest.raises(ValueError):
         read_json(unit * (2**20 // len(unit)), 9)
+
+
+def test_a_reply_without_json_is_refused_in_the_words_that_recordings_hold():
+    with pytest.raises(ValueError, match=r"^Expecting value: line 1 column 1 \(char 0\)$"):
+        read_json("No.", 9)

@@ -3,6 +3,8 @@
 import pytest
 
 from swarmlog import Agent, Runtime
+from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.testing import call
 from tests.files.samples import picture
 from tests.projections.chatting import Chat
 from tests.providers.server import server
@@ -35,6 +37,27 @@ async def test_content_larger_than_the_window_is_cut_and_later_turns_pay_no_refu
             assert (await session.send(f"short {number}")).status == "done"
     assert "No nuts." in chat.shown
     assert len(chat.refused) == refusals
+
+
+@pytest.mark.parametrize("content", [PASTE, list(range(20_000))], ids=["text", "list"])
+async def test_the_arguments_of_a_call_that_has_run_are_cut_too(store, content):
+    saved = []
+
+    def save(path: str, content: str | list[int]) -> str:
+        saved.append(content)
+        return "Saved."
+
+    def reply(request):
+        if len(str(request.messages)) > 20_000:
+            return ProviderError("The prompt is too long.", too_long=True)
+        return "Done." if saved else call("save", path="a.txt", content=content)
+
+    chat = Chat(reply=reply)
+    async with chat.running(store, tools=[save]) as session:
+        assert (await session.send("Save it.")).text == "Done."
+    shown = chat.requests[-1].messages[1].calls[0].arguments
+    assert saved == [content]
+    assert shown["path"] == "a.txt" and "characters are cut" in shown["content"]
 
 
 async def test_a_conversation_that_outgrows_a_small_model_goes_on(store):

@@ -57,6 +57,7 @@ def test_code_and_other_markup_stay(text):
     "text",
     [
         'Pack <tool id="1">Hammer</tool> and <tool id="2">Saw (large)</tool>.',
+        "Pack <tool>Drill(18V)</tool> and <tool>Saw(30 cm)</tool>.",
         "Usage:\n<tool> [options]\n\nIt reads a file.",
         "Usage:\n<tool> {start|stop}\n\nIt reads a file.",
         '<tools><tool name="Saw"/><tool><name>Hammer</name></tool></tools>',

@@ -51,6 +51,8 @@ BOOKING = Booking.model_validate_json(json.dumps(SENT))
         (Size, None, "default"),
         (int | None, None, None),
         (Any, None, None),
+        (list[int | bool], [True], [True]),
+        (dict[str, Any], {"a": True}, {"a": True}),
         (list[Cat | Dog], [{"kind": "cat", "lives": None}], [Cat(kind="cat")]),
         (Cat | Dog, '{"kind": "dog", "lives": null}', Dog(kind="dog", lives=None)),
         (Booking, SENT, BOOKING),
@@ -72,6 +74,10 @@ async def test_what_is_plainly_meant_is_taken(hint, sent, received, result_of):
         (list[str], "[NaN]"),
         (list[str], '{"a": 1}'),
         (list[int], [1, None]),
+        (list[int], [True]),
+        (float | None, True),
+        (dict[str, int], '{"a": false}'),
+        (Cat | Dog, {"kind": "cat", "lives": True}),
         (list[int] | None, "null"),
         (dict[str, int], '{"a": 1, "a": 2}'),
         (dict[str, int], {"a": None}),
@@ -80,7 +86,7 @@ async def test_what_is_plainly_meant_is_taken(hint, sent, received, result_of):
         (float, True),
         (Booking, SENT | {"seats": ["1"]}),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 async def test_what_is_not_plain_is_refused(hint, sent, result_of):
     def take(value: hint): ...
@@ -121,3 +127,10 @@ async def test_a_tool_with_a_json_schema_gets_the_corrected_arguments(tmp_path):
     async with Runtime(Agent.from_file(path), ":memory:", "inline", model=model) as runtime:
         (pending,) = (await runtime.session("s").send("Go.")).pending
     assert pending.arguments == {"skus": ["a"], "note": "[1]"}
+
+
+async def test_a_wrong_type_is_refused_in_the_words_that_recordings_hold(result_of):
+    def take(value: list[int]):
+        return "Taken."
+
+    assert (await result_of(take, {"value": 5})).content.endswith("should be a valid list.")

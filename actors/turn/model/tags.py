@@ -24,7 +24,7 @@ _CALL = re.compile(
     r"""(?:```\w*+\s*+)?(?:
         \[?\s*+\{(?: .*?["'](?:arguments|parameters|args|input)["']\s*+:
                   | \s*+["'](?:name|tool|function)["']\s*+:\s*+["'][\w.-]*+["']?[\s}\]`]*+\Z )
-      | \[?[\w.-]++(?: \(\s*+(?:[)"'{\d]|\w++\s*+=) | \s*+(?:\{\s*+"|<arg_key>) )
+      | \[?[\w.-]++(?: \(\s*+(?:[)"'{]|[\d.]++\s*+[,)]|\w++\s*+=) | \s*+(?:\{\s*+"|<arg_key>) )
       | <(?:function=|invoke\s) | <.*?<(?:arguments|parameters|args)>
     )""",
     re.DOTALL | re.VERBOSE,
