@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 CORE := .venv/.core
 EVERYTHING := .venv/.installed
 
-.PHONY: install demo test bench chaos lint format
+.PHONY: install demo test bench simulate chaos lint format
 
 install: $(EVERYTHING)
 
@@ -35,6 +35,9 @@ test: $(EVERYTHING)
 
 bench: $(EVERYTHING)
 	@$(BIN)/python benchmarks/compare.py $(ARGS)
+
+simulate: $(EVERYTHING)
+	@$(BIN)/python -m tests.simulator $(ARGS)
 
 chaos: $(EVERYTHING)
 	@$(BIN)/python -m tests.chaos $(ARGS)

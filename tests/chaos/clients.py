@@ -12,21 +12,28 @@ from contextlib import suppress
 from swarmlog import InvalidRequest, Runtime, SwarmlogError
 from tests.chaos.app import swarm
 from tests.chaos.ledger import Ledger
+from tests.simulator.app import deps_of
 
 CLIENTS = 12
 SESSIONS = 32
-TOOLS = {
+SCRIPTS = {
     "": 30,
-    "look": 12,
-    "pay": 16,
-    "ship": 12,
-    "refund": 8,
-    "sign": 4,
-    "look pay ship": 6,
-    "refund pay": 3,
-    "clerk": 6,
-    "measure": 0.3,
+    "look:@": 10,
+    "charge:@": 4,
+    "pay:@ ?pay:@": 12,
+    "pay:@-drop ?clerk:pay:@-drop": 2,
+    "ship:@ ?ship:@": 6,
+    "post:@ ?post:@": 6,
+    "refund:@": 8,
+    "sign:@": 4,
+    "look:@+pay:@+post:@": 6,
+    "refund:@+pay:@": 3,
+    "clerk:pay:@ ?pay:@": 6,
+    "invented:@ !empty": 1,
+    "transfer": 1,
+    "measure:@": 0.3,
 }
+"""What the model is to do. Each message has an order of its own in place of the `@`."""
 
 
 async def insist(action, *arguments, **keywords):
@@ -41,11 +48,15 @@ async def insist(action, *arguments, **keywords):
             await asyncio.sleep(0.2)
 
 
+def _keywords(session, text):
+    return {"key": text.split()[0], "deps": deps_of(session.id)}
+
+
 class Client:
     def __init__(self, runtime, ledger, name, seed, sessions=SESSIONS, pause=0):
         self._runtime, self._ledger, self._name = runtime, ledger, name
         self._random = random.Random(f"{seed} {name}")
-        self._keys = (f"{name}.{number}" for number in itertools.count())
+        self._keys = (f"m{name}.{number}" for number in itertools.count())
         self._sessions, self._pause = sessions, pause
 
     async def run(self):
@@ -58,7 +69,7 @@ class Client:
     async def finish(self, session, text):
         """Send it until its turn has ended, and answer whatever holds it up."""
         while True:
-            reply = await insist(session.send, text, key=text.split()[0])
+            reply = await insist(session.send, text, **_keywords(session, text))
             if self._told(text, reply).status != "waiting":
                 return
             await self.answer(reply.pending)
@@ -66,11 +77,12 @@ class Client:
     async def answer(self, pending):
         for each in pending:
             session = self._runtime.session(each.session)
+            facts = each.model_dump(include={"session", "tool", "arguments"})
             with suppress(InvalidRequest):  # Another client has cancelled the turn.
                 if each.kind == "external":
                     await insist(session.answer, each.call_id, "signed")
                 elif self._random.random() < 0.75:
-                    self._ledger.note("approved", call=each.call_id)
+                    self._ledger.note("approved", call=each.call_id, **facts)
                     await insist(session.approve, each.call_id)
                 else:
                     await insist(session.deny, each.call_id)
@@ -79,7 +91,8 @@ class Client:
         return self._random.choices(list(weights), weights.values())[0]
 
     def _message(self, session):
-        text = f"{next(self._keys)} {self._pick(TOOLS)}".strip()
+        key = next(self._keys)
+        text = f"{key} {self._pick(SCRIPTS).replace('@', key)}".strip()
         self._ledger.note("asked", session=session.id, text=text, client=self._name)
         return text
 
@@ -90,7 +103,7 @@ class Client:
 
     async def _start(self, session):
         text = self._message(session)
-        turn = await insist(session.start, text, key=text.split()[0])
+        turn = await insist(session.start, text, **_keywords(session, text))
         self._ledger.note("accepted", session=session.id, text=text, turn=turn)
         return text
 
@@ -108,7 +121,9 @@ class Client:
     async def _cancel(self, session):
         text = await self._start(session)
         await asyncio.sleep(self._random.uniform(0, 0.1))
+        self._ledger.note("stopping", session=session.id, id=text)
         await insist(session.cancel)
+        self._ledger.note("stopped", id=text)
         await self.finish(session, text)
 
     async def _stream(self, session):
@@ -116,7 +131,7 @@ class Client:
 
         async def read():
             shown = ""
-            async for chunk in session.stream(text, key=text.split()[0]):
+            async for chunk in session.stream(text, **_keywords(session, text)):
                 shown = "" if chunk.type == "discard" else shown + chunk.text
             return shown, chunk.reply
 
@@ -124,7 +139,7 @@ class Client:
         if self._told(text, reply).status == "waiting":
             await self.finish(session, text)
         elif reply.status == "done":
-            self._ledger.note("streamed", text=text, shown=shown, answer=reply.text)
+            self._ledger.note("streamed", session=session.id, shown=shown, answer=reply.text)
 
 
 async def settle(runtime, client):
@@ -150,7 +165,7 @@ async def load(runtime, ledger, name, seed, **manner):
 
 async def main(name, seed, pause):
     ledger = Ledger(".")
-    runtime = Runtime(swarm(ledger.folder), session_actors=2)
+    runtime = Runtime(swarm(ledger), session_actors=2)
     async with await insist(runtime.start):  # A fault may fall on the start, too.
         await load(runtime, ledger, name, seed, pause=float(pause))
 

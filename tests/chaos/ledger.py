@@ -1,4 +1,4 @@
-"""What clients were told, what tools did and which faults were struck, in one shared file."""
+"""The simulator's ledger, in files that all processes share."""
 
 import json
 import os
@@ -12,6 +12,21 @@ class Ledger:
         self.folder = Path(folder).resolve()
         self._path = self.folder / "ledger"
         self._notes, self._offset = [], 0
+
+    def __reduce__(self):
+        return Ledger, (self.folder,)
+
+    def mark(self, name):
+        """Give True the first time only."""
+        (self.folder / "marks").mkdir(exist_ok=True)
+        try:
+            (self.folder / "marks" / name).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    def is_marked(self, name):
+        return (self.folder / "marks" / name).exists()
 
     def note(self, what, **facts):
         line = json.dumps({"what": what, "time": time.time(), **facts})

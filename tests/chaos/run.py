@@ -10,11 +10,12 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from tests.chaos.checker import read_sessions, turns_in, violations
 from tests.chaos.faults import World, until
 from tests.chaos.ledger import Ledger
 from tests.chaos.recovery import recovery_times
 from tests.postgres.server import Server
+from tests.simulator.checker import turns_in, violations
+from tests.simulator.internals import read_sessions
 
 WEIGHTS = {
     "kill_session_actor": 36,
@@ -46,11 +47,12 @@ def strike(world, ledger, rounds, turns):
     world.until_served()
     for number, faults in enumerate(rounds, 1):
         ledger.note("round", faults=faults, load=os.getloadavg()[0])
-        began = time.monotonic()
+        began = time.time()
         for fault in faults:
             getattr(world, fault)()
         world.until_served()
-        took, asked = time.monotonic() - began, len(ledger.read("asked"))
+        ledger.note("fault", kind="chaos", time=began, until=time.time())
+        took, asked = time.time() - began, len(ledger.read("asked"))
         print(f"{number}/{len(rounds)}, {asked:,} messages, {took:.1f} s:", *faults, flush=True)
     ledger.note("round", faults=[], load=os.getloadavg()[0])
     while len(ledger.read("asked")) < turns:

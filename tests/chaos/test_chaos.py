@@ -10,13 +10,14 @@ from swarmlog import Runtime
 from swarmlog.events.log import Conflict
 from swarmlog.events.postgres import PostgresLog
 from tests.chaos.app import swarm
-from tests.chaos.checker import read_sessions, violations
 from tests.chaos.clients import load
 from tests.chaos.ledger import Ledger
 from tests.chaos.run import WEIGHTS
 from tests.cluster.namespace import isolated
 from tests.postgres.server import Server, binaries
 from tests.puppet import until
+from tests.simulator.checker import violations
+from tests.simulator.internals import read_sessions
 
 
 @pytest.mark.timeout(1500)
@@ -58,7 +59,7 @@ def unchecked_appends(monkeypatch):
 async def broken_by_two_writers(database, folder, enough):
     """The same clients, with no fault, on two inline runtimes that share a few sessions."""
     ledger = Ledger(folder)
-    one, other = (Runtime(swarm(ledger.folder), database, "inline", drain=0) for _ in "ab")
+    one, other = (Runtime(swarm(ledger), database, "inline", drain=0) for _ in "ab")
     async with one, other:
         loads = [load(one, ledger, "a", 1, sessions=8), load(other, ledger, "b", 1, sessions=8)]
         running = asyncio.gather(*loads, return_exceptions=True)

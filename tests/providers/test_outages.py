@@ -1,12 +1,14 @@
 """A turn waits for a provider that is down."""
 
 import asyncio
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from swarmlog import Agent, Runtime
 from swarmlog.actors.providers import retries
+from swarmlog.events import ambient
 from tests.providers.server import Fail
 from tests.providers.test_connections import until
 
@@ -26,9 +28,9 @@ def clock(monkeypatch):
         clock.now += seconds
 
     monkeypatch.setattr(retries, "FIRST_PAUSE", 0.5)
-    monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(retries, "asyncio", SimpleNamespace(sleep=sleep, timeout=asyncio.timeout))
-    return clock
+    with ambient.replaced(SimpleNamespace(time=time.time, monotonic=lambda: clock.now)):
+        yield clock
 
 
 def models(server):

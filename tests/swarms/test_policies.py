@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from swarmlog import Agent, InvalidRequest, Policy, Runtime, Settings, Swarm
+from swarmlog.events import ambient
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
@@ -213,14 +214,14 @@ async def test_a_ban_adapter_decides_and_is_kept_up_to_date(start):
     assert await status(runtime, "ann") == "failed"
 
 
-async def test_the_rate_limit_counts_a_client_across_sessions_and_runtimes(start, monkeypatch):
+async def test_the_rate_limit_counts_a_client_across_sessions_and_runtimes(start):
     runtimes = [await start(policies=[Policy.rate_limit(3, per=600)]) for _ in range(2)]
     ends = await asyncio.gather(*(status(each, "ann") for each in runtimes * 5))
     assert sorted(ends) == ["done"] * 3 + ["refused"] * 7
     assert await status(runtimes[0], "bob") == "done"
-    later = SimpleNamespace(time=lambda: time.time() + 601)
-    monkeypatch.setattr("swarmlog.actors.definitions.policy.time", later)
-    assert await status(runtimes[0], "ann") == "done"
+    later = SimpleNamespace(time=lambda: time.time() + 601, monotonic=time.monotonic)
+    with ambient.replaced(later):
+        assert await status(runtimes[0], "ann") == "done"
 
 
 async def test_the_rate_limit_holds_across_actors(kind, store):

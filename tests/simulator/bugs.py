@@ -1,0 +1,219 @@
+"""Planted bugs: each takes a safeguard out of swarmlog, to show that the checker notices."""
+
+import asyncio
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from swarmlog import Session, Settings, Tool
+from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.actors.hosts import sweep
+from swarmlog.actors.tools import attempts, user_code
+from swarmlog.actors.turn import agent_host, commands, driver
+from swarmlog.actors.turn.calls import repeats, running
+from swarmlog.actors.turn.calls.call import Call
+from swarmlog.actors.turn.journal import Journal
+from swarmlog.actors.turn.scene import performed
+from swarmlog.events import sqlite_writing
+from swarmlog.events import types as ev
+from swarmlog.events.errors import StoreError
+from swarmlog.events.values import new_id
+from swarmlog.testing import ScriptedModel
+from tests.simulator.memory_log import MemoryStore
+
+BUGS = {}
+"""Each bug's patches, by its name."""
+
+
+@contextmanager
+def planted(name):
+    with ExitStack() as stack:
+        for each in BUGS[name]:
+            stack.enter_context(each())
+        yield
+
+
+def replaces(owner, attribute, bug=None):
+    """The function stands in for the attribute, and is given the real one first."""
+
+    def register(function):
+        def patched():
+            real = getattr(owner, attribute)
+            return patch.object(owner, attribute, lambda *a, **k: function(real, *a, **k))
+
+        BUGS.setdefault(bug or function.__name__, []).append(patched)
+        return function
+
+    return register
+
+
+def _overrides(bug, owner, attribute, getter):
+    BUGS[bug] = [lambda: patch.object(owner, attribute, property(getter), create=True)]
+
+
+# These bugs make a tool pay twice, or without leave.
+
+
+@replaces(repeats, "has_relatives")
+def repeat_through_a_child(real, call):
+    return False
+
+
+@replaces(repeats, "repeated")
+def repeat_in_the_next_turn(real, call, tool, unknown):
+    return [each for each in real(call, tool, unknown) if each.turn == call.state.turn.number]
+
+
+@replaces(attempts, "leaves_outcome_unknown")
+def own_timeout_is_an_error(real, error):
+    return False
+
+
+@replaces(running, "_reconciled")
+def none_from_reconcile_is_believed(real, call, job, has_stopped):
+    return real(call, job, True)
+
+
+_overrides("idempotent_in_a_fork", Tool, "is_repeatable", lambda tool: tool.idempotent)
+
+
+@replaces(driver.Driver, "_claim")
+def late_approval(real, self, state):
+    return real(self, state) if vars(self).get("has_seen_command") else []
+
+
+@replaces(driver.Driver, "_decide", "late_approval")
+def _deadlines_come_after_the_command(real, self, *arguments):
+    with patch.object(self, "has_seen_command", True, create=True):
+        return real(self, *arguments)
+
+
+@replaces(repeats, "missing_tool")
+async def renamed_tool(real, call, unknown):
+    return None
+
+
+@replaces(running._Attempt, "_settle")
+def lost_call_starts_again(real, self, ended, harmless, cause):
+    if cause == "lost its process":
+        return performed(self._call.start(self._tool))
+    return real(self, ended, harmless, cause)
+
+
+# These bugs are in storing and ordering.
+
+
+@replaces(Journal, "commit")
+async def failed_commit_counts_as_stored(real, self, draft):
+    try:
+        await real(self, draft)
+    except StoreError:
+        self.state, self.in_doubt = draft.state, None
+
+
+@replaces(MemoryStore, "write")
+def commit_is_answered_before_it_is_stored(real, self, appends):
+    asyncio.get_running_loop().call_later(0.05, real, self, appends)
+
+
+@replaces(MemoryStore, "write")
+def appends_are_unchecked(real, self, appends):
+    def moved(append):
+        query, name = "SELECT head FROM streams WHERE name = ?", append.stream.encode()
+        (head,) = self.tables.db.execute(query, [name]).fetchone() or [0]
+        numbered = enumerate(append.events, head + 1)
+        events = [each.stamped(seq, each.time, each.turn, each.commit) for seq, each in numbered]
+        return append._replace(expected=head, events=events, last_commit=0)
+
+    real(self, [moved(each) if each.expected > 0 else each for each in appends])
+
+
+@replaces(commands, "send")
+def keys_are_ignored(real, scene, address, message, state):
+    return real(scene, address, message._replace(key=new_id()), state)
+
+
+@replaces(commands, "send")
+def every_message_interrupts(real, scene, address, message, state):
+    return real(scene, address, message._replace(on_busy="interrupt"), state)
+
+
+@replaces(sweep, "_neglected")
+async def orphans_are_not_swept(real, *arguments):
+    return []
+
+
+@replaces(Session, "_typed")
+def reply_is_cut(real, self, reply):
+    return reply.model_copy(update={"text": reply.text[:-1]})
+
+
+@replaces(commands, "without_secrets")
+def key_is_stored(real, options):
+    return options
+
+
+@replaces(running, "_state_changes")
+def state_changes_are_lost(real, changes, state):
+    return []
+
+
+@replaces(sqlite_writing, "_doomed")
+def children_are_not_erased(real, db, client, streams):
+    return {id: name for id, name in real(db, client, streams).items() if name in streams}
+
+
+# These bugs are in calling models, tools and policies.
+
+
+@replaces(agent_host, "ask")
+async def model_is_asked_twice(real, *arguments):
+    await real(*arguments)
+    return await real(*arguments)
+
+
+@replaces(ProviderError, "__init__")
+def provider_is_not_retried(real, self, message, *arguments, **keywords):
+    real(self, message)
+
+
+@replaces(ScriptedModel, "complete")
+def results_are_left_out(real, self, request, on_text):
+    messages = [each for each in request.messages if each.role != "tool"]
+    return real(self, request._replace(messages=messages), on_text)
+
+
+@replaces(ScriptedModel, "complete")
+def results_are_cut_in_silence(real, self, request, on_text):
+    messages = [each._replace(text=each.text[:300]) for each in request.messages]
+    return real(self, request._replace(messages=messages), on_text)
+
+
+_overrides("window_is_ignored", Settings, "keep_tokens", lambda settings: 10**6)
+
+
+@replaces(running, "_timeout")
+def tools_time_out_early(real, call):
+    return real(call) / 10
+
+
+@replaces(Call, "invalid")
+def step_is_not_repeatable(real, self, message):
+    return real(self, f"{message} {new_id()}")
+
+
+@replaces(user_code, "_awaited")
+async def exit_is_not_contained(real, function):
+    try:
+        return user_code.Returned(await function())
+    except Exception as error:
+        return user_code.Returned(error=error)
+
+
+@replaces(running, "_job")
+def deps_are_not_passed(real, call):
+    return real(call)._replace(private=None)
+
+
+@replaces(driver, "check_input")
+async def input_is_not_checked(real, scene, state):
+    return [ev.InputPassed()]

@@ -1,0 +1,115 @@
+"""All that the simulator takes from swarmlog beyond its public names."""
+
+import sqlite3
+
+from swarmlog import Runtime, StoreError
+from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.actors.hosts.sweep import keep_sweeping
+from swarmlog.actors.remote import ActorLost, insist
+from swarmlog.actors.turn.agent_host import AgentHost
+from swarmlog.actors.turn.residents import Capacity
+from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.events import ambient, sqlite_schema, sqlite_writing
+from swarmlog.events.codec import encode
+from swarmlog.events.errors import Outage
+from swarmlog.events.log import CHILD, owner_name, read_all, session_of
+from swarmlog.events.stores import open_log
+from swarmlog.events.tables import REVISION, Tables
+from swarmlog.replaying.check import check
+from swarmlog.replaying.recording import recording_of
+
+__all__ = [
+    "CHILD",
+    "ActorLost",
+    "Outage",
+    "ProviderError",
+    "ambient",
+    "encode",
+    "owner_name",
+    "session_of",
+]
+
+
+class MemoryTables:
+    """The real tables and transactions, in a SQLite database that has no file and no thread."""
+
+    def __init__(self):
+        self.db = sqlite3.connect(":memory:", isolation_level=None)
+        sqlite_schema.migrate(self.db, 0)
+
+    def write(self, appends):
+        request = [(each, [encode(event) for event in each.events]) for each in appends]
+        try:
+            (refusal,) = sqlite_writing.write(self.db, [request])
+        except sqlite3.Error as error:
+            raise StoreError(f"The simulated store cannot be written: {error}.") from error
+        if refusal:
+            raise refusal
+
+    def delete(self, *what):
+        return sqlite_writing.delete(self.db, *what)
+
+
+class TableReader(Tables):
+    """The reading half of a log, for a subclass that has `query`."""
+
+    revision = REVISION
+
+    async def _query(self, query, *values, stream=None):
+        return await self.query(query, values)
+
+
+class HostedRuntime(Runtime):
+    """The public API, over a log and a hosting that the simulator supplies."""
+
+    def __init__(self, swarm, log, hosting):
+        super().__init__(swarm, ":memory:", "inline")
+        self._log, self._gate.open = log, hosting
+
+
+async def start_agent_host(swarm, agent, log, id, hosting):
+    host = AgentHost(swarm, agent, id, hosting.locate)
+    await host.start(log)
+    return host
+
+
+async def start_session_host(swarm, log, id, hosting, idle_timeout):
+    host = SessionHost(swarm, log, id, hosting, Capacity(idle_timeout, 100, 100))
+    await host.start()
+    return host
+
+
+def hosted_agents(swarm):
+    return [*swarm.hosted]
+
+
+async def close_session_host(remote, drain):
+    await remote.call(SessionHost.close, drain)
+
+
+async def close_agent_host(remote):
+    await remote.call(AgentHost.close)
+
+
+async def sweep(swarm, log, runtime, hosting):
+    async def resume(session):
+        await insist(hosting.locate, session, SessionHost.resume, session)
+
+    await keep_sweeping(log, swarm.name, runtime, True, resume)
+
+
+async def sessions_in(log):
+    return {session_of(each): await read_all(log, each) for each in await log.streams("session/")}
+
+
+async def read_sessions(store):
+    log = await open_log(store)
+    try:
+        return await sessions_in(log)
+    finally:
+        await log.close()
+
+
+async def replay_difference(swarm, log, session, deps):
+    """What `agents replay --check` would report, or None."""
+    return (await check(swarm, await recording_of(log, session), deps=deps)).difference

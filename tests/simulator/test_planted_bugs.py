@@ -1,0 +1,84 @@
+"""Each plan passes on today's code, and breaks the named rule once its bug is planted."""
+
+import pytest
+
+from tests.simulator.bugs import BUGS, planted
+from tests.simulator.checker import RULES
+from tests.simulator.episode import run
+from tests.simulator.plan import Erase, Fault, Fork, Plan, Send
+
+
+def plan(*actions, **keywords):
+    return Plan(actions, **keywords)
+
+
+def say(script="", at=1, key="m1", session="s", **keywords):
+    return Send(at, session, f"{key} {script}".strip(), **keywords)
+
+
+CASES = {
+    "repeat_through_a_child": ("repeat", plan(say("pay:o-hang ?clerk:pay:o-hang", answer="deny"))),
+    "repeat_in_the_next_turn": (
+        "repeat",
+        plan(say("pay:o-slow"), say("pay:o-slow", 1.3, "m2", way="interrupt", answer="deny")),
+    ),
+    "own_timeout_is_an_error": ("outcome", plan(say("pay:o-drop ?pay:o-drop", answer="deny"))),
+    "none_from_reconcile_is_believed": (
+        "outcome",
+        plan(say("ship:o-linger ?ship:o-linger", answer="deny")),
+    ),
+    "idempotent_in_a_fork": (
+        "unapproved",
+        plan(say("charge:o"), Fork(2, "s", "f"), say("charge:o", 3, "m2", "f", answer="deny")),
+    ),
+    "late_approval": ("late", plan(say("refund:o", answer="late"))),
+    "renamed_tool": (
+        "repeat",
+        plan(
+            Fault(0.1, "kill runtime", runtime=1),
+            Fault(0.9, "kill runtime", "after effect"),
+            say("wire:o ?wire:o", answer="deny"),
+            renames=True,
+        ),
+    ),
+    "lost_call_starts_again": ("twice", plan(Fault(0, "kill actor", "after effect"), say("pay:o"))),
+    "failed_commit_counts_as_stored": (
+        "lost",
+        plan(
+            Fault(0, "refuse commit", "before commit"),
+            Fault(0, "kill runtime", "before commit"),
+            say(way="leave"),
+        ),
+    ),
+    "commit_is_answered_before_it_is_stored": ("early", plan(say(way="leave"))),
+    "appends_are_unchecked": ("order", plan(say(), say("", 2, "m2", runtime=1), say("", 3, "m3"))),
+    "keys_are_ignored": ("doubled", plan(say(way="twice"))),
+    "every_message_interrupts": ("cancelled", plan(say("look:o-slow"), say("", 1.3, "m2"))),
+    "orphans_are_not_swept": ("open", plan(Fault(0, "kill runtime", "model"), say(way="leave"))),
+    "reply_is_cut": ("told", plan(say())),
+    "key_is_stored": ("leak", plan(say(way="with key"))),
+    "state_changes_are_lost": ("state", plan(say("count:a+count:b"))),
+    "children_are_not_erased": ("erased", plan(say("clerk:look:o"), Erase(2, "s"))),
+    "model_is_asked_twice": ("asked again", plan(say())),
+    "provider_is_not_retried": ("failed", plan(say("!down"))),
+    "results_are_left_out": ("malformed", plan(say("look:o"))),
+    "results_are_cut_in_silence": ("dropped", plan(say("look:o-big"))),
+    "window_is_ignored": ("cost", plan(*(say("!long", n, f"m{n}") for n in range(1, 6)))),
+    "tools_time_out_early": ("unknown", plan(say("pay:o-slow"))),
+    "step_is_not_repeatable": ("replay", plan(say("invented:o"))),
+    "exit_is_not_contained": ("escaped", plan(say("pay:o-exit"))),
+    "deps_are_not_passed": ("deps", plan(say("look:o"))),
+    "input_is_not_checked": ("policy", plan(say("!forbidden"))),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_the_checker_catches(bug):
+    rule, its_plan = CASES[bug]
+    assert run(its_plan).broken == []
+    with planted(bug):
+        assert rule in run(its_plan).rules
+
+
+def test_every_rule_has_a_bug():
+    assert {rule for rule, _ in CASES.values()} == RULES.keys()
