@@ -32,15 +32,18 @@ _BIG_INT = 1  # JSON's integers have no limit, and msgpack's end at 64 bits.
 
 @cache
 def _defaults(kind: type[Value]) -> dict[str, Any]:
-    return {name: field.default for name, field in kind.model_fields.items()} | {"type": None}
+    fields = kind.model_fields.items()
+    return {
+        name: each.default for name, each in fields if name != "type" and not each.is_required()
+    }
 
 
 def _fields(value: Value) -> Fields:
     """What `model_dump(exclude_defaults=True)` gives, in a third of its time."""
-    defaults, fields = _defaults(type(value)), {}
-    for name, each in value.__dict__.items():
-        if each is not defaults[name] and each != defaults[name]:
-            fields[name] = each
+    fields = value.__dict__.copy()
+    for name, default in _defaults(type(value)).items():
+        if (each := fields[name]) is default or each == default:
+            del fields[name]
     return fields
 
 

@@ -22,7 +22,7 @@ PDF = "application/pdf"
 CUT_OFF = "[This reply was cut off here.]"
 _LEFT_OUT = "(Some earlier messages or tool calls are left out: the conversation is too long.)"
 _NO_ROOM = "[Left out, since this request cannot carry it.]"
-_WORTH_CACHING = 50
+_WORTH_CACHING = 8
 """Fewer events than this are rendered anew for each request."""
 _SHORT_ARGUMENT = 200
 _SEQ = attrgetter("seq")
@@ -264,8 +264,12 @@ async def file_blobs(log: Log, said: Iterable[Said]) -> dict[Digest, Any]:
 
 
 def file_digests(said: Iterable[Said]) -> set[Digest]:
-    files = [file for event in said if type(event) is ev.Message for file in event.files]
-    return {each.text or each.data for each in files}
+    return {
+        file.text or file.data
+        for event in said
+        if type(event) is ev.Message
+        for file in event.files
+    }
 
 
 def _framed(messages: list[ModelMessage], asked: ev.ModelRequested) -> list[ModelMessage]:

@@ -32,6 +32,7 @@ Trace = Annotated[
 ]
 """What came of one step of a routine."""
 
+_OPEN = "running", "waiting"
 _MOST_TOKENS = 2**40
 """Whatever a provider reports, the sum over a client's summaries must fit a log's 64 bits."""
 
@@ -101,7 +102,7 @@ class Turn(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        return self.status in ("running", "waiting")
+        return self.status in _OPEN
 
     @property
     def is_suspended(self) -> bool:
@@ -219,7 +220,7 @@ class SessionState(NamedTuple):
     @property
     def answering(self) -> str:
         """The agent of the open turn, or else of the next. Empty for the swarm's default."""
-        return self.turn.agent if self.turn.is_open else self.agent
+        return self.turn.agent if self.turn.status in _OPEN else self.agent
 
     @property
     def last_accepted(self) -> int:
@@ -228,7 +229,7 @@ class SessionState(NamedTuple):
     @property
     def owner(self) -> str | None:
         """The process that must act next."""
-        if self.turn.is_open:
+        if self.turn.status in _OPEN:
             return self.turn.owner
         return (self.queue[0].owner or self.turn.owner) if self.queue else None
 

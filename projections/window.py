@@ -206,7 +206,7 @@ def _within_tokens(turns: Sequence[PastTurn], keep: int) -> Sequence[PastTurn]:
         return turn if turn.said and turn.tokens <= room else None
 
     kept = list(turns)
-    if not is_near or sum(turn.tokens for turn in turns if turn.counts) > keep:
+    if not is_near or sum([turn.tokens for turn in turns if turn.counts]) > keep:
         place = bisect_left(turns, turns[-1].offset // step * step, key=_OFFSET)
         anchor, later, room = turns[place], kept[place + 1 :], keep - step
         if anchor.tokens + reserve + turns[-1].offset - anchor.offset <= keep:
@@ -231,7 +231,7 @@ def requested(state: SessionState, setup: ev.SetupChanged, shown: Window) -> ev.
     spans.append(((own[0].seq, own[-1].seq),) if own else ())
     cuts = shown.cuts
     if shown.is_cut:
-        cuts = (*(cut for turn in turns for cut in turn.cuts), *cuts)
+        cuts = (*[cut for turn in turns for cut in turn.cuts], *cuts)
     asked = ev.ModelRequested(context=_joined(spans), marked=shown.is_cut, cuts=cuts, ordered=True)
     groups = [*map(_SAID, turns), own]
     if ev.ModelReplied not in map(type, chain(*groups)):

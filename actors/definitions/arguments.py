@@ -18,21 +18,25 @@ _MAX_STEPS = 200
 
 
 def corrected(arguments: Mapping[str, Any], schema: _Schema, max_nesting: int) -> dict[str, Any]:
+    if not any(map(_may_hold_a_slip, arguments.values())):
+        return dict(arguments)
     try:
         return dict(_corrected(dict(arguments), schema, schema, max_nesting))
     except (AttributeError, LookupError, TypeError):  # The schema is malformed.
         return dict(arguments)
 
 
+def _may_hold_a_slip(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lstrip().startswith(("[", "{"))
+    return value is None or isinstance(value, (list, dict))
+
+
 def _corrected(value: Any, schema: Any, root: _Schema, room: int) -> Any:
     if not isinstance(value, str | list | dict) or room <= 0:
         return value
     branches = list(_branches(schema, root))
-    if (
-        isinstance(value, str)
-        and value.lstrip()[:1] in ("[", "{")
-        and not _fitting(value, branches)
-    ):
+    if isinstance(value, str) and _may_hold_a_slip(value) and not _fitting(value, branches):
         parsed = _parsed(value, room)
         value = parsed if parsed is not None and _fitting(parsed, branches) else value
     if isinstance(value, str) or len(fitting := _fitting(value, branches)) != 1:

@@ -168,10 +168,10 @@ class Driver:
 
     async def _commit(self, first: Facts, command: Command, ends: Step | None) -> dict[Step, Job]:
         while True:
-            draft = Draft(self.state)
-            if (deadline := self.state.deadline) and deadline <= ambient.now():
-                draft.add(self._claim(self.state))  # A late answer must find its wait ended.
-            draft.add([command] if self.state.seq else [*first, command])
+            draft = Draft(state := self.state)
+            if (deadline := state.deadline) and deadline <= ambient.now():
+                draft.add(self._claim(state))  # A late answer must find its wait ended.
+            draft.add([command] if state.seq else [*first, command])
             planned = self._decide(draft, ends)
             try:
                 if draft.events or draft.others:
@@ -194,7 +194,8 @@ class Driver:
     def _decide(self, draft: Draft, ends: Step | None) -> dict[Step, Job]:
         """Add to the draft every step that needs no waiting, and give the jobs of the rest."""
         while True:
-            draft.add(self._claim(draft.state))
+            if claim := self._claim(draft.state):
+                draft.add(claim)
             planned = {}
             wanted = self._own_steps(draft.state)
             if self.blocked and wanted and all(step in self.blocked for step in wanted):
@@ -281,8 +282,9 @@ class Driver:
     def _moved_on(self, before: SessionState, planned: dict[Step, Job]) -> None:
         state = self.state
         wanted = self._own_steps(state)
-        for step in [step for step in self.jobs if step not in wanted]:
-            self._drop_job(step)
+        for step in [*self.jobs]:
+            if step not in wanted:
+                self._drop_job(step)
         if self._held_up:
             self._held_up = {step: by for step, by in self._held_up.items() if step in wanted}
         if self.blocked:

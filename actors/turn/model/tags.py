@@ -196,7 +196,12 @@ class TagFilter:
 
     def _next_text(self, delta: str) -> str:
         if not self._scanned:  # Most answers never have a tag, and need no looking back.
-            text, names = self._held + delta, self._tags.names
+            text = self._held + delta
+            if "<" not in text and len(self._held) <= _LONGEST_TAG * 2:
+                new = text.rstrip()
+                self._held = text[len(new) :]
+                return new
+            names = self._tags.names
             if len(self._held) <= _LONGEST_TAG * 2 and not _patterns(names)[0].search(text):
                 new = text[: _partial_tag(text, names)].rstrip()
                 self._held = text[len(new) :]
