@@ -4,6 +4,7 @@ Other libraries' classes are known by name, so that none is imported. The sandbo
 this module too, so it uses only the standard library.
 """
 
+import dis
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,7 +26,7 @@ _CONNECTS = re.compile(
 # These three are matched against `package.Class`, for an exception's class and each of its bases.
 _OURS = re.compile(
     r"swarmlog\.(OutcomeUnknown|StoreError|RuntimeClosed|ActorLost|Overloaded"
-    r"|SandboxLost|Interrupted)"
+    r"|SandboxLost|Interrupted|HookFailed|EmbedderFailed)"
 )
 _NOT_CONNECTED = re.compile(
     r"\w+\.(Connect(Error|Timeout(Error)?)|ConnectionRefusedError|PoolTimeout)"
@@ -65,6 +66,8 @@ def leaves_outcome_unknown(error: BaseException) -> bool:
 
     A failure to connect does not count, and neither do the exceptions that are a part of it.
     """
+    if _was_cancelled(error):
+        return True
     seen: set[int] = set()
     stack = [(error, False)]
     while stack:
@@ -107,6 +110,16 @@ def message_of(error: BaseException) -> str:
         return str.__str__(str(error))
     except BaseException:
         return "(its message cannot be read)"
+
+
+def _was_cancelled(error: BaseException) -> bool:
+    """Whether it came from awaiting work that was cancelled, and not from a `raise`."""
+    if "asyncio.CancelledError" not in _class_names(error) or not (last := error.__traceback__):
+        return False
+    while last.tb_next:
+        last = last.tb_next
+    is_raised = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return not is_raised or _in_client(last.tb_frame)
 
 
 def _is_interrupted(error: BaseException) -> bool:

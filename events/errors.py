@@ -33,6 +33,10 @@ class InvalidRequest(SwarmlogError, ValueError):
     """A call cannot be carried out as it stands. Nothing was stored."""
 
 
+class StaleWrite(InvalidRequest):
+    """A write would replace something that has changed since the writer read it."""
+
+
 class SessionBusy(SwarmlogError):
     """A message with `on_busy="reject"` met an unfinished turn. Nothing was stored."""
 

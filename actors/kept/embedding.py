@@ -34,6 +34,10 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 
+class EmbedderFailed(InvalidRequest):
+    """The fault is not that of the tool which asked, and that tool may have had its effect."""
+
+
 class Terms(NamedTuple):
     """What is in force for one call."""
 
@@ -122,7 +126,7 @@ class Embedding:
             cause = str(error) if isinstance(error, ProviderError) else describe(error)
             if limit.expired():
                 cause = f"It took over {settings.model_timeout:g} s (model_timeout)."
-            raise InvalidRequest(f"{self._title} failed: {cause}") from error
+            raise EmbedderFailed(f"{self._title} failed: {cause}") from error
 
     def _sized(self, vectors: list[Vector], source: str) -> list[Vector]:
         self._size = self._size or len(vectors[0])

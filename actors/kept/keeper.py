@@ -10,7 +10,7 @@ from swarmlog.actors.definitions.context import TurnContext
 from swarmlog.actors.definitions.state import State, Storage, is_built_in, is_persisted
 from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.actors.kept.adapters import starting_value, tell_adapter
-from swarmlog.actors.kept.reads import ExpectedItems, StaleWrite
+from swarmlog.actors.kept.reads import ExpectedItems
 from swarmlog.actors.kept.shelves import (
     Bounds,
     Command,
@@ -25,7 +25,7 @@ from swarmlog.actors.tools.hook_calls import HookCaller
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, pack, unpack
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.errors import InvalidRequest, StaleWrite, suggestion
 from swarmlog.events.log import DuplicateKey, Log, session_stream, stream_name
 from swarmlog.projections.kept import Item, Items, Kept, Versioned
 

@@ -4,13 +4,9 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from swarmlog.events.codec import Blob
-from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.errors import StaleWrite
 from swarmlog.events.values import Digest
 from swarmlog.projections.kept import Id, Items
-
-
-class StaleWrite(InvalidRequest):
-    """A write would replace something that has changed since the writer read it."""
 
 
 def _stale(subject: str) -> StaleWrite:

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 from swarmlog.actors.definitions.context import NewFile
 from swarmlog.actors.tools import user_code
-from swarmlog.events.causes import leaves_outcome_unknown
+from swarmlog.events.causes import leaves, leaves_outcome_unknown
 from swarmlog.events.display import cut, display
-from swarmlog.events.errors import MAX_ERROR_CHARS, describe
+from swarmlog.events.errors import MAX_ERROR_CHARS, StaleWrite, describe
 from swarmlog.projections.kept import HeldChange
 from swarmlog.sandbox.errors import ResultCut
 
@@ -35,6 +35,8 @@ class Ended(NamedTuple):
     rollup: str | None = None
     changes: tuple[HeldChange, ...] = ()
     files: tuple[NewFile, ...] = ()
+    is_stale: bool = False
+    """Whether the error is a stale write, which may have come after the tool's effect."""
 
 
 class Work(NamedTuple):
@@ -55,7 +57,8 @@ def ended_with(result: object, max_bytes: int) -> Ended:
 def _failed_with(error: BaseException, max_bytes: int) -> Ended:
     if leaves_outcome_unknown(error):
         return Ended("unknown", cut(describe(error, MAX_ERROR_CHARS), max_bytes))
-    return Ended("error", cut(describe(error, _MAX_ERROR_CHARS), max_bytes))
+    is_stale = any(isinstance(each, StaleWrite) for each in leaves(error))
+    return Ended("error", cut(describe(error, _MAX_ERROR_CHARS), max_bytes), is_stale=is_stale)
 
 
 async def _rolled_up(rollup: Callable[[Any], Any], result: object, max_bytes: int) -> str | None:

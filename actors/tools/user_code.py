@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from swarmlog.events.causes import leaves
@@ -71,12 +71,16 @@ async def run(function: Callable[[], Any], on_thread: OnThread | None = None) ->
 @contextmanager
 def guarded() -> Iterator[None]:
     """For users' code that runs in the caller's own task. It raises what `call` would."""
+    token = _enter_user_code()
     try:
         yield
     except BaseException as error:
         if _is_cancel(error) or (replacement := ordinary(error)) is error:
             raise
         raise replacement from replacement.__cause__
+    finally:
+        with suppress(ValueError):  # The collector closes a coroutine in another context.
+            _in_user_code.reset(token)
 
 
 def ordinary(error: BaseException) -> Exception:
@@ -104,14 +108,12 @@ async def _awaited(function: Callable[[], Awaitable[Any]]) -> Returned:
     """It gets a task of its own, so that its cancels and context variables are not the caller's."""
 
     async def contained() -> Returned:
-        _in_user_code.set(True)
+        _enter_user_code()
         try:
             return Returned(await function())
         except BaseException as error:
             return Returned(error=error)
 
-    if (loop := asyncio.get_running_loop()).get_task_factory() is None:
-        loop.set_task_factory(_new_task)
     try:
         returned = await asyncio.create_task(contained())
     except asyncio.CancelledError as error:
@@ -119,6 +121,12 @@ async def _awaited(function: Callable[[], Awaitable[Any]]) -> Returned:
     if returned.error is not None and _is_cancel(returned.error):
         raise returned.error
     return returned
+
+
+def _enter_user_code() -> contextvars.Token[bool]:
+    if (loop := asyncio.get_running_loop()).get_task_factory() is None:
+        loop.set_task_factory(_new_task)
+    return _in_user_code.set(True)
 
 
 def _new_task(loop: asyncio.AbstractEventLoop, coro: Any, **keywords: Any) -> asyncio.Task[Any]:

@@ -75,8 +75,9 @@ class AgentHost:
         paced = _Paced(progress, pace)
         try:
             on_text = paced if pace else progress
-            with user_code.guarded():  # The model may be the user's own.
-                return await ask(self._agent, self._connections, job, on_text, self._slots)
+            asking = partial(ask, self._agent, self._connections, job, on_text, self._slots)
+            answered: Answered = await user_code.call(asking)  # The model may be the user's own.
+            return answered
         except user_code.Aborted as error:
             raise ProviderError(str(error)) from None
         finally:
@@ -110,7 +111,12 @@ class AgentHost:
         self._held.pop(job.call_id, None)  # What the stopped attempt held back is void.
         function = tool.reconcile.bound(tool.parse(job.arguments), self._context(job))
         result = await user_code.call(function)
-        ended = Ended("never-started") if result is None else ended_with(result, job.max_bytes)
+        if result is None or result is False:
+            ended = Ended("never-started")
+        elif isinstance(result, str | list | tuple | dict) and not result:
+            ended = Ended("unknown")  # It may be the tool's result, or a search that found none.
+        else:
+            ended = ended_with(result, job.max_bytes)
         return self._with_changes(job.call_id, ended)
 
     async def reapply(

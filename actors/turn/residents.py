@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -198,6 +198,20 @@ class Residents:
                 task = asyncio.create_task(stop_call(self._home, session, call))
                 self._stopping.add(task)
                 task.add_done_callback(self._stopping.discard)
+        task = asyncio.create_task(self._warn_unless_erased(session, self._erasures))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _warn_unless_erased(self, session: str, erasures: int) -> None:
+        """The session outlasted that many erasures, so only a later one can have removed it."""
+        log = self._home.log
+        with suppress(StoreError):
+            if (await log.heads([ERASURES])).get(ERASURES, 0) <= erasures:
+                logger.warning(
+                    "The store %s has lost the whole of session %r, as after a failover to a "
+                    "standby that was behind. The next message starts it anew.",
+                    *(log.title, session),
+                )
 
     async def _keep_watch(self) -> None:
         while True:

@@ -179,3 +179,16 @@ async def test_a_runtime_that_the_standby_never_heard_of_goes_on(server, locatio
         assert await history(session) == ["one", "two"]
         *_, started = (each for each in await session.events() if each.type == "turn-started")
         assert await (await connect(location)).is_alive(started.owner)
+
+
+async def test_a_session_that_is_lost_whole_is_told_from_an_erased_one(server, location, caplog):
+    async with Runtime(Agent("a", "mock/echo"), location, "inline") as runtime:
+        await runtime.session("erased").send("one")
+        await runtime.erase(session="erased")
+        await runtime.session("erased").send("two")
+        fail_over = standby_of(server)
+        await runtime.session("s").send("lost")
+        fail_over()
+        assert (await runtime.session("s").send("two")).status == "done"
+        await until(lambda: "lost the whole of session 's'" in caplog.text, 10)
+    assert "session 'erased'" not in caplog.text

@@ -1,5 +1,6 @@
 """Whether a tool call starts, waits or is turned down."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from swarmlog.actors.turn.scene import Job, Plan, performed
 from swarmlog.actors.turn.stage import TurnStage
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
-from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe
+from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe, safe_to_store
 from swarmlog.events.plain import to_plain, to_text
 from swarmlog.events.values import UnknownCall, WaitKind
 from swarmlog.projections.request import ModelCall
@@ -147,14 +148,18 @@ async def _ask_if_needed(
     context = ToolContext.within(call.scene.context(call.state, call.agent), call.id)
     context.check_deps(needs_approval := approval.bound(arguments, context))
     try:
-        if await user_code.call(needs_approval):
-            return _wait(call, tool, "approval", _NEEDED)
+        async with asyncio.timeout(seconds := call.settings.tool_timeout) as limit:
+            answer = await user_code.call(needs_approval)
+        if answer:
+            reason = safe_to_store(answer) if isinstance(answer, str) else _NEEDED
+            return _wait(call, tool, "approval", reason)
     except (RuntimeGone, Outage):
         raise
     except Exception as error:
         if isinstance(error, RuntimeClosed) and call.scene.home.closing:
             raise
-        return _wait(call, tool, "approval", f"The approval check raised {describe(error)}")
+        cause = f"took over {seconds:g} s." if limit.expired() else f"raised {describe(error)}"
+        return _wait(call, tool, "approval", f"The approval check {cause}")
     return await performed(call.start(tool))
 
 

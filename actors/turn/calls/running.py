@@ -181,6 +181,14 @@ class _Attempt:
             return [*ending, *await self._settle(Ended("still-running"), "cancelled", cause)]
         return await self._settle(await self._halt(), "cancelled", cause)
 
+    @property
+    def _acts_outside(self) -> bool:
+        """Whether the tool's rules say that it does more than change state."""
+        tool = self._tool
+        if tool is None or tool.read_only:
+            return False
+        return bool(tool.approval or tool.reconcile or tool.idempotent)
+
     async def _runner(self) -> Remote[AgentHost]:
         return await self._home.runners.find(self._call.agent.name, self._call.scene.session)
 
@@ -210,7 +218,7 @@ class _Attempt:
         if ended.how in ("stopped", "still-running", "unknown"):
             ended = await _reconciled(call, _job(call), ended.how == "stopped") or ended
         if ended.how == "ok" or ended.how == "error":
-            outcome = ended.how
+            outcome: Outcome = "unknown" if ended.is_stale and self._acts_outside else ended.how
             verdicts, ended = await self._with_files_checked(ended)
             facts = await self._on_current_state(outcome, ended)
             return facts and [*verdicts, *facts]
