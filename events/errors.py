@@ -1,6 +1,8 @@
 """The errors that callers see. Each message names the thing, the cause and the way out."""
 
+import logging
 import re
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
@@ -9,6 +11,7 @@ from swarmlog.events.causes import leaves, message_of
 
 MAX_ERROR_CHARS = 20_000
 _MAX_URL_CHARS = 2000
+_MAX_TRACEBACK_CHARS = 100_000
 _MAX_GROUPED = 10
 _CREDENTIALS = re.compile(
     r"://(?:([^\s:/?]{0,256}:)(?!\d+(?:[/?#\"',)]|\s))(?:(?!://)[^\s\"]){1,512}|[^\s:/?\"']{1,512})@"
@@ -19,6 +22,8 @@ _QUERY = re.compile(
     r"(?:[^\s\"<>]{0,2000}(?: [^\s\"&]{1,200}){1,8}&(?=\w+=))?[^\s\"<>]*[^\s\"<>'),.:;]"
 )
 """Some libraries quote only a URL's path and query, and some leave spaces in the query."""
+_PASSWORD = re.compile(r"(?i)((?:\w=[^\s;]{0,256}[ ;] ?)(?:password|pwd)=)('[^']*'|[^\s;\"']+)")
+"""A database's connection string may be keys and values in place of a URL."""
 
 
 class SwarmlogError(Exception):
@@ -114,4 +119,18 @@ def safe_to_store(message: str, max_chars: int = MAX_ERROR_CHARS) -> str:
 
 def without_url_secrets(text: str) -> str:
     """The text with the query and the password of each URL hidden."""
-    return _QUERY.sub(r"\1[hidden]", _CREDENTIALS.sub(r"://\1[hidden]@", text))
+    text = _QUERY.sub(r"\1[hidden]", _CREDENTIALS.sub(r"://\1[hidden]@", text))
+    return _PASSWORD.sub(r"\1[hidden]", text)
+
+
+def _hide_url_secrets(record: logging.LogRecord) -> bool:
+    """A handler may format the exception itself, so one that quotes a secret is replaced."""
+    if record.exc_info and (error := record.exc_info[1]):
+        whole = "".join(traceback.format_exception(error)).rstrip()
+        if (safe := safe_to_store(whole, _MAX_TRACEBACK_CHARS)) != whole:
+            record.exc_info = SwarmlogError, SwarmlogError(describe(error)), None
+            record.exc_text = safe
+    return True
+
+
+logging.getLogger("swarmlog").addFilter(_hide_url_secrets)

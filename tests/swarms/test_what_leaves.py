@@ -1,6 +1,7 @@
 """What must not reach a client, a log handler or the real client's records."""
 
 import asyncio
+import logging
 import threading
 
 import pytest
@@ -50,6 +51,33 @@ async def test_a_forks_moves_are_not_told_as_the_clients():
         await (session := runtime.session("s")).go_to("b")
         await (await session.fork("f")).go_to("c")
     assert told == ["b", ["b"]]
+
+
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        "https://h/x?token={}",
+        "host=h password={} user=u",
+        "host=h password='a {}'",
+        "jdbc:sqlserver://h;user=u;Password={};x=1",
+    ],
+)
+async def test_no_traceback_shows_an_addresses_secret(caplog, quoted):
+    secret = "hunter" + "2"
+
+    def fetch() -> str:
+        raise LookupError("No luck.") from ValueError(quoted.format(secret))
+
+    def on_event(event):
+        raise ValueError(quoted.format(secret))
+
+    caplog.set_level(logging.INFO, "swarmlog")
+    model = ScriptedModel([call("fetch"), "Sorry."])
+    agent = Agent("a", model, tools=[fetch], hooks={"on_event": on_event})
+    async with Runtime(agent, ":memory:", "inline") as runtime:
+        await runtime.session("s").send("Go.")
+    assert "in fetch" in caplog.text and secret not in caplog.text
+    assert secret not in str([each.exc_info for each in caplog.records])
 
 
 async def test_runtimes_that_ban_at_once_lose_no_client(store):
