@@ -90,6 +90,8 @@ class UnknownCall(Value):
     """If a child session made the call, the tool through which this session asked the child."""
     denied_in: int | None = None
     """The turn in which a person denied a repeat. The call holds up no later turn."""
+    took_effect: bool = False
+    """Whether `reconcile` has found so. The call then holds up only the calls that are open."""
 
 
 class Attachment(Value):

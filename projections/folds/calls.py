@@ -50,7 +50,14 @@ def _repeat_approved(state: SessionState, event: ev.CallApproved) -> SessionStat
 
 @on_session
 def _reconciled(state: SessionState, event: ev.CallReconciled) -> SessionState:
-    return _settled(state, (event.call_id,))
+    """The model made the other open calls before it could learn of the effect, so they wait too."""
+    if not event.took_effect:
+        return _settled(state, (event.call_id,))
+    found = {"took_effect": True}
+    unknown = (
+        e.model_copy(update=found) if e.call_id == event.call_id else e for e in state.unknown
+    )
+    return state._replace(unknown=tuple(unknown))
 
 
 @on_session
@@ -66,7 +73,10 @@ def _ended(state: SessionState, event: ev.ToolResult) -> SessionState:
             state = _with_unknown(state, ended.call.as_unknown(runner))
         elif event.outcome == "denied" and ended.waiting and not event.expired:
             state = _denied(state, ended.waiting.repeats)
-    return state._replace(turn=_with_result(state.turn, event))
+    state = state._replace(turn=_with_result(state.turn, event))
+    if state.unknown and not state.turn.calls:
+        return _settled(state, tuple(each.call_id for each in state.unknown if each.took_effect))
+    return state
 
 
 def _settled(state: SessionState, ids: tuple[str, ...]) -> SessionState:

@@ -130,6 +130,9 @@ class Nobody:
     async def call(self, method: object, *args: Any, **kwargs: Any) -> Answered:
         return self.scene.reply() if method is AgentHost.complete else await self.send()
 
+    def tell(self, method: object, argument: str) -> None:
+        """No runner holds anything that it could be told to let go of."""
+
     async def send(self, *args: Any) -> NoReturn:
         raise SwarmlogError(UNRECORDED)
 

@@ -184,9 +184,10 @@ async def _load_deps(ctx: TurnContext):
 
 
 def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True, more_tools=()):
+    common = tools(ledger, version, tool_timeout, point)
+
     def agent(name, more=(), **keywords):
-        own = [*tools(ledger, version, tool_timeout, point), *more]
-        return Agent(name, model(ledger, point), tools=own, **keywords)
+        return Agent(name, model(ledger, point), tools=[*common, *more], **keywords)
 
     more = [agent("clerk").as_tool(), count, *more_tools]
     return Swarm(

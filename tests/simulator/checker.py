@@ -392,8 +392,10 @@ class _Checker:
             is_repeat = call.tool == earlier.tool and (is_equal or call.tool in app.GUARDED)
         if not (follows and is_repeat) or self._is_approved(call):
             return False
-        if any(self._when(e) <= self._when(start) for e in earlier.events["call-reconciled"]):
-            return False
+        for each in earlier.events["call-reconciled"]:
+            # Of an effect, the model must have known when it made the call.
+            if self._when(each) <= self._when(self._top(call).asked if each.took_effect else start):
+                return False
         for other in family:
             for wait in other.events["call-waiting"]:
                 if earlier.id in wait.repeats and self._when(wait) <= self._when(start):

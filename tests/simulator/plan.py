@@ -137,7 +137,8 @@ def _script(random, number, earlier):
             others = ["transfer", "invented:o", "sign:o", "count:a", "count:a+count:b"]
             words.append(random.choice(others))
         elif roll < 0.35:
-            words.append("+".join(by_any_path(new_call()) for _ in range(random.randint(2, 3))))
+            calls = [*earlier[-2:], new_call(), new_call()]
+            words.append("+".join(map(by_any_path, random.sample(calls, min(3, len(calls))))))
         else:
             call = random.choice(earlier[-2:]) if earlier and roll < 0.55 else new_call()
             words.append(by_any_path(call))
