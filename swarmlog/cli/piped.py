@@ -12,19 +12,30 @@ PATIENCE = 3.0
 """Seconds after which the user is told that the command waits for a silent pipe."""
 
 
-def piped_text(limit: int, setting: str) -> str:
-    """All of standard input, unless that is a terminal."""
+def piped_text(limit: int, setting: str, wait: bool = True) -> str:
+    """All of standard input, unless that is a terminal or, without `wait`, is idle and inherited."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     source, data, told = sys.stdin.fileno(), bytearray(), False
     while len(data) <= limit:
         if not told and not select.select([source], [], [], PATIENCE)[0]:
+            if not (wait or data) and _is_inherited(source):
+                terminal.note("The inherited standard input is silent. --stdin waits for it.")
+                return ""
             terminal.note("Waiting for the end of the piped input. --no-stdin does without it.")
             told = True
         if not (more := os.read(source, 2**16)):
             return _decoded(data)
         data += more
     raise InvalidRequest(f"The piped input is over the limit of {limit:,} bytes ({setting}).")
+
+
+def _is_inherited(source: int) -> bool:
+    """A pipeline makes a pipe for this command. One that its caller reads too may never close."""
+    try:
+        return os.path.samestat(os.fstat(source), os.stat(f"/proc/{os.getppid()}/fd/0"))
+    except OSError:
+        return False
 
 
 def _decoded(data: bytearray) -> str:

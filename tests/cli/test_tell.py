@@ -1,5 +1,7 @@
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -105,6 +107,14 @@ def test_a_slow_pipe_is_waited_for(agents, monkeypatch, flags):
     monkeypatch.setattr(piped, "PATIENCE", 0.01)
     monkeypatch.setattr(piped.terminal, "note", write_once_waited_for)
     assert agents("tell", "hi", *ECHO, *flags, piped=source).out == "You said: hi\n\nlate\n"
+
+
+def test_an_idle_pipe_that_was_only_inherited_holds_nothing_up(tmp_path):
+    tell = [sys.executable, "-m", "swarmlog.cli", "tell", "hi", *ECHO]
+    caller = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])", *tell]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(caller, cwd=tmp_path, **pipes) as child:
+        assert child.stdout.read() == b"You said: hi\n"
 
 
 def test_no_stdin_leaves_the_pipe_alone(agents):

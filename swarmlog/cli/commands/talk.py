@@ -42,7 +42,10 @@ Files = Annotated[
     list[str] | None,
     typer.Option("--file", metavar="FILE", help="Attach a file. It can be repeated."),
 ]
-Stdin = Annotated[bool, typer.Option("--stdin/--no-stdin", help="Read piped input, or ignore it.")]
+Stdin = Annotated[
+    bool | None,
+    typer.Option("--stdin/--no-stdin", help="Wait for piped input however long, or ignore it."),
+]
 Stream = Annotated[
     bool,
     typer.Option("--stream/--no-stream", help="Give a pipe text as it comes, also discarded text."),
@@ -69,7 +72,7 @@ def tell(
     key: Key = None,
     file: Files = None,
     option: ModelOptions = None,
-    stdin: Stdin = True,
+    stdin: Stdin = None,
     stream: Stream = False,
     as_json: Json = False,
     app: App = None,
@@ -174,11 +177,12 @@ async def _latest(store: str | None, swarm: Swarm, client: str | None) -> str | 
     return None if last.surface == "web" else found[0].id
 
 
-def _message(text: str, place: _Place, stdin: bool, has_files: bool) -> str:
+def _message(text: str, place: _Place, stdin: bool | None, has_files: bool) -> str:
     _, settings = answering(place.swarm, place.state)
     parts = ["" if text == "-" else text]
-    if stdin:
-        parts.append(piped_text(settings.max_message_bytes, "max_message_bytes"))
+    if stdin is not False:
+        wait = bool(stdin) or text == "-" or not (has_files or text.strip())
+        parts.append(piped_text(settings.max_message_bytes, "max_message_bytes", wait))
     if not (message := "\n\n".join(part for part in parts if part.strip())) and not has_files:
         raise UsageError("The message is empty. Give it as an argument, or pipe it in.")
     return message
