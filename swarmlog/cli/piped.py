@@ -13,7 +13,7 @@ PATIENCE = 3.0
 
 
 def piped_text(limit: int, setting: str, wait: bool = True) -> str:
-    """All of standard input, unless that is a terminal or, without `wait`, is idle and inherited."""
+    """All of standard input, unless it is a terminal or, without `wait`, idle and inherited."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     source, data, told = sys.stdin.fileno(), bytearray(), False
