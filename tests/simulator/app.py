@@ -12,6 +12,8 @@ A message is its key and then the model's script, with a word for each reply:
 """
 
 import asyncio
+import hashlib
+import json
 import re
 
 from swarmlog import Agent, Hooks, Policy, State, Swarm, ToolContext, TurnContext, tool
@@ -117,6 +119,13 @@ async def count(order: str, ctx: ToolContext) -> str:
     return result_of("count", order)
 
 
+def digest_of(request):
+    """The options are left out, since they hold the key, which is not stored."""
+    return hashlib.sha256(
+        json.dumps(request._replace(options={}).as_json(), sort_keys=True).encode()
+    ).hexdigest()[:8]
+
+
 def model(ledger, point):
     async def reply(request):
         messages = request.messages
@@ -133,7 +142,8 @@ def model(ledger, point):
             if " and so on" in each.text and not each.text.endswith((".", "not shown]")):
                 ledger.note("dropped", lost=f"the end of the result of {each.call_id}")
         earlier = sum(len(each.text) for each in messages[: asked[-1]])
-        ledger.note("request", text=text, agent=request.agent, number=request.number, past=earlier)
+        facts = {"number": request.number, "past": earlier, "digest": digest_of(request)}
+        ledger.note("request", text=text, agent=request.agent, **facts)
         await point("model")
         key, *words = text.split()
         if "!down" in words and ledger.mark(f"down-{key}"):

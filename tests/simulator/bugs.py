@@ -188,6 +188,11 @@ def results_are_cut_in_silence(real, self, request, on_text):
     return real(self, request._replace(messages=messages), on_text)
 
 
+@replaces(ScriptedModel, "complete")
+def request_is_not_recorded_whole(real, self, request, on_text):
+    return real(self, request._replace(system=f"{request.system} Be brief."), on_text)
+
+
 _overrides("window_is_ignored", Settings, "keep_tokens", lambda settings: 10**6)
 
 

@@ -25,6 +25,7 @@ RULES = {
     "doubled": "4: A repeated key runs nothing.",
     "malformed": "5: Each call has one result, in the log and in every request.",
     "replay": "6: `replay --check` finds no difference, and calls no model or tool.",
+    "request": "6: The log gives each request as the model saw it.",
     "cost": "7: What a request holds of earlier turns fits the window.",
     "leak": "8: No key and no `deps` reach the log.",
     "dropped": "9: A message or a result reaches the model, or the cut is marked.",

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from tests.simulator import internals
+from tests.simulator.app import digest_of
 from tests.simulator.checker import turns_in, violations
 from tests.simulator.clients import DEPS, Clients
 from tests.simulator.scheduler import Stuck
@@ -75,6 +76,7 @@ async def _play(world):
         await asyncio.sleep(0.1)
     sessions = await internals.sessions_in(world.log)
     broken += violations(sessions, world.ledger, WAIT_SECONDS, world.store.tables.db.serialize())
+    broken += [("request", each) async for each in _inexact_requests(world, sessions)]
     if not (broken or world.plan.renames):  # Two versions of the app have made that log.
         broken += [("replay", each) async for each in _replay_faults(world, sessions)]
     return sessions, broken
@@ -92,6 +94,18 @@ async def _come_to_rest(world):
     await asyncio.sleep(TOOL_SECONDS)  # A tool that has been cut off may still have its effect.
     while world.store.outages:
         await asyncio.sleep(0.1)
+
+
+async def _inexact_requests(world, sessions):
+    seen = {each.digest for each in world.ledger.read("request")}
+    for name, events in sessions.items():
+        asked = None
+        for event in events:
+            asked = event if event.type == "model-requested" else asked
+            if event.type == "model-replied":
+                request = await internals.request_at(world.log, events, asked)
+                if digest_of(request) not in seen:
+                    yield f"No model saw the request that event {asked.seq} of {name} gives."
 
 
 async def _replay_faults(world, sessions):

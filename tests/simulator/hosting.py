@@ -90,9 +90,9 @@ class Hosting:
             process.kill()
 
     async def close(self, drain):
-        self._is_closing = True
         with suppress(ActorLost, RuntimeClosed):
             await internals.close_session_host(await self.locate(""), drain)
+            self._is_closing = True  # Until now, steps that drain could need an actor restarted.
             for agent in internals.hosted_agents(self._swarm):
                 await internals.close_agent_host(await self.find(agent, ""))
 

@@ -15,6 +15,7 @@ from swarmlog.events.errors import Outage
 from swarmlog.events.log import CHILD, owner_name, read_all, session_of
 from swarmlog.events.stores import open_log
 from swarmlog.events.tables import REVISION, Tables
+from swarmlog.projections.replay import request_at
 from swarmlog.replaying.check import check
 from swarmlog.replaying.recording import recording_of
 
@@ -26,6 +27,7 @@ __all__ = [
     "ambient",
     "encode",
     "owner_name",
+    "request_at",
     "session_of",
 ]
 

@@ -63,6 +63,7 @@ CASES = {
     "provider_is_not_retried": ("failed", plan(say("!down"))),
     "results_are_left_out": ("malformed", plan(say("look:o"))),
     "results_are_cut_in_silence": ("dropped", plan(say("look:o-big"))),
+    "request_is_not_recorded_whole": ("request", plan(say())),
     "window_is_ignored": ("cost", plan(*(say("!long", n, f"m{n}") for n in range(1, 6)))),
     "tools_time_out_early": ("unknown", plan(say("pay:o-slow"))),
     "step_is_not_repeatable": ("replay", plan(say("invented:o"))),
