@@ -160,8 +160,10 @@ class _Attempt:
             limit = _timeout(call)
             try:
                 async with asyncio.timeout(limit):
-                    if call.needs_lost_deps and not await runner.call(AgentHost.knows, call.id):
-                        raise UnstoredValueLost(call.scene.deps_lost(call.state))
+                    lacks = call.needs_lost_deps and not await runner.call(AgentHost.knows, call.id)
+                    # A client may have brought the deps while the runner was being asked.
+                    if lacks and (why := call.scene.deps_lost(call.state)):
+                        raise UnstoredValueLost(why)
                     ended = await runner.call(AgentHost.run_tool, _job(call))
                 return await self._settle(ended, "error", "was cut off")
             except TimeoutError:

@@ -1,0 +1,17 @@
+"""Races that the simulator has found, each as a plan that does not depend on its seed."""
+
+from tests.simulator.episode import run
+from tests.simulator.plan import Fault, Plan, Send
+
+
+def test_deps_that_come_back_while_a_started_call_is_resumed_are_used():
+    actions = (
+        Fault(0, "kill actor", "after commit", skip=2),  # The third commit starts the call.
+        Send(1, "s", "m1 pay:o", way="leave"),
+        Fault(1.2, "freeze", "model", seconds=0.8),  # The agent is slow to say what it knows.
+        Send(1.2, "other", "m2"),
+        Send(1.9, "s", "m1 pay:o"),
+    )
+    outcome = run(Plan(actions, loads_deps=False))
+    assert outcome.broken == []
+    assert outcome.counts["turns", "done"] == 2
