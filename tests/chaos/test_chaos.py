@@ -2,13 +2,10 @@
 
 import asyncio
 import json
-from contextlib import suppress
 
 import pytest
 
 from swarmlog import Runtime
-from swarmlog.events.log import Conflict
-from swarmlog.events.postgres import PostgresLog
 from tests.chaos.app import swarm
 from tests.chaos.clients import load
 from tests.chaos.ledger import Ledger
@@ -16,6 +13,7 @@ from tests.chaos.run import WEIGHTS
 from tests.cluster.namespace import isolated
 from tests.postgres.server import Server, binaries
 from tests.puppet import until
+from tests.simulator.bugs import planted
 from tests.simulator.checker import violations
 from tests.simulator.internals import read_sessions
 
@@ -34,26 +32,6 @@ def test_the_promises_hold_through_a_fault_of_each_kind(tmp_path):
 def database():
     with Server() as server:
         yield server.database()
-
-
-@pytest.fixture
-def unchecked_appends(monkeypatch):
-    """Events go to the end of their stream, wherever their writer expected that to be."""
-    checked = PostgresLog.append
-
-    def moved(append, head):
-        events = [
-            e.stamped(head + n, e.time, e.turn, e.commit) for n, e in enumerate(append.events, 1)
-        ]
-        return append._replace(expected=head, events=events, snapshot=None)
-
-    async def append(log, *appends):
-        while True:
-            heads = await log.heads([each.stream for each in appends])
-            with suppress(Conflict):
-                return await checked(log, *(moved(a, heads.get(a.stream, 0)) for a in appends))
-
-    monkeypatch.setattr(PostgresLog, "append", append)
 
 
 async def broken_by_two_writers(database, folder, enough):
@@ -80,11 +58,12 @@ async def test_the_checker_passes_two_writers(database, tmp_path):
     assert await broken_by_two_writers(database, tmp_path, all_done) == set()
 
 
-async def test_the_checker_fails_them_without_the_logs_check(database, tmp_path, unchecked_appends):
+async def test_the_checker_fails_them_once_a_bug_is_planted(database, tmp_path):
     async def harm_done(ledger, _):
-        async def seen():  # An unfinished run has open turns anyway, but never turns out of order.
-            return "order" in dict(violations(await read_sessions(database), ledger))
+        async def seen():  # An unfinished run has open turns anyway, but never a wrong outcome.
+            return "outcome" in dict(violations(await read_sessions(database), ledger))
 
         await until(seen)
 
-    assert "order" in await broken_by_two_writers(database, tmp_path, harm_done)
+    with planted("own_timeout_is_an_error"):
+        assert "outcome" in await broken_by_two_writers(database, tmp_path, harm_done)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from tests.simulator import app
 from tests.simulator.internals import CHILD, encode
@@ -210,9 +211,9 @@ class _Checker:
         for each in self._notes_of("asked", "accepted", "told"):
             message = each.session, each.text
             if each.what == "asked":
-                asked.add(message)
-                if 0 < numbers.get(message, 0) <= latest[each.session]:
+                if message not in asked and 0 < numbers.get(message, 0) <= latest[each.session]:
                     yield "order", f"{message} ran before a message that had been accepted."
+                asked.add(message)
             else:
                 latest[each.session] = max(latest[each.session], each.turn)
                 if not stored[message]:
@@ -429,7 +430,9 @@ class _Checker:
             events = self._sessions[each.session]
             ids = {e.call_id for e in events if e.type == "tool-call" and e.tool == "count"}
             oks = [e for e in events if getattr(e, "outcome", "") == "ok" and e.call_id in ids]
-            if each.value != len(oks):
+            # A fork may have been cut between a call's change and its result.
+            cuts = sum((a.type, b.type) == ("state-changed", "forked") for a, b in pairwise(events))
+            if each.value != len(oks) + cuts:
                 yield "state", f"{each.session} counts {each.value} after {len(oks)} calls."
         for each in read("erased"):
             if each.session in self._all and self._all[each.session][0].commit in each.commits:
