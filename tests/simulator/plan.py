@@ -63,7 +63,7 @@ class Plan:
     """It fixes the schedule, the latencies and the ids."""
     loads_deps: bool = True
     renames: bool = False
-    """Whether a runtime that is replaced comes back with a tool renamed."""
+    """Whether a tool has a new name in runtime 1, and in each runtime that replaces another."""
     idle_timeout: float = 900
 
 
@@ -89,6 +89,8 @@ def generate(seed):
     random = Random(seed)
     span, sessions = random.choice([2, 5, 10]), ["s0", "s1", "s2"][: random.randint(1, 3)]
     kinds = {kind: FAULTS[kind] for kind in random.sample([*FAULTS], random.randint(2, 8))}
+    renames = random.random() < 0.2
+    tools = _TOOLS | {"wire": 30} if renames else _TOOLS
     calls, actions = {}, []
     for number, at in enumerate(sorted(round(random.uniform(0.1, span), 3) for _ in range(14))):
         session, runtime, roll = random.choice(sessions), random.randrange(2), random.random()
@@ -102,7 +104,8 @@ def generate(seed):
             sessions[sessions.index(session)] = f"n{number}"
             actions.append(Erase(at, session, runtime))
         else:
-            text = " ".join([f"m{number}", *_script(random, number, calls.setdefault(session, []))])
+            script = _script(random, tools, number, calls.setdefault(session, []))
+            text = " ".join([f"m{number}", *script])
             manner = _pick(random, _WAYS), _pick(random, _ANSWERS)
             actions.append(Send(at, session, text, runtime, *manner))
     starts = [each.at for each in actions]
@@ -113,7 +116,7 @@ def generate(seed):
         tuple(sorted(actions, key=lambda each: each.at)),
         seed,
         loads_deps=random.random() < 0.7,
-        renames=random.random() < 0.2,
+        renames=renames,
         idle_timeout=random.choice([900, 0.3]),
     )
 
@@ -122,10 +125,10 @@ def _pick(random, weights):
     return random.choices([*weights], weights.values())[0]
 
 
-def _script(random, number, earlier):
+def _script(random, tools, number, earlier):
     def new_call():
         how = random.choice([*MISBEHAVIOURS, "big"]) if random.random() < 0.45 else None
-        earlier.append(f"{_pick(random, _TOOLS)}:o{number}.{len(earlier)}{f'-{how}' * bool(how)}")
+        earlier.append(f"{_pick(random, tools)}:o{number}.{len(earlier)}{f'-{how}' * bool(how)}")
         return earlier[-1]
 
     def by_any_path(call):

@@ -35,7 +35,6 @@ CASES = {
     "renamed_tool": (
         "repeat",
         plan(
-            Fault(0.1, "kill runtime", runtime=1),
             Fault(0.9, "kill runtime", "after effect"),
             say("wire:o ?wire:o", answer="deny"),
             renames=True,

@@ -36,7 +36,7 @@ class World:
         self._lives = itertools.count()
         self._hostings, self.runtimes = [None, None], [None, None]
         for place in range(2):
-            self._start(place, self.swarms[0])
+            self._start(place, self.swarms[place * plan.renames])
 
     def processes(self):
         return [process for each in self._hostings for process in each.logs]
@@ -51,8 +51,8 @@ class World:
 
     async def _point(self, name):
         process, failure = asyncio.get_running_loop(), None
-        if "commit" not in name:
-            await asyncio.sleep(10 * self.scheduler.latency())
+        if "commit" not in name:  # The pause alone must never time a tool out.
+            await asyncio.sleep(min(10 * self.scheduler.latency(), TOOL_SECONDS / 10))
         for entry in self.armed if process is not self.outside else ():
             fault, skip = entry
             if fault.point == name:
