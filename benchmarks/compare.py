@@ -57,7 +57,7 @@ def start_postgres(stack: ExitStack) -> Any:
     try:
         import pytest
 
-        from tests.postgres.server import Server
+        from tests.events.postgres.server import Server
     except ImportError as error:
         print(f"PostgreSQL is left out: {error}.", file=sys.stderr)
         return None

@@ -16,16 +16,16 @@ import time
 from pathlib import Path
 
 from swarmlog import Agent, Runtime, tool
-from swarmlog.actors.turn.erasing import erase
+from swarmlog.actors.session.erasure import erase
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, Log, read_all, read_pages, session_stream
 from swarmlog.events.references import blobs_named
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
+from swarmlog.history.parquet import write_parquet
+from swarmlog.history.verify import Verifier
 from swarmlog.projections.session import fold
 from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
-from swarmlog.projections.tables import write_parquet
-from swarmlog.projections.verifying import Verifier
 from swarmlog.testing import ScriptedModel, call
 
 TURNS = 500

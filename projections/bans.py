@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import Log, stream_name
-from swarmlog.projections.side_stream import SideStream
+from swarmlog.projections.aggregate import SideStream
 
 Bans = tuple[ev.Ban, ...]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import Log, stream_name
-from swarmlog.projections.side_stream import SideStream
+from swarmlog.projections.aggregate import SideStream
 
 FORGE = "forge_tool"
 WORKFLOWS = "create_workflow"

@@ -8,6 +8,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log
+from swarmlog.history.usage import usage_by_model
 from swarmlog.projections.history import history
 from swarmlog.projections.reply import pending_calls
 from swarmlog.projections.request import (
@@ -20,7 +21,6 @@ from swarmlog.projections.request import (
 )
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState, all_said
-from swarmlog.projections.usage import usage_by_model
 
 
 async def recorded_request(log: Log, events: Sequence[ev.Event], number: int) -> ModelRequest:

@@ -11,7 +11,7 @@ from swarmlog.events.log import Summary
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import NO_USAGE, Ask, Attachment, Ending, Spans, UnknownCall, Usage
 from swarmlog.projections.forged import Forged
-from swarmlog.projections.kept import Kept
+from swarmlog.projections.scope_state import Kept
 
 Said = Annotated[
     ev.Message

@@ -52,21 +52,21 @@ __all__ = [
 
 # A name is imported on first use, so that a command loads only what it needs.
 _HOMES = {
-    "actors.assistant.cli": ("cli_tool",),
-    "actors.assistant.documents": ("export_document",),
-    "actors.assistant.mcp_server": ("MCPServer",),
-    "actors.assistant.persona": ("Persona",),
-    "actors.assistant.skills": ("Skill", "Skills"),
-    "actors.definitions.context": ("ToolContext", "TurnContext"),
-    "actors.definitions.embedder": ("Embedder",),
-    "actors.definitions.hooks": ("Hooks",),
-    "actors.definitions.state": ("State", "Storage"),
-    "actors.definitions.policy": ("Policy",),
-    "actors.definitions.settings": ("Settings",),
-    "actors.definitions.swarm": ("Swarm",),
-    "actors.definitions.tool": ("Tool", "tool"),
-    "actors.definitions.tool_kinds": ("OutcomeUnknown",),
-    "actors.forging.config": ("EmergentConfig", "SelfImprovementConfig"),
+    "features.assistant.cli": ("cli_tool",),
+    "features.assistant.documents": ("export_document",),
+    "features.assistant.mcp_server": ("MCPServer",),
+    "features.assistant.persona": ("Persona",),
+    "features.assistant.skills": ("Skill", "Skills"),
+    "definitions.context": ("ToolContext", "TurnContext"),
+    "definitions.embedder": ("Embedder",),
+    "definitions.hooks": ("Hooks",),
+    "definitions.state": ("State", "Storage"),
+    "definitions.policy": ("Policy",),
+    "definitions.settings": ("Settings",),
+    "definitions.swarm": ("Swarm",),
+    "definitions.tool": ("Tool", "tool"),
+    "definitions.tool_kinds": ("OutcomeUnknown",),
+    "features.forging.config": ("EmergentConfig", "SelfImprovementConfig"),
     "agent": ("Agent",),
     "chunks": ("Chunk",),
     "events.errors": (
@@ -90,23 +90,17 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from swarmlog.actors.assistant.cli import cli_tool
-    from swarmlog.actors.assistant.documents import export_document
-    from swarmlog.actors.assistant.mcp_server import MCPServer
-    from swarmlog.actors.assistant.persona import Persona
-    from swarmlog.actors.assistant.skills import Skill, Skills
-    from swarmlog.actors.definitions.context import ToolContext, TurnContext
-    from swarmlog.actors.definitions.embedder import Embedder
-    from swarmlog.actors.definitions.hooks import Hooks
-    from swarmlog.actors.definitions.policy import Policy
-    from swarmlog.actors.definitions.settings import Settings
-    from swarmlog.actors.definitions.state import State, Storage
-    from swarmlog.actors.definitions.swarm import Swarm
-    from swarmlog.actors.definitions.tool import Tool, tool
-    from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
-    from swarmlog.actors.forging.config import EmergentConfig, SelfImprovementConfig
     from swarmlog.agent import Agent
     from swarmlog.chunks import Chunk
+    from swarmlog.definitions.context import ToolContext, TurnContext
+    from swarmlog.definitions.embedder import Embedder
+    from swarmlog.definitions.hooks import Hooks
+    from swarmlog.definitions.policy import Policy
+    from swarmlog.definitions.settings import Settings
+    from swarmlog.definitions.state import State, Storage
+    from swarmlog.definitions.swarm import Swarm
+    from swarmlog.definitions.tool import Tool, tool
+    from swarmlog.definitions.tool_kinds import OutcomeUnknown
     from swarmlog.events.errors import (
         ConfigurationError,
         InvalidRequest,
@@ -121,6 +115,12 @@ if TYPE_CHECKING:
     from swarmlog.events.log import SessionInfo
     from swarmlog.events.types import Event
     from swarmlog.events.values import Usage
+    from swarmlog.features.assistant.cli import cli_tool
+    from swarmlog.features.assistant.documents import export_document
+    from swarmlog.features.assistant.mcp_server import MCPServer
+    from swarmlog.features.assistant.persona import Persona
+    from swarmlog.features.assistant.skills import Skill, Skills
+    from swarmlog.features.forging.config import EmergentConfig, SelfImprovementConfig
     from swarmlog.projections.reply import Pending, Reply
     from swarmlog.runtime import Runtime
     from swarmlog.sandbox.limits import Limits

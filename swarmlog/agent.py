@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast
 
-from swarmlog.actors.assistant.presets import preset
-from swarmlog.actors.definitions import agent
-from swarmlog.actors.definitions.abilities import Ability
-from swarmlog.actors.forging.config import EmergentConfig
+from swarmlog.definitions import agent
+from swarmlog.definitions.capabilities import Ability
+from swarmlog.features.assistant.presets import preset
+from swarmlog.features.forging.config import EmergentConfig
 
 P = ParamSpec("P")
 A = TypeVar("A")
@@ -37,15 +37,15 @@ class Agent(agent.Agent):
             name: By default, the file's name less its suffix.
             unsafe: Consent to the shell, file writes, the network and code execution.
         """
-        from swarmlog.actors.actor_files.assembly import from_file
+        from swarmlog.features.actor_files.assembly import from_file
 
         return from_file(cls, path, name, unsafe)
 
     def _forging(self, emergent: Any) -> list[Ability]:
         if emergent is None:
             return []
-        from swarmlog.actors.forging.ability import Forging
-        from swarmlog.actors.forging.improvement import Improvement
+        from swarmlog.features.forging.capability import Forging
+        from swarmlog.features.forging.improvement import Improvement
 
         config = EmergentConfig.of(emergent)
         forging, bounds = Forging(config), config.self_improvement

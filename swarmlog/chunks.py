@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, get_args
 
-from swarmlog.actors.turn.following import Cursor, Update
+from swarmlog.actors.session.streaming import Cursor, Update
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.values import Outcome, Usage, Value

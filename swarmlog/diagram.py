@@ -3,11 +3,11 @@
 import re
 from typing import Literal, NamedTuple
 
-from swarmlog.actors.definitions.agent import Agent, Delegate
-from swarmlog.actors.definitions.context import TurnContext
-from swarmlog.actors.definitions.state import is_built_in
-from swarmlog.actors.definitions.swarm import Swarm
-from swarmlog.actors.tools.hook_calls import HookCaller, HookFailed
+from swarmlog.definitions.agent import Agent, Delegate
+from swarmlog.definitions.context import TurnContext
+from swarmlog.definitions.state import is_built_in
+from swarmlog.definitions.swarm import Swarm
+from swarmlog.tools.hook_calls import HookCaller, HookFailed
 
 Format = Literal["plantuml", "mermaid"]
 Shape = Literal["agent", "operator", "tool", "policy", "store"]

@@ -13,18 +13,18 @@ from datetime import datetime
 from typing import Any, Literal, NoReturn, Self, get_args
 
 from swarmlog import blocking
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.definitions.checks import check_type
-from swarmlog.actors.definitions.kept import Keeping, Keeps
-from swarmlog.actors.definitions.model import Model
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.actors.hosts.hosting import Deployment, Hosting
 from swarmlog.actors.hosts.inline import InlineHosting
-from swarmlog.actors.kept.access import Access
+from swarmlog.actors.session.cache import Capacity
+from swarmlog.actors.session.erasure import erase
+from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.bans import change_bans
-from swarmlog.actors.turn.erasing import erase
-from swarmlog.actors.turn.residents import Capacity
-from swarmlog.actors.turn.scene import CLOSED
+from swarmlog.actors.turn.step_context import CLOSED
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.checks import check_type
+from swarmlog.definitions.model import Model
+from swarmlog.definitions.state_handles import Keeping, Keeps
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import (
     ConfigurationError,
     InvalidRequest,
@@ -33,7 +33,7 @@ from swarmlog.events.errors import (
     suggestion,
 )
 from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, session_stream
-from swarmlog.events.stores import MEMORY, locate_store, open_log
+from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
 from swarmlog.projections.reply import Pending, pending_calls
 from swarmlog.projections.snapshot import load_state

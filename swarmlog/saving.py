@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from swarmlog.actors.definitions.settings import Settings
+from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
-from swarmlog.events.sqlite_schema import APPLICATION_ID
-from swarmlog.events.stores import locate_store
+from swarmlog.events.stores.locations import locate_store
+from swarmlog.events.stores.sqlite.schema import APPLICATION_ID
 from swarmlog.events.values import new_id
 
 _COMPANION = re.compile(r"(.+)-(wal|shm|journal|owners)")

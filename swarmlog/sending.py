@@ -7,8 +7,8 @@ from typing import Any, BinaryIO, TypedDict, get_args
 
 from pydantic import BaseModel, PydanticUserError
 
-from swarmlog.actors.definitions.settings import Settings
-from swarmlog.actors.turn.wishes import Incoming, OnBusy, Private
+from swarmlog.actors.requests import Incoming, OnBusy, Private
+from swarmlog.definitions.settings import Settings
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.plain import to_plain

@@ -16,16 +16,16 @@ from typing import (
 from pydantic import BaseModel, ValidationError
 
 from swarmlog import blocking
-from swarmlog.actors.definitions.checks import problems
-from swarmlog.actors.definitions.kept import Keeping, Keeps, storable
-from swarmlog.actors.definitions.output import instance_of
 from swarmlog.actors.hosts.hosting import Hosting
-from swarmlog.actors.kept.access import Access
 from swarmlog.actors.remote import Remote, insist
-from swarmlog.actors.turn import steering
-from swarmlog.actors.turn.session_host import SessionHost
-from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
+from swarmlog.actors.requests import Address, Answer, Incoming, Private
+from swarmlog.actors.session import session_commands
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.state.access import Access
 from swarmlog.chunks import Chunk, Chunker, check_modes
+from swarmlog.definitions.checks import problems
+from swarmlog.definitions.output import instance_of
+from swarmlog.definitions.state_handles import Keeping, Keeps, storable
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, Overloaded, SwarmlogError, TurnFailed
 from swarmlog.events.log import PAGE, new_origin
@@ -174,21 +174,21 @@ class Session(Keeps):
         return await self._go("default")
 
     async def active_agent(self) -> str:
-        return (await self._call(steering.position, self._address)).agent
+        return (await self._call(session_commands.position, self._address)).agent
 
     async def stack(self) -> list[str]:
-        return (await self._call(steering.position, self._address)).stack
+        return (await self._call(session_commands.position, self._address)).stack
 
     async def add_message(self, text: str, role: Literal["system", "assistant"] = "system") -> None:
         """Add to the conversation between turns, with no model call."""
         check_message(text)
         if role not in ("system", "assistant"):
             raise InvalidRequest(f"role must be 'system' or 'assistant', not {role!r}.")
-        await self._call(steering.add_message, self._address, role, text, new_id())
+        await self._call(session_commands.add_message, self._address, role, text, new_id())
 
     async def flush(self) -> None:
         """Take the earlier turns out of the model's view. The log and `history` keep them."""
-        await self._call(steering.flush, self._address, new_id())
+        await self._call(session_commands.flush, self._address, new_id())
 
     async def call_tool(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, deps: Any = None
@@ -239,7 +239,7 @@ class Session(Keeps):
         return message._replace(uploads=await asyncio.to_thread(uploads_of, sources, limit))
 
     async def _go(self, way: Literal["to", "back", "default"], name: str = "") -> str:
-        return (await self._call(steering.go, self._address, way, name, new_id())).agent
+        return (await self._call(session_commands.go, self._address, way, name, new_id())).agent
 
     async def _forging(self, tool: str, arguments: dict[str, Any]) -> Any:
         return await self._run(Errand(tool=tool, arguments=arguments, hidden=True))

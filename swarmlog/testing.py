@@ -6,12 +6,12 @@ import os
 from collections.abc import Awaitable, Generator, Iterable
 from typing import Any
 
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.definitions.swarm import Swarm
-from swarmlog.actors.providers.scripted import ScriptedModel, call
-from swarmlog.actors.tools.user_code import in_thread
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.request import ModelMessage, ModelRequest
+from swarmlog.providers.scripted import ScriptedModel, call
+from swarmlog.tools.user_code import in_thread
 
 __all__ = ["ModelMessage", "ModelRequest", "ScriptedModel", "assert_replays", "call"]
 
@@ -40,9 +40,9 @@ def assert_replays(
         deps: For instructions, hooks and checks, since the recorded turns' own were never stored.
     """
     __tracebackhide__ = True
-    from swarmlog.replaying.check import check  # Apps import this module for its model alone.
-    from swarmlog.replaying.differences import checked_kinds
-    from swarmlog.replaying.files import read_recording
+    from swarmlog.history.check import check  # Apps import this module for its model alone.
+    from swarmlog.history.differences import checked_kinds
+    from swarmlog.history.files import read_recording
 
     if not isinstance(recording, str | os.PathLike):
         raise InvalidRequest(

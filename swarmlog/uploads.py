@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swarmlog.actors.files.refusals import check_size, refused
-from swarmlog.actors.turn.wishes import Upload
+from swarmlog.actors.requests import Upload
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.files.refusals import check_size, refused
 from swarmlog.sending import MAX_ID_CHARS, checked_id
 
 MAX_FILES = 100

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from swarmlog.actors.definitions.providers import PROVIDERS
+from swarmlog.definitions.providers import PROVIDERS
 
 # No test may reach a live provider, a real store or somebody's cluster.
 for provider in PROVIDERS.values():

@@ -9,7 +9,7 @@ import os
 import time
 from pathlib import Path
 
-from swarmlog.actors.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.events.plain import to_text
 
 MARK = "script "

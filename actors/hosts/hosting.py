@@ -3,12 +3,12 @@
 import asyncio
 from typing import NamedTuple, Protocol
 
-from swarmlog.actors.definitions.changes import Configuration
-from swarmlog.actors.definitions.swarm import Swarm
+from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.remote import Remote
-from swarmlog.actors.turn.agent_host import AgentHost
-from swarmlog.actors.turn.residents import Capacity
-from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.actors.session.cache import Capacity
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import describe
 
 

@@ -7,13 +7,13 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from typing import Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar
 
-from swarmlog.actors.definitions.changes import Configuration
+from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.hosts.hosting import Deployment, close_agent
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import Remote, on_loop
-from swarmlog.actors.turn.agent_host import AgentHost
-from swarmlog.actors.turn.scene import CLOSED
-from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.turn.step_context import CLOSED
+from swarmlog.definitions.changes import Configuration
 from swarmlog.events.errors import InvalidRequest, RuntimeClosed, StoreError
 from swarmlog.events.log import Log, owner_name
 from swarmlog.events.values import new_id

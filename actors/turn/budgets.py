@@ -1,7 +1,7 @@
 """Token budgets. They are checked before each model call, so the last call may pass the mark."""
 
-from swarmlog.actors.definitions.settings import Settings
-from swarmlog.actors.turn.scene import Scene
+from swarmlog.actors.turn.step_context import Scene
+from swarmlog.definitions.settings import Settings
 from swarmlog.events.log import session_stream
 from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState

@@ -2,16 +2,16 @@
 
 import re
 
-from swarmlog.actors.definitions.choice import check_reachable
-from swarmlog.actors.definitions.model import IN_PROCESS
-from swarmlog.actors.definitions.options import check_options, without_secrets
-from swarmlog.actors.definitions.providers import split_model
-from swarmlog.actors.definitions.settings import Settings
+from swarmlog.actors.requests import Address, Answer, Incoming, Private
+from swarmlog.actors.session.driver import begin_turn, resumed
 from swarmlog.actors.turn.calls.results import DENIED, result
-from swarmlog.actors.turn.driver import begin_turn, resumed
 from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.scene import Scene
-from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
+from swarmlog.actors.turn.step_context import Scene
+from swarmlog.definitions.choice import check_reachable
+from swarmlog.definitions.model import IN_PROCESS
+from swarmlog.definitions.options import check_options, without_secrets
+from swarmlog.definitions.providers import split_model
+from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded, SessionBusy

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.actors.turn.journal import Facts
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
 from swarmlog.projections.state import SessionState
 

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from swarmlog.actors.definitions.context import NewFile
-from swarmlog.actors.definitions.hooks import method
-from swarmlog.actors.definitions.policy import Policy
-from swarmlog.actors.tools.verdicts import objection
 from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.validation import schema_fault
-from swarmlog.actors.turn.scene import Scene, failure
+from swarmlog.actors.turn.step_context import Scene, failure
+from swarmlog.definitions.context import NewFile
+from swarmlog.definitions.hooks import method
+from swarmlog.definitions.policy import Policy
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.projections.bans import banning
 from swarmlog.projections.request import file_blobs, with_files
 from swarmlog.projections.state import SessionState
+from swarmlog.tools.verdicts import objection
 
 _LONGEST_REASON = 2000
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from swarmlog.actors.definitions.abilities import Offer
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.definitions.choice import Choice, for_chat
-from swarmlog.actors.definitions.hooks import method
-from swarmlog.actors.definitions.options import without_secrets
-from swarmlog.actors.definitions.settings import Settings
-from swarmlog.actors.definitions.swarm import BACK, Swarm
-from swarmlog.actors.definitions.tool_kinds import AnyTool, Handoff
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.capabilities import Offer
+from swarmlog.definitions.choice import Choice, for_chat
+from swarmlog.definitions.hooks import method
+from swarmlog.definitions.options import without_secrets
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.swarm import BACK, Swarm
+from swarmlog.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.events.codec import Blob
 from swarmlog.events.types import SetupChanged
 from swarmlog.events.values import Ask, Digest

@@ -2,11 +2,11 @@
 
 from swarmlog.events.types.base import *
 from swarmlog.events.types.calls import *
-from swarmlog.events.types.custody import *
 from swarmlog.events.types.forging import *
-from swarmlog.events.types.kept import *
+from swarmlog.events.types.lifecycle import *
 from swarmlog.events.types.models import *
 from swarmlog.events.types.navigation import *
 from swarmlog.events.types.policies import *
-from swarmlog.events.types.routines import *
+from swarmlog.events.types.state import *
 from swarmlog.events.types.turns import *
+from swarmlog.events.types.workflows import *

@@ -7,11 +7,11 @@ the first two need the reader of actor files, which is imported on use.
 import os
 from pathlib import Path
 
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.definitions.providers import PROVIDERS, split_model
-from swarmlog.actors.definitions.swarm import Swarm
-from swarmlog.actors.tools.workspace import ACTOR_SUFFIXES
 from swarmlog.cli import terminal
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.providers import PROVIDERS, split_model
+from swarmlog.definitions.swarm import Swarm
+from swarmlog.tools.workspace import ACTOR_SUFFIXES
 
 LOCAL, FILE = "local", "file"
 
@@ -43,7 +43,7 @@ def actor_named(name: str) -> str | None:
     """
     if not (path := file_of(name)):
         return name if is_actor(name) else None
-    from swarmlog.actors.actor_files.config import Config
+    from swarmlog.features.actor_files.config import Config
 
     return str(path) if path.is_file() and not Config.read(path).sends_a_variable else None
 
@@ -54,8 +54,8 @@ def _built_in(name: str) -> Swarm:
 
 
 def _from_file(path: Path) -> Swarm:
-    from swarmlog.actors.actor_files.assembly import assemble
-    from swarmlog.actors.actor_files.config import Config
+    from swarmlog.features.actor_files.assembly import assemble
+    from swarmlog.features.actor_files.config import Config
 
     adding = f"agents actor add --name NAME --config {terminal.shell_word(str(path))} --unsafe"
     way_out = f"Such an actor runs only by its name, after `{adding}`."
@@ -66,8 +66,8 @@ def _from_file(path: Path) -> Swarm:
 
 
 def _registered(name: str) -> Swarm:
-    from swarmlog.actors.actor_files import registry
-    from swarmlog.actors.actor_files.assembly import assemble
+    from swarmlog.features.actor_files import registry
+    from swarmlog.features.actor_files.assembly import assemble
 
     entry, way_out = registry.get(name), "Add the actor again with --unsafe --update."
     with terminal.only_answers():

@@ -10,10 +10,10 @@ from types import ModuleType
 from typing import Any
 
 import swarmlog
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.cli import terminal
 from swarmlog.cli.exits import UsageError
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import ConfigurationError, describe, suggestion
 
 _LIBRARIES = (

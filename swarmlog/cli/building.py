@@ -5,19 +5,19 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from swarmlog import blocking
-from swarmlog.actors.definitions.options import check_options, merge_options, without_secrets
-from swarmlog.actors.definitions.settings import Settings
-from swarmlog.actors.definitions.swarm import BUILD, Swarm
-from swarmlog.actors.graphs.options import GraphOptions
-from swarmlog.actors.graphs.table import PLANNING
-from swarmlog.actors.graphs.walk import Walker
 from swarmlog.chunks import Chunk
 from swarmlog.cli import endpoints, reading, terminal
 from swarmlog.cli.instructions import Told
 from swarmlog.cli.swarms import Target, apply_options
 from swarmlog.cli.turns import Conversation
+from swarmlog.definitions.options import check_options, merge_options, without_secrets
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.swarm import BUILD, Swarm
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.features.graphs.options import GraphOptions
+from swarmlog.features.graphs.table import PLANNING
+from swarmlog.features.graphs.walk import Walker
 from swarmlog.projections.reply import Reply
 
 

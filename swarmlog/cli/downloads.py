@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from swarmlog.actors.definitions.settings import Settings
 from swarmlog.cli import terminal
+from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.reply import File, Reply
 from swarmlog.saving import PathTaken, save

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from swarmlog import blocking
-from swarmlog.actors.definitions.options import without_secrets
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.exits import UsageError
+from swarmlog.definitions.options import without_secrets
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream
 from swarmlog.events.values import Ask

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from swarmlog.actors.graphs.ledger import Ledger
 from swarmlog.cli.actors import is_actor
 from swarmlog.cli.endpoints import url_of
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
+from swarmlog.features.graphs.ledger import Ledger
 from swarmlog.projections.request import file_blobs, with_files
 from swarmlog.projections.snapshot import load_state
 

@@ -13,7 +13,7 @@ _MAX_NESTING = 64
 
 def registered_names(incomplete: str) -> list[str]:
     """For the shell to complete a name, with or without its prefix."""
-    from swarmlog.actors.actor_files import registry
+    from swarmlog.features.actor_files import registry
 
     names = registry.names()
     shorts = [each.removeprefix(registry.PREFIX) for each in names] if incomplete else []
@@ -81,7 +81,7 @@ def model_options(pairs: Iterable[str] | None) -> dict[str, Any]:
 
 
 def _structured(name: str, value: str) -> Any:
-    from swarmlog.actors.definitions.options import Options
+    from swarmlog.definitions.options import Options
 
     field = Options.model_fields.get(name)
     kinds = {get_origin(each) for each in get_args(field.annotation)} if field else set()

@@ -8,10 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from swarmlog import blocking
-from swarmlog.actors.graphs import diffs
-from swarmlog.actors.graphs.applying import NO_PLAN, Applied, apply_latest
-from swarmlog.actors.graphs.ledger import Entry, Ledger, built, ledger_of, load_plan
-from swarmlog.actors.graphs.plans import Plan
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.actors import actor_named
 from swarmlog.cli.building import run_build
@@ -19,7 +15,11 @@ from swarmlog.cli.instructions import Told, told_since
 from swarmlog.cli.swarms import Target
 from swarmlog.cli.terminal import line
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.file_locks import exclusively
+from swarmlog.events.stores.sqlite.owners import exclusively
+from swarmlog.features.graphs import diffs
+from swarmlog.features.graphs.applying import NO_PLAN, Applied, apply_latest
+from swarmlog.features.graphs.ledger import Entry, Ledger, built, ledger_of, load_plan
+from swarmlog.features.graphs.plans import Plan
 
 _NOTHING_TOLD = "There is nothing to build. Give an actor an instruction with `agents tell`."
 _GLIMPSE = 100

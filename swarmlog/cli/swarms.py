@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import swarmlog
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.definitions.choice import check_reachable
-from swarmlog.actors.definitions.settings import Settings
-from swarmlog.actors.definitions.swarm import BUILD, Swarm
 from swarmlog.cli import terminal
 from swarmlog.cli.actors import actor_named, file_of, load_actor
 from swarmlog.cli.apps import load_app
 from swarmlog.cli.exits import UsageError
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.choice import check_reachable
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.swarm import BUILD, Swarm
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.state import SessionState
 
@@ -127,7 +127,7 @@ def apply_options(swarm: Swarm, state: SessionState, given: Mapping[str, Any]) -
     """Set the graph's `--option`s on the swarm's agent, and return the model's, checked."""
     (agent, _), options = answering(swarm, state), dict(given)
     if given and agent.abilities:
-        from swarmlog.actors.graphs.walk import tune
+        from swarmlog.features.graphs.walk import tune
 
         options = tune(agent, given)
     check_model(swarm, state, options)

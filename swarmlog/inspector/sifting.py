@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from swarmlog.events.errors import StoreError
-from swarmlog.events.sqlite_file import SqliteFile
+from swarmlog.events.stores.sqlite.file import SqliteFile
 
 # The types `message` and `message-queued` stand in their events as they are, and so does the text.
 _MESSAGES = "SELECT stream, CAST(data AS BLOB) FROM events WHERE instr(data, x'6d657373616765')"

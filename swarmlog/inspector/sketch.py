@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from swarmlog.actors.definitions.swarm import Swarm
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.diagram import Diagram, Edge, Node, Shape, describe
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from swarmlog.actors.definitions.checks import check_type
+from swarmlog.definitions.checks import check_type
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Runtime
 from swarmlog.server.callers import Door, Identify

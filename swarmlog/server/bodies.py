@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message
 
-from swarmlog.actors.definitions.checks import problems
+from swarmlog.definitions.checks import problems
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import parse_json, well_formed
 from swarmlog.server.shapes import Body, NewMessage

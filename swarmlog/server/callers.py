@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from swarmlog.actors.definitions.checks import check_type
+from swarmlog.definitions.checks import check_type
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.sending import checked_id
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from swarmlog.actors.turn.wishes import OnBusy
+from swarmlog.actors.requests import OnBusy
 from swarmlog.chunks import Chunk
 from swarmlog.events.values import Attachment
 from swarmlog.projections.reply import File, Pending, Reply

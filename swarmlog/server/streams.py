@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from prometheus_client import Gauge
 from starlette.responses import Response, StreamingResponse
 
-from swarmlog.actors.turn.following import Accepted
+from swarmlog.actors.session.streaming import Accepted
 from swarmlog.chunks import MODES, Chunk, Chunker
 from swarmlog.events.errors import InvalidRequest, RuntimeClosed, SwarmlogError
 from swarmlog.events.plain import well_formed

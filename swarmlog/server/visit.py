@@ -7,11 +7,10 @@ from typing import Any, Self
 
 from starlette.exceptions import HTTPException
 
-from swarmlog.actors.definitions.context import TurnContext
-from swarmlog.actors.tools.hook_calls import HookCaller
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.session.streaming import PAGE, Accepted, Cursor, Update
 from swarmlog.actors.turn.bans import bans_in_force
-from swarmlog.actors.turn.following import PAGE, Accepted, Cursor, Update
-from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.definitions.context import TurnContext
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
@@ -26,6 +25,7 @@ from swarmlog.runtime import Runtime
 from swarmlog.server import shapes
 from swarmlog.server.callers import Rights
 from swarmlog.session import Session
+from swarmlog.tools.hook_calls import HookCaller
 
 Asking = ev.TurnStarted | ev.MessageQueued
 

@@ -9,7 +9,7 @@ from ray._private.state import actors
 
 from swarmlog import Overloaded, Runtime
 from swarmlog.actors.hosts.ray.directory import NAMESPACE
-from swarmlog.actors.turn.driver import Driver
+from swarmlog.actors.session.driver import Driver
 from tests.puppet import arrival, held, script, until
 from tests.shop import clerk
 

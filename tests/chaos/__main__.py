@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.cluster.namespace import isolated
+from tests.actors.cluster.namespace import isolated
 
 parser = argparse.ArgumentParser(prog="make chaos ARGS=", description=__doc__)
 parser.add_argument("--seed", type=int, default=1)

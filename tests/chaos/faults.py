@@ -11,9 +11,9 @@ import psutil
 from ray.cluster_utils import Cluster
 
 from swarmlog.actors.hosts.ray.cluster import private_environment
-from swarmlog.events import postgres_connection
+from swarmlog.events.stores.postgres import connection
 from tests.chaos.clients import CLIENTS
-from tests.postgres.server import sql
+from tests.events.postgres.server import sql
 
 PATIENCE = 240
 """Seconds after which something that should have happened counts as never happening."""
@@ -116,7 +116,7 @@ class World:
     def lose_database(self):
         """For longer than any call keeps trying."""
         self._database.kill()
-        time.sleep(postgres_connection.PATIENCE + 5)
+        time.sleep(connection.PATIENCE + 5)
         self._database.start()
 
     def depose_frozen_owner(self):

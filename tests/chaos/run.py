@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.chaos.faults import World, until
 from tests.chaos.ledger import Ledger
 from tests.chaos.recovery import recovery_times
-from tests.postgres.server import Server
+from tests.events.postgres.server import Server
 from tests.simulator.checker import turns_in, violations
 from tests.simulator.internals import read_sessions
 

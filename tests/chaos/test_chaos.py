@@ -6,12 +6,12 @@ import json
 import pytest
 
 from swarmlog import Runtime
+from tests.actors.cluster.namespace import isolated
 from tests.chaos.app import swarm
 from tests.chaos.clients import load
 from tests.chaos.ledger import Ledger
 from tests.chaos.run import WEIGHTS
-from tests.cluster.namespace import isolated
-from tests.postgres.server import Server, binaries
+from tests.events.postgres.server import Server, binaries
 from tests.puppet import until
 from tests.simulator.bugs import planted
 from tests.simulator.checker import violations

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.attachments.test_command_line import APP
+from tests.actors.attachments.test_command_line import APP
 from tests.cli.apps import ECHO, finished
 from tests.puppet import script, use
 

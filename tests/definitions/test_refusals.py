@@ -7,8 +7,8 @@ from collections.abc import Callable
 import pytest
 
 from swarmlog import Agent, ConfigurationError, Runtime, Settings, Swarm, tool
-from swarmlog.actors.definitions.options import Options
-from swarmlog.actors.definitions.providers import PROVIDERS
+from swarmlog.definitions.options import Options
+from swarmlog.definitions.providers import PROVIDERS
 from tests.definitions.test_schemas import Shop
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
 
 
 @pytest.fixture(params=["sqlite"])

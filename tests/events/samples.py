@@ -15,7 +15,7 @@ _PROGRAM = """
 import asyncio, os, sys
 from swarmlog import *
 from swarmlog.events.log import *
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
 from tests.events.samples import *
 
 async def main(location, *arguments):

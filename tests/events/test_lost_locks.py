@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack, closing
 import pytest
 
 from swarmlog import StoreError
-from swarmlog.events import sqlite_file
 from swarmlog.events.log import Append
-from tests.custody.looking import faults
+from swarmlog.events.stores.sqlite import file
+from tests.actors.lifecycle.looking import faults
 from tests.events.samples import child, heard, note, output_of, texts
 
 READS_EVERY_FILE = """
@@ -78,8 +78,8 @@ async def test_writers_that_keep_losing_their_locks_lose_no_commit(store, connec
 async def test_no_commit_is_made_during_a_checkpoint(store, connect, monkeypatch):
     """That would meet SQLite's WAL-reset bug, though a passive checkpoint blocks no writer."""
     log = await connect(store)
-    monkeypatch.setattr(sqlite_file, "BUSY_SECONDS", 0.05)
-    with closing(sqlite_file.SqliteFile(store, create=True)) as other, other.writing() as db:
+    monkeypatch.setattr(file, "BUSY_SECONDS", 0.05)
+    with closing(file.SqliteFile(store, create=True)) as other, other.writing() as db:
         db.execute("PRAGMA wal_checkpoint(PASSIVE)")
         with pytest.raises(StoreError, match="database is locked"):
             await log.append(Append("a", 0, [note()]))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.namespace import isolated
+from tests.actors.cluster.namespace import isolated
 from tests.providers.server import Fail, call, server
 
 __all__ = ["server"]

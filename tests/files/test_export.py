@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from swarmlog import InvalidRequest
-from swarmlog.actors.files.convert import convert
-from swarmlog.actors.files.export import export
+from swarmlog.files.convert import convert
+from swarmlog.files.export import export
 from tests.programs import missing
 
 both = pytest.mark.parametrize("format", ["pdf", "docx"])

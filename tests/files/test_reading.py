@@ -8,7 +8,7 @@ import docx
 import pptx
 import pytest
 
-from swarmlog.actors.files.convert import Converted, convert, needs_process
+from swarmlog.files.convert import Converted, convert, needs_process
 from tests.files import samples
 
 TABLE = "| Code | Price |\n| --- | --- |\n| 007 | 1,50 |\n| a\\|b | one<br>two |"
@@ -133,7 +133,7 @@ def test_text_is_read_without_the_extras_and_the_rest_names_them():
 import sys
 extras = "markdownify lxml pypdfium2 PIL openpyxl av numpy typst docx"
 sys.modules.update(dict.fromkeys(extras.split()))
-from swarmlog.actors.files import convert, export, speech
+from swarmlog.files import convert, export, speech
 print(convert.convert("a.csv", b"a;b").text)
 for call, *arguments in [
     (convert.convert, "a.pdf", b"%PDF-1.7"),

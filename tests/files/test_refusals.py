@@ -11,7 +11,7 @@ import pptx
 import pytest
 
 from swarmlog import InvalidRequest
-from swarmlog.actors.files.convert import convert
+from swarmlog.files.convert import convert
 from tests.files import samples
 
 WHOLE = {

@@ -9,8 +9,8 @@ import av
 import pytest
 
 from swarmlog import ConfigurationError, InvalidRequest
-from swarmlog.actors.files.convert import Converted, convert
-from swarmlog.actors.files.speech import transcribe
+from swarmlog.files.convert import Converted, convert
+from swarmlog.files.speech import transcribe
 from tests.programs import missing, program
 
 MODEL = Path(__file__).parents[2] / ".cache" / "speech-model"

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from swarmlog.actors.files.convert import convert
-from swarmlog.actors.files.number_formats import show
+from swarmlog.files.convert import convert
+from swarmlog.files.number_formats import show
 from tests.files import samples
 
 ROWS = [["Nr", "Name", "Preis"], ["007", 'Müller; "Söhne"', "1,50"], ["8", "a|b\nc", "1.234,00 €"]]

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from swarmlog import Agent, Runtime, Swarm
 from swarmlog.events import types as ev
 from swarmlog.events.log import Append, Summary, read_all, session_stream
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
 from swarmlog.events.values import Attachment
 from swarmlog.testing import ScriptedModel, call
 from tests.inspector.support import ROOT

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.cluster.namespace import ROOT, unshare
+from tests.actors.cluster.namespace import ROOT, unshare
 from tests.inspector import chromium
 
 

@@ -11,7 +11,7 @@ from swarmlog.cli.apps import load_app
 from swarmlog.cli.commands.inspect import command_lines
 from swarmlog.events import types as ev
 from swarmlog.events.log import session_stream
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
 from swarmlog.inspector import routes, shelf, sketch
 from swarmlog.projections.replay import recorded_request, state_report
 from tests.inspector.samples import BIG, MARKUP, ODD_ID, damage, events_of, say, write

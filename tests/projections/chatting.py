@@ -3,11 +3,11 @@
 from contextlib import asynccontextmanager
 
 from swarmlog import Agent, Runtime, Swarm
-from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.definitions.model import ProviderError
 from swarmlog.events.log import read_all, session_stream
+from swarmlog.history.check import check
+from swarmlog.history.recording import recording_of
 from swarmlog.projections.replay import request_at
-from swarmlog.replaying.check import check
-from swarmlog.replaying.recording import recording_of
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import check_well_formed
 

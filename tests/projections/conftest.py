@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from swarmlog import Agent, Runtime
-from swarmlog.actors.definitions.model import Completion
+from swarmlog.definitions.model import Completion
 from swarmlog.events.values import Native
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import check_well_formed

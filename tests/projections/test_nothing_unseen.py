@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from swarmlog import Policy, tool
-from swarmlog.actors.definitions.model import Completion
+from swarmlog.definitions.model import Completion
 from swarmlog.testing import call
 from tests.projections.chatting import Chat
 from tests.puppet import of_type, said, until

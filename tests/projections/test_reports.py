@@ -1,8 +1,8 @@
 """History and usage."""
 
 from swarmlog import Agent, Runtime, Usage
-from swarmlog.actors.definitions.model import Completion
-from swarmlog.projections.usage import usage_by_model
+from swarmlog.definitions.model import Completion
+from swarmlog.history.usage import usage_by_model
 from swarmlog.testing import ScriptedModel, call
 from tests.projections.conftest import look
 

@@ -3,8 +3,8 @@
 import pytest
 
 from swarmlog.events.log import read_all, session_stream
-from swarmlog.events.sqlite import SqliteLog
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
+from swarmlog.events.stores.sqlite.log import SqliteLog
 from swarmlog.projections import sealing
 from swarmlog.projections.session import apply
 from swarmlog.projections.snapshot import from_snapshot, to_snapshot

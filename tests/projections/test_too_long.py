@@ -3,7 +3,7 @@
 import pytest
 
 from swarmlog import Agent, Runtime
-from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.definitions.model import ProviderError
 from swarmlog.testing import call
 from tests.files.samples import picture
 from tests.projections.chatting import Chat

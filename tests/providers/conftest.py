@@ -8,7 +8,7 @@ __all__ = ["server"]
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("swarmlog.actors.providers.retries.FIRST_PAUSE", 0.01)
+    monkeypatch.setattr("swarmlog.providers.retries.FIRST_PAUSE", 0.01)
 
 
 @pytest.fixture(params=PROTOCOLS)

@@ -30,7 +30,7 @@ async def test_one_connection_serves_every_key_and_is_closed_at_the_end(server, 
 
 
 async def test_idle_clients_make_room_and_a_busy_one_stays(store, monkeypatch):
-    monkeypatch.setattr("swarmlog.actors.providers.connections.MAX_CLIENTS", 2)
+    monkeypatch.setattr("swarmlog.providers.connections.MAX_CLIENTS", 2)
     hold = threading.Event()
     with ExitStack() as stack:
         busy, *others = [stack.enter_context(Server()) for _ in range(4)]

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from swarmlog import Agent, ConfigurationError, Runtime
-from swarmlog.actors.definitions.providers import PROVIDERS
+from swarmlog.definitions.providers import PROVIDERS
 from tests.providers.server import KEY, Fail, Server
 
 SERVED = [name for name in PROVIDERS if name != "mock"]
@@ -128,7 +128,7 @@ async def test_a_bad_variable_is_named(variable, value, complaint, store, crowde
 def test_an_sdk_is_imported_only_for_a_model_that_needs_it():
     script = """
 import sys
-from swarmlog.actors.providers.connections import Connections
+from swarmlog.providers.connections import Connections
 for model in "mock/m", "anthropic/m":
     Connections().warm(model)
     print([each for each in ("anthropic", "openai", "httpx2") if each in sys.modules])

@@ -5,9 +5,9 @@ from email.utils import formatdate
 
 import pytest
 
-from swarmlog.actors.definitions.model import ProviderError
-from swarmlog.actors.providers.connections import Connections
+from swarmlog.definitions.model import ProviderError
 from swarmlog.projections.request import ModelMessage, ModelRequest
+from swarmlog.providers.connections import Connections
 from tests.providers.server import KEY, Fail, Raw, Say
 
 ONCE = {"provider_retries": 0}
@@ -15,7 +15,7 @@ ONCE = {"provider_retries": 0}
 
 @pytest.mark.parametrize("cut", ["connection", "stream"])
 async def test_half_an_answer_is_taken_back_and_asked_again(server, talk, cut, monkeypatch):
-    monkeypatch.setattr("swarmlog.actors.providers.retries.FIRST_PAUSE", 0.2)
+    monkeypatch.setattr("swarmlog.providers.retries.FIRST_PAUSE", 0.2)
     server.script(Say("wrong wrong wrong wrong", cut=cut), "Right.")
     session = await talk()
     chunks = [chunk async for chunk in session.stream("Hi.", "messages")]

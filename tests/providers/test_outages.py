@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from swarmlog import Agent, Runtime
-from swarmlog.actors.providers import retries
 from swarmlog.events import ambient
+from swarmlog.providers import retries
 from tests.providers.server import Fail
 from tests.providers.test_connections import until
 

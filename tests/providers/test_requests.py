@@ -6,8 +6,8 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from swarmlog.actors.providers.connections import Connections
 from swarmlog.projections.request import ModelMessage, ModelRequest
+from swarmlog.providers.connections import Connections
 from tests.providers.server import Fail, Raw, Say, call
 
 FORMAT = {"messages": "output_config", "responses": "text", "chat": "response_format"}

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from swarmlog import Agent, Runtime
-from swarmlog.actors.providers.thinking import ThinkingFilter
+from swarmlog.providers.thinking import ThinkingFilter
 from swarmlog.testing import ScriptedModel
 from tests.providers.server import Say, call
 

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 import pytest
 
 from swarmlog import Agent, Settings
-from swarmlog.actors.definitions.model import ProviderError
-from swarmlog.actors.providers.connections import Connections
-from swarmlog.actors.providers.retries import ModelJob, ask
+from swarmlog.definitions.model import ProviderError
 from swarmlog.projections.request import ModelMessage, ModelRequest
+from swarmlog.providers.connections import Connections
+from swarmlog.providers.retries import ModelJob, ask
 from tests.providers.server import PROTOCOLS, Fail, Raw
 from tests.providers.streams import chunk
 from tests.providers.vendors import VENDORS

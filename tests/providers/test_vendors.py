@@ -10,11 +10,11 @@ import pytest
 from pydantic import BaseModel
 
 from swarmlog import Agent, Runtime
-from swarmlog.actors.definitions.providers import RETIREMENTS
-from swarmlog.actors.definitions.purposes import PURPOSES, ROWS, default_model
-from swarmlog.actors.providers.connections import Connections
-from swarmlog.actors.providers.failures import Rejected
+from swarmlog.definitions.providers import RETIREMENTS
+from swarmlog.definitions.purposes import PURPOSES, ROWS, default_model
 from swarmlog.projections.request import ModelMessage, ModelRequest
+from swarmlog.providers.connections import Connections
+from swarmlog.providers.failures import Rejected
 from swarmlog.testing import assert_replays
 from tests.providers import rules, streams
 from tests.providers.conftest import clock, weather

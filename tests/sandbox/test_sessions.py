@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from swarmlog import Limits, Runtime, tool
-from tests.hosts.probes import kill, session_pid
+from tests.actors.hosts.probes import kill, session_pid
 from tests.puppet import of_type, said, script, use
 from tests.sandbox.watching import ROOMY, until
 from tests.shop import clerk

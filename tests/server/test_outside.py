@@ -1,6 +1,6 @@
 """What needs a browser or another address, each in a network namespace of its own."""
 
-from tests.cluster.namespace import isolated
+from tests.actors.cluster.namespace import isolated
 from tests.programs import program
 
 BEYOND_LOOPBACK = """

@@ -1,7 +1,7 @@
 import asyncio
 
 from swarmlog import Agent, Runtime
-from swarmlog.actors.definitions.model import Completion
+from swarmlog.definitions.model import Completion
 from swarmlog.server import create_app, streams
 from tests.puppet import arrival, fail, held, once, script, until, use
 from tests.server.site import SSE, Listener, error, identify, shop

@@ -5,19 +5,20 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from swarmlog import Session, Settings, Tool
-from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.actors.agent import attempts
 from swarmlog.actors.hosts import sweep
-from swarmlog.actors.tools import attempts, user_code
-from swarmlog.actors.turn import agent_host, commands, driver
+from swarmlog.actors.session import driver
+from swarmlog.actors.turn import commands
 from swarmlog.actors.turn.calls import repeats, running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.journal import Journal
-from swarmlog.actors.turn.scene import performed
-from swarmlog.events import sqlite_writing
+from swarmlog.actors.turn.step_context import performed
+from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.values import new_id
 from swarmlog.testing import ScriptedModel
+from swarmlog.tools import user_code
 from tests.simulator.memory_log import MemoryStore
 
 BUGS = {}

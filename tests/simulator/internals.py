@@ -3,21 +3,22 @@
 import sqlite3
 
 from swarmlog import Runtime, StoreError
-from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import ActorLost, insist
-from swarmlog.actors.turn.agent_host import AgentHost
-from swarmlog.actors.turn.residents import Capacity
-from swarmlog.actors.turn.session_host import SessionHost
-from swarmlog.events import ambient, sqlite_schema, sqlite_writing
+from swarmlog.actors.session.cache import Capacity
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.definitions.model import ProviderError
+from swarmlog.events import ambient
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage
 from swarmlog.events.log import CHILD, owner_name, read_all, session_of
-from swarmlog.events.stores import open_log
-from swarmlog.events.tables import REVISION, Tables
+from swarmlog.events.stores.locations import open_log
+from swarmlog.events.stores.sqlite import schema, writing
+from swarmlog.events.stores.tables import REVISION, Tables
+from swarmlog.history.check import check
+from swarmlog.history.recording import recording_of
 from swarmlog.projections.replay import request_at
-from swarmlog.replaying.check import check
-from swarmlog.replaying.recording import recording_of
 
 __all__ = [
     "CHILD",
@@ -37,19 +38,19 @@ class MemoryTables:
 
     def __init__(self):
         self.db = sqlite3.connect(":memory:", isolation_level=None)
-        sqlite_schema.migrate(self.db, 0)
+        schema.migrate(self.db, 0)
 
     def write(self, appends):
         request = [(each, [encode(event) for event in each.events]) for each in appends]
         try:
-            (refusal,) = sqlite_writing.write(self.db, [request])
+            (refusal,) = writing.write(self.db, [request])
         except sqlite3.Error as error:
             raise StoreError(f"The simulated store cannot be written: {error}.") from error
         if refusal:
             raise refusal
 
     def delete(self, *what):
-        return sqlite_writing.delete(self.db, *what)
+        return writing.delete(self.db, *what)
 
 
 class TableReader(Tables):

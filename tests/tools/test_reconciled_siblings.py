@@ -6,7 +6,7 @@ import pytest
 
 from swarmlog import Agent, tool
 from swarmlog.testing import ScriptedModel, call
-from tests.replaying.taping import replays, running
+from tests.history.taping import replays, running
 
 
 def shop(shipped, *replies):

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.hosts.hosting import close_agent
 from swarmlog.actors.hosts.ray.configuration import published
 from swarmlog.actors.hosts.ray.directory import Directory
@@ -9,11 +10,10 @@ from swarmlog.actors.hosts.ray.link import Served
 from swarmlog.actors.hosts.ray.luggage import Luggage
 from swarmlog.actors.hosts.ray.records import Forwarder
 from swarmlog.actors.hosts.ray.tasks import host_sandbox_on_ray
-from swarmlog.actors.turn.agent_host import AgentHost
-from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.actors.session.host import SessionHost
 from swarmlog.events.codec import TYPES
 from swarmlog.events.errors import SwarmlogError
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
 from swarmlog.projections.reply import Reply
 
 serving: set[asyncio.AbstractEventLoop] = set()

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import ray
 from ray.exceptions import ActorDiedError, RayError
 
+from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.hosts.ray.link import Link
 from swarmlog.actors.remote import ActorLost, Remote
-from swarmlog.actors.turn.agent_host import AgentHost
-from swarmlog.actors.turn.scene import CLOSED
-from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.events.errors import RuntimeClosed, RuntimeGone
 
 T = TypeVar("T")

@@ -17,7 +17,6 @@ from ray.exceptions import RayError
 from ray.runtime_env import RuntimeEnv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from swarmlog.actors.definitions.changes import Configuration
 from swarmlog.actors.hosts.hosting import Deployment
 from swarmlog.actors.hosts.ray import cluster
 from swarmlog.actors.hosts.ray.actors import serving
@@ -27,7 +26,8 @@ from swarmlog.actors.hosts.ray.link import Link
 from swarmlog.actors.hosts.ray.luggage import Luggage, pickled
 from swarmlog.actors.hosts.ray.records import handle_records
 from swarmlog.actors.hosts.ray.supervisor import ACTOR_OPTIONS, Charter, Supervisor
-from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.definitions.changes import Configuration
 from swarmlog.events.errors import ConfigurationError, StoreError, describe
 from swarmlog.events.log import Log
 from swarmlog.events.values import new_id

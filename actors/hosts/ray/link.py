@@ -20,10 +20,10 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from ray import cloudpickle
 from ray.exceptions import RayError
 
-from swarmlog.actors.definitions.model import ProviderError
 from swarmlog.actors.remote import ActorLost
-from swarmlog.actors.turn.scene import CLOSED
-from swarmlog.actors.turn.wishes import Private
+from swarmlog.actors.requests import Private
+from swarmlog.actors.turn.step_context import CLOSED
+from swarmlog.definitions.model import ProviderError
 from swarmlog.events.errors import (
     InvalidRequest,
     Overloaded,

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from ray import cloudpickle
 from ray._private import worker
 
-from swarmlog.actors.definitions.providers import PROVIDERS
 from swarmlog.actors.hosts.hosting import Deployment
 from swarmlog.actors.hosts.ray import sources
+from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.sandbox.imports import attributes
 

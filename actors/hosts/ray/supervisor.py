@@ -28,12 +28,12 @@ from swarmlog.actors.hosts.ray.records import MAX_RECORDS
 from swarmlog.actors.hosts.ray.slot import Slot
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import ActorLost
-from swarmlog.actors.turn.residents import Capacity
-from swarmlog.actors.turn.scene import CLOSED
-from swarmlog.actors.turn.session_host import SessionHost
+from swarmlog.actors.session.cache import Capacity
+from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.events.errors import Overloaded, RuntimeClosed, StoreError, SwarmlogError
 from swarmlog.events.log import Log, owner_name
-from swarmlog.events.stores import open_log
+from swarmlog.events.stores.locations import open_log
 from swarmlog.events.values import new_id
 
 logger = logging.getLogger("swarmlog")

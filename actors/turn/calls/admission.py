@@ -5,17 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from swarmlog.actors.definitions.context import ToolContext
-from swarmlog.actors.definitions.signature import Companion, InvalidArguments
-from swarmlog.actors.definitions.tool_kinds import AnyTool, Handoff
-from swarmlog.actors.tools import user_code
-from swarmlog.actors.tools.verdicts import objection
 from swarmlog.actors.turn.calls import repeats, running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.handoffs import hand_off
+from swarmlog.actors.turn.flow import TurnStage
 from swarmlog.actors.turn.journal import Facts, Stale
-from swarmlog.actors.turn.scene import Job, Plan, performed
-from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.actors.turn.step_context import Job, Plan, performed
+from swarmlog.definitions.context import ToolContext
+from swarmlog.definitions.signature import Companion, InvalidArguments
+from swarmlog.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe, safe_to_store
@@ -23,6 +21,8 @@ from swarmlog.events.plain import to_plain, to_text
 from swarmlog.events.values import UnknownCall, WaitKind
 from swarmlog.projections.request import ModelCall
 from swarmlog.projections.state import SessionState
+from swarmlog.tools import user_code
+from swarmlog.tools.verdicts import objection
 
 
 def admission(call: Call) -> Plan:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from swarmlog.actors.definitions.abilities import Offer, RoutineTool
-from swarmlog.actors.definitions.agent import Delegate
-from swarmlog.actors.definitions.context import UnstoredValueLost
-from swarmlog.actors.definitions.tool_kinds import AnyTool
 from swarmlog.actors.turn.calls.results import result
+from swarmlog.actors.turn.flow import TurnStage
 from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.scene import Plan, Scene, performed
 from swarmlog.actors.turn.setups import all_tools, visible
-from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.actors.turn.step_context import Plan, Scene, performed
+from swarmlog.definitions.agent import Delegate
+from swarmlog.definitions.capabilities import Offer, RoutineTool
+from swarmlog.definitions.context import UnstoredValueLost
+from swarmlog.definitions.tool_kinds import AnyTool
 from swarmlog.events import types as ev
 from swarmlog.events.values import Outcome
 from swarmlog.projections.state import SessionState

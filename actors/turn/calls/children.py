@@ -5,14 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from swarmlog.actors.definitions.abilities import Stage
-from swarmlog.actors.definitions.agent import Agent, Delegate
-from swarmlog.actors.definitions.choice import for_chat
-from swarmlog.actors.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
-from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.actors.requests import Address, Answer, Incoming, Private
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import DENIED
-from swarmlog.actors.turn.wishes import Address, Answer, Incoming, Private
+from swarmlog.definitions.agent import Agent, Delegate
+from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.choice import for_chat
+from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
+from swarmlog.definitions.tool_kinds import OutcomeUnknown
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob

@@ -1,10 +1,10 @@
 """A model's wish to hand the conversation on, and the guard against going round in circles."""
 
-from swarmlog.actors.definitions.tool_kinds import Handoff
 from swarmlog.actors.turn import navigation
 from swarmlog.actors.turn.calls.results import result
 from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.scene import Scene, failure
+from swarmlog.actors.turn.step_context import Scene, failure
+from swarmlog.definitions.tool_kinds import Handoff
 from swarmlog.events import types as ev
 from swarmlog.projections.state import OpenCall, SessionState
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from swarmlog.actors.turn.scene import Scene
+from swarmlog.actors.turn.step_context import Scene
 from swarmlog.events import types as ev
 from swarmlog.projections.state import SessionState
 

@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from swarmlog.actors.definitions.agent import Delegate
-from swarmlog.actors.definitions.tool_kinds import AnyTool
 from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.scene import Scene
-from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.actors.turn.flow import TurnStage
+from swarmlog.actors.turn.step_context import Scene
+from swarmlog.definitions.agent import Delegate
+from swarmlog.definitions.tool_kinds import AnyTool
 from swarmlog.events.log import CHILD, session_stream
 from swarmlog.events.values import UnknownCall
 from swarmlog.projections.snapshot import load_state

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from swarmlog.actors.definitions.settings import Settings
 from swarmlog.actors.turn.journal import Facts
+from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.values import Outcome

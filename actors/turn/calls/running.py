@@ -5,22 +5,22 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from swarmlog.actors.definitions.abilities import RoutineTool
-from swarmlog.actors.definitions.agent import Delegate
-from swarmlog.actors.definitions.context import ToolContext, UnstoredValueLost
-from swarmlog.actors.definitions.model import ProviderError
-from swarmlog.actors.definitions.signature import InvalidArguments
-from swarmlog.actors.definitions.tool_kinds import OutcomeUnknown, ServedTool
+from swarmlog.actors.agent.attempts import STOP_GRACE, Ended, ended_with
+from swarmlog.actors.agent.host import AgentHost, ToolJob
 from swarmlog.actors.remote import ActorLost, Remote
-from swarmlog.actors.tools.attempts import STOP_GRACE, Ended, ended_with
-from swarmlog.actors.turn.agent_host import AgentHost, ToolJob
+from swarmlog.actors.requests import Private
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.children import Child
+from swarmlog.actors.turn.flow import TurnStage
 from swarmlog.actors.turn.journal import Facts, Stale
 from swarmlog.actors.turn.policies import refused_file
-from swarmlog.actors.turn.scene import MAX_STALLS, STALLED, Plan, failure, performed
-from swarmlog.actors.turn.stage import TurnStage
-from swarmlog.actors.turn.wishes import Private
+from swarmlog.actors.turn.step_context import MAX_STALLS, STALLED, Plan, failure, performed
+from swarmlog.definitions.agent import Delegate
+from swarmlog.definitions.capabilities import RoutineTool
+from swarmlog.definitions.context import ToolContext, UnstoredValueLost
+from swarmlog.definitions.model import ProviderError
+from swarmlog.definitions.signature import InvalidArguments
+from swarmlog.definitions.tool_kinds import OutcomeUnknown, ServedTool
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import (
@@ -32,7 +32,7 @@ from swarmlog.events.errors import (
     SwarmlogError,
 )
 from swarmlog.events.values import Attachment, Outcome, UnknownCall
-from swarmlog.projections.kept import HeldChange
+from swarmlog.projections.scope_state import HeldChange
 from swarmlog.projections.state import SessionState
 
 logger = logging.getLogger("swarmlog")

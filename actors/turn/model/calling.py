@@ -1,19 +1,19 @@
 """Making the model request that has been prepared."""
 
-from swarmlog.actors.definitions.model import Completion, ProviderError
-from swarmlog.actors.providers.retries import Answered, ModelJob, OnText
+from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.remote import ActorLost
-from swarmlog.actors.turn.agent_host import AgentHost
+from swarmlog.actors.turn.flow import TurnStage
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.review import review
 from swarmlog.actors.turn.model.tags import TagFilter, Tags
-from swarmlog.actors.turn.scene import MAX_ACTOR_LOSSES, Scene, failure
-from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.actors.turn.step_context import MAX_ACTOR_LOSSES, Scene, failure
+from swarmlog.definitions.model import Completion, ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
 from swarmlog.projections.request import request_from, within
 from swarmlog.projections.state import SessionState
 from swarmlog.projections.window import basis, known, too_long
+from swarmlog.providers.retries import Answered, ModelJob, OnText
 
 UNREAD_PACE = 0.25
 _CARRIES_NATIVE = (ev.Message, ev.ToolCall, ev.ReplyRejected)

@@ -6,9 +6,9 @@ from bisect import bisect_right
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
-from swarmlog.actors.definitions.model import ProviderError
+from swarmlog.actors.turn.flow import TurnStage
 from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream
 from swarmlog.events.values import Digest

@@ -1,10 +1,10 @@
 """Turns that somebody else leads than the agent's model: code, a person, or an ability."""
 
 from swarmlog.actors.turn import navigation
+from swarmlog.actors.turn.flow import TurnStage
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.policies import delivered
-from swarmlog.actors.turn.scene import Scene, failure
-from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.actors.turn.step_context import Scene, failure
 from swarmlog.events import types as ev
 from swarmlog.events.errors import suggestion
 from swarmlog.events.values import Errand

@@ -4,21 +4,18 @@ import inspect
 from collections.abc import Sequence
 from functools import partial
 
-from swarmlog.actors.definitions.abilities import Offer
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.tools import user_code
-from swarmlog.actors.tools.hook_calls import HookFailed
-from swarmlog.actors.tools.verdicts import is_kept
 from swarmlog.actors.turn.budgets import has_budget, over_budget
+from swarmlog.actors.turn.flow import TurnStage
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.compaction import compact, summary_section
 from swarmlog.actors.turn.model.leading import lead
 from swarmlog.actors.turn.model.rescue import rescue
 from swarmlog.actors.turn.model.validation import hooks_fault
 from swarmlog.actors.turn.policies import delivered, ending_for_file
-from swarmlog.actors.turn.scene import Plan, Scene, failure, performed
 from swarmlog.actors.turn.setups import Setup
-from swarmlog.actors.turn.stage import TurnStage
+from swarmlog.actors.turn.step_context import Plan, Scene, failure, performed
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.capabilities import Offer
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import Outage, RuntimeClosed, describe
@@ -33,6 +30,9 @@ from swarmlog.projections.window import (
     seen_by,
     window_for,
 )
+from swarmlog.tools import user_code
+from swarmlog.tools.hook_calls import HookFailed
+from swarmlog.tools.verdicts import is_kept
 
 
 def prepare_request(scene: Scene, state: SessionState) -> Plan:

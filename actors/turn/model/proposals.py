@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from swarmlog.actors.definitions.arguments import corrected
-from swarmlog.actors.definitions.model import ProposedCall
-from swarmlog.actors.definitions.tool_kinds import AnyTool, Handoff
-from swarmlog.actors.tools.hook_calls import HookFailed
 from swarmlog.actors.turn.calls.ids import CallIds
+from swarmlog.definitions.arguments import corrected
+from swarmlog.definitions.model import ProposedCall
+from swarmlog.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.events import types as ev
 from swarmlog.events.plain import parse_json, to_plain, to_text
 from swarmlog.projections.request import ModelCall
+from swarmlog.tools.hook_calls import HookFailed
 
 CUT = "Your reply reached the output limit, so this call was cut and did not run. Send less."
 SECOND_HANDOFF = "A reply can hand off only once, and this hand-off did not happen."

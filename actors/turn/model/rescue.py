@@ -7,7 +7,7 @@ from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.review import text_of
 from swarmlog.actors.turn.model.validation import EMPTY, fault_in
 from swarmlog.actors.turn.policies import delivered
-from swarmlog.actors.turn.scene import Plan, Scene, failure, performed
+from swarmlog.actors.turn.step_context import Plan, Scene, failure, performed
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack

@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from swarmlog.actors.definitions.model import NO_ROOM, Completion
-from swarmlog.actors.tools.hook_calls import HookFailed
 from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.journal import Facts
 from swarmlog.actors.turn.model.proposals import Proposal, Reader, admitted
 from swarmlog.actors.turn.model.tags import Tags, without_tags
 from swarmlog.actors.turn.model.validation import fault_in, may_be_shown
 from swarmlog.actors.turn.policies import refused_output
-from swarmlog.actors.turn.scene import Scene, failure
 from swarmlog.actors.turn.setups import Setup
+from swarmlog.actors.turn.step_context import Scene, failure
+from swarmlog.definitions.model import NO_ROOM, Completion
 from swarmlog.events import types as ev
 from swarmlog.events.plain import to_text
 from swarmlog.projections.request import ModelMessage
 from swarmlog.projections.state import SessionState
+from swarmlog.tools.hook_calls import HookFailed
 
 ONLY_TAGS = "Your reply held only tags. To use a tool, call it. To answer, write plain text."
 

@@ -7,18 +7,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from swarmlog.actors.definitions.checks import problems
-from swarmlog.actors.definitions.output import instance_of
-from swarmlog.actors.definitions.schemas import misfit
-from swarmlog.actors.tools import user_code
-from swarmlog.actors.tools.hook_calls import HookFailed
-from swarmlog.actors.tools.verdicts import output_fault
 from swarmlog.actors.turn.model.tags import outside_code
-from swarmlog.actors.turn.scene import Scene
+from swarmlog.actors.turn.step_context import Scene
+from swarmlog.definitions.checks import problems
+from swarmlog.definitions.output import instance_of
+from swarmlog.definitions.schemas import misfit
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import parse_json
 from swarmlog.projections.model_json import json_in, unfenced
 from swarmlog.projections.state import SessionState
+from swarmlog.tools import user_code
+from swarmlog.tools.hook_calls import HookFailed
+from swarmlog.tools.verdicts import output_fault
 
 logger = logging.getLogger("swarmlog")
 

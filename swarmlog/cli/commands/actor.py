@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from swarmlog.actors.definitions.providers import PROVIDERS, split_model
 from swarmlog.cli import exits, terminal
 from swarmlog.cli.options import Json, registered_names
+from swarmlog.definitions.providers import PROVIDERS, split_model
 from swarmlog.events.errors import ConfigurationError, InvalidRequest
 
 commands = typer.Typer()
@@ -34,8 +34,8 @@ def add(
     update: Annotated[bool, typer.Option("--update", help="Replace an actor that exists.")] = False,
 ) -> int:
     """Register a copy of an actor file, and print its name."""
-    from swarmlog.actors.actor_files import checking, dangers, registry, toolbox
-    from swarmlog.actors.actor_files.config import Config
+    from swarmlog.features.actor_files import checking, dangers, registry, toolbox
+    from swarmlog.features.actor_files.config import Config
 
     entry = registry.Entry(registry.full_name(name), Config.read(config.expanduser()), unsafe)
     dangers.check_consent(checked := checking.check(entry.config), unsafe)
@@ -52,7 +52,7 @@ def add(
 @_actor.command("list")
 def list_actors(as_json: Json = False) -> int:
     """List the registered actors."""
-    from swarmlog.actors.actor_files import registry
+    from swarmlog.features.actor_files import registry
 
     names, found = registry.names(), []
     for name in names:
@@ -87,7 +87,7 @@ def show(name: Name, as_json: Json = False) -> int:
 @_actor.command()
 def remove(name: Name) -> int:
     """Take an actor out of the registry. Its sessions stay."""
-    from swarmlog.actors.actor_files import registry
+    from swarmlog.features.actor_files import registry
 
     if _is_built_in(name):
         raise InvalidRequest(f"'{name}' is built in, and so is not in the registry.")
@@ -101,8 +101,8 @@ def _is_built_in(name: str) -> bool:
 
 
 def _described(name: str) -> dict[str, Any]:
-    from swarmlog.actors.actor_files import checking, registry
-    from swarmlog.actors.actor_files.config import Config
+    from swarmlog.features.actor_files import checking, registry
+    from swarmlog.features.actor_files.config import Config
 
     if _is_built_in(name):
         provider, model = split_model(name)

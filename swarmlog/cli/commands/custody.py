@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from swarmlog.actors.turn import erasing, forks
+from swarmlog.actors.session import erasure, forks
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.options import Json, SessionId, Store
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import new_origin, session_of
-from swarmlog.projections.verifying import Fault, Verifier
+from swarmlog.history.verify import Fault, Verifier
 from swarmlog.sending import checked_id
 
 commands = typer.Typer()
@@ -52,11 +52,11 @@ def erase(
 
     async def count() -> int:
         async with reading.opened(store) as log:
-            return len(await erasing.doomed(log, client, session))
+            return len(await erasure.doomed(log, client, session))
 
     async def delete() -> list[str]:
         async with reading.opened(store) as log:
-            return await erasing.erase(log, client, session)
+            return await erasure.erase(log, client, session)
 
     if client is None and session is None:
         raise exits.UsageError("Name a CLIENT, or a session with --session.")

@@ -9,9 +9,9 @@ import typer
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Force, Store
-from swarmlog.events.stores import locate_store
-from swarmlog.replaying.files import write_recording
-from swarmlog.replaying.recording import recording_of
+from swarmlog.events.stores.locations import locate_store
+from swarmlog.history.files import write_recording
+from swarmlog.history.recording import recording_of
 from swarmlog.saving import saving
 
 commands = typer.Typer()
@@ -44,7 +44,7 @@ async def _write(store: str | None, session: str | None, is_table: bool, file: B
         if session is not None:
             await reading.stream_of(log, session)
         if session is None or is_table:
-            from swarmlog.projections.tables import write_parquet  # pyarrow is slow to import.
+            from swarmlog.history.parquet import write_parquet  # pyarrow is slow to import.
 
             await write_parquet(log, None if session is None else [session], file)
         else:

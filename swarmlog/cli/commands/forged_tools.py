@@ -11,8 +11,8 @@ from swarmlog.cli.options import Json, Store
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, session_stream
+from swarmlog.projections.aggregate import SideStream
 from swarmlog.projections.forged import AGENT_STREAMS, Tally, agent_stream, is_gone
-from swarmlog.projections.side_stream import SideStream
 from swarmlog.projections.snapshot import load_state
 
 commands = typer.Typer()

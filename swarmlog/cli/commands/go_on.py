@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from swarmlog import blocking
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.downloads import Downloads
 from swarmlog.cli.exits import UsageError
@@ -20,6 +19,7 @@ from swarmlog.cli.swarms import Target, answering, check_model
 from swarmlog.cli.terminal import line
 from swarmlog.cli.turns import Conversation, conclude
 from swarmlog.cli.view import View, show_ways_on
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import session_stream
 from swarmlog.events.types import answer_key

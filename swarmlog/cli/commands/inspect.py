@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.options import Actor, App, Store
 from swarmlog.cli.swarms import Target
-from swarmlog.events.stores import locate_store
+from swarmlog.definitions.swarm import Swarm
+from swarmlog.events.stores.locations import locate_store
 
 commands = typer.Typer()
 

@@ -15,6 +15,9 @@ from swarmlog.cli.options import Actor, App, Json, Store
 from swarmlog.cli.swarms import Target
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
+from swarmlog.history.differences import KINDS, checked_kinds
+from swarmlog.history.files import read_recording
+from swarmlog.history.recording import Recording, recording_of
 from swarmlog.projections.replay import (
     event_json,
     in_full,
@@ -24,9 +27,6 @@ from swarmlog.projections.replay import (
 )
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
-from swarmlog.replaying.differences import KINDS, checked_kinds
-from swarmlog.replaying.files import read_recording
-from swarmlog.replaying.recording import Recording, recording_of
 
 commands = typer.Typer()
 
@@ -135,7 +135,7 @@ async def _recorded(store: str | None, name: str) -> Recording:
 
 
 def _check(target: Target, recording: Recording, ignored: frozenset[str], as_json: bool) -> int:
-    from swarmlog.replaying.check import check
+    from swarmlog.history.check import check
 
     session = recording.session
     swarm = target.swarm_of(session, fold(SessionState(0), recording.sessions[session][:1]))

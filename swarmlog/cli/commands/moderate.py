@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from swarmlog.actors.definitions.agent import Agent
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.actors.turn.bans import change_bans
 from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, Store
 from swarmlog.cli.swarms import Target
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.log import Log, read_all, split_stream_name
 from swarmlog.projections.bans import fold_bans
 from swarmlog.projections.replay import iso_time

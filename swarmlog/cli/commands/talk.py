@@ -9,7 +9,6 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from swarmlog import blocking
-from swarmlog.actors.definitions.swarm import Swarm
 from swarmlog.cli import endpoints, exits, reading, terminal
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, ModelOptions, RuntimeKind, Store, model_options
@@ -18,6 +17,7 @@ from swarmlog.cli.swarms import Target, answering, apply_options
 from swarmlog.cli.terminal import line
 from swarmlog.cli.turns import Conversation, conclude
 from swarmlog.cli.view import awaited, show_ways_on
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded
 from swarmlog.events.values import new_id

@@ -1,0 +1,183 @@
+"""The tool calls of one process, kept by `call_id` so that asking twice runs once."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from swarmlog.definitions.context import NewFile
+from swarmlog.events.causes import leaves, leaves_outcome_unknown
+from swarmlog.events.display import cut, display
+from swarmlog.events.errors import MAX_ERROR_CHARS, StaleWrite, describe
+from swarmlog.projections.scope_state import HeldChange
+from swarmlog.sandbox.errors import ResultCut
+from swarmlog.tools import user_code
+
+logger = logging.getLogger("swarmlog")
+
+STOP_GRACE = 0.5
+"""Seconds that a cancelled call has to finish before it counts as still running."""
+_REMEMBERED = 10_000
+_MAX_ERROR_CHARS = 1_000_000
+
+
+class Ended(NamedTuple):
+    """What became of an attempt. With `unknown`, the content is the tool's own reason.
+
+    `stopped` says that none of its work goes on, and `still-running` that some may.
+    """
+
+    how: Literal["ok", "error", "unknown", "never-started", "stopped", "still-running"]
+    content: str = ""
+    rollup: str | None = None
+    changes: tuple[HeldChange, ...] = ()
+    files: tuple[NewFile, ...] = ()
+    is_stale: bool = False
+    """Whether the error is a stale write, which may have come after the tool's effect."""
+
+
+class Work(NamedTuple):
+    function: Callable[[], Any]
+    max_bytes: int
+    rollup: Callable[[Any], Any] | None = None
+    sandboxed: bool = False
+    """Whether a cancel ends all of its work."""
+    may_leave_work: bool = False
+    """Whether it can hand work that has an effect to a thread or task, which outlives a cancel."""
+
+
+def ended_with(result: object, max_bytes: int) -> Ended:
+    """A tool that has returned has had its effect, so it is `ok` whatever it returned."""
+    return Ended("ok", display(result, max_bytes))
+
+
+def _failed_with(error: BaseException, max_bytes: int) -> Ended:
+    if leaves_outcome_unknown(error):
+        return Ended("unknown", cut(describe(error, MAX_ERROR_CHARS), max_bytes))
+    is_stale = any(isinstance(each, StaleWrite) for each in leaves(error))
+    return Ended("error", cut(describe(error, _MAX_ERROR_CHARS), max_bytes), is_stale=is_stale)
+
+
+async def _rolled_up(rollup: Callable[[Any], Any], result: object, max_bytes: int) -> str | None:
+    """None leaves the answer to the model, which is also what a fault does: the tool has run."""
+    answer, error = await user_code.run(partial(rollup, result))
+    if error is not None:
+        logger.error("A tool's rollup raised %s", describe(error))
+    text = "" if answer is None else display(answer, max_bytes)
+    return text if text.strip() else None
+
+
+class _Remains:
+    """What may go on running after the attempts that started it have ended."""
+
+    def __init__(self) -> None:
+        self.threads: set[Future[Any]] = set()
+        self.untracked = False
+        """An async tool was cut off, and may have handed work to a thread or a task."""
+
+
+class _Attempt:
+    def __init__(self, work: Work, remains: _Remains) -> None:
+        self._work, self._remains = work, remains
+        self._thread: Future[Any] | None = None
+        self._stopping = False
+        self._ended = Ended("stopped")
+        """What is known so far."""
+        self.task = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        work = self._work
+        self._ended = Ended("still-running")
+        try:
+            result, error = await user_code.run(work.function, self._in_thread)
+        except asyncio.CancelledError:
+            if work.sandboxed:
+                self._ended = Ended("stopped")
+            else:
+                self.note_cut_off()
+            raise
+        if error is None:
+            self._ended = ended_with(result, work.max_bytes)
+            if work.rollup:
+                rollup = await _rolled_up(work.rollup, result, work.max_bytes)
+                self._ended = self._ended._replace(rollup=rollup)
+        elif isinstance(error, ResultCut):  # A rollup must not take the part for the whole.
+            self._ended = ended_with(error.text, work.max_bytes)
+        elif self._stopping:  # An error that is raised on the way out says nothing of the effect.
+            self.note_cut_off()
+        else:
+            self._ended = _failed_with(error, work.max_bytes)
+            logger.info("A tool raised an error.", exc_info=error)
+            if self._ended.how == "unknown":
+                self.note_cut_off()
+
+    def _in_thread(self, thread: Future[Any]) -> None:
+        self._thread = thread
+        self._remains.threads.add(thread)
+        thread.add_done_callback(self._remains.threads.discard)
+
+    def note_cut_off(self) -> None:
+        in_own_thread = self._thread is not None and not self._thread.done()
+        if self._work.may_leave_work and not in_own_thread:
+            self._remains.untracked = True
+
+    async def stop(self) -> Ended:
+        """Cancelling a task is no proof that its work has stopped: it may await a thread."""
+        if not self.task.done():
+            self._stopping = True
+            self.task.cancel()
+            await asyncio.wait([self.task], timeout=STOP_GRACE)
+            if not self.task.done():
+                self.note_cut_off()
+        return self._ended
+
+
+class Attempts:
+    def __init__(self) -> None:
+        self._open: dict[str, _Attempt] = {}
+        self._closed: OrderedDict[str, None] = OrderedDict()  # so that a late request runs nothing
+        self._remains = _Remains()
+
+    async def run(self, call_id: str, work: Work) -> Ended:
+        """Start the call, or join it. It goes on if the caller does not."""
+        if call_id in self._closed:
+            return Ended("still-running")
+        if call_id not in self._open:
+            self._open[call_id] = _Attempt(work, self._remains)
+        attempt = self._open[call_id]
+        await asyncio.wait([attempt.task])
+        return await attempt.stop()
+
+    def __contains__(self, call_id: str) -> bool:
+        return call_id in self._open or call_id in self._closed
+
+    async def stop(self, call_id: str) -> Ended:
+        if attempt := self._open.get(call_id):
+            return await attempt.stop()
+        self.forget(call_id)
+        return Ended("never-started")
+
+    def forget(self, call_id: str) -> None:
+        """Let go of a call whose result is in the log."""
+        self._open.pop(call_id, None)
+        self._closed[call_id] = None
+        if len(self._closed) > _REMEMBERED:
+            self._closed.popitem(last=False)
+
+    async def stop_all(self) -> None:
+        await asyncio.gather(*(each.stop() for each in self._open.values()))
+
+    def when_stopped(self, callback: Callable[[], None]) -> None:
+        """Call back once all their work has surely stopped, and never if that cannot be known."""
+        for each in self._open.values():
+            if not each.task.done():
+                each.note_cut_off()
+        if self._remains.untracked:
+            return
+        if threads := list(self._remains.threads):
+            user_code.in_thread(lambda: wait(threads)).add_done_callback(lambda _: callback())
+        else:
+            callback()

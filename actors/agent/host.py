@@ -1,0 +1,251 @@
+"""One agent's model client, resources and running tools."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from swarmlog.actors.agent.attempts import Attempts, Ended, Work, ended_with
+from swarmlog.actors.remote import Locate
+from swarmlog.actors.requests import Private
+from swarmlog.actors.state.access import ToolAccess
+from swarmlog.definitions.context import NewFile, ToolContext
+from swarmlog.definitions.model import ProviderError
+from swarmlog.definitions.signature import InvalidArguments
+from swarmlog.definitions.swarm import Swarm
+from swarmlog.definitions.tool import Tool
+from swarmlog.events.errors import ConfigurationError, Outage, RuntimeClosed, describe
+from swarmlog.events.log import Lock, Log
+from swarmlog.projections.scope_state import HeldChange, Versioned
+from swarmlog.providers.connections import Connections
+from swarmlog.providers.retries import Answered, ModelJob, OnText, ask
+from swarmlog.tools import user_code
+
+T = TypeVar("T")
+
+
+class ToolJob(NamedTuple):
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    session: str
+    client: str
+    origin: int | None
+    turn: int
+    private: Private | None
+    max_bytes: int
+    via: tuple[str, Callable[..., Any], Any] | None
+    """For a tool that a service runs: its ability, the method, and the payload."""
+
+
+class AgentHost:
+    def __init__(self, swarm: Swarm, agent: str, runner: str, locate: Locate) -> None:
+        self.id = runner
+        self._swarm, self._agent, self._locate = swarm.name, swarm.hosted[agent], locate
+        self._connections = Connections()
+        self._attempts = Attempts()
+        self._held: dict[str, tuple[ToolAccess, list[NewFile]]] = {}
+        """What each call has made beside its result, to be stored with that."""
+        self._services: dict[str, Any] = {}
+        limit = self._agent.max_concurrency
+        self._slots = asyncio.Semaphore(limit) if limit else nullcontext()
+        self._resources: Any = None
+        self._closing = asyncio.Event()
+
+    async def start(self, log: Log) -> None:
+        lock = await log.hold(self.id)
+        entered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._life = asyncio.create_task(self._live(lock, entered))
+        try:
+            await entered
+        except asyncio.CancelledError:
+            self._life.cancel()
+            await asyncio.wait([self._life])
+            raise
+
+    async def close(self) -> None:
+        self._closing.set()
+        await self._life
+
+    async def complete(self, job: ModelJob, pace: float, *, progress: OnText) -> Answered:
+        """Ask the model. Its text goes to `progress`, gathered for `pace` seconds at a time."""
+        paced = _Paced(progress, pace)
+        try:
+            on_text = paced if pace else progress
+            asking = partial(ask, self._agent, self._connections, job, on_text, self._slots)
+            answered: Answered = await user_code.call(asking)  # The model may be the user's own.
+            return answered
+        except user_code.Aborted as error:
+            raise ProviderError(str(error)) from None
+        finally:
+            paced.drop()
+
+    async def consult(self, job: ModelJob) -> Answered:
+        return await self.complete(job, 0, progress=lambda _: None)
+
+    async def serve(
+        self, ability: str, method: Callable[..., Awaitable[T]], args: Any, kwargs: Any
+    ) -> T:
+        return await method(self._services[ability], *args, **kwargs)
+
+    async def run_tool(self, job: ToolJob) -> Ended:
+        try:
+            work = self._work(job)
+        except InvalidArguments as error:
+            return Ended("error", str(error))
+        return self._with_changes(job.call_id, await self._attempts.run(job.call_id, work))
+
+    async def knows(self, call_id: str) -> bool:
+        """Whether `run_tool` would join the call, and not start it."""
+        return call_id in self._attempts
+
+    async def stop_tool(self, call_id: str) -> Ended:
+        return self._with_changes(call_id, await self._attempts.stop(call_id))
+
+    async def reconcile(self, job: ToolJob) -> Ended:
+        tool = self._agent.tools[job.tool]
+        assert tool.reconcile
+        self._held.pop(job.call_id, None)  # What the stopped attempt held back is void.
+        function = tool.reconcile.bound(tool.parse(job.arguments), self._context(job))
+        result = await user_code.call(function)
+        if result is None or result is False:
+            ended = Ended("never-started")
+        elif isinstance(result, str | list | tuple | dict) and not result:
+            ended = Ended("unknown")  # It may be the tool's result, or a search that found none.
+        else:
+            ended = ended_with(result, job.max_bytes)
+        return self._with_changes(job.call_id, ended)
+
+    async def reapply(
+        self, call_id: str, moved: dict[str, Versioned], seconds: float
+    ) -> tuple[HeldChange, ...] | str | None:
+        """The call's changes on these states, or why they fail. None if it did not run here."""
+        if call_id not in self._held:
+            return None
+        access, _ = self._held[call_id]
+        if access.seconds_reapplying > seconds:
+            return f"the state kept changing for {seconds:g} s."
+        try:
+            await access.reapply(moved)
+        except (RuntimeClosed, Outage):
+            raise
+        except Exception as error:
+            return describe(error)
+        return access.changes()
+
+    def forget(self, call_id: str) -> None:
+        self._attempts.forget(call_id)
+        self._held.pop(call_id, None)
+
+    def _work(self, job: ToolJob) -> Work:
+        context = self._context(job)
+        if job.via:
+            ability, method, payload = job.via
+            service = self._services[ability]
+            return Work(partial(method, service, payload, job.arguments, context), job.max_bytes)
+        tool = self._agent.tools[job.tool]
+        assert isinstance(tool, Tool)
+        arguments = tool.parse(job.arguments)
+        work = Work(tool.bound(arguments, context), job.max_bytes, tool.rollup)
+        if not tool.sandbox:
+            return work._replace(may_leave_work=not tool.read_only)
+        from swarmlog.sandbox.runs import run_function  # Few agents need it, and it is not light.
+
+        bare = replace(context, deps=None, resources=None, _kept=None, _files=None)
+        function = partial(run_function, tool.bound(arguments, bare), tool.sandbox)
+        return work._replace(function=function, sandboxed=True)
+
+    def _context(self, job: ToolJob) -> ToolContext:
+        if job.call_id not in self._held:
+            access = ToolAccess(self._locate, job.session, job.client, job.origin, self._accesses)
+            self._held[job.call_id] = access, []
+        access, files = self._held[job.call_id]
+        deps = job.private.deps if job.private else None
+        return ToolContext(
+            *(job.session, job.client, self._agent.name, deps, job.call_id, self._resources),
+            swarm=self._swarm,
+            turn=job.turn,
+            _kept=access,
+            _files=files,
+        )
+
+    def _accesses(self) -> list[ToolAccess]:
+        return [access for access, _ in self._held.values()]
+
+    def _with_changes(self, call_id: str, ended: Ended) -> Ended:
+        """It reads nothing, so a tool that has returned has its result whatever the store does."""
+        if call_id not in self._held:
+            return ended
+        access, files = self._held[call_id]
+        if ended.how not in ("ok", "error"):
+            access.is_void = True
+            return ended
+        return ended._replace(changes=access.changes(), files=tuple(files))
+
+    async def _live(self, lock: Lock, entered: asyncio.Future[None]) -> None:
+        """One task enters and leaves the lifespan, as task groups and cancel scopes require."""
+        try:
+            with user_code.guarded():
+                await self._serve_until_closed(entered)
+        except Exception as error:
+            if entered.done():
+                raise
+            message = f"Agent '{self._agent.name}' could not start: {describe(error)}"
+            entered.set_exception(ConfigurationError(message))
+        finally:
+            # A free lock says that every attempt has stopped. At the latest, the process frees it.
+            self._attempts.when_stopped(lock.release)
+
+    async def _serve_until_closed(self, entered: asyncio.Future[None]) -> None:
+        async with AsyncExitStack() as stack:
+            model = self._agent.model_name or f"{self._agent.provider}/-"
+            self._connections.warm(model)
+            stack.push_async_callback(self._connections.close)
+            if self._agent.lifespan:
+                self._resources = await _enter(stack, self._agent.lifespan)
+            for ability in self._agent.abilities:
+                self._services[ability.name] = await stack.enter_async_context(ability.service())
+            entered.set_result(None)
+            await self._closing.wait()
+            await self._attempts.stop_all()
+
+
+async def _enter(stack: AsyncExitStack, lifespan: Callable[[], Any]) -> Any:
+    if inspect.isasyncgenfunction(lifespan):
+        lifespan = asynccontextmanager(lifespan)
+    elif inspect.isgeneratorfunction(lifespan):
+        lifespan = contextmanager(lifespan)
+    manager = lifespan()
+    if hasattr(manager, "__aenter__"):
+        return await stack.enter_async_context(manager)
+    return stack.enter_context(manager)
+
+
+class _Paced:
+    """Text that nobody is reading yet travels seldom, so that it costs little."""
+
+    def __init__(self, progress: OnText, pace: float) -> None:
+        self._progress = progress
+        self._pace = pace
+        self._held: list[str] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __call__(self, text: str | None) -> None:
+        if text is None:
+            self.drop()
+            self._progress(None)
+            return
+        self._held.append(text)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(self._pace, self._pass)
+
+    def _pass(self) -> None:
+        self._progress("".join(self._held))
+        self.drop()
+
+    def drop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._held, self._timer = [], None

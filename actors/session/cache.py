@@ -1,0 +1,275 @@
+"""The sessions in one process's memory: waking them, watching them, and letting them go."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import Context
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from swarmlog.actors.requests import Private
+from swarmlog.actors.session.driver import Driver
+from swarmlog.actors.session.erasure import is_erased, stop_call
+from swarmlog.actors.turn.journal import erased
+from swarmlog.actors.turn.step_context import CLOSED, Home
+from swarmlog.events import ambient
+from swarmlog.events.errors import RuntimeClosed, SessionErased, StoreError
+from swarmlog.events.log import ERASURES, read_pages, session_stream
+
+logger = logging.getLogger("swarmlog")
+T = TypeVar("T")
+
+WATCH_SECONDS = 0.1
+
+
+class Capacity(NamedTuple):
+    idle_timeout: float
+    max_sessions: int
+    max_busy: int
+
+
+class _Waiting(NamedTuple):
+    """What a waiting session that has left memory cannot get back from the log."""
+
+    origin: int | None
+    seq: int
+    privates: dict[str, Private]
+
+
+class _Live:
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.callers = 0
+        self.used = ambient.monotonic()
+        self.watched_at = -1
+        """Its `seq` when it was last watched."""
+
+    @property
+    def is_busy(self) -> bool:
+        driver = self.driver
+        return bool(
+            self.callers or driver.scene.chores or driver.state.owner or driver.journal.in_doubt
+        )
+
+
+class Residents:
+    def __init__(self, home: Home, capacity: Capacity) -> None:
+        self._home, self._capacity = home, capacity
+        self._sessions: OrderedDict[str, _Live] = OrderedDict()  # least recently used first
+        self._busy: dict[str, _Live] = {}  # and some that were busy at the last watch
+        self._waiting: dict[str, _Waiting] = {}
+        self._waiting_checked = ambient.monotonic()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._erasures = 0  # the last `seq` of their stream that has been acted on
+        self._noticing = asyncio.Lock()
+        self._stopping: set[asyncio.Task[None]] = set()
+        """Each ends with a tool call of an erased session."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._sessions, *self._waiting])
+
+    def driver(self, session: str) -> Driver | None:
+        return live.driver if (live := self._sessions.get(session)) else None
+
+    def has_room_for(self, session: str) -> bool:
+        return len(self._busy) < self._capacity.max_busy or session in self._busy
+
+    async def start(self) -> None:
+        self._erasures = (await self._home.log.heads([ERASURES])).get(ERASURES, 0)
+        self._watcher = asyncio.create_task(self._keep_watch())
+
+    async def close(self, drain: float) -> None:
+        """Let running steps finish and be stored, start no others, and free the turns."""
+        self._home.closing = True
+        for live in self._busy.values():
+            live.driver.give_up_if_stuck()
+        deadline = ambient.monotonic() + drain
+        while (work := self._work()) and (left := deadline - ambient.monotonic()) > 0:
+            await asyncio.wait(work, timeout=left)
+        work = [self._watcher, *self._work()]
+        for task in work:
+            task.cancel()
+        await asyncio.wait(work)
+        for live in self._sessions.values():
+            live.driver.interrupt(RuntimeClosed(CLOSED), for_good=True)
+
+    def unbroken(self, driver: Driver, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Work that goes on to its end, whatever becomes of the caller."""
+        live = self._sessions[driver.scene.session]
+        live.callers += 1
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        def done(task: asyncio.Task[T]) -> None:
+            self._tasks.discard(task)
+            self._leave(live)
+            error = RuntimeClosed(CLOSED) if task.cancelled() else task.exception()
+            if outcome.done():
+                return
+            if error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(task.result())
+
+        task = asyncio.create_task(work, context=Context())  # It may run another client's turn.
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return outcome
+
+    def _work(self) -> list[asyncio.Task[Any]]:
+        drivers = [live.driver for live in self._busy.values()]
+        jobs = [job for each in drivers for job in (*each.jobs.values(), *each.scene.chores)]
+        return [task for task in (*self._tasks, *self._stopping, *jobs) if not task.done()]
+
+    @contextmanager
+    def using(self, session: str, while_closing: bool = False) -> Iterator[Driver]:
+        if self._home.closing and not while_closing:
+            raise RuntimeClosed(CLOSED)
+        live = self._sessions.get(session) or self._admit(session)
+        self._sessions[session] = self._busy[session] = live
+        self._sessions.move_to_end(session)
+        live.callers += 1
+        try:
+            yield live.driver
+        finally:
+            self._leave(live)
+
+    def _admit(self, session: str) -> _Live:
+        live = _Live(Driver(session, self._home))
+        live.driver.journal.on_erased = partial(self._drop, session)
+        if waiting := self._waiting.pop(session, None):
+            live.driver.scene.privates = waiting.privates
+        return live
+
+    def _leave(self, live: _Live) -> None:
+        live.callers -= 1
+        live.used = ambient.monotonic()
+        if not live.is_busy and self._busy.get(session := live.driver.scene.session) is live:
+            del self._busy[session]
+
+    async def notice_erasures(self, heads: dict[str, int] | None = None) -> None:
+        """Let go of all that any process has erased by now."""
+        log = self._home.log
+        head = (await log.heads([ERASURES]) if heads is None else heads).get(ERASURES, 0)
+        async with self._noticing:
+            if head <= self._erasures:
+                return
+            journals = [live.driver.journal for live in self._sessions.values()]
+            known = {each: each.origin for each in journals if each.origin is not None}
+            origins = await log.origins([each.stream for each in known])
+            for journal, origin in known.items():
+                if origins.get(journal.stream) != origin:
+                    journal.lose()
+            await self._check_waiting()
+            try:
+                async for page in read_pages(log, ERASURES, self._erasures):
+                    self._home.sessions.keeper.forget(partial(is_erased, records=page))
+                    head = max(head, page[-1].seq)
+            except StoreError:  # Trying again would fail each use of state, for ever.
+                logger.warning("The record of an erasure could not be read.", exc_info=True)
+            self._erasures = head
+
+    async def _check_waiting(self) -> None:
+        """Let go of the `deps` and keys of turns that another process has ended or erased."""
+        self._waiting_checked = ambient.monotonic()
+        log, sessions = self._home.log, {session_stream(each): each for each in self._waiting}
+        origins, heads = await log.origins(sessions), await log.heads(sessions)
+        for stream, session in sessions.items():
+            if (waiting := self._waiting.get(session)) is None:
+                continue
+            if origins.get(stream) != waiting.origin:
+                del self._waiting[session]
+            elif heads.get(stream) != waiting.seq and not self._home.closing:
+                with self.using(session) as driver:
+                    self.unbroken(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
+
+    def _drop(self, session: str) -> None:
+        """Whoever comes next gets a new driver. The old one can only raise."""
+        self._busy.pop(session, None)
+        if (live := self._sessions.pop(session, None)) is None:
+            return
+        driver, me = live.driver, self._home.owner
+        driver.interrupt(SessionErased(erased(session)), for_good=True)
+        for task in (*driver.jobs.values(), *driver.scene.chores):
+            task.cancel()
+        for call in driver.state.turn.calls if driver.state.owner == me else ():
+            if call.started and call.started.runner != me:  # Routines ran in the jobs.
+                task = asyncio.create_task(stop_call(self._home, session, call))
+                self._stopping.add(task)
+                task.add_done_callback(self._stopping.discard)
+        task = asyncio.create_task(self._warn_unless_erased(session, self._erasures))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _warn_unless_erased(self, session: str, erasures: int) -> None:
+        """The session outlasted that many erasures, so only a later one can have removed it."""
+        log = self._home.log
+        with suppress(StoreError):
+            if (await log.heads([ERASURES])).get(ERASURES, 0) <= erasures:
+                logger.warning(
+                    "The store %s has lost the whole of session %r, as after a failover to a "
+                    "standby that was behind. The next message starts it anew.",
+                    *(log.title, session),
+                )
+
+    async def _keep_watch(self) -> None:
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            try:
+                await self._watch()
+            except StoreError:
+                logger.warning("The store could not be watched.", exc_info=True)
+            self._passivate()
+
+    async def _watch(self) -> None:
+        """Notice what other processes do to busy sessions: queue, cancel, answer, or die."""
+        quiet = {}
+        for session, live in list(self._busy.items()):
+            driver = live.driver
+            if not live.is_busy:
+                del self._busy[session]
+            elif live.watched_at == driver.state.seq:  # One that commits finds out by itself.
+                quiet[driver.journal.stream] = driver
+            live.watched_at = driver.state.seq
+        heads = await self._home.log.heads([*quiet, ERASURES])
+        await self.notice_erasures(heads)
+        if (
+            self._waiting
+            and ambient.monotonic() - self._waiting_checked > self._capacity.idle_timeout
+        ):
+            await self._check_waiting()
+        for stream, driver in quiet.items():
+            state = driver.state
+            moved = heads.get(stream, 0) > state.seq or (state.seq and stream not in heads)
+            busy = self._busy.get(driver.scene.session)
+            is_free = busy and busy.driver is driver and not driver.is_recording
+            if is_free and (moved or driver.is_unattended):
+                self.unbroken(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
+
+    async def _refresh(self, driver: Driver) -> None:
+        try:
+            await driver.refresh()
+        except StoreError as error:
+            if not driver.jobs:  # A job tells of an outage if that holds it up.
+                driver.interrupt(error)
+        except SessionErased:
+            pass  # Its callers have been told.
+        except Exception:
+            logger.exception("Session %r could not be refreshed.", driver.scene.session)
+
+    def _passivate(self) -> None:
+        excess = len(self._sessions) - self._capacity.max_sessions
+        stale = ambient.monotonic() - self._capacity.idle_timeout
+        leaving: list[str] = []
+        for session, live in self._sessions.items():
+            if session not in self._busy:
+                if len(leaving) >= excess and live.used > stale:
+                    break
+                leaving.append(session)
+        for session in leaving:
+            driver = self._sessions.pop(session).driver
+            if driver.scene.privates and driver.state.turn.is_open:
+                place = driver.journal.origin, driver.state.seq
+                self._waiting[session] = _Waiting(*place, driver.scene.privates)
+        self._home.sessions.keeper.let_go(stale, self._capacity.max_sessions)

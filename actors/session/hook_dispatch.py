@@ -1,0 +1,174 @@
+"""What follows a commit, off the turn's path: logging, notifying hooks and adapters, in order."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import NamedTuple
+
+from swarmlog.actors.session.event_logging import default_logger, has_readers, report
+from swarmlog.actors.state.adapters import tell_adapter
+from swarmlog.actors.turn.bans import tell_ban_adapter
+from swarmlog.actors.turn.journal import Draft
+from swarmlog.actors.turn.step_context import Scene
+from swarmlog.definitions.hooks import Hooks, method
+from swarmlog.events import types as ev
+from swarmlog.events.errors import StoreError
+from swarmlog.events.log import read_pages
+from swarmlog.projections.reply import pending_calls
+from swarmlog.projections.session import apply
+from swarmlog.projections.state import SessionState
+
+logger = logging.getLogger("swarmlog")
+
+PATIENCE = 0.5
+"""Seconds for which a reply waits for the hooks of its turn."""
+MAX_HELD = 100
+"""How many commits wait in memory for slow hooks. Later ones are read back from the log."""
+
+
+class _Backlog(NamedTuple):
+    base: SessionState
+    through: int
+
+
+class Notices:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._due: deque[Draft | _Backlog] = deque()
+        self._may_be_a_hooks = False
+        self.task: asyncio.Task[None] | None = None
+
+    def add(self, draft: Draft) -> None:
+        scene = self._scene
+        if scene.setups.has_hooks:
+            self._hold(draft)
+            self._may_be_a_hooks = bool(self.task) and all(
+                isinstance(each, ev.Change) for each in draft.events
+            )
+            self.task = self.task or scene.chore(self._work_off())
+        elif has_readers(scene.settings(draft.state)):
+            self._report(default_logger, draft)
+
+    async def catch_up(self) -> None:
+        """A hook that changes its session's state comes here too, and must not wait for itself."""
+        may_be_a_hook, self._may_be_a_hooks = self._may_be_a_hooks, False
+        if self.task and not may_be_a_hook:
+            await asyncio.wait([self.task], timeout=PATIENCE)
+
+    def _hold(self, draft: Draft) -> None:
+        due = self._due
+        if due and isinstance(last := due[-1], _Backlog) and last.through == draft.base.seq:
+            due[-1] = last._replace(through=draft.state.seq)
+        else:
+            due.append(draft if len(due) < MAX_HELD else _Backlog(draft.base, draft.state.seq))
+
+    async def _work_off(self) -> None:
+        try:
+            while self._due:
+                if isinstance(due := self._due.popleft(), Draft):
+                    await self._try_to_tell(due)
+                    continue
+                try:
+                    async for draft in self._read_back(due):
+                        await self._try_to_tell(draft)
+                except StoreError:
+                    logger.exception("Hooks of session %r missed events.", self._scene.session)
+        finally:
+            self.task = None
+
+    async def _read_back(self, backlog: _Backlog) -> AsyncIterator[Draft]:
+        journal, draft = self._scene.journal, Draft(backlog.base)
+        async for page in read_pages(journal.log, journal.stream, backlog.base.seq):
+            for event in page:
+                if draft.events and event.commit != draft.events[0].commit:
+                    yield draft
+                    draft = Draft(draft.state)
+                draft.events.append(event)
+                draft.state = apply(draft.state, event)
+                if event.seq == backlog.through:
+                    yield draft
+                    return
+
+    async def _try_to_tell(self, draft: Draft) -> None:
+        try:
+            await self._tell(draft)
+        except Exception:
+            logger.exception("A hook of session %r failed.", self._scene.session)
+
+    def _report(self, to: object, draft: Draft) -> None:
+        scene = self._scene
+        about = {"session": scene.session, "client": draft.state.client}
+        about["process_id"] = scene.setups.wide_settings.process_id or ""
+        report(to, scene.settings(draft.state), about, draft.events)
+
+    async def _tell(self, draft: Draft) -> None:
+        hooks, caller = self._scene.hooks(draft.state), self._scene.caller(draft.state)
+        for event in draft.events:
+            if hooks.on_event:
+                copied = event.model_copy(deep=True)
+                await caller.notify(
+                    "The hook on_event", hooks.on_event, event=copied, ctx=caller.context
+                )
+            await self._tell_of(event, draft, hooks)
+        own = hooks.logger and await caller.decide(
+            "The hook logger", hooks.logger, client=draft.state.client
+        )
+        if own or has_readers(self._scene.settings(draft.state)):
+            self._report(own or default_logger, draft)
+
+    async def _tell_of(self, event: ev.Event, draft: Draft, hooks: Hooks) -> None:
+        scene, state = self._scene, draft.state
+        caller, client = scene.caller(state), state.client
+        match event:
+            case (
+                ev.Change() | ev.Ban() | ev.Message() | ev.InputPassed() | ev.InterruptedChecked()
+            ) if state.in_fork:
+                pass  # An adapter would take it for the real client's.
+            case ev.AgentChanged() | ev.StackChanged() if state.in_fork:
+                pass  # These hooks save what `default_agent` and `default_stack` load.
+            case ev.Change():
+                await tell_adapter(scene.setups.wide_hooks, caller, event, state.kept)
+            case ev.Ban():
+                log, swarm = scene.home.log, scene.setups.swarm
+                tell_ban = partial(tell_ban_adapter, log, swarm, caller, True, {event.policy})
+                await caller.notify("Telling the ban adapter", tell_ban)
+            case _ if state.parent:  # To the outside, a child is only its parent's tool call.
+                pass
+            case ev.Message() | ev.InputPassed() | ev.InterruptedChecked() if tell := method(
+                hooks.history_adapter, "set"
+            ):
+                for message in _for_history(event, draft):
+                    told = {"message": message, "client": client, "agent": message.agent}
+                    await caller.notify("The history adapter's set", tell, **told)
+            case ev.AgentChanged() if hooks.on_agent_changed:
+                move = {"agent": event.agent, "swarm": state.swarm, "previous": event.previous}
+                await caller.notify(
+                    "The hook on_agent_changed", hooks.on_agent_changed, client=client, **move
+                )
+            case ev.StackChanged() if hooks.on_stack_changed:
+                stack = {"client": client, "stack": list(event.stack), "swarm": state.swarm}
+                await caller.notify("The hook on_stack_changed", hooks.on_stack_changed, **stack)
+            case ev.CallWaiting() if hooks.on_waiting:
+                for pending in pending_calls(scene.session, state.turn):
+                    if pending.call_id == event.call_id:
+                        waits = {"pending": pending.model_copy(deep=True), "ctx": caller.context}
+                        await caller.notify("The hook on_waiting", hooks.on_waiting, **waits)
+
+
+def _for_history(event: ev.Event, draft: Draft) -> list[ev.Message]:
+    """An adapter's messages come back as context, so it hears of none that a policy keeps out."""
+    if isinstance(event, ev.InterruptedChecked):
+        return [*draft.base.turn.interrupted[:1]] if event.policy is None else []
+    if not isinstance(event, ev.Message):
+        return [each for each in draft.base.turn.said if isinstance(each, ev.Message)][:1]
+    is_held = any(
+        each.turn == event.turn
+        and (
+            (isinstance(each, ev.TurnStarted) and each.unchecked)
+            or (isinstance(each, ev.Refused) and each.cause != "output")
+        )
+        for each in draft.events
+    )
+    return [] if is_held or event.loaded else [event]

@@ -1,0 +1,251 @@
+"""Serving those who wait for a reply, or follow a session as it goes.
+
+Followers pull from a cursor. So a slow one holds nothing here, and one that has lost its actor
+goes on at another.
+"""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from swarmlog.actors.session.driver import Driver
+from swarmlog.events import types as ev
+from swarmlog.events.log import read_pages
+from swarmlog.events.values import Ask
+from swarmlog.projections.masking import known_secrets
+from swarmlog.projections.notes import Note, notes_on
+from swarmlog.projections.reply import Reply, reply_from, reply_of
+from swarmlog.projections.state import SessionState
+
+POLL_SECONDS = 20
+PAGE = 200
+_NOTED = (
+    ev.ModelRequested
+    | ev.ModelReplied
+    | ev.ModelConsulted
+    | ev.ToolCall
+    | ev.CallWaiting
+    | ev.ToolResult
+)
+
+
+class Accepted(NamedTuple):
+    turn: int
+    after: int
+    """A `seq` that comes before all of the turn's events, or 0 if it is to be searched for."""
+
+
+class Cursor(NamedTuple):
+    seq: int
+    attempt: str = ""
+    """Which attempt at a reply the follower has text of."""
+    offset: int = 0
+    origin: int | None = None
+    """That of the stream which it is in, since an erased session's id may be used again."""
+    shows_text: bool = False
+    """Whether the follower passes text in flight on to its client."""
+    is_first: bool = False
+
+
+class Update(NamedTuple):
+    events: list[ev.Event]
+    replies: dict[int, Reply]
+    """By the `seq` of the event at which a turn ended or began to wait."""
+    text: str
+    """New text of the reply in flight, which comes after the events."""
+    cursor: Cursor
+    at_rest: bool
+    notes: Sequence[Note] = ()
+    calls: Sequence[ev.ToolCall] = ()
+    """Earlier calls that these events are about."""
+    follows_text: bool = False
+    """Whether a new follower starts in a turn that has given the client some text already."""
+
+
+async def wait_for_reply(driver: Driver, accepted: Accepted) -> Reply:
+    while (reply := await _reply(driver, accepted)) is None:
+        await driver.settled.wait()
+    await driver.notices.catch_up()
+    return reply
+
+
+async def _reply(driver: Driver, accepted: Accepted) -> Reply | None:
+    if accepted.turn >= driver.state.turn.number:
+        return await _reply_in(driver, driver.state, accepted)
+    return await _reply_from(driver, accepted.turn, await _events_of(driver, accepted))
+
+
+async def _reply_in(driver: Driver, state: SessionState, accepted: Accepted) -> Reply | None:
+    reply = reply_of(driver.scene.session, state.turn, accepted.turn)
+    if not (reply and state.turn.ask.marker and accepted.turn == state.turn.number):
+        return reply
+    events = [each for each in await _events_of(driver, accepted) if each.seq <= state.seq]
+    return await _reply_from(driver, accepted.turn, events)
+
+
+async def _reply_from(driver: Driver, turn: int, events: list[ev.Event]) -> Reply | None:
+    reply = reply_from(driver.scene.session, turn, events)
+    if reply and (notes := await _notes(driver, events, {each.seq for each in events})):
+        return reply.model_copy(update={"notes": [each.line for each in notes]})
+    return reply
+
+
+async def _notes(driver: Driver, turn: list[ev.Event], seqs: Collection[int]) -> list[Note]:
+    if not (ask := _ask_in(turn)) or not ask.marker:
+        return []
+    secrets: list[str] = []
+    for agent in driver.scene.setups.swarm.everyone.values():
+        headers = agent.options.get("extra_headers", {})
+        secrets += [agent.options.get("api_key", ""), *headers.values()]
+    log, stream = driver.journal.log, driver.journal.stream
+    return await notes_on(log, stream, turn, seqs, ask.marker == "debug", known_secrets(secrets))
+
+
+def _ask_in(turn: list[ev.Event]) -> Ask | None:
+    asks = (each.ask for each in turn if isinstance(each, ev.TurnStarted | ev.MessageQueued))
+    return next(filter(None, asks), None)
+
+
+async def _notes_at(driver: Driver, events: list[ev.Event]) -> list[Note]:
+    notes = []
+    for number in dict.fromkeys(each.turn for each in events if isinstance(each, _NOTED)):
+        current = driver.state.turn
+        if number == current.number and not current.ask.marker:
+            continue
+        own = [each for each in events if each.turn == number]
+        if (ask := _ask_in(own)) and not ask.marker:
+            continue
+        after = await _start_of(driver, number, own[0].seq)
+        turn = await _events_of(driver, Accepted(number, after))
+        notes += await _notes(driver, turn, {each.seq for each in own})
+    return notes
+
+
+async def _earlier_calls(driver: Driver, events: list[ev.Event]) -> list[ev.ToolCall]:
+    """A follower may have come after a call was made, and before it ended."""
+    wanted = {each.call_id for each in events if isinstance(each, ev.ToolStarted | ev.ToolResult)}
+    wanted -= {each.call_id for each in events if isinstance(each, ev.ToolCall)}
+    calls: list[ev.ToolCall] = []
+    before, count = events[0].seq - 1 if events else 0, 8
+    while before > 0 and len(calls) < len(wanted):
+        after = max(0, before - count)
+        page = await driver.journal.log.read(driver.journal.stream, after, before - after)
+        calls += [each for each in page if isinstance(each, ev.ToolCall) and each.call_id in wanted]
+        before, count = after, PAGE
+    return calls
+
+
+async def _has_given_text(driver: Driver, seq: int) -> bool:
+    """Whether the turn that was open at this event had."""
+    before, count = min(seq, driver.state.seq), 8
+    while before > 0:
+        after = max(0, before - count)
+        page = await driver.journal.log.read(driver.journal.stream, after, before - after)
+        for event in reversed(page):
+            if isinstance(event, ev.TurnStarted | ev.TurnEnded):
+                return False
+            if isinstance(event, ev.Message) and event.role == "assistant":
+                return True
+        before, count = after, PAGE
+    return False
+
+
+async def _events_of(driver: Driver, accepted: Accepted) -> list[ev.Event]:
+    events = []
+    after = accepted.after
+    if not after and accepted.turn > 1:
+        after = await _start_of(driver, accepted.turn, driver.state.seq)
+    async for page in read_pages(driver.journal.log, driver.journal.stream, after):
+        for event in page:
+            if event.turn == accepted.turn:
+                events.append(event)
+            elif event.turn > accepted.turn and isinstance(event, ev.TurnStarted):
+                return events
+    return events
+
+
+async def _start_of(driver: Driver, turn: int, before: int) -> int:
+    """Where a turn starts, searching back from `before`."""
+    log, stream = driver.journal.log, driver.journal.stream
+    while before > 0:
+        after = max(0, before - PAGE)
+        for event in await log.read(stream, after, before - after):
+            asked = isinstance(event, ev.TurnStarted | ev.MessageQueued) and event.ask
+            if asked and event.turn == turn:
+                return event.seq - 1
+        before = after
+    return 0
+
+
+async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
+    """What lies past the cursor, once there is any: of one turn, or of them all."""
+    driver.scene.live.followed = True
+    over = only and _reply_is_due(driver, only)
+    if not over and _position(driver, only) == cursor._replace(shows_text=False, is_first=False):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(driver.scene.live.moved.wait(), POLL_SECONDS)
+    update = await _update(driver, cursor, only)
+    update = update._replace(cursor=update.cursor._replace(shows_text=cursor.shows_text))
+    if notes := await _notes_at(driver, update.events):
+        update = update._replace(notes=notes)
+    if only is None:
+        update = update._replace(calls=await _earlier_calls(driver, update.events))
+        if cursor.shows_text and cursor.is_first:
+            update = update._replace(follows_text=await _has_given_text(driver, cursor.seq))
+    if update.at_rest:
+        await driver.notices.catch_up()
+    return update
+
+
+def _reply_is_due(driver: Driver, accepted: Accepted) -> bool:
+    turn = driver.state.turn
+    if accepted.turn == turn.number:
+        return turn.status != "running"
+    return accepted.turn < turn.number or turn.status == "waiting"
+
+
+def _position(driver: Driver, only: Accepted | None) -> Cursor:
+    state, live = driver.state, driver.scene.live
+    in_flight = state.turn.request and state.turn.request.seq == live.request
+    if in_flight and (only is None or only.turn == state.turn.number):
+        return Cursor(state.seq, live.attempt, len(live.text))
+    return Cursor(state.seq)
+
+
+async def _update(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
+    # All that is live is read before the first await, so that it belongs to one moment.
+    state, head, text = driver.state, _position(driver, only), driver.scene.live.text
+    if cursor.shows_text and head.attempt and head.seq - cursor.seq <= PAGE:
+        driver.scene.live.shown = head.offset
+    due = only is not None and _reply_is_due(driver, only)
+    reply = only and await _reply_in(driver, state, only)
+    count = min(PAGE, head.seq - cursor.seq)
+    events = []
+    if count > 0:
+        events = await driver.journal.log.read(driver.journal.stream, cursor.seq, count)
+    if count < head.seq - cursor.seq:
+        head = Cursor(cursor.seq + len(events))
+    text = text[cursor.offset if cursor.attempt == head.attempt else 0 : head.offset]
+    caught_up = head.seq >= state.seq
+    if only is None:
+        at_rest = caught_up and state.owner is None
+        return Update(events, await _replies_at(driver, events), text, head, at_rest)
+    passed = any(type(each) is ev.TurnStarted and each.turn > only.turn for each in events)
+    events = [each for each in events if each.turn == only.turn]
+    if due and (caught_up or passed) and (reply := reply or await _reply(driver, only)):
+        ends = events and isinstance(events[-1], ev.TurnEnded | ev.TurnWaiting)
+        return Update(events, {events[-1].seq if ends else head.seq: reply}, "", head, True)
+    return Update(events, {}, text, head, False)
+
+
+async def _replies_at(driver: Driver, events: list[ev.Event]) -> dict[int, Reply]:
+    replies = {}
+    for event in events:
+        if isinstance(event, ev.TurnEnded | ev.TurnWaiting):
+            after = await _start_of(driver, event.turn, event.seq)
+            whole = await _events_of(driver, Accepted(event.turn, after))
+            until = [each for each in whole if each.seq <= event.seq]
+            if reply := await _reply_from(driver, event.turn, until):
+                replies[event.seq] = reply
+    return replies

@@ -1,0 +1,321 @@
+"""The way to state and storage from any process."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Generator, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from swarmlog.actors.remote import Locate, insist, on_loop
+from swarmlog.actors.state.backends import Kind, Place
+from swarmlog.actors.state.reads import ExpectedState, Reads
+from swarmlog.actors.state.service import Keeper, keep
+from swarmlog.definitions.state_handles import storable
+from swarmlog.events import ambient
+from swarmlog.events.codec import pack
+from swarmlog.events.errors import InvalidRequest, SessionErased
+from swarmlog.events.stores.group_commit import GroupCommit
+from swarmlog.events.values import new_id
+from swarmlog.projections.scope_state import HeldChange, Versioned
+from swarmlog.tools import user_code
+
+T = TypeVar("T")
+Function = Callable[[Any], Any]
+
+
+@dataclass
+class _Update:
+    function: Function
+    place: Place
+    expected: ExpectedState | None = None
+    result: Any = None
+
+
+_queues: dict[tuple[asyncio.AbstractEventLoop, str, Place], GroupCommit[_Update]] = {}
+"""A process's updates of one state go as one, so that only processes race with each other."""
+
+
+_updating: ContextVar[list[str] | None] = ContextVar("updating", default=None)
+
+
+async def _applied(function: Function, value: Any, place: Place) -> Any:
+    """Checked here, so that one bad value does not fail the updates that travel with it."""
+    subject, token = f"The value of state '{place.name}'", _updating.set(names := [place.name])
+    try:
+        with user_code.guarded():
+            new = function(copy.deepcopy(value))
+            new = storable(await new if inspect.isawaitable(new) else new, subject)
+    finally:
+        _updating.reset(token)
+        names.clear()  # Tasks that it started have a copy of the context.
+    place.bounds.check(new, subject)
+    return new
+
+
+class _Done(Coroutine[Any, Any, T]):
+    """Gives its value if it is awaited or run, and does not warn if it is not."""
+
+    def __init__(self, value: T) -> None:
+        self._value = value
+
+    def __await__(self) -> Generator[Any, None, T]:
+        yield from ()
+        return self._value
+
+    def send(self, value: Any) -> NoReturn:
+        raise StopIteration(self._value)
+
+    def throw(self, error: Any, *_: Any) -> NoReturn:
+        raise error
+
+    def close(self) -> None:
+        pass
+
+
+def _can_await() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
+class Access:
+    """
+    Args:
+        loop: The only one on which `locate` works, if it does not on all.
+        origin: Gives that of the session, for a tool or hook that must not outlive it.
+
+    Each tool call and each step's hooks have their own, which refuses a stale write. A caller's
+    lasts for one handle, which may be kept for any time, so it tracks no reads.
+    """
+
+    def __init__(
+        self,
+        locate: Locate,
+        session: str | None,
+        client: str | None,
+        loop: asyncio.AbstractEventLoop | None = None,
+        origin: Callable[[], int | None] | None = None,
+    ) -> None:
+        self._origin = origin
+        self._reads = Reads() if origin else None
+        self._locate, self._session, self._client, self._loop = locate, session, client, loop
+
+    def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+        """In the thread of a sync tool or hook, it is done by the time that this returns."""
+        return write if self._loop is None or _can_await() else _Done(asyncio.run(write))
+
+    async def get(self, name: str) -> Any:
+        value = await self._value(name)
+        if self._reads:
+            self._reads.states[name] = copy.deepcopy(value)
+        return value
+
+    async def update(self, name: str, function: Function) -> Any:
+        return await self._change(name, function)
+
+    async def set(self, name: str, value: Any) -> Any:
+        return await self._replace(name, lambda _: value, None)
+
+    async def merge(self, name: str, values: dict[str, Any]) -> Any:
+        return await self._replace(name, lambda old: old | values, list(values))
+
+    async def upsert(self, name: str, items: list[dict[str, Any]]) -> None:
+        place, reads = await self._place("storage", name, writing=True), self._reads
+        expected = reads.expected_items(name, [each["id"] for each in items]) if reads else None
+        await self._call(place, Keeper.upsert, items, new_id(), expected)
+        if reads:
+            reads.upserted(name, items)
+
+    async def remove(self, name: str, ids: list[str | int] | None) -> None:
+        place, reads = await self._place("storage", name, writing=True), self._reads
+        expected = reads.expected_items(name, ids) if reads else None
+        await self._call(place, Keeper.remove, ids, new_id(), expected)
+        if reads:
+            reads.removed(name, ids)
+
+    async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
+        items = await self._call(await self._place("storage", name), Keeper.items, id)
+        if self._reads and id is None:
+            self._reads.listed(name, items)
+        elif self._reads:
+            self._reads.read_items(name, items, id)
+        return items
+
+    async def search(
+        self, name: str, query: str, limit: int | None, similarity: float | None
+    ) -> list[tuple[dict[str, Any], float]]:
+        place = await self._place("storage", name)
+        found = await self._call(place, Keeper.search, query, limit, similarity)
+        if self._reads:
+            self._reads.read_items(name, [item for item, _ in found], None)
+        return found
+
+    async def _value(self, name: str) -> Any:
+        return (await self._get(await self._place("state", name))).value
+
+    async def _replace(self, name: str, function: Function, keys: Collection[str] | None) -> Any:
+        """The function overwrites these keys, or the whole value, whatever they hold."""
+        if not (self._reads and (expected := self._reads.expected_state(name, keys))):
+            return await self.update(name, function)
+
+        def checked(value: Any) -> Any:
+            expected.check(value)
+            return function(value)
+
+        return await self._change(name, checked, expected)
+
+    async def _change(
+        self, name: str, function: Function, expected: ExpectedState | None = None
+    ) -> Any:
+        if outer := _updating.get():  # It might wait for itself, and may run more than once.
+            raise InvalidRequest(
+                f"The function that updates state '{outer[0]}' cannot change a state."
+            )
+        place = await self._place("state", name, writing=True)
+        value = await self._on_loop(lambda: self._update(place, _Update(function, place, expected)))
+        if self._reads and name in (read := self._reads.states):  # Its own change is not stale.
+            new, keys = copy.deepcopy(value), expected.keys if expected else None
+            read[name] = new if keys is None else read[name] | {key: new[key] for key in keys}
+        return value
+
+    async def _update(self, place: Place, update: _Update) -> Any:
+        common = place._replace(through=frozenset())
+        key = asyncio.get_running_loop(), (await self._locate(place.home)).id, common
+        queue = _queues.setdefault(key, GroupCommit(self._write))
+        try:
+            await queue.submit(update)
+        finally:
+            if queue.is_idle and _queues.get(key) is queue:
+                del _queues[key]
+        return update.result
+
+    async def _write(self, group: list[_Update]) -> list[Exception | None]:
+        through = frozenset(asker for each in group for asker in each.place.through)
+        try:
+            return await self._write_as_one(group[0].place._replace(through=through), group)
+        except SessionErased as error:
+            if all(each.place.through == through for each in group):
+                return [error] * len(group)
+        return [(await self._write([each]))[0] for each in group]  # Some sessions may be left.
+
+    async def _write_as_one(self, place: Place, group: list[_Update]) -> list[Exception | None]:
+        while True:
+            version, before = await self._get(place)
+            value, refusals = before, list[Exception | None]()
+            for update in group:
+                try:
+                    value = await _applied(update.function, value, place)
+                except Exception as error:
+                    refusals.append(error)
+                else:
+                    update.result = copy.deepcopy(value)
+                    refusals.append(None)
+            is_same = all(refusals) or (version and pack(value) == pack(before))
+            if is_same or await self._call(place, Keeper.put, value, version, new_id()):
+                return refusals
+
+    async def _get(self, place: Place) -> Versioned:
+        return await self._call(place, Keeper.get)
+
+    async def _place(self, kind: Kind, name: str, writing: bool = False) -> Place:
+        asked = kind, name, self._session, self._client, self._origin and self._origin(), writing
+        home = self._session or f"{kind}/{name}"
+        place: Place = await self._on_loop(
+            lambda: insist(self._locate, home, keep, Keeper.place, *asked)
+        )
+        # A fork reads the original until its first write, which copies that.
+        if not (original := place.original) or await self._call(place, Keeper.has):
+            return place
+        if not await self._call(original, Keeper.has):
+            return place
+        if not writing:
+            return original
+        await self._call(place, Keeper.start_as, await self._call(original, Keeper.copy))
+        return place
+
+    async def _call(self, place: Place, method: Callable[..., Awaitable[T]], *args: Any) -> T:
+        return await self._on_loop(
+            lambda: insist(self._locate, place.home, keep, method, place, *args)
+        )
+
+    async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
+        return await (on_loop(self._loop, work) if self._loop else work())
+
+
+class _Held(NamedTuple):
+    place: Place
+    base: Versioned
+    """What the functions started from."""
+    value: Any
+    """What the functions gave."""
+    functions: list[Function]
+
+
+class ToolAccess(Access):
+    """Holds back a call's changes to its session's state, which commit with its result.
+
+    Args:
+        calls: Gives the accesses of this agent's calls whose results are not stored yet.
+    """
+
+    def __init__(
+        self,
+        locate: Locate,
+        session: str,
+        client: str,
+        origin: int | None,
+        calls: Callable[[], Iterable["ToolAccess"]],
+    ) -> None:
+        super().__init__(locate, session, client, asyncio.get_running_loop(), lambda: origin)
+        self._calls = calls
+        self._held: dict[str, _Held] = {}
+        self._holding = asyncio.Lock()
+        self.seconds_reapplying = 0.0
+        self.is_void = False
+        """Whether the call was cut off, so that its changes will never commit."""
+
+    async def _value(self, name: str) -> Any:
+        if held := self._held.get(name):
+            return copy.deepcopy(held.value)
+        return await super()._value(name)
+
+    def changes(self) -> tuple[HeldChange, ...]:
+        return tuple(HeldChange(name, it.base.version, it.value) for name, it in self._held.items())
+
+    async def reapply(self, moved: dict[str, Versioned]) -> None:
+        """Apply the call's updates afresh, to states that have changed meanwhile."""
+        async with self._holding:
+            began = ambient.monotonic()
+            for name, base in moved.items():
+                held, value = self._held[name], base.value
+                for function in held.functions:
+                    value = await _applied(function, value, held.place)
+                self._held[name] = held._replace(base=base, value=value)
+            self.seconds_reapplying += ambient.monotonic() - began
+
+    async def _update(self, place: Place, update: _Update) -> Any:
+        if place.scope != "session" or place.original or not place.is_stored:
+            return await super()._update(place, update)
+        async with self._holding:
+            if not (held := self._held.get(place.name)):
+                base = await self._get(place)
+                held = _Held(place, base, base.value, [])
+            value = await _applied(update.function, held.value, place)
+            if update.expected:
+                self._check_calls_beside(held, update.expected)
+            held.functions.append(update.function)
+            self._held[place.name] = held._replace(value=value)
+            return copy.deepcopy(value)
+
+    def _check_calls_beside(self, own: _Held, expected: ExpectedState) -> None:
+        """Their changes are held back too. To find the conflict at the commit would be late."""
+        name, version = own.place.name, own.base.version
+        for call in self._calls():
+            held = None if call is self or call.is_void else call._held.get(name)
+            if not held or (held.place, held.base.version) != (own.place, version):
+                continue
+            if expected.digest_of(held.value) != expected.digest_of(held.base.value):
+                raise expected.stale()

@@ -1,0 +1,42 @@
+"""Users' own databases beside state and storage: asked for a start, and told of each change."""
+
+import copy
+
+from swarmlog.definitions.hooks import Hooks, method
+from swarmlog.definitions.state import State, Storage, is_built_in
+from swarmlog.definitions.state_handles import checked_items, storable
+from swarmlog.events import types as ev
+from swarmlog.projections.scope_state import Kept
+from swarmlog.tools.hook_calls import HookCaller
+
+
+async def starting_value(
+    hooks: Hooks, caller: HookCaller, of: State | Storage
+) -> ev.StateChanged | ev.ItemsUpserted | None:
+    who = {"client": caller.context.client, "name": of.name}
+    if isinstance(of, Storage):
+        if not (get := method(hooks.storage_adapter, "get")):
+            return None
+        items = await caller.decide("The storage adapter's get", get, **who, default=[])
+        return ev.ItemsUpserted(
+            name=of.name, items=checked_items(items or [], of.name), loaded=True
+        )
+    if is_built_in(of.name) or not (get := method(hooks.state_adapter, "get")):
+        return None
+    default = copy.deepcopy(of.default)
+    value = await caller.decide("The state adapter's get", get, **who, default=default)
+    value = of.default if value is None else storable(value, f"What the adapter gave '{of.name}'")
+    return ev.StateChanged(name=of.name, value=value, loaded=True)
+
+
+async def tell_adapter(hooks: Hooks, caller: HookCaller, change: ev.Change, kept: Kept) -> None:
+    if change.loaded or is_built_in(change.name):
+        return
+    who = {"client": caller.context.client, "name": change.name}
+    if isinstance(change, ev.StateChanged):
+        if tell := method(hooks.state_adapter, "set"):
+            value = copy.deepcopy(change.value)
+            await caller.notify("The state adapter's set", tell, value=value, **who)
+    elif tell := method(hooks.storage_adapter, "set"):
+        items = copy.deepcopy([each.fields for each in kept.storages[change.name].values()])
+        await caller.notify("The storage adapter's set", tell, items=items, **who)

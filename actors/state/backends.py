@@ -1,0 +1,120 @@
+"""Where one scope's values stand: in a session's stream, in a stream of their own, or in memory."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+from swarmlog.definitions.state_handles import Scope
+from swarmlog.events import ambient
+from swarmlog.events.codec import Blob, pack
+from swarmlog.events.errors import InvalidRequest, SessionErased
+from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, Log
+from swarmlog.events.plain import nests_deeper
+from swarmlog.events.types import Change, Event, StateChanged
+from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.scope_state import Kept, fold_kept
+
+if TYPE_CHECKING:
+    from swarmlog.actors.state.index import Index
+
+Kind = Literal["state", "storage"]
+Command = Callable[[Kept], Sequence[Event]]
+
+
+class Bounds(NamedTuple):
+    size: int
+    nesting: int
+
+    def check(self, value: object, subject: str) -> None:
+        if nests_deeper(value, self.nesting):
+            raise InvalidRequest(f"{subject} nests more than {self.nesting} deep (max_nesting).")
+        if len(pack(value)) > self.size:
+            raise InvalidRequest(f"{subject} is over {self.size:,} bytes (max_result_bytes).")
+
+
+class Place(NamedTuple):
+    kind: Kind
+    name: str
+    scope: Scope
+    home: str
+    """The session's id, or else the stream's name."""
+    client: str | None
+    is_stored: bool
+    bounds: Bounds
+    through: frozenset[tuple[str, int]] = frozenset()
+    """The stream and origin of each session that asks. A change needs them all to be there."""
+    in_fork: bool = False
+    original: "Place | None" = None
+    """The client's or the swarm's value, of which this is a fork's own copy."""
+
+    def erased(self) -> SessionErased:
+        return SessionErased(
+            f"The session or its client was erased while the {self.kind} '{self.name}' was in use."
+        )
+
+
+class Shelf(Protocol):
+    async def read(self) -> Kept: ...
+
+    async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
+        """Store what the latest values call for, and give it."""
+
+
+class StreamShelf:
+    def __init__(self, log: Log, stream: SideStream[Kept], place: Place) -> None:
+        self._log, self._stream, self._place = log, stream, place
+
+    async def read(self) -> Kept:
+        return await self._stream.refresh()
+
+    async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
+        checks = [Append(name, ANYWHERE, origin=origin) for name, origin in self._place.through]
+        if not checks:
+            return await self._stream.append(command, blobs)
+        while (append := self._stream.appending(command(await self.read()), blobs)).events:
+            try:
+                await self._log.append(append, *checks)
+                break
+            except Conflict:
+                continue
+            except Gone as gone:
+                if gone.args != (append.stream,):
+                    raise self._place.erased() from None
+        return append.events
+
+
+class MemoryShelf:
+    """Changes that are not stored, on top of whatever was."""
+
+    def __init__(self, below: Shelf, room: "Room") -> None:
+        self._below, self._room = below, room
+
+    async def read(self) -> Kept:
+        stored, held = await self._below.read(), self._room.unstored
+        return Kept(stored.states | held.states, stored.storages | held.storages)
+
+    async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
+        kept = await self.read()
+        after, held = fold_kept(kept, events := command(kept)), self._room.unstored
+        for event in events:
+            if isinstance(event, StateChanged):
+                held.states[event.name] = after.states[event.name]
+            elif isinstance(event, Change):
+                held.storages[event.name] = after.storages[event.name]
+        return events
+
+
+class Room:
+    """What an actor holds in memory for one home."""
+
+    def __init__(self, log: Log, place: Place) -> None:
+        self.scope, self.home, self.client = place.scope, place.home, place.client
+        client = place.client if place.scope == "client" else None
+        self.stream: SideStream[Kept] | None = None
+        if place.scope != "session":
+            self.stream = SideStream(log, place.home, Kept(), fold_kept, Kept, client)
+        self.unstored = Kept({}, {})
+        self.indexes: dict[str, Index] = {}
+        self.writing = asyncio.Lock()
+        """Held through a change and its adapter's call, so that the adapter hears them in order."""
+        self.used = ambient.monotonic()

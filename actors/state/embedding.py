@@ -1,0 +1,159 @@
+"""From texts to checked unit vectors, by way of the caches."""
+
+import asyncio
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swarmlog.definitions.embedder import Embedder
+from swarmlog.definitions.hooks import Hooks, method
+from swarmlog.definitions.model import ProviderError
+from swarmlog.definitions.settings import Settings
+from swarmlog.events.codec import Blob, unpack
+from swarmlog.events.errors import InvalidRequest, describe
+from swarmlog.providers.embedders import ServedEmbedder, runner
+from swarmlog.tools import user_code
+from swarmlog.tools.hook_calls import HookCaller
+
+Vector = NDArray[np.float32]
+Vectors = dict[str, Vector]
+"""By the digest of their text."""
+
+REMEMBERED = 4096
+_AT_ONCE = 16
+_BATCH_BYTES = 250_000
+"""A token is a byte or more, and OpenAI takes 300,000 of them in a request."""
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+class EmbedderFailed(InvalidRequest):
+    """The fault is not that of the tool which asked, and that tool may have had its effect."""
+
+
+class Terms(NamedTuple):
+    """What is in force for one call."""
+
+    settings: Settings
+    hooks: Hooks
+    caller: HookCaller
+
+
+class Embedding:
+    """One storage's embedder in one actor, for all sessions and clients."""
+
+    def __init__(self, embedder: Embedder, storage: str) -> None:
+        self._name, self._size = embedder._name_in(storage), embedder.dimensions
+        self._title = f"The embedder '{self._name}' of storage '{storage}'"
+        self._runner, self._batch_size = runner(embedder), embedder.batch_size
+        self._recent: OrderedDict[str, Vector] = OrderedDict()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def close(self) -> None:
+        if isinstance(self._runner, ServedEmbedder):
+            await self._runner.close()
+
+    async def vectors(self, texts: Mapping[str, str], terms: Terms) -> Vectors:
+        found = {key: self._recent[key] for key in texts if key in self._recent}
+        for batch in self._batches({key: texts[key] for key in texts if key not in found}):
+            async with self._slots:
+                found |= await self._fetch(batch, terms)
+        for key in list(found)[-REMEMBERED:]:
+            self._recent[key] = found[key]
+            self._recent.move_to_end(key)
+        while len(self._recent) > REMEMBERED:
+            self._recent.popitem(last=False)
+        return found
+
+    def to_blob(self, vectors: Vectors) -> Blob:
+        rows = {key: vector.astype("<f4").tobytes() for key, vector in vectors.items()}
+        return Blob.of({"embedder": self._name, "size": self._size, "vectors": rows})
+
+    def from_blob(self, data: bytes) -> Vectors:
+        """Nothing, if another embedder made them."""
+        stored = unpack(data)
+        if (stored["embedder"], stored["size"]) != (self._name, self._size):
+            return {}
+        return {key: np.frombuffer(row, "<f4") for key, row in stored["vectors"].items()}
+
+    def _batches(self, texts: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        batch: dict[str, str] = {}
+        room = _BATCH_BYTES
+        for key, text in texts.items():
+            size = len(text.encode("utf-8", "surrogatepass"))
+            if batch and (len(batch) == self._batch_size or size > room):
+                yield batch
+                batch, room = {}, _BATCH_BYTES
+            batch[key], room = text, room - size
+        if batch:
+            yield batch
+
+    async def _fetch(self, texts: dict[str, str], terms: Terms) -> Vectors:
+        found: Vectors = {}
+        cache, caller = terms.hooks.embedding_cache, terms.caller
+        if get := method(cache, "get"):
+            for key in texts:
+                title = "The embedding cache's get"
+                given = await caller.decide(title, get, embedder=self._name, digest=key)
+                if given is not None:
+                    (found[key],) = self._sized(_units([given], 1, title), title)
+        if not (new := [key for key in texts if key not in found]):
+            return found
+        given = await self._embed([texts[key] for key in new], terms.settings)
+        units = await asyncio.to_thread(_units, given, len(new), self._title)
+        found.update(zip(new, self._sized(units, self._title), strict=True))
+        if tell := method(cache, "set"):
+            for key in new:
+                told = {"vector": found[key].tolist(), "embedder": self._name, "digest": key}
+                await caller.notify("The embedding cache's set", tell, **told)
+        return found
+
+    async def _embed(self, texts: list[str], settings: Settings) -> Any:
+        is_served = isinstance(self._runner, ServedEmbedder)  # Each attempt has its own limit.
+        try:
+            async with asyncio.timeout(None if is_served else settings.model_timeout) as limit:
+                if isinstance(self._runner, ServedEmbedder):
+                    return await self._runner.embed(settings, texts)
+                return await user_code.call(partial(self._runner, texts))
+        except Exception as error:
+            cause = str(error) if isinstance(error, ProviderError) else describe(error)
+            if limit.expired():
+                cause = f"It took over {settings.model_timeout:g} s (model_timeout)."
+            raise EmbedderFailed(f"{self._title} failed: {cause}") from error
+
+    def _sized(self, vectors: list[Vector], source: str) -> list[Vector]:
+        self._size = self._size or len(vectors[0])
+        if (size := len(vectors[0])) != self._size:
+            raise InvalidRequest(
+                f"{source} gave a vector of the wrong size: {size} dimensions, not {self._size}."
+            )
+        return vectors
+
+
+def _units(given: Any, count: int, source: str) -> list[Vector]:
+    """Of length 1, so that a product is a cosine. A vector of zeros stays, and scores 0."""
+    try:
+        rows = [np.asarray(row, np.float64) for row in given]
+    except (TypeError, ValueError, OverflowError):
+        rows = [np.empty(0)]
+    if any(row.ndim != 1 or not row.size for row in rows):
+        raise InvalidRequest(f"{source} must give a list of numbers for each text.")
+    if len(rows) != count:
+        raise InvalidRequest(f"{source} gave {len(rows)} vectors for {count} texts.")
+    if len(sizes := sorted({row.size for row in rows})) > 1:
+        raise InvalidRequest(
+            f"{source} gave a vector of the wrong size: both {sizes[0]} and {sizes[1]} dimensions."
+        )
+    matrix = np.stack(rows)
+    if not np.isfinite(matrix).all():
+        raise InvalidRequest(f"{source} gave a vector with NaN or infinity in it.")
+    matrix /= np.abs(matrix).max(axis=1, keepdims=True).clip(np.finfo(np.float64).tiny)
+    matrix /= np.linalg.norm(matrix, axis=1, keepdims=True).clip(1)
+    return [row.astype(np.float32) for row in matrix]

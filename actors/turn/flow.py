@@ -1,0 +1,281 @@
+"""Running a routine up to its next step. `definitions/abilities.py` describes the methods."""
+
+import asyncio
+import copy
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.turn.budgets import over_budget
+from swarmlog.actors.turn.calls.ids import CallIds
+from swarmlog.actors.turn.journal import Facts, Stale
+from swarmlog.actors.turn.setups import all_tools, visible
+from swarmlog.actors.turn.step_context import Scene
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.capabilities import Ability, Offer, Reveal
+from swarmlog.definitions.choice import for_purpose
+from swarmlog.definitions.model import NO_ROOM, ProviderError
+from swarmlog.definitions.options import check_options, merge_options, without_secrets
+from swarmlog.definitions.swarm import BACK
+from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.events import ambient
+from swarmlog.events import types as ev
+from swarmlog.events.codec import Blob, unpack
+from swarmlog.events.log import Append
+from swarmlog.events.plain import to_plain
+from swarmlog.events.values import WaitKind
+from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.request import consultation
+from swarmlog.projections.state import SessionState
+from swarmlog.providers.retries import Answered, ModelJob
+
+T = TypeVar("T")
+E = TypeVar("E", bound=ev.Event)
+
+
+class _Pause(BaseException):
+    def __init__(self, *facts: ev.Event | Blob) -> None:
+        self.facts = facts
+
+
+def _usable(consulted: ev.ModelConsulted, how: Mapping[str, Any]) -> ev.ModelConsulted:
+    """A reply with no answer in it is stored first, since its tokens were paid for."""
+    if consulted.stop == "length" and not consulted.text.strip():
+        raise ProviderError(NO_ROOM)
+    if consulted.stop == "invalid" and not how.get("schema"):  # A schema's reader asks again.
+        raise ProviderError(f"The provider refused its model's reply. {consulted.text}")
+    return consulted
+
+
+class TurnStage:
+    def __init__(
+        self, scene: Scene, state: SessionState, agent: Agent, caller: ev.ToolCall | None = None
+    ) -> None:
+        self.agent, self.state, self.caller, self.log = agent, state, caller, scene.home.log
+        self.settings = scene.setups.settings(agent, state.turn.ask)
+        self.context = scene.context(state, agent)
+        self._scene = scene
+        self._scope = caller.call_id if caller else ""
+        self._taken: Counter[str] = Counter()
+        self._trail = {each.step: each for each in state.turn.trail}
+        self._notes: Facts = []
+        self._noted: dict[str, Blob] = {}
+        self._emitted: Facts = []
+
+    async def perform(self, routine: Callable[[], Awaitable[Facts]]) -> Facts:
+        """The events of the routine's next step, or of its end."""
+        try:
+            ending = await routine()
+        except _Pause as pause:
+            return [*self._notes, *pause.facts]
+        return [*self._notes, *self._emitted, *ending]
+
+    def part(self, name: str) -> "TurnStage":
+        """For one of several routines that end together. Each visit to an agent starts afresh."""
+        visit = sum(type(each) is ev.ToolResult and each.handoff for each in self.state.turn.said)
+        part = copy.copy(self)
+        part._scope, part._taken = f"{visit}/{self.agent.name}/{name}", Counter()
+        return part
+
+    async def offers(self) -> list[Offer]:
+        return [await each.offer(self.part(f"{each.name}/offer")) for each in self.agent.abilities]
+
+    async def tools(self) -> Mapping[str, AnyTool]:
+        return visible(all_tools(self.agent, await self.offers()))
+
+    async def tool_names(self) -> set[str]:
+        handoffs = self._scene.setups.swarm.handoffs.get(self.agent.name, {})
+        return {*all_tools(self.agent, await self.offers()), *handoffs, BACK.name}
+
+    async def replicas(self) -> list[str]:
+        return [each.id for each in await self._scene.home.runners.replicas(self.agent.name)]
+
+    async def withheld(self, tool: str) -> str | None:
+        return next(
+            (each.withheld[tool] for each in await self.offers() if tool in each.withheld), None
+        )
+
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ev.ToolResult:
+        step = self._step(f"call {tool}")
+        if result := self._recorded(step, ev.ToolResult):
+            return result
+        raise _Pause(self._call(step, tool, arguments, question=False))
+
+    async def wait(
+        self,
+        kind: WaitKind,
+        subject: str,
+        arguments: Mapping[str, Any],
+        reason: str,
+        timeout: float | None = None,
+        *,
+        for_client: bool = False,
+        repeats: Sequence[str] = (),
+    ) -> ev.ToolResult:
+        step = self._step("wait")
+        if result := self._recorded(step, ev.ToolResult):
+            return result
+        call, limit = (
+            self._call(step, subject, arguments, True),
+            timeout or self.settings.wait_timeout,
+        )
+        waiting = ev.CallWaiting(
+            call_id=call.call_id,
+            kind=kind,
+            reason=reason,
+            signature="",
+            deadline=limit and ambient.now() + limit,
+            for_client=for_client,
+            repeats=tuple(repeats),
+        )
+        raise _Pause(call, waiting)
+
+    async def consult(
+        self, purpose: str, system: str, prompt: str, **how: Any
+    ) -> ev.ModelConsulted:
+        step = self._step(f"consult {purpose}")
+        if consulted := self._recorded(step, ev.ModelConsulted):
+            return _usable(consulted, how)
+        raise _Pause(*await self._consulted(step, purpose, system, prompt, **how))
+
+    async def remember(self, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
+        step = self._step(name)
+        if noted := self._recorded(step, ev.Noted):
+            return unpack(await self.log.blob(noted.value))
+        if step not in self._noted:
+            blob = self._noted[step] = Blob.of(to_plain(await self._scene.remembered(step, work)))
+            self._notes += [blob, ev.Noted(step=step, value=blob.digest)]
+        return unpack(self._noted[step].data)
+
+    async def node(self, name: str) -> None:
+        if not self._recorded(step := self._step(f"node {name}"), ev.NodeEntered):
+            raise _Pause(ev.NodeEntered(step=step, agent=self.agent.name, node=name))
+
+    async def brief(self, text: str) -> None:
+        if not self._recorded(step := self._step("brief"), ev.Briefed):
+            raise _Pause(ev.Briefed(step=step, text=text))
+
+    def emit(self, *facts: ev.Event | Blob | Append) -> None:
+        self._emitted += facts
+
+    def note(self, event: ev.Event) -> None:
+        if event not in self._notes:
+            self._notes.append(event)
+
+    def require(self, holds: Callable[[SessionState], bool]) -> None:
+        def check(state: SessionState) -> Facts:
+            if not holds(state):
+                raise Stale
+            return []
+
+        self._emitted.insert(0, check)
+
+    async def catch_up(self) -> None:
+        async with self._scene.afterwork:
+            self.state = self._scene.journal.state
+
+    def stream(self, name: str, make: Callable[[], SideStream[T]]) -> SideStream[T]:
+        streams = self._scene.home.streams
+        if name not in streams:
+            streams[name] = make()
+        return streams[name]
+
+    async def serve(
+        self, ability: Ability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
+    ) -> T:
+        asked = ability.name, method, args, kwargs
+        return await self._scene.ask_agent(self.agent, AgentHost.serve, *asked)
+
+    async def serve_all(
+        self, ability: Ability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
+    ) -> list[T]:
+        asked: Any = ability.name, method, args, kwargs
+        runners = await self._scene.home.runners.replicas(self.agent.name)
+        return list(await asyncio.gather(*(each.call(AgentHost.serve, *asked) for each in runners)))
+
+    def _step(self, name: str) -> str:
+        self._taken[name] += 1
+        return f"{self._scope}/{name}/{self._taken[name]}"
+
+    def _recorded(self, step: str, kind: type[E]) -> E | None:
+        event = self._trail.get(step)
+        return event if isinstance(event, kind) else None
+
+    def _call(
+        self, step: str, tool: str, arguments: Mapping[str, Any], question: bool
+    ) -> ev.ToolCall:
+        plain = to_plain(dict(arguments))
+        return ev.ToolCall(
+            call_id=CallIds(self._scene, self.state).next(tool, plain),
+            tool=tool,
+            arguments=plain,
+            agent=self.agent.name,
+            step=step,
+            parent=self.caller.call_id if self.caller else None,
+            question=question,
+        )
+
+    async def _consulted(
+        self,
+        step: str | None,
+        purpose: str,
+        system: str,
+        prompt: str,
+        *,
+        model: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        reveal: Reveal | None = None,
+    ) -> tuple[Blob, ev.ModelConsulted]:
+        if error := await over_budget(self._scene, self.state):
+            raise ProviderError(error)
+        scene, agent, settings = self._scene, self.agent, self.settings
+        choice = for_purpose(agent, scene.choice(self.state, agent), settings, purpose, model)
+        given = {} if agent.is_replaced else check_options(choice.model, options or {})
+        chosen = merge_options(choice.options, given)
+        fields = {"agent": agent.name, "purpose": purpose, "model": choice.model, "system": system}
+        stored = fields | {"options": without_secrets(chosen), "output": schema}
+
+        async def ask() -> Answered:
+            sent, redact = await reveal(prompt) if reveal else (prompt, str)
+            number = self.state.replies + 1
+            request = consultation(stored | {"prompt": sent})._replace(number=number)
+            job = ModelJob.of(request, chosen, settings, choice.fallback)
+            try:
+                name, completion = await scene.ask_agent(agent, AgentHost.consult, job)
+            except ProviderError as error:
+                raise error.reworded(redact(str(error))) from None
+            return Answered(name, completion._replace(text=redact(completion.text)))
+
+        name, completion = await scene.consulted(step, ask)
+        blob = Blob.of(stored | {"prompt": prompt})
+        return blob, ev.ModelConsulted(
+            turn=self.state.turn.number,
+            step=step,
+            agent=agent.name,
+            purpose=purpose,
+            model=name,
+            request=blob.digest,
+            text=completion.text,
+            stop=completion.stop,
+            usage=completion.usage,
+        )
+
+
+class AfterStage(TurnStage):
+    """For work after a turn's end. It is never paused, and `earlier` stands in for the trail."""
+
+    earlier: dict[str, ev.ModelConsulted]
+    record: Callable[[Facts], Awaitable[None]]
+
+    async def consult(
+        self, purpose: str, system: str, prompt: str, **how: Any
+    ) -> ev.ModelConsulted:
+        if (step := self._step(f"consult {purpose}")) not in self.earlier:
+            blob, self.earlier[step] = await self._consulted(None, purpose, system, prompt, **how)
+            await self.record([blob, self.earlier[step]])
+        return _usable(self.earlier[step], how)
+
+    async def remember(self, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
+        return to_plain(await work())

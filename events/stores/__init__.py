@@ -1,0 +1,1 @@
+"""The logs: what both share, and a folder for each database."""

@@ -1,0 +1,191 @@
+"""The log in a PostgreSQL database, for processes on any number of machines."""
+
+import asyncio
+import logging
+import time
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Self, TypeVar
+
+import psycopg
+
+from swarmlog.events.codec import encode
+from swarmlog.events.errors import StoreError
+from swarmlog.events.log import Append, Lock, Redaction
+from swarmlog.events.stores.batches import Request
+from swarmlog.events.stores.group_commit import GroupCommit
+from swarmlog.events.stores.postgres import connection, owners
+from swarmlog.events.stores.postgres.connection import Address, Connection, Line
+from swarmlog.events.stores.postgres.owners import Holder
+from swarmlog.events.stores.postgres.schema import MARKS_A_FORK, NAMED_LOCKS, open_store
+from swarmlog.events.stores.postgres.writing import Writer, size
+from swarmlog.events.stores.tables import REVISION, Row, Tables
+from swarmlog.events.types import Erased
+
+logger = logging.getLogger("swarmlog")
+T = TypeVar("T")
+
+MAX_APPEND_BYTES = 500_000_000
+"""`pg_dump` cannot write a larger value."""
+_BYTES_STAY = (
+    "The erased text stays in the files of %s until their space is used again, and in its WAL "
+    "archives, replicas and backups. To remove it from the tables' files, which blocks the store "
+    "meanwhile, run in psql: VACUUM (FULL, ANALYZE) swarmlog.streams, swarmlog.events, "
+    "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots;"
+)
+
+
+class _NamedLock(Line):
+    """It has a connection of its own, and ends with that."""
+
+    def release(self) -> None:
+        self.close()
+
+
+class PostgresLog(Tables):
+    """It keeps at most three connections: to read, to write, and for its owners' lock."""
+
+    shared = True
+    _INDEXED = "sha256({})"
+    _MARKS_A_FORK = MARKS_A_FORK
+
+    def __init__(self, url: str, create: bool, expendable: bool) -> None:
+        self._address = Address(url, writes=create)
+        self.title = self._address.title
+        self._holder = Holder(self._address, expendable)
+        self.lost = self._holder.lost
+        self._reader, self._writer = Line(self._address), Writer(self._address, self._holder)
+        self._reading = ThreadPoolExecutor(1, "swarmlog-read")
+        self._writing = ThreadPoolExecutor(1, "swarmlog-write")
+        self._commits = GroupCommit(self._commit)
+        self._closed = False
+        self._revision = 0
+
+    @classmethod
+    async def open(cls, url: str, create: bool, expendable: bool) -> Self:
+        log = cls(url, create, expendable)
+        # A person wants to hear at once of a wrong address. An actor's is known to be right.
+        until = time.monotonic() + connection.PATIENCE * expendable
+
+        def work() -> None:
+            try:
+                log._revision = log._reader.insist(
+                    lambda db: open_store(db, log.title, create), until
+                )
+            finally:
+                log._reader.close()  # Some processes never read.
+
+        try:
+            await log._run(log._reading, "opened", work)
+        except BaseException:
+            await log.close()
+            raise
+        return log
+
+    @property
+    def revision(self) -> int:
+        return self._revision
+
+    async def append(self, *appends: Append) -> None:
+        request = [(each, list(map(encode, each.events))) for each in appends]
+        if size(request) > MAX_APPEND_BYTES:
+            raise StoreError(
+                f"A write to {appends[0].stream!r} is over {MAX_APPEND_BYTES:,} bytes."
+            )
+        if self.lost.done():
+            raise self._holder.give_up()
+        await self._commits.submit(request)
+
+    async def erase(
+        self,
+        record: Erased,
+        client: str | None,
+        streams: Collection[str],
+        redactions: Sequence[Redaction] = (),
+    ) -> list[str]:
+        erased = await self._write(lambda: self._writer.erase(record, client, streams, redactions))
+        if erased:
+            logger.warning(_BYTES_STAY, self.title)
+        return erased
+
+    async def hold(self, owner: str) -> Lock:
+        return await self._write(lambda: self._holder.hold(owner), "locked")
+
+    async def try_lock(self, name: str) -> Lock | None:
+        lock, key = _NamedLock(self._address), zlib.crc32(name.encode("utf-8", "replace")) >> 1
+        query = f"SELECT pg_try_advisory_lock({NAMED_LOCKS}, {key})"
+        until = time.monotonic() + connection.PATIENCE
+
+        def work() -> Lock | None:
+            if lock.insist(lambda db: db.rows(query), until)[0][0]:
+                return lock
+            lock.release()
+            return None
+
+        return await self._run(self._reading, "locked", work)
+
+    async def is_alive(self, owner: str) -> bool:
+        while (said := await self._ask(lambda db: owners.verdict(db, owner))) == "doubtful":
+            await asyncio.sleep(0.05)
+        return said == "alive"
+
+    async def has_stopped(self, owner: str) -> bool:
+        while (left := await self._ask(lambda db: owners.stops_in(db, owner))) is not None:
+            if left <= 0:
+                return True
+            await asyncio.sleep(min(left, 0.25))
+        return False
+
+    async def close(self) -> None:
+        await self._commits.flush()
+        if self._closed:
+            return
+        self._closed = True
+        self._reader.is_closing = True
+        for thread, close in (
+            (self._writing, self._writer.line.close),
+            (self._writing, self._holder.close),
+            (self._reading, self._reader.close),
+        ):
+            await asyncio.wrap_future(thread.submit(close))
+        self._reading.shutdown()
+        self._writing.shutdown()
+
+    async def _query(self, query: str, *values: object, stream: str | None = None) -> list[Row]:
+        verb = "read" if stream is None else f"read at {stream!r}"
+        return await self._ask(lambda db: db.rows(_numbered(query), *values), verb)
+
+    async def _ask(self, work: Callable[[Connection], T], verb: str = "read") -> T:
+        until = time.monotonic() + connection.PATIENCE  # Time in the queue counts.
+        return await self._run(self._reading, verb, lambda: self._reader.insist(work, until))
+
+    async def _commit(self, group: list[Request]) -> list[Exception | None]:
+        return await self._write(lambda: self._writer.write(group))
+
+    async def _write(self, work: Callable[[], T], verb: str = "written") -> T:
+        def migrated() -> T:
+            if self._revision < REVISION:
+                until = time.monotonic() + connection.PATIENCE
+                opening = partial(open_store, title=self.title, create=True)
+                self._revision = self._writer.line.insist(opening, until)
+            return work()
+
+        return await self._run(self._writing, verb, migrated)
+
+    async def _run(self, thread: ThreadPoolExecutor, verb: str, work: Callable[[], T]) -> T:
+        if self._closed:
+            raise StoreError(f"The store {self.title} cannot be {verb}: it has been closed.")
+        try:
+            return await asyncio.get_running_loop().run_in_executor(thread, work)
+        except psycopg.Error as error:
+            # Not chained: a connection's error carries its parameters, the password among them.
+            failure = self._address.failure(verb, error)
+        raise failure
+
+
+@lru_cache(64)
+def _numbered(query: str) -> str:
+    first, *rest = query.split("?")
+    return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))

@@ -1,0 +1,167 @@
+"""Opening and migrating a SQLite store, without ever touching a file that is not ours."""
+
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from swarmlog.events.errors import NoStore, StoreError
+from swarmlog.events.stores.sqlite.locks import CommitLock, UsageLocks
+from swarmlog.events.stores.sqlite.owners import FileLocks, exclusively
+from swarmlog.events.stores.sqlite.schema import APPLICATION_ID, migrate, revision_of
+from swarmlog.events.stores.tables import EXIT_SECONDS, REVISION, check_format, still_in_use
+
+logger = logging.getLogger("swarmlog")
+
+BUSY_SECONDS = 60
+
+
+class SqliteFile:
+    """An open store: a connection to read with, one to write with, and the locks on the file."""
+
+    def __init__(self, path: Path, create: bool) -> None:
+        """`create` is for those who mean to write."""
+        self._path = path
+        self.revision = 0
+        self._connections: list[sqlite3.Connection] = []
+        self._commit_lock: CommitLock | None = None
+        self.owners = FileLocks(path.with_name(f"{path.name}-owners"))
+        if not path.exists():
+            if not create:
+                raise NoStore.at(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite does not wait its turn to switch to WAL, so those who open a store take turns here.
+        with exclusively(path.parent):
+            if not path.exists():
+                _create_file(path)
+            self._usage = UsageLocks.join(path)
+            try:
+                self._open(create)
+            except BaseException:
+                self.close()
+                raise
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """Every commit and checkpoint is made inside this, by one thread."""
+        lock = self.prepare_to_write()
+        lock.acquire(BUSY_SECONDS)
+        try:
+            yield self._writer
+        finally:
+            lock.release()
+
+    def prepare_to_write(self) -> CommitLock:
+        """Migrate the store if its format is older, unless a runtime of that format is using it."""
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self._commit_lock is None or self.revision < REVISION:
+            with exclusively(self._path.parent):
+                self.revision = revision_of(self._writer, str(self._path))
+                if self.revision == REVISION or not self.owners.is_any_alive():
+                    self._upgrade()
+                    continue
+            if time.monotonic() > deadline:
+                raise still_in_use(str(self._path))
+            time.sleep(0.05)
+        return self._commit_lock
+
+    def close(self) -> None:
+        with self._usage.leaving():
+            for db in self._connections:
+                db.close()
+        if self._commit_lock:
+            self._commit_lock.close()
+
+    def _open(self, create: bool) -> None:
+        path = self._path
+        if _is_new(path) and not create:
+            raise not_ours(path)
+        writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+        if create and not writable:
+            raise StoreError(f"The store {path} cannot be written: it or its folder is read-only.")
+        for _ in range(2):
+            self._connections.append(_connect(path, "mode=rw" if writable else _hands_off(path)))
+        self.reader, self._writer = self._connections
+        self.revision = revision_of(self._writer, str(path))
+        if not self.revision:  # Under the same lock, so that no reader finds the file empty.
+            self._upgrade()
+        elif self._writer.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+            self._usage.take(path)
+
+    def _upgrade(self) -> None:
+        """Put the store into WAL mode and today's format. The caller holds the folder's lock."""
+        db = self._writer
+        # A copy made by VACUUM INTO has lost WAL mode.
+        if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+            raise sqlite3.OperationalError("it is read-only, or its disk does not allow WAL mode")
+        db.execute("PRAGMA user_version").fetchall()  # The first read creates the WAL's files.
+        self._usage.take(self._path)
+        self._commit_lock = self._commit_lock or CommitLock(self._path)
+        if self.revision < REVISION:
+            if self.revision:
+                logger.info("Migrating the store %s.", self._path)
+            self._commit_lock.acquire(BUSY_SECONDS)
+            try:
+                migrate(db, self.revision)
+            finally:
+                self._commit_lock.release()
+            self.revision = REVISION
+
+
+def wipe(db: sqlite3.Connection) -> None:
+    """Leave nothing that was deleted in the file or its WAL.
+
+    `secure_delete` would not do: a page that is split or rebuilt keeps copies of rows in its gaps.
+    """
+    db.execute("VACUUM")
+    deadline = time.monotonic() + BUSY_SECONDS
+    # It waits for readers and writers by itself, but not for another process's checkpoint.
+    while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        if time.monotonic() > deadline:
+            raise sqlite3.OperationalError("another program keeps a transaction open")
+        time.sleep(0.01)
+
+
+def not_ours(path: Path) -> StoreError:
+    return StoreError(f"{path} is not a swarmlog store. Name another file.")
+
+
+def _create_file(path: Path) -> None:
+    path.touch(0o600)
+    ignore = path.with_name(".gitignore")
+    if path.parent.name == ".swarmlog" and not ignore.exists():
+        ignore.write_text("*\n")  # Conversations are not to be committed.
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?{mode}"
+    db = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+    return db
+
+
+def _hands_off(path: Path) -> str:
+    """The mode in which SQLite neither recovers nor checkpoints a file, nor starts a WAL for it."""
+    return "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "mode=ro&immutable=1"
+
+
+def _is_new(path: Path) -> bool:
+    """Whether the file is still to be made a store. Raises if it is foreign or newer."""
+    # SQLite takes a file of one byte for an empty database.
+    if not path.is_file() or path.stat().st_size == 1:
+        raise not_ours(path)
+    with closing(_connect(path, _hands_off(path))) as db:
+        application, version, tables = db.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+    if (application, version, tables) == (0, 0, 0):
+        return True
+    if application != APPLICATION_ID:
+        raise not_ours(path)
+    check_format(str(path), version)
+    return False

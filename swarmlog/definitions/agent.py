@@ -1,0 +1,172 @@
+"""An agent: a model, its instructions and its tools."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from types import NoneType
+from typing import Any, Self
+
+from swarmlog.definitions.capabilities import Ability
+from swarmlog.definitions.checks import (
+    check_count,
+    check_distinct,
+    check_line,
+    check_name,
+    check_seconds,
+    check_type,
+    listed,
+    tool_name,
+)
+from swarmlog.definitions.hooks import Hooks
+from swarmlog.definitions.model import IN_PROCESS, Model
+from swarmlog.definitions.options import carry_options, check_options
+from swarmlog.definitions.providers import split_model
+from swarmlog.definitions.schemas import record
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.tool import Tool
+from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.events.errors import ConfigurationError
+
+
+class Agent:
+    """
+    Args:
+        model: `provider/model`, or a `ScriptedModel`. By default, that of `active_provider`.
+        instructions: The system prompt, or a function that gives it before each model call. The
+            function may be async, and may take a `TurnContext`.
+        description: What it is for, as other agents are told in hand-offs and by `as_tool`.
+        tools: `@tool`s, plain functions, and other things that bring tools.
+        handoffs: The names of the agents that it can hand the conversation to.
+        options: The provider's options, `base_url` and `api_key` among them.
+        fallback: Models to try in turn when the first gives no reply.
+        lifespan: A generator function or context manager factory, sync or async, that is entered
+            once in each of the agent's actors. Tools get its value as `ToolContext.resources`.
+        replicas: How many actors the agent has on Ray.
+        max_concurrency: The most model calls that each of them makes at once.
+        operator: It is a person: each of its turns waits for `answer`.
+        timeout: The seconds that an operator has to answer.
+        emergent: An `EmergentConfig`, or some of its fields, for an agent that forges tools.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: str | Model | None = None,
+        *,
+        instructions: str | Callable[..., Any] = "",
+        description: str = "",
+        tools: Iterable[Callable[..., Any] | AnyTool | Ability] = (),
+        handoffs: Iterable["str | Agent"] = (),
+        options: Mapping[str, Any] | None = None,
+        settings: Settings | Mapping[str, Any] | None = None,
+        hooks: Hooks | Mapping[str, Any] | None = None,
+        fallback: str | Iterable[str] = (),
+        lifespan: Callable[[], Any] | None = None,
+        replicas: int = 1,
+        max_concurrency: int | None = None,
+        operator: bool = False,
+        timeout: float | None = None,
+        emergent: Any = None,
+    ) -> None:
+        self.name = check_line(name, "an agent")
+        self.model = model
+        self.instructions, self.description = instructions, description
+        self.tools, self.abilities = _sorted_tools(name, tools, self._forging(emergent))
+        targets = listed(handoffs, str | Agent, f"The hand-offs of '{name}'", "agents' names")
+        self.handoffs = tuple(dict.fromkeys(getattr(each, "name", each) for each in targets))
+        check_type(options, Mapping | None, f"The options of '{name}'", "a dictionary")
+        self.options = check_options(self.model_name or IN_PROCESS, options or {})
+        self.settings, self.hooks = Settings.of(settings), Hooks.of(hooks)
+        others = listed(fallback, str, f"The fallback of '{name}'", "models' names")
+        self.fallback = tuple("/".join(split_model(each)) for each in others)
+        self.lifespan, self.replicas, self.max_concurrency = lifespan, replicas, max_concurrency
+        self.operator, self.timeout = operator, timeout
+        self.provider = self.settings.active_provider
+        """With no model, the provider that its options were written for."""
+        self.takes_defaults = model is None
+        """Whether the provider's row gives it an output cap and a temperature."""
+        self.defaults = Settings()
+        """A preset's layer, below the swarm's."""
+        self.is_replaced = False
+        """Whether its model stands in for every other, as in a test."""
+        self._check()
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r}, model={self.model_name!r})"
+
+    @property
+    def model_name(self) -> str | None:
+        if isinstance(self.model, str):
+            return "/".join(split_model(self.model))
+        if self.model is not None and not hasattr(self.model, "complete"):
+            raise ConfigurationError(f"The model of '{self.name}' must be 'provider/model'.")
+        return None if self.model is None else IN_PROCESS
+
+    def as_tool(self, name: str | None = None, description: str | None = None) -> "Delegate":
+        """A tool whose every call is a child session of this agent, and whose result its answer."""
+        about = description or self.description or f"Ask the agent '{self.name}'."
+        return Delegate(self, check_name(name or tool_name(self.name), "tool"), about)
+
+    def with_model(self, model: str | Model) -> Self:
+        other = copy.copy(self)
+        other.model, other.fallback, other.is_replaced = model, (), True
+        source = self.model_name or f"{self.provider}/-"
+        other.options = carry_options(self.options, source, other.model_name or source)
+        return other
+
+    def _forging(self, emergent: Any) -> list[Ability]:
+        """The public class gives it, since forging lies above this layer."""
+        return []
+
+    def _check(self) -> None:
+        of = f"of '{self.name}'"
+        if callable(self.instructions):
+            parameters = inspect.signature(self.instructions).parameters.values()
+            if sum(each.default is each.empty for each in parameters) > 1:
+                raise ConfigurationError(f"The instructions {of} can take only a TurnContext.")
+        else:
+            check_type(self.instructions, str, f"The instructions {of}", "text or a function")
+        check_type(self.description, str, f"The description {of}", "text")
+        if not callable(self.lifespan):
+            check_type(self.lifespan, NoneType, f"The lifespan {of}", "a function")
+        check_count(self.replicas, f"replicas {of}")
+        if self.max_concurrency is not None:
+            check_count(self.max_concurrency, f"max_concurrency {of}")
+        check_type(self.operator, bool, f"operator {of}", "True or False")
+        if self.operator and (self.model or self.tools or self.abilities):
+            raise ConfigurationError(f"Operator '{self.name}' is a person, with no model or tools.")
+        if self.timeout is not None:
+            check_seconds(self.timeout, f"The timeout {of}")
+            if not self.operator:
+                raise ConfigurationError(
+                    f"The timeout {of} is for an operator. Use the setting model_timeout."
+                )
+
+
+class Delegate(AnyTool):
+    idempotent = True  # The child's turn is found again by its key.
+
+    def __init__(self, agent: Agent, name: str, description: str) -> None:
+        self.agent, self.name, self.description = agent, name, description
+        about = "The whole request. The agent sees nothing else of the conversation."
+        self.schema = record(input={"type": "string", "minLength": 1, "description": about})
+
+
+def _sorted_tools(
+    agent: str, given: Any, more: list[Ability]
+) -> tuple[dict[str, AnyTool], tuple[Ability, ...]]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ConfigurationError(f"The tools of '{agent}' must be a list.")
+    tools: list[AnyTool] = []
+    abilities: list[Ability] = []
+    for each in [*given, *more]:
+        if isinstance(each, Ability):
+            abilities.append(each)
+            tools += each.tools
+        elif isinstance(each, Agent):
+            raise ConfigurationError(f"Agent '{each.name}' is no tool. Give its .as_tool().")
+        else:
+            tools.append(each if isinstance(each, AnyTool) else Tool(each))
+    for names in ([each.name for each in tools], [each.name for each in abilities]):
+        check_distinct(names, "tool", f"Agent '{agent}'")
+    return {each.name: each for each in tools}, tuple(abilities)

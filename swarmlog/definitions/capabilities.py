@@ -1,0 +1,188 @@
+"""How a feature joins the one loop: as an `Ability` of an agent, made of routines.
+
+A routine is an async function of a `Stage`. It runs in the session's actor, and is run again from
+its start after each of its steps is stored, and after every crash or wait. The steps that it has
+taken then return what they recorded. So between its steps it must do nothing that has an effect,
+or that could come out differently. It must let `BaseException` through, which is how it is paused.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
+
+from swarmlog.definitions.context import TurnContext
+from swarmlog.definitions.model import Completion
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.events.codec import Blob
+from swarmlog.events.log import Append, Log
+from swarmlog.events.types import Event, ModelConsulted, ToolCall, ToolResult
+from swarmlog.events.values import WaitKind
+from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.state import SessionState
+
+if TYPE_CHECKING:
+    from swarmlog.definitions.agent import Agent
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Reveal = Callable[[str], Awaitable[tuple[str, Callable[[str], str]]]]
+
+
+class Stage(Protocol):
+    agent: "Agent"
+    settings: Settings
+    state: SessionState
+    """As it is now, which may be later than the last step."""
+    context: TurnContext
+    log: Log
+    caller: ToolCall | None
+    """The call that this routine performs, if it is a tool's."""
+
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
+        """A step: call a tool, hidden ones too, under the usual rules. No model sees it."""
+
+    async def wait(
+        self,
+        kind: WaitKind,
+        subject: str,
+        arguments: Mapping[str, Any],
+        reason: str,
+        timeout: float | None = None,
+        *,
+        for_client: bool = False,
+        repeats: Sequence[str] = (),
+    ) -> ToolResult:
+        """A step: wait for a person. The outcome is `ok` if they approve or answer."""
+
+    async def consult(
+        self,
+        purpose: str,
+        system: str,
+        prompt: str,
+        *,
+        model: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        reveal: Reveal | None = None,
+    ) -> ModelConsulted:
+        """A step: ask a model, outside the conversation. Raises `ProviderError`.
+
+        Args:
+            purpose: Picks the model, unless `model` does. `chat` is the agent's own.
+            schema: Asked for, but not checked.
+            reveal: For a prompt that stands for a secret one. Only if a model is really asked, it
+                gives the prompt to send, and a function that redacts the reply or an error.
+        """
+
+    async def remember(self, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
+        """A step: get plain data from work that is harmless to repeat, such as a read."""
+
+    async def node(self, name: str) -> None:
+        """A step: enter a node of a graph."""
+
+    async def brief(self, text: str) -> None:
+        """A step: tell the agent's model something, for this turn only."""
+
+    def emit(self, *facts: Event | Blob | Append) -> None:
+        """Store these with the routine's end. If an `Append` conflicts, the routine runs again."""
+
+    def note(self, event: Event) -> None:
+        """Store this with what the routine has `remember`ed, whether it ends or is paused."""
+
+    def require(self, holds: Callable[[SessionState], bool]) -> None:
+        """Store the routine's end only if this is true by then. If not, the routine runs again."""
+
+    async def catch_up(self) -> None:
+        """Wait for the work after earlier turns, and renew `state`. It is not for `after`."""
+
+    async def tools(self) -> Mapping[str, AnyTool]:
+        """What the agent's model can call now, less the hand-offs."""
+
+    async def tool_names(self) -> set[str]:
+        """Every name in use, those of hidden tools and hand-offs too."""
+
+    async def replicas(self) -> list[str]:
+        """The agent's actors, by the names that `Log.is_alive` takes. To be `remember`ed."""
+
+    def stream(self, name: str, make: Callable[[], SideStream[T]]) -> SideStream[T]:
+        """This actor's one copy of a stream. What it answers is to be `remember`ed."""
+
+    async def serve(
+        self,
+        ability: "Ability",
+        method: Callable[Concatenate[Any, P], Awaitable[T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Call a method of the ability's service, in the session's agent actor. It is no step."""
+
+    async def serve_all(
+        self,
+        ability: "Ability",
+        method: Callable[Concatenate[Any, P], Awaitable[T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> list[T]:
+        """The same in each of the agent's replicas."""
+
+
+class RoutineTool(AnyTool):
+    """A tool that is a routine. What it returns is its result, and what it raises an error."""
+
+    idempotent = True  # It is its steps that must not be repeated.
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        schema: dict[str, Any],
+        routine: Callable[[Stage, dict[str, Any]], Awaitable[Any]],
+    ) -> None:
+        self.name, self.description, self.schema = name, description, schema
+        self.routine = routine
+
+
+class Offer(NamedTuple):
+    """What an ability adds to the next model request."""
+
+    tools: Sequence[AnyTool] = ()
+    prompt: Sequence[str] = ()
+    """Sections for the system prompt, after the agent's instructions."""
+    options: Mapping[str, Any] = {}
+    """They count above the agent's, and below the call's."""
+    withheld: Mapping[str, str] = {}
+    """For tools that exist but cannot be called now, the error that a call gets."""
+
+
+class Ability:
+    """Listed among an agent's tools. One object serves all sessions, so it holds no state."""
+
+    name: str
+    """Unique in its agent."""
+    tools: Sequence[AnyTool] = ()
+    """Those that are there in every turn."""
+
+    @asynccontextmanager
+    async def service(self) -> AsyncIterator[Any]:
+        """What it keeps in each of the agent's actors. One task enters and leaves it."""
+        yield None
+
+    async def lead(self, stage: Stage) -> str | None:
+        """A routine that comes before the agent's model. Text is the answer, and ends the turn."""
+        return None
+
+    async def offer(self, stage: Stage) -> Offer:
+        """Run before each request, and to look a tool up. Its only step may be `remember`."""
+        return Offer()
+
+    async def receive(self, stage: Stage, completion: Completion) -> Completion:
+        """Change a reply before any of it is stored. It may take no step."""
+        return completion
+
+    async def after(self, stage: Stage) -> None:
+        """Run once a turn is done, off the reply's path. A crash ends it, and it is not resumed.
+
+        It may `consult` and `emit`.
+        """

@@ -1,0 +1,81 @@
+"""The model and the options for one call, from all the layers that have a say."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.endpoints import endpoint
+from swarmlog.definitions.options import carry_options, check_options, merge_options
+from swarmlog.definitions.providers import CONNECTION, split_model
+from swarmlog.definitions.purposes import (
+    CHAT,
+    ROWS,
+    default_model,
+    default_options,
+    is_like_defaults,
+)
+from swarmlog.definitions.settings import Settings
+
+
+class Choice(NamedTuple):
+    model: str
+    options: dict[str, Any]
+    """Secrets among them."""
+    fallback: tuple[str, ...] = ()
+
+
+def for_chat(
+    agent: Agent, settings: Settings, model: str | None, options: Mapping[str, Any]
+) -> Choice:
+    own = agent.model_name
+    if agent.is_replaced or not model:
+        model = own or settings.purposes.get(CHAT) or default_model(settings.active_provider, CHAT)
+    if own or "base_url" not in agent.options:
+        # A key is meant for one provider, and must not follow a switch to another.
+        below = carry_options(agent.options, own or f"{agent.provider}/-", model)
+    else:
+        below = agent.options
+    merged = merge_options(below, options)
+    if agent.takes_defaults:
+        merged = check_options(model, merged)
+        merged = default_options(model, merged) | merged
+    return Choice(
+        model,
+        merged if model == own and not options else check_options(model, merged),
+        agent.fallback,
+    )
+
+
+def check_reachable(
+    agent: Agent, settings: Settings, model: str | None, options: Mapping[str, Any]
+) -> None:
+    """Refuse a wrong option or a missing key."""
+    if not agent.operator:
+        choice = for_chat(agent, settings, model, options)
+        endpoint(choice.model, choice.options)
+
+
+def for_purpose(
+    agent: Agent, chat: Choice, settings: Settings, purpose: str, model: str | None
+) -> Choice:
+    """Unless told otherwise, a conversation goes to no provider that it is not already with."""
+    if agent.is_replaced or (purpose == CHAT and not model):
+        return chat
+    provider, _ = split_model(chat.model)
+    fallback: tuple[str, ...] = ()
+    if not (model := model or settings.purposes.get(purpose)):
+        switched = "active_provider" in settings.model_fields_set
+        chosen = settings.active_provider if switched else provider
+        if not isinstance(agent.model, str | None) or chosen not in ROWS:
+            return chat
+        # A gateway passes a request on by its model's name, so another name means another maker.
+        is_gateway = "base_url" in chat.options or provider == "openrouter"
+        if chosen == provider and is_gateway and not is_like_defaults(chat.model):
+            return chat
+        model = default_model(chosen, purpose)
+        # A gateway may lack the default, and an outage must not hold up what the chat gets past.
+        fallback = tuple(each for each in (chat.model, *chat.fallback) if each != model)
+    if split_model(model)[0] != provider:
+        return Choice(model, default_options(model, {}))
+    connection = {name: chat.options[name] for name in CONNECTION & chat.options.keys()}
+    return Choice(model, default_options(model, {}) | connection, fallback)

@@ -1,0 +1,111 @@
+"""What users' functions are told about the turn that calls them."""
+
+import codecs
+import mimetypes
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, NamedTuple
+
+from swarmlog.definitions.state_handles import Keeping, Keeps
+from swarmlog.events.errors import InvalidRequest
+
+
+class UnstoredValueLost(Exception):
+    """A step needs the `deps` or the key of its turn, and this process was never given them."""
+
+
+_MARKED_ENCODINGS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+class NewFile(NamedTuple):
+    name: str
+    media_type: str
+    data: bytes
+    text: str | None = None
+    """What a file of a binary format says, if its tool has given that."""
+
+    def as_text(self) -> str:
+        """What output policies check: the name, and whatever can be read of the content."""
+        return "\n\n".join(filter(None, [self.name, self.text, self._decoded()]))
+
+    def _decoded(self) -> str:
+        for marks, encoding in _MARKED_ENCODINGS:
+            if self.data.startswith(marks):
+                return self.data.decode(encoding, "replace")
+        is_binary = b"\0" in self.data or self.data.startswith(b"%PDF")
+        if is_binary and not self.media_type.startswith("text/"):
+            return ""
+        return self.data.decode("utf-8-sig", "replace")
+
+
+@dataclass(frozen=True, slots=True)
+class TurnContext(Keeps):
+    """It also has `state(name)`, `storage(name)` and `memory`, as a session handle does."""
+
+    session: str
+    client: str
+    agent: str
+    deps: Any = field(repr=False)
+    """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
+    swarm: str = field(default="", kw_only=True)
+    turn: int = field(default=0, kw_only=True)
+    _kept: Keeping | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _deps_lost: str | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def check_deps(self, bound: object = None) -> None:
+        """Called before users' code gets this context, since it may take None for "no filter".
+
+        Args:
+            bound: A function with its arguments. It passes if no context is among those.
+        """
+        if not self._deps_lost:
+            return
+        given = (*bound.args, *bound.keywords.values()) if isinstance(bound, partial) else (self,)
+        if any(isinstance(each, TurnContext) for each in given):
+            raise UnstoredValueLost(self._deps_lost)
+
+    def _keeping(self) -> Keeping:
+        if self._kept is None:
+            raise InvalidRequest(
+                "State and storage can be reached only in a turn, outside a sandbox."
+            )
+        return self._kept
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext(TurnContext):
+    """Given to a tool's parameter of this type, which the model does not see."""
+
+    call_id: str
+    """Unique in the store, and the same on every attempt: use it as an idempotency key."""
+    resources: Any = field(default=None, repr=False)
+    """What the agent's `lifespan` yielded."""
+    _files: list[NewFile] | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def attach(
+        self, name: str, data: bytes, media_type: str | None = None, *, text: str | None = None
+    ) -> None:
+        """Give the client a file. It is stored with the call's result, and is in `Reply.files`.
+
+        Args:
+            text: What a PDF or another binary file says, for output policies to check.
+        """
+        if not isinstance(text, str | None):
+            raise InvalidRequest(f"A file's text must be a string, not {type(text).__name__}.")
+        if not (isinstance(name, str) and name.strip() and isinstance(data, bytes)):
+            raise InvalidRequest("A file needs a name, and its content as bytes.")
+        if self._files is None:
+            raise InvalidRequest(
+                "A file can be attached only by a running tool, outside a sandbox."
+            )
+        kind = media_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
+        self._files.append(NewFile(name, kind, data, text))
+
+    @classmethod
+    def within(cls, turn: TurnContext, call_id: str) -> "ToolContext":
+        return cls(
+            **{each.name: getattr(turn, each.name) for each in fields(turn)}, call_id=call_id
+        )

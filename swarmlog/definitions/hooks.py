@@ -1,0 +1,94 @@
+"""Functions that steer a turn, or are told of it. They layer: swarm, agent."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator
+
+from swarmlog.definitions.layers import Layer
+from swarmlog.events.errors import ConfigurationError
+
+Function = Callable[..., Any] | None
+
+
+def _is_adapter(adapter: Any) -> Any:
+    if type(adapter) is dict:  # Its own `get` would pass for the adapter's.
+        adapter = SimpleNamespace(**adapter if adapter.keys() <= {"get", "set"} else {})
+    if adapter is not None and not any(method(adapter, name) for name in ("get", "set")):
+        raise ValueError("It must be an object with the methods get and set")
+    return adapter
+
+
+Adapter = Annotated[Any, AfterValidator(_is_adapter)]
+
+
+class Hooks(Layer):
+    """Each may be sync or async. `docs/settings.md` gives their arguments."""
+
+    noun: ClassVar = "hook"
+    swarm_wide: ClassVar = frozenset(
+        {"default_agent", "default_stack", "title", "render_plantuml", "ban_adapter"}
+        | {"state_adapter", "storage_adapter", "embedding_cache"}
+    )
+
+    history_filter: Function = None
+    map_output: Function = None
+    transform_output: Function = None
+    validate_output: Function = None
+    map_tool_calls: Function = None
+    validate_tool_call: Function = None
+    rescue: Function = None
+    default_agent: Function = None
+    default_stack: Function = None
+    load_deps: Function = None
+
+    on_event: Function = None
+    on_waiting: Function = None
+    on_agent_changed: Function = None
+    on_stack_changed: Function = None
+
+    history_adapter: Adapter = None
+    ban_adapter: Adapter = None
+    state_adapter: Adapter = None
+    storage_adapter: Adapter = None
+    embedding_cache: Adapter = None
+
+    logger: Function = None
+    title: Function = None
+    render_plantuml: Function = None
+
+
+def method(adapter: object, name: str) -> Function:
+    """An adapter may have only one of its two."""
+    found = getattr(adapter, name, None)
+    return found if callable(found) else None
+
+
+def bind(
+    function: Callable[..., Any], ordered: Mapping[str, Any], named: Mapping[str, Any]
+) -> Callable[[], Any]:
+    """A user's function with what it asks for: by name where the name is known, else by place."""
+    offered, places = {**named, **ordered}, list(ordered.values())
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-in functions do not tell.
+        return partial(function, *places[:1])
+    args: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for place, each in enumerate(parameters):
+        if each.kind is each.VAR_POSITIONAL:
+            args += places[place:]
+        elif each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD):
+            keywords |= {each.name: offered[each.name]} if each.name in offered else {}
+        elif each.name in offered:
+            args.append(offered[each.name])
+        elif each.default is not each.empty:
+            args.append(each.default)
+        elif place < len(places):
+            args.append(places[place])
+        else:
+            raise ConfigurationError(f"It takes '{each.name}', but can take: {', '.join(offered)}.")
+    return partial(function, *args, **keywords)

@@ -1,0 +1,96 @@
+"""Which model serves which purpose. Precedence: call, agent, purpose, provider."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from typing import Any, NamedTuple
+
+from swarmlog.definitions.providers import RETIREMENTS, split_model
+
+CHAT = "chat"
+PURPOSES = (CHAT, "memory", "summarization")
+JUDGE, REVIEWER = "gpt-4o-mini", "gpt-4o"
+"""The models that judge and promote the tools which an agent on OpenAI forges."""
+_REVIEWS = ("safety", "correctness")
+_FAMILY = re.compile(r"gpt-oss|[a-z]*")
+AGAINST_TEMPERATURE = frozenset({"top_p", "thinking", "reasoning_effort"})
+"""Options beside which a provider may refuse a temperature."""
+_UNBUDGETED_THINKING = 16_000
+
+
+class Row(NamedTuple):
+    chat: str
+    small: str
+    """For the purposes beside chat."""
+    max_tokens: int = 4096
+    temperature: float | None = None
+    """None where these models take none, or are best left at their own."""
+
+
+ROWS = {
+    "anthropic": Row("claude-sonnet-4-5", "claude-haiku-4-5", temperature=0.1),
+    "openai": Row("gpt-5.4", "gpt-5.4-mini"),
+    "gemini": Row("gemini-3.8-flash", "gemini-3.5-flash-lite"),
+    "google": Row("gemini-3.8-flash", "gemini-3.5-flash-lite"),
+    "groq": Row("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
+    "cohere": Row("command-a-03-2025", "command-r-08-2024"),
+    "together": Row("openai/gpt-oss-120b", "openai/gpt-oss-120b"),
+    "openrouter": Row("anthropic/claude-sonnet-4.6", "anthropic/claude-haiku-4.5", temperature=0.1),
+    "mock": Row("chat", "small", temperature=0.1),
+}
+"""Azure has none, since its users name their own deployments."""
+
+
+def current(default: str) -> str:
+    """A default past its last day gives way to its successor. A user's choice never does."""
+    while default in RETIREMENTS and RETIREMENTS[default][0] < date.today():
+        default = RETIREMENTS[default][1]
+    return default
+
+
+def default_model(provider: str, purpose: str) -> str:
+    row = ROWS[provider]
+    if provider == "openai" and purpose in ("judge", *_REVIEWS):
+        return current(f"openai/{REVIEWER if purpose in _REVIEWS else JUDGE}")
+    return current(f"{provider}/{row.chat if purpose in (CHAT, *_REVIEWS) else row.small}")
+
+
+def is_like_defaults(model: str) -> bool:
+    """Return whether a model has the same maker as its provider's default models."""
+    provider, name = split_model(model)
+    families = (_FAMILY.findall(each.lower())[0] for each in (name, ROWS[provider].chat))
+    return len(set(families)) == 1
+
+
+def default_options(model: str, given: dict[str, Any]) -> dict[str, Any]:
+    """What its provider's row adds to the options of a model that nobody chose by name."""
+    provider, _ = split_model(model)
+    row = ROWS.get(provider, Row("", ""))
+    options: dict[str, Any] = {"max_tokens": row.max_tokens + thinking_tokens(given)}
+    is_ours = provider in ROWS and any(model == default_model(provider, each) for each in PURPOSES)
+    clashes = (given.keys() | given.get("extra_body", {}).keys()) & AGAINST_TEMPERATURE
+    if row.temperature is not None and is_ours and not clashes:
+        options["temperature"] = row.temperature
+    return options
+
+
+def thinking_tokens(options: Mapping[str, Any]) -> int:
+    """Thinking counts toward the output cap, so a default cap grows by this many tokens."""
+    extra = options.get("extra_body", {})
+    thinking = extra.get("thinking") or extra.get("reasoning") or options.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("type") != "disabled":
+        budget = thinking.get("budget_tokens", thinking.get("max_tokens"))
+        return budget if isinstance(budget, int) else _UNBUDGETED_THINKING
+    return 0 if options.get("reasoning_effort", "none") == "none" else _UNBUDGETED_THINKING
+
+
+def check_provider(name: str) -> str:
+    if name.lower() not in ROWS:
+        raise ValueError(f"'{name}' has no default models. These have: {', '.join(ROWS)}")
+    return name.lower()
+
+
+def check_pins(pins: dict[str, str]) -> dict[str, str]:
+    for purpose in pins.keys() - set(PURPOSES):
+        raise ValueError(f"Unknown purpose '{purpose}'. There are: {', '.join(PURPOSES)}")
+    return {purpose: "/".join(split_model(model)) for purpose, model in pins.items()}

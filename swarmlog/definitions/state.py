@@ -1,0 +1,137 @@
+"""State and storage, as a swarm declares them."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from swarmlog.definitions.checks import check_name, check_type, listed, tool_name
+from swarmlog.definitions.context import ToolContext
+from swarmlog.definitions.embedder import Embedder
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.state_handles import Scope, checked_scope, storable
+from swarmlog.definitions.tool import Tool
+from swarmlog.events.errors import ConfigurationError, InvalidRequest
+
+_SEARCHES = "searched_storage"
+
+
+class State:
+    """One value of plain data for each session, for each client, or for the whole swarm.
+
+    Args:
+        scope: By default `session`. It must be given if the swarm has a `state_adapter`.
+        persist: In place of the setting. False keeps the value in its actor only.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        default: Any = None,
+        scope: Scope | None = None,
+        persist: bool | None = None,
+    ) -> None:
+        self.name = check_name(name, "state")
+        check_type(persist, bool | None, f"persist of state '{name}'", "True or False")
+        self.default = storable(default, f"The default of state '{name}'")
+        self.scope = checked_scope("session" if scope is None else scope)
+        self.is_scope_given, self.persist = scope is not None, persist
+
+    @classmethod
+    def built_in(cls, name: str, default: Any, scope: Scope, persist: bool | None) -> "State":
+        """Its name has a colon, which no user's can."""
+        state = cls("built-in", default, scope, persist)
+        state.name = name
+        return state
+
+
+class Storage:
+    """Items, each a dictionary with an `id`, that can be searched by meaning.
+
+    Args:
+        index: What is searched: a field's name, several, or a function that gives an item's text
+            or texts. By default, all of its text fields together.
+        embedder: An `Embedder`, or just its model or function. Only `search` needs one.
+        scope: By default `session`. It must be given if the swarm has a `storage_adapter`.
+        persist: In place of the setting. False keeps the items in their actor only.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        index: str | Sequence[str] | Callable[..., Any] | None = None,
+        embedder: Embedder | str | Callable[[list[str]], Any] | None = None,
+        scope: Scope | None = None,
+        persist: bool | None = None,
+    ) -> None:
+        self.name = check_name(name, "storage")
+        check_type(persist, bool | None, f"persist of storage '{name}'", "True or False")
+        subject = f"The index of storage '{name}'"
+        self.index: tuple[str, ...] | Callable[..., Any] | None
+        if index is None or callable(index):
+            self.index = index
+        else:
+            self.index = tuple(listed(index, str, subject, "fields' names, or a function"))
+        if self.index == () or inspect.iscoroutinefunction(index):
+            raise ConfigurationError(f"{subject} must name a field, or be a sync function.")
+        self.embedder = embedder if isinstance(embedder, Embedder | None) else Embedder(embedder)
+        self.scope = checked_scope("session" if scope is None else scope)
+        self.is_scope_given, self.persist = scope is not None, persist
+
+    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
+        """A tool that searches it. The storage must also be listed in the swarm."""
+        if self.embedder is None:
+            raise ConfigurationError(f"Storage '{self.name}' needs an embedder to be a tool.")
+        storage = self.name
+
+        async def search(ctx: ToolContext, query: str) -> list[dict[str, Any]]:
+            """Search.
+
+            Args:
+                query: What to look for, in plain words.
+            """
+            return [*await ctx.storage(storage).search(query)]
+
+        vars(search)[_SEARCHES] = storage
+        about = f"Search '{storage}' by meaning. Gives the best matches first."
+        name = tool_name(f"search_{storage}") if name is None else name
+        made = Tool(search, name=name, description=description or about, read_only=True)
+        made.takes_context = False  # It uses neither `deps` nor `call_id`.
+        return made
+
+    def check_indexed(self, item: dict[str, Any]) -> None:
+        """An item that could never be found is most likely a slip in a field's name."""
+        if self.embedder and isinstance(self.index, tuple) and item.keys().isdisjoint(self.index):
+            raise InvalidRequest(
+                f"Item {item['id']!r} of storage '{self.name}' has no field "
+                f"{' or '.join(map(repr, self.index))}, which the index names."
+            )
+
+
+def is_built_in(name: str) -> bool:
+    return ":" in name
+
+
+def is_persisted(of: State | Storage, settings: Settings) -> bool:
+    usual = settings.persist_memory if of.name.startswith("memory:") else settings.persist
+    return usual if of.persist is None else of.persist
+
+
+def check_scopes(kind: str, declared: Iterable[State | Storage], adapter: object) -> None:
+    for each in declared:
+        if adapter is not None and not each.is_scope_given:
+            raise ConfigurationError(
+                f"The {kind} '{each.name}' needs a scope, since the swarm has a {kind}_adapter. An "
+                "adapter is keyed by client, so in the default scope two sessions of one client "
+                'would overwrite each other. Give scope="client" or "shared", or "session" if the '
+                "adapter takes `session` and keeps them apart."
+            )
+
+
+def check_search_tools(agent: str, tools: Iterable[object], storages: Iterable[str]) -> None:
+    for each in tools:
+        storage = getattr(getattr(each, "function", None), _SEARCHES, None)
+        if isinstance(storage, str) and storage not in storages:
+            raise ConfigurationError(
+                f"Agent '{agent}' searches storage '{storage}', which its swarm does not have. "
+                "List it in Swarm(storages=)."
+            )

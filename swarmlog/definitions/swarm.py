@@ -1,0 +1,165 @@
+"""A swarm: the agents that serve a set of sessions, and what they share."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from swarmlog.definitions.agent import Agent, Delegate
+from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.checks import check_distinct, handoff_name, listed
+from swarmlog.definitions.hooks import Hooks
+from swarmlog.definitions.model import Model
+from swarmlog.definitions.policy import Policy
+from swarmlog.definitions.purposes import CHAT
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.state import State, Storage, check_scopes, check_search_tools
+from swarmlog.definitions.state_handles import SCOPES
+from swarmlog.definitions.tool_kinds import Handoff
+from swarmlog.events.errors import ConfigurationError, suggestion
+
+Named = TypeVar("Named", Agent, Policy, State, Storage)
+
+BUILD = "agents build"
+"""The swarm of builds. Its sessions are sent a copy of what actors have been told."""
+BACK = Handoff(
+    "transfer_back", "Hand the conversation back to the agent that you got it from.", None
+)
+
+
+class Swarm:
+    """The first agent is the default. A session belongs for life to the swarm of that name."""
+
+    def __init__(
+        self,
+        name: str,
+        agents: Iterable[Agent],
+        *,
+        policies: Iterable[Policy] = (),
+        states: Iterable[State] = (),
+        storages: Iterable[Storage] = (),
+        settings: Settings | Mapping[str, Any] | None = None,
+        hooks: Hooks | Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigurationError(f"{name!r} cannot name a swarm. Give it some text.")
+        self.name = name
+        self.settings, self.hooks = Settings.of(settings), Hooks.of(hooks)
+        self.built = self.configuration
+        """As its code has it, whatever `configure` changes."""
+        self.agents = self._by_name(agents, Agent, "agents")
+        if not self.agents:
+            raise ConfigurationError(f"Swarm '{name}' needs a list of one or more Agents.")
+        self.policies = self._by_name(policies, Policy, "policies")
+        built_in = [
+            *(State.built_in(f"memory:{scope}", {}, scope, None) for scope in SCOPES),
+            *(state for policy in self.policies.values() for state in policy.states),
+        ]
+        self.states = self._by_name(states, State, "states") | {
+            each.name: each for each in built_in
+        }
+        self.storages = self._by_name(storages, Storage, "storages")
+        self._check_scopes()
+        self.everyone = dict(self.agents)
+        """With the agents that serve only as tools."""
+        for agent in self.agents.values():
+            self._take_delegates(agent)
+        for agent in self.everyone.values():
+            check_search_tools(agent.name, agent.tools.values(), self.storages)
+        self.handoffs = {each.name: self._handoffs(each) for each in self.agents.values()}
+        for agent in list(self.everyone.values())[1:]:
+            agent.settings.check_narrow(f"on agent '{agent.name}'")
+            agent.hooks.check_narrow(f"on agent '{agent.name}'")
+        self._replace_agents({name: self._placed(each) for name, each in self.everyone.items()})
+
+    def __repr__(self) -> str:
+        return f"Swarm({self.name!r}, agents={list(self.agents)})"
+
+    @classmethod
+    def of(cls, given: "Swarm | Agent") -> "Swarm":
+        if not isinstance(given, Swarm | Agent):
+            raise ConfigurationError(f"Expected a Swarm or an Agent, not {type(given).__name__}.")
+        return given if isinstance(given, Swarm) else cls(given.name, [given])
+
+    @property
+    def default(self) -> Agent:
+        return next(iter(self.agents.values()))
+
+    @property
+    def hosted(self) -> dict[str, Agent]:
+        """Those that have actors."""
+        return {name: each for name, each in self.everyone.items() if not each.operator}
+
+    @property
+    def configuration(self) -> Configuration:
+        return Configuration(self.settings, self.hooks)
+
+    @property
+    def configured_hooks(self) -> list[str]:
+        return [name for name, hook in self.hooks if hook != getattr(self.built.hooks, name)]
+
+    @property
+    def in_force(self) -> Configuration:
+        """For all that is no one agent's. The default agent counts: it may be the swarm."""
+        agent = self.default
+        return Configuration(self.settings.under(agent.settings), self.hooks.under(agent.hooks))
+
+    def agent(self, name: str) -> Agent:
+        """The agent of that name, or the default: a log may name one that has since gone."""
+        return self.everyone.get(name) or self.default
+
+    def with_model(self, model: str | Model) -> Self:
+        other = copy.copy(self)
+        other._replace_agents({name: each.with_model(model) for name, each in self.hosted.items()})
+        return other
+
+    def with_configuration(self, configuration: Configuration) -> Self:
+        other = copy.copy(self)
+        other.settings, other.hooks = configuration
+        other._check_scopes()
+        return other
+
+    def _check_scopes(self) -> None:
+        hooks = self.in_force.hooks
+        check_scopes("state", self.states.values(), hooks.state_adapter)
+        check_scopes("storage", self.storages.values(), hooks.storage_adapter)
+
+    def _by_name(
+        self, given: Iterable[Named], kind: type[Named], argument: str
+    ) -> dict[str, Named]:
+        noun, owner = kind.__name__, f"Swarm '{self.name}'"
+        items = listed(given, kind, f"In {owner}, {argument}", f"{noun} objects")
+        check_distinct((each.name for each in items), noun.lower(), owner)
+        return {each.name: each for each in items}
+
+    def _take_delegates(self, agent: Agent) -> None:
+        for child in [each.agent for each in agent.tools.values() if isinstance(each, Delegate)]:
+            if self.everyone.setdefault(child.name, child) is not child:
+                check_distinct([child.name] * 2, "agent", f"Swarm '{self.name}'")
+            self._take_delegates(child)
+
+    def _handoffs(self, agent: Agent) -> dict[str, Handoff]:
+        tools = []
+        for name in agent.handoffs:
+            if name not in self.agents or name == agent.name:
+                others = self.agents.keys() - {agent.name}
+                raise ConfigurationError(
+                    f"Agent '{agent.name}' hands off to '{name}', which is no other agent of swarm "
+                    f"'{self.name}'. {suggestion(name, others)}"
+                )
+            about = f"Hand the conversation to '{name}'. {self.agents[name].description}".strip()
+            tools.append(Handoff(handoff_name(name), about, name))
+        names = [*agent.tools, *(each.name for each in tools), BACK.name]
+        check_distinct(names, "tool", f"Agent '{agent.name}', with its hand-offs,")
+        return {each.name: each for each in tools}
+
+    def _placed(self, agent: Agent) -> Agent:
+        settings = self.settings.under(agent.settings)
+        provider = settings.purposes.get(CHAT, settings.active_provider).partition("/")[0]
+        if agent.model is None and provider != agent.provider:
+            agent = copy.copy(agent)
+            agent.provider = provider
+        return agent
+
+    def _replace_agents(self, agents: dict[str, Agent]) -> None:
+        self.everyone = self.everyone | agents
+        self.agents = {name: self.everyone[name] for name in self.agents}

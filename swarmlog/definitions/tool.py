@@ -1,0 +1,179 @@
+"""A tool: a function that a model may call, and the rules under which it runs."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import NoneType
+from typing import Any, Generic, Literal, ParamSpec, SupportsIndex, TypeVar, overload
+
+from swarmlog.definitions.checks import check_name, check_seconds, check_type
+from swarmlog.definitions.context import ToolContext
+from swarmlog.definitions.hints import underlying
+from swarmlog.definitions.signature import Companion, Signature
+from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.events.errors import ConfigurationError, suggestion
+from swarmlog.sandbox.limits import Limits
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Tool(AnyTool, Generic[P, R]):
+    """Made by `@tool`. Calling it calls the function, as if it were not decorated."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        idempotent: bool = False,
+        read_only: bool = False,
+        approval: bool | Callable[..., Any] = False,
+        timeout: float | None = None,
+        reconcile: Callable[..., Any] | None = None,
+        external: bool | Literal["client"] = False,
+        rollup: Callable[..., Any] | None = None,
+        sandbox: Limits | None = None,
+    ) -> None:
+        _check_function(function)
+        self.function = function
+        written = underlying(function)
+        if name is None and not hasattr(written, "__name__"):
+            raise ConfigurationError(f"{function!r} has no name. Use tool(…, name=…).")
+        self.name = check_name(written.__name__ if name is None else name, "tool")
+        of = f"of tool '{self.name}'"
+        check_type(description, str | None, f"The description {of}", "text")
+        check_type(idempotent, bool, f"idempotent {of}", "True or False")
+        check_type(read_only, bool, f"read_only {of}", "True or False")
+        if external != "client":
+            check_type(external, bool, f"external {of}", "True, False or 'client'")
+        if not callable(approval):
+            check_type(approval, bool, f"approval {of}", "True, False or a function")
+        for role, given in (("reconcile", reconcile), ("rollup", rollup)):
+            if not callable(given):
+                check_type(given, NoneType, f"{role} {of}", "a function")
+        check_type(sandbox, Limits | None, f"sandbox {of}", "Limits(…)")
+        if timeout is not None:
+            check_seconds(timeout, f"The timeout {of}")
+        if external and (approval or reconcile or rollup or idempotent or read_only or sandbox):
+            raise ConfigurationError(
+                f"Tool '{self.name}' is external and never runs here, so it cannot have "
+                "approval, reconcile, rollup, idempotent, read_only or sandbox."
+            )
+        self.signature = Signature(self.name, function)
+        self.description = self.signature.description if description is None else description
+        self.idempotent, self.read_only = idempotent or read_only, read_only
+        self.takes_context = bool(self.signature.contexts)
+        self.approval = self._companion(approval, "approval") if callable(approval) else approval
+        self.timeout = timeout
+        self.reconcile = self._companion(reconcile, "reconcile") if reconcile else None
+        self.external, self.sandbox = external, sandbox
+        self.schema, self.rollup = self.signature.schema, rollup
+        self.__doc__ = written.__doc__
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return self.signature.parse(arguments)
+
+    def bound(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
+        contexts: dict[str, Any] = dict.fromkeys(self.signature.contexts, context)
+        return partial(self.function, **arguments, **contexts)
+
+    def _companion(self, function: Callable[..., Any], role: str) -> Companion:
+        return Companion(function, self.signature, f"The {role} function of tool '{self.name}'")
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # It has taken its function's place in the module. Copied by value, that function would
+        # have globals of its own, so it travels by name, as an undecorated one does.
+        module = getattr(self.function, "__module__", "__main__")
+        name = getattr(self.function, "__name__", "")
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            return _imported, (module, name)
+        return super().__reduce_ex__(protocol)
+
+
+class _Method:
+    """`@tool` on a method. It becomes a tool when it is taken from an instance."""
+
+    def __init__(self, function: Callable[..., Any], rules: Mapping[str, Any]) -> None:
+        self.function, self._rules = function, rules
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:
+            return self.function
+        return Tool(self.function.__get__(instance, owner), **self._rules)
+
+
+def _needs_instance(function: object) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    scope = function.__qualname__.rpartition(".")[0]
+    in_class = scope != "" and not scope.endswith("<locals>")
+    return in_class and next(iter(inspect.signature(function).parameters), "") == "self"
+
+
+def _check_function(function: Any) -> None:
+    if not callable(function):
+        raise ConfigurationError(f"{function!r} cannot be a tool: it is not a function.")
+    written = underlying(function)
+    if isinstance(written, Tool):  # Wrapped, it would lose its approval without a word.
+        raise ConfigurationError(
+            f"'{written.name}' is a tool already. Make the new one from its .function, "
+            "and give its rules again."
+        )
+    if _needs_instance(function):
+        raise ConfigurationError(
+            f"'{function.__qualname__}' is a method. Take it from an instance."
+        )
+    if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):
+        raise ConfigurationError(f"'{written.__name__}' yields, and a tool must return its result.")
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    idempotent: bool = False,
+    read_only: bool = False,
+    approval: bool | Callable[..., Any] = False,
+    timeout: float | None = None,
+    reconcile: Callable[..., Any] | None = None,
+    external: bool | Literal["client"] = False,
+    rollup: Callable[..., Any] | None = None,
+    sandbox: Limits | None = None,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+@overload
+def tool(function: Callable[P, R], /, **rules: Any) -> Tool[P, R]: ...
+def tool(function: Any = None, /, **rules: Any) -> Any:
+    """Make a sync or async function a tool, with a schema from its signature and docstring.
+
+    Args:
+        idempotent: It is safe to run again with the same `call_id` after a crash.
+        read_only: It changes nothing, so any failure is an `error`. This implies `idempotent`.
+        approval: True, or a function of the arguments: whether a call waits for `approve`.
+        timeout: Seconds, in place of `Settings.tool_timeout` (or, if external, `wait_timeout`).
+        reconcile: Looks up what became of a call that was cut off.
+            It returns the call's result, or None if the call never took effect.
+        external: It never runs here. The turn waits, and `answer` gives the result. Over HTTP
+            only an operator may answer, unless this is "client".
+        rollup: Turns what it returns into the turn's answer, with no model call, or gives None.
+        sandbox: Each call runs confined, under these limits, and has no `deps`, state or resources.
+    """
+    known = Tool.__init__.__kwdefaults__ or {}
+    if unknown := sorted(rules.keys() - known):
+        raise ConfigurationError(f"tool() has no '{unknown[0]}'. {suggestion(unknown[0], known)}")
+    if function is None:
+        return partial(tool, **rules)
+    return _Method(function, rules) if _needs_instance(function) else Tool(function, **rules)

@@ -1,0 +1,189 @@
+"""`cli_tool`: a real program as a tool, with its help in the system prompt."""
+
+import asyncio
+import math
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from swarmlog.definitions.capabilities import Ability, Offer, Stage
+from swarmlog.definitions.checks import check_count, listed, tool_name
+from swarmlog.definitions.context import ToolContext
+from swarmlog.definitions.signature import InvalidArguments
+from swarmlog.definitions.tool import Tool
+from swarmlog.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.events.causes import reports_interruption
+from swarmlog.events.errors import ConfigurationError, SwarmlogError, describe
+from swarmlog.features.assistant import outside, programs
+from swarmlog.features.assistant.prompting import logger
+from swarmlog.tools import user_code
+
+_HELP_SECONDS, _HELP_BYTES, _HELP_PAUSE = 10, 20_000, 60
+_CUT_OFF = (124, 137, 143)
+"""With these, `timeout` and shells say that what they ran timed out or was killed."""
+_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|bash|sh")
+_STYLING = re.compile(r"\x1b\[[0-9;]*m|.\x08")
+
+
+def cli_tool(
+    command: outside.Command,
+    *,
+    name: str | None = None,
+    description: str = "",
+    allow: str | Iterable[str] | None = None,
+    help: str | Iterable[str] | None = ("--help",),
+    supersedes: str | Iterable[str] = (),
+    env: Mapping[str, str] | Callable[[ToolContext], Any] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    timeout: float = 60,
+    max_output: int = 40_000,
+    idempotent: bool = False,
+    read_only: bool = False,
+    approval: bool | Callable[..., Any] = False,
+) -> "CliTool":
+    """A tool that runs `command`, followed by the model's `args`, with no shell.
+
+    Args:
+        allow: Sub-commands, such as "lists create". `args` must start with the words of one.
+        help: The arguments that print its help, the text itself, or None.
+        supersedes: MCP tools that it replaces, as `tool` or `server/tool`. `*` matches anything.
+        env: Its variables beside HOME, PATH and the like, or a function of the `ToolContext` that
+            gives them for each call.
+        max_output: The bytes that are kept of standard output, and of standard error.
+        approval: True, or a function of `args`.
+    """
+    words = outside.checked_command(command, "a cli_tool")
+    name = _name_of(words) if name is None else name
+    of = f"of tool '{name}'"
+    check_count(max_output, f"max_output {of}")
+    if not callable(env):
+        env = outside.checked_texts(env, f"env {of}")
+    program = _Program(name, words, env, None if cwd is None else os.fspath(cwd), max_output)
+    allowed = None if allow is None else listed(allow, str, f"allow {of}", "sub-commands")
+    if allowed is not None and not (allowed and all(map(str.split, allowed))):
+        raise ConfigurationError(f"allow {of} must name sub-commands. None allows all.")
+    about = [description or f"Run the program {name}."]
+    about += [f"args must start with one of: {', '.join(allowed)}."] if allowed else []
+    rules: dict[str, Any] = {"timeout": timeout, "idempotent": idempotent, "approval": approval}
+    tool = _Restricted(
+        program.call, name=name, description=" ".join(about), read_only=read_only, **rules
+    )
+    tool.takes_context = callable(env)  # Only through that can the program see `deps` or `call_id`.
+    tool.allowed = [each.split() for each in allowed or [""]]
+    if not isinstance(help, str | None):
+        help = listed(help, str, f"help {of}", "arguments")
+    elif help and re.fullmatch(r"-\S+|help", help):
+        help = [help]
+    return CliTool(tool, program, help or "", listed(supersedes, str, f"supersedes {of}", "names"))
+
+
+def _name_of(command: list[str]) -> str:
+    if _INTERPRETER.fullmatch(Path(command[0]).name) and "-c" not in command:
+        command = [each for each in command[1:] if not each.startswith("-")] or command
+    return tool_name(re.sub(r"\.(py|js|rb|pl|sh)$", "", Path(command[0]).name))
+
+
+class _Restricted(Tool[..., Any]):
+    allowed: list[list[str]]
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Nothing may stand before the sub-command, so no option can change which one it is."""
+        parsed = super().parse(arguments)
+        args = parsed["args"]
+        if any("\0" in each for each in args):
+            raise InvalidArguments("An argument cannot hold a NUL character.")
+        if not any(args[: len(words)] == words for words in self.allowed):
+            raise InvalidArguments(
+                f"That is not allowed. args must start with one of {self.allowed}, "
+                "and options come after that."
+            )
+        return parsed
+
+
+class _Program:
+    def __init__(self, name: str, command: list[str], env: Any, cwd: str | None, cap: int) -> None:
+        self.name, self._command, self._env, self._cwd, self._cap = name, command, env, cwd, cap
+
+    async def call(self, ctx: ToolContext, args: list[str]) -> str:
+        """Run it.
+
+        Args:
+            args: What follows the program's name, one item an argument. There is no shell, so
+                add no quotes, pipes or redirections.
+        """
+        env = self._env
+        if callable(env):
+            given = await user_code.call(partial(env, ctx))
+            env = outside.checked_texts(given, f"env of tool '{self.name}'")
+        ran, text = await self._run(args, env, self._cap)
+        status = ran.status
+        if status is None or status < 0:
+            cause = "printed without end" if status is None else f"died of signal {-status}"
+            raise OutcomeUnknown(f"{self.name} {cause}. Its output began: {text[:2000]!r}")
+        if status:
+            last_line = ran.errors.strip().rpartition("\n")[2]
+            was_cut_off = status in _CUT_OFF or reports_interruption(last_line[-2000:])
+            kind = OutcomeUnknown if was_cut_off else SwarmlogError
+            raise kind(f"{self.name} ended with exit status {status}.\n{text}".rstrip())
+        return text or "It succeeded, and printed nothing."
+
+    async def help(self, args: list[str]) -> str:
+        """Its exit status is passed over, since many programs give their help with an error's."""
+        async with asyncio.timeout(_HELP_SECONDS):
+            _, text = await self._run(args, {} if callable(self._env) else self._env, _HELP_BYTES)
+        return text.strip()
+
+    async def _run(
+        self, args: list[str], env: dict[str, str], cap: int
+    ) -> tuple[programs.Ran, str]:
+        env = programs.environment() | env
+        try:
+            ran = await programs.run([*self._command, *args], env, self._cwd, cap)
+        except OSError as error:
+            raise SwarmlogError(f"{self.name} could not start: {error}.") from None
+        errors = ran.errors and f"[standard error]\n{ran.errors}"
+        text = "\n".join(filter(None, [ran.output, errors]))
+        return ran, outside.masked(_STYLING.sub("", text), outside.secrets_of(env))
+
+
+class _Snapshot:
+    """The help, taken once in each of the agent's actors."""
+
+    def __init__(self, program: _Program, args: list[str]) -> None:
+        self._program, self._args = program, args
+        self._text, self._due, self._taking = "", 0.0, asyncio.Lock()
+
+    async def text(self) -> str:
+        async with self._taking:
+            if time.monotonic() >= self._due:
+                try:
+                    self._text, self._due = await self._program.help(self._args), math.inf
+                except (SwarmlogError, TimeoutError) as error:
+                    self._due = time.monotonic() + _HELP_PAUSE
+                    logger.warning("Tool '%s' has no help: %s", self._program.name, describe(error))
+        return self._text
+
+
+class CliTool(Ability):
+    def __init__(
+        self, tool: Tool[..., Any], program: _Program, help: str | list[str], supersedes: list[str]
+    ) -> None:
+        self.name, self.tools, self.supersedes = f"cli:{tool.name}", (tool,), supersedes
+        self._program, self._help = program, help
+
+    def __repr__(self) -> str:
+        return f"cli_tool({self._program.name!r})"
+
+    @asynccontextmanager
+    async def service(self) -> AsyncIterator[Any]:
+        yield None if isinstance(self._help, str) else _Snapshot(self._program, self._help)
+
+    async def offer(self, stage: Stage) -> Offer:
+        if not isinstance(text := self._help, str):
+            text = await stage.remember("help", partial(stage.serve, self, _Snapshot.text))
+        return Offer(prompt=[f"# Help for {self._program.name}\n\n{text}"] if text else [])

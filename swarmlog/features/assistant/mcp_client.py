@@ -1,0 +1,227 @@
+"""An agent actor's client of one MCP server, which outlasts the server's deaths."""
+
+import asyncio
+import base64
+import importlib
+import json
+import mimetypes
+import re
+import time
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from swarmlog.definitions.context import ToolContext
+from swarmlog.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.events.causes import reports_interruption
+from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.plain import to_text, well_formed
+from swarmlog.features.assistant.mcp_link import Address, Answer, Link, noting_answers
+from swarmlog.features.assistant.outside import masked
+from swarmlog.features.assistant.prompting import logger
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult
+
+_ATTEMPT_SECONDS = 60
+"""An attempt to list goes on for so long after the turn has stopped waiting for it."""
+_RETRY_PATIENCE = 1.0
+"""How long a turn waits for a server whose last attempt failed."""
+_MAX_PAUSE = 30
+_QUIET_SECONDS = 30
+_MAX_PAGES = 100
+_AFTER_THE_RUN = re.compile(r"(?i)output (validation|schema)|structured content|no back-channel")
+"""Servers give these faults the code of a refusal, although the tool has run."""
+
+
+class Listing(NamedTuple):
+    tools: list[dict[str, Any]]
+    fault: str = ""
+
+
+class Client:
+    def __init__(self, name: str, address: Address, patience: float) -> None:
+        self._name, self._address, self._patience = name, address, patience
+        self._link: Link | None = None
+        self._links: set[Link] = set()
+        self._attempt: asyncio.Task[Listing] | None = None
+        self._failed = self._imported = False
+        self._deadline = self._due = self._heard = 0.0
+
+    async def close(self) -> None:
+        if self._attempt:
+            self._attempt.cancel()
+            await asyncio.wait([self._attempt])
+        for link in self._links:
+            link.close()
+        await asyncio.gather(*(link.task for link in self._links))
+
+    async def listing(self) -> Listing:
+        """Turns share the attempt under way and its deadline, so a hung server delays few."""
+        if not self._imported:  # It takes a second, for which other turns are not to stand still.
+            await asyncio.to_thread(importlib.import_module, "mcp.client.client")
+            self._imported = True
+        now = time.monotonic()
+        if self._attempt is None or (self._attempt.done() and now >= self._due):
+            patience = min(self._patience, _RETRY_PATIENCE) if self._failed else self._patience
+            self._attempt, self._deadline = asyncio.create_task(self._try()), now + patience
+        attempt = self._attempt
+        if not attempt.done():
+            await asyncio.wait([attempt], timeout=max(0, self._deadline - now))
+        if attempt.done() and not attempt.cancelled():
+            return attempt.result()
+        return Listing([], "It did not list its tools in time (connect_timeout).")
+
+    async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
+        if time.monotonic() > self._heard + _QUIET_SECONDS:
+            await self.listing()  # A connection that has died meanwhile is not to cost this call.
+        link, answers, failure = self._usable(), None, None
+        try:
+            async with link.client() as client:
+                with noting_answers() as answers:
+                    result = await client.call_tool(tool, well_formed(arguments))
+        except Exception as error:
+            failure = self._failure(link, error, answers)
+        if failure:  # Raised out here, it has no lost connection in its chain to overrule it.
+            raise failure
+        self._heard = time.monotonic()
+        text = masked(_text(result, context), self._address.secrets)
+        if result.is_error:
+            kind = OutcomeUnknown if reports_interruption(text[:2000]) else SwarmlogError
+            raise kind(text or "The tool failed, and gave no reason.")
+        return text or "It succeeded, and returned nothing."
+
+    def _failure(self, link: Link, error: Exception, answers: list[Answer] | None) -> SwarmlogError:
+        """`answers` is None if the call was never sent."""
+        import httpx2
+        from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+        unreached = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+        cause = f"MCP server '{self._name}': {link.explain(error)}"
+        if (
+            answers is None
+            or (unreached and not answers)
+            or isinstance(error, SessionNotFoundError)
+        ):
+            link.retire()
+            return SwarmlogError(f"The call did not run. {cause}")
+        if isinstance(error, ConnectionClosedError):
+            link.retire()
+        elif _proves_refusal(error, answers):
+            is_http_error = answers and answers[-1].status != 200
+            return SwarmlogError(cause if is_http_error else self._address.masked(str(error)))
+        return OutcomeUnknown(cause)
+
+    def _usable(self) -> Link:
+        if not (self._link and self._link.is_usable):
+            link = self._link = Link(self._address)
+            self._links.add(link)
+            link.task.add_done_callback(lambda _: self._links.discard(link))
+        return self._link
+
+    async def _try(self) -> Listing:
+        began, old = time.monotonic(), self._link
+        listing = await self._list(link := self._usable())
+        if listing.fault and link is old:  # The server may have been restarted.
+            listing = await self._list(self._usable())
+        now, self._failed = time.monotonic(), bool(listing.fault)
+        if self._failed:  # The more that a failure costs, the longer until the next.
+            self._due = now + min(_MAX_PAUSE, 2 * (now - began))
+        else:
+            self._heard = now
+        return listing
+
+    async def _list(self, link: Link) -> Listing:
+        tools, cursor = [], None
+        try:
+            async with asyncio.timeout(self._patience + _ATTEMPT_SECONDS), link.client() as client:
+                for _ in range(_MAX_PAGES):
+                    page = await client.list_tools(cursor=cursor)
+                    tools += page.tools
+                    if not (cursor := page.next_cursor):
+                        break
+        except Exception as error:
+            link.retire()
+            return Listing([], link.explain(error))
+        hide = partial(masked, secrets=self._address.secrets)
+        texts = (to_text([t.name, hide(t.description or ""), t.input_schema]) for t in tools)
+        return Listing(list(filter(None, map(_mended, texts))))
+
+
+def _proves_refusal(error: Exception, answers: list[Answer]) -> bool:
+    """The code alone is no proof: gateways, and the SDK for an odd answer, use the same codes."""
+    from mcp import types
+    from mcp.shared.exceptions import MCPError
+
+    if not isinstance(error, MCPError) or _AFTER_THE_RUN.search(str(error)):
+        return False
+    if answers:
+        status, is_protocol = answers[-1]
+        if status == 400:
+            return error.code != types.REQUEST_TIMEOUT
+        if status != 200 or not is_protocol:
+            return status in (307, 308) or (400 < status < 499 and status != 408)
+    return error.code in (
+        types.INVALID_REQUEST,
+        types.METHOD_NOT_FOUND,
+        types.INVALID_PARAMS,
+        types.HEADER_MISMATCH,
+        types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+        types.UNSUPPORTED_PROTOCOL_VERSION,
+        types.URL_ELICITATION_REQUIRED,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _mended(listed: str) -> dict[str, Any] | None:
+    """A provider refuses the whole request for one schema that it does not take."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+
+    name, description, schema = json.loads(listed)
+    try:
+        kind: Any = validator_for(schema, Draft202012Validator)
+        kind.check_schema(schema, format_checker=None)  # Its patterns need not be Python's.
+    except Exception as error:
+        cause = getattr(error, "message", error)
+        logger.warning("The MCP tool %r is left out for its schema: %s", name, cause)
+        return None
+    properties = schema.get("properties", {})
+    for keyword in ("oneOf", "anyOf", "allOf", "not", "enum"):  # Refused at the top of a schema.
+        branches = schema.pop(keyword, None)
+        for branch in branches if keyword.endswith("Of") and branches else ():
+            if isinstance(branch, dict):
+                properties = branch.get("properties", {}) | properties
+    schema |= {"type": "object", "properties": properties}
+    return {"name": name, "description": description, "schema": schema}
+
+
+def _text(result: "CallToolResult", context: ToolContext) -> str:
+    """What is not text goes to the client, as a file."""
+    parts = []
+    for number, block in enumerate(result.content, 1):
+        part: Any = getattr(block, "resource", block)
+        if hasattr(part, "text"):
+            parts.append(part.text)
+        elif data := getattr(part, "data", None) or getattr(part, "blob", None):
+            name = f"{block.type}-{number}{mimetypes.guess_extension(part.mime_type or '') or ''}"
+            try:
+                context.attach(name, base64.b64decode(data), part.mime_type)
+                parts.append(f"[{name}: the user gets this file. You cannot see it.]")
+            except ValueError:
+                parts.append(f"[{name} arrived damaged.]")
+        else:
+            parts.append(part.model_dump_json(exclude_none=True, by_alias=True))
+    if (structured := result.structured_content) is not None and not _repeats(structured, parts):
+        parts.append(to_text(structured))
+    return "\n".join(parts)
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Whether the text holds the same data. SDKs wrap what is no object as `{"result": …}`."""
+    values: list[Any] = list(texts)
+    for at, text in enumerate(texts):
+        with suppress(ValueError, RecursionError):
+            values[at] = json.loads(text)
+    forms = [*texts, *values, *([texts, values] if texts else [])]
+    return any(structured in (each, {"result": each}) for each in forms)

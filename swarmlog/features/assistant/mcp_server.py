@@ -1,0 +1,170 @@
+"""`MCPServer`: the tools of a Model Context Protocol server, as an agent's own."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from swarmlog.definitions.capabilities import Ability, Offer, Stage
+from swarmlog.definitions.checks import (
+    check_line,
+    check_seconds,
+    fits_a_header,
+    handoff_name,
+    is_http,
+    listed,
+)
+from swarmlog.definitions.swarm import BACK
+from swarmlog.definitions.tool_kinds import ServedTool
+from swarmlog.events.errors import ConfigurationError
+from swarmlog.features.assistant import outside
+from swarmlog.features.assistant.cli import CliTool
+from swarmlog.features.assistant.mcp_client import Client
+from swarmlog.features.assistant.mcp_link import Address
+from swarmlog.features.assistant.prompting import warn
+from swarmlog.features.assistant.selection import Listed, Origin, is_among, visible_tools
+
+_PROVIDERS_OWN = "web_search"
+
+
+class MCPServer(Ability):
+    """Give either `command`, for stdio, or `url`, for streamable HTTP.
+
+    Args:
+        env: For the command, which otherwise gets only HOME, PATH and the like.
+        exclude: Tools that are never shown. In this and the other lists, `*` matches anything.
+        source: What a request's `sources` call it. By default, its name.
+        vendor: What a request's `vendors` call it. With none, they do not concern it.
+        approval: True, or the tools whose calls wait for a person.
+        idempotent: True, or the tools that are safe to run twice. A server's own word is not taken.
+        read_only: Likewise, the tools that change nothing. This implies `idempotent`.
+        timeout: Seconds for a call, in place of `Settings.tool_timeout`.
+        connect_timeout: Seconds that a turn waits for the list of tools.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        command: outside.Command | None = None,
+        *,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        exclude: str | Iterable[str] = (),
+        source: str | None = None,
+        vendor: str | None = None,
+        approval: bool | str | Iterable[str] = False,
+        idempotent: bool | str | Iterable[str] = False,
+        read_only: bool | str | Iterable[str] = False,
+        timeout: float | None = None,
+        connect_timeout: float = 15,
+    ) -> None:
+        self.name = f"mcp:{check_line(name, 'an MCP server')}"
+        owner = f"MCP server '{name}'"
+        if find_spec("mcp") is None:
+            raise ConfigurationError(
+                f'{owner} needs the mcp SDK. In a clone of swarmlog, run: pip install ".[mcp]"'
+            )
+        self._address = _address(owner, command, url, headers, env, cwd)
+        self._origin = Origin(
+            name,
+            check_line(name if source is None else source, "a source"),
+            None if vendor is None else check_line(vendor, "a vendor"),
+            _patterns(exclude, f"exclude of {owner}"),
+        )
+        self._approval = _patterns(approval, f"approval of {owner}")
+        self._idempotent = _patterns(idempotent, f"idempotent of {owner}")
+        self._read_only = _patterns(read_only, f"read_only of {owner}")
+        if timeout is not None:
+            check_seconds(timeout, f"The timeout of {owner}")
+        check_seconds(connect_timeout, f"connect_timeout of {owner}")
+        self._timeout, self._patience = timeout, connect_timeout
+
+    def __repr__(self) -> str:
+        return f"MCPServer({self._origin.server!r})"
+
+    @asynccontextmanager
+    async def service(self) -> AsyncIterator[Client]:
+        client = Client(self._origin.server, self._address, self._patience)
+        try:
+            yield client
+        finally:
+            await client.close()
+
+    async def offer(self, stage: Stage) -> Offer:
+        """The agent's first server speaks for all, since names are settled among them."""
+        agent, ask = stage.agent, stage.state.turn.ask
+        servers = {e._origin.server: e for e in agent.abilities if isinstance(e, MCPServer)}
+        if self is not next(iter(servers.values())):
+            return Offer()
+        wanted = {name: each for name, each in servers.items() if each._origin.is_wanted(ask)}
+        listings = await stage.remember("tools", partial(self._listings, stage, wanted))
+        clis = [each for each in agent.abilities if isinstance(each, CliTool)]
+        handoffs = [BACK.name, *map(handoff_name, agent.handoffs)]
+        visible = visible_tools(
+            [each._origin for each in servers.values()],
+            listings,
+            ask,
+            superseded=[pattern for each in clis for pattern in each.supersedes],
+            taken={*agent.tools, *handoffs, _PROVIDERS_OWN},
+        )
+        return Offer([servers[its]._tool(name, tool) for name, (its, tool) in visible.items()])
+
+    @staticmethod
+    async def _listings(stage: Stage, servers: Mapping[str, "MCPServer"]) -> dict[str, Any]:
+        asking = (stage.serve(each, Client.listing) for each in servers.values())
+        listings = dict(zip(servers, await asyncio.gather(*asking), strict=True))
+        for name, listing in listings.items():
+            if listing.fault:
+                warn(stage, f"This turn goes without MCP server '{name}': {listing.fault}")
+        return {name: listing.tools for name, listing in listings.items()}
+
+    def _tool(self, name: str, listed: Listed) -> ServedTool:
+        own, server = listed["name"], self._origin.server
+        tool = _Tool(name, listed["description"], listed["schema"], self.name, Client.call, own)
+        tool.approval = is_among(server, own, self._approval)
+        tool.read_only = is_among(server, own, self._read_only)
+        tool.idempotent = tool.read_only or is_among(server, own, self._idempotent)
+        tool.timeout = self._timeout
+        return tool
+
+
+class _Tool(ServedTool):
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return super().parse(arguments)
+        except (re.error, RecursionError):  # A schema that Python cannot apply, its server can.
+            return dict(arguments)
+
+
+def _patterns(given: bool | str | Iterable[str], subject: str) -> list[str]:
+    if isinstance(given, bool):
+        return ["*"] if given else []
+    return listed(given, str, subject, "tools' names")
+
+
+def _address(owner: str, command: Any, url: Any, headers: Any, env: Any, cwd: Any) -> Address:
+    if url is None and isinstance(command, str) and "://" in command:
+        command, url = None, command
+    if (command is None) == (url is None):
+        raise ConfigurationError(f"{owner} needs either a command or a url.")
+    if url is None:
+        if headers:
+            raise ConfigurationError(f"{owner} is a command, which takes env and no headers.")
+        words = outside.checked_command(command, owner)
+        env = outside.checked_texts(env, f"env of {owner}")
+        return Address(words, "", env, None if cwd is None else os.fspath(cwd))
+    if env or cwd:
+        raise ConfigurationError(f"{owner} has a url, which takes headers and no env or cwd.")
+    if not (isinstance(url, str) and is_http(url.lstrip())):
+        raise ConfigurationError(f"The url of {owner} must start with http:// or https://.")
+    sent = {n: v.strip() for n, v in outside.checked_texts(headers, f"headers of {owner}").items()}
+    for name, value in sent.items():
+        if not fits_a_header(value):
+            raise ConfigurationError(f"The header {name!r} of {owner} must be one line of ASCII.")
+    return Address([], url.strip(), sent, None)

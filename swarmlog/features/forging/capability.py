@@ -1,0 +1,95 @@
+"""Forging, as an ability of an agent."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from swarmlog.definitions.capabilities import Offer, RoutineTool, Stage
+from swarmlog.definitions.model import Completion
+from swarmlog.definitions.tool_kinds import AnyTool, ServedTool
+from swarmlog.events.types import ForgedTool, ToolsInherited
+from swarmlog.features.forging import gates, promotion, request
+from swarmlog.features.forging.composing import Composed, checked_input
+from swarmlog.features.forging.config import DISABLED, EmergentConfig
+from swarmlog.features.forging.inventory import Workshop, inventory
+from swarmlog.features.forging.redaction import holds_code, without_source
+from swarmlog.features.forging.vault import Vault, unavailable
+from swarmlog.projections.forged import FORGE
+from swarmlog.sandbox.checks import MAX_SOURCE
+
+_BY_NAME = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+
+
+class Gated(RoutineTool):
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(arguments)  # Its shape is for a gate to judge, and not for the first.
+
+
+class Sandboxed(ServedTool):
+    idempotent = read_only = True  # It can reach nothing.
+
+    def __init__(self, forged: ForgedTool, timeout: float) -> None:
+        spec = forged.name, forged.description, forged.input_schema
+        super().__init__(*spec, Workshop.name, Vault.run, forged)
+        self.forged, self.timeout = forged, timeout
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return checked_input(self.forged, arguments)
+
+
+class Forging(Workshop):
+    def __init__(self, config: EmergentConfig) -> None:
+        self.config = config
+        about, schema = request.forge_description(config), request.forge_schema(config)
+        forge = Gated(FORGE, about, schema, partial(gates.forge, self))
+        promote = RoutineTool("promote_tool", "", _BY_NAME, partial(promotion.promote, self))
+        evict = RoutineTool("evict_tool", "", _BY_NAME, partial(promotion.evict, self))
+        forge.hidden, promote.hidden, evict.hidden = not config.enabled, True, True
+        self.tools = forge, promote, evict
+
+    @asynccontextmanager
+    async def service(self) -> AsyncIterator[Vault]:
+        vault = Vault(self.config)
+        try:
+            yield vault
+        finally:
+            vault.close()
+
+    async def offer(self, stage: Stage) -> Offer:
+        held, agent = await inventory(self, stage), stage.agent.name
+        names = held.promoted | held.own
+        if not self.config.enabled:
+            return Offer(withheld=dict.fromkeys([FORGE, *names], DISABLED))
+        ids = {name: each.id for name, each in held.promoted.items()}
+        if ids != stage.state.forged.inherited.get(agent, {}):
+            stage.note(ToolsInherited(agent=agent, ids=ids))
+        available = held.available()
+        return Offer(
+            tools=[self._tool(stage, each) for each in available.values()],
+            withheld={name: unavailable(name) for name in names if name not in available},
+        )
+
+    async def receive(self, stage: Stage, completion: Completion) -> Completion:
+        config = self.config
+        if config.persist_sandbox_source:
+            return completion
+        is_in_doubt = any(it.tool != FORGE and holds_code(it.arguments) for it in completion.calls)
+        tools = await stage.tool_names() if is_in_doubt else ()
+        completion, taken = without_source(completion, stage.settings.max_nesting, tools)
+        may_run = config.enabled and config.allow_sandbox_tools and completion.stop == "end"
+        for code in taken:
+            if may_run and len(code) <= MAX_SOURCE:
+                await stage.serve_all(self, Vault.hold, stage.context.session, code)
+        return completion
+
+    async def after(self, stage: Stage) -> None:
+        if self.config.enabled:
+            await promotion.promote_eligible(self, stage)
+
+    def _tool(self, stage: Stage, forged: ForgedTool) -> AnyTool:
+        if forged.steps:
+            return Composed(forged)
+        return Sandboxed(
+            forged, stage.settings.tool_timeout + self.config.sandbox_timeout_ms / 1000
+        )

@@ -1,0 +1,146 @@
+"""What an agent may forge, and how far it may change itself. `docs/forging.md` has each field."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_snake
+
+from swarmlog.definitions.checks import check_type, not_a_flag, problems
+from swarmlog.definitions.options import check_options
+from swarmlog.definitions.providers import CONNECTION
+from swarmlog.definitions.purposes import JUDGE, REVIEWER, current, is_like_defaults
+from swarmlog.definitions.settings import Count, Limit, Text, Texts
+from swarmlog.events.errors import ConfigurationError
+
+DISABLED = "emergent capabilities disabled"
+
+Share = Annotated[float, BeforeValidator(not_a_flag), Field(ge=0, le=1)]
+Parameter = Literal["temperature", "verbosity", "personality"]
+
+
+class _Config(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    noun: ClassVar[str]
+
+    def __init__(self, /, **values: Any) -> None:
+        fields = {to_snake(name): value for name, value in values.items()}
+        if len(fields) < len(values):
+            raise ConfigurationError(f"One {self.noun} is given twice, in two spellings.")
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            found = problems(error, self.noun, type(self).model_fields)
+            raise ConfigurationError(found.replace("..", ".").replace("?.", "?")) from None
+
+
+class PromotionThreshold(_Config):
+    noun: ClassVar = "threshold"
+
+    uses: Limit = 5
+    confidence: Share = 0.8
+
+
+class PersonalityBounds(_Config):
+    noun: ClassVar = "personality setting"
+
+    max_delta_per_session: Share = 0.15
+    persist_with_decay: bool = True
+    decay_rate: Share = 0.05
+
+
+class SkillBounds(_Config):
+    noun: ClassVar = "skills setting"
+
+    allowlist: Texts = ("*",)
+    require_approval_for_new_categories: bool = True
+
+
+class WorkflowBounds(_Config):
+    noun: ClassVar = "workflows setting"
+
+    max_steps: Limit = 10
+    allowed_tools: Texts = ("*",)
+
+
+class EvaluationBounds(_Config):
+    noun: ClassVar = "evaluation setting"
+
+    max_evaluations_per_session: Count = 10
+    adjustable_params: tuple[Parameter, ...] = ("temperature", "verbosity", "personality")
+
+
+class SelfImprovementConfig(_Config):
+    """Gives an agent `adapt_personality`, `manage_skills`, `create_workflow` and `self_evaluate`.
+
+    Each group of bounds is a dictionary of the fields that are to differ.
+    """
+
+    noun: ClassVar = "self-improvement setting"
+
+    enabled: bool = True
+    personality: PersonalityBounds = Field(default_factory=PersonalityBounds)
+    skills: SkillBounds = Field(default_factory=SkillBounds)
+    workflows: WorkflowBounds = Field(default_factory=WorkflowBounds)
+    self_eval: EvaluationBounds = Field(default_factory=EvaluationBounds)
+
+
+class EmergentConfig(_Config):
+    """Lets an agent forge tools. Names may be in camel case, and any field may be left out."""
+
+    noun: ClassVar = "emergent setting"
+
+    enabled: bool = False
+    max_session_tools: Count = 10
+    max_agent_tools: Count = 50
+    allow_sandbox_tools: bool = False
+    persist_sandbox_source: bool = False
+    sandbox_memory_mb: Annotated[Limit, Field(lt=2**31)] = 128
+    sandbox_timeout_ms: Annotated[Limit, Field(lt=2**31)] = 5000
+    sandbox_runner: Literal["interpreter", "process"] = "interpreter"
+    promotion_threshold: PromotionThreshold = Field(default_factory=PromotionThreshold)
+    judge_model: Text = JUDGE
+    promotion_judge_model: Text = REVIEWER
+    judge_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    self_improvement: SelfImprovementConfig | None = None
+
+    @classmethod
+    def of(cls, given: "Self | Mapping[str, Any]") -> Self:
+        if isinstance(given, cls):
+            return given
+        check_type(given, Mapping, "emergent", "an EmergentConfig or a dictionary")
+        return cls(**{str(name): value for name, value in dict(given).items()})
+
+    @property
+    def judge(self) -> str:
+        return self._model("judge_model")
+
+    @property
+    def reviewer(self) -> str:
+        return self._model("promotion_judge_model")
+
+    def model_for(self, role: str) -> str | None:
+        """Return the judge's or a reviewer's model, or None if the agent's provider supplies it."""
+        has_judge = "judge_model" in self.model_fields_set
+        has_reviewer = "promotion_judge_model" in self.model_fields_set
+        has_address = "base_url" in self.judge_options
+        if role == "judge":
+            if has_reviewer and not has_judge and CONNECTION & self.judge_options.keys():
+                return self.reviewer  # The address and the key were given for that model.
+            return self.judge if has_judge or has_address else None
+        if has_judge and not has_reviewer:
+            is_openai = self.judge.startswith("openai/") and is_like_defaults(self.judge)
+            return self.reviewer if is_openai else self.judge
+        return self.reviewer if has_reviewer or has_address else None
+
+    def _model(self, field: str) -> str:
+        name = getattr(self, field).strip()
+        model = name if "/" in name else f"openai/{name}"
+        return model if field in self.model_fields_set else current(model)
+
+    @model_validator(mode="after")
+    def _judges_take_the_options(self) -> Self:
+        for role in ("judge", "safety"):
+            check_options(self.model_for(role) or self.judge, self.judge_options)
+        return self

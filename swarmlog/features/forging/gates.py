@@ -1,0 +1,126 @@
+"""From a request to a tool: the gates, cheapest first."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, cast
+
+from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.tool_kinds import AnyTool, OutcomeUnknown
+from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.types import ForgedTool, ToolForged
+from swarmlog.features.forging import request
+from swarmlog.features.forging.composing import Composed, StepFailed, fault_in_steps
+from swarmlog.features.forging.config import DISABLED
+from swarmlog.features.forging.inventory import Workshop, inventory
+from swarmlog.features.forging.judging import verdict
+from swarmlog.features.forging.redaction import stood_for
+from swarmlog.features.forging.refusals import Refusal, glimpse
+from swarmlog.features.forging.schemas import misfit
+from swarmlog.features.forging.testing import difference
+from swarmlog.features.forging.vault import Claim, Vault, unavailable
+from swarmlog.projections.forged import is_in_memory
+
+Bound = Callable[[ForgedTool, Mapping[str, AnyTool]], str | None]
+"""A further static check."""
+
+
+async def forge(
+    shop: Workshop, stage: Stage, arguments: dict[str, Any], bound: Bound | None = None
+) -> dict[str, Any]:
+    if not shop.config.enabled:
+        raise SwarmlogError(DISABLED)
+    assert stage.caller
+    id, session, given = (
+        stage.caller.call_id,
+        stage.context.session,
+        arguments.get("implementation"),
+    )
+    given = given if isinstance(given, dict) else {}
+    try:
+        if given.get("mode") == "sandbox" and not shop.config.allow_sandbox_tools:
+            raise Refusal(
+                "allow_sandbox_tools",
+                "This agent may not forge sandbox tools. Use mode compose, with tools that it has.",
+            )
+        tool = await _proven(shop, stage, request.read(arguments, id), bound)
+    except Refusal:
+        if source := stood_for(str(given.get("code"))):
+            release = partial(stage.serve_all, shop, Vault.refuse, session, source.sha256, id)
+            await stage.remember("release", release)
+        raise
+    # Calls run side by side, and another may have taken the name or the last place.
+    changed = stage.state.forged.changed
+    stage.require(lambda state: state.forged.changed == changed)
+    stage.emit(ToolForged(agent=stage.agent.name, session=session, tool=tool))
+    judged = tool.verdicts[0].model_dump(include={"approved", "confidence", "reason"})
+    return {"name": tool.name, "tier": "session", "verdict": judged}
+
+
+async def _proven(
+    shop: Workshop, stage: Stage, tool: ForgedTool, bound: Bound | None
+) -> ForgedTool:
+    await _check_name(stage, tool.name)
+    await _check_quota(shop, stage)
+    claim, tools = Claim(stage.context.session, tool), await stage.tools()
+    if tool.source:
+        fault = await stage.remember("check", partial(stage.serve, shop, Vault.check, claim))
+    else:
+        fault = fault_in_steps(tool, tools) or (bound and bound(tool, tools))
+    if fault:
+        raise Refusal("static check", fault)
+    if not tool.test_cases:
+        raise Refusal("test", "Give at least one test case, with its input and what is expected.")
+    for number, case in enumerate(tool.test_cases, 1):
+        if fault := await _failure(shop, stage, claim, case):
+            raise Refusal("test", f"Test case {number} failed. {fault}")
+    called = {each.tool: tools[each.tool].description for each in tool.steps}
+    facts = {"tools_called": called} if called else {}
+    judged = await verdict(shop, stage, "judge", tool, **facts)
+    if not judged.approved:
+        raise Refusal("judge", judged.reason)
+    tool = tool.model_copy(update={"verdicts": (judged,)})
+    return await _kept(shop, stage, tool) if is_in_memory(tool) else tool
+
+
+async def _check_name(stage: Stage, name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+        rule = "Use up to 64 letters, digits, '_' and '-', starting with a letter."
+        raise Refusal("name", f"{glimpse(name, 80)!r} cannot name a tool. {rule}")
+    if name in await stage.tool_names():
+        raise Refusal("name", f"A tool named '{name}' already exists. Use it, or another name.")
+
+
+async def _check_quota(shop: Workshop, stage: Stage) -> None:
+    held, most = await inventory(shop, stage), shop.config.max_session_tools
+    if sum(each.id not in held.lacking for each in held.own.values()) >= most:
+        raise Refusal(
+            "quota",
+            f"The limit of {most} forged tools in a session is reached (max_session_tools). "
+            "Use the tools that there are, until one is evicted or promoted.",
+        )
+
+
+async def _failure(shop: Workshop, stage: Stage, claim: Claim, case: dict[str, Any]) -> str | None:
+    if fault := misfit(case["input"], claim.tool.input_schema):
+        return f"Its input does not fit input_schema. {fault}"
+    if claim.tool.source:
+        test = partial(stage.serve, shop, Vault.test, claim, case)
+        return cast(str | None, await stage.remember("test", test))
+    try:
+        output = await Composed(claim.tool).run(stage, case["input"], case)
+    except (StepFailed, OutcomeUnknown) as error:
+        return str(error)
+    return difference(output, case["expected"])
+
+
+async def _kept(shop: Workshop, stage: Stage, tool: ForgedTool) -> ForgedTool:
+    async def keep() -> list[str]:
+        kept = await stage.serve_all(shop, Vault.accept, Claim(stage.context.session, tool))
+        return await stage.replicas() if any(kept) else []
+
+    assert tool.source
+    if not (holders := await stage.remember("keep", keep)):
+        raise Refusal("judge", unavailable(tool.name))
+    source = tool.source.model_copy(update={"holders": tuple(holders)})
+    return tool.model_copy(update={"source": source})

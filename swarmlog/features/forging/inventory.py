@@ -1,0 +1,62 @@
+"""The forged tools that an agent has in a session, from both tiers."""
+
+from typing import Any, NamedTuple
+
+from swarmlog.definitions.capabilities import Ability, Stage
+from swarmlog.events.types import ForgedTool
+from swarmlog.features.forging.config import EmergentConfig
+from swarmlog.features.forging.vault import Vault
+from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.forged import Lasting, agent_stream, agent_stream_name, is_in_memory
+
+
+class Workshop(Ability):
+    """The ability whose service is the vault."""
+
+    name = "forging"
+    config: EmergentConfig
+
+
+class Inventory(NamedTuple):
+    own: dict[str, ForgedTool]
+    promoted: dict[str, ForgedTool]
+    lacking: list[str]
+    """The ids of those whose source this runtime does not have."""
+
+    def available(self) -> dict[str, ForgedTool]:
+        """The session's own tool keeps its name, should another be promoted under it."""
+        both = (*self.promoted.values(), *self.own.values())
+        return {each.name: each for each in both if each.id not in self.lacking}
+
+
+def lasting(stage: Stage) -> SideStream[Lasting]:
+    name = agent_stream_name(stage.context.swarm, stage.agent.name)
+    return stage.stream(name, lambda: agent_stream(stage.log, name))
+
+
+async def inventory(shop: Workshop, stage: Stage) -> Inventory:
+    """Taken once a turn, and again after each change in the session."""
+    forged = stage.state.forged
+    own = {name: each.tool for name, each in forged.of(stage.agent.name).items()}
+
+    async def look() -> dict[str, Any]:
+        promoted = [each.tool for each in (await lasting(stage).refresh()).tools.values()]
+        return {
+            "promoted": [each.model_dump(exclude={"verdicts"}) for each in promoted],
+            "lacking": await lacking(shop, stage, [*own.values(), *promoted]),
+        }
+
+    seen = await stage.remember(f"tools after {forged.changed}", look)
+    promoted = {each["name"]: ForgedTool(**each) for each in seen["promoted"]}
+    return Inventory(own, promoted, seen["lacking"])
+
+
+async def lacking(shop: Workshop, stage: Stage, tools: list[ForgedTool]) -> list[str]:
+    ids = [each.id for each in tools if is_in_memory(each)]
+    ids = await stage.serve(shop, Vault.lacking, ids) if ids else []
+    if ids and stage.agent.replicas > 1:  # One that has restarted gets them from the others.
+        for copies in await stage.serve_all(shop, Vault.copies, ids):
+            for id in copies.keys() & ids:
+                await stage.serve(shop, Vault.keep, id, copies[id])
+                ids.remove(id)
+    return ids

@@ -1,0 +1,147 @@
+"""Moving a tool from a session's tier to its agent's, and out of either."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from swarmlog.definitions.capabilities import Stage
+from swarmlog.events import types as ev
+from swarmlog.events.errors import SwarmlogError, suggestion
+from swarmlog.events.log import Conflict
+from swarmlog.features.forging.config import DISABLED
+from swarmlog.features.forging.inventory import Workshop, inventory, lacking, lasting
+from swarmlog.features.forging.judging import verdict
+from swarmlog.features.forging.refusals import Refusal
+from swarmlog.features.forging.vault import Vault, unavailable
+from swarmlog.projections.forged import is_gone, is_in_memory, without_test_cases
+
+_NOT_IN_FORK = "Do that in a session that is no fork."
+
+
+async def promote_eligible(shop: Workshop, stage: Stage) -> None:
+    for each in stage.state.forged.of(stage.agent.name).values():
+        with suppress(Refusal):
+            _check_eligible(shop, stage, each.tool, asked=False)
+            await _promote(shop, stage, each.tool)
+
+
+async def promote(shop: Workshop, stage: Stage, arguments: dict[str, Any]) -> dict[str, Any]:
+    tool, is_own = await _named(shop, stage, arguments["name"])
+    if is_own:
+        review = stage.state.forged.reviews.get(tool.id)
+        if review and stage.caller and review.seq > stage.caller.seq:  # It was under way.
+            _check_approved(review)
+        _check_eligible(shop, stage, tool, asked=True)
+        await _promote(shop, stage, tool)
+    return {"name": tool.name, "tier": "agent"}
+
+
+async def evict(shop: Workshop, stage: Stage, arguments: dict[str, Any]) -> dict[str, Any]:
+    tool, is_own = await _named(shop, stage, arguments["name"])
+    if stage.state.in_fork and not is_own:
+        raise SwarmlogError(f"A fork cannot retire '{tool.name}' for all sessions. {_NOT_IN_FORK}")
+    removed = ev.ToolRemoved(id=tool.id, cause="evicted" if is_own else "retired")
+    forged = stage.state.forged.of(stage.agent.name).get(tool.name)
+
+    async def let_go() -> None:
+        if not is_own:
+            await lasting(stage).append(lambda _: [removed])
+        # A fork shares the source with the session that forged it.
+        if is_in_memory(tool) and (not forged or forged.session == stage.context.session):
+            await stage.serve_all(shop, Vault.drop, tool.id)
+
+    await stage.remember("evict", let_go)
+    stage.emit(removed)
+    return {"name": tool.name, "tier": "session" if is_own else "agent"}
+
+
+async def _named(shop: Workshop, stage: Stage, name: str) -> tuple[ev.ForgedTool, bool]:
+    """The tool, once no review is under way, and whether it is of the session's tier."""
+    if not shop.config.enabled:
+        raise SwarmlogError(DISABLED)
+    await stage.catch_up()
+    held = await inventory(shop, stage)
+    if (tool := (held.promoted | held.own).get(name)) is None:
+        choices = suggestion(name, held.promoted | held.own)
+        raise SwarmlogError(f"There is no forged tool '{name}'. {choices}")
+    return tool, name in held.own
+
+
+def _check_eligible(shop: Workshop, stage: Stage, tool: ev.ForgedTool, asked: bool) -> None:
+    if stage.state.in_fork:
+        raise Refusal("fork", f"A fork cannot give '{tool.name}' to all sessions. {_NOT_IN_FORK}")
+    forged, threshold = stage.state.forged, shop.config.promotion_threshold
+    (uses, successes), review = forged.tally(tool.id), forged.reviews.get(tool.id)
+    if uses < threshold.uses or successes / uses < threshold.confidence:
+        raise Refusal(
+            "threshold",
+            f"'{tool.name}' is not eligible: it has {uses} uses and {successes} successes, and "
+            f"needs {threshold.uses} uses at a confidence of {threshold.confidence:g}.",
+        )
+    if review is None or (due := review.uses + threshold.uses - uses) <= 0:
+        return
+    if not asked or all(each.answered for each in review.verdicts):
+        _check_approved(review, f" The next review is after {due} more uses.")
+
+
+def _check_approved(review: ev.ToolReviewed, more: str = "") -> None:
+    if against := [each for each in review.verdicts if not each.approved]:
+        reasons = " ".join(f"The {each.role} reviewer refused: {each.reason}" for each in against)
+        raise Refusal("review", reasons + more)
+
+
+async def _promote(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> None:
+    if refusal := await stage.remember("room", partial(_obstacle, shop, stage, tool)):
+        raise Refusal(*refusal)
+    review = stage.state.forged.reviews.get(tool.id)
+    if not (review and all(each.approved for each in review.verdicts)):
+        stage.emit(review := await _reviewed(shop, stage, tool))
+        _check_approved(review)
+    tool = tool.model_copy(update={"verdicts": (*tool.verdicts, *review.verdicts)})
+    if refusal := await stage.remember("promote", partial(_enter, shop, stage, tool)):
+        raise Refusal(*refusal)
+    stage.emit(ev.ToolRemoved(id=tool.id, cause="promoted"))
+
+
+async def _reviewed(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> ev.ToolReviewed:
+    tally = stage.state.forged.tally(tool.id)
+    verdicts = [await verdict(shop, stage, "safety", tool, statistics=tally._asdict())]
+    if verdicts[0].answered:
+        verdicts.append(await verdict(shop, stage, "correctness", tool, statistics=tally._asdict()))
+    return ev.ToolReviewed(id=tool.id, uses=tally.uses, verdicts=tuple(verdicts))
+
+
+async def _enter(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> tuple[str, str] | None:
+    """The append holds only if the stream is as it was checked, so the quota holds in a race."""
+    stream = lasting(stage)
+    tool = without_test_cases(tool)
+    promoted = ev.ToolPromoted(swarm=stage.context.swarm, agent=stage.agent.name, tool=tool)
+    while True:
+        await stream.refresh()
+        if (there := stream.state.tools.get(tool.name)) and there.tool.id == tool.id:
+            return None
+        append = stream.appending([promoted])
+        if refusal := await _obstacle(shop, stage, tool):
+            return refusal
+        with suppress(Conflict):
+            await stage.log.append(append)
+
+
+async def _obstacle(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> tuple[str, str] | None:
+    """A gate and its reason."""
+    promoted = [each.tool for each in (await lasting(stage).refresh()).tools.values()]
+    if any(each.id == tool.id for each in promoted):
+        return None
+    missing = await lacking(shop, stage, [tool, *promoted])
+    if tool.id in missing:
+        return "source", unavailable(tool.name)
+    # One that only another runtime can run still holds its name and its place.
+    names = [it.name for it in promoted if not (it.id in missing and await is_gone(stage.log, it))]
+    if tool.name in names:
+        return "name", f"The agent already has another tool named '{tool.name}'."
+    if len(names) >= (most := shop.config.max_agent_tools):
+        return "quota", f"The limit of {most} promoted tools is reached (max_agent_tools)."
+    own = stage.state.forged.of(stage.agent.name)
+    if first := [each.tool for each in tool.steps if each.tool in own]:
+        return "steps", f"It calls '{first[0]}', which only this session has. Promote that first."
+    return None

@@ -1,0 +1,76 @@
+"""Schemas that a model wrote. They are applied in our actors, so none may be slow to apply."""
+
+import json
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+from swarmlog.events.plain import nests_deeper, well_formed
+from swarmlog.features.forging.refusals import glimpse
+
+_MAX_CHARACTERS = 20_000
+_MAX_NESTING = 24
+_SLOW = (
+    "$ref", "$dynamicRef", "$schema", "patternProperties", "unevaluatedProperties",
+    "unevaluatedItems",
+)  # fmt: skip
+"""Each can make a check take exponential time."""
+
+
+def fault_in_schema(schema: dict[str, Any]) -> str | None:
+    from jsonschema import Draft202012Validator, FormatChecker, exceptions
+
+    if len(json.dumps(schema)) > _MAX_CHARACTERS or nests_deeper(schema, _MAX_NESTING):
+        return f"it has over {_MAX_CHARACTERS:,} characters, or nests over {_MAX_NESTING} deep"
+    try:
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
+    except exceptions.SchemaError as error:
+        return f"it is no valid JSON Schema (at {error.json_path}: {glimpse(error.message)})"
+    for part in _parts(schema):
+        if slow := [each for each in _SLOW if each in part]:
+            return f"it uses {slow[0]}, which is not supported; write each part out in place"
+        try:
+            _matcher(part.get("pattern", ""))
+        except SchemaError:
+            return "it has a pattern that is not valid, or uses look-around or back-references"
+    return None
+
+
+def misfit(value: Any, schema: dict[str, Any]) -> str | None:
+    """A sentence that says where the value first departs from the schema, if it does."""
+    error = next(_validator()(schema).iter_errors(value), None) if schema else None
+    return f"At {error.json_path}: {glimpse(error.message)}." if error else None
+
+
+def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+    from referencing.jsonschema import DRAFT202012
+
+    if isinstance(schema, dict):
+        yield schema
+        for each in DRAFT202012.subresources_of(schema):
+            yield from _parts(each)
+
+
+@lru_cache(256)
+def _matcher(pattern: str) -> SchemaValidator:
+    """Unlike `re`, this engine takes linear time."""
+    return SchemaValidator(core_schema.str_schema(pattern=well_formed(pattern)))
+
+
+@cache
+def _validator() -> Any:
+    from jsonschema import Draft202012Validator, ValidationError, validators
+
+    def pattern(_: Any, wanted: str, value: Any, __: Any) -> Iterator[ValidationError]:
+        if isinstance(value, str) and not _matcher(wanted).isinstance_python(well_formed(value)):
+            yield ValidationError(f"{value!r} does not match {wanted!r}")
+
+    def unique(_: Any, wanted: bool, value: Any, __: Any) -> Iterator[ValidationError]:
+        items = value if wanted and isinstance(value, list) else []
+        if len({json.dumps(each, sort_keys=True) for each in items}) < len(items):
+            yield ValidationError("its items are not all different")
+
+    extend: Any = validators.extend
+    return extend(Draft202012Validator, {"pattern": pattern, "uniqueItems": unique})

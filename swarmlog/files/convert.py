@@ -1,0 +1,106 @@
+"""From a file's bytes to what a model is given."""
+
+import sys
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from swarmlog.files import formats
+from swarmlog.files.formats import MEDIA_TYPES
+from swarmlog.files.images import check_image
+from swarmlog.files.office import read_office
+from swarmlog.files.pdf import read_pdf
+from swarmlog.files.refusals import Refusal, refusing, too_large
+from swarmlog.files.tables import read_delimited
+from swarmlog.files.text import decode, read_html
+from swarmlog.files.workbooks import read_workbook
+
+MAX_UNPACKED_BYTES = 200 * 2**20
+_SMALL_TABLE = 20_000  # Bytes. Even at its most ragged, such a table is laid out in a moment.
+
+
+class Converted(NamedTuple):
+    """`text` is empty unless `kind` is "text". An "image", and a "document" (a scanned PDF), go
+    to the provider as they are; "audio" is still to be transcribed. `warnings` are sentences
+    about the file, for both the user and the model."""
+
+    media_type: str
+    kind: Literal["text", "image", "document", "audio"]
+    text: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+def needs_process(name: str, data: bytes) -> bool:
+    """Whether `convert` would run a parser whose time and memory must be limited."""
+    if found := formats.signature(data):
+        return not MEDIA_TYPES.get(found, "").startswith("audio/")
+    named = formats.named_format(name)
+    if named in ("csv", "tsv"):
+        return len(data) > _SMALL_TABLE
+    return named == "html" or named in formats.BINARY_TYPES
+
+
+def convert(
+    name: str,
+    data: bytes,
+    max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
+    most_chars: int = sys.maxsize,
+) -> Converted:
+    """Read a file, or raise `InvalidRequest` with its name and the cause.
+
+    Only a workbook is cut to `most_chars` here, since it is slow to read whole.
+    """
+    limit = max_unpacked_bytes
+    with refusing(name, extra="documents"):
+        if not data:
+            raise Refusal("it is empty.")
+        found = formats.binary_format(data, limit)
+        converted = (
+            _binary(found, data, limit, most_chars) if found else _textual(name, data, limit)
+        )
+        if converted.kind == "text" and not converted.text.strip():
+            raise Refusal("it is empty: there is no text in it.")
+        if len(converted.text) > limit:
+            raise too_large("its text", limit)
+        return converted
+
+
+def _textual(name: str, data: bytes, limit: int) -> Converted:
+    if (decoded := decode(data)) is None:
+        raise formats.not_as_named(name)
+    text, warnings = decoded
+    found = formats.text_format(name, text)
+    if found == "html":
+        text = read_html(text, limit)
+    elif found in ("csv", "tsv"):
+        text = read_delimited(text, limit)
+    return Converted(MEDIA_TYPES[found], "text", text, warnings)
+
+
+def _binary(found: str, data: bytes, limit: int, most_chars: int) -> Converted:
+    media_type = MEDIA_TYPES[found]
+    if media_type.startswith("audio/"):
+        return Converted(media_type, "audio")
+    if media_type.startswith("image/"):
+        check_image(data, limit)
+        return Converted(media_type, "image")
+    if found == "pdf":
+        return _pdf(data, limit)
+    if found in ("xlsx", "xls"):
+        return Converted(media_type, "text", *read_workbook(data, found, limit, most_chars))
+    return Converted(media_type, "text", read_office(data, found, limit))
+
+
+def _pdf(data: bytes, limit: int) -> Converted:
+    texts, scanned = read_pdf(data, limit)
+    if scanned and not any(texts[number] for number in texts.keys() - scanned):
+        return Converted(MEDIA_TYPES["pdf"], "document")
+    for number in scanned:
+        texts[number] = f"{texts[number]}\n[This page is scanned, and was not read.]".lstrip()
+    text = "\n\n".join(f"[Page {number}]\n{text}" for number, text in texts.items() if text)
+    warnings = (f"It is partly scanned. These pages were not read: {_ranges(scanned)}.",)
+    return Converted(MEDIA_TYPES["pdf"], "text", text, warnings if scanned else ())
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

@@ -1,0 +1,231 @@
+"""All that a step can reach outside its session, answered from the recording."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.requests import Private
+from swarmlog.actors.state.access import Access
+from swarmlog.actors.turn.step_context import Home, Scene
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.context import TurnContext
+from swarmlog.definitions.hooks import method
+from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.definitions.state import State, Storage, is_persisted
+from swarmlog.definitions.state_handles import storable
+from swarmlog.events import types as ev
+from swarmlog.events.codec import unpack
+from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.plain import to_text
+from swarmlog.history.differences import UNRECORDED
+from swarmlog.history.tape import Tape
+from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.bans import Bans, ban_stream
+from swarmlog.projections.forged import AGENT_STREAMS
+from swarmlog.projections.state import SessionState
+from swarmlog.providers.retries import Answered
+from swarmlog.tools.hook_calls import HookCaller
+
+_MISFIT = "answer does not fit the schema. ", "answer does not fit the output schema. "
+
+
+class RecordedScene(Scene):
+    def __init__(self, scene: Scene, tape: Tape, deps: Any) -> None:
+        super().__init__(scene.session, scene.home, scene.journal)
+        self._tape, self._deps = tape, deps
+        self.home.streams = _Watched(self)
+        self.configured: Collection[str] = ()
+        """The hooks that `configure` had set for this turn, and has not in today's swarm."""
+        self.has_crashed = False
+        """Whether this turn has, so that it may have gone on without its `deps`."""
+        self.begin_step()
+
+    def begin_step(self) -> None:
+        self.is_unsure = self.has_crashed and self._deps is not None
+        """Whether the step has asked for something that no event of the session holds."""
+        self.written: dict[str, Any] = {}
+
+    def ahead(self) -> list[ev.Event]:
+        """What the step in hand wrote when it was recorded."""
+        return self._tape.step(self.journal.state.seq)
+
+    def refusal(self, cause: str) -> ev.Refused | None:
+        return next((e for e in self.ahead() if type(e) is ev.Refused and e.cause == cause), None)
+
+    async def remembered(self, step: str, work: Callable[[], Awaitable[Any]]) -> Any:
+        for event in self.ahead():
+            if type(event) is ev.Noted and event.step == step:
+                return unpack(await self.home.log.blob(event.value))
+        return await work()  # It is new, or it failed. It can reach no service.
+
+    async def consulted(self, step: str | None, work: object) -> Answered:
+        for event in self.ahead():
+            if type(event) is ev.ModelConsulted and event.step == step:
+                return Answered(event.model, Completion(event.text, (), event.stop, event.usage))
+        # A summary that was refused for its length was asked for again, as another step.
+        asked_again = any(type(each) is ev.ModelConsulted for each in self.ahead())
+        raise ProviderError(UNRECORDED, too_long=asked_again)
+
+    def reply(self) -> Answered:
+        replied, *rest = self.ahead()
+        if type(replied) is not ev.ModelReplied:
+            raise ProviderError(UNRECORDED, too_long=type(replied) is ev.RequestTooLong)
+        text = replied.written or next((getattr(each, "text", "") or "" for each in rest[:1]), "")
+        calls = tuple(
+            ProposedCall(each.tool, each.unreadable or to_text(each.arguments), each.provider_id)
+            for each in rest
+            if type(each) is ev.ToolCall
+        )
+        completion = Completion(
+            text, calls, replied.stop, replied.usage, replied.native, replied.left_out
+        )
+        return Answered(replied.model, completion)
+
+    def bans(self, state: SessionState) -> SideStream[Bans]:
+        bans = ban_stream(self.home.log, state.swarm, state.client)
+        if refused := self.refusal("ban"):
+            bans.state = (ev.Ban(client=state.client, policy=refused.policy),)
+        return bans
+
+    def private(self, state: SessionState) -> Private:
+        return Private(self._deps, None, _OutputClass(self) if state.turn.ask.output else None)
+
+    def can_load_deps(self, state: SessionState) -> bool:
+        return False
+
+    def deps_lost(self, state: SessionState) -> None:
+        """Where a turn lacked its `deps` or its key, the recording says so."""
+
+    def check_secrets(self, state: SessionState) -> None:
+        """No request is sent, so none needs a key."""
+
+    def context(self, state: SessionState, agent: Agent) -> TurnContext:
+        return replace(super().context(state, agent), _kept=_Kept(self, state))
+
+    def caller(self, state: SessionState) -> HookCaller:
+        caller = _Caller(*super().caller(state))
+        caller.scene = self
+        return caller
+
+
+class Nobody:
+    """In place of the agents' actors, and of the host in which children would run."""
+
+    id = "replay"
+    scene: RecordedScene
+
+    def ready(self, agent: str, session: str) -> "Nobody":
+        return self
+
+    async def find(self, agent: str, session: str) -> "Nobody":
+        return self
+
+    async def replicas(self, agent: str) -> list["Nobody"]:
+        return []
+
+    async def call(self, method: object, *args: Any, **kwargs: Any) -> Answered:
+        return self.scene.reply() if method is AgentHost.complete else await self.send()
+
+    def tell(self, method: object, argument: str) -> None:
+        """No runner holds anything that it could be told to let go of."""
+
+    async def send(self, *args: Any) -> NoReturn:
+        raise SwarmlogError(UNRECORDED)
+
+    answer = cancel = locate = send
+
+
+def lonely_home(log: Any, setups: Any, nobody: Any) -> Home:
+    return Home(nobody.id, log, setups, nobody, nobody)
+
+
+class _Watched(dict[str, SideStream[Any]]):
+    """Routines' side streams are empty here. Of those, only an agent's decides anything."""
+
+    def __init__(self, scene: RecordedScene) -> None:
+        self._scene = scene
+
+    def __getitem__(self, name: str) -> SideStream[Any]:
+        self._scene.is_unsure |= name.startswith(f"{AGENT_STREAMS}/")
+        return super().__getitem__(name)
+
+
+class _Caller(HookCaller):
+    """Hooks and checks run, but for a ban adapter and the rate limit."""
+
+    scene: RecordedScene
+
+    async def decide(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
+        scene = self.scene
+        if function == method(scene.setups.wide_hooks.ban_adapter, "get"):
+            return bool((refused := scene.refusal("ban")) and refused.policy == ordered["policy"])
+        for policy in scene.setups.swarm.policies.values():
+            if policy.states and function == policy.check_input:
+                earlier = (each for each in scene.ahead() if type(each) is ev.InterruptedChecked)
+                verdict = next(earlier, None) or scene.refusal("input")
+                return not (verdict and verdict.policy == policy.name)
+        return await super().decide(title, function, **ordered)
+
+
+class _OutputClass:
+    """The class that a caller gave as `output` is not recorded, but what it found fault with is."""
+
+    def __init__(self, scene: RecordedScene) -> None:
+        self._scene = scene
+
+    def model_validate_json(self, text: str) -> None:
+        for event in self._scene.ahead():
+            self._scene.is_unsure |= type(event) is ev.Rescued  # Its fault is written nowhere.
+            told = getattr(event, "reason", None) or getattr(event, "error", None) or ""
+            if any(each in told for each in _MISFIT):
+                raise SwarmlogError(UNRECORDED)
+
+
+class _Kept(Access):
+    """The session's own state and storage, as they were. Any other is at its default."""
+
+    def __init__(self, scene: RecordedScene, state: SessionState) -> None:
+        locate = scene.home.runners.locate
+        super().__init__(locate, scene.session, state.client, asyncio.get_running_loop())
+        self._scene, self._kept = scene, state.kept
+
+    async def get(self, name: str) -> Any:
+        scene, held = self._scene, self._kept.states.get(name)
+        if name not in scene.written:
+            declared = scene.setups.swarm.states.get(name)
+            self._note(declared, held == scene.journal.state.kept.states.get(name))
+            scene.written[name] = held.value if held else declared and declared.default
+        return copy.deepcopy(scene.written[name])
+
+    async def update(self, name: str, function: Callable[[Any], Any]) -> Any:
+        new = function(await self.get(name))
+        new = storable(await new if inspect.isawaitable(new) else new, f"The value of '{name}'")
+        self._scene.written[name] = new
+        return copy.deepcopy(new)
+
+    async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
+        scene, held = self._scene, self._kept.items(name)
+        is_still = held == scene.journal.state.kept.items(name)
+        self._note(scene.setups.swarm.storages.get(name), is_still)
+        chosen = held.values() if id is None else [held.get(id)]
+        return copy.deepcopy([each.fields for each in chosen if each])
+
+    async def upsert(self, name: str, items: object) -> None:
+        """The change is in the recording."""
+
+    async def remove(self, name: str, ids: object) -> None:
+        """The change is in the recording."""
+
+    async def search(self, name: str, *query: object) -> list[tuple[dict[str, Any], float]]:
+        self._scene.is_unsure = True  # It would take an embedder.
+        return []
+
+    def _note(self, of: State | Storage | None, is_still: bool) -> None:
+        """`is_still` is false if it changed while the step ran, before or after this read."""
+        settings = self._scene.setups.wide_settings
+        if not (of and of.scope == "session" and is_still and is_persisted(of, settings)):
+            self._scene.is_unsure = True

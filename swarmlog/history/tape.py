@@ -1,0 +1,117 @@
+"""Who wrote each event of a session: a step of its turn, or somebody outside it."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice, takewhile
+
+from swarmlog.actors.turn.step_context import OVERRIDES, STALLED
+from swarmlog.actors.turn.steps import Step
+from swarmlog.events import types as ev
+from swarmlog.events.log import CHILD
+from swarmlog.projections.state import SessionState
+
+NOTES = (ev.Noted, ev.ToolsInherited, ev.FileCreated, ev.ReplyInterrupted)
+"""What a step has learnt from outside. They are taken from the recording, and never compared."""
+_AFTERWORK = (ev.ToolReviewed, ev.ToolRemoved)
+_OPENERS = (
+    *(ev.TurnStarted, ev.SetupChanged, ev.ModelRequested, ev.ToolStarted),
+    *(ev.CallWaiting, ev.TurnWaiting, ev.TurnEnded),
+)
+_ACCIDENT = re.compile(
+    r"( took over \S+ s| died \d+ times|\(client_token_budget\))\.$|^The \w+ adapter's"
+)
+
+
+class Tape:
+    """Each method takes the `seq` of the last event that has been played."""
+
+    def __init__(self, events: Sequence[ev.Event]) -> None:
+        self.events = events
+
+    def next(self, seq: int) -> ev.Event | None:
+        return self.events[seq] if seq < len(self.events) else None
+
+    def commit(self, seq: int) -> Iterator[ev.Event]:
+        """The rest of the commit that the next event is in."""
+        rest = (self.events[place] for place in range(seq, len(self.events)))
+        return takewhile(lambda each: each.commit == self.events[seq].commit, rest)
+
+    def step(self, seq: int) -> list[ev.Event]:
+        """The next event, with those that no further step can have written."""
+        taken: list[ev.Event] = []
+        for event in self.commit(seq):
+            is_move = type(event) is ev.ToolResult and event.handoff and event.outcome == "ok"
+            if taken and (is_move or opens_step(event)) and type(taken[-1]) is not ev.SetupChanged:
+                break
+            taken.append(event)
+        return taken
+
+    def attempt(self, seq: int) -> list[ev.Event]:
+        """What came of running or stopping a tool."""
+        taken = []
+        for event in self.commit(seq):
+            taken.append(event)
+            if isinstance(event, ev.ToolResult | ev.ToolStarted | ev.StopRequested):
+                break
+        return taken
+
+    def from_outside(self, state: SessionState) -> list[ev.Event]:
+        """The next events, if a caller, a clock or another process is behind them."""
+        event = next(commit := self.commit(state.seq))
+        match event:
+            case ev.TurnStarted() | ev.TurnResumed():
+                return [event, *takewhile(_comes_with_a_start, commit)]
+            case ev.Steered():
+                change = list(islice(commit, 2))
+                return [event, *change[:1], *(e for e in change[1:] if type(e) is ev.StackChanged)]
+            case ev.SessionCreated() if (self.source(0) or "").startswith(CHILD):
+                # These were made by a child's rules, and their fork is no child.
+                return list(takewhile(lambda each: type(each) is not ev.Forked, self.events))
+            case ev.Ban():
+                is_outside = type(self.next(event.seq)) is ev.Forked  # Its cause was not copied.
+            case ev.Forked():
+                return [event, *commit]
+            case ev.StopRequested():
+                is_outside = event.status == "cancelled" or event.suspends or event.error == STALLED
+            case ev.ToolResult():
+                is_outside = bool((call := state.turn.call(event.call_id)) and call.needs_answer)
+            case ev.ModelConsulted():
+                is_outside = event.step is None
+            case ev.ToolReviewed() | ev.ToolRemoved():
+                is_outside = all(isinstance(each, _AFTERWORK) for each in commit)
+            case _:
+                is_outside = isinstance(event, ev.MessageQueued | ev.CallApproved | ev.Change)
+        return [event] if is_outside else []
+
+    def author(self, seq: int, under_way: Collection[Step]) -> Step | None:
+        """Calls run side by side, and the recording says which of them went on first."""
+        if len(under_way) == 1:
+            return next(iter(under_way))
+        by_call = {getattr(each, "call_id", None): each for each in under_way}
+        for event in self.commit(seq):
+            if type(event) is ev.StopRequested:
+                break
+            routine = (getattr(event, "step", None) or "").partition("/")[0]
+            if step := by_call.get(getattr(event, "call_id", "")) or by_call.get(routine):
+                return step
+        return None
+
+    def source(self, seq: int) -> str | None:
+        """In a fork, the session that the next events are copied from."""
+        return next((each.source for each in self.events[seq:] if type(each) is ev.Forked), None)
+
+
+def opens_step(event: ev.Event) -> bool:
+    return isinstance(event, _OPENERS)
+
+
+def is_accident(event: ev.Event, state: SessionState) -> bool:
+    """Whether a clock, a lost process, an adapter or other sessions' spending failed the turn."""
+    error = (event.error or "") if type(event) is ev.StopRequested else ""
+    return bool(_ACCIDENT.search(error) or (state.parent and error.endswith("_token_budget).")))
+
+
+def _comes_with_a_start(event: ev.Event) -> bool:
+    if type(event) is ev.Noted:
+        return event.step == OVERRIDES
+    return type(event) is ev.Message and event.role == "user"

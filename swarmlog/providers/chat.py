@@ -1,0 +1,272 @@
+"""The Chat Completions protocol, as the many servers that nearly follow it speak it."""
+
+from typing import Any
+
+from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.events.values import Native, StopReason, Usage
+from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
+from swarmlog.providers.caching import CACHED, cached_system, caches_conversation, is_caching
+from swarmlog.providers.chat_calls import Calls
+from swarmlog.providers.conversation import call_slot, conversation, pieces, user_text
+from swarmlog.providers.failures import Rejected, window_full
+from swarmlog.providers.media import data_url, pdf_name
+from swarmlog.providers.output import strict_schema, system_with_schema
+from swarmlog.providers.wire import (
+    Json,
+    OnText,
+    Reader,
+    Target,
+    Wire,
+    arguments_text,
+    joined,
+    present,
+)
+
+DONE = {"object": "done"}
+"""Stands for the `[DONE]` that ends a stream."""
+
+_PASSED = (
+    "temperature",
+    "top_p",
+    "stop",
+    "seed",
+    "frequency_penalty",
+    "presence_penalty",
+    "reasoning_effort",
+)
+_WINDOW_FULL = ("model_length", "model_context_window_exceeded")
+_STOPS: dict[str, StopReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    **dict.fromkeys(_WINDOW_FULL, "length"),
+    "content_filter": "refusal",
+}
+_REASONING = ("reasoning_content", "reasoning")
+"""Servers name a message's reasoning in either way, and take it back under the same name."""
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""What Gemini takes in place of a signature, on a call that another model made."""
+
+
+def write(request: ModelRequest, target: Target) -> Json:
+    options = request.options
+    if options.get("web_search"):
+        raise ProviderError(f"{target.endpoint.host} has no web search: it lacks /responses.")
+    tools = [{"type": "function", "function": dict(tool)} for tool in request.tools]
+    # Most servers enforce a format with a grammar, which leaves no way to call a tool, and
+    # which the model never sees. So the prompt has the schema either way.
+    schema = None if tools else strict_schema(request.output)
+    shape = {"name": "answer", "strict": True, "schema": schema}
+    cap = "max_completion_tokens" if "max_tokens" in target.lacks else "max_tokens"
+    body = present(
+        model=target.model,
+        stream=True,
+        stream_options={"include_usage": True},
+        messages=_messages(request, target),
+        tools=tools or None,
+        parallel_tool_calls=False if tools and request.max_tool_calls == 1 else None,
+        response_format=schema and {"type": "json_schema", "json_schema": shape},
+        **{name: options.get(name) for name in _PASSED},
+        **{cap: options.get("max_tokens")},
+    )
+    return {name: value for name, value in body.items() if name not in target.lacks}
+
+
+def _messages(request: ModelRequest, target: Target) -> list[Json]:
+    system = system_with_schema(request)
+    messages: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
+    for said in conversation(request.messages, target.origin):
+        message = _message(said, target)
+        if messages and messages[-1]["role"] == message["role"] != "tool":
+            # Many chat templates demand that the roles take turns.
+            last = messages.pop()
+            message = last | message | {"content": _merged(last["content"], message["content"])}
+        messages.append(message)
+    if request.tools and _demands_reasoning(messages, target):
+        blank = {"reasoning_content": ""}
+        messages = [blank | each if each["role"] == "assistant" else each for each in messages]
+    for name in target.lacks.intersection(_REASONING):
+        for message in messages:
+            message.pop(name, None)
+    if _is_routed_claude(target) and is_caching(request, target):
+        _mark_for_cache(request, messages)
+    return messages
+
+
+def _demands_reasoning(messages: list[Json], target: Target) -> bool:
+    """DeepSeek refuses a reply without the field, even one that another model wrote."""
+    is_named = "deepseek" in f"{target.model} {target.endpoint.host}".lower()
+    is_direct = is_named and target.endpoint.provider.protocol == "responses"
+    return is_direct or any("reasoning_content" in each for each in messages)
+
+
+def _is_routed_claude(target: Target) -> bool:
+    """Through OpenRouter, Claude caches only what is marked."""
+    endpoint = target.endpoint
+    is_router = "prompt_cache" in endpoint.provider.options or endpoint.host == "openrouter.ai"
+    return is_router and "claude" in target.model.lower()
+
+
+def _mark_for_cache(request: ModelRequest, messages: list[Json]) -> None:
+    first, last = messages[0], messages[-1]
+    if first["role"] == "system":
+        first["content"] = cached_system(request, first["content"], len(str(request.tools)))
+    if caches_conversation(request):
+        *parts, end = _merged([], last["content"])
+        last["content"] = [*parts, end | CACHED]
+
+
+def _merged(*contents: Any) -> Any:
+    if not any(isinstance(each, list) for each in contents):
+        return "\n\n".join(filter(None, contents))
+    lists = [each if type(each) is list else [{"type": "text", "text": each}] for each in contents]
+    return [part for parts in lists for part in parts]
+
+
+def _file_part(file: ModelFile) -> Json:
+    if file.media_type == PDF:
+        return {"type": "file", "file": {"filename": pdf_name(file), "file_data": data_url(file)}}
+    return {"type": "image_url", "image_url": {"url": data_url(file)}}
+
+
+def _message(message: ModelMessage, target: Target) -> Json:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    if message.files:
+        return {"role": "user", "content": _merged([*map(_file_part, message.files)], message.text)}
+    if message.role != "assistant":
+        return {"role": "user", "content": user_text(message)}
+    reply: Json = {"role": "assistant", "content": message.text or None}
+    for content, fields in pieces(message):
+        if isinstance(content, ModelCall):
+            function = {"name": content.tool, "arguments": arguments_text(content.arguments)}
+            call = {"id": content.call_id, "type": "function", "function": function, **fields}
+            reply.setdefault("tool_calls", []).append(call)
+        else:
+            reply |= fields
+    if message.calls and target.endpoint.provider.signs_calls:
+        reply["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+    return reply
+
+
+class ChatReader(Reader):
+    def __init__(self, origin: str, on_text: OnText) -> None:
+        self.finished = False
+        self._origin, self._on_text = origin, on_text
+        self._text: list[str] = []
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._calls = Calls()
+        self._usage: Json = {}
+        self._stop: StopReason = "end"
+
+    def event(self, event: Json) -> None:
+        if event.get("object") == "error":
+            raise Rejected(event)
+        self.finished |= event is DONE
+        self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
+        for choice in (event.get("choices") or ())[:1]:
+            reason = str(choice.get("finish_reason") or "").lower()
+            if (
+                "malformed_function_call"
+                in f"{reason} {choice.get('native_finish_reason')}".lower()
+            ):
+                raise Rejected({"code": "malformed_function_call", "message": "It is malformed."})
+            if choice.get("error") or reason == "error":
+                raise Rejected(choice.get("error") or "The reply broke off.")
+            if "delta" in choice or not self._text:
+                self._add(choice.get("delta", choice.get("message")) or {})
+            is_full = reason in _WINDOW_FULL or choice.get("native_finish_reason") in _WINDOW_FULL
+            if is_full and not (self._calls.found or joined(self._text).strip()):
+                raise window_full()
+            self._stop = _STOPS.get(reason, self._stop)
+            self.finished |= bool(reason)
+
+    def whole(self, body: Json) -> None:
+        if not body.get("choices"):
+            raise Rejected(body)
+        message = body["choices"][0].get("message") or {}
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            call["index"] = index
+        self.event(body)
+        self.finished = True
+
+    def _add(self, delta: Json) -> None:
+        if text := _text_in(delta.get("content")) + (delta.get("refusal") or ""):
+            self._text.append(text)
+            self._on_text(text)
+        if delta.get("refusal"):
+            self._stop = "refusal"
+        for name in _REASONING:
+            if (reasoning := delta.get(name)) and isinstance(reasoning, str):
+                self._reasoning.setdefault(name, []).append(reasoning)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+        for fragment in delta.get("tool_calls") or ():
+            self._calls.add(fragment)
+        if function := delta.get("function_call"):
+            self._calls.add({"function": function})
+
+    def _add_detail(self, detail: Json) -> None:
+        """OpenRouter streams a block of reasoning in pieces, and takes it back whole."""
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
+            detail.get("type", "")
+        )
+        last = self._details[-1] if self._details else {}
+        if field and all(last.get(name) == detail.get(name) for name in ("type", "index")):
+            text = (last.get(field) or "") + (detail.get(field) or "")
+            last |= {name: value for name, value in detail.items() if value} | {field: text}
+        else:
+            self._details.append(detail)
+
+    def completion(self) -> Completion:
+        calls = [ProposedCall(each.name, each.arguments, each.id) for each in self._calls.found]
+        usage = _usage(self._usage)
+        return Completion(joined(self._text), tuple(calls), self._stop, usage, self._native())
+
+    def _native(self) -> Native | None:
+        calls = self._calls.found
+        reasoning: Json = {name: joined(bits) for name, bits in self._reasoning.items()}
+        if self._details:
+            reasoning.pop("reasoning", None)  # OpenRouter's details hold the same text.
+            reasoning["reasoning_details"] = self._details
+        if not (reasoning or any(call.fields for call in calls)):
+            return None
+        parts = reasoning, *[call_slot(**call.fields) for call in calls]
+        signed = any(detail.get("signature") for detail in self._details)
+        return Native(provider=self._origin, parts=parts, bound=signed)
+
+
+def _text_in(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(map(_text_in, content))
+    if isinstance(content, dict):
+        is_text = content.get("type", "text") in ("text", "output_text")
+        return _text_in(content.get("text")) if is_text else ""
+    return "" if content is None else str(content)
+
+
+def _usage(counts: Json) -> Usage:
+    read, itemised = counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0
+    # Gemini counts thinking in the total alone.
+    unlisted = max(0, (counts.get("total_tokens") or 0) - read - itemised)
+    cache = counts.get("prompt_tokens_details") or {}
+    output = counts.get("completion_tokens_details") or {}
+    return Usage(
+        input_tokens=read,
+        output_tokens=itemised + unlisted,
+        cached_tokens=cache.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0,
+        cache_write_tokens=cache.get("cache_write_tokens") or 0,
+        reasoning_tokens=output.get("reasoning_tokens") or unlisted,
+    )
+
+
+_UNKNOWN = "unsupported|unknown|unrecognized|unexpected|not (permitted|allowed|supported)"
+_DISPENSABLE = {
+    "stream_options": "stream_options|include_usage",
+    "parallel_tool_calls": "parallel.tool.call",
+    "response_format": "response.format|json.schema",
+    "cache_control": "cache.control",
+    **{name: rf"(?s)^(?=.*\b{name}\b).*({_UNKNOWN})" for name in _REASONING},
+    "max_tokens": "(use|with) .?max_completion_tokens",
+}
+WIRE = Wire("/chat/completions", write, ChatReader, _DISPENSABLE)

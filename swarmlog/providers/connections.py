@@ -1,0 +1,83 @@
+"""The open SDK clients of one agent actor."""
+
+import asyncio
+import itertools
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from swarmlog.definitions.endpoints import Endpoint, endpoint
+from swarmlog.definitions.model import Model
+from swarmlog.definitions.providers import PROVIDERS, split_model
+from swarmlog.providers.mock import MockModel
+from swarmlog.providers.served import Refusals, ServedModel
+from swarmlog.providers.wire import Client
+
+MAX_CLIENTS = 16
+"""Each call may name an address of its own. Past this many, idle clients are closed."""
+CALLS_PER_CLIENT = 32
+"""A client looks through all its connections twice for each call, so a crowd gets several."""
+
+_Address = tuple[str, str, int]
+"""A protocol, a URL, and which of their clients."""
+
+
+class Connections:
+    def __init__(self) -> None:
+        self._clients: dict[_Address, Client] = {}  # least recently used first
+        self._borrowed: Counter[_Address] = Counter()
+        self._opening = asyncio.Lock()
+        self._refusals = Refusals()
+        self.omit_think_opener: set[tuple[str, str | None]] = set()
+        """The models, each with its `base_url`, whose last reply had only a closing think tag."""
+
+    def model(self, name: str, options: Mapping[str, Any], is_fallback: bool = False) -> Model:
+        found = endpoint(name, options)
+        if found.protocol == "mock":
+            return MockModel()
+        return ServedModel(found, self._borrow, self._refusals, is_fallback)
+
+    def warm(self, name: str) -> None:
+        """Import what this model needs, so that its first call is not slow."""
+        if (protocol := PROVIDERS[split_model(name)[0]].protocol) != "mock":
+            _sdk(protocol)
+
+    async def close(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].close()
+
+    @asynccontextmanager
+    async def _borrow(self, endpoint: Endpoint) -> AsyncIterator[Client]:
+        addresses = ((endpoint.protocol, endpoint.url, number) for number in itertools.count())
+        address = next(each for each in addresses if self._borrowed[each] < CALLS_PER_CLIENT)
+        self._borrowed[address] += 1
+        try:
+            if address not in self._clients:
+                await self._open(address)
+            client = self._clients[address] = self._clients.pop(address)
+            yield client
+        finally:
+            self._borrowed -= Counter([address])
+            while len(self._clients) > MAX_CLIENTS and (idle := self._oldest_idle()):
+                await self._clients.pop(idle).close()
+
+    async def _open(self, address: _Address) -> None:
+        protocol, url, _ = address
+        async with self._opening:
+            if address not in self._clients:
+                # An import and a store of certificates would hold up every other stream.
+                self._clients[address] = await asyncio.to_thread(lambda: _sdk(protocol)(url))
+
+    def _oldest_idle(self) -> _Address | None:
+        return next((each for each in self._clients if each not in self._borrowed), None)
+
+
+def _sdk(protocol: str) -> Callable[[str], Client]:
+    if protocol == "messages":
+        from swarmlog.providers import anthropic_client
+
+        return anthropic_client.SdkClient
+    from swarmlog.providers import openai_client
+
+    return openai_client.SdkClient

@@ -1,0 +1,173 @@
+"""Getting one reply out of models that sometimes fail: rounds of tries, with pauses between."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, TypeVar
+
+from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.model import IN_PROCESS, Completion, Model, ProviderError
+from swarmlog.definitions.options import carry_options
+from swarmlog.definitions.settings import Settings
+from swarmlog.events import ambient
+from swarmlog.events.errors import ConfigurationError, describe
+from swarmlog.projections.request import ModelRequest
+from swarmlog.providers.connections import Connections
+from swarmlog.providers.thinking import ThinkingFilter, may_omit_opener, without_thinking
+
+logger = logging.getLogger("swarmlog")
+
+T = TypeVar("T")
+
+FIRST_PAUSE = 0.5
+LONGEST_PATIENT_PAUSE = 10.0
+"""Without `provider_retries`, the end of an outage is noticed within this many seconds."""
+LONGEST_PAUSE = 60.0
+"""With `provider_retries`, a provider that asks for a longer wait is given up on."""
+_ROUNDS_BEFORE_WARNING = 4
+
+OnText = Callable[[str | None], None]
+"""Takes the next piece of text, or None when all the text so far is thrown away."""
+
+
+class Tries(NamedTuple):
+    retries: int | None
+    patience: float
+    timeout: float
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Tries":
+        return cls(settings.provider_retries, settings.provider_patience, settings.model_timeout)
+
+
+class ModelJob(NamedTuple):
+    request: ModelRequest
+    secrets: Mapping[str, Any]
+    """The options that are kept out of the recorded request."""
+    tries: Tries
+    fallback: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        request: ModelRequest,
+        secrets: Mapping[str, Any],
+        settings: Settings,
+        fallback: tuple[str, ...] = (),
+    ) -> "ModelJob":
+        return cls(request, secrets, Tries.of(settings), fallback)
+
+
+class Answered(NamedTuple):
+    model: str
+    completion: Completion
+
+
+async def ask(
+    agent: Agent,
+    connections: Connections,
+    job: ModelJob,
+    on_text: OnText,
+    slot: AbstractAsyncContextManager[Any],
+) -> Answered:
+    """Raises a `ProviderError` that gives each model's cause. Only an attempt holds the `slot`."""
+    first, is_retry = job.request.model, False
+    options = {**job.request.options, **job.secrets}
+
+    async def attempt(name: str) -> Answered:
+        nonlocal is_retry
+        own = options if name == first else carry_options(options, first, name)
+        model = agent.model
+        if isinstance(model, str | None) or name != IN_PROCESS:
+            model = connections.model(name, own, is_fallback=name != first)
+        async with slot:
+            if is_retry:
+                on_text(None)  # Taking text back only now leaves no reader a blank for the pause.
+            is_retry = True
+            request = job.request._replace(model=name, options=own)
+            server = name, own.get("base_url")
+            is_open = server in connections.omit_think_opener
+            shown = ThinkingFilter(on_text, is_open)
+            completion = await _once(model, request, job.tries.timeout, shown.add)
+        completion, is_open = without_thinking(completion, is_open)
+        if is_open and may_omit_opener(name):
+            connections.omit_think_opener.add(server)
+        else:
+            connections.omit_think_opener.discard(server)
+        return Answered(name, completion)
+
+    try:
+        return await persist((first, *job.fallback), attempt, job.tries)
+    except ProviderError:
+        on_text(None)
+        raise
+
+
+async def persist(models: Sequence[str], attempt: Callable[[str], Awaitable[T]], tries: Tries) -> T:
+    """Return the first success of `attempt`, which is given one of `models` at a time.
+
+    With a number of retries, each model uses its own up before the next one is asked. Otherwise
+    each round tries every model that has not asked for a longer wait, while the patience lasts.
+    """
+    due = dict.fromkeys(models, 0.0)
+    """The models that are still to be tried, each with the time that it has asked to wait for."""
+    errors: dict[str, ProviderError] = {}
+    deadline, rounds = math.inf, 0
+    while due:
+        waiting = list(due) if tries.retries is None else list(due)[:1]
+        starts = 0.0
+        if rounds:
+            starts = min(ambient.monotonic() + _backoff(rounds, tries), deadline)
+            starts = max(starts, min(due[name] for name in waiting))
+            await asyncio.sleep(max(0, starts - ambient.monotonic()))
+        for name in [each for each in waiting if due[each] <= starts]:
+            try:
+                return await attempt(name)
+            except ProviderError as error:
+                errors[name] = error
+            except ConfigurationError as error:
+                errors[name] = ProviderError(str(error))
+            now, asked = ambient.monotonic(), errors[name].retry_after or 0
+            if tries.retries is None:
+                # Patience counts from the first failure, so that a slow attempt is repeated too.
+                deadline = min(deadline, now + tries.patience)
+                goes_on = now + asked < deadline and starts < deadline
+            else:
+                goes_on = rounds < tries.retries and asked <= LONGEST_PAUSE
+            if errors[name].transient and goes_on:
+                due[name] = min(now + asked * ambient.random().uniform(1, 1.1), deadline)
+            else:
+                del due[name]
+        rounds = rounds + 1 if due.keys() & waiting else 0
+        if tries.retries is None and errors[models[0]].too_long:
+            break  # A shorter request gets an answer sooner than waiting for a fallback would.
+        if tries.retries is None and rounds == _ROUNDS_BEFORE_WARNING:
+            left = deadline - ambient.monotonic()
+            logger.warning("No model answers. Trying for another %.0f s. %s", left, _causes(errors))
+    raise ProviderError(_causes(errors), too_long=any(each.too_long for each in errors.values()))
+
+
+def _backoff(rounds: int, tries: Tries) -> float:
+    """Jitter keeps the turns that failed together from coming back together."""
+    longest = LONGEST_PATIENT_PAUSE if tries.retries is None else LONGEST_PAUSE
+    return min(FIRST_PAUSE * 2.0 ** min(rounds - 1, 30), longest) * ambient.random().uniform(0.5, 1)
+
+
+def _causes(errors: Mapping[str, ProviderError]) -> str:
+    return " Then ".join(f"{name}: {error}" for name, error in errors.items())
+
+
+async def _once(
+    model: Model, request: ModelRequest, timeout: float, on_text: Callable[[str], None]
+) -> Completion:
+    try:
+        async with asyncio.timeout(timeout):
+            return await model.complete(request, on_text)
+    except TimeoutError:
+        raise ProviderError(f"No reply came within {timeout:g} s.", transient=True) from None
+    except ProviderError:
+        raise
+    except Exception as error:
+        raise ProviderError(describe(error)) from error

@@ -1,0 +1,82 @@
+"""A model that says what a test tells it to."""
+
+import asyncio
+import inspect
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.events.plain import to_text
+from swarmlog.events.values import Usage
+from swarmlog.projections.request import ModelRequest
+
+
+def call(tool: str, /, **arguments: Any) -> ProposedCall:
+    """A tool call, for a script."""
+    return ProposedCall(tool, to_text(arguments))
+
+
+class ScriptedModel:
+    """Replies from a list, or from a function (sync or async) of the `ModelRequest`.
+
+    A reply is text, a `call(...)`, a list of those, a dict (sent as JSON), or an exception to
+    fail with. A list gives each session its Nth reply from the Nth item. The place is counted from
+    the log, so a script holds across actors and restarts.
+
+    Args:
+        delay: Seconds before each reply.
+        word_delay: Seconds between words, which are then streamed one by one.
+    """
+
+    def __init__(
+        self,
+        script: Sequence[Any] | Callable[[ModelRequest], Any],
+        *,
+        delay: float = 0,
+        word_delay: float = 0,
+    ) -> None:
+        self._script = [script] if isinstance(script, str) else script
+        self._delay = delay
+        self._word_delay = word_delay
+
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Completion:
+        if self._delay:
+            await asyncio.sleep(self._delay)
+        completion = _completion(await self._next(request), request)
+        if self._word_delay:
+            for word in re.findall(r"\s*\S+|\s+", completion.text):
+                on_text(word)
+                await asyncio.sleep(self._word_delay)
+        elif completion.text:
+            on_text(completion.text)
+        return completion
+
+    async def _next(self, request: ModelRequest) -> Any:
+        if callable(self._script):
+            reply = self._script(request)
+            return await reply if inspect.isawaitable(reply) else reply
+        if request.number > len(self._script):
+            raise ProviderError(
+                f"The script has {len(self._script)} replies, and was asked for one more."
+            )
+        return self._script[request.number - 1]
+
+
+def _completion(reply: Any, request: ModelRequest) -> Completion:
+    if isinstance(reply, BaseException):
+        raise reply
+    if isinstance(reply, Completion):
+        return reply
+    parts = reply if isinstance(reply, list) else [reply]
+    calls = tuple([part for part in parts if isinstance(part, ProposedCall)])
+    text = "".join([to_text(part) for part in parts if not isinstance(part, ProposedCall)])
+    return Completion(text, calls, usage=estimated_usage(request, text, calls))
+
+
+def estimated_usage(request: ModelRequest, text: str, calls: Sequence[ProposedCall]) -> Usage:
+    """A token for every four characters."""
+    read = len(request.system) + sum([len(message.text) for message in request.messages])
+    written = len(text) + (len(json.dumps(calls)) if calls else 0)
+    return Usage(input_tokens=read // 4 + 1, output_tokens=written // 4 + 1)

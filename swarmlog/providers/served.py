@@ -1,0 +1,208 @@
+"""A model behind an HTTP endpoint."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from swarmlog.definitions.endpoints import Endpoint
+from swarmlog.definitions.model import TRANSCRIPTION, Completion, ProviderError
+from swarmlog.definitions.providers import SAMPLING, sight, split_model
+from swarmlog.definitions.purposes import default_options
+from swarmlog.events.codec import Blob
+from swarmlog.events.errors import describe
+from swarmlog.events.plain import well_formed
+from swarmlog.projections.request import ModelRequest
+from swarmlog.providers import chat, media, messages, responses
+from swarmlog.providers.failures import Disconnected, Rejected, masked
+from swarmlog.providers.stops import Stops
+from swarmlog.providers.wire import Client, Json, OnText, Target
+
+_WIRES = {"messages": messages.WIRE, "responses": responses.WIRE, "chat": chat.WIRE}
+_REMEMBERED = 1024
+_RESPONSES = "/responses"
+_UNSUPPORTED = re.compile(
+    r"responses api|model (is )?not supported|operation is unsupported|'reasoning.effort' is not",
+    re.IGNORECASE,
+)
+_NO_SAMPLING = re.compile(r"claude-[a-z]+-([5-9]|4[-.][7-9])\b")
+MAX_PAUSES = 10
+"""A reply that is still paused after this many continuations counts as cut off."""
+
+
+class Refusals:
+    """What servers were found to lack, so that finding out costs a round trip only once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str], frozenset[str]] = {}
+
+    def of(self, url: str, origin: str) -> frozenset[str]:
+        return self._known.get((url, origin), frozenset())
+
+    def add(self, url: str, origin: str, lacks: frozenset[str]) -> None:
+        self._known[url, origin] = self.of(url, origin) | lacks
+        if len(self._known) > _REMEMBERED:
+            del self._known[next(iter(self._known))]
+
+
+class ServedModel:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        borrow: Callable[[Endpoint], AbstractAsyncContextManager[Client]],
+        refusals: Refusals,
+        is_fallback: bool,
+    ) -> None:
+        self._is_fallback = is_fallback
+        self._endpoint, self._borrow, self._refusals = endpoint, borrow, refusals
+
+    async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
+        endpoint = self._endpoint
+        try:
+            async with self._borrow(endpoint) as client:
+                if request.purpose == TRANSCRIPTION:
+                    model, audio = split_model(request.model)[1], request.messages[0].files[0]
+                    return Completion(await client.transcribe(model, audio, endpoint))
+                return await self._with_what_fits(client, request, on_text)
+        except Rejected as error:
+            raise error.explained(request.model, endpoint) from None
+        except ProviderError as error:
+            raise error.reworded(masked(str(error), endpoint)) from None
+        except Exception as error:
+            cause = masked(describe(error), endpoint)
+            raise ProviderError(f"The exchange with {endpoint.host} failed: {cause}") from None
+
+    async def _with_what_fits(
+        self, client: Client, request: ModelRequest, on_text: OnText
+    ) -> Completion:
+        """Only its refusal tells that a model is blind, or that it will not take a file."""
+        said = media.fitted(request.messages, sight(request.model, request.options))
+        lighter, has_spoken, left_out = media.lighter(said), False, None
+
+        def passed_on(text: str) -> None:
+            nonlocal has_spoken
+            has_spoken = True
+            on_text(text)
+
+        while True:
+            try:
+                sent = request._replace(messages=said)
+                completion = await self._in_a_protocol(client, sent, passed_on)
+                return completion._replace(left_out=left_out)
+            except Rejected as error:
+                if has_spoken or not error.of_content or not (step := next(lighter, None)):
+                    raise
+                left_out, said = step
+
+    async def _in_a_protocol(
+        self, client: Client, request: ModelRequest, on_text: OnText
+    ) -> Completion:
+        """A server at OPENAI_BASE_URL, or a deployment on Azure, may lack Responses."""
+        endpoint = self._endpoint
+        if endpoint.protocol != "responses" or endpoint.url == endpoint.provider.url:
+            return await self._negotiate(client, endpoint, request, on_text)
+        refusal = None
+        if _RESPONSES not in self._refusals.of(endpoint.url, request.model):
+            try:
+                return await self._negotiate(client, endpoint, request, on_text)
+            except Rejected as error:
+                if error.of_request and _UNSUPPORTED.search(error.said):
+                    refusal = error
+                elif not error.of_path:
+                    raise
+        try:
+            other = endpoint._replace(protocol="chat")
+            reply = await self._negotiate(client, other, request, on_text)
+        except Rejected as error:
+            # If both protocols refuse the request, the protocol was not the cause.
+            raise (
+                refusal if refusal and error.of_request and not error.too_long else error
+            ) from None
+        self._refusals.add(endpoint.url, request.model, frozenset({_RESPONSES}))
+        return reply
+
+    async def _negotiate(
+        self, client: Client, endpoint: Endpoint, request: ModelRequest, on_text: OnText
+    ) -> Completion:
+        """Ask again at once, without it, when the server refuses a field that is dispensable."""
+        wire, origin = _WIRES[endpoint.protocol], _origin(request, endpoint)
+        optional = self._optional_sampling(request)
+        dispensable = {**wire.dispensable, **{name: name for name in optional}}
+        known = (endpoint.lacks | self._refusals.of(endpoint.url, origin)) - (SAMPLING - optional)
+        if _NO_SAMPLING.search(request.model):
+            known |= optional
+        target = Target(endpoint, split_model(request.model)[1], origin, known)
+        stops = Stops(() if wire.has_stop else request.options.get("stop", ()), on_text)
+        while True:
+            left_out = target.lacks & optional
+            options = {name: each for name, each in request.options.items() if name not in left_out}
+            body = wire.write(request._replace(options=options), target)
+            extended = well_formed(_merged(body, request.options.get("extra_body", {})))
+            try:
+                completion = await _once(client, target, extended, stops.on_text)
+            except Rejected as error:
+                if error.invalid_reply:
+                    return Completion(masked(error.invalid_reply, endpoint), stop="invalid")
+                refused = {
+                    field
+                    for field, pattern in dispensable.items()
+                    if _has(body, field) and re.search(pattern, error.said, re.IGNORECASE)
+                }
+                if error.too_long or not error.of_request or refused <= target.lacks:
+                    raise
+                target = target._replace(lacks=target.lacks | refused)
+            else:
+                if target.lacks != known:  # Only a reply shows that those fields were the cause.
+                    self._refusals.add(endpoint.url, origin, target.lacks - known)
+                return stops.cut(completion)
+
+    def _optional_sampling(self, request: ModelRequest) -> frozenset[str]:
+        """Return the sampling options that the user did not choose for this model."""
+        if self._is_fallback:
+            return SAMPLING
+        given = request.options.get("temperature")
+        if given is not None and given == default_options(request.model, {}).get("temperature"):
+            return frozenset({"temperature"})
+        return frozenset()
+
+
+async def _once(client: Client, target: Target, body: Json, on_text: OnText) -> Completion:
+    wire = _WIRES[target.endpoint.protocol]
+    reader = wire.reader(target.origin, on_text)
+    asked: Json | None = body
+    for _ in range(1 + MAX_PAUSES):
+        if asked is None:
+            break
+        try:
+            await client.exchange(wire.path, asked, target.endpoint, reader)
+        except Disconnected:
+            if not reader.finished:
+                raise
+        if not reader.finished:
+            raise ProviderError("The stream ended before the reply did.", transient=True)
+        asked = reader.continuation(body)
+    return reader.completion()
+
+
+def _has(part: Any, field: str) -> bool:
+    if isinstance(part, dict):
+        return field in part or any(
+            _has(each, field) for each in part.values() if type(each) is list
+        )
+    return isinstance(part, list) and any(_has(each, field) for each in part)
+
+
+def _origin(request: ModelRequest, endpoint: Endpoint) -> str:
+    """An output schema becomes a part of the prompt, which signed thinking is bound to."""
+    origin = f"{request.model} {request.options.get('base_url', endpoint.protocol)}"
+    if "base_url" in request.options and endpoint.protocol == "responses":
+        origin += " responses"  # Azure has two protocols at one address.
+    return f"{origin} {Blob.of(request.output).digest[:16]}" if request.output else origin
+
+
+def _merged(body: Json, extra: Mapping[str, Any]) -> Json:
+    merged = {**body, **extra}
+    for name, value in extra.items():
+        if isinstance(value, dict) and isinstance(body.get(name), dict):
+            merged[name] = _merged(body[name], value)
+    return merged

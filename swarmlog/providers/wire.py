@@ -1,0 +1,141 @@
+"""What the three wire protocols have in common: their shape, and one exchange with a server."""
+
+import json
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from swarmlog.definitions.endpoints import Endpoint
+from swarmlog.definitions.model import Completion, ProviderError
+from swarmlog.projections.request import ModelFile, ModelRequest
+from swarmlog.providers.failures import Rejected
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx2
+
+Json = dict[str, Any]
+OnText = Callable[[str], None]
+
+_HARMLESS = frozenset({"accept", "content-type", "user-agent", "anthropic-version"})
+
+
+class Target(NamedTuple):
+    """Whom a request is written for."""
+
+    endpoint: Endpoint
+    model: str
+    """The provider's own name for it."""
+    origin: str
+    """The mark on its native parts. Nobody else can read them, not even a sister model."""
+    lacks: frozenset[str]
+    """The dispensable fields that it does not take."""
+
+
+class Reader(Protocol):
+    """Gathers one reply."""
+
+    finished: bool
+
+    def event(self, event: Json) -> None: ...
+
+    def whole(self, body: Json) -> None:
+        """Take a reply that came as one document, although a stream was asked for."""
+
+    def completion(self) -> Completion: ...
+
+    def continuation(self, body: Json) -> Json | None:
+        """If the provider has only paused its reply to `body`, the request for the rest."""
+        return None
+
+
+class Wire(NamedTuple):
+    path: str
+    write: Callable[[ModelRequest, Target], Json]
+    reader: Callable[[str, OnText], Reader]
+    """Takes `Target.origin`."""
+    dispensable: Mapping[str, str]
+    """Fields that a request can do without, each with a pattern for errors that refuse it."""
+    has_stop: bool = True
+
+
+class Client(Protocol):
+    """An SDK's client for one address. It holds no key: each request brings its own."""
+
+    async def exchange(self, path: str, body: Json, endpoint: Endpoint, reader: Reader) -> None:
+        """Raises `Rejected`, or a `ProviderError` that may still hold a secret."""
+
+    async def transcribe(self, model: str, audio: ModelFile, endpoint: Endpoint) -> str:
+        """Raises the same."""
+        raise ProviderError("The provider transcribes nothing.")
+
+    async def close(self) -> None: ...
+
+
+@cache
+def _certificates(*_variables: str | None) -> "ssl.SSLContext":
+    """Loading them is most of what a client costs."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def http_settings() -> Json:
+    from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+    import httpx2
+
+    return {
+        # Each stream needs a connection, and `max_concurrency` is what bounds them.
+        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=100),
+        "timeout": httpx2.Timeout(None, connect=10),  # `model_timeout` bounds the rest.
+        "verify": _certificates(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")),
+        "follow_redirects": False,  # They would take `extra_headers` to another host.
+        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=())),  # Keys share a client.
+    }
+
+
+def headers_for(endpoint: Endpoint, defaults: Iterable[str], omit: object) -> Json:
+    """An SDK takes default headers from the environment, and those are for its maker alone."""
+    unwanted = set() if endpoint.sdk_headers else {name.lower() for name in defaults} - _HARMLESS
+    headers: Json = dict.fromkeys(unwanted, omit)
+    headers["authorization"] = f"Bearer {endpoint.key}" if endpoint.key else omit
+    return headers | {name.lower(): value for name, value in endpoint.headers.items()}
+
+
+async def read(response: "httpx2.Response", events: AsyncIterator[Any], reader: Reader) -> None:
+    try:
+        if "event-stream" not in response.headers.get("content-type", ""):
+            content = (await response.aread()).lstrip()
+            if content.startswith((b"{", b"[")):
+                return _read_whole(json.loads(content), reader)
+            if content and b"data:" not in content:
+                raise ProviderError("The answer is neither a stream nor JSON. Check the address.")
+        async for event in events:
+            if isinstance(event, dict):
+                reader.event(event)
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        raise ProviderError("The reply was garbled: it is not JSON.", transient=True) from None
+
+
+def _read_whole(body: Any, reader: Reader) -> None:
+    if not isinstance(body, dict) or body.get("error"):
+        raise Rejected(body)
+    reader.whole(body)
+
+
+def present(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """Some servers cut their text between the halves of a surrogate pair."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def arguments_text(arguments: Any) -> str:
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return json.dumps(arguments, ensure_ascii=False)

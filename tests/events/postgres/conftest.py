@@ -1,0 +1,36 @@
+import pytest
+
+from swarmlog.events.stores.postgres import owners
+from tests.events.conftest import connect, log  # noqa: F401
+from tests.events.postgres.proxy import Proxy
+from tests.events.postgres.server import Server
+
+
+@pytest.fixture(scope="package")
+def server():
+    """Its defaults are the worst that a log has to put up with."""
+    with Server(synchronous_commit="off", default_transaction_isolation="serializable") as running:
+        yield running
+
+
+@pytest.fixture
+def location(server):
+    return server.database()
+
+
+@pytest.fixture
+async def proxy(server, location):
+    async with Proxy(server, location) as running:
+        yield running
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """This process gives up on a silent holder after seconds."""
+    monkeypatch.setattr(owners, "GRACES", owners.Graces(2, 1.5, 2, 1))
+
+
+@pytest.fixture
+def elsewhere(monkeypatch):
+    """This process cannot see the holders' processes, as if it were on another machine."""
+    monkeypatch.setattr(owners, "_is_gone", lambda machine, pid: False)

@@ -1,0 +1,1 @@
+"""What an erasure removes from other streams, on this folder's `location`."""
