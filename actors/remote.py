@@ -37,7 +37,7 @@ Locate = Callable[[str], Awaitable[Remote[Any]]]
 """Gives the session host that a session, or a stream, has its home in."""
 
 
-async def insist(
+async def call_with_retry(
     locate: Locate, key: str, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
 ) -> T:
     """Every call of a session host is safe to repeat, so a lost actor costs only time."""

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from swarmlog.events.codec import Blob
 from swarmlog.events.types.turns import Door
-from swarmlog.events.values import Errand
+from swarmlog.events.values import DirectToolCall
 
 OnBusy = Literal["queue", "interrupt", "reject"]
 
@@ -34,7 +34,7 @@ class Upload(NamedTuple):
     data: bytes
 
 
-class Incoming(NamedTuple):
+class SendRequest(NamedTuple):
     text: str
     key: str
     options: dict[str, Any] | None = None
@@ -43,10 +43,10 @@ class Incoming(NamedTuple):
     private: Private | None = None
     on_busy: OnBusy = "queue"
     model: str | None = None
-    errand: Errand | None = None
+    errand: DirectToolCall | None = None
     uploads: tuple[Upload, ...] = ()
     wishes: dict[str, Any] | None = None
-    """Further fields of its `Ask`."""
+    """Further fields of its `TurnOptions`."""
     blobs: tuple[Blob, ...] = ()
     """What those name."""
 

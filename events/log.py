@@ -21,7 +21,7 @@ CHILD = "child-"
 _SESSION = "session/"
 
 
-def new_origin() -> int:
+def new_incarnation() -> int:
     """What tells a stream from an erased one of the same name, which may have been as long."""
     return ambient.random().getrandbits(63)
 
@@ -74,7 +74,7 @@ class Summary(NamedTuple):
 class Entry(NamedTuple):
     """What a log keeps beside a stream's events, as of one moment, to be checked against them."""
 
-    origin: int
+    incarnation: int
     head: int
     last: int
     """The highest `seq` that is really stored, or 0."""
@@ -119,7 +119,7 @@ class Append(NamedTuple):
     snapshot: Snapshot | None = None
     client: str | None = None
     """For a stream that is no session: the client with whom it is erased."""
-    origin: int | None = None
+    incarnation: int | None = None
     """A new stream gets it, and any other must have it. With None, any will do."""
     last_commit: int = 0
     """The `commit` of event `expected`. If it is positive, the stored event must have it too."""
@@ -174,7 +174,7 @@ class Log(Protocol):
         stream: str,
         after: int = 0,
         limit: int = PAGE,
-        origin: int | None = None,
+        incarnation: int | None = None,
         last_commit: int = 0,
     ) -> list[Event]:
         """Give the events that follow `after`.
@@ -184,7 +184,7 @@ class Log(Protocol):
             Rewound: A `last_commit` is given, and event `after` is lost or of another commit.
         """
 
-    async def origins(self, streams: Collection[str]) -> dict[str, int]:
+    async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
         """That of each of these streams that exists."""
 
     async def heads(self, streams: Collection[str]) -> dict[str, int]:
@@ -280,10 +280,10 @@ class Log(Protocol):
 
 
 async def read_pages(
-    log: Log, stream: str, after: int = 0, origin: int | None = None, last_commit: int = 0
+    log: Log, stream: str, after: int = 0, incarnation: int | None = None, last_commit: int = 0
 ) -> AsyncIterator[list[Event]]:
     """The stream from there to its end, in bounded memory."""
-    while page := await log.read(stream, after, PAGE, origin, last_commit):
+    while page := await log.read(stream, after, PAGE, incarnation, last_commit):
         yield page
         if len(page) < PAGE:
             return

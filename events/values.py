@@ -66,7 +66,7 @@ class Native(Value):
     """Whether the provider takes them back only after exactly what came before them."""
 
 
-class Errand(Value):
+class DirectToolCall(Value):
     """A tool call from code, which is the whole of its turn."""
 
     tool: str
@@ -107,7 +107,7 @@ class Attachment(Value):
     """An estimate of what it takes of a model's window."""
 
 
-class Ask(Value):
+class TurnOptions(Value):
     """What a caller asked for beside the text, less what must never be stored."""
 
     key: str
@@ -116,7 +116,7 @@ class Ask(Value):
     output: Digest | None = None
     """The JSON Schema that the answer must fit."""
     model: str | None = None
-    errand: Errand | None = None
+    errand: DirectToolCall | None = None
     files: tuple[Attachment, ...] = ()
     surface: str | None = None
     sources: tuple[str, ...] | None = None

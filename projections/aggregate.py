@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
-from swarmlog.events.log import Append, Conflict, Gone, Log, Rewound, new_origin, read_pages
+from swarmlog.events.log import Append, Conflict, Gone, Log, Rewound, new_incarnation, read_pages
 from swarmlog.events.types import Event
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.sealing import SNAPSHOT_EVERY, seal, unseal
@@ -15,7 +15,7 @@ logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
 
 
-class SideStream(Generic[T]):
+class Aggregate(Generic[T]):
     """`state` is the fold of its events up to `seq`, and may lag behind the log.
 
     Args:
@@ -35,7 +35,7 @@ class SideStream(Generic[T]):
         self.name, self.state, self.seq = name, empty, 0
         self._log, self._fold, self._shape, self._client = log, fold, shape, client
         self._empty, self._snapshot_due = empty, SNAPSHOT_EVERY
-        self._origin: int | None = None
+        self._incarnation: int | None = None
         """Kept only for a stream that can be erased, and so may start again."""
         self._last_commit = 0
         self._resets = 0
@@ -43,10 +43,10 @@ class SideStream(Generic[T]):
 
     async def refresh(self) -> T:
         while True:
-            if self._client is not None and self._origin is None:
-                found = (await self._log.origins([self.name])).get(self.name)
-                self._origin = found if self._origin is None else self._origin
-                if self._origin is None:
+            if self._client is not None and self._incarnation is None:
+                found = (await self._log.incarnations([self.name])).get(self.name)
+                self._incarnation = found if self._incarnation is None else self._incarnation
+                if self._incarnation is None:
                     return self.state
             resets = self._resets
             try:
@@ -54,7 +54,7 @@ class SideStream(Generic[T]):
             except Gone:
                 if self._resets == resets:
                     self._reset()
-                    self._origin = None
+                    self._incarnation = None
             except Rewound:
                 if self._resets == resets:
                     self._reset()
@@ -73,7 +73,7 @@ class SideStream(Generic[T]):
             if state is not None and snapshot.seq > self.seq and self._resets == resets:
                 self.state, self.seq, self._last_commit = state, snapshot.seq, 0
                 self._put_snapshot_off(len(snapshot.data))
-        pages = read_pages(self._log, self.name, self.seq, self._origin, self._last_commit)
+        pages = read_pages(self._log, self.name, self.seq, self._incarnation, self._last_commit)
         async for page in pages:
             self._take(page, resets)
 
@@ -91,10 +91,10 @@ class SideStream(Generic[T]):
         if self._shape and events and self.seq >= self._snapshot_due:
             snapshot = seal(self._shape, self.state, self.seq)
             self._put_snapshot_off(len(snapshot.data))
-        is_new = self._client is not None and self._origin is None
-        origin = new_origin() if is_new else self._origin
+        is_new = self._client is not None and self._incarnation is None
+        incarnation = new_incarnation() if is_new else self._incarnation
         own = self.name, self.seq, stamped, blobs, None, snapshot
-        return Append(*own, self._client, origin, self._last_commit)
+        return Append(*own, self._client, incarnation, self._last_commit)
 
     async def append(
         self, command: Callable[[T], Sequence[Event]], blobs: Sequence[Blob] = ()
@@ -108,9 +108,9 @@ class SideStream(Generic[T]):
                     await self._log.append(append)
             except (Conflict, Gone):
                 continue
-            if append.events and not append.expected and self._origin is None:
-                self._origin = append.origin
-            if append.origin == self._origin:
+            if append.events and not append.expected and self._incarnation is None:
+                self._incarnation = append.incarnation
+            if append.incarnation == self._incarnation:
                 self._take(append.events, resets)
             return append.events
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import Log, stream_name
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 
 FORGE = "forge_tool"
 WORKFLOWS = "create_workflow"
@@ -85,8 +85,8 @@ def agent_stream_name(swarm: str, agent: str) -> str:
     return stream_name(AGENT_STREAMS, swarm, agent)
 
 
-def agent_stream(log: Log, name: str) -> SideStream[Lasting]:
-    return SideStream(log, name, Lasting(), fold_lasting, Lasting)
+def agent_stream(log: Log, name: str) -> Aggregate[Lasting]:
+    return Aggregate(log, name, Lasting(), fold_lasting, Lasting)
 
 
 def is_in_memory(tool: ev.ForgedTool) -> bool:

@@ -8,7 +8,6 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log
-from swarmlog.history.usage import usage_by_model
 from swarmlog.projections.history import history
 from swarmlog.projections.reply import pending_calls
 from swarmlog.projections.request import (
@@ -21,6 +20,7 @@ from swarmlog.projections.request import (
 )
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState, all_said
+from swarmlog.projections.usage import usage_by_model
 
 
 async def recorded_request(log: Log, events: Sequence[ev.Event], number: int) -> ModelRequest:
@@ -67,10 +67,10 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
         "error": turn.error,
         "agent": state.answering or turn.agent,
         "stack": list(state.stack),
-        "state": {name: each.value for name, each in state.kept.states.items()},
+        "state": {name: each.value for name, each in state.scope_state.states.items()},
         "storage": {
             name: [item.fields for item in items.values()]
-            for name, items in state.kept.storages.items()
+            for name, items in state.scope_state.storages.items()
         },
         "history": [each.model_dump(include={"role", "text", "agent"}) for each in history(events)],
         "open_calls": [

@@ -128,7 +128,7 @@ def reply_of(session: str, turn: Turn, number: int) -> Reply | None:
 
 def _text(turn: Turn) -> str:
     if turn.ask.errand and turn.status == "done":
-        return [each for each in turn.trail if isinstance(each, ev.ToolResult)][-1].content
+        return [each for each in turn.step_results if isinstance(each, ev.ToolResult)][-1].content
     return turn.text if turn.answered or turn.is_open else ""
 
 

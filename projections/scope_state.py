@@ -83,7 +83,7 @@ class Items(NamedTuple):
         return Items((*layers, top) if top else tuple(layers), added)
 
 
-class Kept(NamedTuple):
+class ScopeState(NamedTuple):
     """A change makes new dictionaries, so one that is the same object has the same content."""
 
     states: dict[str, Versioned] = {}  # noqa: RUF012
@@ -96,8 +96,8 @@ class Kept(NamedTuple):
         return self.storages.get(storage, Items())
 
 
-def fold_kept(kept: Kept, events: Iterable[ev.Event]) -> Kept:
-    kept = Kept(dict(kept.states), dict(kept.storages))
+def fold_scope_state(kept: ScopeState, events: Iterable[ev.Event]) -> ScopeState:
+    kept = ScopeState(dict(kept.states), dict(kept.storages))
     for event in events:
         if isinstance(event, ev.StateChanged):
             kept.states[event.name] = Versioned(kept.version(event.name) + 1, event.value)

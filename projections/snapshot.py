@@ -23,9 +23,9 @@ def from_snapshot(
 
 
 async def load_state(
-    log: Log, stream: str, horizon: Horizon = _NO_PAST, origin: int | None = None
+    log: Log, stream: str, horizon: Horizon = _NO_PAST, incarnation: int | None = None
 ) -> SessionState:
     state = from_snapshot(await log.snapshot(stream), *horizon)
-    async for page in read_pages(log, stream, state.seq, origin):
+    async for page in read_pages(log, stream, state.seq, incarnation):
         state = fold(state, page)
     return state

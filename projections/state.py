@@ -9,9 +9,17 @@ from pydantic import Field
 from swarmlog.events import types as ev
 from swarmlog.events.log import Summary
 from swarmlog.events.types.turns import Door
-from swarmlog.events.values import NO_USAGE, Ask, Attachment, Ending, Spans, UnknownCall, Usage
+from swarmlog.events.values import (
+    NO_USAGE,
+    Attachment,
+    Ending,
+    Spans,
+    TurnOptions,
+    UnknownCall,
+    Usage,
+)
 from swarmlog.projections.forged import Forged
-from swarmlog.projections.scope_state import Kept
+from swarmlog.projections.scope_state import ScopeState
 
 Said = Annotated[
     ev.Message
@@ -26,7 +34,7 @@ Said = Annotated[
 ]
 """The events that a model's messages are made from. A refusal only marks where some were."""
 
-Trace = Annotated[
+StepResult = Annotated[
     ev.ToolResult | ev.ModelConsulted | ev.Noted | ev.NodeEntered | ev.Briefed,
     Field(discriminator="type"),
 ]
@@ -64,7 +72,7 @@ class OpenCall(NamedTuple):
 
 class Turn(NamedTuple):
     number: int
-    ask: Ask
+    ask: TurnOptions
     agent: str
     owner: str | None
     status: Literal["running", "waiting"] | Ending = "running"
@@ -97,7 +105,7 @@ class Turn(NamedTuple):
     refused_file: ev.Refused | None = None
     route: tuple[str, ...] = ()
     """The agents that it has moved forward to."""
-    trail: tuple[Trace, ...] = ()
+    step_results: tuple[StepResult, ...] = ()
     files: tuple[Attachment, ...] = ()
 
     @property
@@ -116,7 +124,7 @@ class Turn(NamedTuple):
         return None
 
 
-NO_TURN = Turn(0, Ask(key=""), "", None, "done")
+NO_TURN = Turn(0, TurnOptions(key=""), "", None, "done")
 
 
 class _PastTurnFields(NamedTuple):
@@ -192,7 +200,7 @@ class SessionState(NamedTuple):
     forgotten: Forgotten = Forgotten()
     too_long: tuple[ev.RequestTooLong, ...] = ()
     """For each model, the last refusal for length that a smaller request has overcome."""
-    kept: Kept = Kept()
+    scope_state: ScopeState = ScopeState()
     forged: Forged = Forged()
     in_fork: bool = False
     """Whether it is a fork, or serves one."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast
 
 from swarmlog.definitions import agent
-from swarmlog.definitions.capabilities import Ability
+from swarmlog.definitions.capabilities import Capability
 from swarmlog.features.assistant.presets import preset
 from swarmlog.features.forging.config import EmergentConfig
 
@@ -41,7 +41,7 @@ class Agent(agent.Agent):
 
         return from_file(cls, path, name, unsafe)
 
-    def _forging(self, emergent: Any) -> list[Ability]:
+    def _forging(self, emergent: Any) -> list[Capability]:
         if emergent is None:
             return []
         from swarmlog.features.forging.capability import Forging

@@ -23,7 +23,7 @@ from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.definitions.agent import Agent
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.model import Model
-from swarmlog.definitions.state_handles import Keeping, Keeps
+from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import (
     ConfigurationError,
@@ -44,7 +44,7 @@ Kind = Literal["ray", "inline"]
 _LEAST_ROOM = 10_000
 
 
-class Runtime(Keeps):
+class Runtime(HasState):
     """Runs a swarm. Use it in `async with` or `with`, or await `start()` and `close()`.
 
     Args:
@@ -220,7 +220,7 @@ class Runtime(Keeps):
         with self._store() as log:
             await change_bans(log, self.swarm, client, banned, policy, reason)
 
-    def _keeping(self) -> Keeping:
+    def _state_access(self) -> StateAccess:
         return Access(lambda home: self._gate.hosting().locate(home), None, None)
 
     @contextmanager

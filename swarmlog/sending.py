@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, TypedDict, get_args
 
 from pydantic import BaseModel, PydanticUserError
 
-from swarmlog.actors.requests import Incoming, OnBusy, Private
+from swarmlog.actors.requests import OnBusy, Private, SendRequest
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, suggestion
@@ -68,7 +68,7 @@ def incoming(
     sources: Iterable[str] | None = None,
     vendors: Iterable[str] | None = None,
     web_search: bool = False,
-) -> Incoming:
+) -> SendRequest:
     check_message(text)
     if not isinstance(model, str | None) or not isinstance(options, Mapping | None):
         raise InvalidRequest("model must be 'provider/model', and options a dictionary.")
@@ -78,7 +78,7 @@ def incoming(
         )
     if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
         raise InvalidRequest(f"output must be a pydantic model, not {output!r}.")
-    return Incoming(
+    return SendRequest(
         text=text,
         key=new_id() if key is None else checked_id(key, "A key"),
         options={**(options or {}), **({"web_search": True} if web_search else {})} or None,

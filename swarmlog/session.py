@@ -17,22 +17,22 @@ from pydantic import BaseModel, ValidationError
 
 from swarmlog import blocking
 from swarmlog.actors.hosts.hosting import Hosting
-from swarmlog.actors.remote import Remote, insist
-from swarmlog.actors.requests import Address, Answer, Incoming, Private
+from swarmlog.actors.remote import Remote, call_with_retry
+from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.session import session_commands
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.state.access import Access
 from swarmlog.chunks import Chunk, Chunker, check_modes
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.output import instance_of
-from swarmlog.definitions.state_handles import Keeping, Keeps, storable
+from swarmlog.definitions.state_handles import HasState, StateAccess, storable
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, Overloaded, SwarmlogError, TurnFailed
-from swarmlog.events.log import PAGE, new_origin
+from swarmlog.events.log import PAGE, new_incarnation
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.types import Event, Message
 from swarmlog.events.types.turns import Door
-from swarmlog.events.values import Ask, Errand, new_id
+from swarmlog.events.values import DirectToolCall, TurnOptions, new_id
 from swarmlog.projections.history import history
 from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Reply
@@ -60,7 +60,7 @@ class Gate(Protocol):
     def prepare_to_block(self) -> None: ...
 
 
-class Session(Keeps):
+class Session(HasState):
     """Made by `Runtime.session`. On Ray it can be pickled, and used in any task or actor."""
 
     def __init__(
@@ -198,7 +198,7 @@ class Session(Keeps):
             raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
         plain = storable(dict(arguments or {}), "The arguments")
         return await self._run(
-            Errand(tool=checked_id(name, "A tool's name"), arguments=plain), deps
+            DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain), deps
         )
 
     async def forge(self, request: Mapping[str, Any]) -> Any:
@@ -224,10 +224,10 @@ class Session(Keeps):
     async def fork(self, new_id: str, at: int | None = None) -> "Session":
         """A copy up to event `at`, at rest. In it, a tool that has an effect needs approval."""
         fork = Session(self._gate, new_id, self._address.client)
-        await self._call(SessionHost.fork, self._address, new_id, at, new_origin())
+        await self._call(SessionHost.fork, self._address, new_id, at, new_incarnation())
         return fork
 
-    async def _incoming(self, text: str, files: Any = None, **keywords: Any) -> Incoming:
+    async def _incoming(self, text: str, files: Any = None, **keywords: Any) -> SendRequest:
         if not (sources := sources_of(files)):
             return incoming(text, **keywords)
         if isinstance(text, str) and not text.strip():
@@ -242,10 +242,10 @@ class Session(Keeps):
         return (await self._call(session_commands.go, self._address, way, name, new_id())).agent
 
     async def _forging(self, tool: str, arguments: dict[str, Any]) -> Any:
-        return await self._run(Errand(tool=tool, arguments=arguments, hidden=True))
+        return await self._run(DirectToolCall(tool=tool, arguments=arguments, hidden=True))
 
-    async def _run(self, errand: Errand, deps: Any = None) -> Any:
-        message = Incoming("", new_id(), private=private_of(deps), errand=errand)
+    async def _run(self, errand: DirectToolCall, deps: Any = None) -> Any:
+        message = SendRequest("", new_id(), private=private_of(deps), errand=errand)
         reply = await self._call(SessionHost.send, self._address, message)
         if reply.status == "waiting":
             raise SwarmlogError(
@@ -284,19 +284,19 @@ class Session(Keeps):
         **kwargs: P.kwargs,
     ) -> T:
         if method not in _SENDING:
-            return await insist(self._locate, self.id, method, *args, **kwargs)
+            return await call_with_retry(self._locate, self.id, method, *args, **kwargs)
         # An actor that is short of CPU is slow even to refuse, and a flood would pile up here.
         if not self._gate.room.acquire(blocking=False):
             raise Overloaded("This process has too many messages under way (max_busy). Try later.")
         try:
-            return await insist(self._locate, self.id, method, *args, **kwargs)
+            return await call_with_retry(self._locate, self.id, method, *args, **kwargs)
         finally:
             self._gate.room.release()
 
     async def _locate(self, session: str) -> Remote[SessionHost]:
         return await self._gate.hosting().locate(session)
 
-    def _keeping(self) -> Keeping:
+    def _state_access(self) -> StateAccess:
         return Access(self._locate, self.id, self._address.client)
 
     def _expect(self, turn: int, keywords: SendOptions) -> None:
@@ -329,7 +329,7 @@ class Session(Keeps):
 async def _file_limit(host: SessionHost, address: Address, settings: dict[str, Any] | None) -> int:
     state = await host.look(address)
     agent = host.setups.swarm.agent(state.answering)
-    return host.setups.settings(agent, Ask(key="", settings=settings)).max_file_bytes
+    return host.setups.settings(agent, TurnOptions(key="", settings=settings)).max_file_bytes
 
 
 class AgentHandle:

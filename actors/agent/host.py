@@ -33,7 +33,7 @@ class ToolJob(NamedTuple):
     arguments: dict[str, Any]
     session: str
     client: str
-    origin: int | None
+    incarnation: int | None
     turn: int
     private: Private | None
     max_bytes: int
@@ -87,9 +87,9 @@ class AgentHost:
         return await self.complete(job, 0, progress=lambda _: None)
 
     async def serve(
-        self, ability: str, method: Callable[..., Awaitable[T]], args: Any, kwargs: Any
+        self, capability: str, method: Callable[..., Awaitable[T]], args: Any, kwargs: Any
     ) -> T:
-        return await method(self._services[ability], *args, **kwargs)
+        return await method(self._services[capability], *args, **kwargs)
 
     async def run_tool(self, job: ToolJob) -> Ended:
         try:
@@ -143,8 +143,8 @@ class AgentHost:
     def _work(self, job: ToolJob) -> Work:
         context = self._context(job)
         if job.via:
-            ability, method, payload = job.via
-            service = self._services[ability]
+            capability, method, payload = job.via
+            service = self._services[capability]
             return Work(partial(method, service, payload, job.arguments, context), job.max_bytes)
         tool = self._agent.tools[job.tool]
         assert isinstance(tool, Tool)
@@ -160,7 +160,9 @@ class AgentHost:
 
     def _context(self, job: ToolJob) -> ToolContext:
         if job.call_id not in self._held:
-            access = ToolAccess(self._locate, job.session, job.client, job.origin, self._accesses)
+            access = ToolAccess(
+                self._locate, job.session, job.client, job.incarnation, self._accesses
+            )
             self._held[job.call_id] = access, []
         access, files = self._held[job.call_id]
         deps = job.private.deps if job.private else None
@@ -206,8 +208,10 @@ class AgentHost:
             stack.push_async_callback(self._connections.close)
             if self._agent.lifespan:
                 self._resources = await _enter(stack, self._agent.lifespan)
-            for ability in self._agent.abilities:
-                self._services[ability.name] = await stack.enter_async_context(ability.service())
+            for capability in self._agent.capabilities:
+                self._services[capability.name] = await stack.enter_async_context(
+                    capability.service()
+                )
             entered.set_result(None)
             await self._closing.wait()
             await self._attempts.stop_all()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.requests import Incoming, Upload
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.requests import SendRequest, Upload
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Agent
 from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.endpoints import endpoint
@@ -41,7 +41,7 @@ _RAISED = {each.__name__: each for each in (InvalidRequest, ConfigurationError)}
 
 
 async def attach(
-    scene: Scene, agent: Agent, settings: Settings, message: Incoming
+    scene: StepContext, agent: Agent, settings: Settings, message: SendRequest
 ) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
     if await scene.home.log.find(scene.journal.stream, ev.send_key(message.key)):
         return (), ()  # Storing it will find the first one.
@@ -119,7 +119,12 @@ def _check_sight(chat: Choice, read: list[tuple[Upload, Shown]]) -> None:
 
 
 async def _transcript(
-    scene: Scene, agent: Agent, settings: Settings, chat: Choice, upload: Upload, media_type: str
+    scene: StepContext,
+    agent: Agent,
+    settings: Settings,
+    chat: Choice,
+    upload: Upload,
+    media_type: str,
 ) -> str:
     model = settings.transcription_model.strip()
     maker, _, name = model.partition("/")

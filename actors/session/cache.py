@@ -13,7 +13,7 @@ from swarmlog.actors.requests import Private
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.erasure import is_erased, stop_call
 from swarmlog.actors.turn.journal import erased
-from swarmlog.actors.turn.step_context import CLOSED, Home
+from swarmlog.actors.turn.step_context import CLOSED, HostContext
 from swarmlog.events import ambient
 from swarmlog.events.errors import RuntimeClosed, SessionErased, StoreError
 from swarmlog.events.log import ERASURES, read_pages, session_stream
@@ -33,7 +33,7 @@ class Capacity(NamedTuple):
 class _Waiting(NamedTuple):
     """What a waiting session that has left memory cannot get back from the log."""
 
-    origin: int | None
+    incarnation: int | None
     seq: int
     privates: dict[str, Private]
 
@@ -54,8 +54,8 @@ class _Live:
         )
 
 
-class Residents:
-    def __init__(self, home: Home, capacity: Capacity) -> None:
+class SessionCache:
+    def __init__(self, home: HostContext, capacity: Capacity) -> None:
         self._home, self._capacity = home, capacity
         self._sessions: OrderedDict[str, _Live] = OrderedDict()  # least recently used first
         self._busy: dict[str, _Live] = {}  # and some that were busy at the last watch
@@ -95,7 +95,7 @@ class Residents:
         for live in self._sessions.values():
             live.driver.interrupt(RuntimeClosed(CLOSED), for_good=True)
 
-    def unbroken(self, driver: Driver, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    def shielded(self, driver: Driver, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Work that goes on to its end, whatever becomes of the caller."""
         live = self._sessions[driver.scene.session]
         live.callers += 1
@@ -156,15 +156,15 @@ class Residents:
             if head <= self._erasures:
                 return
             journals = [live.driver.journal for live in self._sessions.values()]
-            known = {each: each.origin for each in journals if each.origin is not None}
-            origins = await log.origins([each.stream for each in known])
-            for journal, origin in known.items():
-                if origins.get(journal.stream) != origin:
+            known = {each: each.incarnation for each in journals if each.incarnation is not None}
+            incarnations = await log.incarnations([each.stream for each in known])
+            for journal, incarnation in known.items():
+                if incarnations.get(journal.stream) != incarnation:
                     journal.lose()
             await self._check_waiting()
             try:
                 async for page in read_pages(log, ERASURES, self._erasures):
-                    self._home.sessions.keeper.forget(partial(is_erased, records=page))
+                    self._home.sessions.state_service.forget(partial(is_erased, records=page))
                     head = max(head, page[-1].seq)
             except StoreError:  # Trying again would fail each use of state, for ever.
                 logger.warning("The record of an erasure could not be read.", exc_info=True)
@@ -174,15 +174,15 @@ class Residents:
         """Let go of the `deps` and keys of turns that another process has ended or erased."""
         self._waiting_checked = ambient.monotonic()
         log, sessions = self._home.log, {session_stream(each): each for each in self._waiting}
-        origins, heads = await log.origins(sessions), await log.heads(sessions)
+        incarnations, heads = await log.incarnations(sessions), await log.heads(sessions)
         for stream, session in sessions.items():
             if (waiting := self._waiting.get(session)) is None:
                 continue
-            if origins.get(stream) != waiting.origin:
+            if incarnations.get(stream) != waiting.incarnation:
                 del self._waiting[session]
             elif heads.get(stream) != waiting.seq and not self._home.closing:
                 with self.using(session) as driver:
-                    self.unbroken(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
+                    self.shielded(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
 
     def _drop(self, session: str) -> None:
         """Whoever comes next gets a new driver. The old one can only raise."""
@@ -245,7 +245,7 @@ class Residents:
             busy = self._busy.get(driver.scene.session)
             is_free = busy and busy.driver is driver and not driver.is_recording
             if is_free and (moved or driver.is_unattended):
-                self.unbroken(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
+                self.shielded(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
 
     async def _refresh(self, driver: Driver) -> None:
         try:
@@ -270,6 +270,6 @@ class Residents:
         for session in leaving:
             driver = self._sessions.pop(session).driver
             if driver.scene.privates and driver.state.turn.is_open:
-                place = driver.journal.origin, driver.state.seq
+                place = driver.journal.incarnation, driver.state.seq
                 self._waiting[session] = _Waiting(*place, driver.scene.privates)
-        self._home.sessions.keeper.let_go(stale, self._capacity.max_sessions)
+        self._home.sessions.state_service.let_go(stale, self._capacity.max_sessions)

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Literal, assert_never
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.session.hook_dispatch import Notices
-from swarmlog.actors.session.post_turn import start_afterwork
+from swarmlog.actors.session.hook_dispatch import HookDispatcher
+from swarmlog.actors.session.post_turn import start_post_turn
 from swarmlog.actors.turn import navigation, steps
 from swarmlog.actors.turn.calls import running
 from swarmlog.actors.turn.calls.admission import admission
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import result
-from swarmlog.actors.turn.journal import Command, Draft, Facts, Journal, Stale
+from swarmlog.actors.turn.journal import Changes, Command, Journal, Stale, UnitOfWork
 from swarmlog.actors.turn.live_text import Signal
 from swarmlog.actors.turn.model.calling import call_model, interrupted_reply
 from swarmlog.actors.turn.model.preparing import prepare_request
@@ -24,10 +24,10 @@ from swarmlog.actors.turn.step_context import (
     CLOSED,
     MAX_STALLS,
     STALLED,
-    Home,
+    HostContext,
     Job,
     Plan,
-    Scene,
+    StepContext,
     failure,
 )
 from swarmlog.actors.turn.steps import Step, next_steps
@@ -44,12 +44,12 @@ from swarmlog.events.errors import (
     describe,
 )
 from swarmlog.events.log import Conflict
-from swarmlog.events.values import Ask, Outcome
+from swarmlog.events.values import Outcome, TurnOptions
 from swarmlog.projections.state import SessionState, Turn
 
 logger = logging.getLogger("swarmlog")
 
-Opening = Callable[[], Awaitable[Facts]]
+Opening = Callable[[], Awaitable[Changes]]
 
 _NEW_WORK = (steps.StartTurn, steps.CheckInput, steps.PrepareRequest, steps.AdmitCall)
 _MAY_NEED_DEPS = (*_NEW_WORK[1:], steps.RunTool, steps.StopTool)
@@ -62,7 +62,9 @@ GONE_SECONDS = 60.0
 A stop that the store fails is tried for as long."""
 
 
-def begin_turn(scene: Scene, state: SessionState, text: str, ask: Ask | None) -> Facts:
+def begin_turn(
+    scene: StepContext, state: SessionState, text: str, ask: TurnOptions | None
+) -> Changes:
     setups = scene.setups = scene.home.setups
     agent, bans = navigation.active(setups.swarm, state), scene.bans(state)
     unchecked = not state.parent and (setups.checks_input or bool(bans.state))
@@ -75,11 +77,11 @@ def begin_turn(scene: Scene, state: SessionState, text: str, ask: Ask | None) ->
     )
     files = (ask or state.queue[0].ask).files
     said = [ev.Message(role="user", text=text, agent=agent, files=files)] if text else []
-    facts: Facts = [started, *said, *scene.overrides()]
-    return facts if unchecked or state.parent else [*facts, bans.appending()]
+    changes: Changes = [started, *said, *scene.overrides()]
+    return changes if unchecked or state.parent else [*changes, bans.appending()]
 
 
-def resumed(scene: Scene, after: Literal["crash", "wait", "failure"]) -> Command:
+def resumed(scene: StepContext, after: Literal["crash", "wait", "failure"]) -> Command:
     process = scene.home.setups.wide_settings.process_id
     event = ev.TurnResumed(owner=scene.home.owner, after=after, process=process)
     return lambda _: [event, *scene.overrides()]
@@ -88,14 +90,14 @@ def resumed(scene: Scene, after: Literal["crash", "wait", "failure"]) -> Command
 class Driver:
     """Drives one session for as long as this process owns its turns."""
 
-    def __init__(self, session: str, home: Home) -> None:
+    def __init__(self, session: str, home: HostContext) -> None:
         self.journal = Journal(home.log, session, home.setups.horizon)
         self.journal.on_rewound = self._start_over
-        self.scene = Scene(session, home, self.journal)
+        self.scene = StepContext(session, home, self.journal)
         self.settled = Signal()
         """Fires when a turn may have ended or begun to wait."""
         self.jobs: dict[Step, asyncio.Task[None]] = {}
-        self.notices = Notices(self.scene)
+        self.dispatcher = HookDispatcher(self.scene)
         self._lock = asyncio.Lock()
         self._dead_owner: str | None = None
         self._steps: tuple[Turn | None, list[Step]] = None, []
@@ -175,17 +177,17 @@ class Driver:
         if owner and foreign and not await self.scene.home.log.is_alive(owner):
             self._dead_owner = owner
 
-    async def _commit(self, first: Facts, command: Command, ends: Step | None) -> dict[Step, Job]:
+    async def _commit(self, first: Changes, command: Command, ends: Step | None) -> dict[Step, Job]:
         while True:
-            draft = Draft(state := self.state)
+            unit = UnitOfWork(state := self.state)
             if (deadline := state.deadline) and deadline <= ambient.now():
-                draft.add(self._claim(state))  # A late answer must find its wait ended.
-            draft.add([command] if state.seq else [*first, command])
-            planned = self._decide(draft, ends)
+                unit.add(self._claim(state))  # A late answer must find its wait ended.
+            unit.add([command] if state.seq else [*first, command])
+            planned = self._decide(unit, ends)
             try:
-                if draft.events or draft.others:
-                    await self.journal.commit(draft)
-                    self._follow_up(draft)
+                if unit.events or unit.others:
+                    await self.journal.commit(unit)
+                    self._follow_up(unit)
             except Conflict as conflict:
                 (stream,) = conflict.args
                 if stream == self.journal.stream:
@@ -200,29 +202,29 @@ class Driver:
                     self.jobs.pop(ends, None)
                 return planned
 
-    def _decide(self, draft: Draft, ends: Step | None) -> dict[Step, Job]:
+    def _decide(self, unit: UnitOfWork, ends: Step | None) -> dict[Step, Job]:
         """Add to the draft every step that needs no waiting, and give the jobs of the rest."""
         while True:
-            if claim := self._claim(draft.state):
-                draft.add(claim)
+            if claim := self._claim(unit.state):
+                unit.add(claim)
             planned = {}
-            wanted = self._own_steps(draft.state)
+            wanted = self._own_steps(unit.state)
             if self.blocked and wanted and all(step in self.blocked for step in wanted):
                 error = self.blocked[wanted[0]]
-                draft.add([ev.StopRequested(status="failed", error=error, suspends=True)])
+                unit.add([ev.StopRequested(status="failed", error=error, suspends=True)])
                 continue
             for step in wanted:
                 is_under_way = (step in self.jobs and step != ends) or step in self.blocked
                 if is_under_way or (self.scene.home.closing and isinstance(step, _NEW_WORK)):
                     continue
                 try:
-                    plan = self._plan(draft.state, step)
+                    plan = self._plan(unit.state, step)
                 except Exception as fault:
-                    if draft.state.turn.stop or not draft.state.turn.is_open:
+                    if unit.state.turn.stop or not unit.state.turn.is_open:
                         raise
                     plan = self._failed(fault, step)
                 if isinstance(plan, list):
-                    draft.add(plan)
+                    unit.add(plan)
                     break
                 planned[step] = plan
             else:
@@ -255,7 +257,7 @@ class Driver:
                 return [ev.TurnWaiting()]
         assert_never(step)
 
-    def _claim(self, state: SessionState) -> Facts:
+    def _claim(self, state: SessionState) -> Changes:
         """Become the owner of a turn that has work to do and nobody to do it."""
         turn = state.turn
         if self.scene.home.closing:
@@ -268,15 +270,15 @@ class Driver:
             return [resumed(self.scene, "wait"), *expired]
         return expired
 
-    def _expired(self, state: SessionState) -> Facts:
-        facts: Facts = []
+    def _expired(self, state: SessionState) -> Changes:
+        changes: Changes = []
         for call in state.turn.calls:
             wait = call.waiting
             if wait and call.needs_answer and wait.deadline and wait.deadline <= ambient.now():
                 settings = self.scene.settings(state)
                 ending = _UNAPPROVED if wait.kind == "approval" else _UNANSWERED
-                facts += result(call, *ending, settings, expired=True)
-        return facts
+                changes += result(call, *ending, settings, expired=True)
+        return changes
 
     def _own_steps(self, state: SessionState) -> list[Step]:
         me, turn = self.scene.home.owner, state.turn
@@ -320,22 +322,22 @@ class Driver:
         if (task := self.jobs.pop(step)) is not asyncio.current_task():
             task.cancel()
 
-    def _follow_up(self, draft: Draft) -> None:
+    def _follow_up(self, unit: UnitOfWork) -> None:
         scene = self.scene
-        for each in draft.base.turn.calls:  # A runner keeps a result until it is safe in the log.
-            if each.started and not draft.state.turn.call(each.call.call_id):
+        for each in unit.base.turn.calls:  # A runner keeps a result until it is safe in the log.
+            if each.started and not unit.state.turn.call(each.call.call_id):
                 agent = scene.setups.swarm.agent(each.call.agent)
                 if not agent.operator and (
                     runner := scene.home.runners.ready(agent.name, scene.session)
                 ):
                     runner.tell(AgentHost.forget, each.call.call_id)
-        self.notices.add(draft)
-        for ended in draft.done:
-            start_afterwork(scene, ended, lambda facts: self.record(lambda _: facts))
+        self.dispatcher.add(unit)
+        for ended in unit.done:
+            start_post_turn(scene, ended, lambda changes: self.record(lambda _: changes))
 
     async def _perform(self, step: Step, job: Job) -> None:
         try:
-            facts = await job()
+            changes = await job()
             self._held_up.pop(step, None)
         except Exception as error:
             if isinstance(error, RuntimeClosed) and self.scene.home.closing:
@@ -343,27 +345,27 @@ class Driver:
                 return self.give_up_if_stuck()
             if self._can_wait_out(step, error):
                 await asyncio.sleep(_AFRESH_SECONDS)
-                facts = []  # The step is planned afresh, as it would be after a crash.
+                changes = []  # The step is planned afresh, as it would be after a crash.
             else:
-                facts = self._failed(error, step)
+                changes = self._failed(error, step)
 
         def is_mine() -> bool:
             return self.jobs.get(step) is asyncio.current_task()
 
-        def if_still_wanted(state: SessionState) -> Facts:
-            return facts if is_mine() and step in self._own_steps(state) else []
+        def if_still_wanted(state: SessionState) -> Changes:
+            return changes if is_mine() and step in self._own_steps(state) else []
 
         pause = 0.05
         while True:
             try:
                 return await self.record(if_still_wanted, ends=step if is_mine() else None)
             except Stale:
-                facts = []  # The step is then planned afresh.
+                changes = []  # The step is then planned afresh.
             except StoreError as error:  # What has happened is kept until the store takes it.
                 self._tell_of_outage(error)
                 await asyncio.sleep(pause := min(pause * 2, 2))
             except Exception as error:
-                facts = self._failed(error, step)
+                changes = self._failed(error, step)
                 await asyncio.sleep(pause := min(pause * 2, 2))
             if not is_mine():  # Nothing would cancel it now, and a refresh does what is left.
                 return None
@@ -387,7 +389,7 @@ class Driver:
     def _tell_of_outage(self, error: StoreError) -> None:
         self.interrupt(Outage(f"{str(error).removesuffix(_GOES_ON)}{_GOES_ON}"))
 
-    def _failed(self, error: Exception, step: Step | None = None) -> Facts:
+    def _failed(self, error: Exception, step: Step | None = None) -> Changes:
         if isinstance(error, UnstoredValueLost) and step and not isinstance(step, steps.StopTool):
             self.blocked[step] = str(error)
             return []

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.session.erasure_traces import Traces
-from swarmlog.actors.state.backends import Room
-from swarmlog.actors.turn.step_context import Home
+from swarmlog.actors.state.backends import ScopeCache
+from swarmlog.actors.turn.step_context import HostContext
 from swarmlog.definitions.swarm import BUILD
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
@@ -99,7 +99,7 @@ async def _told(log: Log, session: str) -> AsyncIterator[str]:
                 yield with_files(event, await file_blobs(log, [event])).text
 
 
-def is_erased(room: Room, records: Iterable[ev.Event]) -> bool:
+def is_erased(room: ScopeCache, records: Iterable[ev.Event]) -> bool:
     ids = {"client": room.client, "session": room.home if room.scope == "session" else None}
     return any(
         isinstance(each, ev.Erased) and (id := ids[each.scope]) and hashed(id) == each.sha256
@@ -107,7 +107,7 @@ def is_erased(room: Room, records: Iterable[ev.Event]) -> bool:
     )
 
 
-async def stop_call(home: Home, session: str, call: OpenCall) -> None:
+async def stop_call(home: HostContext, session: str, call: OpenCall) -> None:
     """Return once the call's code has ended. A thread cannot be cancelled, so that may be long."""
     assert call.started
     try:

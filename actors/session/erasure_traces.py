@@ -17,7 +17,7 @@ from swarmlog.events.log import (
     stream_name,
 )
 from swarmlog.projections import persona
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.forged import AGENT_STREAMS, Lasting, fold_lasting, without_test_cases
 
 T = TypeVar("T")
@@ -83,8 +83,8 @@ class Traces:
 
     def __init__(self, log: Log, sessions: list[str], single: Summary | None) -> None:
         self._log, self._sessions, self._single = log, list(sessions), single
-        self._holders: dict[str, SideStream[list[ev.Event]]] = {}
-        self._outputs: dict[str, SideStream[_Output]] = {}
+        self._holders: dict[str, Aggregate[list[ev.Event]]] = {}
+        self._outputs: dict[str, Aggregate[_Output]] = {}
         self._damage: dict[str, StoreError] = {}
 
     async def redactions(self) -> list[Redaction]:
@@ -95,7 +95,7 @@ class Traces:
         # These are read before the sessions, since a note's cause is stored before the note.
         for name in names:
             # Naming a client makes the reader check the stream's origin.
-            holder = SideStream[list[ev.Event]](self._log, name, [], _fold_relevant, client="")
+            holder = Aggregate[list[ev.Event]](self._log, name, [], _fold_relevant, client="")
             await self._refresh(self._holders.setdefault(name, holder))
         if self._single or any(each.state for each in self._holders.values()):
             await self._read_sessions()
@@ -143,14 +143,14 @@ class Traces:
 
     async def _read_sessions(self) -> None:
         for session in self._sessions:  # The list grows by each session's children.
-            new = SideStream(self._log, session_stream(session), _Output(), _fold_output)
+            new = Aggregate(self._log, session_stream(session), _Output(), _fold_output)
             await self._refresh(stream := self._outputs.setdefault(session, new))
             if self._single:
                 children = {session_stream(CHILD + id): CHILD + id for id in stream.state.calls}
                 found = {children[name] for name in await self._log.heads(children)}
                 self._sessions += found.difference(self._sessions)
 
-    async def _refresh(self, stream: SideStream[T]) -> None:
+    async def _refresh(self, stream: Aggregate[T]) -> None:
         try:
             await stream.refresh()
         except Outage:

@@ -1,6 +1,6 @@
 """A new session that starts as a copy of another, up to some event. It needs only the log."""
 
-from swarmlog.actors.turn.journal import Draft, Facts
+from swarmlog.actors.turn.journal import Changes, UnitOfWork
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SessionErased
@@ -21,7 +21,7 @@ _NOT_RUN = "The session was forked, and this call did not run."
 _BEGUN = "The session was forked while this call ran. It may or may not have taken effect."
 
 
-async def fork(log: Log, source: str, new: str, at: int | None, origin: int) -> int:
+async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int) -> int:
     """Give the `seq` of the last event that was copied. Asking again with `origin` is harmless."""
     stream, target = session_stream(source), session_stream(new)
     if (entry := await log.entry(stream)) is None:
@@ -30,42 +30,44 @@ async def fork(log: Log, source: str, new: str, at: int | None, origin: int) -> 
     if type(at) is not int or not 1 <= at <= entry.head:
         raise InvalidRequest(f"There is no event {at!r}: session '{source}' has 1 to {entry.head}.")
     try:
-        events = await _copies(log, stream, at, entry.origin)
+        events = await _copies(log, stream, at, entry.incarnation)
         digests = {digest for event in events for digest in blobs_named(event)}
         blobs = [Blob(digest, await log.blob(digest)) for digest in digests]
-        draft = Draft(fold(SessionState(0), events))
-        draft.add([ev.Forked(source=source), _closing])
-        events += draft.events
+        unit = UnitOfWork(fold(SessionState(0), events))
+        unit.add([ev.Forked(source=source), _closing])
+        events += unit.events
         await log.append(
-            Append(stream, ANYWHERE, origin=entry.origin),  # No copy may outrun an erasure.
-            Append(target, 0, events, blobs, draft.state.summary(), origin=origin),
+            Append(
+                stream, ANYWHERE, incarnation=entry.incarnation
+            ),  # No copy may outrun an erasure.
+            Append(target, 0, events, blobs, unit.state.summary(), incarnation=incarnation),
         )
     except Gone:
         raise SessionErased(f"Session '{source}' was erased while it was being forked.") from None
     except Conflict:
-        if await log.origins([target]) != {target: origin}:
+        if await log.incarnations([target]) != {target: incarnation}:
             raise InvalidRequest(f"There is a session '{new}' already. Use another id.") from None
     return at
 
 
-async def _copies(log: Log, stream: str, at: int, origin: int) -> list[ev.Event]:
+async def _copies(log: Log, stream: str, at: int, incarnation: int) -> list[ev.Event]:
     """Nothing past `at` is read, so a damaged session can be forked before the damage."""
     events: list[ev.Event] = []
     for after in range(0, at, PAGE):
-        events += await log.read(stream, after, min(PAGE, at - after), origin)
+        events += await log.read(stream, after, min(PAGE, at - after), incarnation)
     events[0] = events[0].model_copy(update={"parent": None})  # The fork of a child serves no call.
     return events
 
 
-def _closing(state: SessionState) -> Facts:
+def _closing(state: SessionState) -> Changes:
     """A routine's calls end before it does. A queued message is never said to the model."""
     ended = ev.TurnEnded(status="cancelled")
     calls = sorted(enumerate(state.turn.calls), key=lambda each: -each[0] * bool(each[1].call.step))
-    facts: Facts = [_cancelled(call) for _, call in calls]
-    facts += [ended] if state.turn.is_open else []
+    changes: Changes = [_cancelled(call) for _, call in calls]
+    changes += [ended] if state.turn.is_open else []
     for _ in state.queue:
-        facts += [ev.TurnStarted(owner="", agent=state.agent or state.turn.agent), ended]
-    return facts
+        changes += [ev.TurnStarted(owner="", agent=state.agent or state.turn.agent), ended]
+    return changes
 
 
 def _cancelled(call: OpenCall) -> ev.ToolResult:

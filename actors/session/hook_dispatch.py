@@ -10,8 +10,8 @@ from typing import NamedTuple
 from swarmlog.actors.session.event_logging import default_logger, has_readers, report
 from swarmlog.actors.state.adapters import tell_adapter
 from swarmlog.actors.turn.bans import tell_ban_adapter
-from swarmlog.actors.turn.journal import Draft
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.journal import UnitOfWork
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
@@ -33,23 +33,23 @@ class _Backlog(NamedTuple):
     through: int
 
 
-class Notices:
-    def __init__(self, scene: Scene) -> None:
+class HookDispatcher:
+    def __init__(self, scene: StepContext) -> None:
         self._scene = scene
-        self._due: deque[Draft | _Backlog] = deque()
+        self._due: deque[UnitOfWork | _Backlog] = deque()
         self._may_be_a_hooks = False
         self.task: asyncio.Task[None] | None = None
 
-    def add(self, draft: Draft) -> None:
+    def add(self, unit: UnitOfWork) -> None:
         scene = self._scene
         if scene.setups.has_hooks:
-            self._hold(draft)
+            self._hold(unit)
             self._may_be_a_hooks = bool(self.task) and all(
-                isinstance(each, ev.Change) for each in draft.events
+                isinstance(each, ev.Change) for each in unit.events
             )
             self.task = self.task or scene.chore(self._work_off())
-        elif has_readers(scene.settings(draft.state)):
-            self._report(default_logger, draft)
+        elif has_readers(scene.settings(unit.state)):
+            self._report(default_logger, unit)
 
     async def catch_up(self) -> None:
         """A hook that changes its session's state comes here too, and must not wait for itself."""
@@ -57,69 +57,69 @@ class Notices:
         if self.task and not may_be_a_hook:
             await asyncio.wait([self.task], timeout=PATIENCE)
 
-    def _hold(self, draft: Draft) -> None:
+    def _hold(self, unit: UnitOfWork) -> None:
         due = self._due
-        if due and isinstance(last := due[-1], _Backlog) and last.through == draft.base.seq:
-            due[-1] = last._replace(through=draft.state.seq)
+        if due and isinstance(last := due[-1], _Backlog) and last.through == unit.base.seq:
+            due[-1] = last._replace(through=unit.state.seq)
         else:
-            due.append(draft if len(due) < MAX_HELD else _Backlog(draft.base, draft.state.seq))
+            due.append(unit if len(due) < MAX_HELD else _Backlog(unit.base, unit.state.seq))
 
     async def _work_off(self) -> None:
         try:
             while self._due:
-                if isinstance(due := self._due.popleft(), Draft):
+                if isinstance(due := self._due.popleft(), UnitOfWork):
                     await self._try_to_tell(due)
                     continue
                 try:
-                    async for draft in self._read_back(due):
-                        await self._try_to_tell(draft)
+                    async for unit in self._read_back(due):
+                        await self._try_to_tell(unit)
                 except StoreError:
                     logger.exception("Hooks of session %r missed events.", self._scene.session)
         finally:
             self.task = None
 
-    async def _read_back(self, backlog: _Backlog) -> AsyncIterator[Draft]:
-        journal, draft = self._scene.journal, Draft(backlog.base)
+    async def _read_back(self, backlog: _Backlog) -> AsyncIterator[UnitOfWork]:
+        journal, unit = self._scene.journal, UnitOfWork(backlog.base)
         async for page in read_pages(journal.log, journal.stream, backlog.base.seq):
             for event in page:
-                if draft.events and event.commit != draft.events[0].commit:
-                    yield draft
-                    draft = Draft(draft.state)
-                draft.events.append(event)
-                draft.state = apply(draft.state, event)
+                if unit.events and event.commit != unit.events[0].commit:
+                    yield unit
+                    unit = UnitOfWork(unit.state)
+                unit.events.append(event)
+                unit.state = apply(unit.state, event)
                 if event.seq == backlog.through:
-                    yield draft
+                    yield unit
                     return
 
-    async def _try_to_tell(self, draft: Draft) -> None:
+    async def _try_to_tell(self, unit: UnitOfWork) -> None:
         try:
-            await self._tell(draft)
+            await self._tell(unit)
         except Exception:
             logger.exception("A hook of session %r failed.", self._scene.session)
 
-    def _report(self, to: object, draft: Draft) -> None:
+    def _report(self, to: object, unit: UnitOfWork) -> None:
         scene = self._scene
-        about = {"session": scene.session, "client": draft.state.client}
+        about = {"session": scene.session, "client": unit.state.client}
         about["process_id"] = scene.setups.wide_settings.process_id or ""
-        report(to, scene.settings(draft.state), about, draft.events)
+        report(to, scene.settings(unit.state), about, unit.events)
 
-    async def _tell(self, draft: Draft) -> None:
-        hooks, caller = self._scene.hooks(draft.state), self._scene.caller(draft.state)
-        for event in draft.events:
+    async def _tell(self, unit: UnitOfWork) -> None:
+        hooks, caller = self._scene.hooks(unit.state), self._scene.caller(unit.state)
+        for event in unit.events:
             if hooks.on_event:
                 copied = event.model_copy(deep=True)
                 await caller.notify(
                     "The hook on_event", hooks.on_event, event=copied, ctx=caller.context
                 )
-            await self._tell_of(event, draft, hooks)
+            await self._tell_of(event, unit, hooks)
         own = hooks.logger and await caller.decide(
-            "The hook logger", hooks.logger, client=draft.state.client
+            "The hook logger", hooks.logger, client=unit.state.client
         )
-        if own or has_readers(self._scene.settings(draft.state)):
-            self._report(own or default_logger, draft)
+        if own or has_readers(self._scene.settings(unit.state)):
+            self._report(own or default_logger, unit)
 
-    async def _tell_of(self, event: ev.Event, draft: Draft, hooks: Hooks) -> None:
-        scene, state = self._scene, draft.state
+    async def _tell_of(self, event: ev.Event, unit: UnitOfWork, hooks: Hooks) -> None:
+        scene, state = self._scene, unit.state
         caller, client = scene.caller(state), state.client
         match event:
             case (
@@ -129,7 +129,7 @@ class Notices:
             case ev.AgentChanged() | ev.StackChanged() if state.in_fork:
                 pass  # These hooks save what `default_agent` and `default_stack` load.
             case ev.Change():
-                await tell_adapter(scene.setups.wide_hooks, caller, event, state.kept)
+                await tell_adapter(scene.setups.wide_hooks, caller, event, state.scope_state)
             case ev.Ban():
                 log, swarm = scene.home.log, scene.setups.swarm
                 tell_ban = partial(tell_ban_adapter, log, swarm, caller, True, {event.policy})
@@ -139,7 +139,7 @@ class Notices:
             case ev.Message() | ev.InputPassed() | ev.InterruptedChecked() if tell := method(
                 hooks.history_adapter, "set"
             ):
-                for message in _for_history(event, draft):
+                for message in _for_history(event, unit):
                     told = {"message": message, "client": client, "agent": message.agent}
                     await caller.notify("The history adapter's set", tell, **told)
             case ev.AgentChanged() if hooks.on_agent_changed:
@@ -157,18 +157,18 @@ class Notices:
                         await caller.notify("The hook on_waiting", hooks.on_waiting, **waits)
 
 
-def _for_history(event: ev.Event, draft: Draft) -> list[ev.Message]:
+def _for_history(event: ev.Event, unit: UnitOfWork) -> list[ev.Message]:
     """An adapter's messages come back as context, so it hears of none that a policy keeps out."""
     if isinstance(event, ev.InterruptedChecked):
-        return [*draft.base.turn.interrupted[:1]] if event.policy is None else []
+        return [*unit.base.turn.interrupted[:1]] if event.policy is None else []
     if not isinstance(event, ev.Message):
-        return [each for each in draft.base.turn.said if isinstance(each, ev.Message)][:1]
+        return [each for each in unit.base.turn.said if isinstance(each, ev.Message)][:1]
     is_held = any(
         each.turn == event.turn
         and (
             (isinstance(each, ev.TurnStarted) and each.unchecked)
             or (isinstance(each, ev.Refused) and each.cause != "output")
         )
-        for each in draft.events
+        for each in unit.events
     )
     return [] if is_held or event.loaded else [event]

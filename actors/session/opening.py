@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from swarmlog.actors.requests import Address
-from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.journal import Changes
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.checks import listed
 from swarmlog.definitions.hooks import method
 from swarmlog.events import types as ev
@@ -16,7 +16,7 @@ from swarmlog.tools.hook_calls import HookFailed
 ROLES = ("user", "assistant", "system")
 
 
-async def opening(scene: Scene, address: Address) -> Facts:
+async def opening(scene: StepContext, address: Address) -> Changes:
     setups = scene.home.setups
     swarm, hooks = setups.swarm, setups.wide_hooks
     client = address.session if address.client is None else address.client
@@ -43,16 +43,16 @@ async def opening(scene: Scene, address: Address) -> Facts:
                 f"A hook starts the session at {name!r}, which is no agent of '{swarm.name}'. "
                 f"{suggestion(str(name), swarm.agents)}"
             )
-    facts: Facts = [ev.SessionCreated(**created, agent=agent)]
+    changes: Changes = [ev.SessionCreated(**created, agent=agent)]
     if stack and not agent:
-        facts.append(ev.AgentChanged(agent=stack[-1], previous=swarm.default.name))
+        changes.append(ev.AgentChanged(agent=stack[-1], previous=swarm.default.name))
     if stack:
-        facts.append(ev.StackChanged(stack=stack))
+        changes.append(ev.StackChanged(stack=stack))
     if get := method(hooks.history_adapter, "get"):
         name = agent or (stack[-1] if stack else swarm.default.name)
         earlier = await caller.decide("The history adapter's get", get, client=client, agent=name)
-        facts += [_message(each, name) for each in earlier or ()]
-    return facts
+        changes += [_message(each, name) for each in earlier or ()]
+    return changes
 
 
 def _message(given: Any, agent: str) -> ev.Message:

@@ -6,11 +6,11 @@ from typing import Protocol
 
 from swarmlog.actors.requests import Address
 from swarmlog.actors.state import backends
-from swarmlog.actors.turn.journal import Command, Facts
+from swarmlog.actors.turn.journal import Changes, Command
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import RuntimeClosed
 from swarmlog.events.types import Event
-from swarmlog.projections.scope_state import Kept
+from swarmlog.projections.scope_state import ScopeState
 from swarmlog.projections.state import SessionState
 
 
@@ -21,31 +21,31 @@ class Host(Protocol):
 
     async def look(self, address: Address) -> SessionState: ...
 
-    async def steer(
-        self, address: Address, command: Command, *, origins: Collection[int]
+    async def run_command(
+        self, address: Address, command: Command, *, incarnations: Collection[int]
     ) -> SessionState: ...
 
 
-class SessionShelf:
+class SessionBackend:
     def __init__(self, host: Host, place: backends.Place) -> None:
         self._host, self._address = host, Address(place.home, place.client)
-        self._origins = [origin for _, origin in place.through]
+        self._incarnations = [incarnation for _, incarnation in place.through]
 
-    async def read(self) -> Kept:
+    async def read(self) -> ScopeState:
         state = await self._host.look(self._address)
         if state.owner == self._host.id:  # It trusts its own copy, but others may change state.
             with suppress(RuntimeClosed):  # Tools that are being drained still read.
                 await self._host.resume(self._address.session)
                 state = await self._host.look(self._address)
-        return state.kept
+        return state.scope_state
 
     async def write(self, command: backends.Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
         events: Sequence[Event] = ()
 
-        def facts(state: SessionState) -> Facts:
+        def changes(state: SessionState) -> Changes:
             nonlocal events
-            events = command(state.kept)
+            events = command(state.scope_state)
             return [*blobs, *events]
 
-        await self._host.steer(self._address, facts, origins=self._origins)
+        await self._host.run_command(self._address, changes, incarnations=self._incarnations)
         return events

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from swarmlog.actors.session.driver import Driver
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 from swarmlog.projections.masking import known_secrets
 from swarmlog.projections.notes import Note, notes_on
 from swarmlog.projections.reply import Reply, reply_from, reply_of
@@ -41,7 +41,7 @@ class Cursor(NamedTuple):
     attempt: str = ""
     """Which attempt at a reply the follower has text of."""
     offset: int = 0
-    origin: int | None = None
+    incarnation: int | None = None
     """That of the stream which it is in, since an erased session's id may be used again."""
     shows_text: bool = False
     """Whether the follower passes text in flight on to its client."""
@@ -66,7 +66,7 @@ class Update(NamedTuple):
 async def wait_for_reply(driver: Driver, accepted: Accepted) -> Reply:
     while (reply := await _reply(driver, accepted)) is None:
         await driver.settled.wait()
-    await driver.notices.catch_up()
+    await driver.dispatcher.catch_up()
     return reply
 
 
@@ -102,7 +102,7 @@ async def _notes(driver: Driver, turn: list[ev.Event], seqs: Collection[int]) ->
     return await notes_on(log, stream, turn, seqs, ask.marker == "debug", known_secrets(secrets))
 
 
-def _ask_in(turn: list[ev.Event]) -> Ask | None:
+def _ask_in(turn: list[ev.Event]) -> TurnOptions | None:
     asks = (each.ask for each in turn if isinstance(each, ev.TurnStarted | ev.MessageQueued))
     return next(filter(None, asks), None)
 
@@ -194,7 +194,7 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
         if cursor.shows_text and cursor.is_first:
             update = update._replace(follows_text=await _has_given_text(driver, cursor.seq))
     if update.at_rest:
-        await driver.notices.catch_up()
+        await driver.dispatcher.catch_up()
     return update
 
 

@@ -8,10 +8,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from swarmlog.actors.remote import Locate, insist, on_loop
+from swarmlog.actors.remote import Locate, call_with_retry, on_loop
 from swarmlog.actors.state.backends import Kind, Place
 from swarmlog.actors.state.reads import ExpectedState, Reads
-from swarmlog.actors.state.service import Keeper, keep
+from swarmlog.actors.state.service import StateService, keep
 from swarmlog.definitions.state_handles import storable
 from swarmlog.events import ambient
 from swarmlog.events.codec import pack
@@ -97,10 +97,10 @@ class Access:
         session: str | None,
         client: str | None,
         loop: asyncio.AbstractEventLoop | None = None,
-        origin: Callable[[], int | None] | None = None,
+        incarnation: Callable[[], int | None] | None = None,
     ) -> None:
-        self._origin = origin
-        self._reads = Reads() if origin else None
+        self._incarnation = incarnation
+        self._reads = Reads() if incarnation else None
         self._locate, self._session, self._client, self._loop = locate, session, client, loop
 
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
@@ -125,19 +125,19 @@ class Access:
     async def upsert(self, name: str, items: list[dict[str, Any]]) -> None:
         place, reads = await self._place("storage", name, writing=True), self._reads
         expected = reads.expected_items(name, [each["id"] for each in items]) if reads else None
-        await self._call(place, Keeper.upsert, items, new_id(), expected)
+        await self._call(place, StateService.upsert, items, new_id(), expected)
         if reads:
             reads.upserted(name, items)
 
     async def remove(self, name: str, ids: list[str | int] | None) -> None:
         place, reads = await self._place("storage", name, writing=True), self._reads
         expected = reads.expected_items(name, ids) if reads else None
-        await self._call(place, Keeper.remove, ids, new_id(), expected)
+        await self._call(place, StateService.remove, ids, new_id(), expected)
         if reads:
             reads.removed(name, ids)
 
     async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
-        items = await self._call(await self._place("storage", name), Keeper.items, id)
+        items = await self._call(await self._place("storage", name), StateService.items, id)
         if self._reads and id is None:
             self._reads.listed(name, items)
         elif self._reads:
@@ -148,7 +148,7 @@ class Access:
         self, name: str, query: str, limit: int | None, similarity: float | None
     ) -> list[tuple[dict[str, Any], float]]:
         place = await self._place("storage", name)
-        found = await self._call(place, Keeper.search, query, limit, similarity)
+        found = await self._call(place, StateService.search, query, limit, similarity)
         if self._reads:
             self._reads.read_items(name, [item for item, _ in found], None)
         return found
@@ -214,31 +214,40 @@ class Access:
                     update.result = copy.deepcopy(value)
                     refusals.append(None)
             is_same = all(refusals) or (version and pack(value) == pack(before))
-            if is_same or await self._call(place, Keeper.put, value, version, new_id()):
+            if is_same or await self._call(place, StateService.put, value, version, new_id()):
                 return refusals
 
     async def _get(self, place: Place) -> Versioned:
-        return await self._call(place, Keeper.get)
+        return await self._call(place, StateService.get)
 
     async def _place(self, kind: Kind, name: str, writing: bool = False) -> Place:
-        asked = kind, name, self._session, self._client, self._origin and self._origin(), writing
+        asked = (
+            kind,
+            name,
+            self._session,
+            self._client,
+            self._incarnation and self._incarnation(),
+            writing,
+        )
         home = self._session or f"{kind}/{name}"
         place: Place = await self._on_loop(
-            lambda: insist(self._locate, home, keep, Keeper.place, *asked)
+            lambda: call_with_retry(self._locate, home, keep, StateService.place, *asked)
         )
         # A fork reads the original until its first write, which copies that.
-        if not (original := place.original) or await self._call(place, Keeper.has):
+        if not (original := place.original) or await self._call(place, StateService.has):
             return place
-        if not await self._call(original, Keeper.has):
+        if not await self._call(original, StateService.has):
             return place
         if not writing:
             return original
-        await self._call(place, Keeper.start_as, await self._call(original, Keeper.copy))
+        await self._call(
+            place, StateService.start_as, await self._call(original, StateService.copy)
+        )
         return place
 
     async def _call(self, place: Place, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         return await self._on_loop(
-            lambda: insist(self._locate, place.home, keep, method, place, *args)
+            lambda: call_with_retry(self._locate, place.home, keep, method, place, *args)
         )
 
     async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -266,10 +275,10 @@ class ToolAccess(Access):
         locate: Locate,
         session: str,
         client: str,
-        origin: int | None,
+        incarnation: int | None,
         calls: Callable[[], Iterable["ToolAccess"]],
     ) -> None:
-        super().__init__(locate, session, client, asyncio.get_running_loop(), lambda: origin)
+        super().__init__(locate, session, client, asyncio.get_running_loop(), lambda: incarnation)
         self._calls = calls
         self._held: dict[str, _Held] = {}
         self._holding = asyncio.Lock()

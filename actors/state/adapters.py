@@ -6,7 +6,7 @@ from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.definitions.state import State, Storage, is_built_in
 from swarmlog.definitions.state_handles import checked_items, storable
 from swarmlog.events import types as ev
-from swarmlog.projections.scope_state import Kept
+from swarmlog.projections.scope_state import ScopeState
 from swarmlog.tools.hook_calls import HookCaller
 
 
@@ -29,7 +29,9 @@ async def starting_value(
     return ev.StateChanged(name=of.name, value=value, loaded=True)
 
 
-async def tell_adapter(hooks: Hooks, caller: HookCaller, change: ev.Change, kept: Kept) -> None:
+async def tell_adapter(
+    hooks: Hooks, caller: HookCaller, change: ev.Change, kept: ScopeState
+) -> None:
     if change.loaded or is_built_in(change.name):
         return
     who = {"client": caller.context.client, "name": change.name}

@@ -11,14 +11,14 @@ from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, Log
 from swarmlog.events.plain import nests_deeper
 from swarmlog.events.types import Change, Event, StateChanged
-from swarmlog.projections.aggregate import SideStream
-from swarmlog.projections.scope_state import Kept, fold_kept
+from swarmlog.projections.aggregate import Aggregate
+from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 
 if TYPE_CHECKING:
     from swarmlog.actors.state.index import Index
 
 Kind = Literal["state", "storage"]
-Command = Callable[[Kept], Sequence[Event]]
+Command = Callable[[ScopeState], Sequence[Event]]
 
 
 class Bounds(NamedTuple):
@@ -53,22 +53,25 @@ class Place(NamedTuple):
         )
 
 
-class Shelf(Protocol):
-    async def read(self) -> Kept: ...
+class StateBackend(Protocol):
+    async def read(self) -> ScopeState: ...
 
     async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
         """Store what the latest values call for, and give it."""
 
 
-class StreamShelf:
-    def __init__(self, log: Log, stream: SideStream[Kept], place: Place) -> None:
+class StreamBackend:
+    def __init__(self, log: Log, stream: Aggregate[ScopeState], place: Place) -> None:
         self._log, self._stream, self._place = log, stream, place
 
-    async def read(self) -> Kept:
+    async def read(self) -> ScopeState:
         return await self._stream.refresh()
 
     async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
-        checks = [Append(name, ANYWHERE, origin=origin) for name, origin in self._place.through]
+        checks = [
+            Append(name, ANYWHERE, incarnation=incarnation)
+            for name, incarnation in self._place.through
+        ]
         if not checks:
             return await self._stream.append(command, blobs)
         while (append := self._stream.appending(command(await self.read()), blobs)).events:
@@ -83,19 +86,19 @@ class StreamShelf:
         return append.events
 
 
-class MemoryShelf:
+class MemoryBackend:
     """Changes that are not stored, on top of whatever was."""
 
-    def __init__(self, below: Shelf, room: "Room") -> None:
+    def __init__(self, below: StateBackend, room: "ScopeCache") -> None:
         self._below, self._room = below, room
 
-    async def read(self) -> Kept:
+    async def read(self) -> ScopeState:
         stored, held = await self._below.read(), self._room.unstored
-        return Kept(stored.states | held.states, stored.storages | held.storages)
+        return ScopeState(stored.states | held.states, stored.storages | held.storages)
 
     async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
         kept = await self.read()
-        after, held = fold_kept(kept, events := command(kept)), self._room.unstored
+        after, held = fold_scope_state(kept, events := command(kept)), self._room.unstored
         for event in events:
             if isinstance(event, StateChanged):
                 held.states[event.name] = after.states[event.name]
@@ -104,16 +107,18 @@ class MemoryShelf:
         return events
 
 
-class Room:
+class ScopeCache:
     """What an actor holds in memory for one home."""
 
     def __init__(self, log: Log, place: Place) -> None:
         self.scope, self.home, self.client = place.scope, place.home, place.client
         client = place.client if place.scope == "client" else None
-        self.stream: SideStream[Kept] | None = None
+        self.stream: Aggregate[ScopeState] | None = None
         if place.scope != "session":
-            self.stream = SideStream(log, place.home, Kept(), fold_kept, Kept, client)
-        self.unstored = Kept({}, {})
+            self.stream = Aggregate(
+                log, place.home, ScopeState(), fold_scope_state, ScopeState, client
+            )
+        self.unstored = ScopeState({}, {})
         self.indexes: dict[str, Index] = {}
         self.writing = asyncio.Lock()
         """Held through a change and its adapter's call, so that the adapter hears them in order."""

@@ -11,11 +11,11 @@ from swarmlog.actors.state.backends import (
     Bounds,
     Command,
     Kind,
-    MemoryShelf,
+    MemoryBackend,
     Place,
-    Room,
-    Shelf,
-    StreamShelf,
+    ScopeCache,
+    StateBackend,
+    StreamBackend,
 )
 from swarmlog.actors.state.reads import ExpectedItems
 from swarmlog.definitions.context import TurnContext
@@ -26,7 +26,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, pack, unpack
 from swarmlog.events.errors import InvalidRequest, StaleWrite, suggestion
 from swarmlog.events.log import DuplicateKey, Log, session_stream, stream_name
-from swarmlog.projections.scope_state import Item, Items, Kept, Versioned
+from swarmlog.projections.scope_state import Item, Items, ScopeState, Versioned
 from swarmlog.tools.hook_calls import HookCaller
 
 if TYPE_CHECKING:
@@ -39,26 +39,26 @@ T = TypeVar("T")
 
 class Identity(NamedTuple):
     client: str
-    origin: int | None
+    incarnation: int | None
     parent: str | None
     in_fork: bool
 
 
 class Sessions(Protocol):
-    def shelf(self, place: Place) -> Shelf: ...
+    def backend(self, place: Place) -> StateBackend: ...
 
     async def identify(
-        self, session: str, client: str | None, origin: int | None, writing: bool = False
+        self, session: str, client: str | None, incarnation: int | None, writing: bool = False
     ) -> Identity: ...
 
     async def notice_erasures(self) -> None: ...
 
 
-class Keeper:
+class StateService:
     def __init__(self, swarm: Swarm, log: Log, sessions: Sessions) -> None:
         self._log, self._sessions = log, sessions
-        self.rooms: dict[str, Room] = {}
-        self._erased: WeakSet[Room] = WeakSet()
+        self.rooms: dict[str, ScopeCache] = {}
+        self._erased: WeakSet[ScopeCache] = WeakSet()
         self._embeddings: dict[str, Embedding] = {}
         self.configure(swarm)
 
@@ -86,7 +86,7 @@ class Keeper:
         for home in leaving:
             del self.rooms[home]
 
-    def forget(self, is_erased: Callable[[Room], bool]) -> None:
+    def forget(self, is_erased: Callable[[ScopeCache], bool]) -> None:
         for key in [key for key, room in self.rooms.items() if is_erased(room)]:
             self._erased.add(self.rooms.pop(key))
 
@@ -96,7 +96,7 @@ class Keeper:
         name: str,
         session: str | None,
         client: str | None,
-        origin: int | None,
+        incarnation: int | None,
         writing: bool,
     ) -> Place:
         """A tool or hook gives the `origin` of its session, which it may outlive."""
@@ -110,7 +110,7 @@ class Keeper:
                 f"The {kind} '{name}' has the scope '{of.scope}'. Reach it through a session."
             )
         who = await self._sessions.identify(
-            session, client, origin, writing and of.scope != "shared"
+            session, client, incarnation, writing and of.scope != "shared"
         )
         own = _in_session(place, session, who)
         if of.scope == "session":
@@ -147,7 +147,7 @@ class Keeper:
         """False if the state is no longer at that version."""
         change = ev.StateChanged(name=place.name, value=_copied(value), key=key)
 
-        def command(kept: Kept) -> list[ev.Event]:
+        def command(kept: ScopeState) -> list[ev.Event]:
             if place.is_stored and kept.version(place.name) < version:
                 raise place.erased()
             return [change] * (kept.version(place.name) == version)
@@ -182,7 +182,7 @@ class Keeper:
     async def remove(
         self, place: Place, ids: list[str | int] | None, key: str, expected: ExpectedItems | None
     ) -> None:
-        def command(kept: Kept) -> list[ev.Event]:
+        def command(kept: ScopeState) -> list[ev.Event]:
             held = kept.items(place.name)
             is_change = held.layers if ids is None else any(map(held.get, ids))
             return [ev.ItemsRemoved(name=place.name, ids=ids, key=key)] if is_change else []
@@ -252,21 +252,21 @@ class Keeper:
     async def _items(self, place: Place) -> Items:
         return (await self._read(place)).items(place.name)
 
-    async def _read(self, place: Place) -> Kept:
+    async def _read(self, place: Place) -> ScopeState:
         is_known = partial(_is_known, place)
         if not place.is_stored:  # What is stored finds out from its own stream.
             await self._sessions.notice_erasures()
-        room, shelf = self._enter(place)
+        room, backend = self._enter(place)
         adapter = getattr(self._hooks, f"{place.kind}_adapter")
-        if is_known(kept := await shelf.read()) or adapter is None:
+        if is_known(kept := await backend.read()) or adapter is None:
             return kept
         async with room.writing:
-            if not is_known(await shelf.read()):
+            if not is_known(await backend.read()):
                 of = self._declared(place.kind, place.name)
                 caller = self._caller(place.original or place)
                 if start := await starting_value(self._hooks, caller, of):
-                    await shelf.write(lambda kept: [] if is_known(kept) else [start])
-        return await shelf.read()
+                    await backend.write(lambda kept: [] if is_known(kept) else [start])
+        return await backend.read()
 
     async def _write_items(
         self,
@@ -276,7 +276,7 @@ class Keeper:
         expected: ExpectedItems | None,
         blobs: Sequence[Blob] = (),
     ) -> None:
-        def checked(kept: Kept) -> Sequence[ev.Event]:
+        def checked(kept: ScopeState) -> Sequence[ev.Event]:
             if (changes := command(kept)) and expected:
                 expected.check(kept.items(place.name), isinstance(changes[0], ev.ItemsRemoved))
             return changes
@@ -295,33 +295,35 @@ class Keeper:
     async def _write(self, place: Place, command: Command, blobs: Sequence[Blob] = ()) -> bool:
         """Whether there was anything to write."""
         if place.through and not place.is_stored:  # No commit will check it.
-            origins = await self._log.origins([stream for stream, _ in place.through])
-            if not place.through <= origins.items():
+            incarnations = await self._log.incarnations([stream for stream, _ in place.through])
+            if not place.through <= incarnations.items():
                 raise place.erased()
-        room, shelf = self._enter(place)
+        room, backend = self._enter(place)
         adapter = getattr(self._hooks, f"{place.kind}_adapter")
         told_by_session = place.scope == "session" and place.is_stored
         tells = adapter and not told_by_session and not place.in_fork
         async with room.writing:
             with suppress(DuplicateKey):  # The caller lost its actor, and has asked again.
-                changes = await shelf.write(command, blobs)
+                changes = await backend.write(command, blobs)
                 for change in changes if tells else ():
                     assert isinstance(change, ev.Change)
-                    await tell_adapter(self._hooks, self._caller(place), change, await shelf.read())
+                    await tell_adapter(
+                        self._hooks, self._caller(place), change, await backend.read()
+                    )
                 return bool(changes)
         return True
 
-    def _enter(self, place: Place) -> tuple[Room, Shelf]:
+    def _enter(self, place: Place) -> tuple[ScopeCache, StateBackend]:
         key = session_stream(place.home) if place.scope == "session" else place.home
-        room = self.rooms.pop(key) if key in self.rooms else Room(self._log, place)
+        room = self.rooms.pop(key) if key in self.rooms else ScopeCache(self._log, place)
         self.rooms[key] = room
         room.used = ambient.monotonic()
         stored = (
-            StreamShelf(self._log, room.stream, place)
+            StreamBackend(self._log, room.stream, place)
             if room.stream
-            else self._sessions.shelf(place)
+            else self._sessions.backend(place)
         )
-        return room, stored if place.is_stored else MemoryShelf(stored, room)
+        return room, stored if place.is_stored else MemoryBackend(stored, room)
 
     def _caller(self, place: Place) -> HookCaller:
         session = place.home if place.scope == "session" else ""
@@ -330,13 +332,15 @@ class Keeper:
 
 
 def _in_session(place: Place, session: str, who: Identity) -> Place:
-    through = frozenset([] if who.origin is None else [(session_stream(session), who.origin)])
+    through = frozenset(
+        [] if who.incarnation is None else [(session_stream(session), who.incarnation)]
+    )
     return place._replace(
         scope="session", home=session, client=who.client, through=through, in_fork=who.in_fork
     )
 
 
-def _is_known(place: Place, kept: Kept) -> bool:
+def _is_known(place: Place, kept: ScopeState) -> bool:
     return place.name in (kept.states if place.kind == "state" else kept.storages)
 
 
@@ -346,11 +350,14 @@ def _copied(plain: Any) -> Any:
 
 
 class Host(Protocol):
-    keeper: Keeper
+    state_service: StateService
 
 
 async def keep(
-    host: Host, method: Callable[Concatenate[Keeper, P], Awaitable[T]], *args: P.args, **_: P.kwargs
+    host: Host,
+    method: Callable[Concatenate[StateService, P], Awaitable[T]],
+    *args: P.args,
+    **_: P.kwargs,
 ) -> T:
     """Call a method of a session host's keeper."""
-    return await method(host.keeper, *args, **_)
+    return await method(host.state_service, *args, **_)

@@ -1,6 +1,6 @@
 """Token budgets. They are checked before each model call, so the last call may pass the mark."""
 
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.log import session_stream
 from swarmlog.projections.snapshot import load_state
@@ -13,7 +13,7 @@ def has_budget(settings: Settings) -> bool:
     )
 
 
-async def over_budget(scene: Scene, state: SessionState) -> str | None:
+async def over_budget(scene: StepContext, state: SessionState) -> str | None:
     """Why no further model call may be made, if none may.
 
     A child is held to its own budgets and to those of every session above it. What it spends
@@ -37,7 +37,7 @@ async def over_budget(scene: Scene, state: SessionState) -> str | None:
     return None
 
 
-async def _lineage(scene: Scene, state: SessionState) -> list[SessionState]:
+async def _lineage(scene: StepContext, state: SessionState) -> list[SessionState]:
     line = [state]
     while parent := line[-1].parent:
         line.append(await load_state(scene.home.log, session_stream(parent)))

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.turn.budgets import over_budget
 from swarmlog.actors.turn.calls.ids import CallIds
-from swarmlog.actors.turn.journal import Facts, Stale
+from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.setups import all_tools, visible
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Agent
-from swarmlog.definitions.capabilities import Ability, Offer, Reveal
+from swarmlog.definitions.capabilities import Capability, Offer, Reveal
 from swarmlog.definitions.choice import for_purpose
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
@@ -25,7 +25,7 @@ from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.log import Append
 from swarmlog.events.plain import to_plain
 from swarmlog.events.values import WaitKind
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.request import consultation
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.retries import Answered, ModelJob
@@ -35,8 +35,8 @@ E = TypeVar("E", bound=ev.Event)
 
 
 class _Pause(BaseException):
-    def __init__(self, *facts: ev.Event | Blob) -> None:
-        self.facts = facts
+    def __init__(self, *changes: ev.Event | Blob) -> None:
+        self.changes = changes
 
 
 def _usable(consulted: ev.ModelConsulted, how: Mapping[str, Any]) -> ev.ModelConsulted:
@@ -48,9 +48,13 @@ def _usable(consulted: ev.ModelConsulted, how: Mapping[str, Any]) -> ev.ModelCon
     return consulted
 
 
-class TurnStage:
+class TurnFlow:
     def __init__(
-        self, scene: Scene, state: SessionState, agent: Agent, caller: ev.ToolCall | None = None
+        self,
+        scene: StepContext,
+        state: SessionState,
+        agent: Agent,
+        caller: ev.ToolCall | None = None,
     ) -> None:
         self.agent, self.state, self.caller, self.log = agent, state, caller, scene.home.log
         self.settings = scene.setups.settings(agent, state.turn.ask)
@@ -58,20 +62,20 @@ class TurnStage:
         self._scene = scene
         self._scope = caller.call_id if caller else ""
         self._taken: Counter[str] = Counter()
-        self._trail = {each.step: each for each in state.turn.trail}
-        self._notes: Facts = []
+        self._step_results = {each.step: each for each in state.turn.step_results}
+        self._notes: Changes = []
         self._noted: dict[str, Blob] = {}
-        self._emitted: Facts = []
+        self._emitted: Changes = []
 
-    async def perform(self, routine: Callable[[], Awaitable[Facts]]) -> Facts:
+    async def perform(self, workflow: Callable[[], Awaitable[Changes]]) -> Changes:
         """The events of the routine's next step, or of its end."""
         try:
-            ending = await routine()
+            ending = await workflow()
         except _Pause as pause:
-            return [*self._notes, *pause.facts]
+            return [*self._notes, *pause.changes]
         return [*self._notes, *self._emitted, *ending]
 
-    def part(self, name: str) -> "TurnStage":
+    def part(self, name: str) -> "TurnFlow":
         """For one of several routines that end together. Each visit to an agent starts afresh."""
         visit = sum(type(each) is ev.ToolResult and each.handoff for each in self.state.turn.said)
         part = copy.copy(self)
@@ -79,7 +83,9 @@ class TurnStage:
         return part
 
     async def offers(self) -> list[Offer]:
-        return [await each.offer(self.part(f"{each.name}/offer")) for each in self.agent.abilities]
+        return [
+            await each.offer(self.part(f"{each.name}/offer")) for each in self.agent.capabilities
+        ]
 
     async def tools(self) -> Mapping[str, AnyTool]:
         return visible(all_tools(self.agent, await self.offers()))
@@ -156,15 +162,15 @@ class TurnStage:
         if not self._recorded(step := self._step("brief"), ev.Briefed):
             raise _Pause(ev.Briefed(step=step, text=text))
 
-    def emit(self, *facts: ev.Event | Blob | Append) -> None:
-        self._emitted += facts
+    def emit(self, *changes: ev.Event | Blob | Append) -> None:
+        self._emitted += changes
 
     def note(self, event: ev.Event) -> None:
         if event not in self._notes:
             self._notes.append(event)
 
     def require(self, holds: Callable[[SessionState], bool]) -> None:
-        def check(state: SessionState) -> Facts:
+        def check(state: SessionState) -> Changes:
             if not holds(state):
                 raise Stale
             return []
@@ -172,25 +178,25 @@ class TurnStage:
         self._emitted.insert(0, check)
 
     async def catch_up(self) -> None:
-        async with self._scene.afterwork:
+        async with self._scene.post_turn:
             self.state = self._scene.journal.state
 
-    def stream(self, name: str, make: Callable[[], SideStream[T]]) -> SideStream[T]:
+    def stream(self, name: str, make: Callable[[], Aggregate[T]]) -> Aggregate[T]:
         streams = self._scene.home.streams
         if name not in streams:
             streams[name] = make()
         return streams[name]
 
     async def serve(
-        self, ability: Ability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
+        self, capability: Capability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
     ) -> T:
-        asked = ability.name, method, args, kwargs
+        asked = capability.name, method, args, kwargs
         return await self._scene.ask_agent(self.agent, AgentHost.serve, *asked)
 
     async def serve_all(
-        self, ability: Ability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
+        self, capability: Capability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
     ) -> list[T]:
-        asked: Any = ability.name, method, args, kwargs
+        asked: Any = capability.name, method, args, kwargs
         runners = await self._scene.home.runners.replicas(self.agent.name)
         return list(await asyncio.gather(*(each.call(AgentHost.serve, *asked) for each in runners)))
 
@@ -199,7 +205,7 @@ class TurnStage:
         return f"{self._scope}/{name}/{self._taken[name]}"
 
     def _recorded(self, step: str, kind: type[E]) -> E | None:
-        event = self._trail.get(step)
+        event = self._step_results.get(step)
         return event if isinstance(event, kind) else None
 
     def _call(
@@ -263,11 +269,11 @@ class TurnStage:
         )
 
 
-class AfterStage(TurnStage):
+class PostTurnFlow(TurnFlow):
     """For work after a turn's end. It is never paused, and `earlier` stands in for the trail."""
 
     earlier: dict[str, ev.ModelConsulted]
-    record: Callable[[Facts], Awaitable[None]]
+    record: Callable[[Changes], Awaitable[None]]
 
     async def consult(
         self, purpose: str, system: str, prompt: str, **how: Any

@@ -7,7 +7,15 @@ from contextlib import suppress
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import Outage, SessionErased, StoreError
-from swarmlog.events.log import Append, Gone, Log, Rewound, new_origin, read_pages, session_stream
+from swarmlog.events.log import (
+    Append,
+    Gone,
+    Log,
+    Rewound,
+    new_incarnation,
+    read_pages,
+    session_stream,
+)
 from swarmlog.events.types import Event, TurnEnded, TurnStarted
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.sealing import SNAPSHOT_EVERY
@@ -17,10 +25,10 @@ from swarmlog.projections.state import Horizon, SessionState
 
 logger = logging.getLogger("swarmlog")
 
-Facts = list["Event | Blob | Append | Command"]
+Changes = list["Event | Blob | Append | Command"]
 """Events that are yet to be numbered, the blobs that they name, and what other streams get."""
 
-Command = Callable[[SessionState], Facts]
+Command = Callable[[SessionState], Changes]
 """Gives the facts that a state calls for. After a conflict it is asked again, with a newer one."""
 
 
@@ -36,7 +44,7 @@ def erased(session: str) -> str:
     return f"Session '{session}' has been erased."
 
 
-class Draft:
+class UnitOfWork:
     """Events for one commit, and the state that they would give."""
 
     def __init__(self, state: SessionState) -> None:
@@ -48,8 +56,8 @@ class Draft:
         """The state at the end of each turn that is done in it, and of each call from code."""
         self._time, self._commit = ambient.now(), new_commit_id()
 
-    def add(self, facts: Facts) -> None:
-        for fact in facts:
+    def add(self, changes: Changes) -> None:
+        for fact in changes:
             if isinstance(fact, Blob):
                 self.blobs.append(fact)
             elif isinstance(fact, Append):
@@ -77,10 +85,10 @@ class Journal:
         self.stream = session_stream(session)
         self.state, self._horizon = SessionState(*horizon), horizon
         self.awake = False
-        self.in_doubt: Draft | None = None
+        self.in_doubt: UnitOfWork | None = None
         """A commit that has failed, yet may be stored. `catch_up` must come before another."""
         self._was_unanswered = False
-        self.origin: int | None = None
+        self.incarnation: int | None = None
         """That of the stream which `state` was folded from. A journal never serves a second."""
         self.on_erased: Callable[[], None] = lambda: None
         self.on_rewound: Callable[[Outage], None] = lambda error: None
@@ -88,13 +96,13 @@ class Journal:
         self._is_erased = False
         self._snapshot_after = 0
 
-    async def catch_up(self) -> Draft | None:
+    async def catch_up(self) -> UnitOfWork | None:
         """Gives the commit that was in doubt, if it turns out to be stored."""
         self._check()
         if (doubted := self.in_doubt) and self._was_unanswered:
             await self.log.append()  # The server may still be working on it.
         try:
-            if self.origin is None:
+            if self.incarnation is None:
                 await self._wake()
             else:
                 await self._read_on()
@@ -107,7 +115,10 @@ class Journal:
 
     async def confirm(self) -> None:
         """Raise `StaleCopy` if the session has been erased. It folds nothing."""
-        if self.origin not in (None, (await self.log.origins([self.stream])).get(self.stream)):
+        if self.incarnation not in (
+            None,
+            (await self.log.incarnations([self.stream])).get(self.stream),
+        ):
             self.lose()
         self._check()
 
@@ -116,7 +127,7 @@ class Journal:
         held = self.state.horizon, self.state.token_horizon
         horizon = Horizon(*map(max, horizon, held))
         try:
-            state = await load_state(self.log, self.stream, horizon, self.origin)
+            state = await load_state(self.log, self.stream, horizon, self.incarnation)
         except Gone:
             self.lose()
         self._check()
@@ -124,31 +135,33 @@ class Journal:
             self.state = state
         return state
 
-    async def commit(self, draft: Draft) -> None:
+    async def commit(self, unit: UnitOfWork) -> None:
         """Raises `Conflict` if another process has written since the draft's base."""
         self._check()
-        state, expected = draft.state, draft.base.seq
+        state, expected = unit.state, unit.base.seq
         due = state.seq // SNAPSHOT_EVERY > expected // SNAPSHOT_EVERY
         snapshot = to_snapshot(state) if due and state.seq > self._snapshot_after else None
         if snapshot:  # A large state is saved seldom, so that a turn's share of it stays flat.
             self._snapshot_after = state.seq + len(snapshot.data) // 10_000
-        origin = new_origin() if self.origin is None else self.origin
-        own = self.stream, expected, draft.events, draft.blobs, state.summary(), snapshot
+        incarnation = new_incarnation() if self.incarnation is None else self.incarnation
+        own = self.stream, expected, unit.events, unit.blobs, state.summary(), snapshot
         try:
-            await self.log.append(Append(*own, None, origin, draft.base.last_commit), *draft.others)
+            await self.log.append(
+                Append(*own, None, incarnation, unit.base.last_commit), *unit.others
+            )
         except Gone as gone:
             if gone.args == (self.stream,):
                 self.lose()
                 self._check()
             raise SessionErased(erased(self._session)) from None  # It would have been a child.
         except StoreError as error:
-            self.in_doubt, self._was_unanswered = draft, isinstance(error, Outage)
+            self.in_doubt, self._was_unanswered = unit, isinstance(error, Outage)
             raise
         if self._is_erased:  # It was stored and then erased, so it must not be asked for again.
             raise SessionErased(erased(self._session))
         self.state = state
-        if draft.events:
-            self.origin = origin
+        if unit.events:
+            self.incarnation = incarnation
 
     def lose(self) -> None:
         """The stream has been erased."""
@@ -157,21 +170,21 @@ class Journal:
             self.on_erased()
             self.state = SessionState(*self._horizon)
 
-    async def _holds(self, draft: Draft) -> bool:
+    async def _holds(self, unit: UnitOfWork) -> bool:
         """A commit is stored whole or not at all, and its id tells it from a rival's."""
-        if not draft.events or self.state.seq < draft.state.seq:
+        if not unit.events or self.state.seq < unit.state.seq:
             return False
-        stored = await self.log.read(self.stream, draft.base.seq, 1)
-        return any(each.commit == draft.events[0].commit for each in stored)
+        stored = await self.log.read(self.stream, unit.base.seq, 1)
+        return any(each.commit == unit.events[0].commit for each in stored)
 
     async def _read_on(self) -> None:
         seq, last_commit = self.state.seq, self.state.last_commit
         try:
-            async for page in read_pages(self.log, self.stream, seq, self.origin, last_commit):
+            async for page in read_pages(self.log, self.stream, seq, self.incarnation, last_commit):
                 self._check()
                 self.state = fold(self.state, page)
         except Rewound:
-            state = await load_state(self.log, self.stream, self._horizon, self.origin)
+            state = await load_state(self.log, self.stream, self._horizon, self.incarnation)
             self._check()
             self.state, self._snapshot_after = state, 0
             loss = (
@@ -182,11 +195,13 @@ class Journal:
             self.on_rewound(Outage(f"{loss} Send the message again with the same key."))
 
     async def _wake(self) -> None:
-        while (origin := (await self.log.origins([self.stream])).get(self.stream)) is not None:
+        while (
+            incarnation := (await self.log.incarnations([self.stream])).get(self.stream)
+        ) is not None:
             with suppress(Gone):
-                self.state = await load_state(self.log, self.stream, self._horizon, origin)
+                self.state = await load_state(self.log, self.stream, self._horizon, incarnation)
                 break
-        self.origin, self.awake = origin, True
+        self.incarnation, self.awake = incarnation, True
 
     def _check(self) -> None:
         if self._is_erased:

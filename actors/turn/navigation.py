@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
 from swarmlog.projections.state import SessionState
@@ -19,7 +19,7 @@ def default(swarm: Swarm, state: SessionState) -> str:
     return swarm.agent(state.default_agent).name
 
 
-def forward(swarm: Swarm, state: SessionState, to: str, by: Literal["forward", "code"]) -> Facts:
+def forward(swarm: Swarm, state: SessionState, to: str, by: Literal["forward", "code"]) -> Changes:
     if to == active(swarm, state):
         return [] if by == "code" else follow(swarm, state, by)
     return [
@@ -28,13 +28,13 @@ def forward(swarm: Swarm, state: SessionState, to: str, by: Literal["forward", "
     ]
 
 
-def follow(swarm: Swarm, state: SessionState, by: Literal["forward", "back"]) -> Facts:
+def follow(swarm: Swarm, state: SessionState, by: Literal["forward", "back"]) -> Changes:
     """Take the turn to where code has moved its session meanwhile."""
     to = active(swarm, state)
     return [ev.AgentChanged(agent=to, previous=state.turn.agent, by=by)]
 
 
-def back(swarm: Swarm, state: SessionState, by: Literal["back", "code"]) -> Facts:
+def back(swarm: Swarm, state: SessionState, by: Literal["back", "code"]) -> Changes:
     to = behind(swarm, state)
     if not state.stack and to == active(swarm, state):
         return [] if by == "code" else follow(swarm, state, by)

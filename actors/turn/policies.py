@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from swarmlog.actors.turn.bans import bans_in_force
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.model.validation import schema_fault
-from swarmlog.actors.turn.step_context import Scene, failure
+from swarmlog.actors.turn.step_context import StepContext, failure
 from swarmlog.definitions.context import NewFile
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.policy import Policy
@@ -26,7 +26,7 @@ class _Objection(NamedTuple):
     reason: str
 
 
-async def check_input(scene: Scene, state: SessionState) -> Facts:
+async def check_input(scene: StepContext, state: SessionState) -> Changes:
     """One message at a time: first those whose own check was interrupted, and then the turn's."""
     turn = state.turn
     own = [each for each in turn.said if isinstance(each, ev.Message)][:1]
@@ -46,13 +46,13 @@ async def check_input(scene: Scene, state: SessionState) -> Facts:
     return [ev.InputPassed()]
 
 
-async def _text(scene: Scene, messages: Sequence[ev.Message]) -> str:
+async def _text(scene: StepContext, messages: Sequence[ev.Message]) -> str:
     blobs = await file_blobs(scene.home.log, messages)
     return "".join(with_files(each, blobs).text for each in messages)
 
 
 async def _objection(
-    scene: Scene, state: SessionState, side: Literal["input", "output"], text: str
+    scene: StepContext, state: SessionState, side: Literal["input", "output"], text: str
 ) -> _Objection | None:
     caller = scene.caller(state)
     for policy in scene.setups.swarm.policies.values():
@@ -65,8 +65,8 @@ async def _objection(
 
 
 async def refused_output(
-    scene: Scene, state: SessionState, text: str, in_child_too: bool = False
-) -> Facts:
+    scene: StepContext, state: SessionState, text: str, in_child_too: bool = False
+) -> Changes:
     """Nothing if the client may be given this text. A child's answer goes only to its parent."""
     if not scene.setups.checks_output or (state.parent and not in_child_too):
         return []
@@ -75,7 +75,7 @@ async def refused_output(
     return []
 
 
-async def refused_file(scene: Scene, state: SessionState, file: NewFile) -> ev.Refused | None:
+async def refused_file(scene: StepContext, state: SessionState, file: NewFile) -> ev.Refused | None:
     """A child's files are checked too, since they reach the client as they are."""
     text = await asyncio.to_thread(file.as_text)
     if not (found := await _objection(scene, state, "output", text)):
@@ -85,13 +85,13 @@ async def refused_file(scene: Scene, state: SessionState, file: NewFile) -> ev.R
     return ev.Refused(policy=name, cause="output", reason=reason, file=file.name, message=message)
 
 
-def ending_for_file(scene: Scene, state: SessionState) -> Facts:
+def ending_for_file(scene: StepContext, state: SessionState) -> Changes:
     """Nothing unless one of the turn's files was refused."""
     refused = state.turn.refused_file
     return _ending(scene, state, refused, refused.message or "") if refused else []
 
 
-async def delivered(scene: Scene, state: SessionState, text: str) -> Facts:
+async def delivered(scene: StepContext, state: SessionState, text: str) -> Changes:
     """An answer that comes from elsewhere than the agent's model."""
     message = ev.Message(role="assistant", text=text, agent=scene.agent(state).name)
     if refusal := await refused_output(scene, state, text):
@@ -103,7 +103,7 @@ async def delivered(scene: Scene, state: SessionState, text: str) -> Facts:
     return [message]
 
 
-async def _bans(scene: Scene, state: SessionState) -> list[str | None]:
+async def _bans(scene: StepContext, state: SessionState) -> list[str | None]:
     recorded = await scene.bans(state).refresh()
     is_told = method(scene.setups.wide_hooks.ban_adapter, "set") is not None
     if recorded and state.turn.follows_refusal and scene.chores and is_told:
@@ -112,8 +112,8 @@ async def _bans(scene: Scene, state: SessionState) -> list[str | None]:
     return await bans_in_force(scene.setups.swarm, scene.caller(state), recorded)
 
 
-def _autoban(scene: Scene, state: SessionState, policy: Policy) -> Facts:
-    def ban(_: SessionState) -> Facts:
+def _autoban(scene: StepContext, state: SessionState, policy: Policy) -> Changes:
+    def ban(_: SessionState) -> Changes:
         bans = scene.bans(state)
         events = banning(bans.state, state.client, policy.name, reason)
         # An adapter may have lifted the ban that the log holds, and must hear of this one.
@@ -126,19 +126,19 @@ def _autoban(scene: Scene, state: SessionState, policy: Policy) -> Facts:
 
 
 async def _refusal(
-    scene: Scene,
+    scene: StepContext,
     state: SessionState,
     name: str | None,
     cause: Literal["ban", "input", "output"],
     text: str,
     reason: str = "",
-) -> Facts:
+) -> Changes:
     output = text if cause == "output" else None
     refused = ev.Refused(policy=name, cause=cause, text=output, reason=reason or None)
     return [refused, *_ending(scene, state, refused, await _message(scene, state, name, text))]
 
 
-async def _message(scene: Scene, state: SessionState, name: str | None, text: str) -> str:
+async def _message(scene: StepContext, state: SessionState, name: str | None, text: str) -> str:
     policy, caller = scene.setups.swarm.policies.get(name or ""), scene.caller(state)
     message = policy.message if policy else None
     if callable(message):
@@ -149,7 +149,7 @@ async def _message(scene: Scene, state: SessionState, name: str | None, text: st
     return scene.settings(state).ban_message
 
 
-def _ending(scene: Scene, state: SessionState, refused: ev.Refused, message: str) -> Facts:
+def _ending(scene: StepContext, state: SessionState, refused: ev.Refused, message: str) -> Changes:
     subject = "A file" if refused.file else f"The {refused.cause}"
     error = "The client is banned" if refused.cause == "ban" else f"{subject} was refused"
     error += f" under policy '{refused.policy}'" if refused.policy else ""

@@ -14,7 +14,7 @@ from swarmlog.definitions.swarm import BACK, Swarm
 from swarmlog.definitions.tool_kinds import AnyTool, Handoff
 from swarmlog.events.codec import Blob
 from swarmlog.events.types import SetupChanged
-from swarmlog.events.values import Ask, Digest
+from swarmlog.events.values import Digest, TurnOptions
 from swarmlog.projections.state import UNLIMITED, Horizon, SessionState
 
 FILTERED_REACH = Horizon(messages=4, tokens=2)
@@ -81,7 +81,7 @@ class Setups:
             return keep
         return Horizon(*(min(a * b, UNLIMITED) for a, b in zip(keep, FILTERED_REACH, strict=True)))
 
-    def settings(self, agent: Agent, ask: Ask) -> Settings:
+    def settings(self, agent: Agent, ask: TurnOptions) -> Settings:
         settings = self._settings[agent.name]
         return settings.under(Settings(**ask.settings)) if ask.settings else settings
 

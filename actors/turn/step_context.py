@@ -8,10 +8,10 @@ from typing import Any, Protocol, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.remote import ActorLost, Remote
-from swarmlog.actors.requests import Address, Answer, Incoming, Private
+from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.state.access import Access
-from swarmlog.actors.state.service import Keeper
-from swarmlog.actors.turn.journal import Facts, Journal
+from swarmlog.actors.state.service import StateService
+from swarmlog.actors.turn.journal import Changes, Journal
 from swarmlog.actors.turn.live_text import LiveText
 from swarmlog.actors.turn.setups import Setup, Setups
 from swarmlog.definitions.agent import Agent
@@ -23,7 +23,7 @@ from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import SwarmlogError, safe_to_store
 from swarmlog.events.log import Log
 from swarmlog.events.types import Message, Noted, StopRequested
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.bans import Bans, ban_stream
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.request import RenderCache
@@ -43,17 +43,17 @@ _RETRY = "Go on with retry(deps=…)."
 OVERRIDES = "runtime"
 """The `step` under which a turn notes what its runtime has changed in the swarm."""
 
-Job = Callable[[], Awaitable[Facts]]
-Plan = Facts | Job
+Job = Callable[[], Awaitable[Changes]]
+Plan = Changes | Job
 """A step's events, if they follow from the state alone: they then join the commit in hand.
 Otherwise a job, which starts only after that commit. So all that has an effect is in a job."""
 
 
-def failure(error: str) -> Facts:
+def failure(error: str) -> Changes:
     return [StopRequested(status="failed", error=safe_to_store(error))]
 
 
-async def performed(plan: Plan) -> Facts:
+async def performed(plan: Plan) -> Changes:
     """For a job that goes on with another plan."""
     return plan if isinstance(plan, list) else await plan()
 
@@ -74,9 +74,9 @@ class Runners(Protocol):
 class Sessions(Protocol):
     """The session host, in which children run beside their parents."""
 
-    keeper: Keeper
+    state_service: StateService
 
-    async def send(self, address: Address, message: Incoming) -> Reply: ...
+    async def send(self, address: Address, message: SendRequest) -> Reply: ...
 
     async def answer(self, address: Address, given: Answer, private: Private | None) -> Reply: ...
 
@@ -86,7 +86,7 @@ class Sessions(Protocol):
 
 
 @dataclass
-class Home:
+class HostContext:
     """What the sessions of one process share."""
 
     owner: str
@@ -94,12 +94,12 @@ class Home:
     setups: Setups
     runners: Runners
     sessions: Sessions
-    streams: dict[str, SideStream[Any]] = field(default_factory=dict)
+    streams: dict[str, Aggregate[Any]] = field(default_factory=dict)
     closing: bool = False
 
 
-class Scene:
-    def __init__(self, session: str, home: Home, journal: Journal) -> None:
+class StepContext:
+    def __init__(self, session: str, home: HostContext, journal: Journal) -> None:
         self.session, self.home, self.journal = session, home, journal
         self.setups = home.setups
         """A turn keeps the configuration that it started under."""
@@ -111,12 +111,12 @@ class Scene:
         self.live = LiveText()
         self.privates: dict[str, Private] = {}
         """By the key of the message that they came with."""
-        self.in_afterwork: list[str] = []
+        self.in_post_turn: list[str] = []
         """The keys of the turns that have ended, and whose abilities are still at work."""
         self._loading = asyncio.Lock()
         self.chores: set[asyncio.Task[None]] = set()
-        self.arriving, self.afterwork = asyncio.Lock(), asyncio.Lock()
-        self._bans: SideStream[Bans] | None = None
+        self.arriving, self.post_turn = asyncio.Lock(), asyncio.Lock()
+        self._bans: Aggregate[Bans] | None = None
         self._banned = ""
 
     def agent(self, state: SessionState) -> Agent:
@@ -135,7 +135,7 @@ class Scene:
     def release_privates(self) -> None:
         """Forget the `deps` and keys of the turns that can have no more use for them."""
         state = self.journal.state
-        keys = {*self.in_afterwork, *(each.ask.key for each in state.queue)}
+        keys = {*self.in_post_turn, *(each.ask.key for each in state.queue)}
         if state.turn.is_open or state.turn.status == "failed":
             keys.add(state.turn.ask.key)
         self.privates = {key: held for key, held in self.privates.items() if key in keys}
@@ -147,7 +147,7 @@ class Scene:
         held = self.private(state)
         return held.deps is None and held.unloaded is None
 
-    async def load_deps(self, state: SessionState) -> Facts:
+    async def load_deps(self, state: SessionState) -> Changes:
         """A failure is only noted here, since it fails no step that does without `deps`."""
         async with self._loading:
             if self.can_load_deps(state) and (hook := self.hooks(state).load_deps):
@@ -204,7 +204,7 @@ class Scene:
         ask, options = state.turn.ask, self.options(state, agent)
         return for_chat(agent, self.setups.settings(agent, ask), ask.model, options)
 
-    def overrides(self) -> Facts:
+    def overrides(self) -> Changes:
         blob = self.setups.overrides
         return [blob, Noted(step=OVERRIDES, value=blob.digest)] if blob else []
 
@@ -218,7 +218,7 @@ class Scene:
         """A model's answer to a routine. A replay gives the recorded one."""
         return work()
 
-    def bans(self, state: SessionState) -> SideStream[Bans]:
+    def bans(self, state: SessionState) -> Aggregate[Bans]:
         """At first taken to be empty. Each turn's first commit checks that it has not moved."""
         if self._bans is None or self._banned != state.client:  # A first send may have failed.
             self._bans = ban_stream(self.home.log, state.swarm, state.client)
@@ -235,7 +235,7 @@ class Scene:
     def context(self, state: SessionState, agent: Agent) -> TurnContext:
         loop, locate = asyncio.get_running_loop(), self.home.runners.locate
         # Asked for on use: a step may be planned before its session's first commit.
-        kept = Access(locate, self.session, state.client, loop, lambda: self.journal.origin)
+        kept = Access(locate, self.session, state.client, loop, lambda: self.journal.incarnation)
         return TurnContext(
             *(self.session, state.client, agent.name, self.private(state).deps),
             swarm=self.setups.swarm.name,

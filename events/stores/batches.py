@@ -12,7 +12,7 @@ from swarmlog.events.log import (
     Gone,
     Snapshot,
     Summary,
-    new_origin,
+    new_incarnation,
     session_stream,
 )
 from swarmlog.events.values import Digest
@@ -25,7 +25,7 @@ class Standing(NamedTuple):
     """Where a stream is before the group."""
 
     head: int = 0
-    origin: int | None = None
+    incarnation: int | None = None
     last_commit: int = 0
 
 
@@ -37,7 +37,7 @@ class Change:
     """All that a group adds to one stream."""
 
     first: Append
-    origin: int | None
+    incarnation: int | None
     updated: float = 0
     last_commit: int = 0
     summary: Summary | None = None
@@ -82,9 +82,9 @@ class Batch:
         heads: dict[str, int] = {}  # as the request's own earlier appends would leave them
         keys: set[tuple[str, str]] = set()
         for append, _ in request:
-            head, origin, last_commit = self._standings.get(append.stream, _NEW)
-            is_checked = append.expected and append.origin is not None
-            if is_checked and append.origin != origin and append.stream not in heads:
+            head, incarnation, last_commit = self._standings.get(append.stream, _NEW)
+            is_checked = append.expected and append.incarnation is not None
+            if is_checked and append.incarnation != incarnation and append.stream not in heads:
                 return Gone(append.stream)
             if append.expected == ANYWHERE:
                 continue
@@ -100,7 +100,7 @@ class Batch:
                     keys.add((append.stream, key))
         for append, encoded in request:
             if encoded:
-                self._stage(append, encoded)
+                self._flow(append, encoded)
         return None
 
     def _is_used(self, stream: str, key: str) -> bool:
@@ -108,13 +108,15 @@ class Batch:
             return key in change.keys or (change.first.expected > 0 and self._has_key(stream, key))
         return stream in self._standings and self._has_key(stream, key)
 
-    def _stage(self, append: Append, encoded: list[bytes]) -> None:
+    def _flow(self, append: Append, encoded: list[bytes]) -> None:
         if not (change := self.changes.get(append.stream)):
             if append.expected:
-                origin = self._standings[append.stream].origin
+                incarnation = self._standings[append.stream].incarnation
             else:
-                origin = new_origin() if append.origin is None else append.origin
-            change = self.changes[append.stream] = Change(append, origin)
+                incarnation = (
+                    new_incarnation() if append.incarnation is None else append.incarnation
+                )
+            change = self.changes[append.stream] = Change(append, incarnation)
         for seq, event in enumerate(append.events, append.expected + 1):
             if key := event.lookup_key():
                 change.keys[key] = seq
@@ -125,4 +127,6 @@ class Batch:
         for digest, data in append.blobs:
             change.digests.add(digest)
             self.blobs[digest] = data
-        self._standings[append.stream] = Standing(change.head, change.origin, change.last_commit)
+        self._standings[append.stream] = Standing(
+            change.head, change.incarnation, change.last_commit
+        )

@@ -68,7 +68,7 @@ class Copy:
         if ours and theirs:
             before = min(ours.head, theirs.head) - 1
             lasts = [await log.read(stream, before, 1) for log in (self._source, self._target)]
-            if ours.origin != theirs.origin or not _same(*lasts):
+            if ours.incarnation != theirs.incarnation or not _same(*lasts):
                 raise InvalidRequest(
                     f"{self._target.title} has a different stream named {stream!r}, so nothing "
                     "was copied. Copy into an empty store."
@@ -94,7 +94,7 @@ class Copy:
         """Up to the entry's head, which its summary is of, however the stream has grown since."""
         for after in range(start, entry.head, _PAGE):
             yield await self._source.read(
-                stream, after, min(_PAGE, entry.head - after), entry.origin
+                stream, after, min(_PAGE, entry.head - after), entry.incarnation
             )
 
     async def _write(self, stream: str, entry: Entry, page: list[Event]) -> None:
@@ -122,7 +122,7 @@ class Copy:
             Append(
                 *(stream, events[0].seq - 1, events, blobs, summary, snapshot),
                 client=client,
-                origin=entry.origin,
+                incarnation=entry.incarnation,
             )
         )
 

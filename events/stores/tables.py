@@ -64,7 +64,7 @@ class Tables(ABC):
         stream: str,
         after: int = 0,
         limit: int = PAGE,
-        origin: int | None = None,
+        incarnation: int | None = None,
         last_commit: int = 0,
     ) -> list[Event]:
         after = min(max(after, 0), _LARGEST)
@@ -73,14 +73,16 @@ class Tables(ABC):
             f"SELECT head, seq, crc, {self._DATA}, {self._column('last_commit')} FROM streams "
             "LEFT JOIN events ON stream = id AND seq > ? AND seq <= ? "
             f"WHERE {self._among('name')} AND origin = coalesce(?, origin) ORDER BY seq",
-            *(after, min(after + limit, _LARGEST), as_bytes(stream), origin),
+            *(after, min(after + limit, _LARGEST), as_bytes(stream), incarnation),
             stream=stream,
         )
-        if origin is not None and not rows:
+        if incarnation is not None and not rows:
             raise Gone(stream)
         head, *_, found = rows[0] if rows else (0, 0)
         if last_commit > 0 and head > after:
-            found = next((each.commit for each in await self.read(stream, after - 1, 1, origin)), 0)
+            found = next(
+                (each.commit for each in await self.read(stream, after - 1, 1, incarnation)), 0
+            )
         if last_commit and (head < after or 0 < last_commit != found):
             raise Rewound(stream)
         due = range(after + 1, min(head, after + limit) + 1)
@@ -94,7 +96,7 @@ class Tables(ABC):
     async def heads(self, streams: Collection[str]) -> dict[str, int]:
         return await self._numbers("SELECT name, head FROM streams WHERE", "name", streams)
 
-    async def origins(self, streams: Collection[str]) -> dict[str, int]:
+    async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
         return await self._numbers("SELECT name, origin FROM streams WHERE", "name", streams)
 
     async def streams(self, prefix: str = "") -> list[str]:
@@ -185,11 +187,13 @@ class Tables(ABC):
         )
         if not rows:
             return None
-        origin, head, last, keys, *names, status, owner, deadline, tokens, fork, terminal = rows[0]
+        incarnation, head, last, keys, *names, status, owner, deadline, tokens, fork, terminal = (
+            rows[0]
+        )
         swarm, client, parent = (as_text(each or b"") for each in names)
         fixed = session_of(parent), bool(fork), bool(terminal)
         summary = Summary(swarm, client, status, owner, deadline, tokens, *fixed)
-        return Entry(origin, head, last, None if names[0] is None else summary, keys)
+        return Entry(incarnation, head, last, None if names[0] is None else summary, keys)
 
     async def is_fork(self, stream: str) -> bool:
         query = f"SELECT {self._column('fork')} FROM streams WHERE {self._among('name')}"

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from swarmlog.events.types.base import Event, send_key
-from swarmlog.events.values import Ask, Attachment, Ending
+from swarmlog.events.values import Attachment, Ending, TurnOptions
 
 Door = Literal["code", "terminal", "client"]
 """Who calls: the app's code or an operator, the command line, or a client over HTTP."""
@@ -26,7 +26,7 @@ class MessageQueued(Event):
 
     type: Literal["message-queued"] = "message-queued"
     text: str
-    ask: Ask
+    ask: TurnOptions
     owner: str | None = None
     """The process that holds its `deps` and its caller. While that lives, no other starts it."""
 
@@ -38,7 +38,7 @@ class TurnStarted(Event):
     type: Literal["turn-started"] = "turn-started"
     owner: str
     agent: str
-    ask: Ask | None = None
+    ask: TurnOptions | None = None
     """None for a message that was queued, where it already stands."""
     process: str | None = None
     unchecked: bool = False
@@ -87,7 +87,7 @@ class Message(Event):
     """Whether the history adapter gave it."""
 
 
-class Steered(Event):
+class CommandAccepted(Event):
     """Code has made the change that follows. The key keeps it from being made twice."""
 
     type: Literal["steered"] = "steered"

@@ -1,5 +1,23 @@
 """The cases of the session's fold."""
 
-from swarmlog.projections.folds import lifecycle, scope_state, workflows
+from swarmlog.projections.folds import (
+    calls,
+    forging,
+    lifecycle,
+    models,
+    navigation,
+    scope_state,
+    turns,
+    workflows,
+)
 
-__all__ = ["calls", "custody", "forging", "kept", "models", "navigation", "routines", "turns"]
+__all__ = [
+    "calls",
+    "forging",
+    "lifecycle",
+    "models",
+    "navigation",
+    "scope_state",
+    "turns",
+    "workflows",
+]

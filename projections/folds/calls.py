@@ -102,7 +102,7 @@ def _with_unknown(state: SessionState, call: UnknownCall) -> SessionState:
 def _with_result(turn: Turn, event: ev.ToolResult) -> Turn:
     calls = tuple([each for each in turn.calls if each.call.call_id != event.call_id])
     if event.step:
-        return turn._replace(trail=(*turn.trail, event), calls=calls, stalls=0)
+        return turn._replace(step_results=(*turn.step_results, event), calls=calls, stalls=0)
     turn = turn._replace(said=(*turn.said, event), calls=calls, stalls=0)
     return marked_invalid(turn) if event.invalid else turn
 

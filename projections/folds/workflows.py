@@ -6,7 +6,7 @@ from swarmlog.projections.state import SessionState, Turn, on_session, on_turn
 
 @on_turn
 def _traced(turn: Turn, event: ev.ModelConsulted | ev.Noted | ev.NodeEntered | ev.Briefed) -> Turn:
-    return turn._replace(trail=(*turn.trail, event), stalls=0) if event.step else turn
+    return turn._replace(step_results=(*turn.step_results, event), stalls=0) if event.step else turn
 
 
 @on_turn

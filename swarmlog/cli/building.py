@@ -66,7 +66,7 @@ def run_build(
 def planner(actor: Swarm, uses_up: Mapping[str, int] | None = None) -> Swarm:
     """The actor's model and instructions, with none of its tools."""
     agent = copy.copy(actor.default)
-    graphs = [each.options for each in agent.abilities if isinstance(each, Walker)]
+    graphs = [each.options for each in agent.capabilities if isinstance(each, Walker)]
     options = GraphOptions(context_tokens=[*graphs, GraphOptions()][0].context_tokens)
-    agent.tools, agent.abilities = {}, (Walker(PLANNING, options, uses_up),)
+    agent.tools, agent.capabilities = {}, (Walker(PLANNING, options, uses_up),)
     return Swarm(BUILD, agents=[agent], settings=Settings(keep_messages=0))

@@ -9,11 +9,11 @@ from swarmlog.cli.exits import UsageError
 from swarmlog.definitions.options import without_secrets
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 from swarmlog.projections.state import SessionState
 
 
-def url_of(ask: Ask | None) -> str | None:
+def url_of(ask: TurnOptions | None) -> str | None:
     return ask.options.get("base_url") if ask and ask.options else None
 
 
@@ -53,7 +53,7 @@ def _unnamed(subject: str, url: str, more: str = "") -> UsageError:
     )
 
 
-async def _last_ask(store: str | None, session: str, state: SessionState) -> Ask | None:
+async def _last_ask(store: str | None, session: str, state: SessionState) -> TurnOptions | None:
     """That of the last message. A tool call from code is a turn too, but asks no model."""
     found = state.queue[-1].ask if state.queue else state.turn.ask
     if not found.errand:

@@ -126,7 +126,7 @@ def check_model(swarm: Swarm, state: SessionState, options: Mapping[str, Any] | 
 def apply_options(swarm: Swarm, state: SessionState, given: Mapping[str, Any]) -> dict[str, Any]:
     """Set the graph's `--option`s on the swarm's agent, and return the model's, checked."""
     (agent, _), options = answering(swarm, state), dict(given)
-    if given and agent.abilities:
+    if given and agent.capabilities:
         from swarmlog.features.graphs.walk import tune
 
         options = tune(agent, given)

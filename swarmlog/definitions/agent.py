@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import NoneType
 from typing import Any, Self
 
-from swarmlog.definitions.capabilities import Ability
+from swarmlog.definitions.capabilities import Capability
 from swarmlog.definitions.checks import (
     check_count,
     check_distinct,
@@ -55,7 +55,7 @@ class Agent:
         *,
         instructions: str | Callable[..., Any] = "",
         description: str = "",
-        tools: Iterable[Callable[..., Any] | AnyTool | Ability] = (),
+        tools: Iterable[Callable[..., Any] | AnyTool | Capability] = (),
         handoffs: Iterable["str | Agent"] = (),
         options: Mapping[str, Any] | None = None,
         settings: Settings | Mapping[str, Any] | None = None,
@@ -71,7 +71,7 @@ class Agent:
         self.name = check_line(name, "an agent")
         self.model = model
         self.instructions, self.description = instructions, description
-        self.tools, self.abilities = _sorted_tools(name, tools, self._forging(emergent))
+        self.tools, self.capabilities = _sorted_tools(name, tools, self._forging(emergent))
         targets = listed(handoffs, str | Agent, f"The hand-offs of '{name}'", "agents' names")
         self.handoffs = tuple(dict.fromkeys(getattr(each, "name", each) for each in targets))
         check_type(options, Mapping | None, f"The options of '{name}'", "a dictionary")
@@ -114,7 +114,7 @@ class Agent:
         other.options = carry_options(self.options, source, other.model_name or source)
         return other
 
-    def _forging(self, emergent: Any) -> list[Ability]:
+    def _forging(self, emergent: Any) -> list[Capability]:
         """The public class gives it, since forging lies above this layer."""
         return []
 
@@ -133,7 +133,7 @@ class Agent:
         if self.max_concurrency is not None:
             check_count(self.max_concurrency, f"max_concurrency {of}")
         check_type(self.operator, bool, f"operator {of}", "True or False")
-        if self.operator and (self.model or self.tools or self.abilities):
+        if self.operator and (self.model or self.tools or self.capabilities):
             raise ConfigurationError(f"Operator '{self.name}' is a person, with no model or tools.")
         if self.timeout is not None:
             check_seconds(self.timeout, f"The timeout {of}")
@@ -153,20 +153,20 @@ class Delegate(AnyTool):
 
 
 def _sorted_tools(
-    agent: str, given: Any, more: list[Ability]
-) -> tuple[dict[str, AnyTool], tuple[Ability, ...]]:
+    agent: str, given: Any, more: list[Capability]
+) -> tuple[dict[str, AnyTool], tuple[Capability, ...]]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise ConfigurationError(f"The tools of '{agent}' must be a list.")
     tools: list[AnyTool] = []
-    abilities: list[Ability] = []
+    capabilities: list[Capability] = []
     for each in [*given, *more]:
-        if isinstance(each, Ability):
-            abilities.append(each)
+        if isinstance(each, Capability):
+            capabilities.append(each)
             tools += each.tools
         elif isinstance(each, Agent):
             raise ConfigurationError(f"Agent '{each.name}' is no tool. Give its .as_tool().")
         else:
             tools.append(each if isinstance(each, AnyTool) else Tool(each))
-    for names in ([each.name for each in tools], [each.name for each in abilities]):
+    for names in ([each.name for each in tools], [each.name for each in capabilities]):
         check_distinct(names, "tool", f"Agent '{agent}'")
-    return {each.name: each for each in tools}, tuple(abilities)
+    return {each.name: each for each in tools}, tuple(capabilities)

@@ -1,6 +1,6 @@
-"""How a feature joins the one loop: as an `Ability` of an agent, made of routines.
+"""How a feature joins the one loop: as an `Capability` of an agent, made of routines.
 
-A routine is an async function of a `Stage`. It runs in the session's actor, and is run again from
+A routine is an async function of a `Flow`. It runs in the session's actor, and is run again from
 its start after each of its steps is stored, and after every crash or wait. The steps that it has
 taken then return what they recorded. So between its steps it must do nothing that has an effect,
 or that could come out differently. It must let `BaseException` through, which is how it is paused.
@@ -18,7 +18,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, Log
 from swarmlog.events.types import Event, ModelConsulted, ToolCall, ToolResult
 from swarmlog.events.values import WaitKind
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.state import SessionState
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ T = TypeVar("T")
 Reveal = Callable[[str], Awaitable[tuple[str, Callable[[str], str]]]]
 
 
-class Stage(Protocol):
+class Flow(Protocol):
     agent: "Agent"
     settings: Settings
     state: SessionState
@@ -85,7 +85,7 @@ class Stage(Protocol):
     async def brief(self, text: str) -> None:
         """A step: tell the agent's model something, for this turn only."""
 
-    def emit(self, *facts: Event | Blob | Append) -> None:
+    def emit(self, *changes: Event | Blob | Append) -> None:
         """Store these with the routine's end. If an `Append` conflicts, the routine runs again."""
 
     def note(self, event: Event) -> None:
@@ -106,12 +106,12 @@ class Stage(Protocol):
     async def replicas(self) -> list[str]:
         """The agent's actors, by the names that `Log.is_alive` takes. To be `remember`ed."""
 
-    def stream(self, name: str, make: Callable[[], SideStream[T]]) -> SideStream[T]:
+    def stream(self, name: str, make: Callable[[], Aggregate[T]]) -> Aggregate[T]:
         """This actor's one copy of a stream. What it answers is to be `remember`ed."""
 
     async def serve(
         self,
-        ability: "Ability",
+        capability: "Capability",
         method: Callable[Concatenate[Any, P], Awaitable[T]],
         *args: P.args,
         **kwargs: P.kwargs,
@@ -120,7 +120,7 @@ class Stage(Protocol):
 
     async def serve_all(
         self,
-        ability: "Ability",
+        capability: "Capability",
         method: Callable[Concatenate[Any, P], Awaitable[T]],
         *args: P.args,
         **kwargs: P.kwargs,
@@ -128,7 +128,7 @@ class Stage(Protocol):
         """The same in each of the agent's replicas."""
 
 
-class RoutineTool(AnyTool):
+class WorkflowTool(AnyTool):
     """A tool that is a routine. What it returns is its result, and what it raises an error."""
 
     idempotent = True  # It is its steps that must not be repeated.
@@ -138,10 +138,10 @@ class RoutineTool(AnyTool):
         name: str,
         description: str,
         schema: dict[str, Any],
-        routine: Callable[[Stage, dict[str, Any]], Awaitable[Any]],
+        workflow: Callable[[Flow, dict[str, Any]], Awaitable[Any]],
     ) -> None:
         self.name, self.description, self.schema = name, description, schema
-        self.routine = routine
+        self.workflow = workflow
 
 
 class Offer(NamedTuple):
@@ -156,7 +156,7 @@ class Offer(NamedTuple):
     """For tools that exist but cannot be called now, the error that a call gets."""
 
 
-class Ability:
+class Capability:
     """Listed among an agent's tools. One object serves all sessions, so it holds no state."""
 
     name: str
@@ -169,19 +169,19 @@ class Ability:
         """What it keeps in each of the agent's actors. One task enters and leaves it."""
         yield None
 
-    async def lead(self, stage: Stage) -> str | None:
+    async def lead(self, flow: Flow) -> str | None:
         """A routine that comes before the agent's model. Text is the answer, and ends the turn."""
         return None
 
-    async def offer(self, stage: Stage) -> Offer:
+    async def offer(self, flow: Flow) -> Offer:
         """Run before each request, and to look a tool up. Its only step may be `remember`."""
         return Offer()
 
-    async def receive(self, stage: Stage, completion: Completion) -> Completion:
+    async def receive(self, flow: Flow, completion: Completion) -> Completion:
         """Change a reply before any of it is stored. It may take no step."""
         return completion
 
-    async def after(self, stage: Stage) -> None:
+    async def after(self, flow: Flow) -> None:
         """Run once a turn is done, off the reply's path. A crash ends it, and it is not resumed.
 
         It may `consult` and `emit`.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.state_handles import Keeping, Keeps
+from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.events.errors import InvalidRequest
 
 
@@ -42,7 +42,7 @@ class NewFile(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class TurnContext(Keeps):
+class TurnContext(HasState):
     """It also has `state(name)`, `storage(name)` and `memory`, as a session handle does."""
 
     session: str
@@ -52,7 +52,7 @@ class TurnContext(Keeps):
     """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
     swarm: str = field(default="", kw_only=True)
     turn: int = field(default=0, kw_only=True)
-    _kept: Keeping | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _kept: StateAccess | None = field(default=None, kw_only=True, repr=False, compare=False)
     _deps_lost: str | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def check_deps(self, bound: object = None) -> None:
@@ -67,7 +67,7 @@ class TurnContext(Keeps):
         if any(isinstance(each, TurnContext) for each in given):
             raise UnstoredValueLost(self._deps_lost)
 
-    def _keeping(self) -> Keeping:
+    def _state_access(self) -> StateAccess:
         if self._kept is None:
             raise InvalidRequest(
                 "State and storage can be reached only in a turn, outside a sandbox."

@@ -28,7 +28,7 @@ def storable(value: object, subject: str) -> Any:
         raise InvalidRequest(f"{subject} cannot be stored: {error}.") from None
 
 
-class Keeping(Protocol):
+class StateAccess(Protocol):
     """The way from a handle to the actor that holds a value."""
 
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]: ...
@@ -59,43 +59,43 @@ def _write(
 
     @wraps(method)
     def begin(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        return self._keeping.begun(method(self, *args, **kwargs))
+        return self._state_access.begun(method(self, *args, **kwargs))
 
     return begin
 
 
 class StateHandle:
-    def __init__(self, keeping: Keeping, name: str) -> None:
-        self._keeping, self._name = keeping, name
+    def __init__(self, keeping: StateAccess, name: str) -> None:
+        self._state_access, self._name = keeping, name
 
     async def get(self) -> Any:
-        return await self._keeping.get(self._name)
+        return await self._state_access.get(self._name)
 
     @_write
     async def set(self, value: Any) -> Any:
         """In a tool or hook that has read the state, it raises if that has changed since."""
         plain = storable(value, f"The value of state '{self._name}'")
-        return await self._keeping.set(self._name, plain)
+        return await self._state_access.set(self._name, plain)
 
     @_write
     async def update(self, function: Callable[[Any], Any]) -> Any:
         """Store and give `function(value)`. It runs again if another change gets in between."""
         if not callable(function):
             raise InvalidRequest(f"update of state '{self._name}' takes a function. Use set.")
-        return await self._keeping.update(self._name, function)
+        return await self._state_access.update(self._name, function)
 
 
 class MemoryHandle:
     """The session's dictionary. Called with a scope, it gives that of the client or the swarm."""
 
-    def __init__(self, keeping: Keeping, scope: Scope = "session") -> None:
-        self._keeping, self._name = keeping, f"memory:{checked_scope(scope)}"
+    def __init__(self, keeping: StateAccess, scope: Scope = "session") -> None:
+        self._state_access, self._name = keeping, f"memory:{checked_scope(scope)}"
 
     def __call__(self, scope: Scope = "session") -> "MemoryHandle":
-        return MemoryHandle(self._keeping, scope)
+        return MemoryHandle(self._state_access, scope)
 
     async def read(self) -> dict[str, Any]:
-        return dict(await self._keeping.get(self._name))
+        return dict(await self._state_access.get(self._name))
 
     @_write
     async def write(
@@ -105,7 +105,7 @@ class MemoryHandle:
         if not isinstance(values, Mapping | None):
             raise InvalidRequest(f"Memory takes a dictionary, not {type(values).__name__}.")
         new = storable({**(values or {}), **more}, "The memory")
-        return dict(await self._keeping.merge(self._name, new))
+        return dict(await self._state_access.merge(self._name, new))
 
 
 class Found(dict[str, Any]):
@@ -130,24 +130,24 @@ def checked_items(given: Any, storage: str) -> list[dict[str, Any]]:
 
 
 class StorageHandle:
-    def __init__(self, keeping: Keeping, name: str) -> None:
-        self._keeping, self._name = keeping, name
+    def __init__(self, keeping: StateAccess, name: str) -> None:
+        self._state_access, self._name = keeping, name
 
     @_write
     async def upsert(self, items: Any) -> None:
         """Add or replace one item, or a list of them in one commit."""
-        await self._keeping.upsert(self._name, checked_items(items, self._name))
+        await self._state_access.upsert(self._name, checked_items(items, self._name))
 
     @_write
     async def remove(self, id: str | int) -> None:
-        await self._keeping.remove(self._name, [_checked_id(id)])
+        await self._state_access.remove(self._name, [_checked_id(id)])
 
     @_write
     async def clear(self) -> None:
-        await self._keeping.remove(self._name, None)
+        await self._state_access.remove(self._name, None)
 
     async def get(self, id: str | int) -> dict[str, Any] | None:
-        return next(iter(await self._keeping.items(self._name, _checked_id(id))), None)
+        return next(iter(await self._state_access.items(self._name, _checked_id(id))), None)
 
     async def search(
         self, query: str, limit: int | None = None, similarity: float | None = None
@@ -163,13 +163,13 @@ class StorageHandle:
         if similarity is not None and (not is_cosine or isinstance(similarity, bool)):
             raise InvalidRequest(f"similarity must be a number from -1 to 1, not {similarity!r}.")
         found = []
-        for item, score in await self._keeping.search(self._name, query, limit, similarity):
+        for item, score in await self._state_access.search(self._name, query, limit, similarity):
             found.append(Found(item))
             found[-1].score = score
         return found
 
     async def list(self) -> list[dict[str, Any]]:
-        return await self._keeping.items(self._name, None)
+        return await self._state_access.items(self._name, None)
 
 
 def _checked_id(id: str | int) -> str | int:
@@ -178,20 +178,20 @@ def _checked_id(id: str | int) -> str | int:
     return id
 
 
-class Keeps:
+class HasState:
     """What contexts and handles share."""
 
     __slots__ = ()
 
-    def _keeping(self) -> Keeping:
+    def _state_access(self) -> StateAccess:
         raise NotImplementedError
 
     def state(self, name: str) -> StateHandle:
-        return StateHandle(self._keeping(), name)
+        return StateHandle(self._state_access(), name)
 
     def storage(self, name: str) -> StorageHandle:
-        return StorageHandle(self._keeping(), name)
+        return StorageHandle(self._state_access(), name)
 
     @property
     def memory(self) -> MemoryHandle:
-        return MemoryHandle(self._keeping())
+        return MemoryHandle(self._state_access())

@@ -84,12 +84,12 @@ class ServedTool(AnyTool):
         name: str,
         description: str,
         schema: dict[str, Any],
-        ability: str,
+        capability: str,
         method: Callable[[Any, Any, dict[str, Any], ToolContext], Awaitable[Any]],
         payload: Any = None,
     ) -> None:
         self.name, self.description, self.schema = name, description, schema
-        self.via = ability, method, payload
+        self.via = capability, method, payload
 
 
 class Handoff(AnyTool):

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from swarmlog.actors.turn.journal import Draft
+from swarmlog.actors.turn.journal import UnitOfWork
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
 from swarmlog.history.differences import Change
 from swarmlog.history.recording import Recording
-from swarmlog.history.stand_ins import RecordedScene
+from swarmlog.history.stand_ins import RecordedContext
 from swarmlog.history.tape import NOTES, Tape, is_accident, opens_step
 
 _FROM_CODE_ALONE = ("tools", "model", "options", "settings")
@@ -30,7 +30,7 @@ class Comparison:
     """`taken` is the recorded events that the step accounts for, and `found` where it does not."""
 
     def __init__(
-        self, scene: RecordedScene, recording: Recording, tape: Tape, ignored: frozenset[str]
+        self, scene: RecordedContext, recording: Recording, tape: Tape, ignored: frozenset[str]
     ) -> None:
         self._scene, self._recording, self._tape, self._ignored = scene, recording, tape, ignored
         self._state = scene.journal.state
@@ -40,10 +40,10 @@ class Comparison:
         self.is_excused = False
         """Whether something differed that the recording holds too little to judge."""
 
-    def take(self, draft: Draft) -> None:
+    def take(self, unit: UnitOfWork) -> None:
         setup = self._scene.setup
-        self._blobs = dict([*draft.blobs, *(setup.blobs if setup else ())])
-        made = [each for each in draft.events if not isinstance(each, (*NOTES, ev.SetupChanged))]
+        self._blobs = dict([*unit.blobs, *(setup.blobs if setup else ())])
+        made = [each for each in unit.events if not isinstance(each, (*NOTES, ev.SetupChanged))]
         is_refusal = any(type(each) is ev.Refused for each in made)
         for today in made:
             if not (recorded := self._next()):

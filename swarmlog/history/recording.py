@@ -69,7 +69,7 @@ class ScratchLog:
         stream: str,
         after: int = 0,
         limit: int = PAGE,
-        origin: int | None = None,
+        incarnation: int | None = None,
         last_commit: int = 0,
     ) -> list[ev.Event]:
         return self._streams.get(stream, [])[after : after + limit]
@@ -77,7 +77,7 @@ class ScratchLog:
     async def heads(self, streams: Collection[str]) -> dict[str, int]:
         return {each: len(self._streams[each]) for each in streams if self._streams.get(each)}
 
-    async def origins(self, streams: Collection[str]) -> dict[str, int]:
+    async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
         return dict.fromkeys(await self.heads(streams), 1)
 
     async def blob(self, digest: Digest) -> bytes:

@@ -16,13 +16,13 @@ from swarmlog.actors.session.driver import Driver, Opening
 from swarmlog.actors.turn import navigation, steps
 from swarmlog.actors.turn.calls import running
 from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.journal import Command, Draft, Facts
+from swarmlog.actors.turn.journal import Changes, Command, UnitOfWork
 from swarmlog.actors.turn.policies import check_input
 from swarmlog.actors.turn.setups import Setups
 from swarmlog.actors.turn.step_context import Job, Plan, performed
 from swarmlog.actors.turn.steps import Step, next_steps
 from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import RoutineTool
+from swarmlog.definitions.capabilities import WorkflowTool
 from swarmlog.definitions.model import IN_PROCESS
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import Swarm
@@ -32,7 +32,7 @@ from swarmlog.history import differences
 from swarmlog.history.comparing import Comparison
 from swarmlog.history.differences import Change, Difference
 from swarmlog.history.recording import Recording, ScratchLog
-from swarmlog.history.stand_ins import Nobody, RecordedScene, lonely_home
+from swarmlog.history.stand_ins import Nobody, RecordedContext, lonely_home
 from swarmlog.history.tape import Tape
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.scripted import ScriptedModel
@@ -44,7 +44,7 @@ class Rerun(Driver):
         above: For a child, the sessions above it, as they were when it began.
     """
 
-    scene: RecordedScene
+    scene: RecordedContext
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Rerun(Driver):
         for event in self._tape.events:
             if type(event) is ev.Forked:  # Its copies were made under that name.
                 log.alias(event.source, session)
-        self.scene = nobody.scene = RecordedScene(self.scene, self._tape, deps)
+        self.scene = nobody.scene = RecordedContext(self.scene, self._tape, deps)
         self.scene.session = self._tape.source(0) or session
         self._cues: defaultdict[Step, asyncio.Event] = defaultdict(asyncio.Event)
         self._setups: dict[Digest | None, Setups] = {None: self.scene.setups}
@@ -125,12 +125,12 @@ class Rerun(Driver):
             comparison.differs(started, [Change("agent", started.agent, agent)])
         is_new = self.scene.setups.checks_input and not (started.unchecked or self.state.parent)
         if is_new and following and not comparison.found:
-            draft = Draft(self.state)
+            unit = UnitOfWork(self.state)
             try:
-                draft.add(await check_input(self.scene, self.state))
+                unit.add(await check_input(self.scene, self.state))
             except Exception as error:
-                draft.add(self._failed(error))
-            if type(first := draft.events[0]) is not ev.InputPassed:
+                unit.add(self._failed(error))
+            if type(first := unit.events[0]) is not ev.InputPassed:
                 change = differences.in_type(following, first)._replace(kind="policy")
                 comparison.differs(following, [change])
         self._conclude(comparison, started.seq)
@@ -154,10 +154,10 @@ class Rerun(Driver):
     def _comparison(self) -> Comparison:
         return Comparison(self.scene, self._recording, self._tape, self._ignored)
 
-    def _compared(self, command: Command, state: SessionState) -> Facts:
-        draft, comparison = Draft(state), self._comparison()
-        draft.add([command])
-        comparison.take(draft)
+    def _compared(self, command: Command, state: SessionState) -> Changes:
+        unit, comparison = UnitOfWork(state), self._comparison()
+        unit.add([command])
+        comparison.take(unit)
         self._conclude(comparison, state.seq + 1)
         return [] if comparison.found else [*comparison.taken]
 
@@ -187,7 +187,7 @@ class Rerun(Driver):
         return super()._plan(state, step)
 
     def _run(self, call: Call) -> Plan:
-        if isinstance(call.tool, RoutineTool | Delegate):
+        if isinstance(call.tool, WorkflowTool | Delegate):
             return running.run(call)
         return [*self._tape.attempt(self.state.seq)]
 
@@ -199,8 +199,8 @@ class Rerun(Driver):
     def _own_steps(self, state: SessionState) -> list[Step]:
         return next_steps(state)
 
-    def _claim(self, state: SessionState) -> Facts:
+    def _claim(self, state: SessionState) -> Changes:
         return []  # Who resumed a turn, and when, is in the recording.
 
-    def _follow_up(self, draft: Draft) -> None:
+    def _follow_up(self, unit: UnitOfWork) -> None:
         """Nobody is told, and nothing is done after a turn."""

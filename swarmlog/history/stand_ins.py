@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
-from swarmlog.actors.turn.step_context import Home, Scene
+from swarmlog.actors.turn.step_context import HostContext, StepContext
 from swarmlog.definitions.agent import Agent
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
@@ -23,7 +23,7 @@ from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import to_text
 from swarmlog.history.differences import UNRECORDED
 from swarmlog.history.tape import Tape
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.bans import Bans, ban_stream
 from swarmlog.projections.forged import AGENT_STREAMS
 from swarmlog.projections.state import SessionState
@@ -33,8 +33,8 @@ from swarmlog.tools.hook_calls import HookCaller
 _MISFIT = "answer does not fit the schema. ", "answer does not fit the output schema. "
 
 
-class RecordedScene(Scene):
-    def __init__(self, scene: Scene, tape: Tape, deps: Any) -> None:
+class RecordedContext(StepContext):
+    def __init__(self, scene: StepContext, tape: Tape, deps: Any) -> None:
         super().__init__(scene.session, scene.home, scene.journal)
         self._tape, self._deps = tape, deps
         self.home.streams = _Watched(self)
@@ -85,7 +85,7 @@ class RecordedScene(Scene):
         )
         return Answered(replied.model, completion)
 
-    def bans(self, state: SessionState) -> SideStream[Bans]:
+    def bans(self, state: SessionState) -> Aggregate[Bans]:
         bans = ban_stream(self.home.log, state.swarm, state.client)
         if refused := self.refusal("ban"):
             bans.state = (ev.Ban(client=state.client, policy=refused.policy),)
@@ -116,7 +116,7 @@ class Nobody:
     """In place of the agents' actors, and of the host in which children would run."""
 
     id = "replay"
-    scene: RecordedScene
+    scene: RecordedContext
 
     def ready(self, agent: str, session: str) -> "Nobody":
         return self
@@ -139,17 +139,17 @@ class Nobody:
     answer = cancel = locate = send
 
 
-def lonely_home(log: Any, setups: Any, nobody: Any) -> Home:
-    return Home(nobody.id, log, setups, nobody, nobody)
+def lonely_home(log: Any, setups: Any, nobody: Any) -> HostContext:
+    return HostContext(nobody.id, log, setups, nobody, nobody)
 
 
-class _Watched(dict[str, SideStream[Any]]):
+class _Watched(dict[str, Aggregate[Any]]):
     """Routines' side streams are empty here. Of those, only an agent's decides anything."""
 
-    def __init__(self, scene: RecordedScene) -> None:
+    def __init__(self, scene: RecordedContext) -> None:
         self._scene = scene
 
-    def __getitem__(self, name: str) -> SideStream[Any]:
+    def __getitem__(self, name: str) -> Aggregate[Any]:
         self._scene.is_unsure |= name.startswith(f"{AGENT_STREAMS}/")
         return super().__getitem__(name)
 
@@ -157,7 +157,7 @@ class _Watched(dict[str, SideStream[Any]]):
 class _Caller(HookCaller):
     """Hooks and checks run, but for a ban adapter and the rate limit."""
 
-    scene: RecordedScene
+    scene: RecordedContext
 
     async def decide(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
         scene = self.scene
@@ -174,7 +174,7 @@ class _Caller(HookCaller):
 class _OutputClass:
     """The class that a caller gave as `output` is not recorded, but what it found fault with is."""
 
-    def __init__(self, scene: RecordedScene) -> None:
+    def __init__(self, scene: RecordedContext) -> None:
         self._scene = scene
 
     def model_validate_json(self, text: str) -> None:
@@ -188,16 +188,16 @@ class _OutputClass:
 class _Kept(Access):
     """The session's own state and storage, as they were. Any other is at its default."""
 
-    def __init__(self, scene: RecordedScene, state: SessionState) -> None:
+    def __init__(self, scene: RecordedContext, state: SessionState) -> None:
         locate = scene.home.runners.locate
         super().__init__(locate, scene.session, state.client, asyncio.get_running_loop())
-        self._scene, self._kept = scene, state.kept
+        self._scene, self._kept = scene, state.scope_state
 
     async def get(self, name: str) -> Any:
         scene, held = self._scene, self._kept.states.get(name)
         if name not in scene.written:
             declared = scene.setups.swarm.states.get(name)
-            self._note(declared, held == scene.journal.state.kept.states.get(name))
+            self._note(declared, held == scene.journal.state.scope_state.states.get(name))
             scene.written[name] = held.value if held else declared and declared.default
         return copy.deepcopy(scene.written[name])
 
@@ -209,7 +209,7 @@ class _Kept(Access):
 
     async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
         scene, held = self._scene, self._kept.items(name)
-        is_still = held == scene.journal.state.kept.items(name)
+        is_still = held == scene.journal.state.scope_state.items(name)
         self._note(scene.setups.swarm.storages.get(name), is_still)
         chosen = held.values() if id is None else [held.get(id)]
         return copy.deepcopy([each.fields for each in chosen if each])

@@ -61,7 +61,7 @@ class Tape:
         match event:
             case ev.TurnStarted() | ev.TurnResumed():
                 return [event, *takewhile(_comes_with_a_start, commit)]
-            case ev.Steered():
+            case ev.CommandAccepted():
                 change = list(islice(commit, 2))
                 return [event, *change[:1], *(e for e in change[1:] if type(e) is ev.StackChanged)]
             case ev.SessionCreated() if (self.source(0) or "").startswith(CHILD):
@@ -91,8 +91,8 @@ class Tape:
         for event in self.commit(seq):
             if type(event) is ev.StopRequested:
                 break
-            routine = (getattr(event, "step", None) or "").partition("/")[0]
-            if step := by_call.get(getattr(event, "call_id", "")) or by_call.get(routine):
+            workflow = (getattr(event, "step", None) or "").partition("/")[0]
+            if step := by_call.get(getattr(event, "call_id", "")) or by_call.get(workflow):
                 return step
         return None
 

@@ -61,7 +61,7 @@ class Verifier:
         for after in range(0, end, PAGE):
             faults = await check.page(after, min(PAGE, end - after))
             if faults:  # Keys and blobs also vanish when a stream is erased under way.
-                await self.log.read(stream, 0, 0, entry.origin)
+                await self.log.read(stream, 0, 0, entry.incarnation)
             for fault in sorted(faults, key=lambda each: each.seq or 0):
                 yield fault
         for fault in check.ending():
@@ -102,7 +102,7 @@ class _Stream:
     async def _readable(self, after: int, count: int) -> tuple[list[ev.Event], list[Fault]]:
         """A read fails as a whole, so it is halved until each bad event stands alone."""
         try:
-            return await self._log.read(self._name, after, count, self._entry.origin), []
+            return await self._log.read(self._name, after, count, self._entry.incarnation), []
         except StoreError as error:
             if count == 1:
                 return [], [Fault(self._name, after + 1, str(error))]

@@ -51,7 +51,7 @@ def _progress(call: OpenCall) -> str:
 def state_at(session: Opened, seq: int) -> dict[str, Any]:
     state = session.state(session.event(seq).seq)
     turn = state.turn
-    storages = {name: items.values() for name, items in state.kept.storages.items()}
+    storages = {name: items.values() for name, items in state.scope_state.storages.items()}
     return {
         "turn": turn.number,
         "status": state.summary().status,
@@ -67,7 +67,7 @@ def state_at(session: Opened, seq: int) -> dict[str, Any]:
         "doubtful": [*dict.fromkeys(each.tool for each in state.unsettled)],
         "queued": [cut(each.text) for each in state.queue],
         "summary": state.forgotten.summary and state.forgotten.summary.text,
-        "states": _fields({name: each.value for name, each in state.kept.states.items()}),
+        "states": _fields({name: each.value for name, each in state.scope_state.states.items()}),
         "storages": [
             {"name": name, "size": len(items), "shown": min(len(items), _ITEMS)}
             | {"text": cut(written([each.fields for each in items[-_ITEMS:]], 2), _MOST)}

@@ -137,7 +137,7 @@ def heading(session: Opened) -> dict[str, Any]:
         "swarm": state.swarm,
         "client": state.client,
         "status": "damaged" if session.damage else state.summary().status,
-        "origin": str(session.origin),
+        "origin": str(session.incarnation),
         "events": len(session.events),
         "turns": state.turn.number,
         "tokens": state.tokens,

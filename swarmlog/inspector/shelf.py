@@ -19,13 +19,13 @@ class NotFound(InvalidRequest):
 
 
 async def sound_pages(
-    log: Log, stream: str, after: int = 0, origin: int | None = None
+    log: Log, stream: str, after: int = 0, incarnation: int | None = None
 ) -> AsyncIterator[list[ev.Event]]:
     """Like `read_pages`, but it gives every event before a damaged one, and only then raises."""
     limit = PAGE
     while True:
         try:
-            page = await log.read(stream, after, limit, origin)
+            page = await log.read(stream, after, limit, incarnation)
         except StoreError:
             if not (limit := limit // 2):
                 raise
@@ -39,8 +39,8 @@ async def sound_pages(
 class Opened:
     """A session's events, as far as they can be read."""
 
-    def __init__(self, id: str, origin: int) -> None:
-        self.id, self.origin = id, origin
+    def __init__(self, id: str, incarnation: int) -> None:
+        self.id, self.incarnation = id, incarnation
         self.events: list[ev.Event] = []
         self.damage: str | None = None
         self.calls: dict[str, ev.ToolCall] = {}
@@ -80,12 +80,14 @@ class Shelf:
         stream = session_stream(id)
         async with self._reading:
             session = self._opened.pop(id, None)
-            if (origin := (await self._log.origins([stream])).get(stream)) is None:
+            if (incarnation := (await self._log.incarnations([stream])).get(stream)) is None:
                 raise NotFound(f"There is no session '{id}'.")
-            if session is None or session.origin != origin:  # An erased id can be used again.
-                session = Opened(id, origin)
+            if (
+                session is None or session.incarnation != incarnation
+            ):  # An erased id can be used again.
+                session = Opened(id, incarnation)
             try:
-                async for page in sound_pages(self._log, stream, len(session.events), origin):
+                async for page in sound_pages(self._log, stream, len(session.events), incarnation):
                     session.extend(page)
                 session.damage = None
             except Gone:

@@ -36,7 +36,7 @@ SCRIPTS = {
 """What the model is to do. Each message has an order of its own in place of the `@`."""
 
 
-async def insist(action, *arguments, **keywords):
+async def call_with_retry(action, *arguments, **keywords):
     """What a client does while its runtime cannot reach the store: ask again."""
     while True:
         try:
@@ -69,7 +69,7 @@ class Client:
     async def finish(self, session, text):
         """Send it until its turn has ended, and answer whatever holds it up."""
         while True:
-            reply = await insist(session.send, text, **_keywords(session, text))
+            reply = await call_with_retry(session.send, text, **_keywords(session, text))
             if self._told(text, reply).status != "waiting":
                 return
             await self.answer(reply.pending)
@@ -80,12 +80,12 @@ class Client:
             facts = each.model_dump(include={"session", "tool", "arguments"})
             with suppress(InvalidRequest):  # Another client has cancelled the turn.
                 if each.kind == "external":
-                    await insist(session.answer, each.call_id, "signed")
+                    await call_with_retry(session.answer, each.call_id, "signed")
                 elif self._random.random() < 0.75:
                     self._ledger.note("approved", call=each.call_id, **facts)
-                    await insist(session.approve, each.call_id)
+                    await call_with_retry(session.approve, each.call_id)
                 else:
-                    await insist(session.deny, each.call_id)
+                    await call_with_retry(session.deny, each.call_id)
 
     def _pick(self, weights):
         return self._random.choices(list(weights), weights.values())[0]
@@ -103,7 +103,7 @@ class Client:
 
     async def _start(self, session):
         text = self._message(session)
-        turn = await insist(session.start, text, **_keywords(session, text))
+        turn = await call_with_retry(session.start, text, **_keywords(session, text))
         self._ledger.note("accepted", session=session.id, text=text, turn=turn)
         return text
 
@@ -122,7 +122,7 @@ class Client:
         text = await self._start(session)
         await asyncio.sleep(self._random.uniform(0, 0.1))
         self._ledger.note("stopping", session=session.id, id=text)
-        await insist(session.cancel)
+        await call_with_retry(session.cancel)
         self._ledger.note("stopped", id=text)
         await self.finish(session, text)
 
@@ -135,7 +135,7 @@ class Client:
                 shown = "" if chunk.type == "discard" else shown + chunk.text
             return shown, chunk.reply
 
-        shown, reply = await insist(read)
+        shown, reply = await call_with_retry(read)
         if self._told(text, reply).status == "waiting":
             await self.finish(session, text)
         elif reply.status == "done":
@@ -145,9 +145,9 @@ class Client:
 async def settle(runtime, client):
     """Answer what waits for clients that have died. Nothing else is asked for again."""
     while True:
-        await client.answer(await insist(runtime.pending))
-        statuses = {each.status for each in await insist(runtime.sessions)}
-        if not statuses & {"running", "waiting"} and not await insist(runtime._log.owners):
+        await client.answer(await call_with_retry(runtime.pending))
+        statuses = {each.status for each in await call_with_retry(runtime.sessions)}
+        if not statuses & {"running", "waiting"} and not await call_with_retry(runtime._log.owners):
             return
         await asyncio.sleep(0.1)
 
@@ -166,7 +166,7 @@ async def load(runtime, ledger, name, seed, **manner):
 async def main(name, seed, pause):
     ledger = Ledger(".")
     runtime = Runtime(swarm(ledger), session_actors=2)
-    async with await insist(runtime.start):  # A fault may fall on the start, too.
+    async with await call_with_retry(runtime.start):  # A fault may fall on the start, too.
         await load(runtime, ledger, name, seed, pause=float(pause))
 
 

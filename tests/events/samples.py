@@ -9,7 +9,7 @@ from textwrap import dedent, indent
 
 from swarmlog.events.log import read_all
 from swarmlog.events.types import Message, TurnStarted
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 
 _PROGRAM = """
 import asyncio, os, sys
@@ -30,7 +30,7 @@ def note(text="hello", time=0.0):
 
 
 def keyed(key):
-    return TurnStarted(owner="o", agent="a", ask=Ask(key=key))
+    return TurnStarted(owner="o", agent="a", ask=TurnOptions(key=key))
 
 
 async def texts(log, stream):

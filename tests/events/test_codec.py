@@ -11,7 +11,7 @@ from swarmlog import StoreError
 from swarmlog.events import codec
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, decode, encode, pack, unpack
-from swarmlog.events.values import Ask, Native
+from swarmlog.events.values import Native, TurnOptions
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -35,7 +35,7 @@ def test_whatever_json_carries_comes_back_the_same(words, value):
     for event in [
         ev.Message(role="user", text=words, agent=words),
         ev.ToolCall(call_id="c", tool=words, arguments={words: value}, agent="a"),
-        ev.TurnStarted(owner="o", agent="a", ask=Ask(key=words, options={words: value})),
+        ev.TurnStarted(owner="o", agent="a", ask=TurnOptions(key=words, options={words: value})),
         ev.ModelReplied(agent="a", model="m", native=Native(provider="p", parts=(value,))),
     ]:
         stored = event.stamped(7, 1.5, 2, 3)

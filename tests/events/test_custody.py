@@ -59,28 +59,28 @@ async def test_erasing_nothing_records_nothing(log):
 
 @pytest.mark.parametrize("comes_again", [False, True])
 async def test_an_origin_tells_a_stream_from_its_successor(log, comes_again):
-    await log.append(Append("s", 0, [note("old")], origin=7))
-    await log.append(Append("s", ANYWHERE, origin=7), Append("s", 1, origin=7))
-    assert await log.origins(["s", "none"]) == {"s": 7}
-    assert await log.read("s", 1, origin=7) == []
+    await log.append(Append("s", 0, [note("old")], incarnation=7))
+    await log.append(Append("s", ANYWHERE, incarnation=7), Append("s", 1, incarnation=7))
+    assert await log.incarnations(["s", "none"]) == {"s": 7}
+    assert await log.read("s", 1, incarnation=7) == []
     with pytest.raises(Conflict):
-        await log.append(Append("s", 0, [note()], origin=8))
+        await log.append(Append("s", 0, [note()], incarnation=8))
     await log.erase(RECORD, None, ["s"])
     if comes_again:
         await log.append(Append("s", 0, [note("new")]))
-    for stale in (Append("s", 1, [note()], origin=7), Append("s", ANYWHERE, origin=7)):
+    for stale in (Append("s", 1, [note()], incarnation=7), Append("s", ANYWHERE, incarnation=7)):
         with pytest.raises(Gone):
             await log.append(Append("other", 0, [note()]), stale)
     with pytest.raises(Gone):
-        await log.read("s", 1, origin=7)
+        await log.read("s", 1, incarnation=7)
     assert await texts(log, "s") == ["new"] * comes_again
     assert await log.heads(["other"]) == {}
 
 
 async def test_it_shows_what_it_keeps_beside_the_events(log):
     blob, other = Blob.of("mine"), Blob.of("theirs")
-    append = session("a", "alice", "p", [blob])._replace(origin=3)
-    await log.append(append, Append("s", 0, [note()], [other], origin=4))
+    append = session("a", "alice", "p", [blob])._replace(incarnation=3)
+    await log.append(append, Append("s", 0, [note()], [other], incarnation=4))
     assert await log.entry("session/a") == Entry(3, 2, 2, append.summary, 1)
     assert await log.entry("s") == Entry(4, 1, 1, None, 0)
     assert await log.entry("none") is None

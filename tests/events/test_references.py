@@ -8,7 +8,7 @@ from swarmlog.events.codec import TYPES
 from swarmlog.events.log import read_all
 from swarmlog.events.references import blobs_named
 from swarmlog.events.types import ItemsUpserted, Message, ModelConsulted, TurnStarted
-from swarmlog.events.values import Ask, Attachment
+from swarmlog.events.values import Attachment, TurnOptions
 from tests.events.test_sqlite import sql
 from tests.puppet import Puppet, arrival, held, script, use
 from tests.shop import TOOLS, clerk
@@ -44,7 +44,7 @@ async def test_events_name_exactly_the_blobs_that_their_streams_hold(store, conn
 def test_files_consultations_and_vectors_are_blobs():
     files = (Attachment(name="n", media_type="m", size=1, data="d", text="t"),) * 2
     assert blobs_named(Message(role="user", text="", agent="a", files=files)) == ["d", "t"]
-    started = TurnStarted(owner="o", agent="a", ask=Ask(key="k", files=files, output="s"))
+    started = TurnStarted(owner="o", agent="a", ask=TurnOptions(key="k", files=files, output="s"))
     assert blobs_named(started) == ["s", "d", "t"]
     consulted = ModelConsulted(agent="a", purpose="p", model="m", request="r", text="t")
     assert blobs_named(consulted) == ["r"]

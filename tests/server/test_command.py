@@ -77,7 +77,7 @@ async def test_on_ray_sigterm_drains_and_the_next_server_finishes(start, gate, l
     child, client = await start(*APP, *HOOK, "--runtime=inline", env=env, **headers)
     if "reply" not in listener.types:
         await listener.listen(client, "/sessions/s/turns/1/stream")
-    assert listener.text == "Paying. Paid." and len(lines(ledger)) == 1
+    assert listener.text == "Paying. \n\nPaid." and len(lines(ledger)) == 1
     assert [each["outcome"] for each in listener.events if "outcome" in each] == ["ok"]
     assert (await client.post(path, **message)).json()["text"] == "Paid."
 

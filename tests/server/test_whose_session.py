@@ -5,7 +5,7 @@ import pytest
 from swarmlog import InvalidRequest, Runtime, State, Storage
 from swarmlog.events import types as ev
 from swarmlog.events.log import Append, session_stream
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 from tests.puppet import script, use
@@ -65,7 +65,7 @@ async def test_an_operator_names_the_client_too(runtime, bob, boss):
 
 @pytest.mark.parametrize("surface", ["web", None])
 async def test_a_session_with_no_mark_is_a_clients_if_it_began_on_the_web(runtime, surface):
-    started = ev.TurnStarted(owner="", agent="clerk", ask=Ask(key="k", surface=surface))
+    started = ev.TurnStarted(owner="", agent="clerk", ask=TurnOptions(key="k", surface=surface))
     events = [ev.SessionCreated(swarm="shop", client="bob"), started, ev.TurnEnded(status="done")]
     events = [each.stamped(seq, 1.0, int(seq > 1), 0) for seq, each in enumerate(events, 1)]
     summary = fold(SessionState(0), events).summary()

@@ -5,10 +5,9 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from swarmlog import Session, Settings, Tool
-from swarmlog.actors.agent import attempts
+from swarmlog.actors.agent import attempts, host
 from swarmlog.actors.hosts import sweep
-from swarmlog.actors.session import driver
-from swarmlog.actors.turn import commands
+from swarmlog.actors.session import commands, driver
 from swarmlog.actors.turn.calls import repeats, running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.journal import Journal
@@ -16,6 +15,7 @@ from swarmlog.actors.turn.step_context import performed
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
+from swarmlog.events.stores.sqlite import writing
 from swarmlog.events.values import new_id
 from swarmlog.testing import ScriptedModel
 from swarmlog.tools import user_code
@@ -104,11 +104,11 @@ def lost_call_starts_again(real, self, ended, harmless, cause):
 
 
 @replaces(Journal, "commit")
-async def failed_commit_counts_as_stored(real, self, draft):
+async def failed_commit_counts_as_stored(real, self, unit):
     try:
-        await real(self, draft)
+        await real(self, unit)
     except StoreError:
-        self.state, self.in_doubt = draft.state, None
+        self.state, self.in_doubt = unit.state, None
 
 
 @replaces(MemoryStore, "write")
@@ -158,7 +158,7 @@ def state_changes_are_lost(real, changes, state):
     return []
 
 
-@replaces(sqlite_writing, "_doomed")
+@replaces(writing, "_doomed")
 def children_are_not_erased(real, db, client, streams):
     return {id: name for id, name in real(db, client, streams).items() if name in streams}
 
@@ -166,7 +166,7 @@ def children_are_not_erased(real, db, client, streams):
 # These bugs are in calling models, tools and policies.
 
 
-@replaces(agent_host, "ask")
+@replaces(host, "ask")
 async def model_is_asked_twice(real, *arguments):
     await real(*arguments)
     return await real(*arguments)

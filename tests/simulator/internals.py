@@ -5,7 +5,7 @@ import sqlite3
 from swarmlog import Runtime, StoreError
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.hosts.sweep import keep_sweeping
-from swarmlog.actors.remote import ActorLost, insist
+from swarmlog.actors.remote import ActorLost, call_with_retry
 from swarmlog.actors.session.cache import Capacity
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.definitions.model import ProviderError
@@ -96,7 +96,7 @@ async def close_agent_host(remote):
 
 async def sweep(swarm, log, runtime, hosting):
     async def resume(session):
-        await insist(hosting.locate, session, SessionHost.resume, session)
+        await call_with_retry(hosting.locate, session, SessionHost.resume, session)
 
     await keep_sweeping(log, swarm.name, runtime, True, resume)
 

@@ -38,7 +38,7 @@ logger = logging.getLogger("swarmlog")
 class RayHosting:
     def __init__(self, name: str, supervisor: Any = None, keeping: Any = None) -> None:
         self._name = name
-        self._supervisor, self._keeping = supervisor, keeping
+        self._supervisor, self._state_access = supervisor, keeping
         self._records = threading.Thread(target=handle_records, args=[supervisor], daemon=True)
         if supervisor:
             self._records.start()
@@ -73,7 +73,7 @@ class RayHosting:
             with suppress(RayError):
                 for fault in await self._supervisor.close.remote(drain):
                     logger.warning("%s", fault)
-                await self._keeping  # Ray would print a notice if the kill cut it off.
+                await self._state_access  # Ray would print a notice if the kill cut it off.
                 self._records.join(1)  # Not in another thread: this may run at exit.
         finally:
             ray.kill(self._supervisor)

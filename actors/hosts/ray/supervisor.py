@@ -182,7 +182,7 @@ class Supervisor(Served):
         os.environ.update(self._luggage(socket.gethostname()).environment)  # for PGPASSWORD
         with warnings.catch_warnings(action="ignore"):  # Ray warns of its own use of an old name.
             is_restart = ray.get_runtime_context().was_current_actor_reconstructed
-        await self._hold(insist=is_restart)
+        await self._hold(call_with_retry=is_restart)
         log = self._log
         for agent, count in charter.replicas.items():
             for replica in range(count):
@@ -195,7 +195,7 @@ class Supervisor(Served):
         if log.shared:
             self._chores.append(asyncio.create_task(self._keep_replacing()))
 
-    async def _hold(self, insist: bool) -> None:
+    async def _hold(self, call_with_retry: bool) -> None:
         """Take the runtime's lock. It only says who mends, so it may be taken again once lost."""
         while True:
             try:
@@ -207,7 +207,7 @@ class Supervisor(Served):
                     stack.pop_all()
                     return
             except StoreError:
-                if not insist:
+                if not call_with_retry:
                     raise
             await asyncio.sleep(1)
 
@@ -218,7 +218,7 @@ class Supervisor(Served):
             await asyncio.sleep(1)
             if (held := self._log).lost.done():
                 self._lock.release()
-                await self._hold(insist=True)
+                await self._hold(call_with_retry=True)
                 if held is not log:
                     await held.close()
             checks = (slot.replace_unless(log.is_alive) for slot in self._slots())

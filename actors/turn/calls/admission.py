@@ -8,8 +8,8 @@ from typing import Any
 from swarmlog.actors.turn.calls import repeats, running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.handoffs import hand_off
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.journal import Facts, Stale
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.step_context import Job, Plan, performed
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import Companion, InvalidArguments
@@ -30,10 +30,10 @@ def admission(call: Call) -> Plan:
     return plan if isinstance(plan, list) else partial(_unless_stale, call, plan)
 
 
-async def _unless_stale(call: Call, job: Job) -> Facts:
+async def _unless_stale(call: Call, job: Job) -> Changes:
     """A sibling's outcome may turn out unknown while the job waits for users' code."""
 
-    def check(state: SessionState) -> Facts:
+    def check(state: SessionState) -> Changes:
         if state.unknown != call.state.unknown:
             raise Stale
         return []
@@ -52,7 +52,7 @@ def _admit(call: Call) -> Plan:
         return call.invalid(f"There is no tool '{asked.tool}'. Your tools are: {names}.")
     hook = call.scene.setups.hooks[call.agent.name].validate_tool_call
     if type(tool) is Handoff:  # Code may move the session while the hook runs.
-        move: Facts = [lambda state: hand_off(call.scene, state, call.open, tool)]
+        move: Changes = [lambda state: hand_off(call.scene, state, call.open, tool)]
         return partial(_validated, call, tool, hook, lambda: move) if hook else move
     try:
         arguments = tool.parse(asked.arguments)
@@ -63,7 +63,7 @@ def _admit(call: Call) -> Plan:
     return _gate(call, tool, arguments)
 
 
-async def _validated(call: Call, tool: AnyTool, hook: Any, then: Callable[[], Plan]) -> Facts:
+async def _validated(call: Call, tool: AnyTool, hook: Any, then: Callable[[], Plan]) -> Changes:
     shown = ModelCall(call.id, tool.name, to_plain(call.open.call.arguments))
     who = {"client": call.state.client, "agent": call.agent.name}
     title = "The hook validate_tool_call"
@@ -88,18 +88,18 @@ def _gate(call: Call, tool: AnyTool, arguments: dict[str, Any]) -> Plan:
     if call.open.approved:
         return call.start(tool)
     if not tool.read_only and (call.state.unsettled or repeats.has_relatives(call)):
-        stage = TurnStage(call.scene, call.state, call.agent, call.open.call)
-        return partial(stage.perform, partial(_unless_a_repeat, call, tool, arguments, stage))
+        flow = TurnFlow(call.scene, call.state, call.agent, call.open.call)
+        return partial(flow.perform, partial(_unless_a_repeat, call, tool, arguments, flow))
     return _unless_approval_is_needed(call, tool, arguments)
 
 
 async def _unless_a_repeat(
-    call: Call, tool: AnyTool, arguments: dict[str, Any], stage: TurnStage
-) -> Facts:
-    unknown = await repeats.unknown_calls(call, stage)
+    call: Call, tool: AnyTool, arguments: dict[str, Any], flow: TurnFlow
+) -> Changes:
+    unknown = await repeats.unknown_calls(call, flow)
     held = repeats.repeated(call, tool, unknown)
-    settled: Facts = []
-    while held and (found := await _reconciled(call, tool, held[0], stage)):
+    settled: Changes = []
+    while held and (found := await _reconciled(call, tool, held[0], flow)):
         earlier, took_effect = held.pop(0), found["how"] == "ok"
         settled.append(ev.CallReconciled(call_id=earlier.call_id, took_effect=took_effect))
         if took_effect:  # The model made this call without knowing that.
@@ -119,7 +119,7 @@ async def _unless_a_repeat(
 
 
 async def _reconciled(
-    call: Call, tool: AnyTool, earlier: UnknownCall, stage: TurnStage
+    call: Call, tool: AnyTool, earlier: UnknownCall, flow: TurnFlow
 ) -> dict[str, str] | None:
     """What `reconcile` says by now of an earlier call, which may since have ended."""
 
@@ -128,7 +128,7 @@ async def _reconciled(
         return ended and {"how": ended.how, "content": ended.content}
 
     is_own = earlier.runner and earlier.agent == call.agent.name and earlier.arguments is not None
-    return await stage.remember("reconcile", ask) if tool.reconcile and is_own else None
+    return await flow.remember("reconcile", ask) if tool.reconcile and is_own else None
 
 
 def _unless_approval_is_needed(call: Call, tool: AnyTool, arguments: dict[str, Any]) -> Plan:
@@ -144,7 +144,7 @@ _NEEDED = "The call needs approval."
 
 async def _ask_if_needed(
     call: Call, tool: AnyTool, approval: Companion, arguments: dict[str, Any]
-) -> Facts:
+) -> Changes:
     context = ToolContext.within(call.scene.context(call.state, call.agent), call.id)
     context.check_deps(needs_approval := approval.bound(arguments, context))
     try:
@@ -165,7 +165,7 @@ async def _ask_if_needed(
 
 def _wait(
     call: Call, tool: AnyTool, kind: WaitKind, reason: str, held: Sequence[UnknownCall] = ()
-) -> Facts:
+) -> Changes:
     limit = (tool.timeout if tool.external else None) or call.settings.wait_timeout
     event = ev.CallWaiting(
         call_id=call.id,

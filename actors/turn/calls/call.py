@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from swarmlog.actors.turn.calls.results import result
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.setups import all_tools, visible
-from swarmlog.actors.turn.step_context import Plan, Scene, performed
+from swarmlog.actors.turn.step_context import Plan, StepContext, performed
 from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import Offer, RoutineTool
+from swarmlog.definitions.capabilities import Offer, WorkflowTool
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.definitions.tool_kinds import AnyTool
 from swarmlog.events import types as ev
@@ -19,7 +19,7 @@ from swarmlog.projections.state import SessionState
 
 
 class Call:
-    def __init__(self, scene: Scene, state: SessionState, call_id: str) -> None:
+    def __init__(self, scene: StepContext, state: SessionState, call_id: str) -> None:
         found = state.turn.call(call_id)
         assert found
         self.scene, self.state, self.open, self.id = scene, state, found, call_id
@@ -48,7 +48,12 @@ class Call:
 
     def plan(self, step: Callable[["Call"], Plan]) -> Plan:
         """The step's plan, once the tool is known: an ability may have to be asked for it."""
-        if self.tool or not self.agent.abilities or self.open.call.question or self.state.turn.stop:
+        if (
+            self.tool
+            or not self.agent.capabilities
+            or self.open.call.question
+            or self.state.turn.stop
+        ):
             return step(self)
         return partial(self._look_up_then, step)
 
@@ -56,15 +61,15 @@ class Call:
         home = self.scene.home
         if self.needs_lost_deps:
             raise UnstoredValueLost(self.scene.deps_lost(self.state))
-        if isinstance(tool, RoutineTool | Delegate):
+        if isinstance(tool, WorkflowTool | Delegate):
             return [ev.ToolStarted(call_id=self.id, runner=home.owner)]
         runner = home.runners.ready(self.agent.name, self.scene.session)
         return self._started(tool, runner.id) if runner else partial(self._find_and_start, tool)
 
-    def result(self, outcome: Outcome, content: str, **fields: Any) -> Facts:
+    def result(self, outcome: Outcome, content: str, **fields: Any) -> Changes:
         return result(self.open, outcome, content, self.settings, **fields)
 
-    def invalid(self, content: str) -> Facts:
+    def invalid(self, content: str) -> Changes:
         return self.result("error", content, invalid=not self.open.call.step)
 
     def _look_up(self, tools: dict[str, AnyTool]) -> AnyTool | None:
@@ -74,14 +79,14 @@ class Call:
         tool = tools.get(call.tool)
         return tool if tool and (call.step or not tool.hidden) else None
 
-    async def _look_up_then(self, step: Callable[["Call"], Plan]) -> Facts:
-        self._offers = await TurnStage(self.scene, self.state, self.agent).offers()
+    async def _look_up_then(self, step: Callable[["Call"], Plan]) -> Changes:
+        self._offers = await TurnFlow(self.scene, self.state, self.agent).offers()
         self.tool = self._look_up(all_tools(self.agent, self._offers))
         return await performed(step(self))
 
-    async def _find_and_start(self, tool: AnyTool) -> Facts:
+    async def _find_and_start(self, tool: AnyTool) -> Changes:
         runner = await self.scene.home.runners.find(self.agent.name, self.scene.session)
         return self._started(tool, runner.id)
 
-    def _started(self, tool: AnyTool, runner: str) -> Facts:
+    def _started(self, tool: AnyTool, runner: str) -> Changes:
         return [ev.ToolStarted(call_id=self.id, runner=runner, idempotent=tool.idempotent)]

@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from swarmlog.actors.requests import Address, Answer, Incoming, Private
+from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import DENIED
 from swarmlog.definitions.agent import Agent, Delegate
-from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.capabilities import Flow
 from swarmlog.definitions.choice import for_chat
 from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
 from swarmlog.definitions.tool_kinds import OutcomeUnknown
@@ -18,7 +18,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import CHILD, session_stream
-from swarmlog.events.values import Ask, Attachment, UnknownCall
+from swarmlog.events.values import Attachment, TurnOptions, UnknownCall
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
@@ -34,9 +34,9 @@ class Child:
             CHILD + call.id, call.state.client, tool.agent.name, call.scene.session
         )
 
-    async def run(self, stage: Stage, arguments: dict[str, Any]) -> str:
+    async def run(self, flow: Flow, arguments: dict[str, Any]) -> str:
         async def ask() -> Reply:
-            message = Incoming(
+            message = SendRequest(
                 arguments["input"],
                 "call",
                 options=self._connection() or None,
@@ -45,12 +45,12 @@ class Child:
             )
             return await self._host.send(self._address, message)
 
-        seen = await stage.remember("child", partial(self._seen, ask))
+        seen = await flow.remember("child", partial(self._seen, ask))
         denied: set[str] = set()
         while (reply := Reply(**seen["reply"])).status == "waiting":
             pending, repeats = reply.pending[0], seen.get("repeats", ())
             left = seen["deadline"] and max(seen["deadline"] - ambient.now(), 0.001)
-            given = await stage.wait(
+            given = await flow.wait(
                 *(pending.kind, pending.tool, pending.arguments, pending.reason, left),
                 for_client=pending.for_client,
                 repeats=repeats,
@@ -59,11 +59,11 @@ class Child:
                 denied.update(repeats)
             has_expired = left and given.outcome == "unknown"  # The child's wait ends likewise.
             go_on = ask if has_expired else partial(self._pass_on, pending, given)
-            seen = await stage.remember("child", partial(self._seen, go_on))
+            seen = await flow.remember("child", partial(self._seen, go_on))
         unknown = [UnknownCall(**each) for each in seen.get("unknown", ())]
         turn = {"denied_in": self._call.state.turn.number}
         unknown = [e.model_copy(update=turn) if e.call_id in denied else e for e in unknown]
-        stage.emit(*await self._ending(reply, unknown))
+        flow.emit(*await self._ending(reply, unknown))
         text = f"{reply.text}\n{_CUT}" if reply.truncated else reply.text
         if reply.status != "done":
             text = f"Agent '{reply.agent}' ended as {reply.status}. {reply.error or ''}".strip()
@@ -102,20 +102,20 @@ class Child:
         if not given or child.operator:
             return {}
         parent = scene.choice(state, self._call.agent)
-        own = for_chat(child, scene.setups.settings(child, Ask(key="")), None, {})
+        own = for_chat(child, scene.setups.settings(child, TurnOptions(key="")), None, {})
         is_same_provider = split_model(own.model)[0] == split_model(parent.model)[0]
         address = (own.options | given).get("base_url")
         return given if is_same_provider and address == parent.options.get("base_url") else {}
 
     async def _ending(self, reply: Reply, unknown: list[UnknownCall]) -> list[ev.Event | Blob]:
         """The child's tokens, files and unknown calls become its parent's."""
-        facts: list[ev.Event | Blob] = []
+        changes: list[ev.Event | Blob] = []
         for each in reply.files:
             file = Attachment(**each.model_dump(exclude={"digest"}), data=each.digest)
-            facts.append(Blob(each.digest, await self._log.blob(each.digest)))
-            facts.append(ev.FileCreated(call_id=self._call.id, file=file))
+            changes.append(Blob(each.digest, await self._log.blob(each.digest)))
+            changes.append(ev.FileCreated(call_id=self._call.id, file=file))
         ended = ev.ChildEnded(session=reply.session, usage=reply.usage, unknown=tuple(unknown))
-        return [*facts, ended]
+        return [*changes, ended]
 
     async def _pass_on(self, pending: Pending, given: ev.ToolResult) -> Reply:
         if given.outcome != "ok":

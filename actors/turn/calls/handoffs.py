@@ -2,14 +2,14 @@
 
 from swarmlog.actors.turn import navigation
 from swarmlog.actors.turn.calls.results import result
-from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.step_context import Scene, failure
+from swarmlog.actors.turn.journal import Changes
+from swarmlog.actors.turn.step_context import StepContext, failure
 from swarmlog.definitions.tool_kinds import Handoff
 from swarmlog.events import types as ev
 from swarmlog.projections.state import OpenCall, SessionState
 
 
-def hand_off(scene: Scene, state: SessionState, call: OpenCall, tool: Handoff) -> Facts:
+def hand_off(scene: StepContext, state: SessionState, call: OpenCall, tool: Handoff) -> Changes:
     swarm, settings = scene.setups.swarm, scene.settings(state)
     to = tool.target or navigation.behind(swarm, state)
     if tool.target in state.turn.route:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.events import types as ev
 from swarmlog.projections.state import SessionState
 
@@ -20,11 +20,11 @@ class CallIds:
     origin it is the same after a restore.
     """
 
-    def __init__(self, scene: Scene, state: SessionState) -> None:
+    def __init__(self, scene: StepContext, state: SessionState) -> None:
         turn = state.turn
-        self._place = scene.session if state.parent else scene.journal.origin, turn.number
+        self._place = scene.session if state.parent else scene.journal.incarnation, turn.number
         self._taken = {each.call.call_id for each in turn.calls}
-        for event in (*turn.said, *turn.trail):
+        for event in (*turn.said, *turn.step_results):
             if type(event) is ev.ToolCall or type(event) is ev.ToolResult:
                 self._taken.add(event.call_id)
 

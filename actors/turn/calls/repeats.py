@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.tool_kinds import AnyTool
 from swarmlog.events.log import CHILD, session_stream
@@ -19,7 +19,7 @@ def has_relatives(call: Call) -> bool:
     return bool(call.state.parent or _children_of(call.scene, call.state))
 
 
-async def unknown_calls(call: Call, stage: TurnStage) -> list[UnknownCall]:
+async def unknown_calls(call: Call, flow: TurnFlow) -> list[UnknownCall]:
     """The session's own, then those of its relatives, with turns numbered as the session's are."""
 
     async def of_relatives() -> list[dict[str, Any]]:
@@ -36,12 +36,12 @@ async def unknown_calls(call: Call, stage: TurnStage) -> list[UnknownCall]:
             for each in state.unsettled
         ]
 
-    others = await stage.remember("unknown calls", of_relatives) if has_relatives(call) else ()
+    others = await flow.remember("unknown calls", of_relatives) if has_relatives(call) else ()
     return [*call.state.unsettled, *(UnknownCall(**each) for each in others)]
 
 
 async def _with_descendants(
-    scene: Scene, session: str, state: SessionState
+    scene: StepContext, session: str, state: SessionState
 ) -> AsyncIterator[tuple[str, SessionState]]:
     """A session, and the children that have not yet handed their unknown calls up to it."""
     yield session, state
@@ -51,7 +51,7 @@ async def _with_descendants(
             yield each
 
 
-def _children_of(scene: Scene, state: SessionState) -> list[str]:
+def _children_of(scene: StepContext, state: SessionState) -> list[str]:
     agent = scene.setups.swarm.agent
     return [
         CHILD + each.call.call_id
@@ -94,6 +94,6 @@ async def missing_tool(call: Call, unknown: Sequence[UnknownCall]) -> str | None
         agent = call.scene.setups.swarm.agent(each.agent)
         if each.turn != call.state.turn.number or each.tool in agent.tools:
             continue
-        if each.tool not in await TurnStage(call.scene, call.state, agent).tool_names():
+        if each.tool not in await TurnFlow(call.scene, call.state, agent).tool_names():
             return each.tool
     return None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
@@ -14,8 +14,8 @@ DENIED = "The call was denied, and did not run."
 
 def result(
     call: OpenCall, outcome: Outcome, content: str, settings: Settings, **fields: Any
-) -> Facts:
-    blobs: Facts = []
+) -> Changes:
+    blobs: Changes = []
     # A routine needs all of a result, and no model sees it.
     if not call.call.step and (rest := len(content) - settings.shown_result_chars) > 0:
         blobs.append(whole := Blob.of(content))

@@ -11,12 +11,12 @@ from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.children import Child
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.journal import Facts, Stale
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.policies import refused_file
 from swarmlog.actors.turn.step_context import MAX_STALLS, STALLED, Plan, failure, performed
 from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import RoutineTool
+from swarmlog.definitions.capabilities import WorkflowTool
 from swarmlog.definitions.context import ToolContext, UnstoredValueLost
 from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.signature import InvalidArguments
@@ -43,7 +43,7 @@ _STOP_SECONDS = STOP_GRACE * 4
 
 
 def run(call: Call) -> Plan:
-    if isinstance(call.tool, RoutineTool | Delegate):
+    if isinstance(call.tool, WorkflowTool | Delegate):
         return partial(_advance, call, call.tool)
     return _Attempt(call).run
 
@@ -54,7 +54,7 @@ def stop(call: Call) -> Plan:
     return _Attempt(call).stop
 
 
-def abandon(call: Call, why: str) -> Facts:
+def abandon(call: Call, why: str) -> Changes:
     """For a call whose stop has failed. Its turn cannot end until it has a result."""
     facts = _without_result(call, "cancelled", f"could not be stopped ({why.rstrip('.')})")
     if isinstance(call.tool, Delegate):
@@ -103,7 +103,7 @@ def _job(call: Call) -> ToolJob:
         call.arguments,
         call.scene.session,
         call.state.client,
-        call.scene.journal.origin,
+        call.scene.journal.incarnation,
         call.state.turn.number,
         None if deps is None else Private(deps),
         call.settings.max_result_bytes,
@@ -111,7 +111,7 @@ def _job(call: Call) -> ToolJob:
     )
 
 
-def _without_result(call: Call, harmless: Outcome, cause: str) -> Facts:
+def _without_result(call: Call, harmless: Outcome, cause: str) -> Changes:
     if not call.open.started or (call.tool and call.tool.read_only):
         return call.result(harmless, f"The call {cause}.")
     return call.result(
@@ -121,14 +121,14 @@ def _without_result(call: Call, harmless: Outcome, cause: str) -> Facts:
     )
 
 
-async def _advance(call: Call, tool: RoutineTool | Delegate) -> Facts:
+async def _advance(call: Call, tool: WorkflowTool | Delegate) -> Changes:
     scene, state = call.scene, call.state
-    stage = TurnStage(scene, state, call.agent, call.open.call)
-    routine = Child(call, tool).run if isinstance(tool, Delegate) else tool.routine
+    flow = TurnFlow(scene, state, call.agent, call.open.call)
+    workflow = Child(call, tool).run if isinstance(tool, Delegate) else tool.workflow
 
-    async def to_result() -> Facts:
+    async def to_result() -> Changes:
         try:
-            value = await routine(stage, tool.parse(call.open.call.arguments))
+            value = await workflow(flow, tool.parse(call.open.call.arguments))
         except (RuntimeClosed, StoreError):
             raise
         except (SwarmlogError, ProviderError, InvalidArguments) as error:
@@ -138,11 +138,11 @@ async def _advance(call: Call, tool: RoutineTool | Delegate) -> Facts:
         ended = ended_with(value, call.settings.max_result_bytes)
         return call.result("ok" if ended.how == "ok" else "error", ended.content)
 
-    return await stage.perform(to_result)
+    return await flow.perform(to_result)
 
 
-def _state_changes(changes: tuple[HeldChange, ...], state: SessionState) -> Facts:
-    if any(state.kept.version(each.name) != each.based_on for each in changes):
+def _state_changes(changes: tuple[HeldChange, ...], state: SessionState) -> Changes:
+    if any(state.scope_state.version(each.name) != each.based_on for each in changes):
         raise Stale
     return [ev.StateChanged(name=each.name, value=each.value) for each in changes]
 
@@ -153,7 +153,7 @@ class _Attempt:
         self._call, self._tool, self._started = call, call.tool, call.open.started
         self._home = call.scene.home
 
-    async def run(self) -> Facts:
+    async def run(self) -> Changes:
         """Have the recorded runner make the attempt, or hand over what came of it."""
         call, tool, runner = self._call, self._tool, await self._runner()
         if tool and runner.id == self._started.runner:
@@ -176,7 +176,7 @@ class _Attempt:
             return failure(STALLED)
         return await performed(self._call.start(tool))
 
-    async def stop(self) -> Facts:
+    async def stop(self) -> Changes:
         call, cause = self._call, "was stopped with its turn"
         if isinstance(self._tool, Delegate):
             ending = await Child(call, self._tool).stop()
@@ -214,7 +214,7 @@ class _Attempt:
                     return Ended("stopped")
         return Ended("still-running")
 
-    async def _settle(self, ended: Ended, harmless: Outcome, cause: str) -> Facts:
+    async def _settle(self, ended: Ended, harmless: Outcome, cause: str) -> Changes:
         """The call's result. `harmless` is its outcome if it gave none, and that does no harm."""
         call = self._call
         if ended.how in ("stopped", "still-running", "unknown"):
@@ -230,12 +230,12 @@ class _Attempt:
             cause = f"broke off ({ended.content.rstrip('.')})"
         return _without_result(call, harmless, cause)
 
-    async def _with_files_checked(self, ended: Ended) -> tuple[Facts, Ended]:
+    async def _with_files_checked(self, ended: Ended) -> tuple[Changes, Ended]:
         """The tool has run, so it keeps its result whatever the policies make of its files."""
         scene, state = self._call.scene, self._call.state
         if not (ended.files and scene.setups.checks_output):
             return [], ended
-        verdicts: Facts = []
+        verdicts: Changes = []
         if not state.turn.stop:  # A stop does not wait for checks.
             try:
                 for file in ended.files:
@@ -251,8 +251,8 @@ class _Attempt:
         note = "[Its files have not passed the output policies, so the user does not get them.]"
         return verdicts, ended._replace(content=f"{note}\n{ended.content}", rollup=None, files=())
 
-    async def _on_current_state(self, outcome: Outcome, ended: Ended) -> Facts:
-        call, kept = self._call, self._call.scene.journal.state.kept
+    async def _on_current_state(self, outcome: Outcome, ended: Ended) -> Changes:
+        call, kept = self._call, self._call.scene.journal.state.scope_state
         names = [each.name for each in ended.changes if kept.version(each.name) > each.based_on]
         if not names:
             return self._with_changes(outcome, ended)
@@ -277,13 +277,13 @@ class _Attempt:
             return self._unstored(outcome, ended, f"its change of state failed: {changes}")
         return self._with_changes(outcome, ended._replace(changes=changes))
 
-    def _with_changes(self, outcome: Outcome, ended: Ended) -> Facts:
+    def _with_changes(self, outcome: Outcome, ended: Ended) -> Changes:
         try:
             for each in ended.changes:
-                self._home.sessions.keeper.check_size(each.value, f"its state '{each.name}'")
+                self._home.sessions.state_service.check_size(each.value, f"its state '{each.name}'")
         except InvalidRequest as error:
             return self._unstored(outcome, ended, str(error))
-        facts: Facts = []
+        facts: Changes = []
         content, rollup, limit = ended.content, ended.rollup, self._call.settings.max_file_bytes
         for name, media_type, data, _ in ended.files:
             if len(data) > limit:
@@ -296,7 +296,7 @@ class _Attempt:
         facts += self._call.result(outcome, content, rollup=rollup)
         return [partial(_state_changes, ended.changes), *facts] if ended.changes else facts
 
-    def _unstored(self, outcome: Outcome, ended: Ended, cause: str) -> Facts:
+    def _unstored(self, outcome: Outcome, ended: Ended, cause: str) -> Changes:
         """An `error` would invite the model to repeat whatever else the tool has done."""
         is_harmless = outcome == "error" or (self._tool and self._tool.is_repeatable)
         content = f"The tool ran, but {cause} It gave: {ended.content}"

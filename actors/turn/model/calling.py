@@ -2,11 +2,11 @@
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.remote import ActorLost
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.model.review import review
 from swarmlog.actors.turn.model.tags import TagFilter, Tags
-from swarmlog.actors.turn.step_context import MAX_ACTOR_LOSSES, Scene, failure
+from swarmlog.actors.turn.step_context import MAX_ACTOR_LOSSES, StepContext, failure
 from swarmlog.definitions.model import Completion, ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
@@ -19,7 +19,7 @@ UNREAD_PACE = 0.25
 _CARRIES_NATIVE = (ev.Message, ev.ToolCall, ev.ReplyRejected)
 
 
-async def call_model(scene: Scene, state: SessionState) -> Facts:
+async def call_model(scene: StepContext, state: SessionState) -> Changes:
     setup, requested = scene.setup, state.turn.request
     assert setup and requested  # A resumed turn prepares its request again.
     agent, settings = scene.agent(state), scene.settings(state)
@@ -37,16 +37,16 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
                 return [refusal]
             return failure(str(error))
     model, completion = scene.unreviewed[requested.seq]
-    for ability in agent.abilities:
-        completion = await ability.receive(TurnStage(scene, state, agent), completion)
+    for capability in agent.capabilities:
+        completion = await capability.receive(TurnFlow(scene, state, agent), completion)
     try:
-        facts = await review(scene, state, setup, completion, request.output)
+        changes = await review(scene, state, setup, completion, request.output)
     except (RuntimeClosed, Outage):
         raise
     except SwarmlogError as error:
-        facts = failure(str(error))
+        changes = failure(str(error))
     scene.unreviewed = {}
-    native = completion.native if isinstance(facts[0], _CARRIES_NATIVE) else None
+    native = completion.native if isinstance(changes[0], _CARRIES_NATIVE) else None
     replied = ev.ModelReplied(
         agent=agent.name,
         model=model,
@@ -54,13 +54,13 @@ async def call_model(scene: Scene, state: SessionState) -> Facts:
         usage=completion.usage,
         native=native,
         basis=basis(setup.event, requested, said) if native and native.bound else None,
-        written=_unkept(completion, facts),
+        written=_unkept(completion, changes),
         left_out=completion.left_out,
     )
-    return [replied, *facts]
+    return [replied, *changes]
 
 
-def interrupted_reply(scene: Scene, state: SessionState) -> Facts:
+def interrupted_reply(scene: StepContext, state: SessionState) -> Changes:
     """What a client was shown of the reply that was in flight when its turn was stopped."""
     live, request = scene.live, state.turn.request
     if not (request and request.seq == live.request and (text := live.text[: live.shown].strip())):
@@ -68,12 +68,12 @@ def interrupted_reply(scene: Scene, state: SessionState) -> Facts:
     return [ev.ReplyInterrupted(agent=scene.agent(state).name, text=text)]
 
 
-def _unkept(completion: Completion, facts: Facts) -> str | None:
-    is_kept = not completion.text or getattr(facts[0], "text", None) == completion.text
+def _unkept(completion: Completion, changes: Changes) -> str | None:
+    is_kept = not completion.text or getattr(changes[0], "text", None) == completion.text
     return None if is_kept else completion.text
 
 
-async def _ask(scene: Scene, state: SessionState, job: ModelJob, request: int) -> Answered:
+async def _ask(scene: StepContext, state: SessionState, job: ModelJob, request: int) -> Answered:
     scene.live.begin(request)
     show = _showing(scene, state)
     for _ in range(MAX_ACTOR_LOSSES):
@@ -86,7 +86,7 @@ async def _ask(scene: Scene, state: SessionState, job: ModelJob, request: int) -
     raise ProviderError(f"The actor of agent '{job.request.agent}' died {MAX_ACTOR_LOSSES} times.")
 
 
-def _showing(scene: Scene, state: SessionState) -> OnText:
+def _showing(scene: StepContext, state: SessionState) -> OnText:
     """Text that a check may refuse or a hook may rewrite is not shown before they have seen it."""
     hooks, settings, is_json = scene.hooks(state), scene.settings(state), state.turn.ask.output
     is_checked = hooks.validate_output or (settings.disallowed_symbols and not is_json)

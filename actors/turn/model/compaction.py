@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream
@@ -38,33 +38,33 @@ def summary_section(state: SessionState) -> list[str]:
     return [f"{lead}\n{summary.text}"] if summary and summary.text else []
 
 
-async def compact(stage: TurnStage, lost: int, hide: Hide) -> Facts:
+async def compact(flow: TurnFlow, lost: int, hide: Hide) -> Changes:
     """One step. Nothing if the summary already stands for all that is out of sight.
 
     Args:
         lost: The last `seq` of the state's turns that the window does not hold whole.
     """
-    state = stage.state
+    state = flow.state
     flushed, dropped, summary = state.forgotten
     covered, text = (summary.through, summary.text) if summary else (flushed, "")
     if state.turn.model_calls or max(dropped, lost) <= covered:
         return []
     names = [f"compact {covered}", *(f"compact {covered} in {size}" for size in _BATCH_CHARS[1:])]
-    steps = "".join(each.step or "" for each in state.turn.trail)
+    steps = "".join(each.step or "" for each in state.turn.step_results)
     # This runs again once the reply is stored, and must not repeat the requests that were refused.
     first = next((place for place, name in enumerate(names) if f"/{name}/" in steps), 0)
     for name, size in zip(names[first:], _BATCH_CHARS[first:], strict=True):
         # It takes in the turns that are still in sight too, so that not every turn pays for a call.
-        messages, through = await _next_batch(stage, covered, size, hide)
+        messages, through = await _next_batch(flow, covered, size, hide)
         if not messages:
             return [ev.Summarized(text=text, through=through)]
         prompt = json.dumps({"summary": text, "messages": messages}, ensure_ascii=False)
         try:
-            reply = await stage.part(name).consult("summarization", _INSTRUCTIONS, prompt)
+            reply = await flow.part(name).consult("summarization", _INSTRUCTIONS, prompt)
         except ProviderError as error:
             if error.too_long and size != _BATCH_CHARS[-1]:
                 continue
-            about = {"session": stage.context.session, "turn": state.turn.number}
+            about = {"session": flow.context.session, "turn": state.turn.number}
             warning = "No summary was made, and the next turn tries again. %s"
             logger.warning(warning, error, extra=about)
             break
@@ -76,16 +76,16 @@ async def compact(stage: TurnStage, lost: int, hide: Hide) -> Facts:
 
 
 async def _next_batch(
-    stage: TurnStage, after: int, most: int, hide: Hide
+    flow: TurnFlow, after: int, most: int, hide: Hide
 ) -> tuple[list[dict[str, str]], int]:
     """The oldest turns that one request can take, and the `seq` at which they end."""
     lines: list[tuple[str, str]] = []
-    through = stage.state.past[-1].said[-1].seq
+    through = flow.state.past[-1].said[-1].seq
     size, end = 0, after
-    async for events in _turns(stage, after, through):
+    async for events in _turns(flow, after, through):
         said = [each for each in all_said(unrefused(events)) if each.seq > after]
         shown = without(said, await hide(said))
-        blobs = await file_blobs(stage.log, shown)
+        blobs = await file_blobs(flow.log, shown)
         new = [line for each in in_call_order(shown) if (line := _line(each, blobs))]
         size += sum(len(kind) + len(text) for kind, text in new)
         if lines and size > most:
@@ -102,12 +102,12 @@ def _longest_allowed(lengths: list[int], room: int) -> int:
     return fitting - 1
 
 
-async def _turns(stage: TurnStage, after: int, through: int) -> AsyncIterator[list[ev.Event]]:
+async def _turns(flow: TurnFlow, after: int, through: int) -> AsyncIterator[list[ev.Event]]:
     turn: list[ev.Event] = []
     was_cancelled = False
     # The event at `after` may be the one that marks what follows as unchecked or refused.
-    stream = session_stream(stage.context.session)
-    async for page in read_pages(stage.log, stream, max(after - 1, 0)):
+    stream = session_stream(flow.context.session)
+    async for page in read_pages(flow.log, stream, max(after - 1, 0)):
         for event in page:
             # A queued turn may give the verdict on the message of the turn that it interrupted.
             is_start = isinstance(event, ev.TurnStarted) and (event.ask or not was_cancelled)

@@ -1,41 +1,41 @@
 """Turns that somebody else leads than the agent's model: code, a person, or an ability."""
 
 from swarmlog.actors.turn import navigation
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.policies import delivered
-from swarmlog.actors.turn.step_context import Scene, failure
+from swarmlog.actors.turn.step_context import StepContext, failure
 from swarmlog.events import types as ev
 from swarmlog.events.errors import suggestion
-from swarmlog.events.values import Errand
+from swarmlog.events.values import DirectToolCall
 
 
-async def lead(scene: Scene, stage: TurnStage) -> Facts:
+async def lead(scene: StepContext, flow: TurnFlow) -> Changes:
     """Nothing if the model is to be asked."""
-    if errand := stage.state.turn.ask.errand:
-        return await _run_errand(stage.part("errand"), errand)
-    if stage.agent.operator:
-        return await _ask_operator(scene, stage.part("operator"))
-    for ability in stage.agent.abilities:
-        if answer := await ability.lead(stage.part(f"{ability.name}/lead")):
-            return await delivered(scene, stage.state, answer)
+    if errand := flow.state.turn.ask.errand:
+        return await _run_errand(flow.part("errand"), errand)
+    if flow.agent.operator:
+        return await _ask_operator(scene, flow.part("operator"))
+    for capability in flow.agent.capabilities:
+        if answer := await capability.lead(flow.part(f"{capability.name}/lead")):
+            return await delivered(scene, flow.state, answer)
     return []
 
 
-async def _run_errand(stage: TurnStage, errand: Errand) -> Facts:
-    has_begun = any(isinstance(each, ev.ToolResult) for each in stage.state.turn.trail)
-    if not (errand.hidden or has_begun) and errand.tool not in (tools := await stage.tools()):
+async def _run_errand(flow: TurnFlow, errand: DirectToolCall) -> Changes:
+    has_begun = any(isinstance(each, ev.ToolResult) for each in flow.state.turn.step_results)
+    if not (errand.hidden or has_begun) and errand.tool not in (tools := await flow.tools()):
         unknown = f"There is no tool '{errand.tool}'. {suggestion(errand.tool, tools)}"
-        return failure(await stage.withheld(errand.tool) or unknown)
-    result = await stage.call(errand.tool, errand.arguments)
+        return failure(await flow.withheld(errand.tool) or unknown)
+    result = await flow.call(errand.tool, errand.arguments)
     return [ev.StopRequested(status="done")] if result.outcome == "ok" else failure(result.content)
 
 
-async def _ask_operator(scene: Scene, stage: TurnStage) -> Facts:
-    state, operator, swarm = stage.state, stage.agent, scene.setups.swarm
+async def _ask_operator(scene: StepContext, flow: TurnFlow) -> Changes:
+    state, operator, swarm = flow.state, flow.agent, scene.setups.swarm
     asked = next((each.text for each in state.turn.said if isinstance(each, ev.Message)), "")
     reason = "An operator is to answer."
-    result = await stage.wait("operator", operator.name, {"text": asked}, reason, operator.timeout)
+    result = await flow.wait("operator", operator.name, {"text": asked}, reason, operator.timeout)
     if result.outcome == "ok":
         return await delivered(scene, state, result.content)
     cause = "declined to answer" if result.outcome == "denied" else "did not answer in time"

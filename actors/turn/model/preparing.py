@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from swarmlog.actors.turn.budgets import has_budget, over_budget
-from swarmlog.actors.turn.flow import TurnStage
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.model.compaction import compact, summary_section
 from swarmlog.actors.turn.model.leading import lead
 from swarmlog.actors.turn.model.rescue import rescue
 from swarmlog.actors.turn.model.validation import hooks_fault
 from swarmlog.actors.turn.policies import delivered, ending_for_file
 from swarmlog.actors.turn.setups import Setup
-from swarmlog.actors.turn.step_context import Plan, Scene, failure, performed
+from swarmlog.actors.turn.step_context import Plan, StepContext, failure, performed
 from swarmlog.definitions.agent import Agent
 from swarmlog.definitions.capabilities import Offer
 from swarmlog.events import types as ev
@@ -35,14 +35,14 @@ from swarmlog.tools.hook_calls import HookFailed
 from swarmlog.tools.verdicts import is_kept
 
 
-def prepare_request(scene: Scene, state: SessionState) -> Plan:
+def prepare_request(scene: StepContext, state: SessionState) -> Plan:
     agent, settings, ask = scene.agent(state), scene.settings(state), state.turn.ask
     if ending := ending_for_file(scene, state):
         return ending
     keep = settings.window
     is_special = (
         ask.options or ask.settings or ask.output or ask.model or ask.errand
-        or agent.abilities or agent.operator or callable(agent.instructions)
+        or agent.capabilities or agent.operator or callable(agent.instructions)
         or settings.compact or has_budget(settings) or not state.serves(keep)
         or scene.hooks(state).history_filter or scene.private(state).secrets or state.parent
     )  # fmt: skip
@@ -54,7 +54,7 @@ def prepare_request(scene: Scene, state: SessionState) -> Plan:
     return _request(scene, state, setup, window_for(setup.event.model, state, turns, keep))
 
 
-def _instead(scene: Scene, state: SessionState) -> Plan | None:
+def _instead(scene: StepContext, state: SessionState) -> Plan | None:
     turn = state.turn
     if plan := rescue(scene, state):
         return plan
@@ -67,7 +67,7 @@ def _instead(scene: Scene, state: SessionState) -> Plan | None:
     return None
 
 
-async def _deliver_rollup(scene: Scene, state: SessionState, text: str) -> Facts:
+async def _deliver_rollup(scene: StepContext, state: SessionState, text: str) -> Changes:
     """The model answers in place of a rollup that `validate_output` does not pass."""
     if fault := await hooks_fault(scene, state, text):
         return [ev.ReplyRejected(agent=scene.agent(state).name, text=text, reason=fault)]
@@ -88,13 +88,13 @@ def _rollups(said: Sequence[Said]) -> list[str]:
     return answers
 
 
-async def _prepare_special(scene: Scene, state: SessionState) -> Facts:
+async def _prepare_special(scene: StepContext, state: SessionState) -> Changes:
     agent, settings = scene.agent(state), scene.settings(state)
     state = await scene.seeing(state, scene.setups.reach(agent, settings))
-    stage = TurnStage(scene, state, agent)
+    flow = TurnFlow(scene, state, agent)
 
-    async def routine() -> Facts:
-        if plan := await lead(scene, stage) or _instead(scene, state):
+    async def workflow() -> Changes:
+        if plan := await lead(scene, flow) or _instead(scene, state):
             return await performed(plan)
         if error := await over_budget(scene, state):
             return failure(error)
@@ -102,21 +102,21 @@ async def _prepare_special(scene: Scene, state: SessionState) -> Facts:
         shown = window_for(model, state, turns, settings.window)
         is_compact = settings.compact and not state.turn.flushed_at
         hide = partial(_filtered_out, scene, state)
-        if is_compact and (summary := await compact(stage, lost_through(turns, shown), hide)):
+        if is_compact and (summary := await compact(flow, lost_through(turns, shown), hide)):
             return summary
-        offers = await stage.offers()
+        offers = await flow.offers()
         if is_compact:
             offers.append(Offer(prompt=summary_section(state)))
         digest, secrets = state.turn.ask.output, scene.secrets(state, agent)
         output = unpack(await scene.home.log.blob(digest)) if digest else None
-        instructions = await _instructions(agent, stage)
+        instructions = await _instructions(agent, flow)
         setup = scene.setups.special(agent, state, instructions, offers, secrets, output)
         return _request(scene, state, setup, shown)
 
-    return await stage.perform(routine)
+    return await flow.perform(workflow)
 
 
-async def _filtered(scene: Scene, state: SessionState) -> list[PastTurn]:
+async def _filtered(scene: StepContext, state: SessionState) -> list[PastTurn]:
     turns = remembered(state)
     if not scene.hooks(state).history_filter:
         return seen_by(scene.agent(state).name, turns)
@@ -124,7 +124,7 @@ async def _filtered(scene: Scene, state: SessionState) -> list[PastTurn]:
     return less_hidden(turns, await _filtered_out(scene, state, said))
 
 
-async def _filtered_out(scene: Scene, state: SessionState, said: list[Said]) -> set[int]:
+async def _filtered_out(scene: StepContext, state: SessionState, said: list[Said]) -> set[int]:
     if not (hook := scene.hooks(state).history_filter):
         return set()
     whose = agent = scene.agent(state).name
@@ -138,12 +138,12 @@ async def _filtered_out(scene: Scene, state: SessionState, said: list[Said]) -> 
     return {seq for seq, each in zip(asked, verdicts, strict=True) if not is_kept(title, each)}
 
 
-async def _instructions(agent: Agent, stage: TurnStage) -> str:
+async def _instructions(agent: Agent, flow: TurnFlow) -> str:
     if isinstance(instruct := agent.instructions, str):
         return instruct
     if inspect.signature(instruct).parameters:
-        stage.context.check_deps()
-        instruct = partial(instruct, stage.context)
+        flow.context.check_deps()
+        instruct = partial(instruct, flow.context)
     try:
         text = await user_code.call(instruct)
     except (RuntimeClosed, Outage):
@@ -157,7 +157,7 @@ async def _instructions(agent: Agent, stage: TurnStage) -> str:
     return text
 
 
-def _request(scene: Scene, state: SessionState, setup: Setup, shown: Window) -> Facts:
+def _request(scene: StepContext, state: SessionState, setup: Setup, shown: Window) -> Changes:
     scene.setup = setup
     asked = requested(state, setup.event, shown)
     return [asked] if setup.is_in_force(state.setup) else [*setup.blobs, setup.event, asked]

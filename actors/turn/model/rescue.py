@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.model.review import text_of
 from swarmlog.actors.turn.model.validation import EMPTY, fault_in
 from swarmlog.actors.turn.policies import delivered
-from swarmlog.actors.turn.step_context import Plan, Scene, failure, performed
+from swarmlog.actors.turn.step_context import Plan, StepContext, failure, performed
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
@@ -15,7 +15,7 @@ from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.projections.state import Said, SessionState
 
 
-def rescue(scene: Scene, state: SessionState) -> Plan | None:
+def rescue(scene: StepContext, state: SessionState) -> Plan | None:
     """None if the model is to be asked."""
     turn, settings = state.turn, scene.settings(state)
     if not turn.last_invalid or turn.invalid <= settings.retries:
@@ -44,20 +44,20 @@ def _last_text(said: Sequence[Said]) -> str | None:
     return last.text if type(last) is ev.Message and last.role == "assistant" else None
 
 
-async def _answer_with(scene: Scene, state: SessionState, text: str) -> Facts:
+async def _answer_with(scene: StepContext, state: SessionState, text: str) -> Changes:
     """The client has been given this text, and the policies have passed it."""
     if await _is_valid(scene, state, text):
         return [ev.Rescued(strategy=LAST_TEXT)]
     return await performed(_strategy(scene, state))
 
 
-async def _is_valid(scene: Scene, state: SessionState, text: str) -> bool:
+async def _is_valid(scene: StepContext, state: SessionState, text: str) -> bool:
     digest = state.turn.ask.output
     schema = unpack(await scene.home.log.blob(digest)) if digest else None
     return not await fault_in(scene, state, text, scene.agent(state).tools, schema)
 
 
-def _strategy(scene: Scene, state: SessionState) -> Plan:
+def _strategy(scene: StepContext, state: SessionState) -> Plan:
     settings = scene.settings(state)
     rescued = ev.Rescued(strategy=settings.rescue)
     if settings.rescue == "flush":
@@ -67,7 +67,7 @@ def _strategy(scene: Scene, state: SessionState) -> Plan:
     return partial(_custom, scene, state, rescued)
 
 
-async def _custom(scene: Scene, state: SessionState, rescued: ev.Rescued) -> Facts:
+async def _custom(scene: StepContext, state: SessionState, rescued: ev.Rescued) -> Changes:
     hook, agent = scene.hooks(state).rescue, scene.agent(state)
     about = {"client": state.client, "agent": agent.name, "reason": _fault(state)}
     message = hook and await scene.caller(state).decide("The hook rescue", hook, **about)
@@ -78,7 +78,7 @@ async def _custom(scene: Scene, state: SessionState, rescued: ev.Rescued) -> Fac
     return [rescued, *_given_up(scene, state)]
 
 
-def _given_up(scene: Scene, state: SessionState) -> Facts:
+def _given_up(scene: StepContext, state: SessionState) -> Changes:
     text = ambient.random().choice(scene.settings(state).placeholders)
     error = f"The model gave {state.turn.invalid} invalid replies. The last: {_fault(state)}"
     return [ev.Message(role="assistant", text=text, agent=scene.agent(state).name), *failure(error)]

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from swarmlog.actors.turn.calls.ids import CallIds
-from swarmlog.actors.turn.journal import Facts
+from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.model.proposals import Proposal, Reader, admitted
 from swarmlog.actors.turn.model.tags import Tags, without_tags
 from swarmlog.actors.turn.model.validation import fault_in, may_be_shown
 from swarmlog.actors.turn.policies import refused_output
 from swarmlog.actors.turn.setups import Setup
-from swarmlog.actors.turn.step_context import Scene, failure
+from swarmlog.actors.turn.step_context import StepContext, failure
 from swarmlog.definitions.model import NO_ROOM, Completion
 from swarmlog.events import types as ev
 from swarmlog.events.plain import to_text
@@ -22,8 +22,8 @@ ONLY_TAGS = "Your reply held only tags. To use a tool, call it. To answer, write
 
 
 async def review(
-    scene: Scene, state: SessionState, setup: Setup, completion: Completion, schema: Any
-) -> Facts:
+    scene: StepContext, state: SessionState, setup: Setup, completion: Completion, schema: Any
+) -> Changes:
     agent, settings = setup.event.agent, scene.settings(state)
     if completion.stop == "invalid":
         refused = f"The provider refused your reply. Correct it. {completion.text}"
@@ -57,7 +57,7 @@ async def review(
 
 
 async def _mapped(
-    scene: Scene, state: SessionState, reader: Reader, text: str, proposals: list[Proposal]
+    scene: StepContext, state: SessionState, reader: Reader, text: str, proposals: list[Proposal]
 ) -> tuple[str, list[Proposal]]:
     hooks = scene.hooks(state)
     if hooks.map_output:
@@ -84,7 +84,7 @@ async def _mapped(
     return text, proposals
 
 
-async def _transformed(scene: Scene, state: SessionState, text: str, tags: Tags) -> str:
+async def _transformed(scene: StepContext, state: SessionState, text: str, tags: Tags) -> str:
     text = without_tags(text, tags)
     if not (hook := scene.hooks(state).transform_output) or not text:
         return text

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from swarmlog.actors.turn.model.tags import outside_code
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.output import instance_of
 from swarmlog.definitions.schemas import misfit
@@ -33,7 +33,7 @@ _WRITTEN_CALL = re.compile(
 
 
 async def fault_in(
-    scene: Scene, state: SessionState, text: str, tools: Collection[str], schema: Any
+    scene: StepContext, state: SessionState, text: str, tools: Collection[str], schema: Any
 ) -> str | None:
     settings, hook = scene.settings(state), scene.hooks(state).validate_output
     if not text.strip():
@@ -48,7 +48,7 @@ async def fault_in(
     return f"Your answer cannot be used. {reason or 'Write another.'}"
 
 
-async def may_be_shown(scene: Scene, state: SessionState, text: str) -> bool:
+async def may_be_shown(scene: StepContext, state: SessionState, text: str) -> bool:
     """For text that is no answer, as beside a call. It is left out, and the calls go on."""
     if not state.turn.ask.output and _symbol(text, scene.settings(state).disallowed_symbols):
         return False
@@ -59,7 +59,7 @@ async def may_be_shown(scene: Scene, state: SessionState, text: str) -> bool:
         return False
 
 
-async def hooks_fault(scene: Scene, state: SessionState, text: str) -> str | None:
+async def hooks_fault(scene: StepContext, state: SessionState, text: str) -> str | None:
     if not (hook := scene.hooks(state).validate_output):
         return None
     title, caller = "The hook validate_output", scene.caller(state)
@@ -82,7 +82,7 @@ def _call(text: str, tools: Collection[str]) -> str | None:
 
 
 def schema_fault(
-    scene: Scene, state: SessionState, text: str, schema: Mapping[str, Any]
+    scene: StepContext, state: SessionState, text: str, schema: Mapping[str, Any]
 ) -> str | None:
     output, nesting = scene.private(state).output, scene.settings(state).max_nesting
     try:

@@ -190,7 +190,7 @@ class Line:
                 self.close()
             raise
 
-    def insist(
+    def call_with_retry(
         self, work: Callable[[Connection], T], until: float, seconds: float | None = None
     ) -> T:
         """Do work that is safe to repeat, on one connection after another."""

@@ -71,7 +71,7 @@ class PostgresLog(Tables):
 
         def work() -> None:
             try:
-                log._revision = log._reader.insist(
+                log._revision = log._reader.call_with_retry(
                     lambda db: open_store(db, log.title, create), until
                 )
             finally:
@@ -119,7 +119,7 @@ class PostgresLog(Tables):
         until = time.monotonic() + connection.PATIENCE
 
         def work() -> Lock | None:
-            if lock.insist(lambda db: db.rows(query), until)[0][0]:
+            if lock.call_with_retry(lambda db: db.rows(query), until)[0][0]:
                 return lock
             lock.release()
             return None
@@ -159,7 +159,9 @@ class PostgresLog(Tables):
 
     async def _ask(self, work: Callable[[Connection], T], verb: str = "read") -> T:
         until = time.monotonic() + connection.PATIENCE  # Time in the queue counts.
-        return await self._run(self._reading, verb, lambda: self._reader.insist(work, until))
+        return await self._run(
+            self._reading, verb, lambda: self._reader.call_with_retry(work, until)
+        )
 
     async def _commit(self, group: list[Request]) -> list[Exception | None]:
         return await self._write(lambda: self._writer.write(group))
@@ -169,7 +171,7 @@ class PostgresLog(Tables):
             if self._revision < REVISION:
                 until = time.monotonic() + connection.PATIENCE
                 opening = partial(open_store, title=self.title, create=True)
-                self._revision = self._writer.line.insist(opening, until)
+                self._revision = self._writer.line.call_with_retry(opening, until)
             return work()
 
         return await self._run(self._writing, verb, migrated)

@@ -76,7 +76,7 @@ class Holder:
 
         with self._turn:
             until = time.monotonic() + connection.PATIENCE
-            if self.lost.done() or not self._line.insist(work, until):
+            if self.lost.done() or not self._line.call_with_retry(work, until):
                 raise self.give_up()
             self._held.add(owner)
             if not self.has_held:
@@ -88,7 +88,7 @@ class Holder:
     def is_still_alive(self, until: float) -> bool:
         """Beat now, which introduces the holder to a server that has taken another's place."""
         with self._turn:
-            return not self._ended.is_set() and self._line.insist(self._beat, until)
+            return not self._ended.is_set() and self._line.call_with_retry(self._beat, until)
 
     def release(self, owner: str) -> None:
         self._released.append(owner)

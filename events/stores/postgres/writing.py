@@ -15,7 +15,7 @@ import psycopg
 
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
-from swarmlog.events.log import ANYWHERE, ERASURES, Append, Redaction, new_origin
+from swarmlog.events.log import ANYWHERE, ERASURES, Append, Redaction, new_incarnation
 from swarmlog.events.stores.batches import Batch, Change, Request, Standing
 from swarmlog.events.stores.postgres import connection
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Address, Connection, Line
@@ -92,7 +92,7 @@ class Writer:
                     erased[:] = names
                     self._record(db, record.model_copy(update={"streams": len(names)}))
 
-        self.line.insist(work, time.monotonic() + connection.PATIENCE, LONG_SECONDS)
+        self.line.call_with_retry(work, time.monotonic() + connection.PATIENCE, LONG_SECONDS)
         return erased
 
     def _record(self, db: Connection, record: Erased) -> None:
@@ -107,7 +107,7 @@ class Writer:
         if not any(batch.refusals) and self._commit(group, batch, until):
             return batch.refusals
         while True:  # Each round that fails refuses one more request, so this ends.
-            batch = self.line.insist(lambda db: _as_stored(db, group), until)
+            batch = self.line.call_with_retry(lambda db: _as_stored(db, group), until)
             if all(batch.refusals) or self._commit(group, batch, until):
                 return batch.refusals
 
@@ -131,7 +131,7 @@ class Writer:
                 raise
 
         try:
-            outcome = self.line.insist(work, until)
+            outcome = self.line.call_with_retry(work, until)
         except psycopg.Error as error:
             if sent > bool(error.sqlstate and self.line.connection):  # One had no answer.
                 raise Outage(
@@ -166,7 +166,7 @@ class _Premise(NamedTuple):
     """What a stream must have before a group. With a default, any value will do."""
 
     head: int | None = None
-    origin: int | None = None
+    incarnation: int | None = None
     last_commit: int = 0
 
 
@@ -175,22 +175,27 @@ def _expectations(requests: list[Request]) -> dict[str, _Premise]:
     for request in requests:
         placed = set()  # `Batch` checks no origin after an append that has named the place.
         for append, _ in request:
-            head, origin, last_commit = expected.get(append.stream, _Premise())
-            if origin is None and append.expected and head != 0 and append.stream not in placed:
-                origin = append.origin
+            head, incarnation, last_commit = expected.get(append.stream, _Premise())
+            if (
+                incarnation is None
+                and append.expected
+                and head != 0
+                and append.stream not in placed
+            ):
+                incarnation = append.incarnation
             if append.expected != ANYWHERE:
                 head = append.expected if head is None else head
                 if last_commit <= 0 and append.expected == head and append.stream not in placed:
                     last_commit = append.last_commit
                 placed.add(append.stream)
-            expected[append.stream] = _Premise(head, origin, last_commit)
+            expected[append.stream] = _Premise(head, incarnation, last_commit)
     return expected
 
 
 def _as_expected(group: list[Request]) -> Batch:
     standings = {
-        stream: Standing(head or 0, origin, last_commit)
-        for stream, (head, origin, last_commit) in _expectations(group).items()
+        stream: Standing(head or 0, incarnation, last_commit)
+        for stream, (head, incarnation, last_commit) in _expectations(group).items()
     }
     return Batch(group, standings, lambda stream, key: False)
 
@@ -270,7 +275,7 @@ def _row(change: Change, values: bytearray) -> dict[str, Any]:
         names = zip(("swarm", "client", "parent"), change.belonging, strict=True)
         row.update((column, _bytea(name)) for column, name in names if name is not None)
         row["fork"], row["terminal"] = change.flags
-        row.update(origin=change.origin, created=str(change.first.events[0].time))
+        row.update(incarnation=change.incarnation, created=str(change.first.events[0].time))
     return row
 
 
@@ -294,7 +299,7 @@ def _redact(db: Connection, redaction: Redaction) -> None:
     if not redaction.events:
         return
     query = "UPDATE streams SET origin = $1 WHERE sha256(name) = sha256($2) RETURNING id"
-    ((id,),) = db.rows(query, new_origin(), as_bytes(redaction.check.stream))
+    ((id,),) = db.rows(query, new_incarnation(), as_bytes(redaction.check.stream))
     db.rows("DELETE FROM snapshots WHERE stream = $1", id)
     query = "UPDATE events SET crc = $1, data = $2 WHERE stream = $3 AND seq = $4"
     for event in redaction.events:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 
 from swarmlog.events.codec import encode
-from swarmlog.events.log import ERASURES, PAGE, Append, Redaction, new_origin
+from swarmlog.events.log import ERASURES, PAGE, Append, Redaction, new_incarnation
 from swarmlog.events.stores.batches import Batch, Change, Request, Standing
 from swarmlog.events.stores.tables import Row, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
@@ -51,7 +51,7 @@ def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
         return
     query = "SELECT id FROM streams WHERE name = ?"
     (id,) = db.execute(query, [as_bytes(redaction.check.stream)]).fetchone()
-    db.execute("UPDATE streams SET origin = ? WHERE id = ?", (new_origin(), id))
+    db.execute("UPDATE streams SET origin = ? WHERE id = ?", (new_incarnation(), id))
     db.execute("DELETE FROM snapshots WHERE stream = ?", [id])
     for event in redaction.events:
         query, data = (
@@ -105,7 +105,7 @@ def _create(db: sqlite3.Connection, change: Change) -> int:
     cursor = db.execute(
         "INSERT INTO streams (name, swarm, client, parent, fork, terminal, origin, created, "
         "updated, head) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8, 0)",
-        (as_bytes(change.first.stream), *names, *change.flags, change.origin, created),
+        (as_bytes(change.first.stream), *names, *change.flags, change.incarnation, created),
     )
     return cursor.lastrowid or 0
 

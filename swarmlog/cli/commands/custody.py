@@ -11,7 +11,7 @@ from swarmlog.actors.session import erasure, forks
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.options import Json, SessionId, Store
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.log import new_origin, session_of
+from swarmlog.events.log import new_incarnation, session_of
 from swarmlog.history.verify import Fault, Verifier
 from swarmlog.sending import checked_id
 
@@ -32,7 +32,7 @@ def fork(
     async def copy() -> int:
         async with reading.opened(store) as log:
             await reading.stream_of(log, session)
-            return await forks.fork(log, session, new, at, new_origin())
+            return await forks.fork(log, session, new, at, new_incarnation())
 
     checked_id(new, "A session id")
     last = asyncio.run(copy())

@@ -11,7 +11,7 @@ from swarmlog.cli.options import Json, Store
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, session_stream
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.forged import AGENT_STREAMS, Tally, agent_stream, is_gone
 from swarmlog.projections.snapshot import load_state
 
@@ -117,7 +117,7 @@ async def _retire(log: Log, found: list[_Found], name: str) -> _Found:
             f"--session: {', '.join(places)}."
         )
     removed = ev.ToolRemoved(id=named[0].tool.id, cause="retired")
-    await SideStream(log, named[0].stream, None, lambda *_: None).append(lambda _: [removed])
+    await Aggregate(log, named[0].stream, None, lambda *_: None).append(lambda _: [removed])
     return named[0]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from swarmlog.definitions.agent import Agent
-from swarmlog.definitions.capabilities import Ability, Offer, Stage
+from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.options import Options
 from swarmlog.events.errors import ConfigurationError
@@ -20,7 +20,7 @@ from swarmlog.features.graphs.table import GRAPHS
 A = TypeVar("A", bound=Agent)
 
 
-class Version(Ability):
+class Version(Capability):
     """Records in each turn which file it ran with, and keeps back what had no consent."""
 
     name = "actor"
@@ -32,11 +32,11 @@ class Version(Ability):
             for name in locked
         }
 
-    async def lead(self, stage: Stage) -> None:
+    async def lead(self, flow: Flow) -> None:
         # With the hash in its name, the step is taken again if a turn resumes under another file.
-        await stage.remember(f"version {self._record['hash']}", self._recorded)
+        await flow.remember(f"version {self._record['hash']}", self._recorded)
 
-    async def offer(self, stage: Stage) -> Offer:
+    async def offer(self, flow: Flow) -> Offer:
         return Offer(withheld=self._withheld)
 
     async def _recorded(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def assemble(cls: type[A], config: Config, name: str, unsafe: bool, way_out: str
         options=file.options.part(Options),
         tools=[
             Version(config, unsafe, locked),
-            *GRAPHS[file.graph_name].abilities(file.options.part(GraphOptions)),
+            *GRAPHS[file.graph_name].capabilities(file.options.part(GraphOptions)),
             *(tool for tool in toolbox.tools(checked) if tool.name not in locked),
         ],
     )

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from swarmlog.definitions.capabilities import Ability, Offer, Stage
+from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_count, listed, tool_name
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import InvalidArguments
@@ -169,7 +169,7 @@ class _Snapshot:
         return self._text
 
 
-class CliTool(Ability):
+class CliTool(Capability):
     def __init__(
         self, tool: Tool[..., Any], program: _Program, help: str | list[str], supersedes: list[str]
     ) -> None:
@@ -183,7 +183,7 @@ class CliTool(Ability):
     async def service(self) -> AsyncIterator[Any]:
         yield None if isinstance(self._help, str) else _Snapshot(self._program, self._help)
 
-    async def offer(self, stage: Stage) -> Offer:
+    async def offer(self, flow: Flow) -> Offer:
         if not isinstance(text := self._help, str):
-            text = await stage.remember("help", partial(stage.serve, self, _Snapshot.text))
+            text = await flow.remember("help", partial(flow.serve, self, _Snapshot.text))
         return Offer(prompt=[f"# Help for {self._program.name}\n\n{text}"] if text else [])

@@ -9,7 +9,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from swarmlog.definitions.capabilities import Ability, Offer, Stage
+from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import (
     check_line,
     check_seconds,
@@ -31,7 +31,7 @@ from swarmlog.features.assistant.selection import Listed, Origin, is_among, visi
 _PROVIDERS_OWN = "web_search"
 
 
-class MCPServer(Ability):
+class MCPServer(Capability):
     """Give either `command`, for stdio, or `url`, for streamable HTTP.
 
     Args:
@@ -96,15 +96,15 @@ class MCPServer(Ability):
         finally:
             await client.close()
 
-    async def offer(self, stage: Stage) -> Offer:
+    async def offer(self, flow: Flow) -> Offer:
         """The agent's first server speaks for all, since names are settled among them."""
-        agent, ask = stage.agent, stage.state.turn.ask
-        servers = {e._origin.server: e for e in agent.abilities if isinstance(e, MCPServer)}
+        agent, ask = flow.agent, flow.state.turn.ask
+        servers = {e._origin.server: e for e in agent.capabilities if isinstance(e, MCPServer)}
         if self is not next(iter(servers.values())):
             return Offer()
         wanted = {name: each for name, each in servers.items() if each._origin.is_wanted(ask)}
-        listings = await stage.remember("tools", partial(self._listings, stage, wanted))
-        clis = [each for each in agent.abilities if isinstance(each, CliTool)]
+        listings = await flow.remember("tools", partial(self._listings, flow, wanted))
+        clis = [each for each in agent.capabilities if isinstance(each, CliTool)]
         handoffs = [BACK.name, *map(handoff_name, agent.handoffs)]
         visible = visible_tools(
             [each._origin for each in servers.values()],
@@ -116,12 +116,12 @@ class MCPServer(Ability):
         return Offer([servers[its]._tool(name, tool) for name, (its, tool) in visible.items()])
 
     @staticmethod
-    async def _listings(stage: Stage, servers: Mapping[str, "MCPServer"]) -> dict[str, Any]:
-        asking = (stage.serve(each, Client.listing) for each in servers.values())
+    async def _listings(flow: Flow, servers: Mapping[str, "MCPServer"]) -> dict[str, Any]:
+        asking = (flow.serve(each, Client.listing) for each in servers.values())
         listings = dict(zip(servers, await asyncio.gather(*asking), strict=True))
         for name, listing in listings.items():
             if listing.fault:
-                warn(stage, f"This turn goes without MCP server '{name}': {listing.fault}")
+                warn(flow, f"This turn goes without MCP server '{name}': {listing.fault}")
         return {name: listing.tools for name, listing in listings.items()}
 
     def _tool(self, name: str, listed: Listed) -> ServedTool:

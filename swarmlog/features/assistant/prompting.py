@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.capabilities import Flow
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.events.errors import describe
 from swarmlog.events.types import Message
@@ -18,27 +18,27 @@ logger = logging.getLogger("swarmlog")
 _SECONDS = 10
 
 
-def asked_text(stage: Stage) -> str:
+def asked_text(flow: Flow) -> str:
     """The user's message of this turn."""
-    messages = (each for each in stage.state.turn.said if isinstance(each, Message))
+    messages = (each for each in flow.state.turn.said if isinstance(each, Message))
     return next((each.text for each in messages if each.role == "user"), "")
 
 
-def warn(stage: Stage, text: str) -> None:
-    about = {"session": stage.context.session, "turn": stage.state.turn.number}
+def warn(flow: Flow, text: str) -> None:
+    about = {"session": flow.context.session, "turn": flow.state.turn.number}
     logger.warning("%s", text, extra=about)
 
 
-async def contribution(stage: Stage, whose: str, function: Callable[..., Any], *given: Any) -> Any:
+async def contribution(flow: Flow, whose: str, function: Callable[..., Any], *given: Any) -> Any:
     """Call a user's function with as many of these as it needs. None if it fails."""
     try:
         parameters = inspect.signature(function).parameters.values()
         wanted = sum(each.default is each.empty for each in parameters)
         async with asyncio.timeout(_SECONDS):
-            stage.context.check_deps(bound := partial(function, *given[:wanted]))
+            flow.context.check_deps(bound := partial(function, *given[:wanted]))
             return await user_code.call(bound)
     except UnstoredValueLost:
         raise
     except Exception as error:
-        warn(stage, f"{whose} failed: {describe(error)}")
+        warn(flow, f"{whose} failed: {describe(error)}")
         return None

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.checks import tool_name
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 
 Listed = Mapping[str, Any]
 """A tool as its server gives it: `name`, `description` and `schema`."""
@@ -19,7 +19,7 @@ class Origin(NamedTuple):
     vendor: str | None = None
     exclude: Sequence[str] = ()
 
-    def is_wanted(self, ask: Ask) -> bool:
+    def is_wanted(self, ask: TurnOptions) -> bool:
         """A server with no vendor is the application's own, and `vendors` leaves it in."""
         return _is_kept(self.source, ask.sources) and _is_kept(self.vendor, ask.vendors)
 
@@ -39,7 +39,7 @@ def is_among(server: str, tool: str, patterns: Iterable[str]) -> bool:
 def visible_tools(
     origins: Sequence[Origin],
     listings: Mapping[str, Sequence[Listed]],
-    ask: Ask,
+    ask: TurnOptions,
     superseded: Collection[str],
     taken: Collection[str],
 ) -> dict[str, tuple[str, Listed]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Ability, Offer, Stage
+from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_distinct, check_line, check_type, listed
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.features.assistant.matching import Topic
@@ -54,7 +54,7 @@ class Skill:
         return f"Skill({self.name!r})"
 
 
-class Skills(Ability):
+class Skills(Capability):
     """Each is a `Skill`, an object like one, a folder with a SKILL.md, or a folder of those."""
 
     name = "skills"
@@ -64,23 +64,23 @@ class Skills(Ability):
         check_distinct((each.name for each in found), "skill", "The list of skills")
         self.skills = {each.name: each for each in found}
 
-    async def offer(self, stage: Stage) -> Offer:
+    async def offer(self, flow: Flow) -> Offer:
         # Pins are read afresh, so that a change shows in the very next request.
-        pins = stage.state.forged.skills
-        texts = await stage.remember("matched", partial(self._matched, stage))
+        pins = flow.state.forged.skills
+        texts = await flow.remember("matched", partial(self._matched, flow))
         sections = []
         for name, skill in self.skills.items():
             if pins.get(name) and name not in texts:
-                texts[name] = await stage.remember(f"pinned {name}", partial(_text, skill, stage))
+                texts[name] = await flow.remember(f"pinned {name}", partial(_text, skill, flow))
             if pins.get(name, True) and texts.get(name):
                 sections.append(f"# Skill: {name}\n\n{texts[name]}")
         return Offer(prompt=sections)
 
-    async def _matched(self, stage: Stage) -> dict[str, str]:
+    async def _matched(self, flow: Flow) -> dict[str, str]:
         return {
-            name: await _text(skill, stage)
+            name: await _text(skill, flow)
             for name, skill in self.skills.items()
-            if await _asked(skill, skill.match, stage)
+            if await _asked(skill, skill.match, flow)
         }
 
 
@@ -100,14 +100,14 @@ def _skills(given: Any) -> list[Skill]:
     )
 
 
-async def _text(skill: Skill, stage: Stage) -> str:
+async def _text(skill: Skill, flow: Flow) -> str:
     template = skill.template
-    filled = await _asked(skill, template, stage) if callable(template) else template
+    filled = await _asked(skill, template, flow) if callable(template) else template
     return f"{skill.instructions.strip()}\n\n{filled or ''}".strip()
 
 
-async def _asked(skill: Skill, function: Callable[..., Any], stage: Stage) -> Any:
-    text = asked_text(stage)
+async def _asked(skill: Skill, function: Callable[..., Any], flow: Flow) -> Any:
+    text = asked_text(flow)
     if isinstance(function, Topic):
         return function(text)
-    return await contribution(stage, f"Skill '{skill.name}'", function, text, stage.context)
+    return await contribution(flow, f"Skill '{skill.name}'", function, text, flow.context)

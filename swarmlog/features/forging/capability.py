@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Offer, RoutineTool, Stage
+from swarmlog.definitions.capabilities import Flow, Offer, WorkflowTool
 from swarmlog.definitions.model import Completion
 from swarmlog.definitions.tool_kinds import AnyTool, ServedTool
 from swarmlog.events.types import ForgedTool, ToolsInherited
@@ -21,7 +21,7 @@ from swarmlog.sandbox.checks import MAX_SOURCE
 _BY_NAME = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 
 
-class Gated(RoutineTool):
+class Gated(WorkflowTool):
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return dict(arguments)  # Its shape is for a gate to judge, and not for the first.
 
@@ -43,8 +43,8 @@ class Forging(Workshop):
         self.config = config
         about, schema = request.forge_description(config), request.forge_schema(config)
         forge = Gated(FORGE, about, schema, partial(gates.forge, self))
-        promote = RoutineTool("promote_tool", "", _BY_NAME, partial(promotion.promote, self))
-        evict = RoutineTool("evict_tool", "", _BY_NAME, partial(promotion.evict, self))
+        promote = WorkflowTool("promote_tool", "", _BY_NAME, partial(promotion.promote, self))
+        evict = WorkflowTool("evict_tool", "", _BY_NAME, partial(promotion.evict, self))
         forge.hidden, promote.hidden, evict.hidden = not config.enabled, True, True
         self.tools = forge, promote, evict
 
@@ -56,40 +56,38 @@ class Forging(Workshop):
         finally:
             vault.close()
 
-    async def offer(self, stage: Stage) -> Offer:
-        held, agent = await inventory(self, stage), stage.agent.name
+    async def offer(self, flow: Flow) -> Offer:
+        held, agent = await inventory(self, flow), flow.agent.name
         names = held.promoted | held.own
         if not self.config.enabled:
             return Offer(withheld=dict.fromkeys([FORGE, *names], DISABLED))
         ids = {name: each.id for name, each in held.promoted.items()}
-        if ids != stage.state.forged.inherited.get(agent, {}):
-            stage.note(ToolsInherited(agent=agent, ids=ids))
+        if ids != flow.state.forged.inherited.get(agent, {}):
+            flow.note(ToolsInherited(agent=agent, ids=ids))
         available = held.available()
         return Offer(
-            tools=[self._tool(stage, each) for each in available.values()],
+            tools=[self._tool(flow, each) for each in available.values()],
             withheld={name: unavailable(name) for name in names if name not in available},
         )
 
-    async def receive(self, stage: Stage, completion: Completion) -> Completion:
+    async def receive(self, flow: Flow, completion: Completion) -> Completion:
         config = self.config
         if config.persist_sandbox_source:
             return completion
         is_in_doubt = any(it.tool != FORGE and holds_code(it.arguments) for it in completion.calls)
-        tools = await stage.tool_names() if is_in_doubt else ()
-        completion, taken = without_source(completion, stage.settings.max_nesting, tools)
+        tools = await flow.tool_names() if is_in_doubt else ()
+        completion, taken = without_source(completion, flow.settings.max_nesting, tools)
         may_run = config.enabled and config.allow_sandbox_tools and completion.stop == "end"
         for code in taken:
             if may_run and len(code) <= MAX_SOURCE:
-                await stage.serve_all(self, Vault.hold, stage.context.session, code)
+                await flow.serve_all(self, Vault.hold, flow.context.session, code)
         return completion
 
-    async def after(self, stage: Stage) -> None:
+    async def after(self, flow: Flow) -> None:
         if self.config.enabled:
-            await promotion.promote_eligible(self, stage)
+            await promotion.promote_eligible(self, flow)
 
-    def _tool(self, stage: Stage, forged: ForgedTool) -> AnyTool:
+    def _tool(self, flow: Flow, forged: ForgedTool) -> AnyTool:
         if forged.steps:
             return Composed(forged)
-        return Sandboxed(
-            forged, stage.settings.tool_timeout + self.config.sandbox_timeout_ms / 1000
-        )
+        return Sandboxed(forged, flow.settings.tool_timeout + self.config.sandbox_timeout_ms / 1000)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import RoutineTool, Stage
+from swarmlog.definitions.capabilities import Flow, WorkflowTool
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.tool_kinds import AnyTool, OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError, suggestion
@@ -33,7 +33,7 @@ def checked_input(tool: ForgedTool, arguments: Mapping[str, Any]) -> dict[str, A
     return dict(arguments)
 
 
-class Composed(RoutineTool):
+class Composed(WorkflowTool):
     def __init__(self, forged: ForgedTool) -> None:
         super().__init__(forged.name, forged.description, forged.input_schema, self.run)
         self.forged = forged
@@ -41,9 +41,9 @@ class Composed(RoutineTool):
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return checked_input(self.forged, arguments)
 
-    async def run(self, stage: Stage, input: dict[str, Any], case: Any = None) -> Any:
+    async def run(self, flow: Flow, input: dict[str, Any], case: Any = None) -> Any:
         """In a test `case`, the steps that have an effect take their results from it."""
-        tools = await stage.tools()
+        tools = await flow.tools()
         # The tools that its steps name may have changed since it was forged.
         if fault := fault_in_steps(self.forged, tools):
             raise StepFailed(fault)
@@ -54,7 +54,7 @@ class Composed(RoutineTool):
                 if not isinstance(arguments, dict):
                     raise StepFailed(f"Its input, {step.input}, is no object.")
                 if case is None or _is_harmless(tools[step.tool], tools):
-                    results.append(await result_of(stage, tools[step.tool], arguments))
+                    results.append(await result_of(flow, tools[step.tool], arguments))
                 else:
                     tools[step.tool].parse(arguments)
                     results.append(_given(case, at, step))
@@ -67,15 +67,15 @@ class Composed(RoutineTool):
         return results[-1]
 
 
-async def result_of(stage: Stage, tool: AnyTool, arguments: Mapping[str, Any]) -> Any:
-    result = await stage.call(tool.name, arguments)
+async def result_of(flow: Flow, tool: AnyTool, arguments: Mapping[str, Any]) -> Any:
+    result = await flow.call(tool.name, arguments)
     if result.outcome != "ok":
         kind = OutcomeUnknown if result.outcome == "unknown" else StepFailed
         raise kind(glimpse(result.content, 2000))
     if (forged := getattr(tool, "forged", None)) and forged.output_schema.get("type") == "string":
         return result.content
     try:
-        return parse_json(result.content, stage.settings.max_nesting)
+        return parse_json(result.content, flow.settings.max_nesting)
     except ValueError:
         return result.content
 
@@ -116,7 +116,7 @@ def _is_harmless(tool: AnyTool, tools: Mapping[str, AnyTool]) -> bool:
     """A routine or a child agent is idempotent only in that it does not repeat its own calls."""
     if isinstance(tool, Composed):
         return all(_is_harmless(tools[each.tool], tools) for each in tool.forged.steps)
-    return tool.is_repeatable and not isinstance(tool, RoutineTool | Delegate)
+    return tool.is_repeatable and not isinstance(tool, WorkflowTool | Delegate)
 
 
 def _given(case: Mapping[str, Any], at: int, step: ComposedStep) -> Any:

@@ -5,7 +5,7 @@ import re
 from statistics import fmean
 from typing import Any
 
-from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.capabilities import Flow
 from swarmlog.definitions.purposes import AGAINST_TEMPERATURE
 from swarmlog.definitions.schemas import record
 from swarmlog.events.codec import unpack
@@ -53,39 +53,37 @@ _TASK = (
 _FIXED_TEMPERATURE = re.compile(r"claude-\w+-[5-9]|/gpt-[5-9]|/o\d")
 
 
-async def self_evaluate(config: SelfImprovementConfig, stage: Stage, given: dict[str, Any]) -> Any:
-    forged, most = stage.state.forged, config.self_eval.max_evaluations_per_session
+async def self_evaluate(config: SelfImprovementConfig, flow: Flow, given: dict[str, Any]) -> Any:
+    forged, most = flow.state.forged, config.self_eval.max_evaluations_per_session
     if given["action"] == "report":
-        return await _report(config, stage)
+        return await _report(config, flow)
     kind = "evaluations" if given["action"] == "evaluate" else "adjustments"
     if len(getattr(forged, kind)) >= most:
         raise SwarmlogError(
             f"The limit of {most} {kind} in a session is reached (max_evaluations_per_session)."
         )
-    stage.require(lambda state: len(getattr(state.forged, kind)) < most)
-    return await (
-        _evaluate(stage, given) if kind == "evaluations" else _adjust(config, stage, given)
-    )
+    flow.require(lambda state: len(getattr(state.forged, kind)) < most)
+    return await (_evaluate(flow, given) if kind == "evaluations" else _adjust(config, flow, given))
 
 
-async def _evaluate(stage: Stage, given: dict[str, Any]) -> dict[str, Any]:
+async def _evaluate(flow: Flow, given: dict[str, Any]) -> dict[str, Any]:
     if not given.get("response"):
         raise SwarmlogError("To evaluate, give the response, and the query that it answers.")
     shown = json.dumps({name: given.get(name) for name in ("query", "response")})
-    consulted = await stage.consult("evaluation", _TASK, shown, schema=_SCORES)
+    consulted = await flow.consult("evaluation", _TASK, shown, schema=_SCORES)
     try:
         answer = read_json(consulted.text, 2)
     except ValueError:
         answer = None
     if misfit(answer, _SCORES) or not all(0 <= answer[each] <= 1 for each in CRITERIA):
-        stage.emit(SelfEvaluated(scores={}, advice=""))  # It was paid for, so it counts.
+        flow.emit(SelfEvaluated(scores={}, advice=""))  # It was paid for, so it counts.
         raise SwarmlogError("The evaluator's answer was unreadable.")
     scores, advice = {each: answer[each] for each in CRITERIA}, glimpse(answer["advice"], 500)
-    stage.emit(SelfEvaluated(scores=scores, advice=advice))
+    flow.emit(SelfEvaluated(scores=scores, advice=advice))
     return {"scores": scores, "advice": advice}
 
 
-async def _adjust(config: SelfImprovementConfig, stage: Stage, given: dict[str, Any]) -> Any:
+async def _adjust(config: SelfImprovementConfig, flow: Flow, given: dict[str, Any]) -> Any:
     name, value, allowed = (
         given.get("param"),
         given.get("value"),
@@ -97,34 +95,34 @@ async def _adjust(config: SelfImprovementConfig, stage: Stage, given: dict[str, 
         raise SwarmlogError(f"The value of {name} must fit {json.dumps(_RANGES[name])}.")
     result = {"param": name, "value": value}
     if name == "temperature":
-        await _check_takes_temperature(stage)
+        await _check_takes_temperature(flow)
     elif name == "personality":
         if "trait" not in given:
             raise SwarmlogError(f"Give the trait, one of: {', '.join(personality.TRAITS)}.")
         move = {"trait": given["trait"], "delta": value}
-        result = await personality.adapt(config.personality, stage, move)
+        result = await personality.adapt(config.personality, flow, move)
         name, value = move["trait"], result["value"]
-    stage.emit(SelfAdjusted(agent=stage.agent.name, parameter=name, value=value))
+    flow.emit(SelfAdjusted(agent=flow.agent.name, parameter=name, value=value))
     return result
 
 
-async def _check_takes_temperature(stage: Stage) -> None:
+async def _check_takes_temperature(flow: Flow) -> None:
     """Otherwise the provider would refuse every later request of the session."""
-    model, options = stage.agent.model_name or "", stage.agent.options
-    if (setup := stage.state.setup) and setup.agent == stage.agent.name:
-        model, options = setup.model, unpack(await stage.log.blob(setup.options))
+    model, options = flow.agent.model_name or "", flow.agent.options
+    if (setup := flow.state.setup) and setup.agent == flow.agent.name:
+        model, options = setup.model, unpack(await flow.log.blob(setup.options))
     clashes = options.keys() & AGAINST_TEMPERATURE
     if "temperature" not in options and (clashes or _FIXED_TEMPERATURE.search(model)):
         raise SwarmlogError(f"The model '{model}', as it is set up, takes no temperature.")
 
 
-async def _report(config: SelfImprovementConfig, stage: Stage) -> dict[str, Any]:
-    forged = stage.state.forged
+async def _report(config: SelfImprovementConfig, flow: Flow) -> dict[str, Any]:
+    forged = flow.state.forged
     scored = [each.scores for each in forged.evaluations if each.scores]
     averages = {name: round(fmean(it[name] for it in scored), 2) for name in CRITERIA if scored}
     return {
         "evaluations": len(forged.evaluations),
         "averages": averages,
-        "adjustments": forged.adjusted(stage.agent.name),
-        "personality": await personality.traits(config.personality, stage),
+        "adjustments": forged.adjusted(flow.agent.name),
+        "personality": await personality.traits(config.personality, flow),
     }

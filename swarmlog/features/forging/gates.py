@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast
 
-from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.capabilities import Flow
 from swarmlog.definitions.tool_kinds import AnyTool, OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.types import ForgedTool, ToolForged
@@ -26,14 +26,14 @@ Bound = Callable[[ForgedTool, Mapping[str, AnyTool]], str | None]
 
 
 async def forge(
-    shop: Workshop, stage: Stage, arguments: dict[str, Any], bound: Bound | None = None
+    shop: Workshop, flow: Flow, arguments: dict[str, Any], bound: Bound | None = None
 ) -> dict[str, Any]:
     if not shop.config.enabled:
         raise SwarmlogError(DISABLED)
-    assert stage.caller
+    assert flow.caller
     id, session, given = (
-        stage.caller.call_id,
-        stage.context.session,
+        flow.caller.call_id,
+        flow.context.session,
         arguments.get("implementation"),
     )
     given = given if isinstance(given, dict) else {}
@@ -43,28 +43,26 @@ async def forge(
                 "allow_sandbox_tools",
                 "This agent may not forge sandbox tools. Use mode compose, with tools that it has.",
             )
-        tool = await _proven(shop, stage, request.read(arguments, id), bound)
+        tool = await _proven(shop, flow, request.read(arguments, id), bound)
     except Refusal:
         if source := stood_for(str(given.get("code"))):
-            release = partial(stage.serve_all, shop, Vault.refuse, session, source.sha256, id)
-            await stage.remember("release", release)
+            release = partial(flow.serve_all, shop, Vault.refuse, session, source.sha256, id)
+            await flow.remember("release", release)
         raise
     # Calls run side by side, and another may have taken the name or the last place.
-    changed = stage.state.forged.changed
-    stage.require(lambda state: state.forged.changed == changed)
-    stage.emit(ToolForged(agent=stage.agent.name, session=session, tool=tool))
+    changed = flow.state.forged.changed
+    flow.require(lambda state: state.forged.changed == changed)
+    flow.emit(ToolForged(agent=flow.agent.name, session=session, tool=tool))
     judged = tool.verdicts[0].model_dump(include={"approved", "confidence", "reason"})
     return {"name": tool.name, "tier": "session", "verdict": judged}
 
 
-async def _proven(
-    shop: Workshop, stage: Stage, tool: ForgedTool, bound: Bound | None
-) -> ForgedTool:
-    await _check_name(stage, tool.name)
-    await _check_quota(shop, stage)
-    claim, tools = Claim(stage.context.session, tool), await stage.tools()
+async def _proven(shop: Workshop, flow: Flow, tool: ForgedTool, bound: Bound | None) -> ForgedTool:
+    await _check_name(flow, tool.name)
+    await _check_quota(shop, flow)
+    claim, tools = Claim(flow.context.session, tool), await flow.tools()
     if tool.source:
-        fault = await stage.remember("check", partial(stage.serve, shop, Vault.check, claim))
+        fault = await flow.remember("check", partial(flow.serve, shop, Vault.check, claim))
     else:
         fault = fault_in_steps(tool, tools) or (bound and bound(tool, tools))
     if fault:
@@ -72,27 +70,27 @@ async def _proven(
     if not tool.test_cases:
         raise Refusal("test", "Give at least one test case, with its input and what is expected.")
     for number, case in enumerate(tool.test_cases, 1):
-        if fault := await _failure(shop, stage, claim, case):
+        if fault := await _failure(shop, flow, claim, case):
             raise Refusal("test", f"Test case {number} failed. {fault}")
     called = {each.tool: tools[each.tool].description for each in tool.steps}
     facts = {"tools_called": called} if called else {}
-    judged = await verdict(shop, stage, "judge", tool, **facts)
+    judged = await verdict(shop, flow, "judge", tool, **facts)
     if not judged.approved:
         raise Refusal("judge", judged.reason)
     tool = tool.model_copy(update={"verdicts": (judged,)})
-    return await _kept(shop, stage, tool) if is_in_memory(tool) else tool
+    return await _kept(shop, flow, tool) if is_in_memory(tool) else tool
 
 
-async def _check_name(stage: Stage, name: str) -> None:
+async def _check_name(flow: Flow, name: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         rule = "Use up to 64 letters, digits, '_' and '-', starting with a letter."
         raise Refusal("name", f"{glimpse(name, 80)!r} cannot name a tool. {rule}")
-    if name in await stage.tool_names():
+    if name in await flow.tool_names():
         raise Refusal("name", f"A tool named '{name}' already exists. Use it, or another name.")
 
 
-async def _check_quota(shop: Workshop, stage: Stage) -> None:
-    held, most = await inventory(shop, stage), shop.config.max_session_tools
+async def _check_quota(shop: Workshop, flow: Flow) -> None:
+    held, most = await inventory(shop, flow), shop.config.max_session_tools
     if sum(each.id not in held.lacking for each in held.own.values()) >= most:
         raise Refusal(
             "quota",
@@ -101,26 +99,26 @@ async def _check_quota(shop: Workshop, stage: Stage) -> None:
         )
 
 
-async def _failure(shop: Workshop, stage: Stage, claim: Claim, case: dict[str, Any]) -> str | None:
+async def _failure(shop: Workshop, flow: Flow, claim: Claim, case: dict[str, Any]) -> str | None:
     if fault := misfit(case["input"], claim.tool.input_schema):
         return f"Its input does not fit input_schema. {fault}"
     if claim.tool.source:
-        test = partial(stage.serve, shop, Vault.test, claim, case)
-        return cast(str | None, await stage.remember("test", test))
+        test = partial(flow.serve, shop, Vault.test, claim, case)
+        return cast(str | None, await flow.remember("test", test))
     try:
-        output = await Composed(claim.tool).run(stage, case["input"], case)
+        output = await Composed(claim.tool).run(flow, case["input"], case)
     except (StepFailed, OutcomeUnknown) as error:
         return str(error)
     return difference(output, case["expected"])
 
 
-async def _kept(shop: Workshop, stage: Stage, tool: ForgedTool) -> ForgedTool:
+async def _kept(shop: Workshop, flow: Flow, tool: ForgedTool) -> ForgedTool:
     async def keep() -> list[str]:
-        kept = await stage.serve_all(shop, Vault.accept, Claim(stage.context.session, tool))
-        return await stage.replicas() if any(kept) else []
+        kept = await flow.serve_all(shop, Vault.accept, Claim(flow.context.session, tool))
+        return await flow.replicas() if any(kept) else []
 
     assert tool.source
-    if not (holders := await stage.remember("keep", keep)):
+    if not (holders := await flow.remember("keep", keep)):
         raise Refusal("judge", unavailable(tool.name))
     source = tool.source.model_copy(update={"holders": tuple(holders)})
     return tool.model_copy(update={"source": source})

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Ability, Offer, RoutineTool, Stage
+from swarmlog.definitions.capabilities import Capability, Flow, Offer, WorkflowTool
 from swarmlog.definitions.tool_kinds import AnyTool
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.types import ForgedTool, SkillSwitched
@@ -27,26 +27,26 @@ _INPUT = {"type": "object", "description": "To run it."}
 _WORKFLOWS = _actions("create", "run", "list", **request.FIELDS, steps=request.STEPS, input=_INPUT)
 
 
-class Improvement(Ability):
+class Improvement(Capability):
     name = "self-improvement"
 
     def __init__(self, shop: Workshop, config: SelfImprovementConfig) -> None:
         self._shop, self._config = shop, config
         self.tools = (
-            RoutineTool(
+            WorkflowTool(
                 "adapt_personality",
                 "Move one trait of your personality, by at most "
                 f"{config.personality.max_delta_per_session:g} in all in a session.",
                 personality.SCHEMA,
                 partial(personality.adapt, config.personality),
             ),
-            RoutineTool(
+            WorkflowTool(
                 "manage_skills",
                 "List or search skills, or enable or disable one by name for this session.",
                 _SKILLS,
                 partial(_manage_skills, config.skills),
             ),
-            RoutineTool(
+            WorkflowTool(
                 WORKFLOWS,
                 f"Create, run or list workflows: tools made of up to {config.workflows.max_steps} "
                 "calls of your other tools. To create one, give its name, description, steps and "
@@ -54,7 +54,7 @@ class Improvement(Ability):
                 _WORKFLOWS,
                 self._workflow,
             ),
-            RoutineTool(
+            WorkflowTool(
                 "self_evaluate",
                 "Have one of your answers scored, get a report, or adjust one of: "
                 f"{', '.join(config.self_eval.adjustable_params)}.",
@@ -63,10 +63,10 @@ class Improvement(Ability):
             ),
         )
 
-    async def offer(self, stage: Stage) -> Offer:
-        forged, allowed = stage.state.forged, self._config.self_eval.adjustable_params
-        adjusted = {k: v for k, v in forged.adjusted(stage.agent.name).items() if k in allowed}
-        prompt = await personality.sections(self._config.personality, stage)
+    async def offer(self, flow: Flow) -> Offer:
+        forged, allowed = flow.state.forged, self._config.self_eval.adjustable_params
+        adjusted = {k: v for k, v in forged.adjusted(flow.agent.name).items() if k in allowed}
+        prompt = await personality.sections(self._config.personality, flow)
         if style := evaluation.VERBOSITY.get(str(adjusted.get("verbosity"))):
             prompt.append(style)
         if forged.evaluations and (advice := forged.evaluations[-1].advice):
@@ -76,14 +76,14 @@ class Improvement(Ability):
         }
         return Offer(prompt=prompt, options=options)
 
-    async def _workflow(self, stage: Stage, given: dict[str, Any]) -> Any:
+    async def _workflow(self, flow: Flow, given: dict[str, Any]) -> Any:
         if not self._shop.config.enabled:
             raise SwarmlogError(DISABLED)
         if given["action"] == "create":
             fields = {name: given[name] for name in request.FIELDS if name in given}
             fields["implementation"] = {"mode": "compose", "steps": given.get("steps")}
-            return await gates.forge(self._shop, stage, fields, self._out_of_bounds)
-        found = {name: it for name, it in (await stage.tools()).items() if isinstance(it, Composed)}
+            return await gates.forge(self._shop, flow, fields, self._out_of_bounds)
+        found = {name: it for name, it in (await flow.tools()).items() if isinstance(it, Composed)}
         if given["action"] == "list":
             return [
                 it.spec() | {"steps": [step.tool for step in it.forged.steps]}
@@ -91,7 +91,7 @@ class Improvement(Ability):
             ]
         if (name := given.get("name", "")) not in found:
             raise SwarmlogError(f"There is no workflow '{name}'. {suggestion(name, found)}")
-        return await result_of(stage, found[name], given.get("input", {}))
+        return await result_of(flow, found[name], given.get("input", {}))
 
     def _out_of_bounds(self, tool: ForgedTool, tools: Mapping[str, AnyTool]) -> str | None:
         bounds = self._config.workflows
@@ -109,12 +109,12 @@ def _is_allowed(patterns: tuple[str, ...], *names: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
-async def _manage_skills(bounds: SkillBounds, stage: Stage, given: dict[str, Any]) -> Any:
-    forged, action = stage.state.forged, given["action"]
-    ability = next((each for each in stage.agent.abilities if each.name == "skills"), None)
+async def _manage_skills(bounds: SkillBounds, flow: Flow, given: dict[str, Any]) -> Any:
+    forged, action = flow.state.forged, given["action"]
+    capability = next((each for each in flow.agent.capabilities if each.name == "skills"), None)
     skills = {
         name: {"name": name, "description": each.description, "category": each.category or ""}
-        for name, each in getattr(ability, "skills", {}).items()
+        for name, each in getattr(capability, "skills", {}).items()
         if _is_allowed(bounds.allowlist, name, f"category:{each.category}")
     }
     if action in ("list", "search"):
@@ -129,8 +129,8 @@ async def _manage_skills(bounds: SkillBounds, stage: Stage, given: dict[str, Any
     category, enabled = skills[name]["category"], action == "enable"
     if enabled and bounds.require_approval_for_new_categories and category not in forged.categories:
         reason = f"Skill '{name}' is the first of category '{category}' in this session."
-        answer = await stage.wait("approval", "manage_skills", given, reason)
+        answer = await flow.wait("approval", "manage_skills", given, reason)
         if answer.outcome != "ok":
             raise SwarmlogError(f"Skill '{name}' was not enabled. {answer.content}")
-    stage.emit(SkillSwitched(skill=name, category=category, enabled=enabled))
+    flow.emit(SkillSwitched(skill=name, category=category, enabled=enabled))
     return {"name": name, "enabled": enabled}

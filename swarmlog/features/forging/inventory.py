@@ -2,15 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.capabilities import Ability, Stage
+from swarmlog.definitions.capabilities import Capability, Flow
 from swarmlog.events.types import ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.vault import Vault
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.forged import Lasting, agent_stream, agent_stream_name, is_in_memory
 
 
-class Workshop(Ability):
+class Workshop(Capability):
     """The ability whose service is the vault."""
 
     name = "forging"
@@ -29,34 +29,34 @@ class Inventory(NamedTuple):
         return {each.name: each for each in both if each.id not in self.lacking}
 
 
-def lasting(stage: Stage) -> SideStream[Lasting]:
-    name = agent_stream_name(stage.context.swarm, stage.agent.name)
-    return stage.stream(name, lambda: agent_stream(stage.log, name))
+def lasting(flow: Flow) -> Aggregate[Lasting]:
+    name = agent_stream_name(flow.context.swarm, flow.agent.name)
+    return flow.stream(name, lambda: agent_stream(flow.log, name))
 
 
-async def inventory(shop: Workshop, stage: Stage) -> Inventory:
+async def inventory(shop: Workshop, flow: Flow) -> Inventory:
     """Taken once a turn, and again after each change in the session."""
-    forged = stage.state.forged
-    own = {name: each.tool for name, each in forged.of(stage.agent.name).items()}
+    forged = flow.state.forged
+    own = {name: each.tool for name, each in forged.of(flow.agent.name).items()}
 
     async def look() -> dict[str, Any]:
-        promoted = [each.tool for each in (await lasting(stage).refresh()).tools.values()]
+        promoted = [each.tool for each in (await lasting(flow).refresh()).tools.values()]
         return {
             "promoted": [each.model_dump(exclude={"verdicts"}) for each in promoted],
-            "lacking": await lacking(shop, stage, [*own.values(), *promoted]),
+            "lacking": await lacking(shop, flow, [*own.values(), *promoted]),
         }
 
-    seen = await stage.remember(f"tools after {forged.changed}", look)
+    seen = await flow.remember(f"tools after {forged.changed}", look)
     promoted = {each["name"]: ForgedTool(**each) for each in seen["promoted"]}
     return Inventory(own, promoted, seen["lacking"])
 
 
-async def lacking(shop: Workshop, stage: Stage, tools: list[ForgedTool]) -> list[str]:
+async def lacking(shop: Workshop, flow: Flow, tools: list[ForgedTool]) -> list[str]:
     ids = [each.id for each in tools if is_in_memory(each)]
-    ids = await stage.serve(shop, Vault.lacking, ids) if ids else []
-    if ids and stage.agent.replicas > 1:  # One that has restarted gets them from the others.
-        for copies in await stage.serve_all(shop, Vault.copies, ids):
+    ids = await flow.serve(shop, Vault.lacking, ids) if ids else []
+    if ids and flow.agent.replicas > 1:  # One that has restarted gets them from the others.
+        for copies in await flow.serve_all(shop, Vault.copies, ids):
             for id in copies.keys() & ids:
-                await stage.serve(shop, Vault.keep, id, copies[id])
+                await flow.serve(shop, Vault.keep, id, copies[id])
                 ids.remove(id)
     return ids

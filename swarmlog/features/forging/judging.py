@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.definitions.agent import Agent
-from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.capabilities import Flow
 from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.definitions.schemas import record
@@ -66,24 +66,24 @@ def _read(text: str) -> _Answer | None:
 
 
 async def verdict(
-    shop: Workshop, stage: Stage, role: Role, tool: ForgedTool, **facts: Any
+    shop: Workshop, flow: Flow, role: Role, tool: ForgedTool, **facts: Any
 ) -> Verdict:
     """A model that is down or unreadable refuses."""
-    config, claim = shop.config, Claim(stage.context.session, tool)
+    config, claim = shop.config, Claim(flow.context.session, tool)
 
     async def reveal(_: str) -> tuple[str, Callable[[str], str]]:
-        if (code := await stage.serve(shop, Vault.source, claim)) is None:
+        if (code := await flow.serve(shop, Vault.source, claim)) is None:
             raise ProviderError(unavailable(tool.name))
         scrub = Scrubber(code, claim.public)
         return _shown(tool, code, facts), lambda text: _redacted(text, scrub)
 
     source = tool.source
     try:
-        consulted = await stage.consult(
+        consulted = await flow.consult(
             role,
             f"{_TASKS[role]}\n\n{_RULES}",
             _shown(tool, (source.code or stand_in(source)) if source else None, facts),
-            model=_model(config, stage.agent, role),
+            model=_model(config, flow.agent, role),
             options=config.judge_options,
             schema=_ANSWER,
             reveal=reveal if is_in_memory(tool) else None,

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Stage
+from swarmlog.definitions.capabilities import Flow
 from swarmlog.events import types as ev
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.log import Conflict
@@ -18,59 +18,59 @@ from swarmlog.projections.forged import is_gone, is_in_memory, without_test_case
 _NOT_IN_FORK = "Do that in a session that is no fork."
 
 
-async def promote_eligible(shop: Workshop, stage: Stage) -> None:
-    for each in stage.state.forged.of(stage.agent.name).values():
+async def promote_eligible(shop: Workshop, flow: Flow) -> None:
+    for each in flow.state.forged.of(flow.agent.name).values():
         with suppress(Refusal):
-            _check_eligible(shop, stage, each.tool, asked=False)
-            await _promote(shop, stage, each.tool)
+            _check_eligible(shop, flow, each.tool, asked=False)
+            await _promote(shop, flow, each.tool)
 
 
-async def promote(shop: Workshop, stage: Stage, arguments: dict[str, Any]) -> dict[str, Any]:
-    tool, is_own = await _named(shop, stage, arguments["name"])
+async def promote(shop: Workshop, flow: Flow, arguments: dict[str, Any]) -> dict[str, Any]:
+    tool, is_own = await _named(shop, flow, arguments["name"])
     if is_own:
-        review = stage.state.forged.reviews.get(tool.id)
-        if review and stage.caller and review.seq > stage.caller.seq:  # It was under way.
+        review = flow.state.forged.reviews.get(tool.id)
+        if review and flow.caller and review.seq > flow.caller.seq:  # It was under way.
             _check_approved(review)
-        _check_eligible(shop, stage, tool, asked=True)
-        await _promote(shop, stage, tool)
+        _check_eligible(shop, flow, tool, asked=True)
+        await _promote(shop, flow, tool)
     return {"name": tool.name, "tier": "agent"}
 
 
-async def evict(shop: Workshop, stage: Stage, arguments: dict[str, Any]) -> dict[str, Any]:
-    tool, is_own = await _named(shop, stage, arguments["name"])
-    if stage.state.in_fork and not is_own:
+async def evict(shop: Workshop, flow: Flow, arguments: dict[str, Any]) -> dict[str, Any]:
+    tool, is_own = await _named(shop, flow, arguments["name"])
+    if flow.state.in_fork and not is_own:
         raise SwarmlogError(f"A fork cannot retire '{tool.name}' for all sessions. {_NOT_IN_FORK}")
     removed = ev.ToolRemoved(id=tool.id, cause="evicted" if is_own else "retired")
-    forged = stage.state.forged.of(stage.agent.name).get(tool.name)
+    forged = flow.state.forged.of(flow.agent.name).get(tool.name)
 
     async def let_go() -> None:
         if not is_own:
-            await lasting(stage).append(lambda _: [removed])
+            await lasting(flow).append(lambda _: [removed])
         # A fork shares the source with the session that forged it.
-        if is_in_memory(tool) and (not forged or forged.session == stage.context.session):
-            await stage.serve_all(shop, Vault.drop, tool.id)
+        if is_in_memory(tool) and (not forged or forged.session == flow.context.session):
+            await flow.serve_all(shop, Vault.drop, tool.id)
 
-    await stage.remember("evict", let_go)
-    stage.emit(removed)
+    await flow.remember("evict", let_go)
+    flow.emit(removed)
     return {"name": tool.name, "tier": "session" if is_own else "agent"}
 
 
-async def _named(shop: Workshop, stage: Stage, name: str) -> tuple[ev.ForgedTool, bool]:
+async def _named(shop: Workshop, flow: Flow, name: str) -> tuple[ev.ForgedTool, bool]:
     """The tool, once no review is under way, and whether it is of the session's tier."""
     if not shop.config.enabled:
         raise SwarmlogError(DISABLED)
-    await stage.catch_up()
-    held = await inventory(shop, stage)
+    await flow.catch_up()
+    held = await inventory(shop, flow)
     if (tool := (held.promoted | held.own).get(name)) is None:
         choices = suggestion(name, held.promoted | held.own)
         raise SwarmlogError(f"There is no forged tool '{name}'. {choices}")
     return tool, name in held.own
 
 
-def _check_eligible(shop: Workshop, stage: Stage, tool: ev.ForgedTool, asked: bool) -> None:
-    if stage.state.in_fork:
+def _check_eligible(shop: Workshop, flow: Flow, tool: ev.ForgedTool, asked: bool) -> None:
+    if flow.state.in_fork:
         raise Refusal("fork", f"A fork cannot give '{tool.name}' to all sessions. {_NOT_IN_FORK}")
-    forged, threshold = stage.state.forged, shop.config.promotion_threshold
+    forged, threshold = flow.state.forged, shop.config.promotion_threshold
     (uses, successes), review = forged.tally(tool.id), forged.reviews.get(tool.id)
     if uses < threshold.uses or successes / uses < threshold.confidence:
         raise Refusal(
@@ -90,58 +90,58 @@ def _check_approved(review: ev.ToolReviewed, more: str = "") -> None:
         raise Refusal("review", reasons + more)
 
 
-async def _promote(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> None:
-    if refusal := await stage.remember("room", partial(_obstacle, shop, stage, tool)):
+async def _promote(shop: Workshop, flow: Flow, tool: ev.ForgedTool) -> None:
+    if refusal := await flow.remember("room", partial(_obstacle, shop, flow, tool)):
         raise Refusal(*refusal)
-    review = stage.state.forged.reviews.get(tool.id)
+    review = flow.state.forged.reviews.get(tool.id)
     if not (review and all(each.approved for each in review.verdicts)):
-        stage.emit(review := await _reviewed(shop, stage, tool))
+        flow.emit(review := await _reviewed(shop, flow, tool))
         _check_approved(review)
     tool = tool.model_copy(update={"verdicts": (*tool.verdicts, *review.verdicts)})
-    if refusal := await stage.remember("promote", partial(_enter, shop, stage, tool)):
+    if refusal := await flow.remember("promote", partial(_enter, shop, flow, tool)):
         raise Refusal(*refusal)
-    stage.emit(ev.ToolRemoved(id=tool.id, cause="promoted"))
+    flow.emit(ev.ToolRemoved(id=tool.id, cause="promoted"))
 
 
-async def _reviewed(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> ev.ToolReviewed:
-    tally = stage.state.forged.tally(tool.id)
-    verdicts = [await verdict(shop, stage, "safety", tool, statistics=tally._asdict())]
+async def _reviewed(shop: Workshop, flow: Flow, tool: ev.ForgedTool) -> ev.ToolReviewed:
+    tally = flow.state.forged.tally(tool.id)
+    verdicts = [await verdict(shop, flow, "safety", tool, statistics=tally._asdict())]
     if verdicts[0].answered:
-        verdicts.append(await verdict(shop, stage, "correctness", tool, statistics=tally._asdict()))
+        verdicts.append(await verdict(shop, flow, "correctness", tool, statistics=tally._asdict()))
     return ev.ToolReviewed(id=tool.id, uses=tally.uses, verdicts=tuple(verdicts))
 
 
-async def _enter(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> tuple[str, str] | None:
+async def _enter(shop: Workshop, flow: Flow, tool: ev.ForgedTool) -> tuple[str, str] | None:
     """The append holds only if the stream is as it was checked, so the quota holds in a race."""
-    stream = lasting(stage)
+    stream = lasting(flow)
     tool = without_test_cases(tool)
-    promoted = ev.ToolPromoted(swarm=stage.context.swarm, agent=stage.agent.name, tool=tool)
+    promoted = ev.ToolPromoted(swarm=flow.context.swarm, agent=flow.agent.name, tool=tool)
     while True:
         await stream.refresh()
         if (there := stream.state.tools.get(tool.name)) and there.tool.id == tool.id:
             return None
         append = stream.appending([promoted])
-        if refusal := await _obstacle(shop, stage, tool):
+        if refusal := await _obstacle(shop, flow, tool):
             return refusal
         with suppress(Conflict):
-            await stage.log.append(append)
+            await flow.log.append(append)
 
 
-async def _obstacle(shop: Workshop, stage: Stage, tool: ev.ForgedTool) -> tuple[str, str] | None:
+async def _obstacle(shop: Workshop, flow: Flow, tool: ev.ForgedTool) -> tuple[str, str] | None:
     """A gate and its reason."""
-    promoted = [each.tool for each in (await lasting(stage).refresh()).tools.values()]
+    promoted = [each.tool for each in (await lasting(flow).refresh()).tools.values()]
     if any(each.id == tool.id for each in promoted):
         return None
-    missing = await lacking(shop, stage, [tool, *promoted])
+    missing = await lacking(shop, flow, [tool, *promoted])
     if tool.id in missing:
         return "source", unavailable(tool.name)
     # One that only another runtime can run still holds its name and its place.
-    names = [it.name for it in promoted if not (it.id in missing and await is_gone(stage.log, it))]
+    names = [it.name for it in promoted if not (it.id in missing and await is_gone(flow.log, it))]
     if tool.name in names:
         return "name", f"The agent already has another tool named '{tool.name}'."
     if len(names) >= (most := shop.config.max_agent_tools):
         return "quota", f"The limit of {most} promoted tools is reached (max_agent_tools)."
-    own = stage.state.forged.of(stage.agent.name)
+    own = flow.state.forged.of(flow.agent.name)
     if first := [each.tool for each in tool.steps if each.tool in own]:
         return "steps", f"It calls '{first[0]}', which only this session has. Promote that first."
     return None

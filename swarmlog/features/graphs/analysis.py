@@ -28,7 +28,7 @@ async def show(walk: Walk) -> None:
 
 async def summarize(walk: Walk) -> None:
     task = "Answer my last message from these files, and name those that matter, best first."
-    await walk.stage.brief(f"{walk.shown['text']}\n\n{AS_DATA} {task}")
+    await walk.flow.brief(f"{walk.shown['text']}\n\n{AS_DATA} {task}")
 
 
 def _topic(walk: Walk) -> str:

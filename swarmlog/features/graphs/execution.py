@@ -48,7 +48,7 @@ def may_write_again(walk: Walk) -> bool:
 async def answer(walk: Walk) -> None:
     if walk.output:
         task = "Say that it failed, and why." if walk.faults else "Answer me from its output."
-        await walk.stage.brief(f"{walk.output}\n\n{AS_DATA} {task}")
+        await walk.flow.brief(f"{walk.output}\n\n{AS_DATA} {task}")
 
 
 def _code_in(reply: str) -> str:

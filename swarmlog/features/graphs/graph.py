@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.capabilities import Ability
+from swarmlog.definitions.capabilities import Capability
 from swarmlog.definitions.tool_kinds import AnyTool
 from swarmlog.events.errors import ConfigurationError, suggestion
 from swarmlog.features.graphs.options import GraphOptions
@@ -63,7 +63,7 @@ class Graph(NamedTuple):
             return "option allow_exec allows code to run"
         return None
 
-    def abilities(self, options: Mapping[str, Any]) -> list[Ability]:
+    def capabilities(self, options: Mapping[str, Any]) -> list[Capability]:
         for name in options.keys() - self.options:
             hint = suggestion(name, self.options)
             raise ConfigurationError(f"{self.name} has no option '{name}'. {hint}")

@@ -11,7 +11,7 @@ from swarmlog.events.errors import InvalidRequest, Outage, StoreError
 from swarmlog.events.log import Log
 from swarmlog.events.types import Event, StateChanged
 from swarmlog.features.graphs.plans import Plan
-from swarmlog.projections.aggregate import SideStream
+from swarmlog.projections.aggregate import Aggregate
 
 STREAM = "plans"
 
@@ -45,8 +45,8 @@ class Ledger(NamedTuple):
     """For each session, the `seq` up to which its instructions are used up."""
 
 
-def ledger_of(log: Log) -> SideStream[Ledger]:
-    return SideStream(log, STREAM, Ledger(), _fold)
+def ledger_of(log: Log) -> Aggregate[Ledger]:
+    return Aggregate(log, STREAM, Ledger(), _fold)
 
 
 def planned(digest: str, folder: str) -> Event:

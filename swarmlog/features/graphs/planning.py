@@ -67,11 +67,11 @@ async def finalize(walk: Walk) -> None:
         raise SwarmlogError(
             "\n".join([f"No valid plan came of {attempts} attempts. In the last:", *walk.faults])
         )
-    stage, blob, marks = walk.stage, Blob.of(walk.plan.plain()), walk.uses_up
-    plans = stage.stream(ledger.STREAM, lambda: ledger.ledger_of(stage.log))
+    flow, blob, marks = walk.flow, Blob.of(walk.plan.plain()), walk.uses_up
+    plans = flow.stream(ledger.STREAM, lambda: ledger.ledger_of(flow.log))
     await plans.refresh()
     events = [ledger.planned(blob.digest, walk.folder), *([ledger.built(marks)] if marks else [])]
-    stage.emit(blob, plans.appending(events))
+    flow.emit(blob, plans.appending(events))
     walk.answer = _answer(walk.plan, bool(walk.options.check))
 
 

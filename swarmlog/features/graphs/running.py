@@ -50,7 +50,7 @@ async def check(walk: Walk) -> tuple[bool, str]:
 
 
 async def run(walk: Walk, tool: str, arguments: Mapping[str, Any]) -> tuple[bool, str]:
-    result = await walk.stage.call(tool, arguments)
+    result = await walk.flow.call(tool, arguments)
     if result.outcome != "ok":
         raise SwarmlogError(f"The call of {tool} ended as {result.outcome}: {result.content}")
     ran = json.loads(result.content)

@@ -26,7 +26,7 @@ _OTHERS = (
         "ToolAgentGraph",
         {"model": Node(None, ("memory",)), "tools": Node(None, ("tools",))},
         (
-            Edge("model", "tools", lambda walk: bool(walk.stage.state.turn.calls)),
+            Edge("model", "tools", lambda walk: bool(walk.flow.state.turn.calls)),
             Edge("tools", "model"),
         ),
     ),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from swarmlog.definitions.agent import Agent
-from swarmlog.definitions.capabilities import Ability, Stage
+from swarmlog.definitions.capabilities import Capability, Flow
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import Message, ModelConsulted
 from swarmlog.features.graphs.excerpts import AS_DATA, Excerpts
@@ -27,7 +27,7 @@ _EARLIER_TOKENS = 8000
 """A node's prompt needs most of the window for the project's files."""
 
 
-class Walker(Ability):
+class Walker(Capability):
     """
     Args:
         uses_up: For a build, the marks of the instructions that its plan stands for.
@@ -41,14 +41,14 @@ class Walker(Ability):
         self.graph, self.options, self.uses_up = graph, options, uses_up
         self.tools = graph.tools(options) if graph.tools else ()
 
-    async def lead(self, stage: Stage) -> str | None:
+    async def lead(self, flow: Flow) -> str | None:
         # A step, so that a turn keeps its terms when another command goes on with it.
-        options, uses_up = await stage.remember("terms", self._terms)
-        walk = Walk(stage, self, await _request(stage), GraphOptions.of(options), uses_up)
+        options, uses_up = await flow.remember("terms", self._terms)
+        walk = Walk(flow, self, await _request(flow), GraphOptions.of(options), uses_up)
         graph = self.graph
         node: str | None = next(iter(graph.nodes))
         while node:
-            await stage.node(node)
+            await flow.node(node)
             walk.visits[node] += 1
             if work := graph.nodes[node].work:
                 await work(walk)
@@ -62,7 +62,7 @@ class Walker(Ability):
 
 def tune(agent: Agent, options: Mapping[str, Any]) -> dict[str, Any]:
     """Give the agent's graph its share of a command's options, and return the rest."""
-    walker = next((each for each in agent.abilities if isinstance(each, Walker)), None)
+    walker = next((each for each in agent.capabilities if isinstance(each, Walker)), None)
     if not walker or not (names := [each for each in walker.graph.options if each in options]):
         return dict(options)
     if "allow_exec" in names or ("check" in names and not walker.options.check):
@@ -71,7 +71,7 @@ def tune(agent: Agent, options: Mapping[str, Any]) -> dict[str, Any]:
         )
     given = walker.options.model_dump() | {name: options[name] for name in names}
     tuned = Walker(walker.graph, GraphOptions.of(given), walker.uses_up)
-    agent.abilities = tuple(tuned if each is walker else each for each in agent.abilities)
+    agent.capabilities = tuple(tuned if each is walker else each for each in agent.capabilities)
     agent.tools = {**agent.tools, **{each.name: each for each in tuned.tools}}
     return {name: value for name, value in options.items() if name not in names}
 
@@ -80,7 +80,7 @@ def tune(agent: Agent, options: Mapping[str, Any]) -> dict[str, Any]:
 class Walk:
     """What the nodes hand on. It is made afresh from the recorded steps each time the walk runs."""
 
-    stage: Stage
+    flow: Flow
     walker: Walker
     request: str
     options: GraphOptions
@@ -105,9 +105,9 @@ class Walk:
 
     async def read(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A step: call a blocking function of the folder, in a thread of the agent's actor."""
-        return await self.stage.remember(
+        return await self.flow.remember(
             function.__name__,
-            lambda: self.stage.serve(self.walker, _in_thread, function, *arguments),
+            lambda: self.flow.serve(self.walker, _in_thread, function, *arguments),
         )
 
     async def find_folder(self) -> None:
@@ -116,18 +116,18 @@ class Walk:
 
     async def ask(self, task: str, sections: list[str], schema: Mapping[str, Any]) -> None:
         """A step: have the agent's model do a task, under the agent's own instructions too."""
-        own, settings = self.stage.agent.instructions, self.stage.settings
+        own, settings = self.flow.agent.instructions, self.flow.settings
         system = [own if isinstance(own, str) else "", *settings.system_prompt, task, AS_DATA]
         prompt = [self._earlier(), *sections, f"The request:\n{self.request}"]
         if self.reply and self.faults:
             prompt += [f"Your last reply:\n{self.reply.text}", "It was turned down:", *self.faults]
             prompt.append("Nothing of it was kept. Give the whole reply again, corrected.")
         texts = ("\n\n".join(filter(None, each)) for each in (system, prompt))
-        self.reply = await self.stage.consult("chat", *texts, schema=schema)
+        self.reply = await self.flow.consult("chat", *texts, schema=schema)
 
     def _earlier(self) -> str:
-        keep = self.stage.settings.window
-        turns = [without_calls(each) for each in remembered(self.stage.state)]
+        keep = self.flow.settings.window
+        turns = [without_calls(each) for each in remembered(self.flow.state)]
         keep = keep._replace(tokens=min(keep.tokens, _EARLIER_TOKENS))
         shown = window([each for each in turns if each.said], keep)
         said = [each for turn in shown.turns for each in turn.said if isinstance(each, Message)]
@@ -136,9 +136,9 @@ class Walk:
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
 
-async def _request(stage: Stage) -> str:
-    said = [each for each in stage.state.turn.said if isinstance(each, Message)][:1]
-    blobs = await file_blobs(stage.log, said)
+async def _request(flow: Flow) -> str:
+    said = [each for each in flow.state.turn.said if isinstance(each, Message)][:1]
+    blobs = await file_blobs(flow.log, said)
     return "".join(with_files(each, blobs).text for each in said)
 
 

@@ -66,7 +66,7 @@ async def test_deps_outlast_the_idle_timeout(store, kind, actors):
 
 
 async def _is_in_memory(host: SessionHost, session):
-    return host._residents.driver(session) is not None
+    return host._cache.driver(session) is not None
 
 
 async def test_pending_is_in_the_order_in_which_the_waits_began(store):

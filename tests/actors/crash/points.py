@@ -58,16 +58,16 @@ def cases(folder):
 _commit = Journal.commit
 
 
-async def _commit_or_park(journal, draft):
+async def _commit_or_park(journal, unit):
     name, *parts = journal.stream.split(" ", 3)
     if name != "session/crash":
-        await _commit(journal, draft)
+        await _commit(journal, unit)
         return
-    case, kinds = Case(Path(parts[2]), *parts[:2]), [event.type for event in draft.events]
+    case, kinds = Case(Path(parts[2]), *parts[:2]), [event.type for event in unit.events]
     when, _, kind = case.point.partition("-")
     if when == "before" and kind in kinds:
         await pass_gate(case.file("gate"))
-    await _commit(journal, draft)
+    await _commit(journal, unit)
     if when == "after" and kind in kinds:
         await pass_gate(case.file("gate"))
 

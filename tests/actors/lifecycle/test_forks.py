@@ -2,20 +2,20 @@ import pytest
 
 from swarmlog import Agent, Runtime, Swarm
 from swarmlog.actors.session.forks import fork
-from swarmlog.definitions.capabilities import RoutineTool
+from swarmlog.definitions.capabilities import WorkflowTool
 from swarmlog.events.errors import InvalidRequest
 from tests.actors.lifecycle.looking import faults
 from tests.puppet import ECHO, Puppet, arrival, held, lines, of_type, outcomes, said, script, use
 from tests.shop import TOOLS, pay
 
 
-async def _pay_by_steps(stage, arguments):
-    return (await stage.call("pay", arguments)).content
+async def _pay_by_steps(flow, arguments):
+    return (await flow.call("pay", arguments)).content
 
 
 def office(**settings):
     payer = Agent("payer", Puppet(), tools=[pay]).as_tool(name="payer")
-    composed = RoutineTool("composed", "Pays.", {"type": "object"}, _pay_by_steps)
+    composed = WorkflowTool("composed", "Pays.", {"type": "object"}, _pay_by_steps)
     front = Agent("front", Puppet(), tools=[*TOOLS, payer, composed], handoffs=["back"])
     settings |= {"max_tool_calls": 4}
     return Swarm("office", [front, Agent("back", Puppet())], settings=settings)

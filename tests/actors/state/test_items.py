@@ -7,7 +7,7 @@ import numpy as np
 
 from swarmlog.actors.state.matrix import Matrix
 from swarmlog.events import types as ev
-from swarmlog.projections.scope_state import Kept, fold_kept
+from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 from swarmlog.projections.sealing import seal, unseal
 
 
@@ -16,7 +16,7 @@ def upserted(*items):
 
 
 def test_any_run_of_changes_gives_what_a_dictionary_would():
-    chance, kept, plain, matrix = random.Random(1), Kept(), {}, Matrix()
+    chance, kept, plain, matrix = random.Random(1), ScopeState(), {}, Matrix()
     vectors = {str(n): np.float32([np.cos(n / 9), np.sin(n / 9)]) for n in range(28)}
     for step in range(1, 2000):
         ids = chance.choices(range(60), k=chance.randint(1, 5))
@@ -28,9 +28,9 @@ def test_any_run_of_changes_gives_what_a_dictionary_would():
         else:
             items = [{"id": id, "keys": chance.sample(sorted(vectors), id % 4)} for id in ids]
             event, plain = upserted(*items), plain | {each["id"]: each for each in items}
-        kept = fold_kept(kept, [event])
+        kept = fold_scope_state(kept, [event])
         if step % 150 == 0:
-            restored = unseal(Kept, seal(Kept, kept, step))
+            restored = unseal(ScopeState, seal(ScopeState, kept, step))
             assert restored == kept
             kept = restored
         assert [each.fields for each in kept.items("s").values()] == list(plain.values())
@@ -47,18 +47,20 @@ def nearest(item):
 
 
 def test_a_change_copies_little_after_ten_thousand_others():
-    kept = fold_kept(Kept(), (upserted({"id": n}) for n in range(10_000)))
+    kept = fold_scope_state(ScopeState(), (upserted({"id": n}) for n in range(10_000)))
     events, versions = [upserted({"id": -n}) for n in range(1, 201)], [kept]
     tracemalloc.start()
     for event in events:
-        versions.append(fold_kept(versions[-1], [event]))
+        versions.append(fold_scope_state(versions[-1], [event]))
     size, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert size / len(events) < 10_000  # A copy of all takes 300,000 bytes.
 
 
 def test_what_is_removed_leaves_memory():
-    kept = Kept()
+    kept = ScopeState()
     for id in range(5000):
-        kept = fold_kept(kept, [upserted({"id": id}), ev.ItemsRemoved(name="s", ids=[id - 20])])
+        kept = fold_scope_state(
+            kept, [upserted({"id": id}), ev.ItemsRemoved(name="s", ids=[id - 20])]
+        )
     assert sum(map(len, kept.items("s").layers)) < 80

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from swarmlog import Agent, ConfigurationError, Runtime, tool
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 from swarmlog.features.assistant.cli import cli_tool
 from swarmlog.features.assistant.mcp_server import MCPServer
 from swarmlog.features.assistant.selection import Origin, visible_tools
@@ -162,7 +162,7 @@ def test_names_are_mended_and_never_clash():
     visible = visible_tools(
         [Origin(name, name) for name in listings],
         {server: [{"name": each} for each in names] for server, names in listings.items()},
-        Ask(key=""),
+        TurnOptions(key=""),
         superseded=(),
         taken={"own"},
     )

@@ -10,12 +10,12 @@ from swarmlog.testing import ScriptedModel
 from tests.puppet import until
 
 
-def agent(keeper, persona=None):
+def agent(state_service, persona=None):
     """It answers with its system prompt, and `keeper` stands for the memory model."""
 
     def answer(request):
         if request.purpose == "memory":
-            return keeper(json.loads(request.messages[-1].text))
+            return state_service(json.loads(request.messages[-1].text))
         return request.system
 
     return Agent("a", ScriptedModel(answer), instructions="Base.", tools=[persona or Persona()])
@@ -25,12 +25,12 @@ async def notes(session):
     return (await session.memory("client").read()).get("persona", [])
 
 
-async def after_turns(keeper, store, *texts, persona=None, surface="web"):
+async def after_turns(state_service, store, *texts, persona=None, surface="web"):
     """Closing a runtime waits for what follows its turns."""
     for text in texts:
-        async with Runtime(agent(keeper, persona), store, "inline") as runtime:
+        async with Runtime(agent(state_service, persona), store, "inline") as runtime:
             await runtime.session("s").send(text, surface=surface)
-    async with Runtime(agent(keeper), store, "inline") as runtime:
+    async with Runtime(agent(state_service), store, "inline") as runtime:
         return await notes(runtime.session("s"))
 
 
@@ -53,14 +53,14 @@ async def test_the_block_is_on_the_web_only_and_each_clients_own():
 async def test_replies_do_not_wait_and_two_sessions_lose_no_note(store):
     seen, release = [], asyncio.Event()
 
-    async def keeper(exchange):
+    async def state_service(exchange):
         seen.append(exchange["notes"])
         await release.wait()
         return {"add": [exchange["user"]], "remove": []}
 
     async with (
-        Runtime(agent(keeper), store, "inline") as one,
-        Runtime(agent(keeper), store, "inline") as two,
+        Runtime(agent(state_service), store, "inline") as one,
+        Runtime(agent(state_service), store, "inline") as two,
     ):
         sessions = [one.session("a", client="c"), two.session("b", client="c")]
         await sessions[0].memory("client").write(plan="gold")

@@ -12,7 +12,7 @@ import pytest
 from swarmlog import Agent, Runtime, Swarm, tool
 from swarmlog.actors.turn.setups import Setups
 from swarmlog.definitions.model import Completion
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 from swarmlog.features.assistant.cli import cli_tool
 from swarmlog.features.assistant.documents import export_document
 from swarmlog.features.assistant.mcp_server import MCPServer
@@ -52,13 +52,13 @@ def test_what_the_user_gives_counts_above_the_preset():
         "b", tools=[own], skills=Skills(), persona=False, settings={"compact": False}, replicas=2
     )
     assert agent.tools["export_document"] is own and agent.replicas == 2
-    assert [(each.name, each.skills) for each in agent.abilities] == [("skills", {})]
+    assert [(each.name, each.skills) for each in agent.capabilities] == [("skills", {})]
     settings = Setups(Swarm("s", [agent], settings={"max_tool_calls": 2})).settings(
-        agent, Ask(key="")
+        agent, TurnOptions(key="")
     )
     assert (settings.compact, settings.max_tool_calls, settings.rescue) == (False, 2, "recomplete")
     mine = Skill("reports", instructions="Mine.")
-    assert Agent.assistant(skills=[mine]).abilities[0].skills == {"reports": mine}
+    assert Agent.assistant(skills=[mine]).capabilities[0].skills == {"reports": mine}
 
 
 @pytest.mark.parametrize("model", [None, "anthropic/claude-sonnet-4-6"])

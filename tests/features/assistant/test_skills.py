@@ -145,5 +145,6 @@ async def test_pins_overrule_matching():
         for name in ("pinned", "barred", "free")
     )
     state = SessionState(15, forged=Forged(skills={"pinned": True, "barred": False}))
-    offer = await skills.offer(SimpleNamespace(state=state, remember=remember, context=None))
+    context = TurnContext("s", "c", "a", None)
+    offer = await skills.offer(SimpleNamespace(state=state, remember=remember, context=context))
     assert offer.prompt == ["# Skill: pinned\n\nDo.", "# Skill: free\n\nDo."]

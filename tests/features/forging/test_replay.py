@@ -7,9 +7,9 @@ import pytest
 from swarmlog import Swarm, SwarmlogError
 from swarmlog.actors.turn.calls import running as calls
 from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.journal import Draft, Journal
+from swarmlog.actors.turn.journal import Journal, UnitOfWork
 from swarmlog.actors.turn.setups import Setups
-from swarmlog.actors.turn.step_context import Home, Scene
+from swarmlog.actors.turn.step_context import HostContext, StepContext
 from swarmlog.events.stores.locations import open_log
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import Horizon, SessionState
@@ -47,7 +47,7 @@ def plain(events):
 async def test_each_routine_ends_as_recorded_with_no_agent_actor(store, events):
     """With no actor there is no judge, no sandbox and no source."""
     log, replayed = await open_log(str(store)), []
-    home = Home(
+    home = HostContext(
         "replay", log, Setups(Swarm("smithy", [smith()])), SimpleNamespace(locate=None), None
     )
     tools = {each.call_id: each.tool for each in events if each.type == "tool-call"}
@@ -59,8 +59,8 @@ async def test_each_routine_ends_as_recorded_with_no_agent_actor(store, events):
             start -= 1
         journal = Journal(log, "s", Horizon(15, 32_000))
         state = journal.state = fold(SessionState(15), events[:start])
-        plan = Call(Scene("s", home, journal), state, end.call_id).plan(calls.run)
-        (draft := Draft(state)).add(await plan())
+        plan = Call(StepContext("s", home, journal), state, end.call_id).plan(calls.run)
+        (draft := UnitOfWork(state)).add(await plan())
         assert plain(draft.events) == plain(events[start : end.seq])
         replayed.append(tools[end.call_id])
     await log.close()

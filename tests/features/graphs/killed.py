@@ -43,7 +43,7 @@ async def walk(requests):
 
     async def commit_and_park(journal, draft):
         await commit(journal, draft)
-        entered = sum(each.type == "node-entered" for each in journal.state.turn.trail)
+        entered = sum(each.type == "node-entered" for each in journal.state.turn.step_results)
         if entered > int(journal.stream.split()[1]):
             parked.add(journal.stream)
             if len(parked) == len(PLACES):

@@ -74,7 +74,7 @@ def contents(folder):
 
 
 def agent_of(graph, script, name="coder", **options):
-    return Agent(name, ScriptedModel(script), tools=GRAPHS[graph].abilities(options))
+    return Agent(name, ScriptedModel(script), tools=GRAPHS[graph].capabilities(options))
 
 
 class Told:

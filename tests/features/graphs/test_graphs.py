@@ -65,7 +65,7 @@ def test_what_can_run_code_is_unsafe(graph, options, is_unsafe):
 @pytest.mark.parametrize("options", [{"chek": "x"}, {"check": " "}, {"context_tokens": "lots"}])
 def test_a_wrong_option_is_named(options):
     with pytest.raises(ConfigurationError, match=next(iter(options))):
-        GRAPHS[DEBUG].abilities(options)
+        GRAPHS[DEBUG].capabilities(options)
 
 
 @pytest.mark.parametrize(

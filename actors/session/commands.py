@@ -2,11 +2,11 @@
 
 import re
 
-from swarmlog.actors.requests import Address, Answer, Incoming, Private
+from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.session.driver import begin_turn, resumed
 from swarmlog.actors.turn.calls.results import DENIED, result
-from swarmlog.actors.turn.journal import Facts
-from swarmlog.actors.turn.step_context import Scene
+from swarmlog.actors.turn.journal import Changes
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.choice import check_reachable
 from swarmlog.definitions.model import IN_PROCESS
 from swarmlog.definitions.options import check_options, without_secrets
@@ -16,7 +16,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded, SessionBusy
 from swarmlog.events.plain import to_text
-from swarmlog.events.values import Ask
+from swarmlog.events.values import TurnOptions
 from swarmlog.projections.state import OpenCall, SessionState
 
 _MARKER = re.compile(r"\s*\[(info|debug)\]\s*(?=\S)")
@@ -43,24 +43,26 @@ def check_writer(address: Address, state: SessionState) -> None:
         )
 
 
-def send(scene: Scene, address: Address, message: Incoming, state: SessionState) -> Facts:
+def send(
+    scene: StepContext, address: Address, message: SendRequest, state: SessionState
+) -> Changes:
     if state.parent != address.parent:  # No ban or policy stands before a child.
         raise InvalidRequest(
             f"Session '{address.session}' serves a tool call, and takes no message."
         )
     check_writer(address, state)
     ask = _checked(scene, message, state)
-    facts: Facts = [*message.blobs, message.schema] if message.schema else [*message.blobs]
+    changes: Changes = [*message.blobs, message.schema] if message.schema else [*message.blobs]
     marked = _MARKER.match(message.text)
     if marked and _takes_markers(scene.home.setups.settings(scene.agent(state), ask), address):
         ask = ask.model_copy(update={"marker": marked[1]})
         message = message._replace(text=message.text[marked.end() :])
     if state.is_idle and not state.turn.calls:
-        return facts + begin_turn(scene, state, message.text, ask)
+        return changes + begin_turn(scene, state, message.text, ask)
     if message.on_busy == "reject" and not state.is_idle:
         raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
     if message.on_busy == "interrupt":
-        facts += cancel(state.turn.number, state)
+        changes += cancel(state.turn.number, state)
     most = scene.home.setups.settings(scene.agent(state), ask).max_queued
     if len(state.queue) >= most and not state.is_idle:
         raise Overloaded(
@@ -69,7 +71,7 @@ def send(scene: Scene, address: Address, message: Incoming, state: SessionState)
     left_waiting = state.turn.status == "waiting" and message.on_busy == "queue"
     owner = None if left_waiting else scene.home.owner
     turn = state.last_accepted + 1
-    return [*facts, ev.MessageQueued(text=message.text, ask=ask, owner=owner, turn=turn)]
+    return [*changes, ev.MessageQueued(text=message.text, ask=ask, owner=owner, turn=turn)]
 
 
 def _takes_markers(settings: Settings, address: Address) -> bool:
@@ -77,13 +79,13 @@ def _takes_markers(settings: Settings, address: Address) -> bool:
     return address.door == "terminal" if chosen is None else chosen
 
 
-def _checked(scene: Scene, message: Incoming, state: SessionState) -> Ask:
+def _checked(scene: StepContext, message: SendRequest, state: SessionState) -> TurnOptions:
     """What is stored of the message beside its text. The rest is put where the turn finds it."""
     agent, private, setups = scene.agent(state), message.private, scene.home.setups
     options = check_options(IN_PROCESS, message.options) if message.options else {}
     stored = without_secrets(options)
     secrets = {name: options[name] for name in sorted(options.keys() - stored.keys())}
-    ask = Ask(
+    ask = TurnOptions(
         key=message.key,
         options=stored or None,
         settings=message.settings or None,
@@ -115,19 +117,19 @@ def check_text(text: str, settings: Settings) -> None:
         )
 
 
-def cancel(turn: int, state: SessionState) -> Facts:
+def cancel(turn: int, state: SessionState) -> Changes:
     if state.turn.number == turn and state.turn.is_open and not state.turn.stop:
         return [ev.StopRequested(status="cancelled")]
     return []
 
 
-def retry(scene: Scene, state: SessionState) -> Facts:
+def retry(scene: StepContext, state: SessionState) -> Changes:
     if state.turn.status != "failed" or state.queue:
         return []
     return [resumed(scene, "failure")]
 
 
-def supply(scene: Scene, given: Private, state: SessionState) -> Facts:
+def supply(scene: StepContext, given: Private, state: SessionState) -> Changes:
     """Take a turn's `deps` or key again. A turn that has failed for want of them goes on."""
     ask, held = state.turn.ask, scene.private(state)
     options = check_options(IN_PROCESS, given.secrets or {})
@@ -146,7 +148,7 @@ def supply(scene: Scene, given: Private, state: SessionState) -> Facts:
     return retry(scene, state) if state.turn.is_suspended else []
 
 
-def answer(scene: Scene, given: Answer, state: SessionState) -> Facts:
+def answer(scene: StepContext, given: Answer, state: SessionState) -> Changes:
     """Nothing for a call that has had its answer: the first one stands."""
     call = state.turn.call(given.call_id)
     if call is None or not call.needs_answer or state.turn.stop:
