@@ -64,8 +64,7 @@ _HOMES = {
     "definitions.policy": ("Policy",),
     "definitions.settings": ("Settings",),
     "definitions.swarm": ("Swarm",),
-    "definitions.tool": ("Tool", "tool"),
-    "definitions.tool_kinds": ("OutcomeUnknown",),
+    "definitions.tool": ("OutcomeUnknown", "Tool", "tool"),
     "features.forging.config": ("EmergentConfig", "SelfImprovementConfig"),
     "agent": ("Agent",),
     "chunks": ("Chunk",),
@@ -99,8 +98,7 @@ if TYPE_CHECKING:
     from swarmlog.definitions.settings import Settings
     from swarmlog.definitions.state import State, Storage
     from swarmlog.definitions.swarm import Swarm
-    from swarmlog.definitions.tool import Tool, tool
-    from swarmlog.definitions.tool_kinds import OutcomeUnknown
+    from swarmlog.definitions.tool import OutcomeUnknown, Tool, tool
     from swarmlog.events.errors import (
         ConfigurationError,
         InvalidRequest,

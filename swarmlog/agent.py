@@ -22,8 +22,8 @@ def _constructor(function: Callable[Concatenate[Any, P], object]) -> _Constructo
     return cast(_Constructor[P], classmethod(function))
 
 
-class Agent(agent.Agent):
-    __doc__ = agent.Agent.__doc__
+class Agent(agent.AgentDefinition):
+    __doc__ = agent.AgentDefinition.__doc__
 
     assistant = _constructor(preset)
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from swarmlog.definitions.agent import Agent, Delegate
+from swarmlog.definitions.agent import AgentDefinition, Delegate
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.state import is_built_in
 from swarmlog.definitions.swarm import Swarm
@@ -79,7 +79,9 @@ async def describe(swarm: Swarm) -> Diagram:
     return Diagram(await titled(swarm.name), nodes, edges)
 
 
-def _add_agent(agent: Agent, ids: dict[str, str], nodes: list[Node], edges: list[Edge]) -> None:
+def _add_agent(
+    agent: AgentDefinition, ids: dict[str, str], nodes: list[Node], edges: list[Edge]
+) -> None:
     id = ids[agent.name]
     shape: Shape = "operator" if agent.operator else "agent"
     nodes.append(

@@ -20,7 +20,7 @@ from swarmlog.actors.session.erasure import erase
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.bans import change_bans
 from swarmlog.actors.turn.step_context import CLOSED
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.model import Model
 from swarmlog.definitions.state_handles import HasState, StateAccess
@@ -64,7 +64,7 @@ class Runtime(HasState):
 
     def __init__(
         self,
-        swarm: Swarm | Agent,
+        swarm: Swarm | AgentDefinition,
         store: str | os.PathLike[str] | None = None,
         runtime: Kind = "ray",
         model: str | Model | None = None,

@@ -24,7 +24,7 @@ from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.state.access import Access
 from swarmlog.chunks import Chunk, Chunker, check_modes
 from swarmlog.definitions.checks import problems
-from swarmlog.definitions.output import instance_of
+from swarmlog.definitions.schemas import instance_of
 from swarmlog.definitions.state_handles import HasState, StateAccess, storable
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, Overloaded, SwarmlogError, TurnFailed

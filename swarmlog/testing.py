@@ -6,7 +6,7 @@ import os
 from collections.abc import Awaitable, Generator, Iterable
 from typing import Any
 
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.request import ModelMessage, ModelRequest
@@ -24,7 +24,7 @@ class _Over:
 
 
 def assert_replays(
-    swarm: Swarm | Agent,
+    swarm: Swarm | AgentDefinition,
     recording: str | os.PathLike[str],
     ignore: str | Iterable[str] | None = None,
     *,

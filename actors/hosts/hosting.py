@@ -7,7 +7,7 @@ from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.remote import Remote
 from swarmlog.actors.session.cache import Capacity
 from swarmlog.actors.session.host import SessionHost
-from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import describe
 

@@ -13,7 +13,7 @@ from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import Remote, on_loop
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.turn.step_context import CLOSED
-from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.configuration import Configuration
 from swarmlog.events.errors import InvalidRequest, RuntimeClosed, StoreError
 from swarmlog.events.log import Log, owner_name
 from swarmlog.events.values import new_id

@@ -8,11 +8,10 @@ from typing import Any
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.requests import SendRequest, Upload
 from swarmlog.actors.turn.step_context import StepContext
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import Choice, for_chat
-from swarmlog.definitions.endpoints import endpoint
 from swarmlog.definitions.model import TRANSCRIPTION, ProviderError
-from swarmlog.definitions.providers import CONNECTION, sight, split_model
+from swarmlog.definitions.providers import CONNECTION, endpoint, sight, split_model
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
@@ -41,7 +40,7 @@ _RAISED = {each.__name__: each for each in (InvalidRequest, ConfigurationError)}
 
 
 async def attach(
-    scene: StepContext, agent: Agent, settings: Settings, message: SendRequest
+    scene: StepContext, agent: AgentDefinition, settings: Settings, message: SendRequest
 ) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
     if await scene.home.log.find(scene.journal.stream, ev.send_key(message.key)):
         return (), ()  # Storing it will find the first one.
@@ -120,7 +119,7 @@ def _check_sight(chat: Choice, read: list[tuple[Upload, Shown]]) -> None:
 
 async def _transcript(
     scene: StepContext,
-    agent: Agent,
+    agent: AgentDefinition,
     settings: Settings,
     chat: Choice,
     upload: Upload,

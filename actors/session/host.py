@@ -19,7 +19,7 @@ from swarmlog.actors.state.service import Identity, StateService
 from swarmlog.actors.turn.journal import Changes, Command, StaleCopy, erased
 from swarmlog.actors.turn.setups import Setups
 from swarmlog.actors.turn.step_context import HostContext, Runners
-from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack

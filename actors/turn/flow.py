@@ -12,13 +12,13 @@ from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.setups import all_tools, visible
 from swarmlog.actors.turn.step_context import StepContext
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.capabilities import Capability, Offer, Reveal
 from swarmlog.definitions.choice import for_purpose
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
 from swarmlog.definitions.swarm import BACK
-from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.definitions.tool import AnyTool
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
@@ -53,7 +53,7 @@ class TurnFlow:
         self,
         scene: StepContext,
         state: SessionState,
-        agent: Agent,
+        agent: AgentDefinition,
         caller: ev.ToolCall | None = None,
     ) -> None:
         self.agent, self.state, self.caller, self.log = agent, state, caller, scene.home.log

@@ -16,7 +16,7 @@ from swarmlog.events.codec import unpack
 from swarmlog.projections.bans import banning
 from swarmlog.projections.request import file_blobs, with_files
 from swarmlog.projections.state import SessionState
-from swarmlog.tools.verdicts import objection
+from swarmlog.tools.hook_calls import objection
 
 _LONGEST_REASON = 2000
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.capabilities import Offer
 from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.options import without_secrets
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import BACK, Swarm
-from swarmlog.definitions.tool_kinds import AnyTool, Handoff
+from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events.codec import Blob
 from swarmlog.events.types import SetupChanged
 from swarmlog.events.values import Digest, TurnOptions
@@ -74,24 +74,24 @@ class Setups:
             return None
         return Blob.of({"settings": settings, "hooks": hooks, "model": model})
 
-    def reach(self, agent: Agent, settings: Settings) -> Horizon:
+    def reach(self, agent: AgentDefinition, settings: Settings) -> Horizon:
         """How much of the past a state must hold for this agent."""
         keep = settings.window
         if self.hooks[agent.name].history_filter is None:
             return keep
         return Horizon(*(min(a * b, UNLIMITED) for a, b in zip(keep, FILTERED_REACH, strict=True)))
 
-    def settings(self, agent: Agent, ask: TurnOptions) -> Settings:
+    def settings(self, agent: AgentDefinition, ask: TurnOptions) -> Settings:
         settings = self._settings[agent.name]
         return settings.under(Settings(**ask.settings)) if ask.settings else settings
 
-    def handoffs(self, agent: Agent, state: SessionState) -> dict[str, Handoff]:
+    def handoffs(self, agent: AgentDefinition, state: SessionState) -> dict[str, Handoff]:
         if state.parent:  # A child answers the call that it was made for.
             return {}
         forward = self.swarm.handoffs.get(agent.name, {})
         return forward | {BACK.name: BACK} if state.stack else forward
 
-    def usual(self, agent: Agent, state: SessionState) -> Setup:
+    def usual(self, agent: AgentDefinition, state: SessionState) -> Setup:
         key = agent.name, bool(state.stack), bool(state.parent)
         if key not in self._usual:
             self._usual[key] = self.special(agent, state, str(agent.instructions), (), None, None)
@@ -99,7 +99,7 @@ class Setups:
 
     def special(
         self,
-        agent: Agent,
+        agent: AgentDefinition,
         state: SessionState,
         instructions: str,
         offers: Sequence[Offer],
@@ -130,7 +130,7 @@ class Setups:
         return Setup(event, list(blobs.values()), values, choice, tools)
 
 
-def all_tools(agent: Agent, offers: Sequence[Offer]) -> dict[str, AnyTool]:
+def all_tools(agent: AgentDefinition, offers: Sequence[Offer]) -> dict[str, AnyTool]:
     """What comes first keeps its name: no offer can shadow one of the agent's own tools."""
     tools = dict(agent.tools)
     for offer in offers:

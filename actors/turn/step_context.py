@@ -14,7 +14,7 @@ from swarmlog.actors.state.service import StateService
 from swarmlog.actors.turn.journal import Changes, Journal
 from swarmlog.actors.turn.live_text import LiveText
 from swarmlog.actors.turn.setups import Setup, Setups
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.context import TurnContext, UnstoredValueLost
 from swarmlog.definitions.hooks import Hooks
@@ -119,7 +119,7 @@ class StepContext:
         self._bans: Aggregate[Bans] | None = None
         self._banned = ""
 
-    def agent(self, state: SessionState) -> Agent:
+    def agent(self, state: SessionState) -> AgentDefinition:
         swarm = self.setups.swarm
         return swarm.everyone.get(state.answering) or swarm.default
 
@@ -177,12 +177,12 @@ class StepContext:
                 "Go on with retry(options=…)."
             )
 
-    def options(self, state: SessionState, agent: Agent) -> dict[str, Any]:
+    def options(self, state: SessionState, agent: AgentDefinition) -> dict[str, Any]:
         """The options that came with the turn's message, secrets among them."""
         self.check_secrets(state)
         return (state.turn.ask.options or {}) | (self.secrets(state, agent) or {})
 
-    def secrets(self, state: SessionState, agent: Agent) -> dict[str, Any] | None:
+    def secrets(self, state: SessionState, agent: AgentDefinition) -> dict[str, Any] | None:
         """The turn's key follows no hand-off to another provider or address than its own."""
         held, ask = self.private(state).secrets, state.turn.ask
         if not held or "base_url" in (ask.options or ()):
@@ -200,7 +200,7 @@ class StepContext:
             else None
         )
 
-    def choice(self, state: SessionState, agent: Agent) -> Choice:
+    def choice(self, state: SessionState, agent: AgentDefinition) -> Choice:
         ask, options = state.turn.ask, self.options(state, agent)
         return for_chat(agent, self.setups.settings(agent, ask), ask.model, options)
 
@@ -232,7 +232,7 @@ class StepContext:
             return True
         return False
 
-    def context(self, state: SessionState, agent: Agent) -> TurnContext:
+    def context(self, state: SessionState, agent: AgentDefinition) -> TurnContext:
         loop, locate = asyncio.get_running_loop(), self.home.runners.locate
         # Asked for on use: a step may be planned before its session's first commit.
         kept = Access(locate, self.session, state.client, loop, lambda: self.journal.incarnation)
@@ -250,7 +250,9 @@ class StepContext:
     async def seeing(self, state: SessionState, horizon: Horizon) -> SessionState:
         return state if state.serves(horizon) else await self.journal.widened(horizon)
 
-    async def ask_agent(self, agent: Agent, method: Callable[..., Awaitable[T]], *args: Any) -> T:
+    async def ask_agent(
+        self, agent: AgentDefinition, method: Callable[..., Awaitable[T]], *args: Any
+    ) -> T:
         """For what is safe to ask again of the next actor."""
         for _ in range(MAX_ACTOR_LOSSES):
             try:

@@ -21,7 +21,7 @@ from app import LEDGER, payments
 from screen import Transcript, console, heading, note, plain, say, show_log, signature
 
 from swarmlog import Chunk, Reply, SwarmlogError
-from swarmlog.definitions.endpoints import endpoint
+from swarmlog.definitions.providers import endpoint
 
 HERE = Path(__file__).parent
 AGENTS = Path(sys.executable).with_name("agents")

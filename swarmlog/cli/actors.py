@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from swarmlog.cli import terminal
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.providers import PROVIDERS, split_model
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.tools.workspace import ACTOR_SUFFIXES
@@ -50,7 +50,7 @@ def actor_named(name: str) -> str | None:
 
 def _built_in(name: str) -> Swarm:
     model = "/".join(split_model(name))
-    return Swarm.of(Agent(model, model))
+    return Swarm.of(AgentDefinition(model, model))
 
 
 def _from_file(path: Path) -> Swarm:
@@ -62,7 +62,7 @@ def _from_file(path: Path) -> Swarm:
     name = FILE + os.path.realpath(path)
     name = name if name.isprintable() else ascii(name)[1:-1]
     with terminal.only_answers():  # An installed tool may print as it is imported.
-        return Swarm.of(assemble(Agent, Config.read(path), name, False, way_out))
+        return Swarm.of(assemble(AgentDefinition, Config.read(path), name, False, way_out))
 
 
 def _registered(name: str) -> Swarm:
@@ -71,4 +71,4 @@ def _registered(name: str) -> Swarm:
 
     entry, way_out = registry.get(name), "Add the actor again with --unsafe --update."
     with terminal.only_answers():
-        return Swarm.of(assemble(Agent, entry.config, entry.name, entry.unsafe, way_out))
+        return Swarm.of(assemble(AgentDefinition, entry.config, entry.name, entry.unsafe, way_out))

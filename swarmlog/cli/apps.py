@@ -12,7 +12,7 @@ from typing import Any
 import swarmlog
 from swarmlog.cli import terminal
 from swarmlog.cli.exits import UsageError
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import ConfigurationError, describe, suggestion
 
@@ -26,9 +26,11 @@ _LIBRARIES = (
 def load_app(reference: str) -> Swarm:
     place, module, name = _module_of(reference, "--app", "Swarm or Agent")
     if not hasattr(module, name):
-        fitting = [key for key, value in vars(module).items() if isinstance(value, Swarm | Agent)]
+        fitting = [
+            key for key, value in vars(module).items() if isinstance(value, Swarm | AgentDefinition)
+        ]
         raise ConfigurationError(f"{place} has no '{name}'. {suggestion(name, fitting)}")
-    if not isinstance(found := getattr(module, name), Swarm | Agent):
+    if not isinstance(found := getattr(module, name), Swarm | AgentDefinition):
         raise ConfigurationError(
             f"{reference} is of type {type(found).__name__}, not a Swarm or an Agent."
         )

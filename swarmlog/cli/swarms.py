@@ -11,7 +11,7 @@ from swarmlog.cli import terminal
 from swarmlog.cli.actors import actor_named, file_of, load_actor
 from swarmlog.cli.apps import load_app
 from swarmlog.cli.exits import UsageError
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import check_reachable
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import BUILD, Swarm
@@ -112,7 +112,7 @@ def _has_moved(old: Path | None, new: Path | None) -> bool:
     return bool(old and new and old.stem == new.stem and not old.exists())
 
 
-def answering(swarm: Swarm, state: SessionState) -> tuple[Agent, Settings]:
+def answering(swarm: Swarm, state: SessionState) -> tuple[AgentDefinition, Settings]:
     """The agent that the session's next step falls to, and the settings that hold for it."""
     agent = swarm.agent(state.answering)
     return agent, swarm.settings.under(agent.settings)

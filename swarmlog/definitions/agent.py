@@ -23,12 +23,11 @@ from swarmlog.definitions.options import carry_options, check_options
 from swarmlog.definitions.providers import split_model
 from swarmlog.definitions.schemas import record
 from swarmlog.definitions.settings import Settings
-from swarmlog.definitions.tool import Tool
-from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.definitions.tool import AnyTool, Tool
 from swarmlog.events.errors import ConfigurationError
 
 
-class Agent:
+class AgentDefinition:
     """
     Args:
         model: `provider/model`, or a `ScriptedModel`. By default, that of `active_provider`.
@@ -56,7 +55,7 @@ class Agent:
         instructions: str | Callable[..., Any] = "",
         description: str = "",
         tools: Iterable[Callable[..., Any] | AnyTool | Capability] = (),
-        handoffs: Iterable["str | Agent"] = (),
+        handoffs: Iterable["str | AgentDefinition"] = (),
         options: Mapping[str, Any] | None = None,
         settings: Settings | Mapping[str, Any] | None = None,
         hooks: Hooks | Mapping[str, Any] | None = None,
@@ -72,7 +71,9 @@ class Agent:
         self.model = model
         self.instructions, self.description = instructions, description
         self.tools, self.capabilities = _sorted_tools(name, tools, self._forging(emergent))
-        targets = listed(handoffs, str | Agent, f"The hand-offs of '{name}'", "agents' names")
+        targets = listed(
+            handoffs, str | AgentDefinition, f"The hand-offs of '{name}'", "agents' names"
+        )
         self.handoffs = tuple(dict.fromkeys(getattr(each, "name", each) for each in targets))
         check_type(options, Mapping | None, f"The options of '{name}'", "a dictionary")
         self.options = check_options(self.model_name or IN_PROCESS, options or {})
@@ -146,7 +147,7 @@ class Agent:
 class Delegate(AnyTool):
     idempotent = True  # The child's turn is found again by its key.
 
-    def __init__(self, agent: Agent, name: str, description: str) -> None:
+    def __init__(self, agent: AgentDefinition, name: str, description: str) -> None:
         self.agent, self.name, self.description = agent, name, description
         about = "The whole request. The agent sees nothing else of the conversation."
         self.schema = record(input={"type": "string", "minLength": 1, "description": about})
@@ -163,7 +164,7 @@ def _sorted_tools(
         if isinstance(each, Capability):
             capabilities.append(each)
             tools += each.tools
-        elif isinstance(each, Agent):
+        elif isinstance(each, AgentDefinition):
             raise ConfigurationError(f"Agent '{each.name}' is no tool. Give its .as_tool().")
         else:
             tools.append(each if isinstance(each, AnyTool) else Tool(each))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Proto
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.model import Completion
 from swarmlog.definitions.settings import Settings
-from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.definitions.tool import AnyTool
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, Log
 from swarmlog.events.types import Event, ModelConsulted, ToolCall, ToolResult
@@ -22,7 +22,7 @@ from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.state import SessionState
 
 if TYPE_CHECKING:
-    from swarmlog.definitions.agent import Agent
+    from swarmlog.definitions.agent import AgentDefinition
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,7 +31,7 @@ Reveal = Callable[[str], Awaitable[tuple[str, Callable[[str], str]]]]
 
 
 class Flow(Protocol):
-    agent: "Agent"
+    agent: "AgentDefinition"
     settings: Settings
     state: SessionState
     """As it is now, which may be later than the last step."""

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.agent import Agent
-from swarmlog.definitions.endpoints import endpoint
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.options import carry_options, check_options, merge_options
-from swarmlog.definitions.providers import CONNECTION, split_model
+from swarmlog.definitions.providers import CONNECTION, endpoint, split_model
 from swarmlog.definitions.purposes import (
     CHAT,
     ROWS,
@@ -25,7 +24,7 @@ class Choice(NamedTuple):
 
 
 def for_chat(
-    agent: Agent, settings: Settings, model: str | None, options: Mapping[str, Any]
+    agent: AgentDefinition, settings: Settings, model: str | None, options: Mapping[str, Any]
 ) -> Choice:
     own = agent.model_name
     if agent.is_replaced or not model:
@@ -47,7 +46,7 @@ def for_chat(
 
 
 def check_reachable(
-    agent: Agent, settings: Settings, model: str | None, options: Mapping[str, Any]
+    agent: AgentDefinition, settings: Settings, model: str | None, options: Mapping[str, Any]
 ) -> None:
     """Refuse a wrong option or a missing key."""
     if not agent.operator:
@@ -56,7 +55,7 @@ def check_reachable(
 
 
 def for_purpose(
-    agent: Agent, chat: Choice, settings: Settings, purpose: str, model: str | None
+    agent: AgentDefinition, chat: Choice, settings: Settings, purpose: str, model: str | None
 ) -> Choice:
     """Unless told otherwise, a conversation goes to no provider that it is not already with."""
     if agent.is_replaced or (purpose == CHAT and not model):

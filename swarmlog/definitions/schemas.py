@@ -1,7 +1,14 @@
 """JSON Schemas. The library that applies them is slow to import, so it is imported late."""
 
+import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from swarmlog.events.plain import parse_json
+
+Output = TypeVar("Output", bound=BaseModel)
 
 
 def misfit(value: Any, schema: Mapping[str, Any]) -> str | None:
@@ -26,3 +33,17 @@ def record(**fields: Any) -> dict[str, Any]:
     """The schema of an object that has exactly these fields."""
     closed = {"required": list(fields), "additionalProperties": False}
     return {"type": "object", "properties": fields, **closed}
+
+
+def instance_of(output: type[Output], text: str) -> Output:
+    """The model is shown only the schema, so a strict class takes all JSON that fits that."""
+    try:
+        return output.model_validate_json(text)
+    except ValidationError as error:
+        value = parse_json(text, len(text))
+        if error.errors()[0]["type"] == "json_invalid":  # Such as a real line break in a string.
+            text = json.dumps(value)
+        elif misfit(value, output.model_json_schema()):
+            raise
+    fits = not misfit(value, output.model_json_schema())
+    return output.model_validate_json(text, strict=False if fits else None)

@@ -2,30 +2,64 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+import math
+import re
+import sys
+import typing
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Annotated, Any, get_args, get_origin
+from types import SimpleNamespace, UnionType
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NoReturn,
+    NotRequired,
+    Required,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
+import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from swarmlog.definitions.arguments import corrected, has_flag_for_number
 from swarmlog.definitions.checks import problems
-from swarmlog.definitions.context import ToolContext
-from swarmlog.definitions.docstring import read_docstring
-from swarmlog.definitions.hints import for_pydantic, hint_of, is_context, underlying
+from swarmlog.definitions.context import ToolContext, TurnContext
 from swarmlog.events.errors import ConfigurationError, describe
-from swarmlog.events.plain import MAX_NESTING, to_plain, well_formed
+from swarmlog.events.plain import MAX_NESTING, nests_deeper, to_plain, well_formed
+
+_NO_SCHEMA = (PydanticUserError, NameError, TypeError, ValueError)
+_STRICT_FAULTS = ("_type", "is_instance_of")
+
+_HEADING = re.compile(
+    r"(?i)\s*(?:(?:keyword|other) )?(?:args|arguments|params|parameters)(?::|:?\n\s*-{3,})\s*"
+)
+_ANY_HEADING = re.compile(r"\s*\w[\w ]*(?::|\n\s*-{3,})\s*")
+_NAMES = r"(?P<names>[`*]*\w+[`*]*(?:, *[`*]*\w+[`*]*)*)"
+_GOOGLE = re.compile(
+    rf"\s*(?:[-*•] +)?{_NAMES} *(?:\((?P<type>.*?)\))? *(?::| --? | [\u2013\u2014] )(?P<text>.*)"
+)
+_NUMPY = re.compile(rf"\s*{_NAMES}(?: *:(?P<type>.*))?(?P<text>)")
+_SPHINX = re.compile(
+    r"\s*[:@](?:param|parameter|arg|argument|key|keyword) +(?:(?P<type>[^:]+) +)?"
+    r"(?P<names>\w+) *:(?P<text>.*)"
+)
+_SPHINX_TYPE = re.compile(r"\s*[:@]type +(?P<names>\w+) *:(?P<type>.*)(?P<text>)")
+_ONLY_A_TYPE = re.compile(r"([\w.]+(\[.*\])?( *\| *[\w.]+(\[.*\])?)*)?(,? *optional)?")
+"""The schema says as much."""
+
+_Schema = Mapping[str, Any]
+_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
+_MAX_STEPS = 200
+"""A schema that takes more to follow, as one does that refers to itself, may allow anything."""
 
 
 class InvalidArguments(Exception):
     """The message is written for the model."""
-
-
-_NO_SCHEMA = (PydanticUserError, NameError, TypeError, ValueError)
-_STRICT_FAULTS = ("_type", "is_instance_of")
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -201,3 +235,240 @@ class Companion:
             **dict.fromkeys(self._contexts, context),
         }
         return partial(self.function, **{name: offered[name] for name in self._wanted})
+
+
+def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(function, partial):
+        function = function.func
+    return function
+
+
+def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """One at a time, since other annotations may name what only a type checker imports."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    written = inspect.unwrap(underlying(function))
+    module = sys.modules.get(getattr(written, "__module__", ""))
+    names = getattr(written, "__globals__", None) or getattr(module, "__dict__", {})
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return get_type_hints(holder, names, include_extras=True)["hint"]
+
+
+def is_context(hint: Any) -> bool:
+    if get_origin(hint) in (Annotated, typing.Union, UnionType):
+        return any(map(is_context, get_args(hint)))
+    return isinstance(hint, type) and issubclass(hint, TurnContext)
+
+
+def for_pydantic(hint: Any, inside: tuple[Any, ...] = ()) -> Any:
+    """Before Python 3.12, pydantic takes only the `TypedDict` of `typing_extensions`."""
+    if sys.version_info >= (3, 12) or hint in inside:
+        return hint
+    if typing.is_typeddict(hint):
+        fields = {}
+        for name, each in get_type_hints(hint, include_extras=True).items():
+            need: Any = Required if name in hint.__required_keys__ else NotRequired
+            marked = each if get_origin(each) in (Required, NotRequired) else need[each]
+            fields[name] = for_pydantic(marked, (*inside, hint))
+        make: Any = typing_extensions.TypedDict
+        twin = make(hint.__name__, fields)
+        twin.__doc__ = hint.__doc__
+        return twin
+    parts = tuple(for_pydantic(each, inside) for each in get_args(hint))
+    if all(new is old for new, old in zip(parts, get_args(hint), strict=True)):
+        return hint
+    origin: Any = typing.Union if get_origin(hint) is UnionType else get_origin(hint)
+    return origin[parts if len(parts) > 1 else parts[0]]
+
+
+class Docstring(NamedTuple):
+    description: str
+    parameters: dict[str, str]
+
+
+def read_docstring(function: object, names: Collection[str]) -> Docstring:
+    """`names` are the parameters whose entries are taken out of the description."""
+    call = inspect.getattr_static(type(function), "__call__", None)  # of a callable object
+    text = (inspect.isfunction(call) and inspect.getdoc(call)) or inspect.getdoc(function) or ""
+    lines = re.split(r"\n(?! *-{3,} *$)", text, flags=re.MULTILINE)  # An underline stays attached.
+    kept: list[str] = []
+    parameters: dict[str, str] = {}
+    heading, heading_is_due, at = "", False, 0
+    while at < len(lines):
+        line, end = lines[at], _end_of_entry(lines, at)
+        styles = [_SPHINX, _SPHINX_TYPE, *[_NUMPY if "\n" in heading else _GOOGLE] * bool(heading)]
+        entry = next(filter(None, (each.fullmatch(line) for each in styles)), None)
+        about = re.findall(r"\w+", entry["names"]) if entry else []
+        if entry and all(name in names for name in about):
+            said = _said(entry, lines[at + 1 : end])
+            for name in about:
+                parameters[name] = f"{parameters.get(name, '')} {said}".strip()
+        elif _HEADING.fullmatch(line):
+            heading, heading_is_due, end = line, True, at + 1
+        elif heading and line.strip() and not _ends_section(line, heading, bool(entry)):
+            kept += [heading] * heading_is_due + lines[at:end]
+            heading_is_due = False
+        else:
+            heading, end = "" if line.strip() else heading, at + 1
+            kept.append(line)
+        at = end
+    return Docstring(re.sub(r"\n\s*\n", "\n\n", "\n".join(kept)).strip(), parameters)
+
+
+def _ends_section(line: str, heading: str, is_entry: bool) -> bool:
+    if _indent(line) > _indent(heading):
+        return False
+    return not is_entry or _ANY_HEADING.fullmatch(line) is not None
+
+
+def _end_of_entry(lines: list[str], start: int) -> int:
+    """An entry goes on for as long as lines are indented more than its first."""
+    end = start + 1
+    for at in range(start + 1, len(lines)):
+        if lines[at].strip():
+            if _indent(lines[at]) <= _indent(lines[start]):
+                break
+            end = at + 1
+    return end
+
+
+def _said(entry: re.Match[str], rest: list[str]) -> str:
+    text = inspect.cleandoc("\n".join([entry["text"], *rest])).strip()
+    kind = (entry["type"] or "").strip()
+    return text if _ONLY_A_TYPE.fullmatch(kind) else f"{text} ({kind})".lstrip()
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def corrected(arguments: Mapping[str, Any], schema: _Schema, max_nesting: int) -> dict[str, Any]:
+    if not any(map(_may_hold_a_slip, arguments.values())):
+        return dict(arguments)
+    try:
+        return dict(_corrected(dict(arguments), schema, schema, max_nesting))
+    except (AttributeError, LookupError, TypeError):  # The schema is malformed.
+        return dict(arguments)
+
+
+def _may_hold_a_slip(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lstrip().startswith(("[", "{"))
+    return value is None or isinstance(value, (list, dict))
+
+
+def _corrected(value: Any, schema: Any, root: _Schema, room: int) -> Any:
+    if not isinstance(value, str | list | dict) or room <= 0:
+        return value
+    branches = list(_branches(schema, root))
+    if isinstance(value, str) and _may_hold_a_slip(value) and not _fitting(value, branches):
+        parsed = _parsed(value, room)
+        value = parsed if parsed is not None and _fitting(parsed, branches) else value
+    if isinstance(value, str) or len(fitting := _fitting(value, branches)) != 1:
+        return value
+    (branch,) = fitting
+    if isinstance(value, list):
+        return [
+            _corrected(item, _inner(branch, at), root, room - 1) for at, item in enumerate(value)
+        ]
+    known = branch.get("properties", {})
+    optional = known.keys() - branch.get("required", ())
+    return {
+        name: _corrected(item, _inner(branch, name), root, room - 1)
+        for name, item in value.items()
+        if not (item is None and name in optional)
+        or _fitting(None, list(_branches(known[name], root)))
+    }
+
+
+def has_flag_for_number(value: Any, schema: Any, root: _Schema) -> bool:
+    """Whether `true` or `false` stands for a number anywhere, which pydantic would make 1 or 0."""
+    if not isinstance(value, bool | list | dict):
+        return False
+    fitting = _fitting(value, branches := list(_branches(schema, root)))
+    if isinstance(value, bool):
+        return not fitting and any(each.get("type") in ("integer", "number") for each in branches)
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return len(fitting) == 1 and any(
+        has_flag_for_number(item, _inner(fitting[0], key), root) for key, item in items
+    )
+
+
+def _inner(branch: _Schema, key: int | str) -> Any:
+    """The schema of a list's item or of an object's field."""
+    if isinstance(key, int):
+        first = branch.get("prefixItems", ())
+        return first[key] if key < len(first) else branch.get("items")
+    others = None if "patternProperties" in branch else branch.get("additionalProperties")
+    return branch.get("properties", {}).get(key, others)
+
+
+def _branches(schema: Any, root: _Schema) -> Iterator[_Schema]:
+    """The alternatives that a schema allows, with its references followed."""
+    stack = [schema]
+    for _ in range(_MAX_STEPS):
+        if not stack:
+            return
+        if not isinstance(each := stack.pop(), Mapping):
+            yield {}
+        elif "type" in each and not each.keys() & {"$ref", "anyOf", "oneOf"}:
+            yield each
+        elif str(each.get("$ref")).startswith("#"):
+            target: Any = root
+            for part in each["$ref"].split("/")[1:]:
+                target = target[int(part) if isinstance(target, list) else part]
+            stack.append(target)
+        elif choices := each.get("anyOf") or each.get("oneOf"):
+            shared = {key: part for key, part in each.items() if key not in ("anyOf", "oneOf")}
+            stack += [shared | choice for choice in choices]
+        elif len(each.get("allOf", ())) == 1:
+            stack += each["allOf"]
+        else:
+            yield each
+    yield {}
+
+
+def _fitting(value: Any, branches: list[_Schema]) -> list[_Schema]:
+    """Those that allow a value of this type and, if they are tagged, an object with this tag."""
+
+    def fits(branch: _Schema) -> bool:
+        types = branch.get("type", kind := _TYPES.get(type(value)))
+        if kind not in (types if isinstance(types, list) else [types]):
+            return False
+        if isinstance(value, dict) and len(branches) > 1:
+            tags = branch.get("properties", {})
+            return all(_is_listed(value[name], tags[name]) for name in value.keys() & tags.keys())
+        return value is not None or _is_listed(None, branch)
+
+    return list(filter(fits, branches))
+
+
+def _is_listed(value: Any, schema: Any) -> bool:
+    if not isinstance(schema, Mapping):
+        return True
+    return bool(schema.get("const", value) == value and value in schema.get("enum", [value]))
+
+
+def _parsed(text: str, room: int) -> Any:
+    """None unless it is JSON that can be read in only one way."""
+
+    def refuse(_: str) -> NoReturn:
+        raise ValueError
+
+    def finite(number: str) -> float:
+        return value if math.isfinite(value := float(number)) else refuse(number)
+
+    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return found if len(found := dict(pairs)) == len(pairs) else refuse(text)
+
+    try:
+        value = json.loads(
+            text,
+            strict=False,
+            parse_constant=refuse,
+            parse_float=finite,
+            object_pairs_hook=distinct,
+        )
+        return None if nests_deeper(value, room) else value
+    except (ValueError, RecursionError):
+        return None

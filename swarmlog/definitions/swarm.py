@@ -4,9 +4,9 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar
 
-from swarmlog.definitions.agent import Agent, Delegate
-from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.agent import AgentDefinition, Delegate
 from swarmlog.definitions.checks import check_distinct, handoff_name, listed
+from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.hooks import Hooks
 from swarmlog.definitions.model import Model
 from swarmlog.definitions.policy import Policy
@@ -14,10 +14,10 @@ from swarmlog.definitions.purposes import CHAT
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state import State, Storage, check_scopes, check_search_tools
 from swarmlog.definitions.state_handles import SCOPES
-from swarmlog.definitions.tool_kinds import Handoff
+from swarmlog.definitions.tool import Handoff
 from swarmlog.events.errors import ConfigurationError, suggestion
 
-Named = TypeVar("Named", Agent, Policy, State, Storage)
+Named = TypeVar("Named", AgentDefinition, Policy, State, Storage)
 
 BUILD = "agents build"
 """The swarm of builds. Its sessions are sent a copy of what actors have been told."""
@@ -32,7 +32,7 @@ class Swarm:
     def __init__(
         self,
         name: str,
-        agents: Iterable[Agent],
+        agents: Iterable[AgentDefinition],
         *,
         policies: Iterable[Policy] = (),
         states: Iterable[State] = (),
@@ -46,7 +46,7 @@ class Swarm:
         self.settings, self.hooks = Settings.of(settings), Hooks.of(hooks)
         self.built = self.configuration
         """As its code has it, whatever `configure` changes."""
-        self.agents = self._by_name(agents, Agent, "agents")
+        self.agents = self._by_name(agents, AgentDefinition, "agents")
         if not self.agents:
             raise ConfigurationError(f"Swarm '{name}' needs a list of one or more Agents.")
         self.policies = self._by_name(policies, Policy, "policies")
@@ -75,17 +75,17 @@ class Swarm:
         return f"Swarm({self.name!r}, agents={list(self.agents)})"
 
     @classmethod
-    def of(cls, given: "Swarm | Agent") -> "Swarm":
-        if not isinstance(given, Swarm | Agent):
+    def of(cls, given: "Swarm | AgentDefinition") -> "Swarm":
+        if not isinstance(given, Swarm | AgentDefinition):
             raise ConfigurationError(f"Expected a Swarm or an Agent, not {type(given).__name__}.")
         return given if isinstance(given, Swarm) else cls(given.name, [given])
 
     @property
-    def default(self) -> Agent:
+    def default(self) -> AgentDefinition:
         return next(iter(self.agents.values()))
 
     @property
-    def hosted(self) -> dict[str, Agent]:
+    def hosted(self) -> dict[str, AgentDefinition]:
         """Those that have actors."""
         return {name: each for name, each in self.everyone.items() if not each.operator}
 
@@ -103,7 +103,7 @@ class Swarm:
         agent = self.default
         return Configuration(self.settings.under(agent.settings), self.hooks.under(agent.hooks))
 
-    def agent(self, name: str) -> Agent:
+    def agent(self, name: str) -> AgentDefinition:
         """The agent of that name, or the default: a log may name one that has since gone."""
         return self.everyone.get(name) or self.default
 
@@ -126,18 +126,18 @@ class Swarm:
     def _by_name(
         self, given: Iterable[Named], kind: type[Named], argument: str
     ) -> dict[str, Named]:
-        noun, owner = kind.__name__, f"Swarm '{self.name}'"
+        noun, owner = kind.__name__.removesuffix("Definition"), f"Swarm '{self.name}'"
         items = listed(given, kind, f"In {owner}, {argument}", f"{noun} objects")
         check_distinct((each.name for each in items), noun.lower(), owner)
         return {each.name: each for each in items}
 
-    def _take_delegates(self, agent: Agent) -> None:
+    def _take_delegates(self, agent: AgentDefinition) -> None:
         for child in [each.agent for each in agent.tools.values() if isinstance(each, Delegate)]:
             if self.everyone.setdefault(child.name, child) is not child:
                 check_distinct([child.name] * 2, "agent", f"Swarm '{self.name}'")
             self._take_delegates(child)
 
-    def _handoffs(self, agent: Agent) -> dict[str, Handoff]:
+    def _handoffs(self, agent: AgentDefinition) -> dict[str, Handoff]:
         tools = []
         for name in agent.handoffs:
             if name not in self.agents or name == agent.name:
@@ -152,7 +152,7 @@ class Swarm:
         check_distinct(names, "tool", f"Agent '{agent.name}', with its hand-offs,")
         return {each.name: each for each in tools}
 
-    def _placed(self, agent: Agent) -> Agent:
+    def _placed(self, agent: AgentDefinition) -> AgentDefinition:
         settings = self.settings.under(agent.settings)
         provider = settings.purposes.get(CHAT, settings.active_provider).partition("/")[0]
         if agent.model is None and provider != agent.provider:
@@ -160,6 +160,6 @@ class Swarm:
             agent.provider = provider
         return agent
 
-    def _replace_agents(self, agents: dict[str, Agent]) -> None:
+    def _replace_agents(self, agents: dict[str, AgentDefinition]) -> None:
         self.everyone = self.everyone | agents
         self.agents = {name: self.everyone[name] for name in self.agents}

@@ -11,7 +11,7 @@ from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.step_context import HostContext, StepContext
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
@@ -103,7 +103,7 @@ class RecordedContext(StepContext):
     def check_secrets(self, state: SessionState) -> None:
         """No request is sent, so none needs a key."""
 
-    def context(self, state: SessionState, agent: Agent) -> TurnContext:
+    def context(self, state: SessionState, agent: AgentDefinition) -> TurnContext:
         return replace(super().context(state, agent), _kept=_Kept(self, state))
 
     def caller(self, state: SessionState) -> HookCaller:

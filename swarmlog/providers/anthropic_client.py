@@ -3,10 +3,9 @@
 import anthropic
 import httpx2
 
-from swarmlog.definitions.endpoints import Endpoint
-from swarmlog.definitions.providers import SAMPLING
+from swarmlog.definitions.providers import SAMPLING, Endpoint
 from swarmlog.providers.failures import Disconnected, Rejected
-from swarmlog.providers.wire import Client, Json, Reader, headers_for, http_settings, read
+from swarmlog.providers.protocol import Client, Json, Reader, headers_for, http_settings, read
 
 _SAMPLING_VERSION = "2023-06-01"
 """The SDK's own version of the API has no `temperature`, `top_p` or `top_k`, on any model."""

@@ -7,12 +7,11 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from swarmlog.definitions.endpoints import Endpoint, endpoint
 from swarmlog.definitions.model import Model
-from swarmlog.definitions.providers import PROVIDERS, split_model
-from swarmlog.providers.mock import MockModel
-from swarmlog.providers.served import Refusals, ServedModel
-from swarmlog.providers.wire import Client
+from swarmlog.definitions.providers import PROVIDERS, Endpoint, endpoint, split_model
+from swarmlog.providers.http_model import Refusals, ServedModel
+from swarmlog.providers.protocol import Client
+from swarmlog.providers.scripted import MockModel
 
 MAX_CLIENTS = 16
 """Each call may name an address of its own. Past this many, idle clients are closed."""

@@ -9,9 +9,8 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from swarmlog.definitions.endpoints import Endpoint
 from swarmlog.definitions.model import ProviderError
-from swarmlog.definitions.providers import retirement
+from swarmlog.definitions.providers import Endpoint, retirement
 from swarmlog.events.errors import describe
 
 _SHOWN = 1000

@@ -7,12 +7,12 @@ from typing import Any
 import httpx2
 import openai
 
-from swarmlog.definitions.endpoints import Endpoint
 from swarmlog.definitions.model import ProviderError
+from swarmlog.definitions.providers import Endpoint
 from swarmlog.projections.request import ModelFile
 from swarmlog.providers.chat import DONE
 from swarmlog.providers.failures import Disconnected, Rejected
-from swarmlog.providers.wire import Json, Reader, headers_for, http_settings, read
+from swarmlog.providers.protocol import Json, Reader, headers_for, http_settings, read
 
 _EXTENSIONS = {"audio/mpeg": "mp3", "audio/wav": "wav", "audio/mp4": "m4a", "audio/ogg": "ogg"}
 

@@ -5,11 +5,20 @@ from dataclasses import dataclass, field
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.events.values import Native, StopReason, Usage
 from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
-from swarmlog.providers.conversation import GAP, Piece, call_slot, conversation, pieces, text_slot
 from swarmlog.providers.failures import Rejected
-from swarmlog.providers.media import data_url, pdf_name
-from swarmlog.providers.output import strict_schema, system_with_schema
-from swarmlog.providers.wire import (
+from swarmlog.providers.formatting import (
+    GAP,
+    Piece,
+    call_slot,
+    conversation,
+    data_url,
+    pdf_name,
+    pieces,
+    strict_schema,
+    system_with_schema,
+    text_slot,
+)
+from swarmlog.providers.protocol import (
     Json,
     OnText,
     Reader,

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, TypeVar
 
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.model import IN_PROCESS, Completion, Model, ProviderError
 from swarmlog.definitions.options import carry_options
 from swarmlog.definitions.settings import Settings
@@ -66,7 +66,7 @@ class Answered(NamedTuple):
 
 
 async def ask(
-    agent: Agent,
+    agent: AgentDefinition,
     connections: Connections,
     job: ModelJob,
     on_text: OnText,

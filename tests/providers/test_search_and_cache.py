@@ -3,7 +3,7 @@ import json
 import pytest
 
 from swarmlog import ConfigurationError, Persona, Skill, Skills, tool
-from swarmlog.providers.served import MAX_PAUSES
+from swarmlog.providers.http_model import MAX_PAUSES
 from tests.providers import streams
 from tests.providers.server import Fail, Say, call
 

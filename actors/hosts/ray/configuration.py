@@ -4,7 +4,7 @@ from ray import cloudpickle
 from ray.experimental import internal_kv
 
 from swarmlog.actors.hosts.ray.directory import NAMESPACE
-from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.configuration import Configuration
 from swarmlog.events.errors import ConfigurationError, describe
 
 

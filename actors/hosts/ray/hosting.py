@@ -27,7 +27,7 @@ from swarmlog.actors.hosts.ray.luggage import Luggage, pickled
 from swarmlog.actors.hosts.ray.records import handle_records
 from swarmlog.actors.hosts.ray.supervisor import ACTOR_OPTIONS, Charter, Supervisor
 from swarmlog.actors.session.host import SessionHost
-from swarmlog.definitions.changes import Configuration
+from swarmlog.definitions.configuration import Configuration
 from swarmlog.events.errors import ConfigurationError, StoreError, describe
 from swarmlog.events.log import Log
 from swarmlog.events.values import new_id

@@ -13,7 +13,7 @@ from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.step_context import Job, Plan, performed
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import Companion, InvalidArguments
-from swarmlog.definitions.tool_kinds import AnyTool, Handoff
+from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe, safe_to_store
@@ -22,7 +22,7 @@ from swarmlog.events.values import UnknownCall, WaitKind
 from swarmlog.projections.request import ModelCall
 from swarmlog.projections.state import SessionState
 from swarmlog.tools import user_code
-from swarmlog.tools.verdicts import objection
+from swarmlog.tools.hook_calls import objection
 
 
 def admission(call: Call) -> Plan:

@@ -12,7 +12,7 @@ from swarmlog.actors.turn.step_context import Plan, StepContext, performed
 from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.capabilities import Offer, WorkflowTool
 from swarmlog.definitions.context import UnstoredValueLost
-from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.definitions.tool import AnyTool
 from swarmlog.events import types as ev
 from swarmlog.events.values import Outcome
 from swarmlog.projections.state import SessionState

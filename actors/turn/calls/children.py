@@ -8,11 +8,11 @@ from typing import Any
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import DENIED
-from swarmlog.definitions.agent import Agent, Delegate
+from swarmlog.definitions.agent import AgentDefinition, Delegate
 from swarmlog.definitions.capabilities import Flow
 from swarmlog.definitions.choice import for_chat
 from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
-from swarmlog.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
@@ -176,7 +176,7 @@ class Child:
         return call.model_copy(update=here | {"runner": None, "denied_in": None})
 
 
-def _effects_of(agent: Agent) -> Iterator[tuple[str, str]]:
+def _effects_of(agent: AgentDefinition) -> Iterator[tuple[str, str]]:
     """The agent's and its children's tools that must not run twice, each with its agent."""
     for tool in agent.tools.values():
         if isinstance(tool, Delegate):

@@ -4,7 +4,7 @@ from swarmlog.actors.turn import navigation
 from swarmlog.actors.turn.calls.results import result
 from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.step_context import StepContext, failure
-from swarmlog.definitions.tool_kinds import Handoff
+from swarmlog.definitions.tool import Handoff
 from swarmlog.events import types as ev
 from swarmlog.projections.state import OpenCall, SessionState
 

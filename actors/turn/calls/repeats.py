@@ -7,7 +7,7 @@ from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.definitions.tool import AnyTool
 from swarmlog.events.log import CHILD, session_stream
 from swarmlog.events.values import UnknownCall
 from swarmlog.projections.snapshot import load_state

@@ -20,7 +20,7 @@ from swarmlog.definitions.capabilities import WorkflowTool
 from swarmlog.definitions.context import ToolContext, UnstoredValueLost
 from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.signature import InvalidArguments
-from swarmlog.definitions.tool_kinds import OutcomeUnknown, ServedTool
+from swarmlog.definitions.tool import OutcomeUnknown, ServiceTool
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import (
@@ -107,7 +107,7 @@ def _job(call: Call) -> ToolJob:
         call.state.turn.number,
         None if deps is None else Private(deps),
         call.settings.max_result_bytes,
-        call.tool.via if isinstance(call.tool, ServedTool) else None,
+        call.tool.via if isinstance(call.tool, ServiceTool) else None,
     )
 
 

@@ -14,7 +14,7 @@ from swarmlog.actors.turn.model.validation import hooks_fault
 from swarmlog.actors.turn.policies import delivered, ending_for_file
 from swarmlog.actors.turn.setups import Setup
 from swarmlog.actors.turn.step_context import Plan, StepContext, failure, performed
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.capabilities import Offer
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
@@ -31,8 +31,7 @@ from swarmlog.projections.window import (
     window_for,
 )
 from swarmlog.tools import user_code
-from swarmlog.tools.hook_calls import HookFailed
-from swarmlog.tools.verdicts import is_kept
+from swarmlog.tools.hook_calls import HookFailed, passes_filter
 
 
 def prepare_request(scene: StepContext, state: SessionState) -> Plan:
@@ -135,10 +134,12 @@ async def _filtered_out(scene: StepContext, state: SessionState, said: list[Said
             asked[event.seq] = {"message": message, "agent": agent}
     title = "The hook history_filter"
     verdicts = await scene.caller(state).decide_each(title, hook, list(asked.values()))
-    return {seq for seq, each in zip(asked, verdicts, strict=True) if not is_kept(title, each)}
+    return {
+        seq for seq, each in zip(asked, verdicts, strict=True) if not passes_filter(title, each)
+    }
 
 
-async def _instructions(agent: Agent, flow: TurnFlow) -> str:
+async def _instructions(agent: AgentDefinition, flow: TurnFlow) -> str:
     if isinstance(instruct := agent.instructions, str):
         return instruct
     if inspect.signature(instruct).parameters:

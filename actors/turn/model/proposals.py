@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from swarmlog.actors.turn.calls.ids import CallIds
-from swarmlog.definitions.arguments import corrected
 from swarmlog.definitions.model import ProposedCall
-from swarmlog.definitions.tool_kinds import AnyTool, Handoff
+from swarmlog.definitions.signature import corrected
+from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events import types as ev
 from swarmlog.events.plain import parse_json, to_plain, to_text
 from swarmlog.projections.request import ModelCall

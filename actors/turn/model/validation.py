@@ -10,15 +10,13 @@ from pydantic import ValidationError
 from swarmlog.actors.turn.model.tags import outside_code
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.checks import problems
-from swarmlog.definitions.output import instance_of
-from swarmlog.definitions.schemas import misfit
+from swarmlog.definitions.schemas import instance_of, misfit
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import parse_json
 from swarmlog.projections.model_json import json_in, unfenced
 from swarmlog.projections.state import SessionState
 from swarmlog.tools import user_code
-from swarmlog.tools.hook_calls import HookFailed
-from swarmlog.tools.verdicts import output_fault
+from swarmlog.tools.hook_calls import HookFailed, output_fault
 
 logger = logging.getLogger("swarmlog")
 

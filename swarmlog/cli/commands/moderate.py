@@ -10,7 +10,7 @@ from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, Store
 from swarmlog.cli.swarms import Target
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.log import Log, read_all, split_stream_name
 from swarmlog.projections.bans import fold_bans
@@ -95,7 +95,7 @@ async def _swarms_of(log: Log, client: str, banned: bool) -> list[Swarm]:
         raise UsageError(f"Client '{client}' has no session yet. Name the swarm with --app.")
     if not names:
         terminal.note(f"Client '{terminal.line(client)}' is not banned.")
-    return [Swarm(name, [Agent("nobody")]) for name in sorted(names)]
+    return [Swarm(name, [AgentDefinition("nobody")]) for name in sorted(names)]
 
 
 async def _in_force(log: Log, client: str | None = None) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, TypeVar
 
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.options import Options
@@ -17,7 +17,7 @@ from swarmlog.features.actor_files.dangers import check_consent, graph_danger
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.table import GRAPHS
 
-A = TypeVar("A", bound=Agent)
+A = TypeVar("A", bound=AgentDefinition)
 
 
 class Version(Capability):

@@ -19,7 +19,7 @@ from swarmlog.features.actor_files.parameters import to_schema
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.table import GRAPHS
 from swarmlog.tools.builtin import BUILT_IN
-from swarmlog.tools.builtin.addresses import Allowance
+from swarmlog.tools.builtin.web import Allowance
 
 
 def _tool_name(name: str) -> str:

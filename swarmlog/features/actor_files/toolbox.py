@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
 
-from swarmlog.definitions.tool import Tool
-from swarmlog.definitions.tool_kinds import NO_ARGUMENTS, AnyTool, ExternalTool
+from swarmlog.definitions.tool import NO_ARGUMENTS, AnyTool, ExternalTool, Tool
 from swarmlog.events.errors import describe
 from swarmlog.features.actor_files.checking import Checked
 from swarmlog.features.actor_files.schema import ToolEntry

@@ -15,8 +15,7 @@ from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_count, listed, tool_name
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import InvalidArguments
-from swarmlog.definitions.tool import Tool
-from swarmlog.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.definitions.tool import OutcomeUnknown, Tool
 from swarmlog.events.causes import reports_interruption
 from swarmlog.events.errors import ConfigurationError, SwarmlogError, describe
 from swarmlog.features.assistant import outside, programs

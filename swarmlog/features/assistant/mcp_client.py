@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from swarmlog.definitions.context import ToolContext
-from swarmlog.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.events.causes import reports_interruption
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import to_text, well_formed

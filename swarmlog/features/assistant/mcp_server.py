@@ -19,7 +19,7 @@ from swarmlog.definitions.checks import (
     listed,
 )
 from swarmlog.definitions.swarm import BACK
-from swarmlog.definitions.tool_kinds import ServedTool
+from swarmlog.definitions.tool import ServiceTool
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.features.assistant import outside
 from swarmlog.features.assistant.cli import CliTool
@@ -124,7 +124,7 @@ class MCPServer(Capability):
                 warn(flow, f"This turn goes without MCP server '{name}': {listing.fault}")
         return {name: listing.tools for name, listing in listings.items()}
 
-    def _tool(self, name: str, listed: Listed) -> ServedTool:
+    def _tool(self, name: str, listed: Listed) -> ServiceTool:
         own, server = listed["name"], self._origin.server
         tool = _Tool(name, listed["description"], listed["schema"], self.name, Client.call, own)
         tool.approval = is_among(server, own, self._approval)
@@ -134,7 +134,7 @@ class MCPServer(Capability):
         return tool
 
 
-class _Tool(ServedTool):
+class _Tool(ServiceTool):
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
             return super().parse(arguments)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.checks import check_type, listed
 from swarmlog.definitions.model import Model
 from swarmlog.definitions.settings import Settings
@@ -36,7 +36,7 @@ def preset(
     persona: Persona | str | bool | None = True,
     settings: Settings | Mapping[str, Any] | None = None,
     **keywords: Any,
-) -> Agent:
+) -> AgentDefinition:
     """An agent with `export_document`, skills, a persona, parallel tool calls and compaction.
 
     Args:
@@ -57,7 +57,7 @@ def preset(
         given += [] if any(isinstance(each, Persona) for each in given) else [Persona()]
     elif persona:
         given.append(Persona(persona) if isinstance(persona, str) else persona)
-    agent: Agent = cls(
+    agent: AgentDefinition = cls(
         name,
         model,
         instructions=instructions,

@@ -7,7 +7,7 @@ from typing import Any
 
 from swarmlog.definitions.capabilities import Flow, Offer, WorkflowTool
 from swarmlog.definitions.model import Completion
-from swarmlog.definitions.tool_kinds import AnyTool, ServedTool
+from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.types import ForgedTool, ToolsInherited
 from swarmlog.features.forging import gates, promotion, request
 from swarmlog.features.forging.composing import Composed, checked_input
@@ -26,7 +26,7 @@ class Gated(WorkflowTool):
         return dict(arguments)  # Its shape is for a gate to judge, and not for the first.
 
 
-class Sandboxed(ServedTool):
+class Sandboxed(ServiceTool):
     idempotent = read_only = True  # It can reach nothing.
 
     def __init__(self, forged: ForgedTool, timeout: float) -> None:

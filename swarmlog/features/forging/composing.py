@@ -7,7 +7,7 @@ from typing import Any
 from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.capabilities import Flow, WorkflowTool
 from swarmlog.definitions.signature import InvalidArguments
-from swarmlog.definitions.tool_kinds import AnyTool, OutcomeUnknown
+from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.plain import parse_json
 from swarmlog.events.types import ComposedStep, ForgedTool

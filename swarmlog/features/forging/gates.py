@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from swarmlog.definitions.capabilities import Flow
-from swarmlog.definitions.tool_kinds import AnyTool, OutcomeUnknown
+from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.types import ForgedTool, ToolForged
 from swarmlog.features.forging import request

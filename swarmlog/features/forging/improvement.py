@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from swarmlog.definitions.capabilities import Capability, Flow, Offer, WorkflowTool
-from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.definitions.tool import AnyTool
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.types import ForgedTool, SkillSwitched
 from swarmlog.features.forging import evaluation, gates, personality, request

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.capabilities import Flow
 from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.providers import SECRET_OPTIONS
@@ -98,7 +98,7 @@ async def verdict(
     return Verdict(role=role, approved=False, confidence=0, reason=reason, answered=False)
 
 
-def _model(config: EmergentConfig, agent: Agent, role: Role) -> str | None:
+def _model(config: EmergentConfig, agent: AgentDefinition, role: Role) -> str | None:
     model = config.model_for(role)
     is_on_openai = (agent.model_name or f"{agent.provider}/").startswith("openai/")
     has_key = SECRET_OPTIONS & config.judge_options.keys()

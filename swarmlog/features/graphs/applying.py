@@ -14,7 +14,7 @@ from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log
 from swarmlog.features.graphs.ledger import Attempt, Entry, Phase, ledger_of, load_plan, reached
 from swarmlog.features.graphs.plans import Change, Plan
-from swarmlog.tools.drafts import sync_folder, write_draft
+from swarmlog.tools.atomic_write import sync_folder, write_draft
 from swarmlog.tools.workspace import OutOfBounds, Workspace
 
 NO_PLAN = "There is no plan to apply. Make one with `agents build`."

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.capabilities import Capability
-from swarmlog.definitions.tool_kinds import AnyTool
+from swarmlog.definitions.tool import AnyTool
 from swarmlog.events.errors import ConfigurationError, suggestion
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.walk import Walk, Walker

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from swarmlog.definitions.context import ToolContext
-from swarmlog.definitions.tool_kinds import AnyTool, ServedTool
+from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.features.graphs.excerpts import as_data, clipped
 from swarmlog.features.graphs.options import GraphOptions
@@ -18,7 +18,7 @@ from swarmlog.features.graphs.packages import Lent, lend
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.features.graphs.validation import validate
 from swarmlog.features.graphs.walk import Walk, Walker
-from swarmlog.tools.drafts import write_atomically
+from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ async def run(walk: Walk, tool: str, arguments: Mapping[str, Any]) -> tuple[bool
 
 
 def _tool(name: str, about: str, method: Callable[..., Any], options: GraphOptions) -> AnyTool:
-    tool = ServedTool(name, about, {"type": "object"}, Walker.name, method, options)
+    tool = ServiceTool(name, about, {"type": "object"}, Walker.name, method, options)
     # A run can change nothing but a folder of its own.
     tool.hidden = tool.idempotent = tool.read_only = True
     tool.approval, tool.timeout = not options.allow_exec, options.run_timeout + _COPYING_SECONDS

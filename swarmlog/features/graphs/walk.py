@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from swarmlog.definitions.agent import Agent
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.capabilities import Capability, Flow
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import Message, ModelConsulted
@@ -60,7 +60,7 @@ class Walker(Capability):
         return [self.options.model_dump(exclude_defaults=True), self.uses_up]
 
 
-def tune(agent: Agent, options: Mapping[str, Any]) -> dict[str, Any]:
+def tune(agent: AgentDefinition, options: Mapping[str, Any]) -> dict[str, Any]:
     """Give the agent's graph its share of a command's options, and return the rest."""
     walker = next((each for each in agent.capabilities if isinstance(each, Walker)), None)
     if not walker or not (names := [each for each in walker.graph.options if each in options]):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import well_formed
-from swarmlog.tools.drafts import write_atomically
+from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import Workspace
 
 MAX_FILE_BYTES = 10 * 2**20

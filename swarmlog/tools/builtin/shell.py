@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from swarmlog.definitions.tool_kinds import OutcomeUnknown
+from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.sandbox.errors import Breach, SandboxLost
 from swarmlog.sandbox.limits import Limits
 from swarmlog.tools.workspace import Workspace

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from swarmlog import Hooks, Runtime, Settings, diagram, saving
-from swarmlog.definitions.compat import CC_KEYS
+from swarmlog.definitions.configuration import CC_KEYS
 from tests.actors.swarms.desk import EMBEDDED, desk, fresh, results, texts, to
 from tests.puppet import lines, of_type, outcomes, script, until, use
 

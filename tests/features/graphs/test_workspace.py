@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from swarmlog import Agent, Runtime
-from swarmlog.tools.drafts import write_atomically
+from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import OutOfBounds, Workspace
 from tests.features.graphs.project import make
 from tests.programs import program

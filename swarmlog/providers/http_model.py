@@ -1,22 +1,20 @@
 """A model behind an HTTP endpoint."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from swarmlog.definitions.endpoints import Endpoint
 from swarmlog.definitions.model import TRANSCRIPTION, Completion, ProviderError
-from swarmlog.definitions.providers import SAMPLING, sight, split_model
+from swarmlog.definitions.providers import SAMPLING, Endpoint, sight, split_model
 from swarmlog.definitions.purposes import default_options
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import well_formed
 from swarmlog.projections.request import ModelRequest
-from swarmlog.providers import chat, media, messages, responses
+from swarmlog.providers import chat, formatting, messages, responses
 from swarmlog.providers.failures import Disconnected, Rejected, masked
-from swarmlog.providers.stops import Stops
-from swarmlog.providers.wire import Client, Json, OnText, Target
+from swarmlog.providers.protocol import Client, Json, OnText, Target
 
 _WIRES = {"messages": messages.WIRE, "responses": responses.WIRE, "chat": chat.WIRE}
 _REMEMBERED = 1024
@@ -76,8 +74,8 @@ class ServedModel:
         self, client: Client, request: ModelRequest, on_text: OnText
     ) -> Completion:
         """Only its refusal tells that a model is blind, or that it will not take a file."""
-        said = media.fitted(request.messages, sight(request.model, request.options))
-        lighter, has_spoken, left_out = media.lighter(said), False, None
+        said = formatting.fitted(request.messages, sight(request.model, request.options))
+        lighter, has_spoken, left_out = formatting.lighter(said), False, None
 
         def passed_on(text: str) -> None:
             nonlocal has_spoken
@@ -206,3 +204,37 @@ def _merged(body: Json, extra: Mapping[str, Any]) -> Json:
         if isinstance(value, dict) and isinstance(body.get(name), dict):
             merged[name] = _merged(body[name], value)
     return merged
+
+
+class Stops:
+    """Passes text on up to the first stop sequence. The rest is read only for its usage."""
+
+    def __init__(self, sequences: Sequence[str], on_text: OnText) -> None:
+        self._sequences, self._on_text = [each for each in sequences if each], on_text
+        self._longest = max(map(len, self._sequences), default=1)
+        self._held = ""  # It may be the start of a sequence.
+        self._stopped = False
+
+    def on_text(self, text: str) -> None:
+        if self._stopped or not text:
+            return
+        if not self._sequences:
+            self._on_text(text)
+            return
+        text = self._held + text
+        end = self._first(text)
+        self._stopped = end is not None
+        if end is None:
+            end = max(0, len(text) - self._longest + 1)
+        self._held = text[end:]
+        if end:
+            self._on_text(text[:end])
+
+    def cut(self, completion: Completion) -> Completion:
+        end = self._first(completion.text)
+        if end is None or completion.stop == "refusal":
+            return completion
+        return Completion(completion.text[:end], usage=completion.usage)
+
+    def _first(self, text: str) -> int | None:
+        return min((text.index(each) for each in self._sequences if each in text), default=None)

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from swarmlog.definitions.endpoints import Endpoint
 from swarmlog.definitions.model import Completion, ProviderError
+from swarmlog.definitions.providers import Endpoint
 from swarmlog.projections.request import ModelFile, ModelRequest
 from swarmlog.providers.failures import Rejected
 

@@ -1,13 +1,15 @@
-"""agent-swarm-kit's keys, and the shapes of its functions where ours differ."""
+"""What `Runtime.configure` is given, in our spelling or in agent-swarm-kit's."""
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-from swarmlog.definitions.hooks import bind, method
+from swarmlog.definitions.hooks import Hooks, bind, method
+from swarmlog.definitions.settings import Settings
+from swarmlog.events.errors import ConfigurationError, suggestion
 
 CC_KEYS = {
     "CC_KEEP_MESSAGES": "keep_messages",
@@ -58,6 +60,47 @@ CC_KEYS = {
     "CC_PROCESS_UUID": "process_id",
     "CC_SKIP_POSIX_RENAME": "skip_rename",
 }
+
+
+class Configuration(NamedTuple):
+    """A swarm's own layer."""
+
+    settings: Settings
+    hooks: Hooks
+
+    def changed(self, changes: Mapping[str, Any]) -> "Configuration":
+        settings: dict[str, Any] = {}
+        hooks: dict[str, Any] = {}
+        for key, value in changes.items():
+            name, _, half = CC_KEYS.get(key, key).partition(".")
+            if half:
+                hooks[name] = _with_half(hooks.get(name, getattr(self.hooks, name)), half, value)
+            elif name in Settings.model_fields and not _means_the_hook(key, value):
+                settings[name] = value
+            elif name in Hooks.model_fields:
+                hooks[name] = SHAPES[key](value) if key in SHAPES and callable(value) else value
+            else:
+                known = [*Settings.model_fields, *Hooks.model_fields, *CC_KEYS]
+                raise ConfigurationError(
+                    f"Unknown setting or hook '{key}'. {suggestion(key, known)}"
+                )
+        return Configuration(
+            self.settings.under(Settings(**settings)), self.hooks.under(Hooks(**hooks))
+        )
+
+
+def _means_the_hook(key: str, value: object) -> bool:
+    """`rescue` names both a setting and a hook."""
+    if key == "rescue":
+        return value is None or callable(value)
+    return key == "CC_TOOL_CALL_EXCEPTION_CUSTOM_FUNCTION"
+
+
+def _with_half(adapter: object, half: str, function: object) -> object:
+    if function is not None and not callable(function):
+        raise ConfigurationError(f"An adapter's {half} must be a function.")
+    halves = {name: method(adapter, name) for name in ("get", "set")} | {half: function}
+    return SimpleNamespace(**halves) if any(halves.values()) else None
 
 
 async def _run(function: Callable[[], Any]) -> Any:
