@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
 
 from swarmlog import InvalidRequest
-from swarmlog.tools.builtin import web
+from swarmlog.tools.builtin.web import Allowance, permitted
 from swarmlog.tools.builtin import web as tool
 
 PRIVATE = """127.0.0.1 127.8.9.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1
@@ -27,7 +27,7 @@ def names(monkeypatch):
             raise OSError
         return names[host]
 
-    monkeypatch.setattr(web, "resolve", resolve)
+    monkeypatch.setattr("swarmlog.tools.builtin.web.resolve", resolve)
     return names
 
 
@@ -72,8 +72,8 @@ async def test_a_private_address_is_refused(names, no_client, address):
 
 async def test_only_the_public_and_the_listed_addresses_of_a_name_are_used(names):
     names["mixed.test"] = ["10.0.0.1", "8.8.8.8", "10.9.0.1", "2600::1", "::1"]
-    allowed = [web.Allowance.of(each) for each in ("10.9.0.0/16", "[::1]:80")]
-    usable = await web.permitted("mixed.test", 80, allowed)
+    allowed = [Allowance.of(each) for each in ("10.9.0.0/16", "[::1]:80")]
+    usable = await permitted("mixed.test", 80, allowed)
     assert list(map(str, usable)) == names["mixed.test"][1:]
 
 
