@@ -5,13 +5,20 @@ import httpx2
 
 from swarmlog.definitions.providers import SAMPLING, Endpoint
 from swarmlog.providers.failures import Disconnected, Rejected
-from swarmlog.providers.protocol import Client, Json, Reader, headers_for, http_settings, read
+from swarmlog.providers.protocol import (
+    ApiClient,
+    Json,
+    ReplyReader,
+    headers_for,
+    http_settings,
+    read,
+)
 
 _SAMPLING_VERSION = "2023-06-01"
 """The SDK's own version of the API has no `temperature`, `top_p` or `top_k`, on any model."""
 
 
-class SdkClient(Client):
+class SdkClient(ApiClient):
     def __init__(self, url: str) -> None:
         self._sdk = anthropic.AsyncAnthropic(
             base_url=url,
@@ -20,7 +27,9 @@ class SdkClient(Client):
             http_client=anthropic.DefaultAsyncHttpxClient(**http_settings()),
         )
 
-    async def exchange(self, path: str, body: Json, endpoint: Endpoint, reader: Reader) -> None:
+    async def exchange(
+        self, path: str, body: Json, endpoint: Endpoint, reader: ReplyReader
+    ) -> None:
         headers = headers_for(endpoint, self._sdk.default_headers, anthropic.omit)
         if body.keys() & SAMPLING:
             headers.setdefault("anthropic-version", _SAMPLING_VERSION)

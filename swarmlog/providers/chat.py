@@ -23,11 +23,11 @@ from swarmlog.providers.formatting import (
     user_text,
 )
 from swarmlog.providers.protocol import (
+    ApiProtocol,
     Json,
     OnText,
-    Reader,
-    Target,
-    Wire,
+    ReplyReader,
+    RequestTarget,
     arguments_text,
     joined,
     present,
@@ -68,7 +68,7 @@ _DISPENSABLE = {
 }
 
 
-def write(request: ModelRequest, target: Target) -> Json:
+def write(request: ModelRequest, target: RequestTarget) -> Json:
     options = request.options
     if options.get("web_search"):
         raise ProviderError(f"{target.endpoint.host} has no web search: it lacks /responses.")
@@ -92,7 +92,7 @@ def write(request: ModelRequest, target: Target) -> Json:
     return {name: value for name, value in body.items() if name not in target.lacks}
 
 
-def _messages(request: ModelRequest, target: Target) -> list[Json]:
+def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
     system = system_with_schema(request)
     messages: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
     for said in conversation(request.messages, target.origin):
@@ -113,14 +113,14 @@ def _messages(request: ModelRequest, target: Target) -> list[Json]:
     return messages
 
 
-def _demands_reasoning(messages: list[Json], target: Target) -> bool:
+def _demands_reasoning(messages: list[Json], target: RequestTarget) -> bool:
     """DeepSeek refuses a reply without the field, even one that another model wrote."""
     is_named = "deepseek" in f"{target.model} {target.endpoint.host}".lower()
     is_direct = is_named and target.endpoint.provider.protocol == "responses"
     return is_direct or any("reasoning_content" in each for each in messages)
 
 
-def _is_routed_claude(target: Target) -> bool:
+def _is_routed_claude(target: RequestTarget) -> bool:
     """Through OpenRouter, Claude caches only what is marked."""
     endpoint = target.endpoint
     is_router = "prompt_cache" in endpoint.provider.options or endpoint.host == "openrouter.ai"
@@ -149,7 +149,7 @@ def _file_part(file: ModelFile) -> Json:
     return {"type": "image_url", "image_url": {"url": data_url(file)}}
 
 
-def _message(message: ModelMessage, target: Target) -> Json:
+def _message(message: ModelMessage, target: RequestTarget) -> Json:
     if message.role == "tool":
         return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
     if message.files:
@@ -169,14 +169,14 @@ def _message(message: ModelMessage, target: Target) -> Json:
     return reply
 
 
-class ChatReader(Reader):
+class ChatReader(ReplyReader):
     def __init__(self, origin: str, on_text: OnText) -> None:
         self.finished = False
         self._origin, self._on_text = origin, on_text
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
-        self._calls = Calls()
+        self._calls = _PartialCalls()
         self._usage: Json = {}
         self._stop: StopReason = "end"
 
@@ -282,7 +282,7 @@ def _usage(counts: Json) -> Usage:
 
 
 @dataclass
-class Call:
+class _PartialCall:
     index: int | None
     id: str | None = None
     name: str = ""
@@ -300,17 +300,17 @@ class Call:
         return True
 
 
-class Calls:
+class _PartialCalls:
     def __init__(self) -> None:
-        self._calls: list[Call] = []
+        self._calls: list[_PartialCall] = []
 
     @property
-    def found(self) -> list[Call]:
+    def found(self) -> list[_PartialCall]:
         return [call for call in self._calls if call.name or call.arguments]
 
     def add(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
-        new = Call(
+        new = _PartialCall(
             fragment.get("index"),
             str(fragment["id"]) if fragment.get("id") else None,
             function.get("name") or "",
@@ -329,13 +329,13 @@ class Calls:
             new.name = new.name or call.name
             self._calls.append(new)
 
-    def _latest_like(self, new: Call) -> Call | None:
+    def _latest_like(self, new: _PartialCall) -> _PartialCall | None:
         calls = [each for each in self._calls if new.index in (None, each.index)]
         same_id = [each for each in calls if new.id and each.id == new.id]
         return (same_id or calls)[-1] if calls else None
 
 
-def _is_another(call: Call, new: Call) -> bool:
+def _is_another(call: _PartialCall, new: _PartialCall) -> bool:
     if not (call.name and new.name):
         return False
     other_id = bool(call.id and new.id and call.id != new.id)
@@ -344,16 +344,16 @@ def _is_another(call: Call, new: Call) -> bool:
     return other_id or bool(call.arguments) or new.index is None
 
 
-def _repeats(call: Call, new: Call) -> bool:
+def _repeats(call: _PartialCall, new: _PartialCall) -> bool:
     """Whether a whole call has come again, or has come after an empty stand-in for it."""
     return new.id is not None and new.id == call.id and call.arguments in ("{}", new.arguments)
 
 
-def _extend(call: Call, new: Call) -> None:
+def _extend(call: _PartialCall, new: _PartialCall) -> None:
     call.id = call.id or new.id
     call.name += new.name if new.name != call.name else ""
     call.arguments += new.arguments
     call.fields |= new.fields
 
 
-WIRE = Wire("/chat/completions", write, ChatReader, _DISPENSABLE)
+PROTOCOL = ApiProtocol("/chat/completions", write, ChatReader, _DISPENSABLE)

@@ -9,8 +9,8 @@ from typing import Any
 
 from swarmlog.definitions.model import Model
 from swarmlog.definitions.providers import PROVIDERS, Endpoint, endpoint, split_model
-from swarmlog.providers.http_model import Refusals, ServedModel
-from swarmlog.providers.protocol import Client
+from swarmlog.providers.http_model import HttpModel, Refusals
+from swarmlog.providers.protocol import ApiClient
 from swarmlog.providers.scripted import MockModel
 
 MAX_CLIENTS = 16
@@ -24,7 +24,7 @@ _Address = tuple[str, str, int]
 
 class Connections:
     def __init__(self) -> None:
-        self._clients: dict[_Address, Client] = {}  # least recently used first
+        self._clients: dict[_Address, ApiClient] = {}  # least recently used first
         self._borrowed: Counter[_Address] = Counter()
         self._opening = asyncio.Lock()
         self._refusals = Refusals()
@@ -35,7 +35,7 @@ class Connections:
         found = endpoint(name, options)
         if found.protocol == "mock":
             return MockModel()
-        return ServedModel(found, self._borrow, self._refusals, is_fallback)
+        return HttpModel(found, self._borrow, self._refusals, is_fallback)
 
     def warm(self, name: str) -> None:
         """Import what this model needs, so that its first call is not slow."""
@@ -47,7 +47,7 @@ class Connections:
             await self._clients.popitem()[1].close()
 
     @asynccontextmanager
-    async def _borrow(self, endpoint: Endpoint) -> AsyncIterator[Client]:
+    async def _borrow(self, endpoint: Endpoint) -> AsyncIterator[ApiClient]:
         addresses = ((endpoint.protocol, endpoint.url, number) for number in itertools.count())
         address = next(each for each in addresses if self._borrowed[each] < CALLS_PER_CLIENT)
         self._borrowed[address] += 1
@@ -72,7 +72,7 @@ class Connections:
         return next((each for each in self._clients if each not in self._borrowed), None)
 
 
-def _sdk(protocol: str) -> Callable[[str], Client]:
+def _sdk(protocol: str) -> Callable[[str], ApiClient]:
     if protocol == "messages":
         from swarmlog.providers import anthropic_client
 

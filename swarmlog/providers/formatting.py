@@ -19,7 +19,7 @@ from swarmlog.projections.request import (
     ModelRequest,
     without_file_texts,
 )
-from swarmlog.providers.protocol import Json, Target
+from swarmlog.providers.protocol import Json, RequestTarget
 
 GAP = "\n\n"
 """Parts the texts of one reply that the provider gives separately."""
@@ -277,7 +277,7 @@ class _Narrowing:
         return record(**fields)
 
 
-def is_caching(request: ModelRequest, target: Target) -> bool:
+def is_caching(request: ModelRequest, target: RequestTarget) -> bool:
     return request.options.get("prompt_cache", True) and "cache_control" not in target.lacks
 
 

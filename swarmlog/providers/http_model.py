@@ -14,9 +14,9 @@ from swarmlog.events.plain import well_formed
 from swarmlog.projections.request import ModelRequest
 from swarmlog.providers import chat, formatting, messages, responses
 from swarmlog.providers.failures import Disconnected, Rejected, masked
-from swarmlog.providers.protocol import Client, Json, OnText, Target
+from swarmlog.providers.protocol import ApiClient, Json, OnText, RequestTarget
 
-_WIRES = {"messages": messages.WIRE, "responses": responses.WIRE, "chat": chat.WIRE}
+_PROTOCOLS = {"messages": messages.PROTOCOL, "responses": responses.PROTOCOL, "chat": chat.PROTOCOL}
 _REMEMBERED = 1024
 _RESPONSES = "/responses"
 _UNSUPPORTED = re.compile(
@@ -43,11 +43,11 @@ class Refusals:
             del self._known[next(iter(self._known))]
 
 
-class ServedModel:
+class HttpModel:
     def __init__(
         self,
         endpoint: Endpoint,
-        borrow: Callable[[Endpoint], AbstractAsyncContextManager[Client]],
+        borrow: Callable[[Endpoint], AbstractAsyncContextManager[ApiClient]],
         refusals: Refusals,
         is_fallback: bool,
     ) -> None:
@@ -71,7 +71,7 @@ class ServedModel:
             raise ProviderError(f"The exchange with {endpoint.host} failed: {cause}") from None
 
     async def _with_what_fits(
-        self, client: Client, request: ModelRequest, on_text: OnText
+        self, client: ApiClient, request: ModelRequest, on_text: OnText
     ) -> Completion:
         """Only its refusal tells that a model is blind, or that it will not take a file."""
         said = formatting.fitted(request.messages, sight(request.model, request.options))
@@ -93,7 +93,7 @@ class ServedModel:
                 left_out, said = step
 
     async def _in_a_protocol(
-        self, client: Client, request: ModelRequest, on_text: OnText
+        self, client: ApiClient, request: ModelRequest, on_text: OnText
     ) -> Completion:
         """A server at OPENAI_BASE_URL, or a deployment on Azure, may lack Responses."""
         endpoint = self._endpoint
@@ -120,17 +120,17 @@ class ServedModel:
         return reply
 
     async def _negotiate(
-        self, client: Client, endpoint: Endpoint, request: ModelRequest, on_text: OnText
+        self, client: ApiClient, endpoint: Endpoint, request: ModelRequest, on_text: OnText
     ) -> Completion:
         """Ask again at once, without it, when the server refuses a field that is dispensable."""
-        wire, origin = _WIRES[endpoint.protocol], _origin(request, endpoint)
+        wire, origin = _PROTOCOLS[endpoint.protocol], _origin(request, endpoint)
         optional = self._optional_sampling(request)
         dispensable = {**wire.dispensable, **{name: name for name in optional}}
         known = (endpoint.lacks | self._refusals.of(endpoint.url, origin)) - (SAMPLING - optional)
         if _NO_SAMPLING.search(request.model):
             known |= optional
-        target = Target(endpoint, split_model(request.model)[1], origin, known)
-        stops = Stops(() if wire.has_stop else request.options.get("stop", ()), on_text)
+        target = RequestTarget(endpoint, split_model(request.model)[1], origin, known)
+        stops = _StopSequences(() if wire.has_stop else request.options.get("stop", ()), on_text)
         while True:
             left_out = target.lacks & optional
             options = {name: each for name, each in request.options.items() if name not in left_out}
@@ -164,8 +164,10 @@ class ServedModel:
         return frozenset()
 
 
-async def _once(client: Client, target: Target, body: Json, on_text: OnText) -> Completion:
-    wire = _WIRES[target.endpoint.protocol]
+async def _once(
+    client: ApiClient, target: RequestTarget, body: Json, on_text: OnText
+) -> Completion:
+    wire = _PROTOCOLS[target.endpoint.protocol]
     reader = wire.reader(target.origin, on_text)
     asked: Json | None = body
     for _ in range(1 + MAX_PAUSES):
@@ -206,7 +208,7 @@ def _merged(body: Json, extra: Mapping[str, Any]) -> Json:
     return merged
 
 
-class Stops:
+class _StopSequences:
     """Passes text on up to the first stop sequence. The rest is read only for its usage."""
 
     def __init__(self, sequences: Sequence[str], on_text: OnText) -> None:

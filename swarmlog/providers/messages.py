@@ -26,7 +26,15 @@ from swarmlog.providers.formatting import (
     text_slot,
     user_text,
 )
-from swarmlog.providers.protocol import Json, OnText, Target, Wire, arguments_text, joined, present
+from swarmlog.providers.protocol import (
+    ApiProtocol,
+    Json,
+    OnText,
+    RequestTarget,
+    arguments_text,
+    joined,
+    present,
+)
 
 DEFAULT_MAX_TOKENS = 16_000
 """The protocol demands a cap. Room for thinking comes on top of this one."""
@@ -44,7 +52,7 @@ _STOPS: dict[str | None, StopReason] = {
 }
 
 
-def write(request: ModelRequest, target: Target) -> Json:
+def write(request: ModelRequest, target: RequestTarget) -> Json:
     options, said = request.options, conversation(request.messages, target.origin)
     searches = bool(options.get("web_search"))  # Its citations and a format exclude each other.
     schema = None if searches or "output_config" in target.lacks else strict_schema(request.output)
@@ -276,7 +284,7 @@ def _usage(counts: Json) -> Usage:
     )
 
 
-WIRE = Wire(
+PROTOCOL = ApiProtocol(
     "/v1/messages",
     write,
     MessageReader,

@@ -12,7 +12,7 @@ from swarmlog.definitions.providers import Endpoint
 from swarmlog.projections.request import ModelFile
 from swarmlog.providers.chat import DONE
 from swarmlog.providers.failures import Disconnected, Rejected
-from swarmlog.providers.protocol import Json, Reader, headers_for, http_settings, read
+from swarmlog.providers.protocol import Json, ReplyReader, headers_for, http_settings, read
 
 _EXTENSIONS = {"audio/mpeg": "mp3", "audio/wav": "wav", "audio/mp4": "m4a", "audio/ogg": "ogg"}
 
@@ -39,7 +39,9 @@ class SdkClient:
             http_client=openai.DefaultAsyncHttpxClient(**http_settings()),
         )
 
-    async def exchange(self, path: str, body: Json, endpoint: Endpoint, reader: Reader) -> None:
+    async def exchange(
+        self, path: str, body: Json, endpoint: Endpoint, reader: ReplyReader
+    ) -> None:
         with _translated(endpoint):
             stream = await self._sdk.post(
                 path,

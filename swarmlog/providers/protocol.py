@@ -22,7 +22,7 @@ OnText = Callable[[str], None]
 _HARMLESS = frozenset({"accept", "content-type", "user-agent", "anthropic-version"})
 
 
-class Target(NamedTuple):
+class RequestTarget(NamedTuple):
     """Whom a request is written for."""
 
     endpoint: Endpoint
@@ -34,7 +34,7 @@ class Target(NamedTuple):
     """The dispensable fields that it does not take."""
 
 
-class Reader(Protocol):
+class ReplyReader(Protocol):
     """Gathers one reply."""
 
     finished: bool
@@ -51,20 +51,22 @@ class Reader(Protocol):
         return None
 
 
-class Wire(NamedTuple):
+class ApiProtocol(NamedTuple):
     path: str
-    write: Callable[[ModelRequest, Target], Json]
-    reader: Callable[[str, OnText], Reader]
+    write: Callable[[ModelRequest, RequestTarget], Json]
+    reader: Callable[[str, OnText], ReplyReader]
     """Takes `Target.origin`."""
     dispensable: Mapping[str, str]
     """Fields that a request can do without, each with a pattern for errors that refuse it."""
     has_stop: bool = True
 
 
-class Client(Protocol):
+class ApiClient(Protocol):
     """An SDK's client for one address. It holds no key: each request brings its own."""
 
-    async def exchange(self, path: str, body: Json, endpoint: Endpoint, reader: Reader) -> None:
+    async def exchange(
+        self, path: str, body: Json, endpoint: Endpoint, reader: ReplyReader
+    ) -> None:
         """Raises `Rejected`, or a `ProviderError` that may still hold a secret."""
 
     async def transcribe(self, model: str, audio: ModelFile, endpoint: Endpoint) -> str:
@@ -105,7 +107,9 @@ def headers_for(endpoint: Endpoint, defaults: Iterable[str], omit: object) -> Js
     return headers | {name.lower(): value for name, value in endpoint.headers.items()}
 
 
-async def read(response: "httpx2.Response", events: AsyncIterator[Any], reader: Reader) -> None:
+async def read(
+    response: "httpx2.Response", events: AsyncIterator[Any], reader: ReplyReader
+) -> None:
     try:
         if "event-stream" not in response.headers.get("content-type", ""):
             content = (await response.aread()).lstrip()
@@ -120,7 +124,7 @@ async def read(response: "httpx2.Response", events: AsyncIterator[Any], reader: 
         raise ProviderError("The reply was garbled: it is not JSON.", transient=True) from None
 
 
-def _read_whole(body: Any, reader: Reader) -> None:
+def _read_whole(body: Any, reader: ReplyReader) -> None:
     if not isinstance(body, dict) or body.get("error"):
         raise Rejected(body)
     reader.whole(body)

@@ -19,18 +19,18 @@ from swarmlog.providers.formatting import (
     text_slot,
 )
 from swarmlog.providers.protocol import (
+    ApiProtocol,
     Json,
     OnText,
-    Reader,
-    Target,
-    Wire,
+    ReplyReader,
+    RequestTarget,
     arguments_text,
     joined,
     present,
 )
 
 
-def write(request: ModelRequest, target: Target) -> Json:
+def write(request: ModelRequest, target: RequestTarget) -> Json:
     options, said = request.options, conversation(request.messages, target.origin)
     schema = None if "text" in target.lacks else strict_schema(request.output)
     shape = {"type": "json_schema", "name": "answer", "strict": True, "schema": schema}
@@ -89,7 +89,7 @@ def _reply_item(piece: Piece) -> Json:
     return piece.fields
 
 
-class ResponseReader(Reader):
+class ResponseReader(ReplyReader):
     def __init__(self, origin: str, on_text: OnText) -> None:
         self.finished = False
         self._origin, self._on_text = origin, on_text
@@ -263,4 +263,4 @@ _DISPENSABLE = {
     "text": r"text\.format|response_format|json_schema",
     "include": "encrypted.content is not supported",
 }
-WIRE = Wire("/responses", write, ResponseReader, _DISPENSABLE, has_stop=False)
+PROTOCOL = ApiProtocol("/responses", write, ResponseReader, _DISPENSABLE, has_stop=False)

@@ -14,7 +14,7 @@ from swarmlog.features.forging.composing import Composed, checked_input
 from swarmlog.features.forging.config import DISABLED, EmergentConfig
 from swarmlog.features.forging.inventory import Workshop, inventory
 from swarmlog.features.forging.redaction import holds_code, without_source
-from swarmlog.features.forging.vault import Vault, unavailable
+from swarmlog.features.forging.source_cache import SourceCache, unavailable
 from swarmlog.projections.forged import FORGE
 from swarmlog.sandbox.checks import MAX_SOURCE
 
@@ -31,7 +31,7 @@ class Sandboxed(ServiceTool):
 
     def __init__(self, forged: ForgedTool, timeout: float) -> None:
         spec = forged.name, forged.description, forged.input_schema
-        super().__init__(*spec, Workshop.name, Vault.run, forged)
+        super().__init__(*spec, Workshop.name, SourceCache.run, forged)
         self.forged, self.timeout = forged, timeout
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,8 +49,8 @@ class Forging(Workshop):
         self.tools = forge, promote, evict
 
     @asynccontextmanager
-    async def service(self) -> AsyncIterator[Vault]:
-        vault = Vault(self.config)
+    async def service(self) -> AsyncIterator[SourceCache]:
+        vault = SourceCache(self.config)
         try:
             yield vault
         finally:
@@ -80,7 +80,7 @@ class Forging(Workshop):
         may_run = config.enabled and config.allow_sandbox_tools and completion.stop == "end"
         for code in taken:
             if may_run and len(code) <= MAX_SOURCE:
-                await flow.serve_all(self, Vault.hold, flow.context.session, code)
+                await flow.serve_all(self, SourceCache.hold, flow.context.session, code)
         return completion
 
     async def after(self, flow: Flow) -> None:

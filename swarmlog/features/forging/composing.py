@@ -11,9 +11,8 @@ from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.plain import parse_json
 from swarmlog.events.types import ComposedStep, ForgedTool
-from swarmlog.features.forging.refusals import glimpse
 from swarmlog.features.forging.request import REFERENCES
-from swarmlog.features.forging.schemas import misfit
+from swarmlog.features.forging.validation import glimpse, misfit
 from swarmlog.projections.forged import FORGE, WORKFLOWS
 
 MAX_CALLS = 100

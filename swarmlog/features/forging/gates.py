@@ -15,10 +15,8 @@ from swarmlog.features.forging.config import DISABLED
 from swarmlog.features.forging.inventory import Workshop, inventory
 from swarmlog.features.forging.judging import verdict
 from swarmlog.features.forging.redaction import stood_for
-from swarmlog.features.forging.refusals import Refusal, glimpse
-from swarmlog.features.forging.schemas import misfit
-from swarmlog.features.forging.testing import difference
-from swarmlog.features.forging.vault import Claim, Vault, unavailable
+from swarmlog.features.forging.source_cache import Claim, SourceCache, unavailable
+from swarmlog.features.forging.validation import ForgeRefused, difference, glimpse, misfit
 from swarmlog.projections.forged import is_in_memory
 
 Bound = Callable[[ForgedTool, Mapping[str, AnyTool]], str | None]
@@ -39,14 +37,14 @@ async def forge(
     given = given if isinstance(given, dict) else {}
     try:
         if given.get("mode") == "sandbox" and not shop.config.allow_sandbox_tools:
-            raise Refusal(
+            raise ForgeRefused(
                 "allow_sandbox_tools",
                 "This agent may not forge sandbox tools. Use mode compose, with tools that it has.",
             )
         tool = await _proven(shop, flow, request.read(arguments, id), bound)
-    except Refusal:
+    except ForgeRefused:
         if source := stood_for(str(given.get("code"))):
-            release = partial(flow.serve_all, shop, Vault.refuse, session, source.sha256, id)
+            release = partial(flow.serve_all, shop, SourceCache.refuse, session, source.sha256, id)
             await flow.remember("release", release)
         raise
     # Calls run side by side, and another may have taken the name or the last place.
@@ -62,21 +60,23 @@ async def _proven(shop: Workshop, flow: Flow, tool: ForgedTool, bound: Bound | N
     await _check_quota(shop, flow)
     claim, tools = Claim(flow.context.session, tool), await flow.tools()
     if tool.source:
-        fault = await flow.remember("check", partial(flow.serve, shop, Vault.check, claim))
+        fault = await flow.remember("check", partial(flow.serve, shop, SourceCache.check, claim))
     else:
         fault = fault_in_steps(tool, tools) or (bound and bound(tool, tools))
     if fault:
-        raise Refusal("static check", fault)
+        raise ForgeRefused("static check", fault)
     if not tool.test_cases:
-        raise Refusal("test", "Give at least one test case, with its input and what is expected.")
+        raise ForgeRefused(
+            "test", "Give at least one test case, with its input and what is expected."
+        )
     for number, case in enumerate(tool.test_cases, 1):
         if fault := await _failure(shop, flow, claim, case):
-            raise Refusal("test", f"Test case {number} failed. {fault}")
+            raise ForgeRefused("test", f"Test case {number} failed. {fault}")
     called = {each.tool: tools[each.tool].description for each in tool.steps}
     facts = {"tools_called": called} if called else {}
     judged = await verdict(shop, flow, "judge", tool, **facts)
     if not judged.approved:
-        raise Refusal("judge", judged.reason)
+        raise ForgeRefused("judge", judged.reason)
     tool = tool.model_copy(update={"verdicts": (judged,)})
     return await _kept(shop, flow, tool) if is_in_memory(tool) else tool
 
@@ -84,15 +84,17 @@ async def _proven(shop: Workshop, flow: Flow, tool: ForgedTool, bound: Bound | N
 async def _check_name(flow: Flow, name: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         rule = "Use up to 64 letters, digits, '_' and '-', starting with a letter."
-        raise Refusal("name", f"{glimpse(name, 80)!r} cannot name a tool. {rule}")
+        raise ForgeRefused("name", f"{glimpse(name, 80)!r} cannot name a tool. {rule}")
     if name in await flow.tool_names():
-        raise Refusal("name", f"A tool named '{name}' already exists. Use it, or another name.")
+        raise ForgeRefused(
+            "name", f"A tool named '{name}' already exists. Use it, or another name."
+        )
 
 
 async def _check_quota(shop: Workshop, flow: Flow) -> None:
     held, most = await inventory(shop, flow), shop.config.max_session_tools
     if sum(each.id not in held.lacking for each in held.own.values()) >= most:
-        raise Refusal(
+        raise ForgeRefused(
             "quota",
             f"The limit of {most} forged tools in a session is reached (max_session_tools). "
             "Use the tools that there are, until one is evicted or promoted.",
@@ -103,7 +105,7 @@ async def _failure(shop: Workshop, flow: Flow, claim: Claim, case: dict[str, Any
     if fault := misfit(case["input"], claim.tool.input_schema):
         return f"Its input does not fit input_schema. {fault}"
     if claim.tool.source:
-        test = partial(flow.serve, shop, Vault.test, claim, case)
+        test = partial(flow.serve, shop, SourceCache.test, claim, case)
         return cast(str | None, await flow.remember("test", test))
     try:
         output = await Composed(claim.tool).run(flow, case["input"], case)
@@ -114,11 +116,11 @@ async def _failure(shop: Workshop, flow: Flow, claim: Claim, case: dict[str, Any
 
 async def _kept(shop: Workshop, flow: Flow, tool: ForgedTool) -> ForgedTool:
     async def keep() -> list[str]:
-        kept = await flow.serve_all(shop, Vault.accept, Claim(flow.context.session, tool))
+        kept = await flow.serve_all(shop, SourceCache.accept, Claim(flow.context.session, tool))
         return await flow.replicas() if any(kept) else []
 
     assert tool.source
     if not (holders := await flow.remember("keep", keep)):
-        raise Refusal("judge", unavailable(tool.name))
+        raise ForgeRefused("judge", unavailable(tool.name))
     source = tool.source.model_copy(update={"holders": tuple(holders)})
     return tool.model_copy(update={"source": source})

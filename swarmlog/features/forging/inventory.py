@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from swarmlog.definitions.capabilities import Capability, Flow
 from swarmlog.events.types import ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
-from swarmlog.features.forging.vault import Vault
+from swarmlog.features.forging.source_cache import SourceCache
 from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.forged import Lasting, agent_stream, agent_stream_name, is_in_memory
 
@@ -53,10 +53,10 @@ async def inventory(shop: Workshop, flow: Flow) -> Inventory:
 
 async def lacking(shop: Workshop, flow: Flow, tools: list[ForgedTool]) -> list[str]:
     ids = [each.id for each in tools if is_in_memory(each)]
-    ids = await flow.serve(shop, Vault.lacking, ids) if ids else []
+    ids = await flow.serve(shop, SourceCache.lacking, ids) if ids else []
     if ids and flow.agent.replicas > 1:  # One that has restarted gets them from the others.
-        for copies in await flow.serve_all(shop, Vault.copies, ids):
+        for copies in await flow.serve_all(shop, SourceCache.copies, ids):
             for id in copies.keys() & ids:
-                await flow.serve(shop, Vault.keep, id, copies[id])
+                await flow.serve(shop, SourceCache.keep, id, copies[id])
                 ids.remove(id)
     return ids

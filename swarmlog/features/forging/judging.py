@@ -15,10 +15,9 @@ from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import ForgedTool, Verdict
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.inventory import Workshop
-from swarmlog.features.forging.quotations import Scrubber
-from swarmlog.features.forging.redaction import stand_in
-from swarmlog.features.forging.refusals import glimpse
-from swarmlog.features.forging.vault import Claim, Vault, unavailable
+from swarmlog.features.forging.redaction import Scrubber, stand_in
+from swarmlog.features.forging.source_cache import Claim, SourceCache, unavailable
+from swarmlog.features.forging.validation import glimpse
 from swarmlog.projections.forged import is_in_memory
 from swarmlog.projections.model_json import json_in
 
@@ -72,7 +71,7 @@ async def verdict(
     config, claim = shop.config, Claim(flow.context.session, tool)
 
     async def reveal(_: str) -> tuple[str, Callable[[str], str]]:
-        if (code := await flow.serve(shop, Vault.source, claim)) is None:
+        if (code := await flow.serve(shop, SourceCache.source, claim)) is None:
             raise ProviderError(unavailable(tool.name))
         scrub = Scrubber(code, claim.public)
         return _shown(tool, code, facts), lambda text: _redacted(text, scrub)

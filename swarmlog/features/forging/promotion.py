@@ -11,8 +11,8 @@ from swarmlog.events.log import Conflict
 from swarmlog.features.forging.config import DISABLED
 from swarmlog.features.forging.inventory import Workshop, inventory, lacking, lasting
 from swarmlog.features.forging.judging import verdict
-from swarmlog.features.forging.refusals import Refusal
-from swarmlog.features.forging.vault import Vault, unavailable
+from swarmlog.features.forging.source_cache import SourceCache, unavailable
+from swarmlog.features.forging.validation import ForgeRefused
 from swarmlog.projections.forged import is_gone, is_in_memory, without_test_cases
 
 _NOT_IN_FORK = "Do that in a session that is no fork."
@@ -20,7 +20,7 @@ _NOT_IN_FORK = "Do that in a session that is no fork."
 
 async def promote_eligible(shop: Workshop, flow: Flow) -> None:
     for each in flow.state.forged.of(flow.agent.name).values():
-        with suppress(Refusal):
+        with suppress(ForgeRefused):
             _check_eligible(shop, flow, each.tool, asked=False)
             await _promote(shop, flow, each.tool)
 
@@ -48,7 +48,7 @@ async def evict(shop: Workshop, flow: Flow, arguments: dict[str, Any]) -> dict[s
             await lasting(flow).append(lambda _: [removed])
         # A fork shares the source with the session that forged it.
         if is_in_memory(tool) and (not forged or forged.session == flow.context.session):
-            await flow.serve_all(shop, Vault.drop, tool.id)
+            await flow.serve_all(shop, SourceCache.drop, tool.id)
 
     await flow.remember("evict", let_go)
     flow.emit(removed)
@@ -69,11 +69,13 @@ async def _named(shop: Workshop, flow: Flow, name: str) -> tuple[ev.ForgedTool, 
 
 def _check_eligible(shop: Workshop, flow: Flow, tool: ev.ForgedTool, asked: bool) -> None:
     if flow.state.in_fork:
-        raise Refusal("fork", f"A fork cannot give '{tool.name}' to all sessions. {_NOT_IN_FORK}")
+        raise ForgeRefused(
+            "fork", f"A fork cannot give '{tool.name}' to all sessions. {_NOT_IN_FORK}"
+        )
     forged, threshold = flow.state.forged, shop.config.promotion_threshold
     (uses, successes), review = forged.tally(tool.id), forged.reviews.get(tool.id)
     if uses < threshold.uses or successes / uses < threshold.confidence:
-        raise Refusal(
+        raise ForgeRefused(
             "threshold",
             f"'{tool.name}' is not eligible: it has {uses} uses and {successes} successes, and "
             f"needs {threshold.uses} uses at a confidence of {threshold.confidence:g}.",
@@ -87,19 +89,19 @@ def _check_eligible(shop: Workshop, flow: Flow, tool: ev.ForgedTool, asked: bool
 def _check_approved(review: ev.ToolReviewed, more: str = "") -> None:
     if against := [each for each in review.verdicts if not each.approved]:
         reasons = " ".join(f"The {each.role} reviewer refused: {each.reason}" for each in against)
-        raise Refusal("review", reasons + more)
+        raise ForgeRefused("review", reasons + more)
 
 
 async def _promote(shop: Workshop, flow: Flow, tool: ev.ForgedTool) -> None:
     if refusal := await flow.remember("room", partial(_obstacle, shop, flow, tool)):
-        raise Refusal(*refusal)
+        raise ForgeRefused(*refusal)
     review = flow.state.forged.reviews.get(tool.id)
     if not (review and all(each.approved for each in review.verdicts)):
         flow.emit(review := await _reviewed(shop, flow, tool))
         _check_approved(review)
     tool = tool.model_copy(update={"verdicts": (*tool.verdicts, *review.verdicts)})
     if refusal := await flow.remember("promote", partial(_enter, shop, flow, tool)):
-        raise Refusal(*refusal)
+        raise ForgeRefused(*refusal)
     flow.emit(ev.ToolRemoved(id=tool.id, cause="promoted"))
 
 

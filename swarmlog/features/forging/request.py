@@ -12,8 +12,7 @@ from swarmlog.events.plain import to_text
 from swarmlog.events.types import ComposedStep, ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.redaction import UNREADABLE, fingerprint, stood_for
-from swarmlog.features.forging.refusals import Refusal, glimpse
-from swarmlog.features.forging.schemas import fault_in_schema
+from swarmlog.features.forging.validation import ForgeRefused, fault_in_schema, glimpse
 from swarmlog.sandbox.checks import MAX_SOURCE, SUBSET
 
 MAX_STEPS = 25
@@ -124,21 +123,21 @@ class _Request(_Shape):
 def read(arguments: dict[str, Any], id: str) -> ForgedTool:
     """The candidate, if the request passes the shape gate."""
     if isinstance(broken := arguments.get(UNREADABLE), dict):
-        raise Refusal("shape", f"The arguments are not a JSON object: {broken.get('error')}.")
+        raise ForgeRefused("shape", f"The arguments are not a JSON object: {broken.get('error')}.")
     try:
         request = _Request.model_validate(arguments)
     except ValidationError as error:
         found = problems(error, "field", _Request.model_fields)
-        raise Refusal("shape", glimpse(re.sub(r" or instance of _\w+", "", found))) from None
+        raise ForgeRefused("shape", glimpse(re.sub(r" or instance of _\w+", "", found))) from None
     cases = tuple(
         {name: value for name, value in case if value is not None or name == "expected"}
         for case in request.test_cases
     )
     if len(to_text(cases)) > _MAX_CASES_CHARACTERS:
-        raise Refusal("shape", f"test_cases has over {_MAX_CASES_CHARACTERS:,} characters.")
+        raise ForgeRefused("shape", f"test_cases has over {_MAX_CASES_CHARACTERS:,} characters.")
     input_schema = {"type": "object", "properties": {}} | _schema(request, "input_schema")
     if input_schema["type"] != "object":
-        raise Refusal("shape", 'input_schema must have the type "object".')
+        raise ForgeRefused("shape", 'input_schema must have the type "object".')
     return ForgedTool(
         id=id,
         name=request.name,
@@ -153,25 +152,25 @@ def read(arguments: dict[str, Any], id: str) -> ForgedTool:
 def _schema(request: _Request, field: str) -> dict[str, Any]:
     schema = {key: value for key, value in getattr(request, field).items() if key != "$schema"}
     if fault := fault_in_schema(schema):
-        raise Refusal("shape", f"{field} cannot be used: {fault}.")
+        raise ForgeRefused("shape", f"{field} cannot be used: {fault}.")
     return schema
 
 
 def _implementation(given: _Implementation) -> dict[str, Any]:
     if given.mode == "sandbox":
         if not given.code or given.steps:
-            raise Refusal("shape", "In mode sandbox, implementation has code, and no steps.")
+            raise ForgeRefused("shape", "In mode sandbox, implementation has code, and no steps.")
         code = given.code
         source = stood_for(code) or fingerprint(code).model_copy(update={"code": code})
         if source.length > MAX_SOURCE:
-            raise Refusal("shape", f"The code is longer than {MAX_SOURCE:,} characters.")
+            raise ForgeRefused("shape", f"The code is longer than {MAX_SOURCE:,} characters.")
         return {"source": source}
     if not given.steps or given.code:
-        raise Refusal("shape", "In mode compose, implementation has steps, and no code.")
+        raise ForgeRefused("shape", "In mode compose, implementation has steps, and no code.")
     steps = tuple(
         ComposedStep(name=each.name or str(at), tool=each.tool, input=each.input)
         for at, each in enumerate(given.steps)
     )
     if len({each.name for each in steps}) < len(steps):
-        raise Refusal("shape", "Two steps have the same name.")
+        raise ForgeRefused("shape", "Two steps have the same name.")
     return {"steps": steps}

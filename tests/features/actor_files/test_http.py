@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
 
 from swarmlog import InvalidRequest
-from swarmlog.tools.builtin.web import Allowance, permitted
 from swarmlog.tools.builtin import web as tool
+from swarmlog.tools.builtin.web import Allowance, permitted
 
 PRIVATE = """127.0.0.1 127.8.9.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1
     192.0.0.9 224.0.0.1 255.255.255.255 ::1 :: fe80::1 fd00::1 fec0::1 ff02::1 ::ffff:10.0.0.1

@@ -1,14 +1,15 @@
-"""Schemas that a model wrote. They are applied in our actors, so none may be slow to apply."""
+"""How forging and promotion say no."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import nests_deeper, well_formed
-from swarmlog.features.forging.refusals import glimpse
 
 _MAX_CHARACTERS = 20_000
 _MAX_NESTING = 24
@@ -17,6 +18,18 @@ _SLOW = (
     "unevaluatedItems",
 )  # fmt: skip
 """Each can make a check take exponential time."""
+
+
+class ForgeRefused(SwarmlogError):
+    def __init__(self, gate: str, reason: str) -> None:
+        super().__init__(gate, reason)
+
+    def __str__(self) -> str:
+        return "Refused at the {} gate: {}".format(*self.args)
+
+
+def glimpse(text: str, most: int = 1000) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def fault_in_schema(schema: dict[str, Any]) -> str | None:
@@ -74,3 +87,21 @@ def _validator() -> Any:
 
     extend: Any = validators.extend
     return extend(Draft202012Validator, {"pattern": pattern, "uniqueItems": unique})
+
+
+def difference(output: Any, expected: Any, scrub: Callable[[str], str] = str) -> str | None:
+    if _same(output, expected):
+        return None
+    got, wanted = (glimpse(json.dumps(each, ensure_ascii=False)) for each in (output, expected))
+    return f"It returned {scrub(got)}, and {wanted} was expected."
+
+
+def _same(one: Any, other: Any) -> bool:
+    """As in JSON, 1 is 1.0 and is not true. Fractions may differ by rounding."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-12, abs_tol=1e-12)
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

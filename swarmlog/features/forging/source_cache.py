@@ -10,11 +10,8 @@ from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import to_text
 from swarmlog.events.types import ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
-from swarmlog.features.forging.quotations import Scrubber
-from swarmlog.features.forging.redaction import fingerprint
-from swarmlog.features.forging.refusals import glimpse
-from swarmlog.features.forging.schemas import misfit
-from swarmlog.features.forging.testing import difference
+from swarmlog.features.forging.redaction import Scrubber, fingerprint
+from swarmlog.features.forging.validation import difference, glimpse, misfit
 from swarmlog.sandbox.checks import check_source
 from swarmlog.sandbox.errors import CodeFailed, SandboxError
 from swarmlog.sandbox.limits import Limits
@@ -51,19 +48,19 @@ class Claim(NamedTuple):
 
 
 @dataclass
-class _Waiting:
+class _PendingSource:
     code: str
     calls: int
     expiry: asyncio.TimerHandle
 
 
-class Vault:
+class SourceCache:
     def __init__(self, config: EmergentConfig) -> None:
         self._runner = config.sandbox_runner
         self._limits = Limits(
             memory_mb=config.sandbox_memory_mb, timeout_ms=config.sandbox_timeout_ms
         )
-        self._waiting: dict[tuple[str, str], _Waiting] = {}
+        self._waiting: dict[tuple[str, str], _PendingSource] = {}
         self._kept: OrderedDict[str, str] = OrderedDict()
         self._size = 0
 
@@ -78,7 +75,7 @@ class Vault:
         calls = self._waiting[key].calls if key in self._waiting else 0
         self._expire(key)
         expiry = asyncio.get_running_loop().call_later(WAITING_SECONDS, self._expire, key)
-        self._waiting[key] = _Waiting(code, calls + 1, expiry)
+        self._waiting[key] = _PendingSource(code, calls + 1, expiry)
         if len(self._waiting) > MAX_WAITING:
             self._expire(next(iter(self._waiting)))
 
