@@ -1,6 +1,9 @@
 """Running code that is not trusted, under limits.
 
-Callers use `runs`, `limits`, `errors` and `checks`. A run is a `job`, which `hosting` takes to a
-`warden`: a small process that runs it in the `interpreter` or in a confined `process`, and outlives
-its caller long enough to clear up. This folder may import events, and nothing else of swarmlog.
+Callers use `runs`, `limits`, `errors` and `checks`. A run is a `job`, which `dispatch` takes to a
+`monitor`: a small process that outlives its caller long enough to clear up. The monitor runs the
+job in the `interpreter` or in a child `process`, which `confinement` and `seccomp` restrict and
+`process_group` and `disk` measure. A Python child starts in `entrypoint`.
+
+This folder may import `events`, and nothing else of swarmlog.
 """

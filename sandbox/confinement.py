@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import cache_from_source
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from swarmlog.sandbox import veils
 from swarmlog.sandbox.errors import SandboxUnavailable
 from swarmlog.sandbox.imports import installed_path
 from swarmlog.sandbox.job import MB, Job
@@ -85,25 +85,25 @@ def _landlock_abi() -> int:
 
 
 @contextmanager
-def prepare(job: Job, writable: list[str], guest: str) -> Iterator[Callable[[], int]]:
-    """In the warden. The child calls what this gives, and gets its seccomp listener."""
+def prepare(job: Job, writable: list[str], entrypoint: str) -> Iterator[Callable[[], int]]:
+    """In the monitor. The child calls what this gives, and gets its seccomp listener."""
     abi = _landlock_abi()
-    from swarmlog.sandbox.syscalls import filters
+    from swarmlog.sandbox.seccomp import filters
 
     try:
         allowed, guarded = filters()
     except OSError as error:
         raise _refusal(f"seccomp is not available ({error})") from None
     _check(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))  # Orphans come to us to be reaped.
-    with _ruleset(abi, [guest, *_readable(job)], writable) as ruleset:
+    with _ruleset(abi, [entrypoint, *_readable(job)], writable) as ruleset:
         kept = []
-        namespaces = veils.namespaces() if job.hidden or job.read_only else 0
+        namespaces = _namespace_flags() if job.hidden or job.read_only else 0
 
         def confine() -> int:
             with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
                 score.write("1000")  # If the machine runs short, this goes before its neighbours.
             if namespaces:
-                veils.draw(job, namespaces)
+                _mount_over(job, namespaces)
             _drop_capabilities()
             ruleset.restrict()
             _check(_libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
@@ -159,9 +159,9 @@ def _drop_capabilities() -> None:
 
 
 def _set_rlimits(job: Job) -> None:
-    # The warden measures the memory in use. This refuses, at once, a request far beyond it, and
+    # The monitor measures the memory in use. This refuses, at once, a request far beyond it, and
     # leaves room for what threads and libraries reserve and never touch. A shell's programs would
-    # each report that in their own way, so there it is set wide, and the warden speaks first.
+    # each report that in their own way, so there it is set wide, and the monitor speaks first.
     reserved = 2 * job.limits.memory_mb + (2048 if job.kind == "shell" else 384)
     for which, most in (
         (resource.RLIMIT_DATA, reserved * MB),
@@ -176,3 +176,52 @@ def _set_rlimits(job: Job) -> None:
 def _check(result: int) -> None:
     if result:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+_NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
+_BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
+
+
+@cache
+def _namespace_flags() -> int:
+    """In the monitor: the flags that give a process mounts of its own here, or 0 if none do."""
+    for flags in (_NEW_MOUNTS, _NEW_MOUNTS | _NEW_USER):
+        if not (pid := os.fork()):
+            try:
+                _unshare(flags)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        if not os.waitpid(pid, 0)[1]:
+            return flags
+    return 0
+
+
+def _mount_over(job: Job, flags: int) -> None:
+    """In the child, before it is confined. Afterwards it can mount and unmount nothing."""
+    _unshare(flags)
+    for path in filter(os.path.exists, job.read_only):
+        _mount_read_only(path, path, None, _BIND | _RECURSIVE)
+    for path in filter(os.path.exists, job.hidden):
+        if os.path.isdir(path):
+            _mount_read_only(path, "tmpfs", b"tmpfs", 0)
+        else:
+            _mount_read_only(path, os.devnull, None, _BIND)
+
+
+def _unshare(flags: int) -> None:
+    user, group = os.geteuid(), os.getegid()
+    _check(_libc.unshare(flags))
+    if flags & _NEW_USER:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    _check(_libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE | _PRIVATE), None))
+
+
+def _mount_read_only(path: str, source: str, kind: bytes | None, flags: int) -> None:
+    target, attributes = os.fsencode(path), (ctypes.c_uint64 * 4)(_READ_ONLY)
+    _check(_libc.mount(os.fsencode(source), target, kind, ctypes.c_ulong(flags), None))
+    size = ctypes.c_size_t(ctypes.sizeof(attributes))
+    _check(_libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, target, _AT_RECURSIVE, attributes, size))

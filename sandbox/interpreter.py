@@ -1,4 +1,4 @@
-"""The interpreter runner, as a warden runs it: Monty, in a new process for each run."""
+"""The interpreter runner, as a monitor runs it: Monty, in a new process for each run."""
 
 import os
 import select
@@ -57,8 +57,8 @@ def _binary() -> str | None:
     return next((str(each.locate()) for each in installed if each.name == "monty"), None)
 
 
-def run(job: Job, line: socket.socket) -> Outcome:
-    send(line, Started(os.getsid(0), None))
+def run(job: Job, connection: socket.socket) -> Outcome:
+    send(connection, Started(os.getsid(0), None))
     limits = ResourceLimits(max_memory=job.limits.memory_mb * MB, max_suspensions=2**31)
     session = (
         _pool()
@@ -76,7 +76,7 @@ def run(job: Job, line: socket.socket) -> Outcome:
     with done:
         threading.Thread(target=_feed, args=(session, job, ended, tell), daemon=True).start()
         # Monty's own clock stops while the code sleeps, so the time is kept here.
-        select.select([done, line], [], [], job.limits.timeout_ms / 1000)
+        select.select([done, connection], [], [], job.limits.timeout_ms / 1000)
     if ended.done() and not ended.result().last:
         session.__exit__(None, None, None)
         return ended.result()

@@ -1,4 +1,4 @@
-"""What passes between a caller and a warden. Both are trusted; `Outcome`'s bytes are not."""
+"""What passes between a caller and a monitor. Both are trusted; `Outcome`'s bytes are not."""
 
 import pickle
 import socket
@@ -33,7 +33,7 @@ class Job:
 
 
 class Started(NamedTuple):
-    """What the caller must clear up if the warden dies."""
+    """What the caller must clear up if the monitor dies."""
 
     session: int
     scratch: str | None
@@ -47,26 +47,26 @@ class Outcome(NamedTuple):
     """A letter, and then: for J, a result in JSON; for B, bytes; for E, an exception in JSON;
     for C, the start of a result that is too long."""
     last: bool = False
-    """Whether the warden takes no further job."""
+    """Whether the monitor takes no further job."""
 
 
 class Abandoned(Exception):
     """The caller has cancelled the run, or has died."""
 
 
-def send(line: socket.socket, message: object) -> None:
+def send(connection: socket.socket, message: object) -> None:
     data = pickle.dumps(message)
-    line.sendall(len(data).to_bytes(8) + data)
+    connection.sendall(len(data).to_bytes(8) + data)
 
 
-def receive(line: socket.socket) -> Any:
-    return pickle.loads(_exactly(line, int.from_bytes(_exactly(line, 8))))
+def receive(connection: socket.socket) -> Any:
+    return pickle.loads(_exactly(connection, int.from_bytes(_exactly(connection, 8))))
 
 
-def _exactly(line: socket.socket, size: int) -> bytearray:
+def _exactly(connection: socket.socket, size: int) -> bytearray:
     data = bytearray()
     while len(data) < size:
-        if not (part := line.recv(min(size - len(data), MB))):
+        if not (part := connection.recv(min(size - len(data), MB))):
             raise EOFError
         data += part
     return data

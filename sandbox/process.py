@@ -1,4 +1,4 @@
-"""The process runner, as a warden runs it: start a child, feed it, watch it, and end it."""
+"""The process runner, as a monitor runs it: start a child, feed it, watch it, and end it."""
 
 import marshal
 import math
@@ -18,7 +18,7 @@ from functools import partial
 from typing import NoReturn
 
 from swarmlog.events.errors import describe
-from swarmlog.sandbox import family
+from swarmlog.sandbox import process_group
 from swarmlog.sandbox.disk import DiskWatch
 from swarmlog.sandbox.errors import (
     Breach,
@@ -30,19 +30,19 @@ from swarmlog.sandbox.errors import (
 )
 from swarmlog.sandbox.job import MB, Abandoned, Job, Outcome, Started, send
 
-GUEST = os.path.join(os.path.dirname(__file__), "guest.py")
+ENTRYPOINT = os.path.join(os.path.dirname(__file__), "entrypoint.py")
 _TICK = 0.01
 _PROGRAMS = "/usr/local/bin:/usr/bin:/bin"
 _POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-def run(job: Job, line: socket.socket) -> Outcome:
+def run(job: Job, connection: socket.socket) -> Outcome:
     with ExitStack() as stack:
         child = _Child(job, stack)
         try:
-            child.start(line)
-            child.watch(line)
+            child.start(connection)
+            child.watch(connection)
         except Breach as breach:
             return Outcome(breach, printed=child.printed)
         return Outcome(None, child.status or 0, child.printed, child.answer)
@@ -52,7 +52,7 @@ def _command(job: Job, answers: int) -> list[str]:
     if job.kind == "shell":
         return [shutil.which("bash", path=_PROGRAMS) or "/bin/sh", "-c", "--", str(job.program)]
     flags = ["-P"] if job.kind == "limited" else ["-ISBu", "-Xutf8"]
-    return [sys.executable, *flags, GUEST, str(answers)]
+    return [sys.executable, *flags, ENTRYPOINT, str(answers)]
 
 
 def _environment(job: Job, scratch: str) -> dict[str, str]:
@@ -78,7 +78,7 @@ class _Child:
         self._job, self._limits, self._stack = job, job.limits, stack
         self._confined = job.kind != "limited"
         self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="swarmlog-run."))
-        stack.callback(family.remove, self._scratch)
+        stack.callback(process_group.remove, self._scratch)
         self._writable = [self._scratch, *([job.folder] if self._confined and job.folder else [])]
         self._disk = DiskWatch(self._writable, job.limits.disk_mb * MB)
         self._selector = stack.enter_context(selectors.PollSelector())
@@ -100,12 +100,12 @@ class _Child:
     ) -> None:
         self._selector.register(source, event, handle)
 
-    def start(self, line: socket.socket) -> None:
+    def start(self, connection: socket.socket) -> None:
         confine = None
         if self._confined:
             from swarmlog.sandbox.confinement import prepare
 
-            confine = self._stack.enter_context(prepare(self._job, self._writable, GUEST))
+            confine = self._stack.enter_context(prepare(self._job, self._writable, ENTRYPOINT))
         self._deadline = time.monotonic() + self._limits.timeout_ms / 1000
         self._wake_on_exits()
         (given, self._requests), (printed, prints), (answer, answers) = (os.pipe() for _ in "123")
@@ -118,13 +118,13 @@ class _Child:
         command, environment = _command(self._job, answers), _environment(self._job, self._scratch)
         self._pid = os.fork()
         if not self._pid:
-            self._become(command, environment, (given, prints, answers), confine, reports)
+            self._exec(command, environment, (given, prints, answers), confine, reports)
         self._stack.callback(self._end)
         reports.close()
         for theirs in (given, prints, answers):
             os.close(theirs)
-        send(line, Started(self._pid, self._scratch))
-        self._hear(report)
+        send(connection, Started(self._pid, self._scratch))
+        self._await_exec(report)
         self._reads = [
             partial(self._read, printed, self._printed),
             partial(self._read, answer, self._answer),
@@ -140,7 +140,7 @@ class _Child:
         self._stack.callback(signal.set_wakeup_fd, -1)
         self._on(woken.fileno(), partial(woken.recv, 4096))
 
-    def _become(
+    def _exec(
         self,
         command: list[str],
         environment: dict[str, str],
@@ -165,21 +165,21 @@ class _Child:
         finally:
             os._exit(127)
 
-    def _hear(self, report: socket.socket) -> None:
+    def _await_exec(self, report: socket.socket) -> None:
         """The child hands over its seccomp listener, and then either starts or says why not."""
         said, listeners, _, _ = socket.recv_fds(report, 4096, 1)
         if listeners:
-            from swarmlog.sandbox.gate import Gate
+            from swarmlog.sandbox.seccomp import SeccompNotifier
 
-            gate = Gate(listeners[0], self._pid, self._job, self._writable)
-            self._stack.callback(gate.close)
-            self._on(listeners[0], gate.answer)
+            notifier = SeccompNotifier(listeners[0], self._pid, self._job, self._writable)
+            self._stack.callback(notifier.close)
+            self._on(listeners[0], notifier.answer)
         if why := (said + report.recv(4096)).decode(errors="replace").strip():
             raise SandboxUnavailable(f"The process could not be confined and started: {why}.")
 
-    def watch(self, line: socket.socket) -> None:
-        self._on(line.fileno(), self._abandon)
-        self._offer()
+    def watch(self, connection: socket.socket) -> None:
+        self._on(connection.fileno(), self._abandon)
+        self._send_request()
         look = time.monotonic() + 2 * _TICK
         while self.status is None:
             events = self._selector.select(_TICK)
@@ -190,7 +190,7 @@ class _Child:
             if self.status is None and now > self._deadline:
                 raise TimeExceeded.of(self._limits)
             if now > look:
-                self._measure(family.members(self._pid), _TICK)
+                self._measure(process_group.members(self._pid), _TICK)
                 look = time.monotonic() + _TICK
         self._end()
         for read in self._reads:
@@ -203,7 +203,7 @@ class _Child:
     def _abandon(self) -> None:
         raise Abandoned
 
-    def _offer(self) -> None:
+    def _send_request(self) -> None:
         names = () if self._job.kind == "shell" else ("kind", "program", "input", "path", "modules")
         request = {name: getattr(self._job, name) for name in names}
         sent = marshal.dumps(request | {"max_bytes": self._most}) if request else b""
@@ -235,7 +235,7 @@ class _Child:
 
     def _measure(self, pids: list[int], seconds: float) -> None:
         most = self._limits.memory_mb * MB
-        if self._peak > most or family.use_more_memory(pids, most):
+        if self._peak > most or process_group.use_more_memory(pids, most):
             raise MemoryExceeded.of(self._limits)
         if self._confined and self._disk.is_over(pids, seconds):
             raise DiskExceeded.of(self._limits)
@@ -246,7 +246,7 @@ class _Child:
                 self._note(*ended)
 
     def _note(self, pid: int, status: int, usage: resource.struct_rusage) -> None:
-        # The peak counts the copy of this warden that the child began as, so it tells only of more.
+        # The peak counts the copy of this monitor that the child began as, so only more counts.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self._peak = max(self._peak, usage.ru_maxrss * _RUSAGE_UNIT)
         if pid == self._pid:
@@ -256,5 +256,5 @@ class _Child:
         if self.status is None:  # It may not have made its session yet.
             os.kill(self._pid, signal.SIGKILL)
             self._note(*os.wait4(self._pid, 0))
-        family.end(self._pid)
+        process_group.end(self._pid)
         self._reap()

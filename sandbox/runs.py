@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import parse_json, to_plain, well_formed
-from swarmlog.sandbox import hosting
+from swarmlog.sandbox import dispatch
 from swarmlog.sandbox.errors import (
     CodeFailed,
     Crashed,
@@ -48,12 +48,12 @@ async def run_code(source: str, input: Any, limits: Limits, runner: Runner = "in
         job = Job("interpreted", limits, source, data)
     else:
         job = Job("code", limits, source, data, path=installed_path())
-    return _result(await hosting.run(job), limits)
+    return _result(await dispatch.run(job), limits)
 
 
 async def run_script(source: str, limits: Limits) -> Finished:
     """Run Python in an empty folder. An exception gives status 1, and a traceback in the output."""
-    outcome = await hosting.run(Job("script", limits, well_formed(source), path=installed_path()))
+    outcome = await dispatch.run(Job("script", limits, well_formed(source), path=installed_path()))
     if outcome.answer and not outcome.error:
         outcome = outcome._replace(error=_raised(outcome.answer, limits))
     elif outcome.status < 0 and not outcome.error:
@@ -91,7 +91,7 @@ async def run_shell(
         hidden=tuple(hidden),
         read_only=tuple(read_only),
     )
-    return _finished(await hosting.run(job))
+    return _finished(await dispatch.run(job))
 
 
 async def run_function(call: Callable[[], Any], limits: Limits) -> Any:
@@ -104,7 +104,7 @@ async def run_function(call: Callable[[], Any], limits: Limits) -> Any:
         program = _pickled(call)
         return Job("function", limits, program, path=installed_path(), modules=own_modules())
 
-    outcome = await hosting.run(await asyncio.to_thread(pack))
+    outcome = await dispatch.run(await asyncio.to_thread(pack))
     if not outcome.error and outcome.answer.startswith(b"C"):
         error = ResultCut(f"The function returned over its output limit of {limits.output_kb} KB.")
         error.text = outcome.answer[1:].decode(errors="replace")
@@ -125,7 +125,7 @@ async def run_limited(function: Callable[..., Any], *arguments: Any, limits: Lim
         path=import_path(),
         environment=dict(os.environ),
     )
-    outcome = await hosting.run(job)
+    outcome = await dispatch.run(job)
     if not outcome.error and outcome.answer.startswith(b"B"):
         return outcome.answer[1:]
     return _result(outcome, limits)

@@ -272,4 +272,4 @@ class SessionCache:
             if driver.scene.privates and driver.state.turn.is_open:
                 place = driver.journal.incarnation, driver.state.seq
                 self._waiting[session] = _Waiting(*place, driver.scene.privates)
-        self._home.sessions.state_service.let_go(stale, self._capacity.max_sessions)
+        self._home.sessions.state_service.evict(stale, self._capacity.max_sessions)

@@ -99,8 +99,8 @@ async def _told(log: Log, session: str) -> AsyncIterator[str]:
                 yield with_files(event, await file_blobs(log, [event])).text
 
 
-def is_erased(room: ScopeCache, records: Iterable[ev.Event]) -> bool:
-    ids = {"client": room.client, "session": room.home if room.scope == "session" else None}
+def is_erased(cache: ScopeCache, records: Iterable[ev.Event]) -> bool:
+    ids = {"client": cache.client, "session": cache.scope_id if cache.scope == "session" else None}
     return any(
         isinstance(each, ev.Erased) and (id := ids[each.scope]) and hashed(id) == each.sha256
         for each in records

@@ -14,7 +14,7 @@ from swarmlog.actors.session.intake import made_ready
 from swarmlog.actors.session.opening import opening
 from swarmlog.actors.session.state_backend import SessionBackend
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
-from swarmlog.actors.state.backends import Place, StateBackend
+from swarmlog.actors.state.backends import StateBackend, StateRef
 from swarmlog.actors.state.service import Identity, StateService
 from swarmlog.actors.turn.journal import Changes, Command, StaleCopy, erased
 from swarmlog.actors.turn.setups import Setups
@@ -176,7 +176,7 @@ class SessionHost:
 
     async def awake(self) -> list[str]:
         """The sessions, and the streams of state, that have their home here."""
-        return [*self._cache, *self.state_service.homes()]
+        return [*self._cache, *self.state_service.scope_ids()]
 
     @_afresh
     async def look(self, address: Address) -> SessionState:
@@ -211,8 +211,8 @@ class SessionHost:
             await driver.dispatcher.catch_up()
             return driver.state
 
-    def backend(self, place: Place) -> StateBackend:
-        return SessionBackend(self, place)
+    def backend(self, ref: StateRef) -> StateBackend:
+        return SessionBackend(self, ref)
 
     @_afresh
     async def identify(

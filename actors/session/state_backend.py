@@ -27,9 +27,9 @@ class Host(Protocol):
 
 
 class SessionBackend:
-    def __init__(self, host: Host, place: backends.Place) -> None:
-        self._host, self._address = host, Address(place.home, place.client)
-        self._incarnations = [incarnation for _, incarnation in place.through]
+    def __init__(self, host: Host, ref: backends.StateRef) -> None:
+        self._host, self._address = host, Address(ref.scope_id, ref.client)
+        self._incarnations = [incarnation for _, incarnation in ref.requesters]
 
     async def read(self) -> ScopeState:
         state = await self._host.look(self._address)

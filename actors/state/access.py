@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from swarmlog.actors.remote import Locate, call_with_retry, on_loop
-from swarmlog.actors.state.backends import Kind, Place
+from swarmlog.actors.state.backends import Kind, StateRef
 from swarmlog.actors.state.reads import ExpectedState, Reads
-from swarmlog.actors.state.service import StateService, keep
+from swarmlog.actors.state.service import StateService, call_service
 from swarmlog.definitions.state_handles import storable
 from swarmlog.events import ambient
 from swarmlog.events.codec import pack
@@ -28,21 +28,21 @@ Function = Callable[[Any], Any]
 @dataclass
 class _Update:
     function: Function
-    place: Place
+    ref: StateRef
     expected: ExpectedState | None = None
     result: Any = None
 
 
-_queues: dict[tuple[asyncio.AbstractEventLoop, str, Place], GroupCommit[_Update]] = {}
+_queues: dict[tuple[asyncio.AbstractEventLoop, str, StateRef], GroupCommit[_Update]] = {}
 """A process's updates of one state go as one, so that only processes race with each other."""
 
 
 _updating: ContextVar[list[str] | None] = ContextVar("updating", default=None)
 
 
-async def _applied(function: Function, value: Any, place: Place) -> Any:
+async def _applied(function: Function, value: Any, ref: StateRef) -> Any:
     """Checked here, so that one bad value does not fail the updates that travel with it."""
-    subject, token = f"The value of state '{place.name}'", _updating.set(names := [place.name])
+    subject, token = f"The value of state '{ref.name}'", _updating.set(names := [ref.name])
     try:
         with user_code.guarded():
             new = function(copy.deepcopy(value))
@@ -50,7 +50,7 @@ async def _applied(function: Function, value: Any, place: Place) -> Any:
     finally:
         _updating.reset(token)
         names.clear()  # Tasks that it started have a copy of the context.
-    place.bounds.check(new, subject)
+    ref.bounds.check(new, subject)
     return new
 
 
@@ -123,21 +123,21 @@ class Access:
         return await self._replace(name, lambda old: old | values, list(values))
 
     async def upsert(self, name: str, items: list[dict[str, Any]]) -> None:
-        place, reads = await self._place("storage", name, writing=True), self._reads
+        ref, reads = await self._resolve("storage", name, writing=True), self._reads
         expected = reads.expected_items(name, [each["id"] for each in items]) if reads else None
-        await self._call(place, StateService.upsert, items, new_id(), expected)
+        await self._call(ref, StateService.upsert, items, new_id(), expected)
         if reads:
             reads.upserted(name, items)
 
     async def remove(self, name: str, ids: list[str | int] | None) -> None:
-        place, reads = await self._place("storage", name, writing=True), self._reads
+        ref, reads = await self._resolve("storage", name, writing=True), self._reads
         expected = reads.expected_items(name, ids) if reads else None
-        await self._call(place, StateService.remove, ids, new_id(), expected)
+        await self._call(ref, StateService.remove, ids, new_id(), expected)
         if reads:
             reads.removed(name, ids)
 
     async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
-        items = await self._call(await self._place("storage", name), StateService.items, id)
+        items = await self._call(await self._resolve("storage", name), StateService.items, id)
         if self._reads and id is None:
             self._reads.listed(name, items)
         elif self._reads:
@@ -147,14 +147,14 @@ class Access:
     async def search(
         self, name: str, query: str, limit: int | None, similarity: float | None
     ) -> list[tuple[dict[str, Any], float]]:
-        place = await self._place("storage", name)
-        found = await self._call(place, StateService.search, query, limit, similarity)
+        ref = await self._resolve("storage", name)
+        found = await self._call(ref, StateService.search, query, limit, similarity)
         if self._reads:
             self._reads.read_items(name, [item for item, _ in found], None)
         return found
 
     async def _value(self, name: str) -> Any:
-        return (await self._get(await self._place("state", name))).value
+        return (await self._get(await self._resolve("state", name))).value
 
     async def _replace(self, name: str, function: Function, keys: Collection[str] | None) -> Any:
         """The function overwrites these keys, or the whole value, whatever they hold."""
@@ -174,16 +174,16 @@ class Access:
             raise InvalidRequest(
                 f"The function that updates state '{outer[0]}' cannot change a state."
             )
-        place = await self._place("state", name, writing=True)
-        value = await self._on_loop(lambda: self._update(place, _Update(function, place, expected)))
+        ref = await self._resolve("state", name, writing=True)
+        value = await self._on_loop(lambda: self._update(ref, _Update(function, ref, expected)))
         if self._reads and name in (read := self._reads.states):  # Its own change is not stale.
             new, keys = copy.deepcopy(value), expected.keys if expected else None
             read[name] = new if keys is None else read[name] | {key: new[key] for key in keys}
         return value
 
-    async def _update(self, place: Place, update: _Update) -> Any:
-        common = place._replace(through=frozenset())
-        key = asyncio.get_running_loop(), (await self._locate(place.home)).id, common
+    async def _update(self, ref: StateRef, update: _Update) -> Any:
+        common = ref._replace(requesters=frozenset())
+        key = asyncio.get_running_loop(), (await self._locate(ref.scope_id)).id, common
         queue = _queues.setdefault(key, GroupCommit(self._write))
         try:
             await queue.submit(update)
@@ -193,34 +193,34 @@ class Access:
         return update.result
 
     async def _write(self, group: list[_Update]) -> list[Exception | None]:
-        through = frozenset(asker for each in group for asker in each.place.through)
+        requesters = frozenset(asker for each in group for asker in each.ref.requesters)
         try:
-            return await self._write_as_one(group[0].place._replace(through=through), group)
+            return await self._write_as_one(group[0].ref._replace(requesters=requesters), group)
         except SessionErased as error:
-            if all(each.place.through == through for each in group):
+            if all(each.ref.requesters == requesters for each in group):
                 return [error] * len(group)
         return [(await self._write([each]))[0] for each in group]  # Some sessions may be left.
 
-    async def _write_as_one(self, place: Place, group: list[_Update]) -> list[Exception | None]:
+    async def _write_as_one(self, ref: StateRef, group: list[_Update]) -> list[Exception | None]:
         while True:
-            version, before = await self._get(place)
+            version, before = await self._get(ref)
             value, refusals = before, list[Exception | None]()
             for update in group:
                 try:
-                    value = await _applied(update.function, value, place)
+                    value = await _applied(update.function, value, ref)
                 except Exception as error:
                     refusals.append(error)
                 else:
                     update.result = copy.deepcopy(value)
                     refusals.append(None)
             is_same = all(refusals) or (version and pack(value) == pack(before))
-            if is_same or await self._call(place, StateService.put, value, version, new_id()):
+            if is_same or await self._call(ref, StateService.put, value, version, new_id()):
                 return refusals
 
-    async def _get(self, place: Place) -> Versioned:
-        return await self._call(place, StateService.get)
+    async def _get(self, ref: StateRef) -> Versioned:
+        return await self._call(ref, StateService.get)
 
-    async def _place(self, kind: Kind, name: str, writing: bool = False) -> Place:
+    async def _resolve(self, kind: Kind, name: str, writing: bool = False) -> StateRef:
         asked = (
             kind,
             name,
@@ -229,25 +229,25 @@ class Access:
             self._incarnation and self._incarnation(),
             writing,
         )
-        home = self._session or f"{kind}/{name}"
-        place: Place = await self._on_loop(
-            lambda: call_with_retry(self._locate, home, keep, StateService.place, *asked)
+        scope_id = self._session or f"{kind}/{name}"
+        ref: StateRef = await self._on_loop(
+            lambda: call_with_retry(
+                self._locate, scope_id, call_service, StateService.resolve, *asked
+            )
         )
         # A fork reads the original until its first write, which copies that.
-        if not (original := place.original) or await self._call(place, StateService.has):
-            return place
+        if not (original := ref.original) or await self._call(ref, StateService.has):
+            return ref
         if not await self._call(original, StateService.has):
-            return place
+            return ref
         if not writing:
             return original
-        await self._call(
-            place, StateService.start_as, await self._call(original, StateService.copy)
-        )
-        return place
+        await self._call(ref, StateService.start_as, await self._call(original, StateService.copy))
+        return ref
 
-    async def _call(self, place: Place, method: Callable[..., Awaitable[T]], *args: Any) -> T:
+    async def _call(self, ref: StateRef, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         return await self._on_loop(
-            lambda: call_with_retry(self._locate, place.home, keep, method, place, *args)
+            lambda: call_with_retry(self._locate, ref.scope_id, call_service, method, ref, *args)
         )
 
     async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -255,7 +255,7 @@ class Access:
 
 
 class _Held(NamedTuple):
-    place: Place
+    ref: StateRef
     base: Versioned
     """What the functions started from."""
     value: Any
@@ -301,30 +301,30 @@ class ToolAccess(Access):
             for name, base in moved.items():
                 held, value = self._held[name], base.value
                 for function in held.functions:
-                    value = await _applied(function, value, held.place)
+                    value = await _applied(function, value, held.ref)
                 self._held[name] = held._replace(base=base, value=value)
             self.seconds_reapplying += ambient.monotonic() - began
 
-    async def _update(self, place: Place, update: _Update) -> Any:
-        if place.scope != "session" or place.original or not place.is_stored:
-            return await super()._update(place, update)
+    async def _update(self, ref: StateRef, update: _Update) -> Any:
+        if ref.scope != "session" or ref.original or not ref.is_stored:
+            return await super()._update(ref, update)
         async with self._holding:
-            if not (held := self._held.get(place.name)):
-                base = await self._get(place)
-                held = _Held(place, base, base.value, [])
-            value = await _applied(update.function, held.value, place)
+            if not (held := self._held.get(ref.name)):
+                base = await self._get(ref)
+                held = _Held(ref, base, base.value, [])
+            value = await _applied(update.function, held.value, ref)
             if update.expected:
                 self._check_calls_beside(held, update.expected)
             held.functions.append(update.function)
-            self._held[place.name] = held._replace(value=value)
+            self._held[ref.name] = held._replace(value=value)
             return copy.deepcopy(value)
 
     def _check_calls_beside(self, own: _Held, expected: ExpectedState) -> None:
         """Their changes are held back too. To find the conflict at the commit would be late."""
-        name, version = own.place.name, own.base.version
+        name, version = own.ref.name, own.base.version
         for call in self._calls():
             held = None if call is self or call.is_void else call._held.get(name)
-            if not held or (held.place, held.base.version) != (own.place, version):
+            if not held or (held.ref, held.base.version) != (own.ref, version):
                 continue
             if expected.digest_of(held.value) != expected.digest_of(held.base.value):
                 raise expected.stale()

@@ -30,7 +30,7 @@ async def starting_value(
 
 
 async def tell_adapter(
-    hooks: Hooks, caller: HookCaller, change: ev.Change, kept: ScopeState
+    hooks: Hooks, caller: HookCaller, change: ev.Change, current: ScopeState
 ) -> None:
     if change.loaded or is_built_in(change.name):
         return
@@ -40,5 +40,5 @@ async def tell_adapter(
             value = copy.deepcopy(change.value)
             await caller.notify("The state adapter's set", tell, value=value, **who)
     elif tell := method(hooks.storage_adapter, "set"):
-        items = copy.deepcopy([each.fields for each in kept.storages[change.name].values()])
+        items = copy.deepcopy([each.fields for each in current.storages[change.name].values()])
         await caller.notify("The storage adapter's set", tell, items=items, **who)

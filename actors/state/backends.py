@@ -15,7 +15,7 @@ from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 
 if TYPE_CHECKING:
-    from swarmlog.actors.state.index import Index
+    from swarmlog.vector_search.index import Index
 
 Kind = Literal["state", "storage"]
 Command = Callable[[ScopeState], Sequence[Event]]
@@ -32,19 +32,19 @@ class Bounds(NamedTuple):
             raise InvalidRequest(f"{subject} is over {self.size:,} bytes (max_result_bytes).")
 
 
-class Place(NamedTuple):
+class StateRef(NamedTuple):
     kind: Kind
     name: str
     scope: Scope
-    home: str
+    scope_id: str
     """The session's id, or else the stream's name."""
     client: str | None
     is_stored: bool
     bounds: Bounds
-    through: frozenset[tuple[str, int]] = frozenset()
+    requesters: frozenset[tuple[str, int]] = frozenset()
     """The stream and origin of each session that asks. A change needs them all to be there."""
     in_fork: bool = False
-    original: "Place | None" = None
+    original: "StateRef | None" = None
     """The client's or the swarm's value, of which this is a fork's own copy."""
 
     def erased(self) -> SessionErased:
@@ -61,8 +61,8 @@ class StateBackend(Protocol):
 
 
 class StreamBackend:
-    def __init__(self, log: Log, stream: Aggregate[ScopeState], place: Place) -> None:
-        self._log, self._stream, self._place = log, stream, place
+    def __init__(self, log: Log, stream: Aggregate[ScopeState], ref: StateRef) -> None:
+        self._log, self._stream, self._ref = log, stream, ref
 
     async def read(self) -> ScopeState:
         return await self._stream.refresh()
@@ -70,7 +70,7 @@ class StreamBackend:
     async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
         checks = [
             Append(name, ANYWHERE, incarnation=incarnation)
-            for name, incarnation in self._place.through
+            for name, incarnation in self._ref.requesters
         ]
         if not checks:
             return await self._stream.append(command, blobs)
@@ -82,23 +82,23 @@ class StreamBackend:
                 continue
             except Gone as gone:
                 if gone.args != (append.stream,):
-                    raise self._place.erased() from None
+                    raise self._ref.erased() from None
         return append.events
 
 
 class MemoryBackend:
     """Changes that are not stored, on top of whatever was."""
 
-    def __init__(self, below: StateBackend, room: "ScopeCache") -> None:
-        self._below, self._room = below, room
+    def __init__(self, below: StateBackend, cache: "ScopeCache") -> None:
+        self._below, self._cache = below, cache
 
     async def read(self) -> ScopeState:
-        stored, held = await self._below.read(), self._room.unstored
+        stored, held = await self._below.read(), self._cache.unstored
         return ScopeState(stored.states | held.states, stored.storages | held.storages)
 
     async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
-        kept = await self.read()
-        after, held = fold_scope_state(kept, events := command(kept)), self._room.unstored
+        current = await self.read()
+        after, held = fold_scope_state(current, events := command(current)), self._cache.unstored
         for event in events:
             if isinstance(event, StateChanged):
                 held.states[event.name] = after.states[event.name]
@@ -110,13 +110,13 @@ class MemoryBackend:
 class ScopeCache:
     """What an actor holds in memory for one home."""
 
-    def __init__(self, log: Log, place: Place) -> None:
-        self.scope, self.home, self.client = place.scope, place.home, place.client
-        client = place.client if place.scope == "client" else None
+    def __init__(self, log: Log, ref: StateRef) -> None:
+        self.scope, self.scope_id, self.client = ref.scope, ref.scope_id, ref.client
+        client = ref.client if ref.scope == "client" else None
         self.stream: Aggregate[ScopeState] | None = None
-        if place.scope != "session":
+        if ref.scope != "session":
             self.stream = Aggregate(
-                log, place.home, ScopeState(), fold_scope_state, ScopeState, client
+                log, ref.scope_id, ScopeState(), fold_scope_state, ScopeState, client
             )
         self.unstored = ScopeState({}, {})
         self.indexes: dict[str, Index] = {}

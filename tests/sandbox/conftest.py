@@ -1,6 +1,6 @@
 import pytest
 
-from swarmlog.sandbox import hosting
+from swarmlog.sandbox import dispatch
 
 
 @pytest.fixture(params=["interpreter", "process"])
@@ -21,7 +21,7 @@ def on_ray():
     cluster.connect()
     tasks.host_sandbox_on_ray()
     yield
-    hosting.use(hosting.run_here)
+    dispatch.use(dispatch.run_here)
 
 
 @pytest.fixture(params=["here", "ray"])

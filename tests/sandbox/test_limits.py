@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from swarmlog import ConfigurationError
-from swarmlog.sandbox import errors, family
+from swarmlog.sandbox import errors, process_group
 from swarmlog.sandbox.limits import Limits
 from swarmlog.sandbox.runs import run_code, run_script, run_shell
 from tests.sandbox.watching import ROOMY, forged, roomy
@@ -158,4 +158,4 @@ def test_limits_are_values():
 def test_a_process_that_is_reaped_while_it_is_measured_counts_for_nothing(monkeypatch):
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=0))
     monkeypatch.setattr(psutil.Process, "threads", lambda _: [])
-    assert not family.use_more_memory([os.getpid()], 1)
+    assert not process_group.use_more_memory([os.getpid()], 1)

@@ -8,7 +8,7 @@ import pytest
 import ray
 
 from swarmlog.actors.hosts.ray import tasks
-from swarmlog.sandbox import errors, wardens
+from swarmlog.sandbox import dispatch, errors
 from swarmlog.sandbox.limits import Limits
 from swarmlog.sandbox.runs import run_code, run_function, run_shell
 from tests.sandbox.watching import ROOMY, Sleepers, forged, until
@@ -51,7 +51,7 @@ async def test_a_glutton_is_stopped_and_its_neighbour_is_not(runner):
 
 
 async def test_a_run_that_finds_no_room_says_so(monkeypatch):
-    monkeypatch.setattr(wardens, "QUEUE_SECONDS", 0.3)
+    monkeypatch.setattr(dispatch, "QUEUE_SECONDS", 0.3)
     with pytest.raises(errors.SandboxBusy, match="9999 CPUs"):
         await run_code(forged("pass"), None, Limits(cpus=9999))
 

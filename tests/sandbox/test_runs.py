@@ -175,7 +175,7 @@ async def test_a_scripts_mistake_is_in_its_output():
     status, output = await run_script("print('a')\n1 / 0", ROOMY)
     assert (status, output[:11]) == (1, "a\nTraceback")
     assert "line 2" in output
-    assert "guest" not in output
+    assert "entrypoint" not in output
 
 
 def test_an_object_that_poses_as_a_module_is_passed_over(monkeypatch):

@@ -52,10 +52,10 @@ async def test_after_a_cancel_at_any_moment(host, runner):
     assert await run_code(forged("return 1"), None, ROOMY, runner) == 1
 
 
-async def test_after_the_warden_is_killed(folder, sleepers):
+async def test_after_the_monitor_is_killed(folder, sleepers):
     running = asyncio.create_task(run_shell(sleepers.command, folder, ROOMY))
     await sleepers.started()
-    sleepers.warden().kill()
+    sleepers.monitor().kill()
     with pytest.raises(errors.SandboxLost):
         await running
     assert not sleepers.alive()
@@ -80,10 +80,10 @@ asyncio.run(main())
             named = (
                 each for each in psutil.process_iter(["cmdline"]) if str(folder) in str(each.info)
             )
-            wardens = list(named)
-            processes = [child for each in wardens for child in each.children(recursive=True)]
+            monitors = list(named)
+            processes = [child for each in monitors for child in each.children(recursive=True)]
         finally:
             caller.kill()
-    assert len(wardens) == 2
-    await until(lambda: not any(map(is_alive, wardens + processes)))
+    assert len(monitors) == 2
+    await until(lambda: not any(map(is_alive, monitors + processes)))
     assert not list(folder.iterdir())

@@ -48,6 +48,6 @@ class Sleepers:
     async def started(self):
         await until(lambda: len(self.alive()) == 3)
 
-    def warden(self):
+    def monitor(self):
         parents = (parent for each in self.alive() for parent in each.parents())
-        return next(each for each in parents if "sandbox.warden" in " ".join(each.cmdline()))
+        return next(each for each in parents if "sandbox.monitor" in " ".join(each.cmdline()))

@@ -2,17 +2,20 @@
 
 import asyncio
 
+from ray import cloudpickle
+from ray.experimental import internal_kv
+
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.hosts.hosting import close_agent
-from swarmlog.actors.hosts.ray.configuration import published
-from swarmlog.actors.hosts.ray.directory import Directory
-from swarmlog.actors.hosts.ray.link import Served
-from swarmlog.actors.hosts.ray.luggage import Luggage
-from swarmlog.actors.hosts.ray.records import Forwarder
+from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory
+from swarmlog.actors.hosts.ray.log_forwarding import LogForwarder
+from swarmlog.actors.hosts.ray.rpc import RpcServer
 from swarmlog.actors.hosts.ray.tasks import host_sandbox_on_ray
+from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment
 from swarmlog.actors.session.host import SessionHost
+from swarmlog.definitions.configuration import Configuration
 from swarmlog.events.codec import TYPES
-from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.errors import ConfigurationError, SwarmlogError, describe
 from swarmlog.events.stores.locations import open_log
 from swarmlog.projections.reply import Reply
 
@@ -20,18 +23,20 @@ serving: set[asyncio.AbstractEventLoop] = set()
 """The event loop of the actor that this process is, if it is one."""
 
 
-class SessionActor(Served):
+class SessionActor(RpcServer):
     host: SessionHost
 
-    async def start(self, name: str, luggage: Luggage, supervisor: str) -> SwarmlogError | None:
+    async def start(
+        self, name: str, environment: WorkerEnvironment, supervisor: str
+    ) -> SwarmlogError | None:
         serving.add(asyncio.get_running_loop())
         host_sandbox_on_ray()
         for kind in TYPES.values():  # Or the first turns would wait while these are built.
             kind.model_rebuild()
         Reply.model_rebuild()
         try:
-            deployment = luggage.unpack()
-            self._records = Forwarder(supervisor, luggage.log_level)
+            deployment = environment.unpack()
+            self._logs = LogForwarder(supervisor, environment.log_level)
             self._log = await open_log(deployment.store, expendable=True)
             replicas = {name: each.replicas for name, each in deployment.swarm.hosted.items()}
             runners = Directory(supervisor, replicas)
@@ -52,21 +57,21 @@ class SessionActor(Served):
 
     async def close(self, drain: float) -> None:
         await self.host.close(drain)  # The log stays open for other actors' tools that use state.
-        await self._records.send_the_rest()
+        await self._logs.drain()
 
 
-class AgentActor(Served):
+class AgentActor(RpcServer):
     host: AgentHost
 
     async def start(
-        self, name: str, luggage: Luggage, supervisor: str, agent: str
+        self, name: str, environment: WorkerEnvironment, supervisor: str, agent: str
     ) -> SwarmlogError | None:
         serving.add(asyncio.get_running_loop())
         host_sandbox_on_ray()
         self._agent = agent
         try:
-            deployment = luggage.unpack()
-            self._records = Forwarder(supervisor, luggage.log_level)
+            deployment = environment.unpack()
+            self._logs = LogForwarder(supervisor, environment.log_level)
             self._log = await open_log(deployment.store, expendable=True)
             self.host = AgentHost(deployment.swarm, agent, name, Directory(supervisor).locate)
             await self.host.start(self._log)
@@ -77,5 +82,28 @@ class AgentActor(Served):
     async def close(self, drain: float) -> str | None:
         fault = await close_agent(self._agent, self.host)
         await self._log.close()
-        await self._records.send_the_rest()
+        await self._logs.drain()
         return fault
+
+
+def publish(runtime: str, configuration: Configuration) -> None:
+    try:
+        data = cloudpickle.dumps(configuration)
+    except Exception as error:
+        raise ConfigurationError(
+            f"A hook cannot be sent to Ray's actors: {describe(error)}"
+        ) from error
+    internal_kv._internal_kv_put(runtime, data, namespace=NAMESPACE)
+
+
+def published(runtime: str) -> Configuration | None:
+    data = internal_kv._internal_kv_get(runtime, namespace=NAMESPACE)
+    try:
+        configuration: Configuration | None = cloudpickle.loads(data) if data else None
+    except (Exception, SystemExit) as error:  # An exit would leave the actor hanging.
+        raise ConfigurationError(f"An actor could not load a hook: {describe(error)}") from error
+    return configuration
+
+
+def withdraw(runtime: str) -> None:
+    internal_kv._internal_kv_del(runtime, namespace=NAMESPACE)

@@ -110,7 +110,7 @@ def _private_folder() -> Path:
         _remove_if_abandoned(folder)
     home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     fcntl.flock(os.open(home, os.O_RDONLY), fcntl.LOCK_SH)
-    atexit.register(_leave, home, os.getpid())
+    atexit.register(_shut_down, home, os.getpid())
     return home
 
 
@@ -126,7 +126,7 @@ def _remove_if_abandoned(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _leave(home: Path, owner: int) -> None:
+def _shut_down(home: Path, owner: int) -> None:
     """Ray goes first: a head that was still starting would find no configuration, and ask."""
     if os.getpid() == owner:
         ray.shutdown(wait_for_processes=True, _exiting_interpreter=True)
@@ -168,11 +168,13 @@ def connect() -> None:
         if ray.is_initialized():
             return
         connected: Future[None] = Future()
-        threading.Thread(target=_stay, args=(connected,), name="swarmlog-ray", daemon=True).start()
+        threading.Thread(
+            target=_init_and_wait, args=(connected,), name="swarmlog-ray", daemon=True
+        ).start()
         connected.result()
 
 
-def _stay(connected: Future[None]) -> None:
+def _init_and_wait(connected: Future[None]) -> None:
     """A cluster dies with the thread that starts it, and on the main one Ray takes SIGTERM."""
     try:
         _init(os.environ.get("RAY_ADDRESS", "").strip() or "local")

@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import ActorDiedError, RayError
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.hosts.ray.link import Link
+from swarmlog.actors.hosts.ray.rpc import RpcClient
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.turn.step_context import CLOSED
@@ -19,7 +19,7 @@ from swarmlog.events.errors import RuntimeClosed, RuntimeGone
 T = TypeVar("T")
 
 NAMESPACE = "swarmlog"
-_REMEMBERED = 50_000
+_MAX_PLACEMENTS = 50_000
 
 
 class Placement(NamedTuple):
@@ -42,64 +42,66 @@ class Directory:
     def __init__(self, supervisor: str, replicas: dict[str, int] | None = None) -> None:
         self._supervisor = supervisor
         self._replicas = replicas or {}
-        self._links: dict[str, Link[Any]] = {}
-        self._sessions: dict[str, tuple[Link[SessionHost], float]] = {}
-        self._asking: dict[str, asyncio.Task[Link[SessionHost]]] = {}
-        self._agents: dict[tuple[str, int], Link[AgentHost]] = {}
+        self._clients: dict[str, RpcClient[Any]] = {}
+        self._sessions: dict[str, tuple[RpcClient[SessionHost], float]] = {}
+        self._asking: dict[str, asyncio.Task[RpcClient[SessionHost]]] = {}
+        self._agents: dict[tuple[str, int], RpcClient[AgentHost]] = {}
 
-    async def locate(self, session: str) -> Link[SessionHost]:
+    async def locate(self, session: str) -> RpcClient[SessionHost]:
         # Those who ask during a look-up join it, so that a session's calls keep their order.
         if session not in self._asking:
-            link, until = self._sessions.get(session, (None, 0))
-            if link and not link.broken and time.monotonic() < until:
-                return link
-            suspect = link.id if link and link.broken else None
+            client, until = self._sessions.get(session, (None, 0))
+            if client and not client.broken and time.monotonic() < until:
+                return client
+            suspect = client.id if client and client.broken else None
             self._asking[session] = asyncio.create_task(self._place(session, suspect))
         return await asyncio.shield(self._asking[session])
 
-    def ready(self, agent: str, session: str) -> Link[AgentHost] | None:
-        link = self._agents.get(self._replica(agent, session))
-        return None if link is None or link.broken else link
+    def ready(self, agent: str, session: str) -> RpcClient[AgentHost] | None:
+        client = self._agents.get(self._replica(agent, session))
+        return None if client is None or client.broken else client
 
-    async def find(self, agent: str, session: str) -> Link[AgentHost]:
+    async def find(self, agent: str, session: str) -> RpcClient[AgentHost]:
         return await self._find(self._replica(agent, session))
 
     async def replicas(self, agent: str) -> list[Remote[AgentHost]]:
         return [await self._find((agent, number)) for number in range(self._replicas[agent])]
 
-    def link(self, name: str) -> Link[Any] | None:
+    def connect(self, name: str) -> RpcClient[Any] | None:
         """None if that actor is dead."""
-        if name not in self._links or self._links[name].broken:
-            self._links = {known: link for known, link in self._links.items() if not link.broken}
+        if name not in self._clients or self._clients[name].broken:
+            self._clients = {
+                known: client for known, client in self._clients.items() if not client.broken
+            }
             try:
-                self._links[name] = Link(ray.get_actor(name, namespace=NAMESPACE), name)
+                self._clients[name] = RpcClient(ray.get_actor(name, namespace=NAMESPACE), name)
             except ValueError:
                 return None
-        return self._links[name]
+        return self._clients[name]
 
-    async def _find(self, key: tuple[str, int]) -> Link[AgentHost]:
+    async def _find(self, key: tuple[str, int]) -> RpcClient[AgentHost]:
         suspect = self._agents[key].id if key in self._agents else None
-        while not (link := self._agents.get(key)) or link.broken:
+        while not (client := self._agents.get(key)) or client.broken:
             name = suspect = await self._ask(Placer.place_agent, *key, suspect)
-            if (link := self.link(name)) and self._agents.get(key) is not link:
-                self._agents[key] = link
-                link.watch()
-        return link
+            if (client := self.connect(name)) and self._agents.get(key) is not client:
+                self._agents[key] = client
+                client.watch()
+        return client
 
     def _replica(self, agent: str, session: str) -> tuple[str, int]:
         count = self._replicas[agent]
         return agent, zlib.crc32(ascii(session).encode()) % count if count > 1 else 0
 
-    async def _place(self, session: str, suspect: str | None) -> Link[SessionHost]:
+    async def _place(self, session: str, suspect: str | None) -> RpcClient[SessionHost]:
         try:
-            link = None
-            while link is None:
+            client = None
+            while client is None:
                 suspect, lease = await self._ask(Placer.place_session, session, suspect)
-                link = self.link(suspect)
-            if len(self._sessions) >= _REMEMBERED:
+                client = self.connect(suspect)
+            if len(self._sessions) >= _MAX_PLACEMENTS:
                 self._sessions.clear()
-            self._sessions[session] = link, time.monotonic() + lease
-            return link
+            self._sessions[session] = client, time.monotonic() + lease
+            return client
         finally:
             asyncio.get_running_loop().call_soon(self._asked, session)
 
@@ -110,12 +112,12 @@ class Directory:
     async def _ask(self, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         if not ray.is_initialized():
             raise RuntimeClosed("This process is not connected to the Ray cluster of the runtime.")
-        while link := self.link(self._supervisor):
+        while client := self.connect(self._supervisor):
             try:
-                return await link.call(method, *args)
+                return await client.call(method, *args)
             except ActorLost:
                 try:
-                    await link.actor.ping.remote()
+                    await client.actor.ping.remote()
                 except ActorDiedError:
                     break
                 except RayError:  # It is being restarted.

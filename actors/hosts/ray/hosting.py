@@ -19,13 +19,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from swarmlog.actors.hosts.hosting import Deployment
 from swarmlog.actors.hosts.ray import cluster
-from swarmlog.actors.hosts.ray.actors import serving
-from swarmlog.actors.hosts.ray.configuration import publish, withdraw
+from swarmlog.actors.hosts.ray.actors import publish, serving, withdraw
 from swarmlog.actors.hosts.ray.directory import Directory
-from swarmlog.actors.hosts.ray.link import Link
-from swarmlog.actors.hosts.ray.luggage import Luggage, pickled
-from swarmlog.actors.hosts.ray.records import handle_records
-from swarmlog.actors.hosts.ray.supervisor import ACTOR_OPTIONS, Charter, Supervisor
+from swarmlog.actors.hosts.ray.log_forwarding import handle_logs
+from swarmlog.actors.hosts.ray.rpc import RpcClient
+from swarmlog.actors.hosts.ray.supervisor import ACTOR_OPTIONS, Supervisor, SupervisorConfig
+from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment, pickled
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.events.errors import ConfigurationError, StoreError, describe
@@ -36,18 +35,18 @@ logger = logging.getLogger("swarmlog")
 
 
 class RayHosting:
-    def __init__(self, name: str, supervisor: Any = None, keeping: Any = None) -> None:
+    def __init__(self, name: str, supervisor: Any = None, environments_call: Any = None) -> None:
         self._name = name
-        self._supervisor, self._state_access = supervisor, keeping
-        self._records = threading.Thread(target=handle_records, args=[supervisor], daemon=True)
+        self._supervisor, self._environments_call = supervisor, environments_call
+        self._logs = threading.Thread(target=handle_logs, args=[supervisor], daemon=True)
         if supervisor:
-            self._records.start()
+            self._logs.start()
         self._directories: dict[asyncio.AbstractEventLoop, Directory] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _borrowed, (self._name,)
+        return _by_name, (self._name,)
 
-    async def locate(self, session: str) -> Link[SessionHost]:
+    async def locate(self, session: str) -> RpcClient[SessionHost]:
         cluster.check_not_inherited()
         loop = asyncio.get_running_loop()
         if (directory := self._directories.get(loop)) is None:
@@ -73,15 +72,15 @@ class RayHosting:
             with suppress(RayError):
                 for fault in await self._supervisor.close.remote(drain):
                     logger.warning("%s", fault)
-                await self._state_access  # Ray would print a notice if the kill cut it off.
-                self._records.join(1)  # Not in another thread: this may run at exit.
+                await self._environments_call  # Ray would print a notice if the kill cut it off.
+                self._logs.join(1)  # Not in another thread: this may run at exit.
         finally:
             ray.kill(self._supervisor)
             withdraw(self._name)
 
 
 @lru_cache(maxsize=64)
-def _borrowed(name: str) -> RayHosting:
+def _by_name(name: str) -> RayHosting:
     return RayHosting(name)
 
 
@@ -113,11 +112,11 @@ async def start_on_ray(
         session_actors = max(1, int(ray.cluster_resources().get("CPU", 1)))
     swarm = deployment.swarm
     runtime_env = await asyncio.to_thread(_uploaded, runtime_env) if runtime_env else None
-    near = Luggage.pack(data, deployment.store, runtime_env or {})
+    local = WorkerEnvironment.pack(data, deployment.store, runtime_env or {})
     context = ray.get_runtime_context()
     job_env = context.runtime_env
-    far = await asyncio.to_thread(near.for_other_machines, job_env) if log.shared else None
-    charter = Charter(
+    remote = await asyncio.to_thread(local.for_other_machines, job_env) if log.shared else None
+    config = SupervisorConfig(
         name=new_id(),
         swarm=swarm.name,
         replicas={name: agent.replicas for name, agent in swarm.hosted.items()},
@@ -126,13 +125,15 @@ async def start_on_ray(
         resume=deployment.resume,
         machine=socket.gethostname(),
     )
-    options = ACTOR_OPTIONS | {"name": charter.name, "max_restarts": -1, "runtime_env": runtime_env}
+    options = ACTOR_OPTIONS | {"name": config.name, "max_restarts": -1, "runtime_env": runtime_env}
     # All actors die with it, so it belongs on the one node that they cannot outlive anyway.
     here = context.get_node_id()
     options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(here, soft=False)
-    supervisor: Any = ray.remote(Supervisor).options(**options).remote(charter)
-    keeping = supervisor.keep.options(max_task_retries=-1).remote(near, far)
-    hosting = RayHosting(charter.name, supervisor, keeping)
+    supervisor: Any = ray.remote(Supervisor).options(**options).remote(config)
+    environments_call = supervisor.hold_environments.options(max_task_retries=-1).remote(
+        local, remote
+    )
+    hosting = RayHosting(config.name, supervisor, environments_call)
     try:
         if error := await supervisor.start.remote():
             raise error

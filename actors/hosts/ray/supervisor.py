@@ -21,11 +21,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from swarmlog.actors.hosts.ray.actors import AgentActor, SessionActor
 from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory, Placement
-from swarmlog.actors.hosts.ray.link import Served
-from swarmlog.actors.hosts.ray.luggage import Luggage
-from swarmlog.actors.hosts.ray.nodes import Node, Spread
-from swarmlog.actors.hosts.ray.records import MAX_RECORDS
-from swarmlog.actors.hosts.ray.slot import Slot
+from swarmlog.actors.hosts.ray.log_forwarding import MAX_RECORDS
+from swarmlog.actors.hosts.ray.rpc import RpcServer
+from swarmlog.actors.hosts.ray.supervised_actor import ClusterNode, NodeBalancer, SupervisedActor
+from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import ActorLost
 from swarmlog.actors.session.cache import Capacity
@@ -49,7 +48,7 @@ _SPARE = 2
 """How many unused actors are kept warm when every session has its own."""
 
 
-class Charter(NamedTuple):
+class SupervisorConfig(NamedTuple):
     """What the supervisor is told. It never loads users' code, so that code cannot kill it."""
 
     name: str
@@ -64,38 +63,42 @@ class Charter(NamedTuple):
     """The caller's."""
 
 
-class Supervisor(Served):
-    def __init__(self, charter: Charter) -> None:
+class Supervisor(RpcServer):
+    def __init__(self, config: SupervisorConfig) -> None:
         super().__init__()
         self.host = self
-        self._charter = charter
+        self._config = config
         life = new_id()[-8:]  # A restarted supervisor must not use its dead actors' names again.
-        self._names = (owner_name(charter.name, f"{life}{n}") for n in itertools.count())
-        self._directory = Directory(charter.name)
-        self._spread = Spread()
-        self._has_luggage = asyncio.Event()
-        self._pool: list[Slot] = []
-        self._agents: dict[tuple[str, int], Slot] = {}
-        self._placed: dict[str, tuple[Slot, float]] = {}  # with the time of the last lease
-        self._crowded_until = 0.0
+        self._names = (owner_name(config.name, f"{life}{n}") for n in itertools.count())
+        self._directory = Directory(config.name)
+        self._balancer = NodeBalancer()
+        self._has_environments = asyncio.Event()
+        self._pool: list[SupervisedActor] = []
+        self._agents: dict[tuple[str, int], SupervisedActor] = {}
+        self._placed: dict[
+            str, tuple[SupervisedActor, float]
+        ] = {}  # with the time of the last lease
+        self._hashing_until = 0.0
         self._reported: str | None = None
-        self._chores: list[asyncio.Task[None]] = []
+        self._background: list[asyncio.Task[None]] = []
         self._starting: asyncio.Task[None] | None = None
         self._closing = False
         self._closed = asyncio.Event()
-        self._records: deque[Any] = deque(maxlen=MAX_RECORDS)
-        self._has_records = asyncio.Event()
+        self._logs: deque[Any] = deque(maxlen=MAX_RECORDS)
+        self._has_logs = asyncio.Event()
         # When Ray restarts this actor, nobody else calls `start`.
         ray.get_runtime_context().current_actor.start.remote()
 
-    async def keep(self, near: Luggage, far: Luggage | None) -> None:
+    async def hold_environments(
+        self, local: WorkerEnvironment, remote: WorkerEnvironment | None
+    ) -> None:
         """Lasts until the close, so that Ray makes this call again after a restart.
 
         Luggage holds secrets, and the head would store them if they came with the charter.
         `far` is for other machines, and None if the store cannot be reached from them.
         """
-        self._near, self._far = near, far
-        self._has_luggage.set()
+        self._local, self._remote = local, remote
+        self._has_environments.set()
         await self._closed.wait()
 
     async def start(self) -> SwarmlogError | None:
@@ -105,52 +108,52 @@ class Supervisor(Served):
             return error
         # All are waited for, so that one's failure kills no other halfway into its lifespan.
         ends = await asyncio.gather(
-            *(each.name() for each in self._slots()), return_exceptions=True
+            *(each.name() for each in self._actors()), return_exceptions=True
         )
         return next((end for end in ends if isinstance(end, SwarmlogError)), None)
 
     async def close(self, drain: float) -> list[str]:
         """Says what went wrong."""
-        for chore in self._chores:
-            chore.cancel()
-        faults = await asyncio.gather(*(slot.close(drain) for slot in self._pool))
+        for task in self._background:
+            task.cancel()
+        faults = await asyncio.gather(*(actor.close(drain) for actor in self._pool))
         self._closing = True  # Not before, since tools that are draining may need their state.
-        faults += await asyncio.gather(*(slot.close(0) for slot in self._agents.values()))
-        for slot in self._slots():
-            slot.kill()
-        if self._chores:
+        faults += await asyncio.gather(*(actor.close(0) for actor in self._agents.values()))
+        for actor in self._actors():
+            actor.kill()
+        if self._background:
             self._lock.release()
         self._closed.set()
-        self._has_records.set()
+        self._has_logs.set()
         return [fault for fault in faults if fault]
 
-    async def take_records(self, records: list[Any]) -> None:
-        self._records += records
-        self._has_records.set()
+    async def put_logs(self, records: list[Any]) -> None:
+        self._logs += records
+        self._has_logs.set()
 
-    async def give_records(self) -> list[Any] | None:
+    async def get_logs(self) -> list[Any] | None:
         """None once there will be no more."""
         if not self._closed.is_set():
-            await self._has_records.wait()
-        self._has_records.clear()
-        records = [self._records.popleft() for _ in range(len(self._records))]
+            await self._has_logs.wait()
+        self._has_logs.clear()
+        records = [self._logs.popleft() for _ in range(len(self._logs))]
         return None if self._closed.is_set() and not records else records
 
     async def reconfigure(self) -> SwarmlogError | None:
         await self._started()
-        errors = await asyncio.gather(*(slot.reconfigure() for slot in self._pool))
+        errors = await asyncio.gather(*(actor.reconfigure() for actor in self._pool))
         return next(filter(None, errors), None)
 
     async def place_session(self, session: str, suspect: str | None) -> Placement:
         await self._started()
         if self._closing:
             raise RuntimeClosed(CLOSED)
-        lease = self._charter.capacity.idle_timeout / 2
-        if session not in self._placed and (slot := self._in_a_crowd(session)):
-            return Placement(await slot.name(suspect), lease)
-        slot = self._placed.pop(session)[0] if session in self._placed else self._assign()
-        self._placed[session] = slot, time.monotonic()
-        name = await slot.name(suspect)
+        lease = self._config.capacity.idle_timeout / 2
+        if session not in self._placed and (actor := self._by_hash(session)):
+            return Placement(await actor.name(suspect), lease)
+        actor = self._placed.pop(session)[0] if session in self._placed else self._assign()
+        self._placed[session] = actor, time.monotonic()
+        name = await actor.name(suspect)
         if session in self._placed:  # The lease runs from now, however long the actor took.
             self._placed[session] = self._placed[session][0], time.monotonic()
         return Placement(name, lease)
@@ -167,7 +170,7 @@ class Supervisor(Served):
                     logger.warning("An agent's actor waits for the store. %s", reason)
             await asyncio.sleep(0.25)
 
-    def _slots(self) -> list[Slot]:
+    def _actors(self) -> list[SupervisedActor]:
         return [*self._pool, *self._agents.values()]
 
     async def _started(self) -> None:
@@ -177,37 +180,39 @@ class Supervisor(Served):
         self._starting.result()
 
     async def _start(self) -> None:
-        charter = self._charter
-        await self._has_luggage.wait()
-        os.environ.update(self._luggage(socket.gethostname()).environment)  # for PGPASSWORD
+        config = self._config
+        await self._has_environments.wait()
+        os.environ.update(self._environment_for(socket.gethostname()).variables)  # for PGPASSWORD
         with warnings.catch_warnings(action="ignore"):  # Ray warns of its own use of an old name.
             is_restart = ray.get_runtime_context().was_current_actor_reconstructed
-        await self._hold(call_with_retry=is_restart)
+        await self._take_lock(retry=is_restart)
         log = self._log
-        for agent, count in charter.replicas.items():
+        for agent, count in config.replicas.items():
             for replica in range(count):
                 spawn = partial(self._spawn, _AGENT, [agent])
-                self._agents[agent, replica] = Slot(spawn, f"The actor of agent '{agent}'")
-        for _ in range(charter.session_actors or _SPARE):
+                self._agents[agent, replica] = SupervisedActor(
+                    spawn, f"The actor of agent '{agent}'"
+                )
+        for _ in range(config.session_actors or _SPARE):
             self._grow()
-        sweep = keep_sweeping(log, charter.swarm, charter.name, charter.resume, self._resume)
-        self._chores = [asyncio.create_task(sweep), asyncio.create_task(self._keep_expiring())]
+        sweep = keep_sweeping(log, config.swarm, config.name, config.resume, self._resume)
+        self._background = [asyncio.create_task(sweep), asyncio.create_task(self._keep_expiring())]
         if log.shared:
-            self._chores.append(asyncio.create_task(self._keep_replacing()))
+            self._background.append(asyncio.create_task(self._keep_replacing()))
 
-    async def _hold(self, call_with_retry: bool) -> None:
+    async def _take_lock(self, retry: bool) -> None:
         """Take the runtime's lock. It only says who mends, so it may be taken again once lost."""
         while True:
             try:
                 async with AsyncExitStack() as stack:
-                    log = await open_log(self._near.store)
+                    log = await open_log(self._local.store)
                     stack.push_async_callback(log.close)
-                    self._lock = await log.hold(self._charter.name)
+                    self._lock = await log.hold(self._config.name)
                     self._log: Log = log
                     stack.pop_all()
                     return
             except StoreError:
-                if not call_with_retry:
+                if not retry:
                     raise
             await asyncio.sleep(1)
 
@@ -218,46 +223,46 @@ class Supervisor(Served):
             await asyncio.sleep(1)
             if (held := self._log).lost.done():
                 self._lock.release()
-                await self._hold(call_with_retry=True)
+                await self._take_lock(retry=True)
                 if held is not log:
                     await held.close()
-            checks = (slot.replace_unless(log.is_alive) for slot in self._slots())
+            checks = (actor.replace_unless(log.is_alive) for actor in self._actors())
             await asyncio.gather(*checks, return_exceptions=True)  # The sweep reports an outage.
 
     def _spawn(self, kind: Any, role: list[str], replaces: str | None) -> tuple[str, Any, Any]:
-        charter, name = self._charter, next(self._names)
+        config, name = self._config, next(self._names)
         here = ray.get_runtime_context().get_node_id()
-        nodes = [Node.of(each) for each in ray.nodes() if each["Alive"]]
-        usable = [each for each in nodes if self._far or each.id == here]
-        node = self._spread.place(name, usable, replaces)
+        nodes = [ClusterNode.of(each) for each in ray.nodes() if each["Alive"]]
+        usable = [each for each in nodes if self._remote or each.id == here]
+        node = self._balancer.place(name, usable, replaces)
         strategy = NodeAffinitySchedulingStrategy(node.id, soft=False)
         actor = kind.options(name=name, scheduling_strategy=strategy, **ACTOR_OPTIONS).remote()
-        luggage = self._luggage(node.machine)
-        return name, actor, actor.start.remote(name, luggage, charter.name, *role)
+        environment = self._environment_for(node.machine)
+        return name, actor, actor.start.remote(name, environment, config.name, *role)
 
-    def _luggage(self, machine: str) -> Luggage:
-        return self._near if machine == self._charter.machine else self._far or self._near
+    def _environment_for(self, machine: str) -> WorkerEnvironment:
+        return self._local if machine == self._config.machine else self._remote or self._local
 
     def _grow(self) -> None:
-        self._pool.append(Slot(partial(self._spawn, _SESSIONS, []), "A session actor"))
+        self._pool.append(SupervisedActor(partial(self._spawn, _SESSIONS, []), "A session actor"))
 
-    def _assign(self) -> Slot:
-        if self._charter.session_actors is None:
-            if len(self._placed) >= (limit := self._charter.capacity.max_sessions):
+    def _assign(self) -> SupervisedActor:
+        if self._config.session_actors is None:
+            if len(self._placed) >= (limit := self._config.capacity.max_sessions):
                 raise Overloaded(f"{limit:,} sessions have dedicated actors (max_sessions).")
             while len(self._pool) <= len(self._placed) + 1:
                 self._grow()
-        slot = min(self._pool, key=lambda each: each.sessions)
-        slot.sessions += 1
-        return slot
+        actor = min(self._pool, key=lambda each: each.sessions)
+        actor.sessions += 1
+        return actor
 
-    def _in_a_crowd(self, session: str) -> Slot | None:
+    def _by_hash(self, session: str) -> SupervisedActor | None:
         """With the table full, the id alone picks the actor, so that a flood costs no memory."""
-        capacity, now = self._charter.capacity, time.monotonic()
-        crowded = len(self._placed) >= capacity.max_sessions or now < self._crowded_until
-        if not crowded or self._charter.session_actors is None:
+        capacity, now = self._config.capacity, time.monotonic()
+        is_full = len(self._placed) >= capacity.max_sessions or now < self._hashing_until
+        if not is_full or self._config.session_actors is None:
             return None
-        self._crowded_until = now + 2 * capacity.idle_timeout  # None may move while it is awake.
+        self._hashing_until = now + 2 * capacity.idle_timeout  # None may move while it is awake.
         return self._pool[zlib.crc32(ascii(session).encode()) % len(self._pool)]
 
     async def _resume(self, session: str) -> None:
@@ -266,25 +271,25 @@ class Supervisor(Served):
 
     async def _keep_expiring(self) -> None:
         """Forget where sessions are once their actors have let them go."""
-        idle = self._charter.capacity.idle_timeout
+        idle = self._config.capacity.idle_timeout
         while True:
             await asyncio.sleep(min(idle / 2, 30))
             before = time.monotonic() - idle
             expired = [each for each in self._placed.items() if each[1][1] < before]
-            awake = {slot: await self._awake(slot) for slot in {e[1][0] for e in expired}}
-            for session, (slot, since) in expired:
-                if self._placed[session][1] == since and session not in awake[slot]:
+            awake = {actor: await self._awake(actor) for actor in {e[1][0] for e in expired}}
+            for session, (actor, since) in expired:
+                if self._placed[session][1] == since and session not in awake[actor]:
                     del self._placed[session]
-                    slot.sessions -= 1
-            if self._charter.session_actors is None:
-                for slot in [each for each in self._pool if not each.sessions][_SPARE:]:
-                    self._pool.remove(slot)
-                    self._spread.forget(slot.latest)
-                    slot.kill()
+                    actor.sessions -= 1
+            if self._config.session_actors is None:
+                for actor in [each for each in self._pool if not each.sessions][_SPARE:]:
+                    self._pool.remove(actor)
+                    self._balancer.forget(actor.latest)
+                    actor.kill()
 
-    async def _awake(self, slot: Slot) -> set[str]:
+    async def _awake(self, actor: SupervisedActor) -> set[str]:
         try:
-            link = self._directory.link(await slot.name())
-            return set(await link.call(SessionHost.awake)) if link else set()
+            client = self._directory.connect(await actor.name())
+            return set(await client.call(SessionHost.awake)) if client else set()
         except (ActorLost, SwarmlogError):
             return set()

@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import RayError, TaskCancelledError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from swarmlog.sandbox import hosting, wardens
+from swarmlog.sandbox import dispatch
 from swarmlog.sandbox.errors import SandboxBusy, SandboxLost
 from swarmlog.sandbox.job import MB, Job, Outcome
 
@@ -22,7 +22,7 @@ _AGAIN_SECONDS = 0.25
 
 def host_sandbox_on_ray() -> None:
     """From now on, each sandboxed run of this process is a Ray task."""
-    hosting.use(run_on_ray)
+    dispatch.use(run_on_ray)
 
 
 def _masked(data: bytes, key: bytes) -> bytes:
@@ -39,7 +39,7 @@ def sandboxed_run(packed: bytes, key: bytes) -> Iterator[Outcome | None]:
     # Ray cancels by an interrupt. Raised, that would end the task before the run had ended.
     usual = signal.signal(signal.SIGINT, lambda *_: stop.set())
     try:
-        outcome = wardens.perform(pickle.loads(_masked(packed, key)), stop)
+        outcome = dispatch.perform(pickle.loads(_masked(packed, key)), stop)
     finally:
         signal.signal(signal.SIGINT, usual)
     yield outcome
@@ -66,10 +66,10 @@ async def run_on_ray(job: Job) -> Outcome:
     task = _submit(job)
     started = False
     try:
-        async with asyncio.timeout(wardens.QUEUE_SECONDS):
+        async with asyncio.timeout(dispatch.QUEUE_SECONDS):
             await (await anext(task))
         started = True
-        async with asyncio.timeout(job.limits.timeout_ms / 1000 + 2 * wardens.GRACE_SECONDS):
+        async with asyncio.timeout(job.limits.timeout_ms / 1000 + 2 * dispatch.GRACE_SECONDS):
             outcome: Outcome = await (await anext(task))
         return outcome
     except asyncio.CancelledError:
@@ -84,7 +84,7 @@ async def run_on_ray(job: Job) -> Outcome:
 
 async def _stop(task: Any) -> None:
     ending = asyncio.ensure_future(_cancel(task))
-    await hosting.outlast(ending)
+    await dispatch.outlast(ending)
     if not ending.result():
         raise _lost("it did not confirm that it had stopped")
 
@@ -92,7 +92,7 @@ async def _stop(task: Any) -> None:
 async def _cancel(task: Any) -> bool:
     """Whether the task is known to have ended."""
     ended = asyncio.wrap_future(task.completed().future())
-    for _ in range(int(2 * wardens.GRACE_SECONDS / _AGAIN_SECONDS)):
+    for _ in range(int(2 * dispatch.GRACE_SECONDS / _AGAIN_SECONDS)):
         ray.cancel(task)  # Ray can lose one that arrives just as the task starts.
         await asyncio.wait([ended], timeout=_AGAIN_SECONDS)
         if ended.done():
@@ -106,6 +106,6 @@ def _lost(why: str) -> SandboxLost:
 
 def _busy(job: Job) -> SandboxBusy:
     return SandboxBusy(
-        f"Nothing ran: in {wardens.QUEUE_SECONDS} s, Ray found no room for {job.limits.cpus} CPUs "
+        f"Nothing ran: in {dispatch.QUEUE_SECONDS} s, Ray found no room for {job.limits.cpus} CPUs "
         f"and {job.limits.memory_mb} MB. Try again later, lower these limits, or add a node."
     )

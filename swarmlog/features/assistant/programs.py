@@ -86,7 +86,7 @@ async def run(command: Sequence[str], env: Mapping[str, str], cwd: str | None, c
 def _end(pid: int, status: int | None, minder: subprocess.Popen[bytes] | None) -> None:
     import psutil  # type: ignore[import-untyped]
 
-    from swarmlog.sandbox import family
+    from swarmlog.sandbox import process_group
 
     if minder:
         with minder:
@@ -97,4 +97,4 @@ def _end(pid: int, status: int | None, minder: subprocess.Popen[bytes] | None) -
             with suppress(OSError):  # One that has made a session of its own is ended too.
                 sessions.add(os.getsid(child.pid))
     for session in sessions:
-        family.end(session)
+        process_group.end(session)

@@ -76,8 +76,8 @@ async def _run_python(
 async def _run_check(
     _: None, options: GraphOptions, arguments: dict[str, Any], context: ToolContext
 ) -> dict[str, Any]:
-    from swarmlog.sandbox.family import remove
-    from swarmlog.sandbox.hosting import outlast
+    from swarmlog.sandbox.dispatch import outlast
+    from swarmlog.sandbox.process_group import remove
 
     # Named for the call, so that the next attempt clears up after one that was killed.
     home = Path(tempfile.gettempdir(), f"swarmlog-check-{context.call_id}")

@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 
 from swarmlog import ConfigurationError
-from swarmlog.actors.hosts.ray import sources
-from swarmlog.actors.hosts.ray.luggage import variables_to_send
-from swarmlog.actors.hosts.ray.nodes import Node, Spread
+from swarmlog.actors.hosts.ray import worker_environment
+from swarmlog.actors.hosts.ray.supervised_actor import ClusterNode, NodeBalancer
+from swarmlog.actors.hosts.ray.worker_environment import variables_to_send
 from tests.actors.cluster.far import SECRETS
 from tests.actors.cluster.namespace import isolated
 from tests.events.postgres.server import binaries
@@ -81,27 +81,34 @@ def test_a_wrong_list_of_variables_is_refused(value, error, monkeypatch):
 
 def test_a_huge_app_sends_what_it_has_imported_and_never_swarmlog(tmp_path, monkeypatch, caplog):
     (tmp_path / "small_module.py").write_text("")
-    (tmp_path / "huge_module.py").write_text("#" * sources.MAX_BYTES)
+    (tmp_path / "huge_module.py").write_text("#" * worker_environment.MAX_SOURCE_BYTES)
     monkeypatch.syspath_prepend(tmp_path)
     __import__("small_module")
-    names = zipfile.ZipFile(io.BytesIO(sources.pack())).namelist()
+    names = zipfile.ZipFile(io.BytesIO(worker_environment.pack_sources())).namelist()
     del sys.modules["small_module"]
     files = {name.rpartition("/")[2] for name in names}
-    assert files & {"small_module.py", "huge_module.py", "luggage.py"} == {"small_module.py"}
+    assert files & {"small_module.py", "huge_module.py", "worker_environment.py"} == {
+        "small_module.py"
+    }
     assert "runtime_env" in caplog.text
 
 
-NODES = [Node("head", "a", 0), Node("small", "b", 2), Node("large", "c", 4), Node("other", "d", 2)]
+NODES = [
+    ClusterNode("head", "a", 0),
+    ClusterNode("small", "b", 2),
+    ClusterNode("large", "c", 4),
+    ClusterNode("other", "d", 2),
+]
 
 
 def test_actors_spread_by_cpus():
-    spread = Spread()
-    places = Counter(spread.place(f"actor{number}", NODES).id for number in range(8))
+    balancer = NodeBalancer()
+    places = Counter(balancer.place(f"actor{number}", NODES).id for number in range(8))
     assert places == {"small": 2, "large": 4, "other": 2}
 
 
 def test_no_actor_goes_to_a_node_whose_actors_have_all_died():
-    spread = Spread()
-    places = {name: spread.place(name, NODES).id for name in "abcdefgh"}
+    balancer = NodeBalancer()
+    places = {name: balancer.place(name, NODES).id for name in "abcdefgh"}
     lost_first = sorted(places, key=lambda name: places[name] != "large")
-    assert "large" not in {spread.place(name * 2, NODES, name).id for name in lost_first[:5]}
+    assert "large" not in {balancer.place(name * 2, NODES, name).id for name in lost_first[:5]}

@@ -5,10 +5,10 @@ import tracemalloc
 
 import numpy as np
 
-from swarmlog.actors.state.matrix import Matrix
 from swarmlog.events import types as ev
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 from swarmlog.projections.sealing import seal, unseal
+from swarmlog.vector_search.index import Matrix
 
 
 def upserted(*items):

@@ -250,5 +250,5 @@ async def test_idle_clients_leave_memory_and_come_back(store):
         for number in range(20):
             await runtime.session(str(number)).state("client").set(number)
         state_service = (await runtime._gate.hosting().locate("")).host.state_service
-        await until(lambda: len(state_service.rooms) <= 5)
+        await until(lambda: len(state_service.caches) <= 5)
         assert await runtime.session("1").state("client").get() == 1

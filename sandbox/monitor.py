@@ -15,24 +15,24 @@ from swarmlog.sandbox.job import Abandoned, Job, Outcome, receive, send
 
 def serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A dump would put the source on disk.
-    line = socket.socket(fileno=os.dup(0))
+    connection = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with suppress(EOFError, ConnectionError):
         while True:
-            outcome = _run(receive(line), line)
-            send(line, outcome)
+            outcome = _run(receive(connection), connection)
+            send(connection, outcome)
             if outcome.last:
                 break
     os.killpg(0, 9)  # The group is its own, and holds the interpreter's spare process.
 
 
-def _run(job: Job, line: socket.socket) -> Outcome:
+def _run(job: Job, connection: socket.socket) -> Outcome:
     try:
         if job.kind == "interpreted":
             from swarmlog.sandbox.interpreter import run
         else:
             from swarmlog.sandbox.process import run
-        return run(job, line)
+        return run(job, connection)
     except Abandoned:
         return Outcome(SandboxError("The run was interrupted."), last=True)
     except SandboxError as error:

@@ -38,7 +38,7 @@ class EmbedderFailed(InvalidRequest):
     """The fault is not that of the tool which asked, and that tool may have had its effect."""
 
 
-class Terms(NamedTuple):
+class EmbeddingContext(NamedTuple):
     """What is in force for one call."""
 
     settings: Settings
@@ -60,11 +60,11 @@ class Embedding:
         if isinstance(self._runner, ServedEmbedder):
             await self._runner.close()
 
-    async def vectors(self, texts: Mapping[str, str], terms: Terms) -> Vectors:
+    async def vectors(self, texts: Mapping[str, str], context: EmbeddingContext) -> Vectors:
         found = {key: self._recent[key] for key in texts if key in self._recent}
         for batch in self._batches({key: texts[key] for key in texts if key not in found}):
             async with self._slots:
-                found |= await self._fetch(batch, terms)
+                found |= await self._fetch(batch, context)
         for key in list(found)[-REMEMBERED:]:
             self._recent[key] = found[key]
             self._recent.move_to_end(key)
@@ -85,19 +85,19 @@ class Embedding:
 
     def _batches(self, texts: Mapping[str, str]) -> Iterator[dict[str, str]]:
         batch: dict[str, str] = {}
-        room = _BATCH_BYTES
+        bytes_left = _BATCH_BYTES
         for key, text in texts.items():
             size = len(text.encode("utf-8", "surrogatepass"))
-            if batch and (len(batch) == self._batch_size or size > room):
+            if batch and (len(batch) == self._batch_size or size > bytes_left):
                 yield batch
-                batch, room = {}, _BATCH_BYTES
-            batch[key], room = text, room - size
+                batch, bytes_left = {}, _BATCH_BYTES
+            batch[key], bytes_left = text, bytes_left - size
         if batch:
             yield batch
 
-    async def _fetch(self, texts: dict[str, str], terms: Terms) -> Vectors:
+    async def _fetch(self, texts: dict[str, str], context: EmbeddingContext) -> Vectors:
         found: Vectors = {}
-        cache, caller = terms.hooks.embedding_cache, terms.caller
+        cache, caller = context.hooks.embedding_cache, context.caller
         if get := method(cache, "get"):
             for key in texts:
                 title = "The embedding cache's get"
@@ -106,7 +106,7 @@ class Embedding:
                     (found[key],) = self._sized(_units([given], 1, title), title)
         if not (new := [key for key in texts if key not in found]):
             return found
-        given = await self._embed([texts[key] for key in new], terms.settings)
+        given = await self._embed([texts[key] for key in new], context.settings)
         units = await asyncio.to_thread(_units, given, len(new), self._title)
         found.update(zip(new, self._sized(units, self._title), strict=True))
         if tell := method(cache, "set"):

@@ -1,5 +1,6 @@
-"""The caller's side of wardens: starting them, keeping a few warm, and giving one a job."""
+"""Where runs take place: a choice for the whole process, which is this machine unless changed."""
 
+import asyncio
 import json
 import os
 import selectors
@@ -8,22 +9,75 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from swarmlog.sandbox.errors import SandboxBusy, SandboxLost, SandboxUnavailable
 from swarmlog.sandbox.imports import import_path
 from swarmlog.sandbox.job import Job, Outcome, Started, receive, send
 
+Host = Callable[[Job], Awaitable[Outcome]]
+
+
+def _start(job: Job, stop: threading.Event) -> Future[Outcome]:
+    """Run a job on this machine. The future is done only when its processes are gone."""
+    future: Future[Outcome] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(perform(job, stop))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="swarmlog-sandbox", daemon=True).start()
+    return future
+
+
+async def outlast(future: asyncio.Future[Any]) -> None:
+    """Wait for a run to stop, however often the waiting is cancelled."""
+    while not future.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([future])
+
+
+async def run_here(job: Job) -> Outcome:
+    stop = threading.Event()
+    running = asyncio.wrap_future(_start(job, stop))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        stop.set()
+        await outlast(running)
+        if isinstance(error := running.result().error, SandboxLost):
+            raise error from None
+        raise
+
+
+_host: Host = run_here
+
+
+def use(host: Host) -> None:
+    global _host
+    _host = host
+
+
+async def run(job: Job) -> Outcome:
+    return await _host(job)
+
+
 QUEUE_SECONDS = 30
 """How long a run waits for room."""
 GRACE_SECONDS = 10
-"""How long a warden may take to start, or to clear up, before it counts as lost."""
+"""How long a monitor may take to start, or to clear up, before it counts as lost."""
 _TICK = 0.02
 _WARM = 4
 _AT_ONCE = max(16, 4 * (os.cpu_count() or 1))
 
-# The fork orphans the warden, since Ray kills a worker's children as the worker exits. The bare
+# The fork orphans the monitor, since Ray kills a worker's children as the worker exits. The bare
 # package spares it swarmlog/__init__.py, which would triple its size and the time that it takes.
 _BOOT = """
 import json, os, sys, types
@@ -32,13 +86,13 @@ os.setsid()
 sys.path += json.loads(sys.argv[1])
 sys.modules["swarmlog"] = package = types.ModuleType("swarmlog")
 package.__path__ = [sys.argv[2]]
-from swarmlog.sandbox.warden import serve
+from swarmlog.sandbox.monitor import serve
 serve()
 """
 _INHERITED = ("PATH", "TMPDIR", "LD_LIBRARY_PATH", "MONTY_BIN", "PYTHONUSERBASE")
 
-_room = threading.Semaphore(_AT_ONCE)
-_lines: set[socket.socket] = set()
+_capacity = threading.Semaphore(_AT_ONCE)
+_connections: set[socket.socket] = set()
 _idle: dict[bool, list[socket.socket]] = {True: [], False: []}
 """By whether they serve the interpreter. Those have threads, and so must not fork."""
 
@@ -46,7 +100,7 @@ _idle: dict[bool, list[socket.socket]] = {True: [], False: []}
 def perform(job: Job, stop: threading.Event) -> Outcome:
     """Run a job to its end, or until `stop` is set. Either way, nothing of it is left."""
     deadline = time.monotonic() + QUEUE_SECONDS
-    while not _room.acquire(timeout=_TICK):
+    while not _capacity.acquire(timeout=_TICK):
         if stop.is_set() or time.monotonic() > deadline:
             busy = f"Nothing ran: {_AT_ONCE} other runs kept the sandbox full. Try again later."
             return Outcome(SandboxBusy(busy))
@@ -55,55 +109,55 @@ def perform(job: Job, stop: threading.Event) -> Outcome:
     except OSError as error:
         return Outcome(SandboxUnavailable(f"The sandbox could not start: {error}."))
     finally:
-        _room.release()
+        _capacity.release()
 
 
 def _perform(job: Job, stop: threading.Event) -> Outcome:
     idle = _idle[job.kind == "interpreted"]
-    line = _take(idle)
-    outcome = _follow(line, job, stop)
+    connection = _take(idle)
+    outcome = _await_outcome(connection, job, stop)
     if outcome.last or len(idle) >= _WARM:
-        _close(line)
+        _close(connection)
     else:
-        idle.append(line)
+        idle.append(connection)
     return outcome
 
 
-def _follow(line: socket.socket, job: Job, stop: threading.Event) -> Outcome:
+def _await_outcome(connection: socket.socket, job: Job, stop: threading.Event) -> Outcome:
     started, stopping = None, False
     deadline = time.monotonic() + job.limits.timeout_ms / 1000 + GRACE_SECONDS
     with suppress(EOFError, OSError):
-        send(line, job)
+        send(connection, job)
         while time.monotonic() < deadline:
             if stop.is_set() and not stopping:
-                line.shutdown(socket.SHUT_WR)  # To the warden, the same as our death.
+                connection.shutdown(socket.SHUT_WR)  # To the monitor, the same as our death.
                 stopping, deadline = True, time.monotonic() + GRACE_SECONDS
-            if _has_news(line, _TICK):
-                message: Started | Outcome = receive(line)
+            if _is_readable(connection, _TICK):
+                message: Started | Outcome = receive(connection)
                 if isinstance(message, Outcome):
                     return message._replace(last=message.last or stopping)
                 started = message
     if started:
-        from swarmlog.sandbox.family import clear_up
+        from swarmlog.sandbox.process_group import clear_up
 
         clear_up(started)
     lost = "The process that watched the run died or stopped answering. Try again."
     return Outcome(SandboxLost(lost), last=True)
 
 
-def _has_news(line: socket.socket, seconds: float) -> bool:
+def _is_readable(connection: socket.socket, seconds: float) -> bool:
     with selectors.PollSelector() as selector:
-        selector.register(line, selectors.EVENT_READ)
+        selector.register(connection, selectors.EVENT_READ)
         return bool(selector.select(seconds))
 
 
 def _take(idle: list[socket.socket]) -> socket.socket:
     with suppress(IndexError):
-        while _has_news(line := idle.pop(), 0):  # It has died.
-            _close(line)
-        return line
+        while _is_readable(connection := idle.pop(), 0):  # It has died.
+            _close(connection)
+        return connection
     ours, theirs = socket.socketpair()
-    _lines.add(ours)
+    _connections.add(ours)
     ours.settimeout(GRACE_SECONDS)
     path = json.dumps(import_path())
     with theirs:
@@ -118,17 +172,17 @@ def _take(idle: list[socket.socket]) -> socket.socket:
     return ours
 
 
-def _close(line: socket.socket) -> None:
-    _lines.discard(line)
-    line.close()
+def _close(connection: socket.socket) -> None:
+    _connections.discard(connection)
+    connection.close()
 
 
 def _disown() -> None:
-    """A forked child must neither share its parent's wardens nor keep them alive."""
-    global _room
-    _room = threading.Semaphore(_AT_ONCE)
-    for line in list(_lines):
-        _close(line)
+    """A forked child must neither share its parent's monitors nor keep them alive."""
+    global _capacity
+    _capacity = threading.Semaphore(_AT_ONCE)
+    for connection in list(_connections):
+        _close(connection)
     for idle in _idle.values():
         idle.clear()
 

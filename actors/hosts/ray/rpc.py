@@ -51,7 +51,7 @@ _RESULT, _ERROR, _PROGRESS = range(3)
 _PIECE = 96 * 1024
 
 
-def _unsealed(data: bytes) -> Private:
+def _load_private(data: bytes) -> Private:
     try:
         return Private(*cloudpickle.loads(data))
     except (Exception, SystemExit) as error:  # An exit would leave the actor hanging.
@@ -59,7 +59,7 @@ def _unsealed(data: bytes) -> Private:
 
 
 # Users' own objects need cloudpickle. All else is plain, and goes faster without.
-copyreg.pickle(Private, lambda private: (_unsealed, (cloudpickle.dumps(tuple(private)),)))
+copyreg.pickle(Private, lambda private: (_load_private, (cloudpickle.dumps(tuple(private)),)))
 
 
 def _request(fields: tuple[Any, ...], messages: list[tuple[Any, ...]]) -> ModelRequest:
@@ -80,7 +80,7 @@ def _in_pieces(data: bytes) -> list[bytes]:
     return [data[at : at + _PIECE] for at in range(0, len(data), _PIECE)]
 
 
-class Link(Generic[Host]):
+class RpcClient(Generic[Host]):
     """The caller's end. It belongs to one event loop, and once broken it stays so."""
 
     def __init__(self, actor: Any, id: str) -> None:
@@ -203,12 +203,12 @@ class Link(Generic[Host]):
 
 async def until_death(actor: Any) -> None:
     try:
-        await actor.stay.remote()
+        await actor.wait_forever.remote()
     except RayError:
         return
 
 
-def _able_to_travel(number: int, kind: int, value: Any) -> Response:
+def _picklable(number: int, kind: int, value: Any) -> Response:
     try:
         pickle.dumps(value)
     except Exception as error:
@@ -235,7 +235,7 @@ class _Mailbox:
             self.waiter.set_result(None)
 
 
-class Served:
+class RpcServer:
     """The actor's end: it serves the methods of `host`."""
 
     host: Any
@@ -246,7 +246,7 @@ class Served:
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
 
-    async def stay(self) -> None:
+    async def wait_forever(self) -> None:
         """Never returns, so that its caller learns at once of this actor's death."""
         await asyncio.Event().wait()
 
@@ -259,7 +259,7 @@ class Served:
         try:
             return pickle.dumps(responses)
         except Exception:  # One result that cannot travel must not cost the others theirs.
-            return pickle.dumps([_able_to_travel(*each) for each in responses])
+            return pickle.dumps([_picklable(*each) for each in responses])
 
     async def _exchange(
         self, caller: str, number: int, known: bool, requests: list[Request]

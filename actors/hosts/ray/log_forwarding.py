@@ -19,7 +19,7 @@ MAX_RECORDS = 10_000
 BATCH_SECONDS = 0.05
 
 
-class Forwarder(QueueHandler):
+class LogForwarder(QueueHandler):
     def __init__(self, supervisor: str, level: int) -> None:
         logging.Handler.__init__(self)
         self._supervisor = ray.get_actor(supervisor, namespace=NAMESPACE)
@@ -31,7 +31,7 @@ class Forwarder(QueueHandler):
     def enqueue(self, record: logging.LogRecord) -> None:
         self._loop.call_soon_threadsafe(self._add, record)
 
-    async def send_the_rest(self) -> None:
+    async def drain(self) -> None:
         await asyncio.sleep(0)
         with suppress(RayError):
             await self._send()
@@ -43,14 +43,14 @@ class Forwarder(QueueHandler):
 
     def _send(self) -> Any:
         batch, self._batch = self._batch, []
-        return self._supervisor.take_records.remote(batch)
+        return self._supervisor.put_logs.remote(batch)
 
 
-def handle_records(supervisor: Any) -> None:
+def handle_logs(supervisor: Any) -> None:
     """Runs in a thread of the caller until the supervisor has closed."""
     while ray.is_initialized():
         try:
-            if (records := ray.get(supervisor.give_records.remote())) is None:
+            if (records := ray.get(supervisor.get_logs.remote())) is None:
                 return
         except ActorUnavailableError:  # It is being restarted.
             time.sleep(0.1)

@@ -97,13 +97,15 @@ def _json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _is_plain(value: Any, room: int = 64) -> bool:
-    if room == 0:
+def _is_plain(value: Any, depth_left: int = 64) -> bool:
+    if depth_left == 0:
         return False
     if type(value) is dict:
-        return all(type(key) is str and _is_plain(item, room - 1) for key, item in value.items())
+        return all(
+            type(key) is str and _is_plain(item, depth_left - 1) for key, item in value.items()
+        )
     if type(value) is list:
-        return all(_is_plain(item, room - 1) for item in value)
+        return all(_is_plain(item, depth_left - 1) for item in value)
     if type(value) in (float, int):
         return bool(abs(value) < 1e308)
     return value is None or type(value) in (str, bool)

@@ -1,5 +1,6 @@
 """What an actor needs in order to run users' code as the process that wrote it would."""
 
+import hashlib
 import importlib
 import importlib.util
 import io
@@ -7,9 +8,14 @@ import logging
 import os
 import re
 import sys
+import sysconfig
+import tempfile
 import threading
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -17,10 +23,9 @@ from ray import cloudpickle
 from ray._private import worker
 
 from swarmlog.actors.hosts.hosting import Deployment
-from swarmlog.actors.hosts.ray import sources
 from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.errors import ConfigurationError, describe
-from swarmlog.sandbox.imports import attributes
+from swarmlog.sandbox.imports import attributes, import_path, own_modules
 
 _UNGUARDED = (
     "The swarm's module starts a Runtime as it is imported, and actors must import it too. "
@@ -69,14 +74,14 @@ def variables_to_send() -> set[str]:
     return named | {name for name in os.environ if name in _SENT}
 
 
-class Luggage(NamedTuple):
+class WorkerEnvironment(NamedTuple):
     deployment: bytes
     store: str
     folder: str | None
     path: list[str]
     modules: dict[str, str]
     """The files of the modules that `path` does not lead to."""
-    environment: dict[str, str]
+    variables: dict[str, str]
     log_level: int
     has_own_code: bool
     """Whether a `runtime_env` brings code, which then comes before the caller's."""
@@ -87,9 +92,11 @@ class Luggage(NamedTuple):
         return "Luggage(…)"
 
     @classmethod
-    def pack(cls, deployment: bytes, store: str, runtime_env: Mapping[str, Any]) -> "Luggage":
+    def pack(
+        cls, deployment: bytes, store: str, runtime_env: Mapping[str, Any]
+    ) -> "WorkerEnvironment":
         overridden = runtime_env.get("env_vars", {})
-        environment = {
+        variables = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith("RAY_") and name not in overridden
@@ -100,26 +107,26 @@ class Luggage(NamedTuple):
             folder=None if "working_dir" in runtime_env else os.getcwd(),
             path=[os.path.abspath(each) for each in sys.path],
             modules=_loaded_by_path(),
-            environment=environment,
+            variables=variables,
             log_level=logging.getLogger("swarmlog").getEffectiveLevel(),
             has_own_code=_brings_code(runtime_env),
         )
 
-    def for_other_machines(self, job_env: Mapping[str, Any]) -> "Luggage":
+    def for_other_machines(self, job_env: Mapping[str, Any]) -> "WorkerEnvironment":
         """`job_env` is the caller's own `runtime_env`, which its actors inherit."""
-        names = variables_to_send() & self.environment.keys()
-        environment = {name: self.environment[name] for name in names}
+        names = variables_to_send() & self.variables.keys()
+        variables = {name: self.variables[name] for name in names}
         return self._replace(
             folder=None if "working_dir" in job_env else self.folder,
-            environment=environment,
+            variables=variables,
             has_own_code=self.has_own_code or _brings_code(job_env),
-            files=sources.pack(),
+            files=pack_sources(),
         )
 
     def unpack(self) -> Deployment:
         _unpacking.set()
         try:
-            (self if self.files is None else self._moved(self.files))._settle_in()
+            (self if self.files is None else self._relocated(self.files))._apply()
             deployment: Deployment = cloudpickle.loads(self.deployment)
         except ConfigurationError:
             raise
@@ -133,10 +140,10 @@ class Luggage(NamedTuple):
             _unpacking.clear()
         return deployment
 
-    def _moved(self, files: bytes) -> "Luggage":
+    def _relocated(self, files: bytes) -> "WorkerEnvironment":
         """With paths that lead to this node's copy, which lies among Ray's own files."""
         node: Any = worker._global_node
-        root = sources.unpack(files, node.get_session_dir_path())
+        root = unpack_sources(files, node.get_session_dir_path())
         if self.folder:
             os.makedirs(root + self.folder, exist_ok=True)
         modules = {name: root + file for name, file in self.modules.items()}
@@ -146,12 +153,14 @@ class Luggage(NamedTuple):
             modules={name: file for name, file in modules.items() if os.path.isfile(file)},
         )
 
-    def _settle_in(self) -> None:
-        os.environ.update(self.environment)
+    def _apply(self) -> None:
+        os.environ.update(self.variables)
         os.chdir(self.folder or ".")
         paths = [*sys.path, *self.path] if self.has_own_code else [*self.path, *sys.path]
         sys.path[:] = dict.fromkeys(paths)
-        sys.meta_path.insert(len(sys.meta_path) if self.has_own_code else 0, _Finder(self.modules))
+        sys.meta_path.insert(
+            len(sys.meta_path) if self.has_own_code else 0, _FileFinder(self.modules)
+        )
         importlib.invalidate_caches()
 
 
@@ -170,7 +179,7 @@ def _loaded_by_path() -> dict[str, str]:
     return files
 
 
-class _Finder:
+class _FileFinder:
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files
 
@@ -181,3 +190,91 @@ class _Finder:
         return importlib.util.spec_from_file_location(
             name, file, loader=SourceFileLoader(name, file)
         )
+
+
+logger = logging.getLogger("swarmlog")
+
+MAX_SOURCE_BYTES = 20_000_000
+"""Past it, modules that have not been imported yet stay behind."""
+
+
+def pack_sources() -> bytes:
+    """An archive in which each file has its whole path, so that they keep their places."""
+    used = {
+        Path(file)
+        for name, file in own_modules().items()
+        if file and file.endswith(".py") and name in sys.modules and _is_apps(Path(file))
+    }
+    files = used | _importable(used)
+    if sum(map(_size, files)) > MAX_SOURCE_BYTES:
+        logger.warning(
+            "The app has over %s bytes of Python, so other machines get only the modules that "
+            "it has imported. Send the rest in runtime_env.",
+            f"{MAX_SOURCE_BYTES:,}",
+        )
+        files = used
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in sorted(files):
+            with suppress(OSError):  # If it is needed, the actor's error names the module.
+                archive.write(file)
+    return data.getvalue()
+
+
+def unpack_sources(data: bytes, parent: str) -> str:
+    """Gives the folder that stands for the sender's `/`. A node's actors share it."""
+    root = os.path.join(parent, f"swarmlog-{hashlib.sha256(data).hexdigest()[:16]}")
+    if not os.path.isdir(root):
+        with tempfile.TemporaryDirectory(dir=parent) as scratch:
+            os.mkdir(draft := os.path.join(scratch, "draft"), 0o700)
+            zipfile.ZipFile(io.BytesIO(data)).extractall(draft)
+            try:
+                os.rename(draft, root)
+            except OSError:
+                if not os.path.isdir(root):  # Otherwise another actor was quicker.
+                    raise
+    return root
+
+
+def _importable(used: set[Path]) -> set[Path]:
+    """What a tool may import later: the app's packages, and the modules beside them."""
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    anchors = {parent for file in used for parent in file.parents}
+    anchors |= {Path.cwd(), Path(script or "script").resolve().parent}
+    roots = {each for each in map(Path, import_path()) if each in anchors and _is_apps(each)}
+    folders = roots | {file.parent for file in used if file.name == "__init__.py"}
+    folders |= {file.parent for file in used if roots.intersection(file.parents)}
+    return {file for folder in folders for file in _modules_in(folder)}
+
+
+def _modules_in(folder: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for each in folder.iterdir():
+            if each.suffix == ".py" and each.stem.isidentifier():
+                yield each
+            elif each.name.isidentifier() and _is_package(each) and _is_apps(each):
+                yield from _modules_in(each)
+
+
+def _is_package(folder: Path) -> bool:
+    leads_back = folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
+    return os.path.isfile(folder / "__init__.py") and not leads_back
+
+
+def _is_apps(path: Path) -> bool:
+    """Not Python's, an installed package's or swarmlog's, all of which every node has."""
+    real = path.resolve()
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return not installed and not any(real.is_relative_to(each) for each in _OURS)
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.is_file() else 0
+
+
+_PACKAGE = Path(__file__).parents[3]
+_OURS = [
+    Path(sysconfig.get_path("stdlib")).resolve(),
+    _PACKAGE.resolve(),
+    *(each.resolve() for each in _PACKAGE.iterdir() if each.is_symlink()),
+]
