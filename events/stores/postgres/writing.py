@@ -226,7 +226,8 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
         if len(locks) <= _MAX_LOCKS
         else None,
         "premises": [
-            {"name": _bytea(stream), **premise._asdict()} for stream, premise in premises.items()
+            {"name": _bytea(stream), "head": head, "origin": incarnation, "last_commit": commit}
+            for stream, (head, incarnation, commit) in premises.items()
         ],
         "keys": [
             {"name": _bytea(stream), "key": _bytea(key)}
@@ -275,7 +276,7 @@ def _row(change: Change, values: bytearray) -> dict[str, Any]:
         names = zip(("swarm", "client", "parent"), change.belonging, strict=True)
         row.update((column, _bytea(name)) for column, name in names if name is not None)
         row["fork"], row["terminal"] = change.flags
-        row.update(incarnation=change.incarnation, created=str(change.first.events[0].time))
+        row.update(origin=change.incarnation, created=str(change.first.events[0].time))
     return row
 
 
