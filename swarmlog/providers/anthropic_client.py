@@ -18,7 +18,7 @@ _SAMPLING_VERSION = "2023-06-01"
 """The SDK's own version of the API has no `temperature`, `top_p` or `top_k`, on any model."""
 
 
-class SdkClient(ApiClient):
+class AnthropicClient(ApiClient):
     def __init__(self, url: str) -> None:
         self._sdk = anthropic.AsyncAnthropic(
             base_url=url,

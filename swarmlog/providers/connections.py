@@ -76,7 +76,7 @@ def _sdk(protocol: str) -> Callable[[str], ApiClient]:
     if protocol == "messages":
         from swarmlog.providers import anthropic_client
 
-        return anthropic_client.SdkClient
+        return anthropic_client.AnthropicClient
     from swarmlog.providers import openai_client
 
-    return openai_client.SdkClient
+    return openai_client.OpenAIClient

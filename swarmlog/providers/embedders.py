@@ -20,7 +20,7 @@ from swarmlog.providers.protocol import present
 from swarmlog.providers.retries import Tries, persist
 
 if TYPE_CHECKING:
-    from swarmlog.providers.openai_client import SdkClient
+    from swarmlog.providers.openai_client import OpenAIClient
 
 _LOCAL_BATCH = 16
 _LONGEST = 512
@@ -28,10 +28,10 @@ _LONGEST = 512
 _loading = threading.Lock()
 
 
-class ServedEmbedder:
+class HttpEmbedder:
     def __init__(self, model: str, embedder: Embedder) -> None:
         self._model, self._embedder = model, embedder
-        self._client: SdkClient | None = None
+        self._client: OpenAIClient | None = None
         self._opening = asyncio.Lock()
 
     async def embed(self, settings: Settings, texts: list[str]) -> list[Any]:
@@ -67,10 +67,10 @@ class ServedEmbedder:
             raise error.explained(self._model, found) from None
 
 
-def _client(found: Endpoint) -> "SdkClient":
-    from swarmlog.providers.openai_client import SdkClient
+def _client(found: Endpoint) -> "OpenAIClient":
+    from swarmlog.providers.openai_client import OpenAIClient
 
-    return SdkClient(found.url)
+    return OpenAIClient(found.url)
 
 
 def _vectors(answer: bytes) -> list[Any]:
@@ -85,12 +85,12 @@ def _vectors(answer: bytes) -> list[Any]:
         raise ProviderError("The answer holds no embeddings. Check the address.") from None
 
 
-def runner(embedder: Embedder) -> ServedEmbedder | Callable[[list[str]], Any]:
+def runner(embedder: Embedder) -> HttpEmbedder | Callable[[list[str]], Any]:
     """A function that it gives may block."""
     if callable(model := embedder.model):
         return model
     provider, _, name = model.partition("/")
-    return partial(embed_locally, name) if provider == LOCAL else ServedEmbedder(model, embedder)
+    return partial(embed_locally, name) if provider == LOCAL else HttpEmbedder(model, embedder)
 
 
 def embed_locally(name: str, texts: list[str]) -> list[Any]:

@@ -17,7 +17,7 @@ from swarmlog.providers.protocol import Json, ReplyReader, headers_for, http_set
 _EXTENSIONS = {"audio/mpeg": "mp3", "audio/wav": "wav", "audio/mp4": "m4a", "audio/ogg": "ogg"}
 
 
-class _Stream(openai.AsyncStream[object]):
+class _EventStream(openai.AsyncStream[object]):
     """The SDK hides `[DONE]`, which is the only end that some servers give a reply."""
 
     done = False
@@ -29,7 +29,7 @@ class _Stream(openai.AsyncStream[object]):
                 yield event
 
 
-class SdkClient:
+class OpenAIClient:
     def __init__(self, url: str) -> None:
         self._sdk = openai.AsyncOpenAI(
             base_url=url,
@@ -49,7 +49,7 @@ class SdkClient:
                 options={"headers": headers_for(endpoint, self._sdk.default_headers, openai.omit)},
                 cast_to=object,
                 stream=True,
-                stream_cls=_Stream,
+                stream_cls=_EventStream,
             )
             async with stream:
                 await read(stream.response, stream, reader)

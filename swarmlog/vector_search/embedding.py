@@ -16,7 +16,7 @@ from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.errors import InvalidRequest, describe
-from swarmlog.providers.embedders import ServedEmbedder, runner
+from swarmlog.providers.embedders import HttpEmbedder, runner
 from swarmlog.tools import user_code
 from swarmlog.tools.hook_calls import HookCaller
 
@@ -57,7 +57,7 @@ class Embedding:
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def close(self) -> None:
-        if isinstance(self._runner, ServedEmbedder):
+        if isinstance(self._runner, HttpEmbedder):
             await self._runner.close()
 
     async def vectors(self, texts: Mapping[str, str], context: EmbeddingContext) -> Vectors:
@@ -116,10 +116,10 @@ class Embedding:
         return found
 
     async def _embed(self, texts: list[str], settings: Settings) -> Any:
-        is_served = isinstance(self._runner, ServedEmbedder)  # Each attempt has its own limit.
+        is_served = isinstance(self._runner, HttpEmbedder)  # Each attempt has its own limit.
         try:
             async with asyncio.timeout(None if is_served else settings.model_timeout) as limit:
-                if isinstance(self._runner, ServedEmbedder):
+                if isinstance(self._runner, HttpEmbedder):
                     return await self._runner.embed(settings, texts)
                 return await user_code.call(partial(self._runner, texts))
         except Exception as error:

@@ -4,12 +4,13 @@ import asyncio
 import math
 import os
 import re
+import subprocess
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_count, listed, tool_name
@@ -18,7 +19,7 @@ from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.tool import OutcomeUnknown, Tool
 from swarmlog.events.causes import reports_interruption
 from swarmlog.events.errors import ConfigurationError, SwarmlogError, describe
-from swarmlog.features.assistant import outside, programs
+from swarmlog.features.assistant import external
 from swarmlog.features.assistant.prompting import logger
 from swarmlog.tools import user_code
 
@@ -28,9 +29,16 @@ _CUT_OFF = (124, 137, 143)
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|bash|sh")
 _STYLING = re.compile(r"\x1b\[[0-9;]*m|.\x08")
 
+FLOOD_BYTES = 64 * 2**20
+"""So far past the cap, a program is stopped. Before that it may finish what it is doing."""
+_INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
+_PLAIN = {"NO_COLOR": "1", "TERM": "dumb", "PAGER": "cat"}
+_MINDER = 'read _; kill -9 "-$0"'
+"""Its input closes if this process dies, and it then ends the program's process group."""
+
 
 def cli_tool(
-    command: outside.Command,
+    command: external.Command,
     *,
     name: str | None = None,
     description: str = "",
@@ -56,12 +64,12 @@ def cli_tool(
         max_output: The bytes that are kept of standard output, and of standard error.
         approval: True, or a function of `args`.
     """
-    words = outside.checked_command(command, "a cli_tool")
+    words = external.checked_command(command, "a cli_tool")
     name = _name_of(words) if name is None else name
     of = f"of tool '{name}'"
     check_count(max_output, f"max_output {of}")
     if not callable(env):
-        env = outside.checked_texts(env, f"env {of}")
+        env = external.checked_texts(env, f"env {of}")
     program = _Program(name, words, env, None if cwd is None else os.fspath(cwd), max_output)
     allowed = None if allow is None else listed(allow, str, f"allow {of}", "sub-commands")
     if allowed is not None and not (allowed and all(map(str.split, allowed))):
@@ -85,6 +93,13 @@ def _name_of(command: list[str]) -> str:
     if _INTERPRETER.fullmatch(Path(command[0]).name) and "-c" not in command:
         command = [each for each in command[1:] if not each.startswith("-")] or command
     return tool_name(re.sub(r"\.(py|js|rb|pl|sh)$", "", Path(command[0]).name))
+
+
+class ProgramResult(NamedTuple):
+    status: int | None
+    """Negative after a signal, and None if it was stopped for flooding its output."""
+    output: str
+    errors: str
 
 
 class _Restricted(Tool[..., Any]):
@@ -118,7 +133,7 @@ class _Program:
         env = self._env
         if callable(env):
             given = await user_code.call(partial(env, ctx))
-            env = outside.checked_texts(given, f"env of tool '{self.name}'")
+            env = external.checked_texts(given, f"env of tool '{self.name}'")
         ran, text = await self._run(args, env, self._cap)
         status = ran.status
         if status is None or status < 0:
@@ -139,15 +154,15 @@ class _Program:
 
     async def _run(
         self, args: list[str], env: dict[str, str], cap: int
-    ) -> tuple[programs.Ran, str]:
-        env = programs.environment() | env
+    ) -> tuple[ProgramResult, str]:
+        env = environment() | env
         try:
-            ran = await programs.run([*self._command, *args], env, self._cwd, cap)
+            ran = await run([*self._command, *args], env, self._cwd, cap)
         except OSError as error:
             raise SwarmlogError(f"{self.name} could not start: {error}.") from None
         errors = ran.errors and f"[standard error]\n{ran.errors}"
         text = "\n".join(filter(None, [ran.output, errors]))
-        return ran, outside.masked(_STYLING.sub("", text), outside.secrets_of(env))
+        return ran, external.masked(_STYLING.sub("", text), external.secrets_of(env))
 
 
 class _Snapshot:
@@ -186,3 +201,83 @@ class CliTool(Capability):
         if not isinstance(text := self._help, str):
             text = await flow.remember("help", partial(flow.serve, self, _Snapshot.text))
         return Offer(prompt=[f"# Help for {self._program.name}\n\n{text}"] if text else [])
+
+
+def environment() -> dict[str, str]:
+    """As little of this process's as an MCP server gets, since any other may hold a secret."""
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | _PLAIN
+
+
+class _Listener(asyncio.SubprocessProtocol):
+    def __init__(self, cap: int) -> None:
+        self._cap = cap
+        self._kept = {1: bytearray(), 2: bytearray()}
+        self._sizes = {1: 0, 2: 0}
+        self.over, self.closed = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._kept[fd] += data[: self._cap - len(self._kept[fd])]
+        self._sizes[fd] += len(data)
+        if self._sizes[fd] > self._cap + FLOOD_BYTES:
+            self.over.set()
+
+    def process_exited(self) -> None:
+        self.over.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def text(self, fd: int) -> str:
+        text, size = self._kept[fd].decode(errors="replace"), self._sizes[fd]
+        cut = f"\n[Cut: these are the first {self._cap:,} of {size:,} bytes. Ask for less.]"
+        return text + cut if size > self._cap else text
+
+
+async def run(
+    command: Sequence[str], env: Mapping[str, str], cwd: str | None, cap: int
+) -> ProgramResult:
+    """Raises OSError if it cannot start. To limit its time, cancel this."""
+    transport, listener = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _Listener(cap),
+        *command,
+        stdin=subprocess.DEVNULL,
+        env=env,
+        cwd=cwd,
+        start_new_session=True,
+    )
+    pid, minder = transport.get_pid(), None
+    try:
+        with suppress(OSError):  # The program has started, so this must not pass for its failure.
+            minder = subprocess.Popen(
+                ["/bin/sh", "-c", _MINDER, str(pid)],
+                stdin=subprocess.PIPE,
+                env={},
+                start_new_session=True,
+            )
+        await listener.over.wait()
+        status = transport.get_returncode()
+    finally:
+        try:
+            await asyncio.shield(asyncio.to_thread(_end, pid, transport.get_returncode(), minder))
+            with suppress(TimeoutError):  # A daemon that it started may hold the pipes for ever.
+                await asyncio.wait_for(listener.closed.wait(), 1)
+        finally:
+            transport.close()
+    return ProgramResult(status, listener.text(1), listener.text(2))
+
+
+def _end(pid: int, status: int | None, minder: subprocess.Popen[bytes] | None) -> None:
+    import psutil  # type: ignore[import-untyped]
+
+    from swarmlog.sandbox import process_group
+
+    if minder:
+        with minder:
+            minder.kill()
+    sessions = {pid}
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True) if status is None else ():
+            with suppress(OSError):  # One that has made a session of its own is ended too.
+                sessions.add(os.getsid(child.pid))
+    for session in sessions:
+        process_group.end(session)

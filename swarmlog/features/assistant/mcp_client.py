@@ -5,19 +5,23 @@ import base64
 import importlib
 import json
 import mimetypes
+import os
 import re
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
 
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.events.causes import reports_interruption
-from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.errors import SwarmlogError, describe, without_url_secrets
 from swarmlog.events.plain import to_text, well_formed
-from swarmlog.features.assistant.mcp_link import Address, Answer, Link, noting_answers
-from swarmlog.features.assistant.outside import masked
+from swarmlog.features.assistant.external import masked, secrets_of
 from swarmlog.features.assistant.prompting import logger
 
 if TYPE_CHECKING:
@@ -33,17 +37,161 @@ _MAX_PAGES = 100
 _AFTER_THE_RUN = re.compile(r"(?i)output (validation|schema)|structured content|no back-channel")
 """Servers give these faults the code of a refusal, although the tool has run."""
 
+if TYPE_CHECKING:
+    import mcp
+
+_LAST_WORDS = 4000
+_PROTOCOL_TYPES = ("application/json", "text/event-stream")
+_MAX_EVENT_BYTES = 128 * 2**20
+
+
+class _HttpResponse(NamedTuple):
+    """What the SDK's errors leave out of an HTTP response."""
+
+    status: int
+    is_protocol: bool
+    """Whether its content is JSON or a stream of events, and not a page or the like."""
+
+
+@dataclass(frozen=True, repr=False)
+class McpAddress:
+    command: list[str]
+    url: str
+    values: dict[str, str]
+    """The command's environment, or the URL's headers."""
+    cwd: str | None
+
+    @property
+    def secrets(self) -> list[str]:
+        url = urlsplit(self.url)
+        return [*secrets_of(self.values | dict(parse_qsl(url.query))), url.password or ""]
+
+    def masked(self, fault: str) -> str:
+        """A fault loses nothing by being masked more widely than a result."""
+        return masked(fault, [self.url, *self.values.values(), *self.secrets])
+
 
 class Listing(NamedTuple):
     tools: list[dict[str, Any]]
     fault: str = ""
 
 
-class Client:
-    def __init__(self, name: str, address: Address, patience: float) -> None:
+class McpConnection:
+    def __init__(self, address: McpAddress) -> None:
+        import anyio
+
+        self._address, self._scope = address, anyio.CancelScope()
+        self._client: mcp.Client | None = None
+        self._settled = asyncio.Event()
+        self._fault, self._printed, self._refusal = "It closed the connection", b"", ""
+        self._users, self._retired = 0, False
+        self.task = asyncio.create_task(self._own())
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self._retired or self.task.done())
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator["mcp.Client"]:
+        """Raises `SwarmlogError` if there is no connection."""
+        self._users += 1
+        try:
+            await self._settled.wait()
+            if self._client is None:
+                raise SwarmlogError(self._fault)
+            yield self._client
+        finally:
+            self._users -= 1
+            if self._retired:
+                self.retire()
+
+    def retire(self) -> None:
+        """Close it once the calls that are under way have ended."""
+        self._retired = True
+        if not self._users:
+            self.close()
+
+    def close(self) -> None:
+        self._scope.cancel()
+
+    def explain(self, error: BaseException) -> str:
+        sentence = _cause(error).rstrip(".")
+        if self._refusal:
+            sentence += f" (HTTP {self._refusal})"
+        printed = self._address.masked(self._printed.decode(errors="replace")).strip()
+        if printed:
+            sentence += f". It last printed: {printed.splitlines()[-1][:300]!r}"
+        return f"{without_url_secrets(self._address.masked(sentence))}."
+
+    async def _own(self) -> None:
+        import mcp
+
+        try:
+            with self._scope:
+                async with AsyncExitStack() as stack:
+                    transport = await self._http(stack) if self._address.url else self._stdio(stack)
+                    client = mcp.Client(transport, cache=None, validate_tool_results=False)
+                    self._client = await stack.enter_async_context(client)
+                    self._settled.set()
+                    await asyncio.Event().wait()
+        except Exception as error:
+            self._fault = _cause(error)
+        finally:
+            self._client = None
+            self._settled.set()
+
+    async def _http(self, stack: AsyncExitStack) -> Any:
+        import httpx2
+        from mcp.client.streamable_http import streamable_http_client
+
+        async def note(response: httpx2.Response) -> None:
+            if response.request.method == "POST":  # The SDK's errors leave the status out.
+                self._refusal = str(response.status_code) if response.is_error else ""
+                if (answers := _answers.get()) is not None:
+                    kind = response.headers.get("content-type", "").lower()
+                    answers.append(
+                        _HttpResponse(response.status_code, kind.startswith(_PROTOCOL_TYPES))
+                    )
+
+        http = httpx2.AsyncClient(
+            headers=self._address.values,
+            timeout=httpx2.Timeout(30, read=None),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+            event_hooks={"response": [note]},
+        )
+        return streamable_http_client(
+            self._address.url,
+            http_client=await stack.enter_async_context(http),
+            max_sse_event_size=_MAX_EVENT_BYTES,
+            keep_open_on_network_error=True,
+        )
+
+    def _stdio(self, stack: AsyncExitStack) -> Any:
+        from mcp.client.stdio import StdioServerParameters, stdio_client
+
+        def listen() -> None:
+            with suppress(BlockingIOError):
+                self._printed = (self._printed + os.read(ours, 2**16))[-_LAST_WORDS:]
+
+        ours, theirs = os.pipe()
+        os.set_blocking(ours, False)
+        stack.callback(os.close, ours)
+        errors = stack.enter_context(open(theirs, "w"))  # noqa: SIM115
+        loop = asyncio.get_running_loop()
+        loop.add_reader(ours, listen)
+        stack.callback(loop.remove_reader, ours)
+        program, *args = self._address.command
+        how = StdioServerParameters(
+            command=program, args=args, env=self._address.values, cwd=self._address.cwd
+        )
+        return stdio_client(how, errors)
+
+
+class McpClient:
+    def __init__(self, name: str, address: McpAddress, patience: float) -> None:
         self._name, self._address, self._patience = name, address, patience
-        self._link: Link | None = None
-        self._links: set[Link] = set()
+        self._link: McpConnection | None = None
+        self._links: set[McpConnection] = set()
         self._attempt: asyncio.Task[Listing] | None = None
         self._failed = self._imported = False
         self._deadline = self._due = self._heard = 0.0
@@ -91,7 +239,9 @@ class Client:
             raise kind(text or "The tool failed, and gave no reason.")
         return text or "It succeeded, and returned nothing."
 
-    def _failure(self, link: Link, error: Exception, answers: list[Answer] | None) -> SwarmlogError:
+    def _failure(
+        self, link: McpConnection, error: Exception, answers: list[_HttpResponse] | None
+    ) -> SwarmlogError:
         """`answers` is None if the call was never sent."""
         import httpx2
         from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
@@ -112,9 +262,9 @@ class Client:
             return SwarmlogError(cause if is_http_error else self._address.masked(str(error)))
         return OutcomeUnknown(cause)
 
-    def _usable(self) -> Link:
+    def _usable(self) -> McpConnection:
         if not (self._link and self._link.is_usable):
-            link = self._link = Link(self._address)
+            link = self._link = McpConnection(self._address)
             self._links.add(link)
             link.task.add_done_callback(lambda _: self._links.discard(link))
         return self._link
@@ -131,7 +281,7 @@ class Client:
             self._heard = now
         return listing
 
-    async def _list(self, link: Link) -> Listing:
+    async def _list(self, link: McpConnection) -> Listing:
         tools, cursor = [], None
         try:
             async with asyncio.timeout(self._patience + _ATTEMPT_SECONDS), link.client() as client:
@@ -148,7 +298,7 @@ class Client:
         return Listing(list(filter(None, map(_mended, texts))))
 
 
-def _proves_refusal(error: Exception, answers: list[Answer]) -> bool:
+def _proves_refusal(error: Exception, answers: list[_HttpResponse]) -> bool:
     """The code alone is no proof: gateways, and the SDK for an odd answer, use the same codes."""
     from mcp import types
     from mcp.shared.exceptions import MCPError
@@ -225,3 +375,23 @@ def _repeats(structured: Any, texts: list[str]) -> bool:
             values[at] = json.loads(text)
     forms = [*texts, *values, *([texts, values] if texts else [])]
     return any(structured in (each, {"result": each}) for each in forms)
+
+
+_answers: ContextVar[list[_HttpResponse] | None] = ContextVar("answers", default=None)
+
+
+@contextmanager
+def noting_answers() -> Iterator[list[_HttpResponse]]:
+    """The responses to this task's requests, which the SDK posts in the sender's context."""
+    answers: list[_HttpResponse] = []
+    token = _answers.set(answers)
+    try:
+        yield answers
+    finally:
+        _answers.reset(token)
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or describe(error)

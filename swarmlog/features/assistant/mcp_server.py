@@ -3,11 +3,14 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import (
@@ -17,18 +20,21 @@ from swarmlog.definitions.checks import (
     handoff_name,
     is_http,
     listed,
+    tool_name,
 )
 from swarmlog.definitions.swarm import BACK
 from swarmlog.definitions.tool import ServiceTool
 from swarmlog.events.errors import ConfigurationError
-from swarmlog.features.assistant import outside
+from swarmlog.events.values import TurnOptions
+from swarmlog.features.assistant import external
 from swarmlog.features.assistant.cli import CliTool
-from swarmlog.features.assistant.mcp_client import Client
-from swarmlog.features.assistant.mcp_link import Address
+from swarmlog.features.assistant.mcp_client import McpAddress, McpClient
 from swarmlog.features.assistant.prompting import warn
-from swarmlog.features.assistant.selection import Listed, Origin, is_among, visible_tools
 
 _PROVIDERS_OWN = "web_search"
+
+Listed = Mapping[str, Any]
+"""A tool as its server gives it: `name`, `description` and `schema`."""
 
 
 class MCPServer(Capability):
@@ -49,7 +55,7 @@ class MCPServer(Capability):
     def __init__(
         self,
         name: str,
-        command: outside.Command | None = None,
+        command: external.Command | None = None,
         *,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -71,7 +77,7 @@ class MCPServer(Capability):
                 f'{owner} needs the mcp SDK. In a clone of swarmlog, run: pip install ".[mcp]"'
             )
         self._address = _address(owner, command, url, headers, env, cwd)
-        self._origin = Origin(
+        self._origin = ToolSource(
             name,
             check_line(name if source is None else source, "a source"),
             None if vendor is None else check_line(vendor, "a vendor"),
@@ -89,8 +95,8 @@ class MCPServer(Capability):
         return f"MCPServer({self._origin.server!r})"
 
     @asynccontextmanager
-    async def service(self) -> AsyncIterator[Client]:
-        client = Client(self._origin.server, self._address, self._patience)
+    async def service(self) -> AsyncIterator[McpClient]:
+        client = McpClient(self._origin.server, self._address, self._patience)
         try:
             yield client
         finally:
@@ -117,7 +123,7 @@ class MCPServer(Capability):
 
     @staticmethod
     async def _listings(flow: Flow, servers: Mapping[str, "MCPServer"]) -> dict[str, Any]:
-        asking = (flow.serve(each, Client.listing) for each in servers.values())
+        asking = (flow.serve(each, McpClient.listing) for each in servers.values())
         listings = dict(zip(servers, await asyncio.gather(*asking), strict=True))
         for name, listing in listings.items():
             if listing.fault:
@@ -126,7 +132,7 @@ class MCPServer(Capability):
 
     def _tool(self, name: str, listed: Listed) -> ServiceTool:
         own, server = listed["name"], self._origin.server
-        tool = _Tool(name, listed["description"], listed["schema"], self.name, Client.call, own)
+        tool = _Tool(name, listed["description"], listed["schema"], self.name, McpClient.call, own)
         tool.approval = is_among(server, own, self._approval)
         tool.read_only = is_among(server, own, self._read_only)
         tool.idempotent = tool.read_only or is_among(server, own, self._idempotent)
@@ -148,7 +154,7 @@ def _patterns(given: bool | str | Iterable[str], subject: str) -> list[str]:
     return listed(given, str, subject, "tools' names")
 
 
-def _address(owner: str, command: Any, url: Any, headers: Any, env: Any, cwd: Any) -> Address:
+def _address(owner: str, command: Any, url: Any, headers: Any, env: Any, cwd: Any) -> McpAddress:
     if url is None and isinstance(command, str) and "://" in command:
         command, url = None, command
     if (command is None) == (url is None):
@@ -156,15 +162,68 @@ def _address(owner: str, command: Any, url: Any, headers: Any, env: Any, cwd: An
     if url is None:
         if headers:
             raise ConfigurationError(f"{owner} is a command, which takes env and no headers.")
-        words = outside.checked_command(command, owner)
-        env = outside.checked_texts(env, f"env of {owner}")
-        return Address(words, "", env, None if cwd is None else os.fspath(cwd))
+        words = external.checked_command(command, owner)
+        env = external.checked_texts(env, f"env of {owner}")
+        return McpAddress(words, "", env, None if cwd is None else os.fspath(cwd))
     if env or cwd:
         raise ConfigurationError(f"{owner} has a url, which takes headers and no env or cwd.")
     if not (isinstance(url, str) and is_http(url.lstrip())):
         raise ConfigurationError(f"The url of {owner} must start with http:// or https://.")
-    sent = {n: v.strip() for n, v in outside.checked_texts(headers, f"headers of {owner}").items()}
+    sent = {n: v.strip() for n, v in external.checked_texts(headers, f"headers of {owner}").items()}
     for name, value in sent.items():
         if not fits_a_header(value):
             raise ConfigurationError(f"The header {name!r} of {owner} must be one line of ASCII.")
-    return Address([], url.strip(), sent, None)
+    return McpAddress([], url.strip(), sent, None)
+
+
+class ToolSource(NamedTuple):
+    server: str
+    source: str
+    vendor: str | None = None
+    exclude: Sequence[str] = ()
+
+    def is_wanted(self, ask: TurnOptions) -> bool:
+        """A server with no vendor is the application's own, and `vendors` leaves it in."""
+        return _is_kept(self.source, ask.sources) and _is_kept(self.vendor, ask.vendors)
+
+
+def _is_kept(name: str | None, wanted: Iterable[str] | None) -> bool:
+    return name is None or wanted is None or name.casefold() in map(str.casefold, wanted)
+
+
+def is_among(server: str, tool: str, patterns: Iterable[str]) -> bool:
+    """Only a pattern with a slash sees the server's name, or `get*` would match all of 'getty'."""
+    return any(
+        fnmatchcase(tool, each) or ("/" in each and fnmatchcase(f"{server}/{tool}", each))
+        for each in patterns
+    )
+
+
+def visible_tools(
+    origins: Sequence[ToolSource],
+    listings: Mapping[str, Sequence[Listed]],
+    ask: TurnOptions,
+    superseded: Collection[str],
+    taken: Collection[str],
+) -> dict[str, tuple[str, Listed]]:
+    """For each name that the model is to see, the server and its tool.
+
+    The agent's own tools, whose names are `taken`, are always visible, and keep their names.
+    """
+    # Sorted, because a server that lists in another order would spoil the provider's cache.
+    chosen = [
+        (origin.server, tool)
+        for origin in origins
+        if origin.is_wanted(ask)
+        for name, tool in sorted({t["name"]: t for t in listings.get(origin.server, ())}.items())
+        if name and not is_among(origin.server, name, [*origin.exclude, *superseded])
+    ]
+    claims = Counter([*taken, *(tool_name(tool["name"]) for _, tool in chosen)])
+    visible: dict[str, tuple[str, Listed]] = {}
+    for server, tool in chosen:
+        name = tool_name(tool["name"])
+        if claims[name] > 1:
+            names = (tool_name(f"{server}_{name}{f'_{n}' if n > 1 else ''}") for n in count(1))
+            name = next(each for each in names if each not in claims and each not in visible)
+        visible[name] = server, tool
+    return visible

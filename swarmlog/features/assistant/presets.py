@@ -1,6 +1,7 @@
 """`Agent.assistant`."""
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import date
 from typing import Any
 
 from swarmlog.definitions.agent import AgentDefinition
@@ -9,8 +10,7 @@ from swarmlog.definitions.model import Model
 from swarmlog.definitions.settings import Settings
 from swarmlog.features.assistant.cli import CliTool
 from swarmlog.features.assistant.persona import Persona
-from swarmlog.features.assistant.reports import REPORTS
-from swarmlog.features.assistant.skills import Skills
+from swarmlog.features.assistant.skills import Skill, Skills
 
 BASE_PROMPT = """\
 You are an assistant who gets things done for the user with the tools that you have.
@@ -22,6 +22,15 @@ You are an assistant who gets things done for the user with the tools that you h
 - Answer in the user's language, briefly, with the result first."""
 
 _SETTINGS = {"max_tool_calls": 8, "compact": True, "rescue": "recomplete"}
+
+_INSTRUCTIONS = """\
+When the user wants a report:
+1. Gather the facts first, with your tools or from the conversation. Never make a figure up, and say
+   what you could not find.
+2. Lead with the conclusion. Put figures that are to be compared in a table, with their units.
+3. Follow the outline below, and leave out a section that would be empty.
+4. If the user wants a file and you have export_document, give it the whole report as Markdown.
+   Then answer with the main findings only."""
 
 
 def preset(
@@ -83,3 +92,24 @@ def _changeability(tool: object) -> int:
     """What changes least comes first in the prompt, since a provider caches only a prefix."""
     ranks = {CliTool: 0, Skills: 2, Persona: 3}
     return next((rank for kind, rank in ranks.items() if isinstance(tool, kind)), 1)
+
+
+def _outline() -> str:
+    return f"""\
+Outline:
+# <title>
+As of {date.today().isoformat()}
+## Summary
+## Findings
+## Next steps
+## Sources"""
+
+
+REPORTS = Skill(
+    "reports",
+    "Writes a report, with findings, tables and sources.",
+    _INSTRUCTIONS,
+    category="writing",
+    keywords=["report", "briefing", "executive summary", "one-pager"],
+    template=_outline,
+)

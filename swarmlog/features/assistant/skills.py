@@ -1,17 +1,42 @@
 """Skills: instructions that are in the system prompt only in the turns that call for them."""
 
 import inspect
+import json
 import os
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from swarmlog.definitions.capabilities import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_distinct, check_line, check_type, listed
 from swarmlog.events.errors import ConfigurationError
-from swarmlog.features.assistant.matching import Topic
 from swarmlog.features.assistant.prompting import asked_text, contribution
-from swarmlog.features.assistant.skill_files import read_skills
+
+MAX_BYTES = 2**20
+_FILE = "skill.md"
+_PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+_BARE = re.compile(r"^(description:)[ \t]*([^\s\"'|>].*(?:\n[ \t]+\S.*)*)", re.I | re.MULTILINE)
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+"""Thai, Lao, kana and Han, where a pair of characters stands in for a word."""
+_TERM = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
+_ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|es|ed|e|y|(?<!s)s)$")
+_ENDS = 5000
+"""Of a longer message, this many characters count at each end, where requests stand."""
+_SHORT = 8
+"""Up to this many telling words in a description, one of them is enough."""
+_COMMON = """
+a about after all also an and answer any anything apply are as ask assistant at be been before but
+by can could create customer did do does each for from get give go guide had handle has have he
+help her here his how i if in instruction into is it its just know let like make may me mention
+message more my need new no not now of on one only or other our out please question reply request
+s say she should show skill so some someone something such t tell than thank that the their them
+then there these they thing this those to up us use used user using want was way we were what when
+whenever where which who why will with work would write you your
+"""
 
 
 class Skill:
@@ -111,3 +136,99 @@ async def _asked(skill: Skill, function: Callable[..., Any], flow: Flow) -> Any:
     if isinstance(function, Topic):
         return function(text)
     return await contribution(flow, f"Skill '{skill.name}'", function, text, flow.context)
+
+
+def read_skills(given: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The arguments for each `Skill` at that path."""
+    path = Path(given).expanduser().absolute()
+    try:
+        files = [path] if path.is_file() else _files_in(path)
+        if not files:
+            folders = (each for each in path.iterdir() if each.is_dir())
+            files = [file for each in sorted(folders) for file in _files_in(each)]
+        if not files:
+            raise ConfigurationError(f"There is no SKILL.md in {given}, or in its folders.")
+        return [_read(each) for each in files]
+    except OSError as error:
+        raise ConfigurationError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(each for each in folder.iterdir() if each.name.lower() == _FILE)[:1]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    from swarmlog.files.text import decode
+
+    def refusal(cause: str) -> ConfigurationError:
+        return ConfigurationError(f"Cannot read the skill {path}: {cause}.")
+
+    if path.stat().st_size > MAX_BYTES:
+        raise refusal(f"it is over {MAX_BYTES:,} bytes")
+    if not (decoded := decode(path.read_bytes())):
+        raise refusal("it is not text. Save it as UTF-8")
+    if not (parts := _PARTS.match(decoded[0])):
+        raise refusal("it must start with its name and description, between two lines of ---")
+    try:
+        fields = _front_matter(parts[1])
+    except ValueError as error:
+        raise refusal(str(error)) from None
+    if not fields.get("description"):
+        raise refusal("its front matter needs a description, which says when it applies")
+    if not parts[2].strip():
+        raise refusal("it has no instructions after its front matter")
+    return {"name": path.parent.name, **fields, "instructions": parts[2].strip()}
+
+
+def _front_matter(text: str) -> dict[str, Any]:
+    """Other programs' fields are passed over. Every value is text, even `no` and `007`."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    # A description is prose, in which ": " and " #" are not meant as YAML.
+    text = _BARE.sub(
+        lambda bare: f"{bare[1]} {json.dumps(' '.join(bare[2].split()), ensure_ascii=False)}",
+        text.expandtabs(2).replace("\xa0", " "),
+    )
+    try:
+        loaded = YAML(typ="base").load(text)
+    except (YAMLError, RecursionError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = f" at line {mark.line + 2}" if mark else ""
+        raise ValueError(f"its front matter is not valid YAML{line} ({problem})") from None
+    if not isinstance(loaded, dict):
+        raise ValueError("its front matter must be lines such as 'name: reports'")
+    given = {str(key).lower(): value for key, value in loaded.items() if value}
+    fields: dict[str, Any] = {}
+    for key in given.keys() & {"name", "description", "category"}:
+        if not isinstance(given[key], str):
+            raise ValueError(f"its {key} must be text")
+        fields[key] = " ".join(given[key].split())
+    if keywords := given.get("keywords"):
+        fields["keywords"] = keywords.split(",") if isinstance(keywords, str) else keywords
+    return fields
+
+
+@lru_cache(maxsize=16)
+def _terms(text: str) -> tuple[str, ...]:
+    terms: list[str] = []
+    for found in _TERM.finditer(unicodedata.normalize("NFKC", text).casefold()):
+        if run := found[1]:
+            terms += [run[at : at + 2] for at in range(max(1, len(run) - 1))]
+        else:
+            terms.append(_ENDING.sub("", found[0]))
+    return tuple(terms)
+
+
+class Topic:
+    """Its name or a keyword calls for it. With no keywords, so do words of the description."""
+
+    def __init__(self, name: str, description: str, keywords: Sequence[str]) -> None:
+        self._phrases = [set(terms) for each in (name, *keywords) if (terms := _terms(each))]
+        described = () if keywords else _terms(f"{name} {description}")
+        self._telling = set(described) - set(_terms(_COMMON))
+
+    def __call__(self, text: str) -> bool:
+        said = set(_terms(text if len(text) < 2 * _ENDS else f"{text[:_ENDS]} {text[-_ENDS:]}"))
+        needed = 1 if len(self._telling) <= _SHORT else 2
+        return len(said & self._telling) >= needed or any(each <= said for each in self._phrases)

@@ -90,7 +90,7 @@ async def test_children_that_hold_the_output_open_end_with_the_program(session_w
 
 async def test_the_program_ends_with_the_process_that_ran_it(ledger):
     code = (
-        "import asyncio, os, sys; from swarmlog.features.assistant.programs import run\n"
+        "import asyncio, os, sys; from swarmlog.features.assistant.cli import run\n"
         "async def main():\n"
         "    task = asyncio.create_task(run(sys.argv[2:], os.environ, None, 9))\n"
         "    while not (os.path.exists(sys.argv[1]) and os.path.getsize(sys.argv[1])):\n"

@@ -8,8 +8,7 @@ import pytest
 from swarmlog import Agent, ConfigurationError, Runtime, tool
 from swarmlog.events.values import TurnOptions
 from swarmlog.features.assistant.cli import cli_tool
-from swarmlog.features.assistant.mcp_server import MCPServer
-from swarmlog.features.assistant.selection import Origin, visible_tools
+from swarmlog.features.assistant.mcp_server import MCPServer, ToolSource, visible_tools
 from tests.features.assistant.conftest import PROGRAM, SERVER
 from tests.features.assistant.prompts import are_gone, result, results, shown, tool_names
 from tests.providers.server import server
@@ -160,7 +159,7 @@ def test_names_are_mended_and_never_clash():
         "c": ["same", "c_same", "alone", "alone"],
     }
     visible = visible_tools(
-        [Origin(name, name) for name in listings],
+        [ToolSource(name, name) for name in listings],
         {server: [{"name": each} for each in names] for server, names in listings.items()},
         TurnOptions(key=""),
         superseded=(),

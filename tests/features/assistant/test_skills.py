@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from swarmlog import Agent, ConfigurationError, Runtime, TurnContext, tool
-from swarmlog.features.assistant.reports import REPORTS
+from swarmlog.features.assistant.presets import REPORTS
 from swarmlog.features.assistant.skills import Skill, Skills
 from swarmlog.projections.forged import Forged
 from swarmlog.projections.state import SessionState
