@@ -51,7 +51,7 @@ __all__ = [
 ]
 
 # A name is imported on first use, so that a command loads only what it needs.
-_HOMES = {
+_MODULES = {
     "features.assistant.cli": ("cli_tool",),
     "features.assistant.documents": ("export_document",),
     "features.assistant.mcp_server": ("MCPServer",),
@@ -126,9 +126,9 @@ if TYPE_CHECKING:
 else:  # A type checker that saw `__getattr__` would accept any name.
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                found = globals()[name] = getattr(import_module(f"swarmlog.{home}"), name)
+                found = globals()[name] = getattr(import_module(f"swarmlog.{module}"), name)
                 return found
         raise AttributeError(f"module 'swarmlog' has no attribute {name!r}")
 

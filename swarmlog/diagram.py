@@ -22,14 +22,14 @@ _PLANTUML = {
 _MERMAID = {"agent": "[]", "operator": "([])", "tool": "()", "policy": "{{}}", "store": "[()]"}
 
 
-class Node(NamedTuple):
+class DiagramNode(NamedTuple):
     id: str
     shape: Shape
     title: str
     detail: str = ""
 
 
-class Edge(NamedTuple):
+class DiagramEdge(NamedTuple):
     source: str
     target: str
     label: str = ""
@@ -38,8 +38,8 @@ class Edge(NamedTuple):
 
 class Diagram(NamedTuple):
     title: str
-    nodes: list[Node]
-    edges: list[Edge]
+    nodes: list[DiagramNode]
+    edges: list[DiagramEdge]
 
 
 def _title(name: str) -> str:
@@ -54,19 +54,19 @@ def _caller(swarm: Swarm) -> HookCaller:
 
 async def describe(swarm: Swarm) -> Diagram:
     hook, ids = swarm.in_force.hooks.title, {name: f"a{n}" for n, name in enumerate(swarm.everyone)}
-    nodes: list[Node] = []
-    edges: list[Edge] = []
+    nodes: list[DiagramNode] = []
+    edges: list[DiagramEdge] = []
     for name, agent in swarm.everyone.items():
         _add_agent(agent, ids, nodes, edges)
-        edges += [Edge(ids[name], ids[each], "hands off") for each in agent.handoffs]
+        edges += [DiagramEdge(ids[name], ids[each], "hands off") for each in agent.handoffs]
     for number, name in enumerate(swarm.policies):
-        nodes.append(Node(f"p{number}", "policy", name, "policy"))
+        nodes.append(DiagramNode(f"p{number}", "policy", name, "policy"))
     states = [
         (e.name, f"{e.scope} state") for e in swarm.states.values() if not is_built_in(e.name)
     ]
     storages = [(each.name, f"{each.scope} storage") for each in swarm.storages.values()]
     for number, (name, detail) in enumerate([*states, *storages]):
-        nodes.append(Node(f"s{number}", "store", name, detail))
+        nodes.append(DiagramNode(f"s{number}", "store", name, detail))
 
     async def titled(name: str) -> str:
         return (
@@ -80,20 +80,20 @@ async def describe(swarm: Swarm) -> Diagram:
 
 
 def _add_agent(
-    agent: AgentDefinition, ids: dict[str, str], nodes: list[Node], edges: list[Edge]
+    agent: AgentDefinition, ids: dict[str, str], nodes: list[DiagramNode], edges: list[DiagramEdge]
 ) -> None:
     id = ids[agent.name]
     shape: Shape = "operator" if agent.operator else "agent"
     nodes.append(
-        Node(id, shape, agent.name, "a person" if agent.operator else agent.model_name or "")
+        DiagramNode(id, shape, agent.name, "a person" if agent.operator else agent.model_name or "")
     )
     for number, tool in enumerate(agent.tools.values()):
         if isinstance(tool, Delegate):
-            edges.append(Edge(id, ids[tool.agent.name], "calls"))
+            edges.append(DiagramEdge(id, ids[tool.agent.name], "calls"))
         elif not tool.hidden:
             detail = "needs approval" if tool.approval else "external" if tool.external else ""
-            nodes.append(Node(f"{id}t{number}", "tool", tool.name, detail))
-            edges.append(Edge(id, f"{id}t{number}"))
+            nodes.append(DiagramNode(f"{id}t{number}", "tool", tool.name, detail))
+            edges.append(DiagramEdge(id, f"{id}t{number}"))
 
 
 async def draw(swarm: Swarm, format: Format = "plantuml") -> str:

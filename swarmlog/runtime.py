@@ -41,7 +41,7 @@ from swarmlog.sending import checked_id
 from swarmlog.session import AgentHandle, Session
 
 Kind = Literal["ray", "inline"]
-_LEAST_ROOM = 10_000
+_MIN_SEND_SLOTS = 10_000
 
 
 class Runtime(HasState):
@@ -99,8 +99,8 @@ class Runtime(HasState):
         self._kind, self._drain = runtime, drain
         self._session_actors: int | Literal["dedicated"] | None = session_actors
         self._runtime_env = runtime_env
-        self._gate = _Gate(self, max(3 * max_busy, _LEAST_ROOM))
-        self._changing = threading.Lock()
+        self._ref = _RuntimeRef(self, max(3 * max_busy, _MIN_SEND_SLOTS))
+        self._lifecycle_lock = threading.Lock()
         self._opened = AsyncExitStack()
 
     def __reduce__(self) -> NoReturn:
@@ -122,39 +122,39 @@ class Runtime(HasState):
 
     async def start(self) -> Self:
         """Open the store and start the actors. Turns that were left unfinished then go on."""
-        async with self._alone():
-            if self._gate.open is None:
+        async with self._exclusively():
+            if self._ref.open is None:
                 await self._start()
         return self
 
     async def close(self) -> None:
         """Let running steps finish, and leave unfinished turns to the next runtime."""
-        if self._gate.is_inherited:
+        if self._ref.is_inherited:
             return
-        async with self._alone():
+        async with self._exclusively():
             try:
                 await self._opened.aclose()
             finally:
-                self._gate.open, self._gate.closed = None, True
-                atexit.unregister(self._gate.abandon)
+                self._ref.open, self._ref.closed = None, True
+                atexit.unregister(self._ref.abandon)
 
     def session(self, id: str, client: str | None = None) -> Session:
         """A handle. Without `client`, the session's own is meant, or `id` if it is new."""
-        return Session(self._gate, id, client)
+        return Session(self._ref, id, client)
 
     def agent(self, name: str) -> AgentHandle:
         if name not in self.swarm.everyone:
             choices = suggestion(str(name), self.swarm.everyone)
             raise InvalidRequest(f"Swarm '{self.swarm.name}' has no agent {name!r}. {choices}")
-        return AgentHandle(self._gate, self.swarm.name, name)
+        return AgentHandle(self._ref, self.swarm.name, name)
 
     async def configure(self, **changes: Any) -> None:
         """Change the swarm's settings and hooks, from each session's next turn, until `close`."""
-        async with self._alone():
+        async with self._exclusively():
             before = self.swarm.configuration
             configuration = before.changed(changes)
             swarm = self.swarm.with_configuration(configuration)
-            if hosting := self._gate.open:
+            if hosting := self._ref.open:
                 try:
                     await hosting.configure(configuration)
                 except ConfigurationError:
@@ -221,30 +221,30 @@ class Runtime(HasState):
             await change_bans(log, self.swarm, client, banned, policy, reason)
 
     def _state_access(self) -> StateAccess:
-        return Access(lambda home: self._gate.hosting().locate(home), None, None)
+        return Access(lambda home: self._ref.hosting().locate(home), None, None)
 
     @contextmanager
     def _store(self) -> Iterator[Log]:
-        self._gate.hosting()
+        self._ref.hosting()
         try:
             yield self._log
         except StoreError:
-            if self._changing.locked() or not self._gate.open:
+            if self._lifecycle_lock.locked() or not self._ref.open:
                 raise RuntimeClosed(CLOSED) from None
             raise
 
     @asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
+    async def _exclusively(self) -> AsyncIterator[None]:
         """One start or close at a time. They may come from any thread and event loop."""
-        self._gate.check_not_inherited()
-        while not self._changing.acquire(blocking=False):
+        self._ref.check_not_inherited()
+        while not self._lifecycle_lock.acquire(blocking=False):
             await asyncio.sleep(0.01)
         try:
-            self._gate.process = os.getpid()
+            self._ref.process = os.getpid()
             yield
         finally:
-            self._gate.process = self._gate.process if self._gate.open else None
-            self._changing.release()
+            self._ref.process = self._ref.process if self._ref.open else None
+            self._lifecycle_lock.release()
 
     async def _start(self) -> None:
         async with AsyncExitStack() as stack:
@@ -257,7 +257,7 @@ class Runtime(HasState):
             stack.push_async_callback(self._log.close)
             hosting = await self._host(deployment, self._log)
             stack.push_async_callback(hosting.close, self._drain)
-            self._opened, self._gate.open = stack.pop_all(), hosting
+            self._opened, self._ref.open = stack.pop_all(), hosting
 
     async def _host(self, deployment: Deployment, log: Log) -> Hosting:
         if self._kind == "inline":
@@ -277,10 +277,12 @@ def _remove(folder: str, process: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-class _Gate:
-    def __init__(self, runtime: Runtime | None, room: int, hosting: Hosting | None = None) -> None:
-        self._runtime, self._size = runtime, room
-        self.room = threading.Semaphore(room)
+class _RuntimeRef:
+    def __init__(
+        self, runtime: Runtime | None, send_slots: int, hosting: Hosting | None = None
+    ) -> None:
+        self._runtime, self._size = runtime, send_slots
+        self.send_slots = threading.Semaphore(send_slots)
         self.open = hosting
         self.closed = False
         self.process: int | None = None
@@ -288,7 +290,7 @@ class _Gate:
         self.outputs: dict[tuple[str, int], Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Gate, (None, self._size, self.hosting())
+        return _RuntimeRef, (None, self._size, self.hosting())
 
     @property
     def is_inherited(self) -> bool:

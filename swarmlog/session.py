@@ -36,8 +36,17 @@ from swarmlog.events.values import DirectToolCall, TurnOptions, new_id
 from swarmlog.projections.history import history
 from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Reply
-from swarmlog.sending import SendOptions, check_message, checked_id, incoming, private_of
-from swarmlog.uploads import LIGHT_BYTES, are_light, sources_of, uploads_of
+from swarmlog.sending import (
+    SMALL_BYTES,
+    SendOptions,
+    are_small,
+    check_message,
+    checked_id,
+    private_of,
+    send_request,
+    sources_of,
+    uploads_of,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,13 +55,13 @@ _MAX_OUTPUTS = 100_000
 _SENDING: tuple[object, ...] = (SessionHost.send, SessionHost.accept)
 
 
-class Gate(Protocol):
+class RuntimeRef(Protocol):
     """A handle's way to its runtime."""
 
     outputs: dict[tuple[str, int], type[BaseModel]]
     """The classes that the latest turns' answers are to have, by session and turn."""
 
-    room: threading.Semaphore
+    send_slots: threading.Semaphore
     """A place for each message that is under way."""
 
     def hosting(self) -> Hosting: ...
@@ -64,32 +73,37 @@ class Session(HasState):
     """Made by `Runtime.session`. On Ray it can be pickled, and used in any task or actor."""
 
     def __init__(
-        self, gate: Gate, id: str, client: str | None, agent: str | None = None, door: Door = "code"
+        self,
+        ref: RuntimeRef,
+        id: str,
+        client: str | None,
+        agent: str | None = None,
+        door: Door = "code",
     ) -> None:
         self.id = checked_id(id, "A session id")
         self._address = Address(
             id, client if client is None else checked_id(client, "A client"), agent, door=door
         )
-        self._gate = gate
+        self._ref = ref
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
     async def send(self, text: str, **keywords: Unpack[SendOptions]) -> Reply:
         """Run a turn. It goes on to its end even if the caller goes away."""
-        message = await self._incoming(text, **keywords)
+        message = await self._send_request(text, **keywords)
         reply = await self._call(SessionHost.send, self._address, message)
         self._expect(reply.turn, keywords)
         return self._typed(reply)
 
     def send_sync(self, text: str, **keywords: Unpack[SendOptions]) -> Reply:
         """`send` for scripts. It starts the runtime if nothing has."""
-        self._gate.prepare_to_block()
+        self._ref.prepare_to_block()
         return blocking.run(self.send(text, **keywords))
 
     async def start(self, text: str, **keywords: Unpack[SendOptions]) -> int:
         """Return the turn's number as soon as the message is stored."""
-        message = await self._incoming(text, **keywords)
+        message = await self._send_request(text, **keywords)
         accepted = await self._call(SessionHost.accept, self._address, message, False)
         self._expect(accepted.turn, keywords)
         return accepted.turn
@@ -98,7 +112,7 @@ class Session(HasState):
         self, text: str, modes: str | Iterable[str] | None = None, **keywords: Unpack[SendOptions]
     ) -> AsyncIterator[Chunk]:
         """Run a turn, and yield its chunks. The last one carries the `Reply`."""
-        chosen, message = check_modes(modes), await self._incoming(text, **keywords)
+        chosen, message = check_modes(modes), await self._send_request(text, **keywords)
         accepted = await self._call(SessionHost.accept, self._address, message, True)
         self._expect(accepted.turn, keywords)
         chunker = Chunker(accepted.after, chosen)
@@ -223,18 +237,18 @@ class Session(HasState):
 
     async def fork(self, new_id: str, at: int | None = None) -> "Session":
         """A copy up to event `at`, at rest. In it, a tool that has an effect needs approval."""
-        fork = Session(self._gate, new_id, self._address.client)
+        fork = Session(self._ref, new_id, self._address.client)
         await self._call(SessionHost.fork, self._address, new_id, at, new_incarnation())
         return fork
 
-    async def _incoming(self, text: str, files: Any = None, **keywords: Any) -> SendRequest:
+    async def _send_request(self, text: str, files: Any = None, **keywords: Any) -> SendRequest:
         if not (sources := sources_of(files)):
-            return incoming(text, **keywords)
+            return send_request(text, **keywords)
         if isinstance(text, str) and not text.strip():
             text = "(See the attached file.)" if len(sources) == 1 else "(See the attached files.)"
-        message = incoming(text, **keywords)
-        if are_light(sources):  # Nothing is awaited, so no later message can overtake it.
-            return message._replace(uploads=uploads_of(sources, LIGHT_BYTES))
+        message = send_request(text, **keywords)
+        if are_small(sources):  # Nothing is awaited, so no later message can overtake it.
+            return message._replace(uploads=uploads_of(sources, SMALL_BYTES))
         limit = await self._call(_file_limit, self._address, message.settings)
         return message._replace(uploads=await asyncio.to_thread(uploads_of, sources, limit))
 
@@ -286,22 +300,22 @@ class Session(HasState):
         if method not in _SENDING:
             return await call_with_retry(self._locate, self.id, method, *args, **kwargs)
         # An actor that is short of CPU is slow even to refuse, and a flood would pile up here.
-        if not self._gate.room.acquire(blocking=False):
+        if not self._ref.send_slots.acquire(blocking=False):
             raise Overloaded("This process has too many messages under way (max_busy). Try later.")
         try:
             return await call_with_retry(self._locate, self.id, method, *args, **kwargs)
         finally:
-            self._gate.room.release()
+            self._ref.send_slots.release()
 
     async def _locate(self, session: str) -> Remote[SessionHost]:
-        return await self._gate.hosting().locate(session)
+        return await self._ref.hosting().locate(session)
 
     def _state_access(self) -> StateAccess:
         return Access(self._locate, self.id, self._address.client)
 
     def _expect(self, turn: int, keywords: SendOptions) -> None:
         if output := keywords.get("output"):
-            outputs = self._gate.outputs
+            outputs = self._ref.outputs
             outputs[self.id, turn] = output
             if len(outputs) > _MAX_OUTPUTS:
                 outputs.pop(next(iter(outputs)), None)
@@ -309,7 +323,7 @@ class Session(HasState):
     def _typed(self, reply: Reply) -> Reply:
         for file in reply.files:
             file._fetch = self._file
-        if reply.output is None or not (output := self._gate.outputs.get((self.id, reply.turn))):
+        if reply.output is None or not (output := self._ref.outputs.get((self.id, reply.turn))):
             return reply
         try:
             parsed = instance_of(output, json_in(reply.text))
@@ -335,8 +349,8 @@ async def _file_limit(host: SessionHost, address: Address, settings: dict[str, A
 class AgentHandle:
     """Made by `Runtime.agent`. On Ray it can be pickled, like a session's handle."""
 
-    def __init__(self, gate: Gate, swarm: str, name: str) -> None:
-        self.name, self._gate, self._swarm = name, gate, swarm
+    def __init__(self, ref: RuntimeRef, swarm: str, name: str) -> None:
+        self.name, self._ref, self._swarm = name, ref, swarm
 
     def __repr__(self) -> str:
         return f"AgentHandle({self.name!r})"
@@ -347,4 +361,4 @@ class AgentHandle:
         """Answer once, in a new session that `Reply.session` names."""
         key = keywords.get("key")
         id = new_id() if key is None else Blob.of([self._swarm, self.name, client, key]).digest[:24]
-        return await Session(self._gate, f"run-{id}", client, self.name).send(text, **keywords)
+        return await Session(self._ref, f"run-{id}", client, self.name).send(text, **keywords)

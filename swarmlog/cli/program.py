@@ -13,19 +13,19 @@ from typer.completion import shell_complete
 
 from swarmlog.cli import commands, exits, terminal
 
-_FIRST = ("talk", "go_on", "look_back")
+_FIRST = ("chat", "turns", "history")
 _QUICK = {
-    "tell": "talk",
+    "tell": "chat",
     "actor": "actor",
     "usage": "usage",
     "tools": "forged_tools",
-    **dict.fromkeys(("sessions", "log", "replay"), "look_back"),
+    **dict.fromkeys(("sessions", "log", "replay"), "history"),
 }
 """Commands that must start at once, and so import their own family alone."""
 _COMPLETING = "_AGENTS_COMPLETE"
 
 
-def _families(arguments: Sequence[str]) -> list[typer.Typer]:
+def _command_groups(arguments: Sequence[str]) -> list[typer.Typer]:
     """Each module of `commands` has one."""
     if arguments and arguments[0] in _QUICK:
         names = [_QUICK[arguments[0]]]
@@ -41,8 +41,8 @@ def run(arguments: Sequence[str]) -> int:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for family in _families(arguments):
-        program.add_typer(family)
+    for group in _command_groups(arguments):
+        program.add_typer(group)
     command = typer.main.get_command(program)
     if asked := os.environ.get(_COMPLETING):
         return shell_complete(command, {}, "agents", _COMPLETING, asked)

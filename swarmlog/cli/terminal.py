@@ -5,19 +5,22 @@ import json
 import logging
 import os
 import re
+import select
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from swarmlog.events.errors import describe
+from swarmlog.events.errors import InvalidRequest, describe
 from swarmlog.events.plain import to_text, well_formed
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OFF_THE_LINE = re.compile(r"[\t\n\u2028-\u202e\u2066-\u2069]")  # breaks, and changes of direction
 
-_kept: list[TextIO] = []
+_real_stdout: list[TextIO] = []
+SILENCE_SECONDS = 3.0
+"""Seconds after which the user is told that the command waits for a silent pipe."""
 
 
 def _escaped(found: re.Match[str]) -> str:
@@ -52,7 +55,7 @@ def shell_word(word: str) -> str:
 
 def answers() -> TextIO:
     """The real standard output."""
-    return _kept[-1] if _kept else sys.stdout
+    return _real_stdout[-1] if _real_stdout else sys.stdout
 
 
 def out(text: str, end: str = "\n") -> None:
@@ -110,17 +113,52 @@ def in_use() -> Iterator[None]:
 @contextmanager
 def only_answers() -> Iterator[None]:
     """Send what users' code and its child processes print to standard error."""
-    if _kept:
+    if _real_stdout:
         yield
         return
     number, encoding = sys.stdout.fileno(), sys.stdout.encoding
     with open(os.dup(number), "w", encoding=encoding, errors="backslashreplace") as real:
         os.dup2(sys.stderr.fileno(), number)
-        _kept.append(real)
+        _real_stdout.append(real)
         try:
             yield
         finally:
-            _kept.pop()
+            _real_stdout.pop()
             with suppress(BrokenPipeError):
                 sys.stdout.flush()
             os.dup2(real.fileno(), number)
+
+
+def piped_text(limit: int, setting: str, wait: bool = True) -> str:
+    """All of standard input, unless it is a terminal or, without `wait`, idle and inherited."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    source, data, told = sys.stdin.fileno(), bytearray(), False
+    while len(data) <= limit:
+        if not told and not select.select([source], [], [], SILENCE_SECONDS)[0]:
+            if not (wait or data) and _is_inherited(source):
+                note("The inherited standard input is silent. --stdin waits for it.")
+                return ""
+            note("Waiting for the end of the piped input. --no-stdin does without it.")
+            told = True
+        if not (more := os.read(source, 2**16)):
+            return _decoded(data)
+        data += more
+    raise InvalidRequest(f"The piped input is over the limit of {limit:,} bytes ({setting}).")
+
+
+def _is_inherited(source: int) -> bool:
+    """A pipeline makes a pipe for this command. One that its caller reads too may never close."""
+    try:
+        return os.path.samestat(os.fstat(source), os.stat(f"/proc/{os.getppid()}/fd/0"))
+    except OSError:
+        return False
+
+
+def _decoded(data: bytearray) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(
+            f"The piped input is not UTF-8 text (at byte {error.start}). Convert it, as with iconv."
+        ) from None

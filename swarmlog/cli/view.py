@@ -1,19 +1,23 @@
 """How turns look: the answer on standard output, and the way to it on standard error."""
 
+import asyncio
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
 from swarmlog.chunks import BLANK_LINE, Chunk
 from swarmlog.cli import exits, terminal
-from swarmlog.cli.flow import Flow
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
 from swarmlog.cli.terminal import line
 from swarmlog.projections.masking import known_secrets, masked
 from swarmlog.projections.reply import Pending, Reply
 
-_GLIMPSE = 200
+_PREVIEW_CHARS = 200
 _LOOP_NODES = ("model", "tools", "handoff")
 """What these do is seen already. The others are a graph's."""
+HOLD = 1.0
+"""Seconds that a draft is held, so that a remark before a tool call is not taken for the answer."""
+_UNFINISHED = re.compile("[\r\ud800-\udbff]\\Z")  # half of a line's end, or of a character
 
 
 class View:
@@ -25,47 +29,47 @@ class View:
         self.replies: list[Reply] = []
         self._quiet = quiet
         self._draft: list[str] = []
-        self._screen = self._flow = None
+        self._screen = self._pipe = None
         if terminal.answers().isatty() and not quiet:
             from swarmlog.cli.markdown import Screen
 
             self._screen = Screen(lambda: "".join(self._draft))
         elif stream and not quiet and not terminal.answers().seekable():
-            self._flow = Flow()
+            self._pipe = PipeStream()
 
     def show(self, chunk: Chunk) -> None:
         self.seq = chunk.seq
         if chunk.reply:
             self.show_reply(chunk.reply)
         elif chunk.text == BLANK_LINE and not self._draft:
-            if self._flow:  # On a screen, the earlier message has been set apart already.
-                self._flow.part()
+            if self._pipe:  # On a screen, the earlier message has been set apart already.
+                self._pipe.part()
         elif chunk.node == "handoff":
-            self._aside(self.take_draft())
+            self._note(self.take_draft())
         elif chunk.type == "text":
             self._draft.append(chunk.text)
             if self._screen:
                 self._screen.show_draft()
-            elif self._flow:
-                self._flow.add(chunk.text)
+            elif self._pipe:
+                self._pipe.add(chunk.text)
         elif chunk.type == "discard":
             self.take_draft()
         elif chunk.type == "node" and self._screen and chunk.node not in _LOOP_NODES:
-            self._aside(f"[{line(chunk.node)}]")
+            self._note(f"[{line(chunk.node)}]")
         elif chunk.type in ("info", "debug"):
             if self._screen:
                 self._screen.erase_draft()
-            self._aside(line(chunk.content))
+            self._note(line(chunk.content))
         elif chunk.mode == "tools":
-            self._aside(self.take_draft())
-            self._aside(_tool_line(chunk))
+            self._note(self.take_draft())
+            self._note(_tool_line(chunk))
 
     def show_reply(self, reply: Reply) -> None:
         draft = self.take_draft("" if reply.status == "waiting" else reply.text)
         self.replies.append(reply)
         if reply.status == "waiting":
-            self._aside(draft)
-        elif reply.text and not (self._quiet or self._flow):
+            self._note(draft)
+        elif reply.text and not (self._quiet or self._pipe):
             with suppress(BrokenPipeError):  # The exit status must still be the turn's.
                 (self._screen.print if self._screen else terminal.out)(reply.text)
         if exits.is_cut(reply):
@@ -79,20 +83,20 @@ class View:
         draft, self._draft = "".join(self._draft), []
         if self._screen:
             self._screen.erase_draft()
-        elif self._flow:
-            self._flow.end(answer)
+        elif self._pipe:
+            self._pipe.end(answer)
         return draft
 
-    def _aside(self, text: str) -> None:
+    def _note(self, text: str) -> None:
         if text.strip() and not self._quiet:
             terminal.note(text)
 
 
 def _tool_line(chunk: Chunk) -> str:
-    tool, secrets = line(chunk.tool, _GLIMPSE), known_secrets()
+    tool, secrets = line(chunk.tool, _PREVIEW_CHARS), known_secrets()
     if chunk.type == "on_tool_start":
-        return f"-> {tool} {line(masked(chunk.arguments or '', secrets), _GLIMPSE)}".rstrip()
-    return f"<- {tool} {chunk.outcome}: {line(masked(chunk.content, secrets), _GLIMPSE)}"
+        return f"-> {tool} {line(masked(chunk.arguments or '', secrets), _PREVIEW_CHARS)}".rstrip()
+    return f"<- {tool} {chunk.outcome}: {line(masked(chunk.content, secrets), _PREVIEW_CHARS)}"
 
 
 def awaited(call: Pending) -> str:
@@ -101,7 +105,7 @@ def awaited(call: Pending) -> str:
     return f"Waiting for {wanted}: {line(call.tool)} {line(call.arguments)}\n  {line(call.reason)}"
 
 
-def show_ways_on(calls: Iterable[Pending], target: Target) -> None:
+def show_next_commands(calls: Iterable[Pending], target: RunTarget) -> None:
     for call in calls:
         ids = call.session, call.call_id
         terminal.note(awaited(call).rstrip())
@@ -110,3 +114,47 @@ def show_ways_on(calls: Iterable[Pending], target: Target) -> None:
         else:
             terminal.note(f"  {target.command('answer', *ids, 'RESULT')}")
         terminal.note(f"  {target.command('deny', *ids)}")
+
+
+class PipeStream:
+    def __init__(self) -> None:
+        self._held = ""
+        self._written: list[str] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_writing = self._has_written = False
+
+    def add(self, text: str) -> None:
+        self._held += text
+        if self._is_writing:
+            self._write()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(HOLD, self._write)
+
+    def part(self) -> None:
+        """Leave a blank line after an earlier message, if that has gone into the pipe."""
+        if self._has_written:
+            with suppress(BrokenPipeError):
+                terminal.out("")
+        self._has_written = False
+
+    def end(self, answer: str = "") -> None:
+        """End the draft, with the answer that was stored, if there is one."""
+        if self._timer:
+            self._timer.cancel()
+        written = "".join(self._written)
+        self._has_written = not answer and (self._has_written or bool(written))
+        self._held, self._written, self._timer, self._is_writing = "", [], None, False
+        with suppress(BrokenPipeError):  # The exit status must still be the turn's.
+            if not answer.startswith(written):
+                terminal.out("")
+                terminal.note("The text above is not the answer. Without --stream it is left out.")
+                written = ""
+            if answer != written or (answer and not answer.endswith("\n")):
+                terminal.out(answer.removeprefix(written))
+
+    def _write(self) -> None:
+        self._is_writing, text = True, _UNFINISHED.sub("", self._held)
+        self._held = self._held[len(text) :]
+        self._written.append(text)
+        with suppress(BrokenPipeError):
+            terminal.out(text, end="")

@@ -5,12 +5,12 @@ from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
-from swarmlog.inspector.shelf import Opened
+from swarmlog.inspector.sessions import LoadedSession
 from swarmlog.projections.notes import AWAITED
 
 Row = dict[str, Any]
 
-_MESSAGE, _GLIMPSE = 4000, 300
+_MESSAGE, _PREVIEW_CHARS = 4000, 300
 _RESUMED = {"crash": "Resumed after a crash", "wait": "Resumed", "failure": "Retried"}
 _REFUSED = {"ban": "Refused: the client is banned", "input": "Input refused"}
 _PLACE = set(ev.Event.model_fields)
@@ -20,20 +20,20 @@ _QUIET = {
 }
 
 
-def cut(text: str, most: int = _GLIMPSE) -> str:
+def cut(text: str, most: int = _PREVIEW_CHARS) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
 
-def written(value: object, indent: int | None = None) -> str:
+def json_text(value: object, indent: int | None = None) -> str:
     """Users' data goes to the page as text, because JavaScript would round its numbers."""
     return json.dumps(value, ensure_ascii=False, indent=indent, default=repr)
 
 
 def signature(tool: str, arguments: dict[str, Any]) -> str:
-    return f"{tool}({', '.join(f'{name}={written(each)}' for name, each in arguments.items())})"
+    return f"{tool}({', '.join(f'{name}={json_text(each)}' for name, each in arguments.items())})"
 
 
-def row(session: Opened, event: ev.Event) -> Row:
+def row(session: LoadedSession, event: ev.Event) -> Row:
     """Its `kind` says how it is drawn. One that is `quiet` is shown only on request."""
     place = {"seq": event.seq, "type": event.type, "time": event.time, "turn": event.turn}
     fields = _said(event) or _of_call(session, event) or _of_turn(event) or _other(event)
@@ -75,7 +75,7 @@ def _said(event: ev.Event) -> Row | None:
     return None
 
 
-def _of_call(session: Opened, event: ev.Event) -> Row | None:
+def _of_call(session: LoadedSession, event: ev.Event) -> Row | None:
     if not (call := session.calls.get(vars(event).get("call_id", ""))):
         return None
     id = call.call_id
@@ -129,7 +129,7 @@ def _other(event: ev.Event) -> Row:
     return _row("note", title, signature("", fields)[1:-1], quiet=quiet)
 
 
-def heading(session: Opened) -> dict[str, Any]:
+def heading(session: LoadedSession) -> dict[str, Any]:
     state = session.state(len(session.events))
     parent = state.parent and {"session": state.parent, "call": session.id.removeprefix(CHILD)}
     return {

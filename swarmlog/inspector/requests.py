@@ -7,15 +7,15 @@ from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import Log
-from swarmlog.inspector.outline import signature, written
-from swarmlog.inspector.shelf import Opened
+from swarmlog.inspector.outline import json_text, signature
+from swarmlog.inspector.sessions import LoadedSession
 from swarmlog.projections.replay import request_at
 from swarmlog.projections.request import ModelMessage, ModelRequest
 
 _DIFFED_LINES = 5000  # Comparing more can take minutes.
 
 
-async def request_view(log: Log, session: Opened, seq: int) -> dict[str, Any]:
+async def request_view(log: Log, session: LoadedSession, seq: int) -> dict[str, Any]:
     """The latest one up to that event. `number` is that of `agents replay --request`."""
     requests = session.requests
     number = bisect_right(requests, session.event(seq).seq, key=lambda each: each.seq)
@@ -42,10 +42,10 @@ def _contents(request: ModelRequest, before: ModelRequest | None) -> dict[str, A
     changes: list[dict[str, Any]] = []
     if before:
         changes = _changes(request, before)
-        old = [written(_message(each)) for each in before.messages]
+        old = [json_text(_message(each)) for each in before.messages]
         left = Counter(old)
         for message in messages:
-            key = written(message)
+            key = json_text(message)
             message["new"] = not left[key]
             left[key] -= not message["new"]
         added, dropped = sum(each["new"] for each in messages), left.total()
@@ -61,13 +61,13 @@ def _contents(request: ModelRequest, before: ModelRequest | None) -> dict[str, A
         "messages": messages,
         "tools": [
             {"name": each["name"], "description": each.get("description", "")}
-            | {"schema": written(each.get("parameters"), 2)}
+            | {"schema": json_text(each.get("parameters"), 2)}
             for each in request.tools
         ],
-        "options": written(request.options, 2) if request.options else None,
-        "output": written(request.output, 2) if request.output else None,
+        "options": json_text(request.options, 2) if request.options else None,
+        "output": json_text(request.output, 2) if request.output else None,
         "changes": changes,
-        "json": written(request.as_json(), 2),
+        "json": json_text(request.as_json(), 2),
     }
 
 
@@ -79,7 +79,7 @@ def _message(message: ModelMessage) -> dict[str, Any]:
         "call": message.call_id,
         "outcome": message.outcome,
         "files": [f"{each.name} ({len(each.data):,} bytes)" for each in message.files],
-        "native": message.native and written(message.native.parts, 2),
+        "native": message.native and json_text(message.native.parts, 2),
     }
 
 
@@ -99,9 +99,9 @@ def _changes(request: ModelRequest, before: ModelRequest) -> list[dict[str, Any]
         changes.append({"what": "Tools", "diff": lines})
     texts = [
         ("Instructions", before.system, request.system),
-        *((f"Tool {n}", written(had[n], 2), written(has[n], 2)) for n in has if n in had),
-        ("Options", written(before.options, 2), written(request.options, 2)),
-        ("Output", written(before.output, 2), written(request.output, 2)),
+        *((f"Tool {n}", json_text(had[n], 2), json_text(has[n], 2)) for n in has if n in had),
+        ("Options", json_text(before.options, 2), json_text(request.options, 2)),
+        ("Output", json_text(before.output, 2), json_text(request.output, 2)),
     ]
     return changes + [_diff(what, old, new) for what, old, new in texts if old != new]
 

@@ -11,9 +11,9 @@ from fastapi.responses import StreamingResponse
 
 from swarmlog.events.errors import InvalidRequest, StoreError, SwarmlogError, suggestion
 from swarmlog.events.log import STATUSES, Log
-from swarmlog.inspector import finding, moment, outline, requests, sketch, timing
-from swarmlog.inspector.guard import Guard
-from swarmlog.inspector.shelf import NotFound, Opened, Shelf
+from swarmlog.inspector import diagrams, event_detail, outline, requests, search, timing
+from swarmlog.inspector.serving import TokenGuard
+from swarmlog.inspector.sessions import LoadedSession, LoadedSessions, NotFound
 
 Commands = Callable[[str, int], dict[str, str]]
 """For a session and an event, command lines by what they do."""
@@ -25,12 +25,16 @@ api = APIRouter(prefix="/api")
 
 
 def inspector(
-    log: Log, location: str, token: str, commands: Commands, swarm: sketch.Sketch | None = None
+    log: Log,
+    location: str,
+    token: str,
+    commands: Commands,
+    swarm: diagrams.PageDiagram | None = None,
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.log, app.state.commands, app.state.swarm = log, commands, swarm
-    app.state.shelf, app.state.finder = Shelf(log), finding.Finder(log, location)
-    app.add_middleware(Guard, token)
+    app.state.loaded, app.state.search = LoadedSessions(log), search.SessionSearch(log, location)
+    app.add_middleware(TokenGuard, token)
     for kind in (SwarmlogError, RequestValidationError):
         app.add_exception_handler(kind, _refusal)
     app.include_router(api)
@@ -67,12 +71,12 @@ def _id(text: str) -> str:
         return text
 
 
-async def _opened(request: Request, session: str) -> Opened:
-    shelf: Shelf = request.app.state.shelf
-    return await shelf.open(_id(session))
+async def _loaded(request: Request, session: str) -> LoadedSession:
+    loaded: LoadedSessions = request.app.state.loaded
+    return await loaded.open(_id(session))
 
 
-Session = Annotated[Opened, Depends(_opened)]
+Session = Annotated[LoadedSession, Depends(_loaded)]
 Time = Annotated[float | None, Query(allow_inf_nan=False)]
 
 
@@ -88,11 +92,11 @@ async def sessions(
 ) -> Response:
     if status and status not in STATUSES:
         raise InvalidRequest(f"Unknown status '{status}'. {suggestion(status, STATUSES)}")
-    query = finding.Query(q, _id(client) or None, status or None, since, until, limit)
+    query = search.Query(q, _id(client) or None, status or None, since, until, limit)
 
     async def lines() -> AsyncIterator[str]:
         try:
-            async for line in request.app.state.finder.search(query):
+            async for line in request.app.state.search.search(query):
                 yield json.dumps(line) + "\n"
         except StoreError as error:
             yield json.dumps({"error": str(error)}) + "\n"
@@ -108,12 +112,12 @@ async def rows(session: Session, after: Annotated[int, Query(ge=0)] = 0) -> Resp
 
 @api.get("/event")
 async def event(request: Request, session: Session, at: int) -> Response:
-    return _json(await moment.event_at(request.app.state.log, session, at))
+    return _json(await event_detail.event_at(request.app.state.log, session, at))
 
 
 @api.get("/state")
 async def state(session: Session, at: int) -> Response:
-    return _json(moment.state_at(session, at))
+    return _json(event_detail.state_at(session, at))
 
 
 @api.get("/request")
@@ -128,10 +132,10 @@ async def turn_timing(session: Session, at: int) -> Response:
 
 @api.get("/swarm")
 async def diagram(request: Request, session: Session, at: int) -> Response:
-    drawn: sketch.Sketch | None = request.app.state.swarm
+    drawn: diagrams.PageDiagram | None = request.app.state.swarm
     if drawn is None or drawn.swarm != session.state(1).swarm:
-        drawn = await sketch.of_session(request.app.state.log, session)
-    active: dict[str, Any] = {"active": moment.state_at(session, at)["agent"]}
+        drawn = await diagrams.of_session(request.app.state.log, session)
+    active: dict[str, Any] = {"active": event_detail.state_at(session, at)["agent"]}
     return _json(drawn.as_json() | active)
 
 

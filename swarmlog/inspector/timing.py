@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from swarmlog.events import types as ev
-from swarmlog.inspector.shelf import Opened
+from swarmlog.inspector.sessions import LoadedSession
 from swarmlog.projections.usage import usage_by_model
 
 Span = dict[str, Any]
@@ -13,7 +13,7 @@ Span = dict[str, Any]
 _IDLE_SHARE = 0.35  # of the turn's busy time: the widest that a pause is drawn
 
 
-def timing_at(session: Opened, seq: int) -> dict[str, Any]:
+def timing_at(session: LoadedSession, seq: int) -> dict[str, Any]:
     number = max(session.state(session.event(seq).seq).turn.number, 1)
     events = _of_turn(session, number)
     spans = _spans(session, events)
@@ -39,7 +39,7 @@ def timing_at(session: Opened, seq: int) -> dict[str, Any]:
     }
 
 
-def _of_turn(session: Opened, number: int) -> list[ev.Event]:
+def _of_turn(session: LoadedSession, number: int) -> list[ev.Event]:
     """From its start to its end. A message may be queued before, and code may act after."""
     events = [each for each in session.events if each.turn == number]
     kinds = [type(each) for each in events]
@@ -63,7 +63,7 @@ def _usage(events: list[ev.Event]) -> list[dict[str, Any]]:
     return [{"model": name} | used.model_dump() for name, used in usage_by_model(counted).items()]
 
 
-def _spans(session: Opened, events: list[ev.Event]) -> list[Span]:
+def _spans(session: LoadedSession, events: list[ev.Event]) -> list[Span]:
     spans: list[Span] = []
     running: dict[str, Span] = {}
 

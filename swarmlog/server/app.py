@@ -11,11 +11,10 @@ from starlette.middleware.cors import CORSMiddleware
 from swarmlog.definitions.checks import check_type
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Runtime
-from swarmlog.server.callers import Door, Identify
-from swarmlog.server.failures import answer_error
-from swarmlog.server.guard import Guard, checked_origins
+from swarmlog.server.callers import Authenticator, Identify
 from swarmlog.server.metrics import Metrics
-from swarmlog.server.routes import Site, router
+from swarmlog.server.middleware import RequestGuard, answer_error, checked_origins
+from swarmlog.server.routes import ServerContext, router
 
 MAX_BODY_BYTES = 100 * 2**20
 
@@ -37,12 +36,18 @@ def create_app(
         origins: Other sites whose pages may call the API, such as "https://shop.example".
         max_body_bytes: The limit of a request's body, with all its files.
     """
-    door = Door(token, identify)
-    return assemble(runtime, door, origins, max_body_bytes, local_host=door.is_open)
+    authenticator = Authenticator(token, identify)
+    return assemble(
+        runtime, authenticator, origins, max_body_bytes, local_host=authenticator.is_open
+    )
 
 
 def assemble(
-    runtime: Runtime, door: Door, origins: Iterable[str], max_body_bytes: int, local_host: bool
+    runtime: Runtime,
+    authenticator: Authenticator,
+    origins: Iterable[str],
+    max_body_bytes: int,
+    local_host: bool,
 ) -> FastAPI:
     check_type(runtime, Runtime, "runtime", "a Runtime")
     if type(max_body_bytes) is not int or max_body_bytes < 1:
@@ -57,9 +62,9 @@ def assemble(
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: answer_error, RequestValidationError: answer_error},
     )
-    app.state.site = Site(runtime, door, metrics, max_body_bytes)
+    app.state.context = ServerContext(runtime, authenticator, metrics, max_body_bytes)
     app.include_router(router)
-    app.add_middleware(Guard, allowed, metrics, local_host, door.is_open)
+    app.add_middleware(RequestGuard, allowed, metrics, local_host, authenticator.is_open)
     if allowed:
         app.add_middleware(
             CORSMiddleware,
@@ -75,8 +80,8 @@ def assemble(
 @asynccontextmanager
 async def _running(app: FastAPI) -> AsyncIterator[None]:
     """Whoever starts a runtime closes it."""
-    runtime: Runtime = app.state.site.runtime
+    runtime: Runtime = app.state.context.runtime
     async with AsyncExitStack() as stack:
-        if runtime._gate.open is None:
+        if runtime._ref.open is None:
             await stack.enter_async_context(runtime)
         yield

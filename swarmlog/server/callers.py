@@ -58,7 +58,7 @@ def check_token(token: object) -> None:
         )
 
 
-class Door:
+class Authenticator:
     def __init__(self, token: str | None, identify: Identify | None) -> None:
         if token is not None:
             check_token(token)
@@ -72,13 +72,15 @@ class Door:
             scheme, _, given = request.headers.get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(given.strip().encode(), self._token.encode())
             if scheme.lower() != "bearer" or not is_right:
-                raise _unknown("Send the server's token in the header `Authorization: Bearer`.")
+                raise _unauthorized(
+                    "Send the server's token in the header `Authorization: Bearer`."
+                )
         if self._identify is None:
             # Without a token it could be any program here, an agent's own tool among them.
             return Rights(None, True) if self._token else Rights(LOCAL, False)
-        caller = await _asked(self._identify, request)
+        caller = await _call_identify(self._identify, request)
         if caller is None:
-            raise _unknown("The request does not show who is asking.")
+            raise _unauthorized("The request does not show who is asking.")
         if not isinstance(caller, Caller):
             raise ConfigurationError(
                 f"identify must return a Caller or None, not {type(caller).__name__}."
@@ -86,12 +88,12 @@ class Door:
         return Rights(caller.client, caller.operator, caller.deps)
 
 
-async def _asked(identify: Identify, request: Request) -> object:
+async def _call_identify(identify: Identify, request: Request) -> object:
     if inspect.iscoroutinefunction(identify):
         return await identify(request)
     given = await run_in_threadpool(identify, request)
     return await given if inspect.isawaitable(given) else given
 
 
-def _unknown(message: str) -> HTTPException:
+def _unauthorized(message: str) -> HTTPException:
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})

@@ -12,9 +12,9 @@ from starlette.types import ASGIApp
 
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Runtime
-from swarmlog.server.guard import is_loopback
+from swarmlog.server.middleware import is_loopback
 
-_LAST_WORDS_SECONDS = 3
+_FLUSH_SECONDS = 3
 
 
 def listen(host: str, port: int, has_token: bool) -> socket.socket:
@@ -69,7 +69,7 @@ class Server(uvicorn.Server):
         closing.cancel()
         with suppress(asyncio.CancelledError):
             await closing
-        await asyncio.wait([leaving], timeout=_LAST_WORDS_SECONDS)
+        await asyncio.wait([leaving], timeout=_FLUSH_SECONDS)
         for connection in list(self.server_state.connections):  # Those who neither read nor write.
             connection.transport.abort()
-        await asyncio.wait([leaving], timeout=_LAST_WORDS_SECONDS)
+        await asyncio.wait([leaving], timeout=_FLUSH_SECONDS)

@@ -15,12 +15,12 @@ from swarmlog.events.errors import InvalidRequest, RuntimeClosed
 from swarmlog.events.plain import well_formed
 from swarmlog.projections.reply import Reply
 from swarmlog.runtime import Runtime
-from swarmlog.server import bodies, metrics, queries, shapes, streams
-from swarmlog.server.callers import Door, Rights
-from swarmlog.server.streams import Mark
-from swarmlog.server.visit import Visit, seen_sessions
+from swarmlog.server import metrics, parsing, schemas, streams
+from swarmlog.server.access import SessionAccess, visible_sessions
+from swarmlog.server.callers import Authenticator, Rights
+from swarmlog.server.streams import StreamPosition
 
-router = APIRouter(responses={"default": {"model": shapes.Failure, "description": "An error"}})
+router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
 
 _LARGEST = 2**53
 _PAGE_CHARS = 2**22
@@ -29,49 +29,49 @@ _EVENT = {
     "type": "object",
     "properties": {
         "id": {"type": "string"},
-        "data": {"type": "string", "contentMediaType": bodies.JSON},
+        "data": {"type": "string", "contentMediaType": parsing.JSON},
     },
 }
 _EVENTS = {"content": {streams.MEDIA_TYPE: {"schema": _EVENT}}}
-_NOT_YET = {"model": shapes.Accepted, "description": "The message is stored"}
+_NOT_YET = {"model": schemas.AcceptedSchema, "description": "The message is stored"}
 _OVER = {"description": "Last-Event-ID is that of the turn's last event"}
 
 
-class Site(NamedTuple):
+class ServerContext(NamedTuple):
     runtime: Runtime
-    door: Door
+    authenticator: Authenticator
     metrics: metrics.Metrics
     max_body_bytes: int
 
-    def most(self, setting: str) -> int:
+    def widest_limit(self, setting: str) -> int:
         """The widest limit of any agent. The session holds a message to its own agent's."""
         swarm = self.runtime.swarm
         layers = [swarm.settings, *(each.settings for each in swarm.everyone.values())]
         return max(int(getattr(swarm.settings.under(each), setting)) for each in layers)
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+async def _context(request: Request) -> ServerContext:
+    context: ServerContext = request.app.state.context
+    return context
 
 
-Here = Annotated[Site, Depends(_site)]
+Context = Annotated[ServerContext, Depends(_context)]
 
 
 async def _refuse_unread(request: Request) -> None:
     """For the routes that are open to anybody, which take nothing."""
-    queries.check_query(request)
-    await bodies.read_nothing(request)
+    parsing.check_query(request)
+    await parsing.read_nothing(request)
 
 
 async def _rights(
-    request: Request, site: Here, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]
+    request: Request, context: Context, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]
 ) -> Rights:
-    queries.watch_query(request)
-    rights = await site.door.admit(request)
+    parsing.watch_query(request)
+    rights = await context.authenticator.admit(request)
     request.state.is_operator = rights.operator
-    queries.check_query(request)
-    chosen = site.runtime.swarm.settings.given()  # Its default is for the terminal.
+    parsing.check_query(request)
+    chosen = context.runtime.swarm.settings.given()  # Its default is for the terminal.
     return rights._replace(markers=bool(chosen.get("debug_markers")))
 
 
@@ -86,26 +86,28 @@ async def _id(
         raise InvalidRequest("A session id must be percent-encoded UTF-8.") from None
 
 
-Who = Annotated[Rights, Depends(_rights)]
+CallerRights = Annotated[Rights, Depends(_rights)]
 Id = Annotated[str, Depends(_id)]
 
 
-async def _visit(site: Here, rights: Who, id: Id) -> Visit:
-    return await Visit.to(site.runtime, rights, id)
+async def _access(context: Context, rights: CallerRights, id: Id) -> SessionAccess:
+    return await SessionAccess.to(context.runtime, rights, id)
 
 
-async def _bodiless_visit(request: Request, visit: Annotated[Visit, Depends(_visit)]) -> Visit:
-    await bodies.read_nothing(request)
-    return visit
+async def _access_without_body(
+    request: Request, access: Annotated[SessionAccess, Depends(_access)]
+) -> SessionAccess:
+    await parsing.read_nothing(request)
+    return access
 
 
-async def _bodiless_rights(request: Request, rights: Who) -> Rights:
-    await bodies.read_nothing(request)
+async def _rights_without_body(request: Request, rights: CallerRights) -> Rights:
+    await parsing.read_nothing(request)
     return rights
 
 
 async def _client(
-    rights: Who,
+    rights: CallerRights,
     client: Annotated[str | None, Query(min_length=1, description="For operators.")] = None,
 ) -> str | None:
     if not rights.operator and client not in (None, rights.client):
@@ -113,10 +115,10 @@ async def _client(
     return client if rights.operator else rights.client
 
 
-Visiting = Annotated[Visit, Depends(_bodiless_visit)]
-Answering = Annotated[Visit, Depends(_visit)]
+Access = Annotated[SessionAccess, Depends(_access_without_body)]
+AccessWithBody = Annotated[SessionAccess, Depends(_access)]
 """Its route reads the body, once it knows that the caller may answer the call."""
-Asking = Annotated[Rights, Depends(_bodiless_rights)]
+RightsWithoutBody = Annotated[Rights, Depends(_rights_without_body)]
 Client = Annotated[str | None, Depends(_client)]
 Turn = Annotated[int, Path(ge=1, le=_LARGEST)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -137,12 +139,12 @@ def _reply(reply: Reply) -> Response:
     "/sessions/{session}/messages",
     response_model=Reply,
     responses={200: _EVENTS, 202: _NOT_YET, 204: _OVER},
-    openapi_extra=bodies.described(shapes.NewMessage),
+    openapi_extra=parsing.request_body(schemas.NewMessage),
 )
 async def send(
     request: Request,
-    site: Here,
-    rights: Who,
+    context: Context,
+    rights: CallerRights,
     id: Id,
     client: Client,
     wait: Wait = True,
@@ -150,51 +152,51 @@ async def send(
     last_event_id: LastEventId = None,
 ) -> Response:
     """Run a turn. With `Accept: text/event-stream`, the answer is the turn's stream."""
-    mark = Mark.read(last_event_id) if last_event_id else None
-    if mark and key is None:
+    position = StreamPosition.read(last_event_id) if last_event_id else None
+    if position and key is None:
         raise InvalidRequest("Without its Idempotency-Key, the message would be sent again.")
-    visit = await Visit.to(site.runtime, rights, id, client, new=True)
-    limits = site.most("max_message_bytes"), site.max_body_bytes
-    message, files = await bodies.read_message(request, *limits)
+    access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    limits = context.widest_limit("max_message_bytes"), context.max_body_bytes
+    message, files = await parsing.read_message(request, *limits)
     keywords = {"key": key, "on_busy": message.on_busy, "files": files or None}
     is_streamed = wait and streams.MEDIA_TYPE in request.headers.get("accept", "").lower()
     if wait and not is_streamed:
-        return _reply(await visit.send(message.text, **keywords))
-    accepted = await visit.accept(message.text, is_streamed, **keywords)
+        return _reply(await access.send(message.text, **keywords))
+    accepted = await access.accept(message.text, is_streamed, **keywords)
     turn = accepted.turn
     if is_streamed:
-        mark = mark if mark and mark.turn == turn else Mark(turn)
-        response = streams.stream(visit, accepted, mark, site.metrics.streams)
+        position = position if position and position.turn == turn else StreamPosition(turn)
+        response = streams.stream(access, accepted, position, context.metrics.streams)
     else:
-        response = _json(shapes.Accepted(session=id, turn=turn), 202)
+        response = _json(schemas.AcceptedSchema(session=id, turn=turn), 202)
     root = quote(request.scope.get("root_path", ""))
     response.headers["Location"] = f"{root}/sessions/{quote(id, safe='')}/turns/{turn}"
     return response
 
 
-@router.get("/sessions/{session}/messages", response_model=shapes.Messages)
+@router.get("/sessions/{session}/messages", response_model=schemas.Messages)
 async def history(
-    visit: Visiting, after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0, limit: Limit = 1000
+    access: Access, after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0, limit: Limit = 1000
 ) -> Response:
     """The conversation, oldest first. While there is `more`, ask `after` the last `seq`."""
-    page: list[shapes.Message] = []
+    page: list[schemas.MessageSchema] = []
     chars = 0
-    async with aclosing(visit.messages(after)) as messages:
+    async with aclosing(access.messages(after)) as messages:
         async for message in messages:
             if len(page) == limit or chars > _PAGE_CHARS:
-                return _json(shapes.Messages(messages=page, more=True))
+                return _json(schemas.Messages(messages=page, more=True))
             page.append(message)
             chars += len(message.text)
-    return _json(shapes.Messages(messages=page, more=False))
+    return _json(schemas.Messages(messages=page, more=False))
 
 
 @router.get("/sessions/{session}/turns/{turn}", response_model=Reply, responses={202: _NOT_YET})
-async def reply(visit: Visiting, turn: Turn, wait: Wait = True) -> Response:
+async def reply(access: Access, turn: Turn, wait: Wait = True) -> Response:
     """A turn's reply, once it has ended or waits."""
-    accepted = await visit.turn(turn)
-    if not wait and await visit.is_running(turn):
-        return _json(shapes.Accepted(session=visit.session.id, turn=turn), 202)
-    return _reply(await visit.reply_to(accepted))
+    accepted = await access.turn(turn)
+    if not wait and await access.is_running(turn):
+        return _json(schemas.AcceptedSchema(session=access.session.id, turn=turn), 202)
+    return _reply(await access.reply_to(accepted))
 
 
 @router.get(
@@ -203,70 +205,83 @@ async def reply(visit: Visiting, turn: Turn, wait: Wait = True) -> Response:
     responses={200: _EVENTS, 204: _OVER},
 )
 async def stream(
-    request: Request, site: Here, rights: Who, id: Id, turn: Turn, last_event_id: LastEventId = None
+    request: Request,
+    context: Context,
+    rights: CallerRights,
+    id: Id,
+    turn: Turn,
+    last_event_id: LastEventId = None,
 ) -> Response:
     """A turn as server-sent events, from its start or after `Last-Event-ID`."""
-    mark = Mark.read(last_event_id) if last_event_id else Mark(turn)
-    if mark.turn != turn:
-        raise InvalidRequest(f"That Last-Event-ID is from turn {mark.turn}, not {turn}.")
+    position = StreamPosition.read(last_event_id) if last_event_id else StreamPosition(turn)
+    if position.turn != turn:
+        raise InvalidRequest(f"That Last-Event-ID is from turn {position.turn}, not {turn}.")
     try:
-        visit = await Visit.to(site.runtime, rights, id)
-        await bodies.read_nothing(request)
-        return streams.stream(visit, await visit.turn(turn), mark, site.metrics.streams)
+        access = await SessionAccess.to(context.runtime, rights, id)
+        await parsing.read_nothing(request)
+        return streams.stream(access, await access.turn(turn), position, context.metrics.streams)
     except RuntimeClosed:  # At an error status, an EventSource would give up for good.
         return Response(streams.RETRY, media_type=streams.MEDIA_TYPE)
 
 
 @router.post("/sessions/{session}/cancel", response_model=Reply)
-async def cancel(visit: Visiting) -> Response:
+async def cancel(access: Access) -> Response:
     """Stop the current turn."""
-    return _reply(await visit.seen(await visit.session.cancel()))
+    return _reply(await access.visible(await access.session.cancel()))
 
 
 @router.post("/sessions/{session}/retry", response_model=Reply)
-async def retry(visit: Visiting) -> Response:
+async def retry(access: Access) -> Response:
     """Go on with the last turn, if it failed, from where it stopped."""
-    await visit.check_retry()
-    return _reply(await visit.seen(await visit.session.retry(deps=visit.own_deps)))
+    await access.check_retry()
+    return _reply(await access.visible(await access.session.retry(deps=access.own_deps)))
 
 
 @router.post("/sessions/{session}/calls/{call_id}/approve", response_model=Reply)
-async def approve(request: Request, visit: Answering, call_id: str) -> Response:
+async def approve(request: Request, access: AccessWithBody, call_id: str) -> Response:
     """Let a call run. For operators."""
-    await visit.check_call(call_id, is_approval=True)
-    await bodies.read_nothing(request)
-    return _reply(await visit.session.approve(call_id, **_answering(visit)))
+    await access.check_call(call_id, is_approval=True)
+    await parsing.read_nothing(request)
+    return _reply(await access.session.approve(call_id, **_answering(access)))
 
 
 @router.post(
     "/sessions/{session}/calls/{call_id}/deny",
     response_model=Reply,
-    openapi_extra=bodies.described(shapes.Denial, required=False),
+    openapi_extra=parsing.request_body(schemas.Denial, required=False),
 )
-async def deny(request: Request, site: Here, visit: Answering, call_id: str) -> Response:
+async def deny(
+    request: Request, context: Context, access: AccessWithBody, call_id: str
+) -> Response:
     """Turn a call down. A client may do so only for a tool with `external="client"`."""
-    await visit.check_call(call_id)
-    limit = min(site.max_body_bytes, site.most("max_message_bytes"))
-    reason = (await bodies.read_json(request, shapes.Denial, limit)).reason
-    return _reply(await visit.seen(await visit.session.deny(call_id, reason, **_answering(visit))))
+    await access.check_call(call_id)
+    limit = min(context.max_body_bytes, context.widest_limit("max_message_bytes"))
+    reason = (await parsing.read_json(request, schemas.Denial, limit)).reason
+    return _reply(
+        await access.visible(await access.session.deny(call_id, reason, **_answering(access)))
+    )
 
 
 @router.post(
     "/sessions/{session}/calls/{call_id}/answer",
     response_model=Reply,
-    openapi_extra=bodies.described(shapes.Answer),
+    openapi_extra=parsing.request_body(schemas.AnswerSchema),
 )
-async def answer(request: Request, site: Here, visit: Answering, call_id: str) -> Response:
+async def answer(
+    request: Request, context: Context, access: AccessWithBody, call_id: str
+) -> Response:
     """Give the result that a call waits for. A client may, if its tool has `external="client"`."""
-    await visit.check_call(call_id)
-    limit = min(site.max_body_bytes, bodies.json_room(site.most("max_result_bytes")))
-    result = (await bodies.read_json(request, shapes.Answer, limit)).result
-    given = await visit.session.answer(call_id, result, **_answering(visit))
-    return _reply(await visit.seen(given))
+    await access.check_call(call_id)
+    limit = min(
+        context.max_body_bytes, parsing.max_json_bytes(context.widest_limit("max_result_bytes"))
+    )
+    result = (await parsing.read_json(request, schemas.AnswerSchema, limit)).result
+    given = await access.session.answer(call_id, result, **_answering(access))
+    return _reply(await access.visible(given))
 
 
-def _answering(visit: Visit) -> dict[str, Any]:
-    return {"by": visit.rights.client or "token", "deps": visit.own_deps}
+def _answering(access: SessionAccess) -> dict[str, Any]:
+    return {"by": access.rights.client or "token", "deps": access.own_deps}
 
 
 @router.get(
@@ -274,9 +289,9 @@ def _answering(visit: Visit) -> dict[str, Any]:
     response_class=Response,
     responses={200: {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}},
 )
-async def download(visit: Visiting, digest: str) -> Response:
+async def download(access: Access, digest: str) -> Response:
     """A file that came with a message of this session, or that a tool made in it."""
-    file, data = await visit.file(digest)
+    file, data = await access.file(digest)
     name = "".join(c if c.isprintable() and c not in "/\\" else "_" for c in file.name[-200:])
     plain = re.sub(r"[^\w .()-]", "_", name, flags=re.ASCII)
     disposition = f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
@@ -284,27 +299,32 @@ async def download(visit: Visiting, digest: str) -> Response:
     return Response(data, media_type=_BYTES, headers={"Content-Disposition": disposition})
 
 
-@router.get("/sessions", response_model=shapes.Sessions)
+@router.get("/sessions", response_model=schemas.SessionsSchema)
 async def sessions(
-    site: Here, rights: Asking, client: Client, status: Status | None = None, limit: Limit = 100
+    context: Context,
+    rights: RightsWithoutBody,
+    client: Client,
+    status: Status | None = None,
+    limit: Limit = 100,
 ) -> Response:
     """The caller's sessions, last changed first. An operator gets everybody's."""
-    shown = await seen_sessions(site.runtime, rights, client, status, limit)
-    listed = [shapes.Session.model_construct(**each._asdict()) for each in shown]
-    return _json(shapes.Sessions(sessions=listed))
+    shown = await visible_sessions(context.runtime, rights, client, status, limit)
+    listed = [schemas.SessionSchema.model_construct(**each._asdict()) for each in shown]
+    return _json(schemas.SessionsSchema(sessions=listed))
 
 
-@router.get("/pending", response_model=shapes.Waits)
-async def pending(site: Here, rights: Asking, client: Client) -> Response:
+@router.get("/pending", response_model=schemas.Waits)
+async def pending(context: Context, rights: RightsWithoutBody, client: Client) -> Response:
     """The calls that the caller's sessions wait for, oldest first. An operator gets all."""
-    found = await site.runtime.pending(client=client)
+    found = await context.runtime.pending(client=client)
     if not rights.operator:
         own = {
-            each.id for each in await seen_sessions(site.runtime, rights, client, "waiting", None)
+            each.id
+            for each in await visible_sessions(context.runtime, rights, client, "waiting", None)
         }
         found = [each for each in found if each.session in own]
-    seen = [shapes.seen_pending(each, rights) for each in found]
-    return _json(shapes.Waits(pending=seen))
+    visible = [schemas.visible_pending(each, rights) for each in found]
+    return _json(schemas.Waits(pending=visible))
 
 
 @router.get("/openapi.json", include_in_schema=False, dependencies=[Depends(_refuse_unread)])
@@ -313,12 +333,12 @@ async def document(request: Request) -> Response:
     return JSONResponse(request.app.openapi() | ({"servers": [{"url": root}]} if root else {}))
 
 
-@router.get("/health", response_model=shapes.Health, dependencies=[Depends(_refuse_unread)])
-async def health(site: Here) -> Response:
+@router.get("/health", response_model=schemas.Health, dependencies=[Depends(_refuse_unread)])
+async def health(context: Context) -> Response:
     """Whether the runtime is open and its store can be read. It needs no token."""
-    with site.runtime._store() as log:
+    with context.runtime._store() as log:
         await log.heads(["health"])
-    return _json(shapes.Health(status="ok"))
+    return _json(schemas.Health(status="ok"))
 
 
 @router.get(
@@ -327,8 +347,8 @@ async def health(site: Here) -> Response:
     response_class=Response,
     responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
 )
-async def report(site: Here, rights: Asking) -> Response:
+async def report(context: Context, rights: RightsWithoutBody) -> Response:
     """For Prometheus. Where there is a token or a hook, it takes an operator."""
-    if not (rights.operator or site.door.is_open):
+    if not (rights.operator or context.authenticator.is_open):
         raise HTTPException(403, "Only an operator may read the metrics.")
-    return Response(await site.metrics.report(site.runtime), media_type=metrics.MEDIA_TYPE)
+    return Response(await context.metrics.report(context.runtime), media_type=metrics.MEDIA_TYPE)

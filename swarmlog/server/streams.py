@@ -21,9 +21,9 @@ from swarmlog.chunks import MODES, Chunk, Chunker
 from swarmlog.events.errors import InvalidRequest, RuntimeClosed, SwarmlogError
 from swarmlog.events.plain import well_formed
 from swarmlog.projections.reply import Reply
+from swarmlog.server.access import SessionAccess
 from swarmlog.server.callers import Rights
-from swarmlog.server.shapes import seen_reply, seen_step
-from swarmlog.server.visit import Visit
+from swarmlog.server.schemas import visible_reply, visible_step
 
 logger = logging.getLogger("swarmlog")
 
@@ -38,7 +38,7 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-class Mark(NamedTuple):
+class StreamPosition(NamedTuple):
     """What a reader has."""
 
     turn: int
@@ -51,18 +51,18 @@ class Mark(NamedTuple):
     """ "end" after the last reply, or a hash of the calls that it was told are waiting."""
 
     @classmethod
-    def read(cls, id: str) -> "Mark":
+    def read(cls, id: str) -> "StreamPosition":
         if not (found := _ID.fullmatch(id)):
             raise InvalidRequest("Last-Event-ID must be the id of an event, as it was sent.")
         turn, seq, place, length = map(int, found.groups()[:4])
         return cls(turn, seq, place, length, found[5], found[6])
 
 
-class Reader:
+class EventEncoder:
     """Turns all of a turn's chunks into the events that one reader lacks."""
 
-    def __init__(self, mark: Mark, rights: Rights) -> None:
-        self.mark, self._rights = mark, rights
+    def __init__(self, position: StreamPosition, rights: Rights) -> None:
+        self.position, self._rights = position, rights
         self.has_reply = False
         self._text = ""
         self._step = 0, 0
@@ -76,14 +76,14 @@ class Reader:
             yield from self._reply(chunk.reply)
         else:
             self._step = chunk.seq, self._step[1] + 1 if chunk.seq == self._step[0] else 0
-            is_new = self._step > (self.mark.seq, self.mark.place)
-            if is_new and (data := seen_step(chunk, self._rights)):
+            is_new = self._step > (self.position.seq, self.position.place)
+            if is_new and (data := visible_step(chunk, self._rights)):
                 yield from self.text()
                 yield self._event(data, seq=self._step[0], place=self._step[1])
 
     def text(self) -> Iterator[str]:
         """What makes the reader's text the turn's."""
-        text, had = well_formed(self._text), self.mark
+        text, had = well_formed(self._text), self.position
         now = {"length": len(text), "text": _hash(text)}
         if now["text"] == had.text:
             return
@@ -96,36 +96,40 @@ class Reader:
         calls = " ".join(each.call_id for each in reply.pending)
         told = _hash(calls) if reply.status == "waiting" else "end"
         yield from self.text()
-        if told != self.mark.reply:
+        if told != self.position.reply:
             self.has_reply = True
-            seen = seen_reply(reply, self._rights).model_dump(mode="json")
-            yield self._event({"type": "reply", "reply": seen}, reply=told)
+            visible = visible_reply(reply, self._rights).model_dump(mode="json")
+            yield self._event({"type": "reply", "reply": visible}, reply=told)
 
     def _event(self, data: dict[str, Any], /, **changes: Any) -> str:
-        self.mark = self.mark._replace(**changes)
+        self.position = self.position._replace(**changes)
         # The id comes last, so that no parser has it without the data.
-        line = json.dumps({**data, "turn": self.mark.turn})
-        return f"data: {line}\nid: {'-'.join(map(str, self.mark))}\n\n"
+        line = json.dumps({**data, "turn": self.position.turn})
+        return f"data: {line}\nid: {'-'.join(map(str, self.position))}\n\n"
 
 
-def stream(visit: Visit, turn: Accepted, mark: Mark, gauge: Gauge) -> Response:
-    if mark.reply == "end":
+def stream(
+    access: SessionAccess, turn: Accepted, position: StreamPosition, gauge: Gauge
+) -> Response:
+    if position.reply == "end":
         return Response(status_code=204)  # Which is what stops an EventSource.
-    events = _kept_alive(_events(visit, turn, mark), gauge)
+    events = _kept_alive(_events(access, turn, position), gauge)
     return StreamingResponse(events, media_type=MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
 
 
-async def _events(visit: Visit, turn: Accepted, mark: Mark) -> AsyncGenerator[str, None]:
-    chunker, reader = Chunker(turn.after, [*MODES]), Reader(mark, visit.rights)
-    while not reader.has_reply:
-        update = await visit.poll(chunker.cursor, turn)
-        events = [event for chunk in chunker.chunks(update) for event in reader.take(chunk)]
-        if chunker.cursor.seq >= mark.seq:  # Before that, the reader is ahead of us.
-            events += reader.text()
+async def _events(
+    access: SessionAccess, turn: Accepted, position: StreamPosition
+) -> AsyncGenerator[str, None]:
+    chunker, encoder = Chunker(turn.after, [*MODES]), EventEncoder(position, access.rights)
+    while not encoder.has_reply:
+        update = await access.poll(chunker.cursor, turn)
+        events = [event for chunk in chunker.chunks(update) for event in encoder.take(chunk)]
+        if chunker.cursor.seq >= position.seq:  # Before that, the reader is ahead of us.
+            events += encoder.text()
         if events:
             yield "".join(events)
-        if update.at_rest and not reader.has_reply:  # It knows of this wait, and wants the rest.
-            await visit.poll(chunker.cursor, None)
+        if update.at_rest and not encoder.has_reply:  # It knows of this wait, and wants the rest.
+            await access.poll(chunker.cursor, None)
 
 
 async def _kept_alive(events: AsyncGenerator[str, None], gauge: Gauge) -> AsyncGenerator[str, None]:

@@ -15,12 +15,12 @@ from tests.shop import clerk
 
 
 async def listed(runtime):
-    supervisor = runtime._gate.open._supervisor
+    supervisor = runtime._ref.open._supervisor
     return await supervisor.__ray_call__.remote(lambda actor: len(actor._placed))
 
 
 async def homes(runtime, names):
-    return [(await runtime._gate.open.locate(name)).id for name in names]
+    return [(await runtime._ref.open.locate(name)).id for name in names]
 
 
 async def in_memory(hosts):
@@ -44,7 +44,7 @@ async def test_a_flood_is_refused_and_leaves_nothing_behind(store, gate):
         before = await homes(runtime, names)
         assert (await listed(runtime), await in_memory(set(before))) == (30, 20)
 
-        runtime._gate.open._directories.clear()  # Another caller finds them in the same places.
+        runtime._ref.open._directories.clear()  # Another caller finds them in the same places.
         assert await homes(runtime, names) == before
         assert 150 < before.count(before[0]) < 250
         gate.touch()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from swarmlog import Agent, Runtime
-from swarmlog.cli import orphans
+from swarmlog.cli.commands import turns
 from swarmlog.testing import ScriptedModel
 from tests.cli.apps import CLERK, ECHO, arrived, eventually, finished
 from tests.puppet import held, lines, script, use
@@ -77,7 +77,7 @@ def test_resume_ends_a_wait_that_has_run_out(agents, ledger):
 
 
 def test_a_live_turn_is_left_by_resume_and_stopped_by_cancel(agents, spawn, gate, monkeypatch):
-    monkeypatch.setattr(orphans, "GRACE", 0)
+    monkeypatch.setattr(turns, "GRACE", 0)
     child = spawn("tell", script(held(gate)), *CLERK, "--session", "s")
     arrived(gate)
     ran = agents("resume", *CLERK)

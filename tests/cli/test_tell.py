@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from swarmlog.cli import piped
+from swarmlog.cli import terminal
 from tests.cli.apps import CLERK, ECHO, HOSTILE
 from tests.puppet import fail, once, script, stop, use
 
@@ -104,8 +104,8 @@ def test_a_slow_pipe_is_waited_for(agents, monkeypatch, flags):
             with open(sink, "w") as file:
                 file.write("late")
 
-    monkeypatch.setattr(piped, "PATIENCE", 0.01)
-    monkeypatch.setattr(piped.terminal, "note", write_once_waited_for)
+    monkeypatch.setattr(terminal, "SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr(terminal, "note", write_once_waited_for)
     assert agents("tell", "hi", *ECHO, *flags, piped=source).out == "You said: hi\n\nlate\n"
 
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from swarmlog import Runtime
-from swarmlog.cli.apps import load_app
+from swarmlog.cli.targets import load_app
 
 APP = Path(__file__).parents[2] / "examples" / "support" / "app.py"
 

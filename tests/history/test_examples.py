@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from swarmlog import Runtime
-from swarmlog.cli.actors import load_actor
+from swarmlog.cli.targets import load_actor
 from swarmlog.testing import ScriptedModel, call
 from tests.features.graphs import project
 

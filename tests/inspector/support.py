@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from swarmlog import Runtime
-from swarmlog.cli.apps import load_app
+from swarmlog.cli.targets import load_app
 
 ROOT = Path(__file__).parents[2]
 APP = f"{ROOT / 'examples' / 'support' / 'app.py'}:swarm"

@@ -7,12 +7,12 @@ from functools import partial
 import httpx2
 import pytest
 
-from swarmlog.cli.apps import load_app
 from swarmlog.cli.commands.inspect import command_lines
+from swarmlog.cli.targets import load_app
 from swarmlog.events import types as ev
 from swarmlog.events.log import session_stream
 from swarmlog.events.stores.locations import open_log
-from swarmlog.inspector import routes, shelf, sketch
+from swarmlog.inspector import diagrams, routes, sessions
 from swarmlog.projections.replay import recorded_request, state_report
 from tests.inspector.samples import BIG, MARKUP, ODD_ID, damage, events_of, say, write
 from tests.inspector.support import APP
@@ -111,7 +111,7 @@ async def test_the_conversation_tells_what_happened_and_keeps_the_rest_quiet(sit
 async def test_every_event_opens_in_every_tab_with_the_state_that_replay_gives(
     site, filled, monkeypatch
 ):
-    monkeypatch.setattr(shelf, "_STRIDE", 7)
+    monkeypatch.setattr(sessions, "_STRIDE", 7)
     for session in ("alice", "copy", ODD_ID):
         events = await events_of(filled, session)
         for seq in range(len(events), 0, -1):
@@ -175,7 +175,7 @@ async def test_the_diagram_is_the_apps_for_its_sessions_and_else_the_logs(site, 
         ("triage", "hands off", "billing"),
         *(("triage", "", "find_order"), ("triage", "", "search_faq"), ("billing", "", "refund")),
     }
-    async with serving(filled, await sketch.of_swarm(load_app(APP))) as site:
+    async with serving(filled, await diagrams.of_swarm(load_app(APP))) as site:
         drawn = await site.get("swarm", "alice", at=await site.seq("alice", "refund"))
         assert ("Triage", "hands off", "Operator") in arrows(drawn)
         active = dict(drawn["agents"])[drawn["active"]]

@@ -10,7 +10,7 @@ from playwright.async_api import async_playwright, expect
 from swarmlog import Runtime
 from swarmlog.server import create_app
 from tests.puppet import held, once, script, use
-from tests.server.site import identify, served, shop
+from tests.server.apps import identify, served, shop
 
 PAGE = """<p></p><script>
 document.cookie = "user=alice";

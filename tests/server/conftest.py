@@ -4,7 +4,7 @@ import pytest
 
 from swarmlog import Runtime
 from swarmlog.server import create_app
-from tests.server.site import client_of, identify, served, shop
+from tests.server.apps import client_of, identify, served, shop
 
 
 @pytest.fixture

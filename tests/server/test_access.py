@@ -7,7 +7,7 @@ import pytest
 from swarmlog import Agent, ConfigurationError, Policy, Runtime
 from swarmlog.server import Caller, create_app
 from tests.puppet import Puppet, fail, lines, of_type, script, use
-from tests.server.site import SSE, Listener, error, identify, shop
+from tests.server.apps import SSE, Listener, error, identify, shop
 
 SEND = "/sessions/s/messages"
 

@@ -9,10 +9,10 @@ import pytest
 
 from tests.cli.conftest import ROOT, agents, folder  # noqa: F401
 from tests.puppet import arrival, held, lines, once, script, until, use
-from tests.server.site import Listener, client_of, error
+from tests.server.apps import Listener, client_of, error
 
-APP = "--app", "tests.server.site:swarm"
-HOOK = "--identify", "tests.server.site:identify"
+APP = "--app", "tests.server.apps:swarm"
+HOOK = "--identify", "tests.server.apps:identify"
 ENVIRONMENT = """\
 import os
 from swarmlog import Agent
@@ -129,7 +129,7 @@ def test_what_keeps_it_from_starting_is_named(agents, monkeypatch):  # noqa: F81
         assert "in use" in refusal("--port", taken.getsockname()[1])
     assert "no origin" in refusal("--origin", "*")
     assert "module:name" in refusal("--identify", "hook", status=2)
-    assert "no function 'nobody'" in refusal("--identify", "tests.server.site:nobody")
+    assert "no function 'nobody'" in refusal("--identify", "tests.server.apps:nobody")
     assert "s3cret" not in refusal("--token-file", "s3cret")
     for token, cause in ((" ", "empty"), ("s3cret word", "one word")):
         monkeypatch.setenv("AGENTS_TOKEN", token)

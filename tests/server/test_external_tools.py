@@ -5,7 +5,7 @@ import pytest
 from swarmlog import Agent, Runtime, Swarm, tool
 from swarmlog.server import create_app
 from tests.puppet import Puppet, script, use
-from tests.server.site import error, identify
+from tests.server.apps import error, identify
 
 FILE = """
 provider: mock

@@ -1,7 +1,7 @@
 """`POST /sessions/{id}/retry`."""
 
 from tests.puppet import fail, lines, once, script, use
-from tests.server.site import error
+from tests.server.apps import error
 
 RETRY = "/sessions/s/retry"
 

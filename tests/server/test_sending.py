@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from swarmlog import Agent, Runtime, StoreError
 from swarmlog.server import create_app
 from tests.puppet import arrival, held, lines, of_type, script, use
-from tests.server.site import error, identify, shop
+from tests.server.apps import error, identify, shop
 
 SEND = "/sessions/s/messages"
 
@@ -196,7 +196,7 @@ async def test_an_app_on_its_own_starts_and_closes_its_runtime(store):
     app = create_app(runtime)
     async with app.router.lifespan_context(app):
         assert await runtime.sessions() == []
-    assert runtime._gate.closed
+    assert runtime._ref.closed
 
 
 async def test_metrics_hold_nothing_that_a_caller_chose(alice, boss):

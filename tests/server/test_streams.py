@@ -4,7 +4,7 @@ from swarmlog import Agent, Runtime
 from swarmlog.definitions.model import Completion
 from swarmlog.server import create_app, streams
 from tests.puppet import arrival, fail, held, once, script, until, use
-from tests.server.site import SSE, Listener, error, identify, shop
+from tests.server.apps import SSE, Listener, error, identify, shop
 
 SEND, STREAM = "/sessions/s/messages", "/sessions/s/turns/1/stream"
 

@@ -5,7 +5,7 @@ import pytest
 from swarmlog.server import Caller, create_app
 from swarmlog.server.routes import router
 from tests.puppet import lines, script, use
-from tests.server.site import error
+from tests.server.apps import error
 
 SEND = "/sessions/s/messages"
 ROUTES = [(min(each.methods), each.path) for each in router.routes]

@@ -9,7 +9,7 @@ from swarmlog.events.values import TurnOptions
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 from tests.puppet import script, use
-from tests.server.site import error, shop
+from tests.server.apps import error, shop
 
 SEND = "/sessions/s/messages"
 ADDITIONS = {

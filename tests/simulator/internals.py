@@ -67,7 +67,7 @@ class HostedRuntime(Runtime):
 
     def __init__(self, swarm, log, hosting):
         super().__init__(swarm, ":memory:", "inline")
-        self._log, self._gate.open = log, hosting
+        self._log, self._ref.open = log, hosting
 
 
 async def start_agent_host(swarm, agent, log, id, hosting):

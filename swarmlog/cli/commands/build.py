@@ -7,7 +7,7 @@ import typer
 from swarmlog import blocking
 from swarmlog.cli import exits, terminal
 from swarmlog.cli.options import Actor, Json, ModelOptions, RuntimeKind, Store, model_options
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
 
 commands = typer.Typer()
 
@@ -24,11 +24,11 @@ def build(
     runtime: RuntimeKind = None,
 ) -> int:
     """Plan the changes that actors were told to make, and show the diff."""
-    from swarmlog.cli import plans
+    from swarmlog.cli import builds
 
     if not discard:
-        return plans.build(Target(None, actor, store, runtime), model_options(option), as_json)
-    count = blocking.run(plans.discard(store))
+        return builds.build(RunTarget(None, actor, store, runtime), model_options(option), as_json)
+    count = blocking.run(builds.discard(store))
     if as_json:
         terminal.out_json({"discarded": count})
     else:
@@ -39,6 +39,6 @@ def build(
 @commands.command()
 def apply(as_json: Json = False, store: Store = None) -> int:
     """Write the latest plan to the files: all of it, or none."""
-    from swarmlog.cli import plans
+    from swarmlog.cli import builds
 
-    return plans.apply(store, as_json)
+    return builds.apply(store, as_json)

@@ -9,7 +9,7 @@ import typer
 from swarmlog.cli import terminal
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Force
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
 from swarmlog.diagram import Format, draw, render
 from swarmlog.saving import save
 
@@ -28,7 +28,7 @@ def diagram(
 ) -> None:
     """Draw a swarm. PlantUML goes through its hook render_plantuml, if it has one."""
     with terminal.only_answers():
-        swarm = Target(app, actor).swarm()
+        swarm = RunTarget(app, actor).swarm()
         picture = asyncio.run(render(swarm) if format == "plantuml" else draw(swarm, format))
     if to:
         data = picture.encode() if isinstance(picture, str) else picture

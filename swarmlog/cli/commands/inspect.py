@@ -9,7 +9,7 @@ import typer
 
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.options import Actor, App, Store
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.stores.locations import locate_store
 
@@ -33,7 +33,7 @@ def inspect(
 ) -> None:
     """Look through sessions in a local web page, until Ctrl-C."""
     with terminal.only_answers():
-        swarm = Target(app, actor).named_swarm()
+        swarm = RunTarget(app, actor).named_swarm()
         asyncio.run(_inspect(store, session, port, swarm))
 
 
@@ -43,9 +43,9 @@ async def _inspect(
     async with reading.opened(store) as log:
         if session is not None:
             await reading.stream_of(log, session)
-        from swarmlog.inspector import routes, serving, sketch
+        from swarmlog.inspector import diagrams, routes, serving
 
-        drawn = await sketch.of_swarm(swarm) if swarm else None
+        drawn = await diagrams.of_swarm(swarm) if swarm else None
         token, lines = secrets.token_hex(24), partial(command_lines, store)
         app = routes.inspector(log, locate_store(store), token, lines, drawn)
         with serving.listen(port) as listener:
@@ -56,7 +56,7 @@ async def _inspect(
 
 def command_lines(store: str | None, session: str, seq: int) -> dict[str, str]:
     """What the page offers to copy."""
-    command = Target(store=store).command
+    command = RunTarget(store=store).command
     return {
         "Fork": command("fork", session, f"{session}-at-{seq}", flags=["--at", str(seq)]),
         "Export": command("export", session, flags=["--to", "recording.jsonl"]),

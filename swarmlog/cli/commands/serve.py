@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from swarmlog.cli import apps, exits, terminal
+from swarmlog.cli import exits, targets, terminal
 from swarmlog.cli.options import Actor, App, Store
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Kind, Runtime
 
@@ -53,13 +53,17 @@ def serve(
     """Serve a swarm over HTTP, until SIGTERM or Ctrl-C."""
     from swarmlog.server import process  # FastAPI is slow to import.
     from swarmlog.server.app import MAX_BODY_BYTES, assemble
-    from swarmlog.server.callers import Door
+    from swarmlog.server.callers import Authenticator
 
     token = _token(token_file)
     with process.listen(host, port, token is not None) as listener, terminal.only_answers():
-        served = Runtime(Target(app, actor, store, runtime).swarm(), store, runtime)
-        door = Door(token, None if identify is None else apps.load_function(identify, "--identify"))
-        api = assemble(served, door, origin or (), MAX_BODY_BYTES, local_host=token is None)
+        served = Runtime(RunTarget(app, actor, store, runtime).swarm(), store, runtime)
+        authenticator = Authenticator(
+            token, None if identify is None else targets.load_function(identify, "--identify")
+        )
+        api = assemble(
+            served, authenticator, origin or (), MAX_BODY_BYTES, local_host=token is None
+        )
         asyncio.run(process.Server(api, served, terminal.note).run_on(listener))
     return exits.DONE
 

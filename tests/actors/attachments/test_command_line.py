@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from swarmlog import Agent, Runtime, ToolContext, tool
-from swarmlog.cli.downloads import save_new
+from swarmlog.cli.conversation import save_new
 from swarmlog.testing import ScriptedModel
 from tests.cli.conftest import agents, folder, spawn
 from tests.puppet import Puppet, script, use

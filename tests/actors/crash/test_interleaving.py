@@ -129,7 +129,7 @@ async def check_replay(world, runtime):
     for request in replayed:
         check_well_formed(request.messages)
     assert all(request in replayed for request in world.requests)
-    live = (await runtime._gate.hosting().locate("s")).host._cache._sessions["s"].driver.state
+    live = (await runtime._ref.hosting().locate("s")).host._cache._sessions["s"].driver.state
     assert live == fold(SessionState(live.horizon, live.token_horizon), events)
     return events
 

@@ -79,7 +79,7 @@ async def agent_pid(session):
 async def supervisor_pid(runtime):
     """None while it is being restarted."""
     with suppress(RayError):
-        return await runtime._gate.open._supervisor.__ray_call__.remote(lambda _: os.getpid())
+        return await runtime._ref.open._supervisor.__ray_call__.remote(lambda _: os.getpid())
 
 
 def is_gone(pid):

@@ -22,7 +22,7 @@ from tests.puppet import ECHO, arrival, held, lines, of_type, script, until, use
 
 async def in_memory(runtime, expected):
     async def is_so():
-        host = await runtime._gate.open.locate("a")
+        host = await runtime._ref.open.locate("a")
         return await host.call(SessionHost.awake) == expected
 
     await until(is_so)

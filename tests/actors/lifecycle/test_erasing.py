@@ -359,7 +359,7 @@ async def test_a_change_that_is_under_way_is_dropped(runtime, shared, id, marker
 
 async def test_a_slow_reader_never_gets_the_next_session_of_that_id(runtime, id):
     await runtime.session(id).send("first")
-    host = await runtime._gate.hosting().locate(id)
+    host = await runtime._ref.hosting().locate(id)
     update = await host.call(SessionHost.poll, Address(id), Cursor(0), None)
     await runtime.erase(session=id)
     for text in ("another's", "secret"):

@@ -249,6 +249,6 @@ async def test_idle_clients_leave_memory_and_come_back(store):
     async with Runtime(pantry(), store, "inline", max_sessions=5) as runtime:
         for number in range(20):
             await runtime.session(str(number)).state("client").set(number)
-        state_service = (await runtime._gate.hosting().locate("")).host.state_service
+        state_service = (await runtime._ref.hosting().locate("")).host.state_service
         await until(lambda: len(state_service.caches) <= 5)
         assert await runtime.session("1").state("client").get() == 1

@@ -98,7 +98,7 @@ async def test_slow_hooks_hold_few_commits_and_miss_none(start, monkeypatch):
     for text in "one", "darn", "two", script(to("human")):
         reply = await session.send(text)
     await session.answer(reply.pending[0].call_id, "Hello.")
-    with (await runtime._gate.hosting().locate("s")).host._cache.using("s") as driver:
+    with (await runtime._ref.hosting().locate("s")).host._cache.using("s") as driver:
         assert len(driver.dispatcher._due) == 3
     free.set()
     stored = await session.events()

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from swarmlog import Agent, Runtime, Swarm
-from swarmlog.cli.actors import is_actor
+from swarmlog.cli.targets import is_actor
 from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.codec import unpack
 from swarmlog.events.log import read_all, session_stream

@@ -79,7 +79,7 @@ def apply(steps):
 
 def apply_on_demand():
     """Run `apply` in a child for each line of input, which spares the imports."""
-    import swarmlog.cli.plans  # noqa: F401
+    import swarmlog.cli.builds  # noqa: F401
 
     for steps in sys.stdin:
         if not (child := os.fork()):

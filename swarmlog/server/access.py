@@ -22,19 +22,19 @@ from swarmlog.projections.reply import Reply, reply_of
 from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 from swarmlog.runtime import Runtime
-from swarmlog.server import shapes
+from swarmlog.server import schemas
 from swarmlog.server.callers import Rights
 from swarmlog.session import Session
 from swarmlog.tools.hook_calls import HookCaller
 
-Asking = ev.TurnStarted | ev.MessageQueued
+TurnOpening = ev.TurnStarted | ev.MessageQueued
 
-_RUNTIMES_OWN = re.compile(r"(child|run)-[0-9a-f]{24}")
+_INTERNAL_ID = re.compile(r"(child|run)-[0-9a-f]{24}")
 _NO_SESSION = "There is no such session."
 _NEEDS_OPERATOR = "Only an operator may decide that."
 
 
-async def seen_sessions(
+async def visible_sessions(
     runtime: Runtime, rights: Rights, client: str | None, status: str | None, limit: int | None
 ) -> list[SessionInfo]:
     """Those of that client which `Visit.to` lets this caller reach."""
@@ -48,16 +48,16 @@ async def seen_sessions(
 
 def _is_internal(session: str) -> bool:
     """Whether the runtime makes such ids, for an agent as a tool and for `run`."""
-    return _RUNTIMES_OWN.fullmatch(session) is not None
+    return _INTERNAL_ID.fullmatch(session) is not None
 
 
-class Visit:
+class SessionAccess:
     def __init__(self, runtime: Runtime, rights: Rights, id: str, client: str | None) -> None:
         self._runtime, self._stream, self.rights = runtime, session_stream(id), rights
         self._client = client
         door: Door = "code" if rights.operator else "client"
         # The session's actor checks the client once more.
-        self.session = Session(runtime._gate, id, client, door=door)
+        self.session = Session(runtime._ref, id, client, door=door)
 
     @classmethod
     async def to(
@@ -66,13 +66,13 @@ class Visit:
         """To a client, another's session or a fork gets the answer of one that is not there."""
         if new and _is_internal(id):
             raise InvalidRequest("Ids of that form are the runtime's own. Choose another.")
-        visit = cls(runtime, rights, id, client or rights.client)
+        access = cls(runtime, rights, id, client or rights.client)
         with runtime._store() as log:
-            first = await log.read(visit._stream, 0, 1)
-            if first and not rights.operator and await log.is_fork(visit._stream):
+            first = await log.read(access._stream, 0, 1)
+            if first and not rights.operator and await log.is_fork(access._stream):
                 raise HTTPException(404, _NO_SESSION)
         if new and not first:
-            return visit
+            return access
         if first and isinstance(created := first[0], ev.SessionCreated):
             is_own = created.client == rights.client and not (created.parent or _is_internal(id))
             if created.swarm == runtime.swarm.name and (is_own or rights.operator):
@@ -88,7 +88,7 @@ class Visit:
 
     async def accept(self, text: str, followed: bool, **keywords: Any) -> Accepted:
         try:
-            message = await self.session._incoming(text, **self._keywords(text, keywords))
+            message = await self.session._send_request(text, **self._keywords(text, keywords))
             return await self.session._call(
                 SessionHost.accept, self.session._address, message, followed
             )
@@ -102,16 +102,16 @@ class Visit:
         except InvalidRequest:
             await self._check_again()
             raise
-        return shapes.seen_reply(reply, self.rights)
+        return schemas.visible_reply(reply, self.rights)
 
     async def poll(self, cursor: Cursor, only: Accepted | None) -> Update:
         return await self.session._call(SessionHost.poll, self.session._address, cursor, only)
 
     async def turn(self, number: int) -> Accepted:
-        asked = await self._asking(number)
-        if asked is None or self._is_hidden(asked):
+        opening = await self._opening(number)
+        if opening is None or self._is_hidden(opening):
             raise HTTPException(404, f"The session has no turn {number}.")
-        return Accepted(number, asked.seq - 1)
+        return Accepted(number, opening.seq - 1)
 
     async def is_running(self, turn: int) -> bool:
         current = (await self._state()).turn
@@ -121,13 +121,13 @@ class Visit:
         cursor = Cursor(turn.after)
         while not (update := await self.poll(cursor, turn)).replies:
             cursor = update.cursor
-        return shapes.seen_reply(update.replies.popitem()[1], self.rights)
+        return schemas.visible_reply(update.replies.popitem()[1], self.rights)
 
-    async def seen(self, reply: Reply) -> Reply:
+    async def visible(self, reply: Reply) -> Reply:
         """The reply to a turn that may not have come from this caller."""
-        if not self.rights.operator and self._is_hidden(await self._asking(reply.turn)):
+        if not self.rights.operator and self._is_hidden(await self._opening(reply.turn)):
             reply = reply.model_copy(update={"text": "", "files": [], "output": None})
-        return shapes.seen_reply(reply, self.rights)
+        return schemas.visible_reply(reply, self.rights)
 
     async def check_call(self, call_id: str, is_approval: bool = False) -> None:
         """Refuse unless this caller may answer the call, or it has its result for good."""
@@ -153,7 +153,7 @@ class Visit:
         if state.turn.ask.errand or await bans_in_force(swarm, caller, bans):
             raise HTTPException(403, "Only an operator may retry that turn.")
 
-    async def messages(self, after: int) -> AsyncGenerator[shapes.Message, None]:
+    async def messages(self, after: int) -> AsyncGenerator[schemas.MessageSchema, None]:
         """A file that a tool made comes with the next message of its turn."""
         made: list[Attachment] = []
         with self._runtime._store() as log:
@@ -173,7 +173,7 @@ class Visit:
         async with aclosing(self._backwards()) as events:
             async for event in events:
                 for file in _files_of(event):
-                    if file.data == digest and await self._shows(event):
+                    if file.data == digest and await self._is_visible(event):
                         with self._runtime._store() as log:
                             return file, bytes(unpack(await log.blob(digest)))
         raise HTTPException(404, "The session has no such file.")
@@ -193,17 +193,17 @@ class Visit:
         with self._runtime._store() as log:
             return await load_state(log, self._stream)
 
-    async def _shows(self, event: ev.Event) -> bool:
-        return not self._is_hidden(await self._asking(event.turn))
+    async def _is_visible(self, event: ev.Event) -> bool:
+        return not self._is_hidden(await self._opening(event.turn))
 
-    def _is_hidden(self, asked: Asking | None) -> bool:
+    def _is_hidden(self, opening: TurnOpening | None) -> bool:
         """A turn in which code calls a tool has that tool's result as its text."""
-        return bool(asked and asked.ask and asked.ask.errand) and not self.rights.operator
+        return bool(opening and opening.ask and opening.ask.errand) and not self.rights.operator
 
-    async def _asking(self, turn: int) -> Asking | None:
+    async def _opening(self, turn: int) -> TurnOpening | None:
         async with aclosing(self._backwards()) as events:
             async for event in events:
-                if isinstance(event, Asking) and event.ask and event.turn <= turn:
+                if isinstance(event, TurnOpening) and event.ask and event.turn <= turn:
                     return event if event.turn == turn else None
         return None
 
@@ -218,10 +218,10 @@ class Visit:
                 end = start
 
 
-def _message(said: ev.Message, made: list[Attachment]) -> shapes.Message:
-    fields = {name: getattr(said, name) for name in shapes.Message.model_fields}
-    fields["files"] = [shapes.file_of(each) for each in (*said.files, *made)]
-    return shapes.Message.model_construct(**fields)
+def _message(said: ev.Message, made: list[Attachment]) -> schemas.MessageSchema:
+    fields = {name: getattr(said, name) for name in schemas.MessageSchema.model_fields}
+    fields["files"] = [schemas.file_of(each) for each in (*said.files, *made)]
+    return schemas.MessageSchema.model_construct(**fields)
 
 
 def _files_of(event: ev.Event) -> tuple[Attachment, ...]:

@@ -1,6 +1,7 @@
 """`approve`, `deny`, `answer`, `cancel`, `resume` and `retry`: what moves a turn that has begun."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,18 +11,15 @@ import typer
 
 from swarmlog import blocking
 from swarmlog.cli import exits, reading, terminal
-from swarmlog.cli.downloads import Downloads
+from swarmlog.cli.conversation import Conversation, Downloads, conclude
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, RuntimeKind, SessionId, Store, model_options
-from swarmlog.cli.orphans import find_orphans
-from swarmlog.cli.piped import piped_text
-from swarmlog.cli.swarms import Target, answering, check_model
-from swarmlog.cli.terminal import line
-from swarmlog.cli.turns import Conversation, conclude
-from swarmlog.cli.view import View, show_ways_on
+from swarmlog.cli.targets import RunTarget, answering, check_model
+from swarmlog.cli.terminal import line, piped_text
+from swarmlog.cli.view import View, show_next_commands
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
-from swarmlog.events.log import session_stream
+from swarmlog.events.log import Log, runtime_of, session_stream
 from swarmlog.events.types import answer_key
 from swarmlog.projections.reply import Reply, pending_calls, reply_of
 from swarmlog.projections.state import SessionState
@@ -42,6 +40,8 @@ Secrets = Annotated[
 ]
 
 _AT_ONCE = 100
+GRACE = 5.0
+"""Seconds that a live owner is watched: Ray's actors outlive a killed driver by a few."""
 
 
 @commands.command()
@@ -57,9 +57,9 @@ def approve(
     runtime: RuntimeKind = None,
 ) -> int:
     """Let a call that waits run, and go on with its turn."""
-    target = Target(app, actor, store, runtime)
+    target = RunTarget(app, actor, store, runtime)
     state = blocking.run(_state(store, session, call_id))
-    return _go_on(
+    return _continue_turn(
         target,
         session,
         state,
@@ -83,9 +83,9 @@ def deny(
     runtime: RuntimeKind = None,
 ) -> int:
     """Refuse a call that waits, and go on with its turn."""
-    target = Target(app, actor, store, runtime)
+    target = RunTarget(app, actor, store, runtime)
     state = blocking.run(_state(store, session, call_id))
-    return _go_on(
+    return _continue_turn(
         target,
         session,
         state,
@@ -111,13 +111,13 @@ def answer(
     runtime: RuntimeKind = None,
 ) -> int:
     """Give an external tool's result, and go on with its turn."""
-    target = Target(app, actor, store, runtime)
+    target = RunTarget(app, actor, store, runtime)
     state = blocking.run(_state(store, session, call_id))
     if result is None:
         _, settings = answering(target.swarm_of(session, state), state)
         if not (result := piped_text(settings.max_result_bytes, "max_result_bytes")):
             raise UsageError("The result is missing. Give it as an argument, or pipe it in.")
-    return _go_on(
+    return _continue_turn(
         target,
         session,
         state,
@@ -138,7 +138,7 @@ def cancel(
 ) -> int:
     """Stop a session's turn, whichever process runs it."""
     state = blocking.run(_state(store, session))
-    target = Target(app, actor, store, runtime).settled(state)
+    target = RunTarget(app, actor, store, runtime).settled(state)
     if state.is_idle and (reply := reply_of(session, state.turn, state.turn.number)):
         terminal.note(f"Nothing to cancel: turn {reply.turn} ended as {reply.status}.")
         conclude(reply, [reply], target, as_json)
@@ -166,13 +166,13 @@ def resume(
     runtime: RuntimeKind = None,
 ) -> int:
     """Finish the turns whose process has died."""
-    target = Target(app, actor, store, runtime)
+    target = RunTarget(app, actor, store, runtime)
     if session is None:
         return _resume_all(target.settled(), as_json)
     state = blocking.run(_state(store, session))
     if state.is_idle:
         terminal.note(f"Nothing to resume: turn {state.turn.number} has ended.")
-    return _go_on(target, session, state, as_json, Session.wait)
+    return _continue_turn(target, session, state, as_json, Session.wait)
 
 
 @commands.command()
@@ -192,9 +192,9 @@ def retry(
     if state.turn.status != "failed":
         ending = f"turn {state.turn.number} ended as {state.turn.status}"
         raise InvalidRequest(f"Nothing to retry: {ending}.")
-    target, options = Target(app, actor, store, runtime), model_options(option)
+    target, options = RunTarget(app, actor, store, runtime), model_options(option)
     action = partial(Session.retry, options=options)
-    return _go_on(target, session, state, as_json, action, options, is_retry=True)
+    return _continue_turn(target, session, state, as_json, action, options, is_retry=True)
 
 
 async def _state(store: str | None, session: str, call_id: str | None = None) -> SessionState:
@@ -211,8 +211,8 @@ async def _state(store: str | None, session: str, call_id: str | None = None) ->
     raise InvalidRequest(f"Session '{session}' has no call '{call_id}' that waits. {others}")
 
 
-def _go_on(
-    target: Target,
+def _continue_turn(
+    target: RunTarget,
     session: str,
     state: SessionState,
     as_json: bool,
@@ -228,16 +228,16 @@ def _go_on(
         conversation = Conversation(running, session, state, as_json)
         if options and state.turn.status == "waiting":  # It takes the key, and goes on waiting.
             blocking.run(conversation.session.retry(options=options))
-        reply = conversation.go_on(lambda: action(conversation.session))
+        reply = conversation.continue_turn(lambda: action(conversation.session))
     return conclude(reply, conversation.replies, target, as_json)
 
 
-def _resume_all(target: Target, as_json: bool) -> int:
+def _resume_all(target: RunTarget, as_json: bool) -> int:
     """Those of the swarm that is named or, if none is, of every swarm that the log tells."""
     named = target.named_swarm()
     orphans = blocking.run(find_orphans(target.store, named.name if named else None))
-    swarms: dict[tuple[Target, str], Swarm] = {}
-    ready: dict[tuple[Target, str], dict[str, SessionState]] = {}
+    swarms: dict[tuple[RunTarget, str], Swarm] = {}
+    ready: dict[tuple[RunTarget, str], dict[str, SessionState]] = {}
     for session, state in orphans.items():
         try:
             if (group := (target.settled(state), state.swarm)) not in swarms:
@@ -260,14 +260,14 @@ def _resume_all(target: Target, as_json: bool) -> int:
 
 
 async def _finish(
-    running: Runtime, states: dict[str, SessionState], target: Target, quiet: bool
+    running: Runtime, states: dict[str, SessionState], target: RunTarget, quiet: bool
 ) -> list[Reply]:
-    view, room = View(quiet), asyncio.Semaphore(_AT_ONCE)
+    view, slots = View(quiet), asyncio.Semaphore(_AT_ONCE)
 
     async def finish(session: str, state: SessionState) -> None:
         downloads = Downloads(running)
         held = []  # until the reply, so that sessions do not run into one another
-        async with room:
+        async with slots:
             async for chunk in running.session(session).follow(state.seq, modes="tools"):
                 held.append(chunk)
                 if reply := chunk.reply:
@@ -275,8 +275,38 @@ async def _finish(
                     for each in held:
                         view.show(each)
                     held.clear()
-                    show_ways_on(reply.pending, target)
+                    show_next_commands(reply.pending, target)
                     await downloads.save(reply)
 
     await asyncio.gather(*(finish(*each) for each in states.items()))
     return view.replies
+
+
+async def find_orphans(store: str | None, swarm: str | None) -> dict[str, SessionState]:
+    """The sessions whose owner has died or whose wait has run out, oldest first."""
+    async with reading.opened(store) as log:
+        owners = [
+            each for each in await log.owners() if await log.sessions(swarm=swarm, owner=each)
+        ]
+        deadline = time.monotonic() + GRACE
+        while await _count_with_live_owner(log, swarm, owners) and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        found = await log.sessions(swarm=swarm, due=time.time())
+        for owner in owners:
+            if not await _is_alive(log, owner):
+                found += await log.sessions(swarm=swarm, owner=owner)
+        if count := await _count_with_live_owner(log, swarm, owners):
+            terminal.note(f"Sessions left to the live process that runs them: {count}.")
+        found.sort(key=lambda each: each.updated)
+        states = {each.id: await reading.state_of(log, each.id) for each in found}
+    return {id: state for id, state in states.items() if state.owner or state.deadline}
+
+
+async def _count_with_live_owner(log: Log, swarm: str | None, owners: list[str]) -> int:
+    living = [owner for owner in owners if await _is_alive(log, owner)]
+    return sum([len(await log.sessions(swarm=swarm, owner=owner)) for owner in living])
+
+
+async def _is_alive(log: Log, owner: str) -> bool:
+    """Whether it does, or its runtime, which then mends the turns of its own actors."""
+    return await log.is_alive(owner) or await log.is_alive(runtime_of(owner))

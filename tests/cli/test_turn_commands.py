@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
 from swarmlog.cli.terminal import shell_word
 from tests.cli.apps import CLERK, ECHO
 from tests.programs import program
@@ -31,7 +31,7 @@ def test_the_printed_command_goes_on_once(agents, ledger, store, session):
 
 
 def test_a_printed_command_asks_for_a_url_again_without_showing_it():
-    target = Target(None, "mock/echo", "postgresql://me:secret@db/log", None)
+    target = RunTarget(None, "mock/echo", "postgresql://me:secret@db/log", None)
     assert target.command("deny", "s", "c") == "agents deny s c --actor mock/echo --store URL"
 
 

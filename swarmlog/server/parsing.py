@@ -1,10 +1,12 @@
 """Reading bodies: only once the caller is known, and never past a limit."""
 
 import json
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from fastapi.dependencies.models import Dependant
 from pydantic import ValidationError
-from starlette.datastructures import UploadFile
+from starlette.datastructures import QueryParams, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message
@@ -12,37 +14,37 @@ from starlette.types import Message
 from swarmlog.definitions.checks import problems
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import parse_json, well_formed
-from swarmlog.server.shapes import Body, NewMessage
-from swarmlog.uploads import MAX_FILES
+from swarmlog.sending import MAX_FILES
+from swarmlog.server.schemas import Body, NewMessage
 
 B = TypeVar("B", bound=Body)
 
 JSON, MULTIPART = "application/json", "multipart/form-data"
 _MAX_NESTING = 64
-_GLIMPSE = 4096
+_EMPTY_BODY_BYTES = 4096
 
 
-def described(shape: type[Body], required: bool = True) -> dict[str, Any]:
+def request_body(model: type[Body], required: bool = True) -> dict[str, Any]:
     """For OpenAPI. FastAPI would read a body that it knew of before asking who sent it."""
-    schema = shape.model_json_schema()
+    schema = model.model_json_schema()
     content = {JSON: {"schema": schema}}
-    if shape is NewMessage:
+    if model is NewMessage:
         files = {"type": "array", "items": {"type": "string", "format": "binary"}}
         properties = schema["properties"] | {"files": files | {"maxItems": MAX_FILES}}
         content[MULTIPART] = {"schema": schema | {"properties": properties, "required": []}}
     return {"requestBody": {"required": required, "content": content}}
 
 
-def json_room(text_bytes: int) -> int:
+def max_json_bytes(text_bytes: int) -> int:
     """What so much text may come to in JSON, where an escape takes six bytes."""
     return 6 * text_bytes + 4096
 
 
-async def read_json(request: Request, shape: type[B], limit: int) -> B:
+async def read_json(request: Request, model: type[B], limit: int) -> B:
     if not (data := await _bounded(request, limit).body()):
-        return _checked(shape, {})
+        return _checked(model, {})
     if _media_type(request) != JSON:
-        either = f" or {MULTIPART}" if shape is NewMessage else ""
+        either = f" or {MULTIPART}" if model is NewMessage else ""
         raise HTTPException(415, f"Send the body with the Content-Type {JSON}{either}.")
     try:
         fields = parse_json(text := data.decode("utf-8-sig"), _MAX_NESTING)
@@ -50,7 +52,7 @@ async def read_json(request: Request, shape: type[B], limit: int) -> B:
         raise InvalidRequest(f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(fields, dict):
         raise InvalidRequest("The body must be a JSON object.")
-    checked = _checked(shape, well_formed(fields))
+    checked = _checked(model, well_formed(fields))
     if any(text.count(f'"{name}"') > 1 for name in fields):  # Only then is it worth parsing again.
         names = [name for name, _ in json.loads(text, object_pairs_hook=list, parse_int=str)]
         if twice := next((name for name in fields if names.count(name) > 1), None):
@@ -62,9 +64,9 @@ async def read_nothing(request: Request) -> None:
     """For a route that takes no body. Many clients send an empty object for none."""
     data = b""
     async for part in request.stream():
-        if len(data := data + part) > _GLIMPSE:
+        if len(data := data + part) > _EMPTY_BODY_BYTES:
             break
-    if len(data) > _GLIMPSE or b"".join(data.split()) not in (b"", b"{}"):
+    if len(data) > _EMPTY_BODY_BYTES or b"".join(data.split()) not in (b"", b"{}"):
         shown = data[:100].decode(errors="replace")
         raise InvalidRequest(f"This route takes no body, and so cannot act on {shown!r}.")
 
@@ -73,7 +75,7 @@ async def read_message(
     request: Request, text_bytes: int, limit: int
 ) -> tuple[NewMessage, list[tuple[str, bytes]]]:
     if _media_type(request) != MULTIPART:
-        return await read_json(request, NewMessage, min(limit, json_room(text_bytes))), []
+        return await read_json(request, NewMessage, min(limit, max_json_bytes(text_bytes))), []
     fields: dict[str, Any] = {}
     files = []
     bounded = _bounded(request, limit)
@@ -93,14 +95,14 @@ async def read_message(
     return _checked(NewMessage, {"text": ""} | fields), files
 
 
-def _checked(shape: type[B], fields: dict[str, Any]) -> B:
-    if unknown := next((name for name in fields if name not in shape.model_fields), None):
-        known = ", ".join(shape.model_fields)
+def _checked(model: type[B], fields: dict[str, Any]) -> B:
+    if unknown := next((name for name in fields if name not in model.model_fields), None):
+        known = ", ".join(model.model_fields)
         raise InvalidRequest(f"The body cannot have {unknown[:100]!r}. It takes: {known}.")
     try:
-        return shape.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as error:
-        raise InvalidRequest(problems(error, "field", shape.model_fields)) from None
+        raise InvalidRequest(problems(error, "field", model.model_fields)) from None
 
 
 def _media_type(request: Request) -> str:
@@ -121,3 +123,43 @@ def _bounded(request: Request, limit: int) -> Request:
         return message
 
     return Request(request.scope, receive)
+
+
+class WatchedQuery(QueryParams):
+    """Notes which parameters the `identify` hook reads, for those are no route's to refuse."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request.scope["query_string"])
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> str:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def getlist(self, key: Any) -> list[str]:
+        self.read.add(key)
+        return super().getlist(key)
+
+
+def watch_query(request: Request) -> None:
+    if request.scope["query_string"]:
+        request._query_params = WatchedQuery(request)
+
+
+def check_query(request: Request) -> None:
+    if not request.scope["query_string"]:
+        return
+    query, taken = request.query_params, sorted({*_names(request.scope["route"].dependant)})
+    read = {*query.read} if isinstance(query, WatchedQuery) else set()
+    for name in query:
+        if name not in taken and name not in read:
+            known = f"It takes: {', '.join(taken)}." if taken else "It takes none."
+            raise InvalidRequest(f"This route has no query parameter {name[:100]!r}. {known}")
+        if name in taken and len(query.getlist(name)) > 1:
+            raise InvalidRequest(f"The query parameter {name!r} is given twice.")
+
+
+def _names(dependant: Dependant) -> Iterator[str]:
+    yield from (each.alias for each in dependant.query_params)
+    for each in dependant.dependencies:
+        yield from _names(each)

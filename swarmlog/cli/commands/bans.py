@@ -9,7 +9,7 @@ from swarmlog.actors.turn.bans import change_bans
 from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, Store
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.log import Log, read_all, split_stream_name
@@ -35,7 +35,7 @@ def ban(
     store: Store = None,
 ) -> None:
     """Refuse a client's turns: in the named swarm, or else in each that the client has used."""
-    _change(Target(app, actor, store), client, True, policy, reason)
+    _change(RunTarget(app, actor, store), client, True, policy, reason)
 
 
 @commands.command()
@@ -47,7 +47,7 @@ def unban(
     store: Store = None,
 ) -> None:
     """Lift a client's bans."""
-    _change(Target(app, actor, store), client, False, policy, None)
+    _change(RunTarget(app, actor, store), client, False, policy, None)
 
 
 @commands.command()
@@ -72,7 +72,7 @@ def bans(as_json: Json = False, store: Store = None) -> None:
 
 
 def _change(
-    target: Target, client: str, banned: bool, policy: str | None, reason: str | None
+    target: RunTarget, client: str, banned: bool, policy: str | None, reason: str | None
 ) -> None:
     async def change(named: Swarm | None) -> None:
         async with reading.opened(target.store, writing=named is not None) as log:

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.swarm import Swarm
-from swarmlog.diagram import Diagram, Edge, Node, Shape, describe
+from swarmlog.diagram import Diagram, DiagramEdge, DiagramNode, Shape, describe
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import CHILD, Log, session_stream
-from swarmlog.inspector.shelf import Opened
+from swarmlog.inspector.sessions import LoadedSession
 
 
-class Sketch(NamedTuple):
+class PageDiagram(NamedTuple):
     swarm: str
     diagram: Diagram
     agents: dict[str, str]
@@ -29,28 +29,28 @@ class Sketch(NamedTuple):
         }
 
 
-async def of_swarm(swarm: Swarm) -> Sketch:
+async def of_swarm(swarm: Swarm) -> PageDiagram:
     diagram = await describe(swarm)
     ids = [each.id for each in diagram.nodes if each.shape in ("agent", "operator")]
-    return Sketch(swarm.name, diagram, dict(zip(swarm.everyone, ids, strict=True)), "app")
+    return PageDiagram(swarm.name, diagram, dict(zip(swarm.everyone, ids, strict=True)), "app")
 
 
 class _Drawing:
     def __init__(self) -> None:
-        self.nodes: dict[tuple[str, ...], Node] = {}
-        self.edges: dict[Edge, None] = {}
+        self.nodes: dict[tuple[str, ...], DiagramNode] = {}
+        self.edges: dict[DiagramEdge, None] = {}
 
     def node(self, shape: Shape, *names: str, detail: str = "") -> str:
         key = ("agent" if shape == "operator" else shape, *names)
-        node = self.nodes.get(key) or Node(f"n{len(self.nodes)}", shape, names[-1])
+        node = self.nodes.get(key) or DiagramNode(f"n{len(self.nodes)}", shape, names[-1])
         self.nodes[key] = node._replace(shape=shape, detail=detail) if detail else node
         return node.id
 
     def edge(self, agent: str, target: str, label: str = "") -> None:
-        self.edges[Edge(self.node("agent", agent), target, label)] = None
+        self.edges[DiagramEdge(self.node("agent", agent), target, label)] = None
 
 
-async def of_session(log: Log, session: Opened) -> Sketch:
+async def of_session(log: Log, session: LoadedSession) -> PageDiagram:
     drawing = _Drawing()
     asked: set[str] = set()  # the calls that are questions to an operator
     for event in session.events:
@@ -76,7 +76,9 @@ async def of_session(log: Log, session: Opened) -> Sketch:
     await _add_tools(log, drawing, [each for each in calls if each.call_id not in asked])
     swarm = session.state(1).swarm
     agents = {key[1]: node.id for key, node in drawing.nodes.items() if key[0] == "agent"}
-    return Sketch(swarm, Diagram(swarm, [*drawing.nodes.values()], [*drawing.edges]), agents, "log")
+    return PageDiagram(
+        swarm, Diagram(swarm, [*drawing.nodes.values()], [*drawing.edges]), agents, "log"
+    )
 
 
 async def _add_tools(log: Log, drawing: _Drawing, calls: list[ev.ToolCall]) -> None:

@@ -10,13 +10,12 @@ import typer
 
 from swarmlog import blocking
 from swarmlog.cli import endpoints, exits, reading, terminal
+from swarmlog.cli.conversation import Conversation, conclude
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, ModelOptions, RuntimeKind, Store, model_options
-from swarmlog.cli.piped import piped_text
-from swarmlog.cli.swarms import Target, answering, apply_options
-from swarmlog.cli.terminal import line
-from swarmlog.cli.turns import Conversation, conclude
-from swarmlog.cli.view import awaited, show_ways_on
+from swarmlog.cli.targets import RunTarget, answering, apply_options
+from swarmlog.cli.terminal import line, piped_text
+from swarmlog.cli.view import awaited, show_next_commands
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded
@@ -54,10 +53,10 @@ Stream = Annotated[
 _ID_CHARS = 12
 
 
-class _Place(NamedTuple):
+class _Destination(NamedTuple):
     """Where a message goes."""
 
-    target: Target
+    target: RunTarget
     swarm: Swarm
     session: str
     state: SessionState
@@ -82,17 +81,21 @@ def tell(
 ) -> int:
     """Send a message, with any piped input, and print the answer."""
     options = model_options(option)
-    place = _place(Target(app, actor, store, runtime), session, new, client, key)
-    options = _options(place, options, is_named=session is not None)
-    message = _message(text, place, stdin, bool(file))
-    if not place.state.is_idle and not as_json:
-        terminal.note(f"Turn {place.state.turn.number} is not finished, so this message is queued.")
-    with place.target.running(place.swarm) as running:
-        conversation = Conversation(running, place.session, place.state, as_json, stream, client)
+    destination = _destination(RunTarget(app, actor, store, runtime), session, new, client, key)
+    options = _options(destination, options, is_named=session is not None)
+    message = _message(text, destination, stdin, bool(file))
+    if not destination.state.is_idle and not as_json:
+        terminal.note(
+            f"Turn {destination.state.turn.number} is not finished, so this message is queued."
+        )
+    with destination.target.running(destination.swarm) as running:
+        conversation = Conversation(
+            running, destination.session, destination.state, as_json, stream, client
+        )
         reply = conversation.say(message, options, key, file or ())
-    if session is None and not place.state.seq and not as_json:
-        terminal.note(f"New session: {place.session}")
-    return conclude(reply, [reply], place.target, as_json)
+    if session is None and not destination.state.seq and not as_json:
+        terminal.note(f"New session: {destination.session}")
+    return conclude(reply, [reply], destination.target, as_json)
 
 
 @commands.command()
@@ -108,17 +111,19 @@ def chat(
 ) -> int:
     """Talk, and approve calls. Ctrl-C cancels a turn, and Ctrl-D leaves."""
     options = model_options(option)
-    place = _place(Target(app, actor, store, runtime), session, new, client, None)
-    options = _options(place, options, is_named=session is not None)
+    destination = _destination(RunTarget(app, actor, store, runtime), session, new, client, None)
+    options = _options(destination, options, is_named=session is not None)
     if sys.stdin.isatty():
         import readline  # noqa: F401  (gives `input` its line editing)
-    with place.target.running(place.swarm) as running:
-        conversation = Conversation(running, place.session, place.state, client=client)
-        terminal.note(f"Session {line(place.session)}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
+    with destination.target.running(destination.swarm) as running:
+        conversation = Conversation(running, destination.session, destination.state, client=client)
+        terminal.note(
+            f"Session {line(destination.session)}. Ctrl-C cancels a turn, and Ctrl-D leaves."
+        )
         last = None
         with suppress(EOFError):
-            if not place.state.is_idle:
-                conversation.go_on(conversation.session.wait)
+            if not destination.state.is_idle:
+                conversation.continue_turn(conversation.session.wait)
                 last = conversation.last
             while True:
                 if last and last.pending:
@@ -129,33 +134,35 @@ def chat(
                 except (InvalidRequest, Overloaded) as error:
                     exits.error(str(error))
         terminal.note("")
-    show_ways_on(last.pending if last else [], place.target)
+    show_next_commands(last.pending if last else [], destination.target)
     ending = [last] if last and last.status != "cancelled" else []
     return exits.status_of([*ending, *filter(exits.is_cut, conversation.replies)])
 
 
-def _place(
-    target: Target, session: str | None, new: bool, client: str | None, key: str | None
-) -> _Place:
+def _destination(
+    target: RunTarget, session: str | None, new: bool, client: str | None, key: str | None
+) -> _Destination:
     if session is None:
         swarm = (target := target.settled()).swarm()
         session = None if new else blocking.run(_latest(target.store, swarm, client))
         session = session or _fresh_id(swarm, client, key)
         state = blocking.run(reading.state_or_empty(target.store, session))
-        return _Place(target, swarm, session, state)
+        return _Destination(target, swarm, session, state)
     state = blocking.run(reading.state_or_empty(target.store, session))
     if not state.seq:
-        return _Place(target.settled(), target.swarm(), session, state)
+        return _Destination(target.settled(), target.swarm(), session, state)
     if new and key is None:
         raise InvalidRequest(f"Session '{session}' exists. Leave out --new, or use another id.")
     if client not in (None, state.client):
         raise InvalidRequest(f"Session '{session}' belongs to another client.")
-    return _Place(target.settled(state), target.swarm_of(session, state), session, state)
+    return _Destination(target.settled(state), target.swarm_of(session, state), session, state)
 
 
-def _options(place: _Place, given: dict[str, Any], is_named: bool) -> dict[str, Any]:
-    options = endpoints.for_session(place.target.store, place.session, place.state, given, is_named)
-    return apply_options(place.swarm, place.state, options)
+def _options(destination: _Destination, given: dict[str, Any], is_named: bool) -> dict[str, Any]:
+    options = endpoints.for_session(
+        destination.target.store, destination.session, destination.state, given, is_named
+    )
+    return apply_options(destination.swarm, destination.state, options)
 
 
 def _fresh_id(swarm: Swarm, client: str | None, key: str | None) -> str:
@@ -177,8 +184,8 @@ async def _latest(store: str | None, swarm: Swarm, client: str | None) -> str | 
     return None if last.surface == "web" else found[0].id
 
 
-def _message(text: str, place: _Place, stdin: bool | None, has_files: bool) -> str:
-    _, settings = answering(place.swarm, place.state)
+def _message(text: str, destination: _Destination, stdin: bool | None, has_files: bool) -> str:
+    _, settings = answering(destination.swarm, destination.state)
     parts = ["" if text == "-" else text]
     if stdin is not False:
         wait = bool(stdin) or text == "-" or not (has_files or text.strip())
@@ -212,5 +219,5 @@ def _decide(conversation: Conversation, call: Pending) -> Reply:
         terminal.note("")
         conversation.cancel()
     else:
-        conversation.go_on(action)
+        conversation.continue_turn(action)
     return conversation.last

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from swarmlog.cli import flow
+from swarmlog.cli import view
 from tests.cli.apps import CLERK, finished
 from tests.providers.server import Say, server
 from tests.puppet import script, use
@@ -31,7 +31,7 @@ def test_a_slow_answer_streams(spawn, server, cut, rest):
 @pytest.mark.parametrize("flags", [(), ("--no-stream",)])
 def test_a_pipe_gets_the_answer_alone(spawn, server, flags):
     async def after_a_while(_):
-        threading.Timer(flow.HOLD * 1.5, (hold := threading.Event()).set).start()
+        threading.Timer(view.HOLD * 1.5, (hold := threading.Event()).set).start()
         return Say("one two three four", hold=hold, cut="stream")
 
     server.script(after_a_while, "Whole.")
@@ -46,8 +46,8 @@ def test_a_remark_before_a_call_is_not_the_answer(spawn):
 
 
 async def test_a_blank_line_follows_a_remark_that_has_gone_into_the_pipe(monkeypatch, capfd):
-    monkeypatch.setattr(flow, "HOLD", 0)
-    pipe = flow.Flow()
+    monkeypatch.setattr(view, "HOLD", 0)
+    pipe = view.PipeStream()
     pipe.add("Let me look.")
     await asyncio.sleep(0.001)
     pipe.end()
@@ -58,8 +58,8 @@ async def test_a_blank_line_follows_a_remark_that_has_gone_into_the_pipe(monkeyp
 
 @pytest.mark.parametrize("ending", ["", "\n"])
 async def test_where_text_is_cut_makes_no_difference(monkeypatch, capfd, ending):
-    monkeypatch.setattr(flow, "HOLD", 0)
-    text, pipe = f"a\r\n\ud83d\ude00\x1b[2J{ending}", flow.Flow()
+    monkeypatch.setattr(view, "HOLD", 0)
+    text, pipe = f"a\r\n\ud83d\ude00\x1b[2J{ending}", view.PipeStream()
     for character in text:
         pipe.add(character)
         await asyncio.sleep(0.001)

@@ -4,8 +4,8 @@ from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD, Log, session_stream
-from swarmlog.inspector.outline import cut, signature, written
-from swarmlog.inspector.shelf import Opened
+from swarmlog.inspector.outline import cut, json_text, signature
+from swarmlog.inspector.sessions import LoadedSession
 from swarmlog.projections.replay import event_json, in_full
 from swarmlog.projections.state import OpenCall
 
@@ -15,12 +15,12 @@ _MOST = 1_000_000  # characters of one value. A browser is slow to lay out more.
 
 def _fields(fields: dict[str, Any]) -> list[tuple[str, str]]:
     return [
-        (name, cut(value if isinstance(value, str) else written(value, 2), _MOST))
+        (name, cut(value if isinstance(value, str) else json_text(value, 2), _MOST))
         for name, value in fields.items()
     ]
 
 
-async def event_at(log: Log, session: Opened, seq: int) -> dict[str, Any]:
+async def event_at(log: Log, session: LoadedSession, seq: int) -> dict[str, Any]:
     event = await in_full(log, session.event(seq))
     fields = event_json(event)
     shown = {
@@ -48,7 +48,7 @@ def _progress(call: OpenCall) -> str:
     return "started" if call.started else "approved" if call.approved else "not started"
 
 
-def state_at(session: Opened, seq: int) -> dict[str, Any]:
+def state_at(session: LoadedSession, seq: int) -> dict[str, Any]:
     state = session.state(session.event(seq).seq)
     turn = state.turn
     storages = {name: items.values() for name, items in state.scope_state.storages.items()}
@@ -70,7 +70,7 @@ def state_at(session: Opened, seq: int) -> dict[str, Any]:
         "states": _fields({name: each.value for name, each in state.scope_state.states.items()}),
         "storages": [
             {"name": name, "size": len(items), "shown": min(len(items), _ITEMS)}
-            | {"text": cut(written([each.fields for each in items[-_ITEMS:]], 2), _MOST)}
+            | {"text": cut(json_text([each.fields for each in items[-_ITEMS:]], 2), _MOST)}
             for name, items in storages.items()
         ],
     }

@@ -18,7 +18,7 @@ class NotFound(InvalidRequest):
     """No such session or event."""
 
 
-async def sound_pages(
+async def readable_pages(
     log: Log, stream: str, after: int = 0, incarnation: int | None = None
 ) -> AsyncIterator[list[ev.Event]]:
     """Like `read_pages`, but it gives every event before a damaged one, and only then raises."""
@@ -36,7 +36,7 @@ async def sound_pages(
         after += limit
 
 
-class Opened:
+class LoadedSession:
     """A session's events, as far as they can be read."""
 
     def __init__(self, id: str, incarnation: int) -> None:
@@ -69,25 +69,27 @@ class Opened:
         return fold(nearest, self.events[nearest.seq : seq])
 
 
-class Shelf:
+class LoadedSessions:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._opened: OrderedDict[str, Opened] = OrderedDict()
+        self._loaded: OrderedDict[str, LoadedSession] = OrderedDict()
         self._reading = asyncio.Lock()
 
-    async def open(self, id: str) -> Opened:
+    async def open(self, id: str) -> LoadedSession:
         """The session with all that has been appended to it by now."""
         stream = session_stream(id)
         async with self._reading:
-            session = self._opened.pop(id, None)
+            session = self._loaded.pop(id, None)
             if (incarnation := (await self._log.incarnations([stream])).get(stream)) is None:
                 raise NotFound(f"There is no session '{id}'.")
             if (
                 session is None or session.incarnation != incarnation
             ):  # An erased id can be used again.
-                session = Opened(id, incarnation)
+                session = LoadedSession(id, incarnation)
             try:
-                async for page in sound_pages(self._log, stream, len(session.events), incarnation):
+                async for page in readable_pages(
+                    self._log, stream, len(session.events), incarnation
+                ):
                     session.extend(page)
                 session.damage = None
             except Gone:
@@ -96,7 +98,7 @@ class Shelf:
                 if not session.events:
                     raise
                 session.damage = str(error)
-            self._opened[id] = session
-            if len(self._opened) > _SESSIONS:
-                self._opened.popitem(last=False)
+            self._loaded[id] = session
+            if len(self._loaded) > _SESSIONS:
+                self._loaded.popitem(last=False)
             return session

@@ -15,7 +15,15 @@ _ALWAYS = {"type", "turn", "agent", "call_id", "tool", "outcome", "node"}
 _FOR_OPERATORS = {"arguments", "content", "usage"}
 
 
-class Body(BaseModel):
+class Schema(BaseModel):
+    """The suffix `Schema` sets a class apart from the kernel's. The OpenAPI document omits it."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__name__ = cls.__qualname__ = cls.__name__.removesuffix("Schema")
+
+
+class Body(Schema):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
@@ -28,16 +36,16 @@ class Denial(Body):
     reason: str | None = None
 
 
-class Answer(Body):
+class AnswerSchema(Body):
     result: Any
 
 
-class Accepted(BaseModel):
+class AcceptedSchema(Schema):
     session: str
     turn: int
 
 
-class Message(BaseModel):
+class MessageSchema(Schema):
     seq: int
     turn: int
     time: float
@@ -48,11 +56,11 @@ class Message(BaseModel):
 
 
 class Messages(BaseModel):
-    messages: list[Message]
+    messages: list[MessageSchema]
     more: bool
 
 
-class Session(BaseModel):
+class SessionSchema(Schema):
     id: str
     client: str
     status: str
@@ -60,8 +68,8 @@ class Session(BaseModel):
     updated: float
 
 
-class Sessions(BaseModel):
-    sessions: list[Session]
+class SessionsSchema(Schema):
+    sessions: list[SessionSchema]
 
 
 class Waits(BaseModel):
@@ -85,23 +93,23 @@ def file_of(file: Attachment) -> File:
     return File(name=file.name, media_type=file.media_type, size=file.size, digest=file.data)
 
 
-def seen_pending(pending: Pending, rights: Rights) -> Pending:
+def visible_pending(pending: Pending, rights: Rights) -> Pending:
     """A client needs the arguments only of the tools that it runs itself."""
     if rights.operator or (pending.kind == "external" and pending.for_client):
         return pending
     return pending.model_copy(update={"arguments": {}, "reason": ""})
 
 
-def seen_reply(reply: Reply, rights: Rights) -> Reply:
+def visible_reply(reply: Reply, rights: Rights) -> Reply:
     """An error may quote a provider, a policy or an exception."""
     if rights.operator:
         return reply
-    pending = [seen_pending(each, rights) for each in reply.pending]
+    pending = [visible_pending(each, rights) for each in reply.pending]
     error, notes = _ERRORS.get(reply.status), reply.notes if rights.markers else []
     return reply.model_copy(update={"pending": pending, "error": error, "notes": notes})
 
 
-def seen_step(chunk: Chunk, rights: Rights) -> dict[str, Any] | None:
+def visible_step(chunk: Chunk, rights: Rights) -> dict[str, Any] | None:
     """Of a chunk that is neither text nor a reply."""
     is_note = chunk.type in ("info", "debug")
     is_whole = rights.operator or (is_note and rights.markers)

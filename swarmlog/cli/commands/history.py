@@ -2,17 +2,19 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 
-from swarmlog.cli import reading, terminal, times, transcript
+from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import DONE, FAILED, UsageError
 from swarmlog.cli.options import Actor, App, Json, Store
-from swarmlog.cli.swarms import Target
+from swarmlog.cli.targets import RunTarget
+from swarmlog.cli.terminal import hanging, line
+from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
 from swarmlog.history.differences import KINDS, checked_kinds
@@ -35,6 +37,9 @@ _FOLLOW_SECONDS = 0.1
 Source = Annotated[
     str, typer.Argument(metavar="SESSION", help="The session's id, or a recording's path.")
 ]
+_INDENT = 12
+_PREVIEW_CHARS = 500
+_BOOKKEEPING = {*ev.Event.model_fields, "owner", "runner", "signature", "native", "basis"}
 
 
 @commands.command()
@@ -111,7 +116,7 @@ def replay(
     except InvalidRequest as error:
         raise UsageError(str(error)) from None
     recording = asyncio.run(_recorded(store, session))
-    return _check(Target(app, actor, store), recording, ignored, as_json)
+    return _check(RunTarget(app, actor, store), recording, ignored, as_json)
 
 
 @asynccontextmanager
@@ -134,7 +139,7 @@ async def _recorded(store: str | None, name: str) -> Recording:
         return await recording_of(log, session)
 
 
-def _check(target: Target, recording: Recording, ignored: frozenset[str], as_json: bool) -> int:
+def _check(target: RunTarget, recording: Recording, ignored: frozenset[str], as_json: bool) -> int:
     from swarmlog.history.check import check
 
     session = recording.session
@@ -169,7 +174,7 @@ async def _log(store: str | None, session: str, follow: bool, as_json: bool) -> 
                     if as_json:
                         terminal.out_json(event_json(await in_full(log, event)))
                     else:
-                        terminal.out(transcript.of_event(event))
+                        terminal.out(_event_text(event))
                 after = page[-1].seq
             if not (follow and may_grow):
                 return
@@ -184,11 +189,78 @@ async def _replay(
         if to is not None and not 1 <= to <= len(events):
             raise InvalidRequest(f"There is no event {to}: the session has 1 to {len(events)}.")
         if number is None:
-            report, as_text = state_report(session, events[:to]), transcript.of_state
+            report, as_text = state_report(session, events[:to]), _state_text
         else:
             request = await recorded_request(log, events[:to], number)
-            report, as_text = request.as_json(), transcript.of_request
+            report, as_text = request.as_json(), _request_text
     if as_json:
         terminal.out_json(report)
     else:
         terminal.out(as_text(report))
+
+
+def _event_text(event: ev.Event) -> str:
+    head = f"{event.seq:>4}  {times.local(event.time)}  {event.type:<16} "
+    return (head + hanging(_summary(event), len(head))).rstrip()
+
+
+def _summary(event: ev.Event) -> str:
+    match event:
+        case ev.Message():
+            files = [f"\n[{line(each.name)}, {each.size:,} bytes]" for each in event.files]
+            return f"{event.role}: {event.text}{''.join(files)}"
+        case ev.MessageQueued():
+            return event.text
+        case ev.TurnStarted():
+            return f"turn {event.turn}, {event.agent}"
+        case ev.TurnEnded() | ev.StopRequested():
+            return f"{event.status}: {event.error}" if event.error else event.status
+        case ev.SetupChanged():
+            return f"{event.agent}, {event.model}"
+        case ev.ModelRequested():
+            return ""
+        case ev.ModelReplied():
+            used = event.usage
+            less = f", without earlier turns' {event.left_out}" if event.left_out else ""
+            return f"{event.stop}, {used.input_tokens} tokens in, {used.output_tokens} out{less}"
+        case ev.ToolCall():
+            return f"{event.call_id} {line(event.tool)} {line(event.unreadable or event.arguments)}"
+        case ev.ToolStarted():
+            return event.call_id
+        case ev.CallWaiting():
+            return f"{event.call_id} {event.kind}: {event.reason}"
+        case ev.ToolResult():
+            return f"{event.call_id} {event.outcome}: {line(event.content, _PREVIEW_CHARS)}"
+    fields = event.model_dump(exclude=_BOOKKEEPING, exclude_defaults=True)
+    return " ".join(f"{name}={line(value, _PREVIEW_CHARS)}" for name, value in fields.items())
+
+
+def _state_text(report: Mapping[str, Any]) -> str:
+    said = [_entry(each["role"], each["text"]) for each in report["history"]]
+    return "\n".join([*_fields(report, "history"), "", *said])
+
+
+def _request_text(report: Mapping[str, Any]) -> str:
+    said = [_entry("system", report["system"])] if report["system"] else []
+    for message in report["messages"]:
+        parts = [message["text"]] if message["text"] else []
+        if message["role"] == "tool":
+            parts = [f"{message['call_id']} {message['outcome']}: {message['text']}"]
+        for file in message.get("files", ()):
+            parts.append(f"[{line(file['name'])}: {file['media_type']}, {file['data']}]")
+        for call in message.get("calls", ()):
+            parts.append(f"-> {call['call_id']} {line(call['tool'])} {line(call['arguments'])}")
+        said.append(_entry(message["role"], "\n".join(parts)))
+    return "\n".join([*_fields(report, "system", "messages"), "", *said])
+
+
+def _fields(report: Mapping[str, Any], *apart: str) -> list[str]:
+    return [
+        _entry(name, "\n".join(map(line, value if isinstance(value, list | tuple) else [value])))
+        for name, value in report.items()
+        if name not in apart and (value or value == 0)
+    ]
+
+
+def _entry(label: str, text: str) -> str:
+    return f"{label + ':':<{_INDENT - 1}} {hanging(text, _INDENT)}"

@@ -1,22 +1,31 @@
 """Running a session's turns while a view shows them. Ctrl-C cancels the turn."""
 
 import asyncio
+import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from swarmlog import blocking
 from swarmlog.chunks import Chunk
 from swarmlog.cli import exits, terminal
-from swarmlog.cli.downloads import Downloads
-from swarmlog.cli.swarms import Target
-from swarmlog.cli.view import View, show_ways_on
+from swarmlog.cli.targets import RunTarget
+from swarmlog.cli.view import View, show_next_commands
+from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
+from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.values import new_id
-from swarmlog.projections.reply import Reply
+from swarmlog.projections.reply import File, Reply
 from swarmlog.projections.state import SessionState
 from swarmlog.runtime import Runtime
+from swarmlog.saving import PathTaken, save
 from swarmlog.session import Session
+
+_UNSAFE = re.compile(r'[<>:"|?*]')
+_STEM_BYTES, _SUFFIX_BYTES = 200, 20
+_MAX_SUFFIX_NUMBER = 100_000
 
 
 class Conversation:
@@ -31,7 +40,7 @@ class Conversation:
         stream: bool = False,
         client: str | None = None,
     ) -> None:
-        self.session = Session(runtime._gate, session, client, door="terminal")
+        self.session = Session(runtime._ref, session, client, door="terminal")
         self._view = View(quiet, stream)
         self._view.seq = state.seq
         self._downloads = Downloads(runtime)
@@ -59,18 +68,18 @@ class Conversation:
             await self._show(self.session.stream(text, key=key, options=options, files=files))
             return self.last
 
-        return self._attend(send(), lambda: self._has_begun(key, after))
+        return self._run_interruptibly(send(), lambda: self._has_begun(key, after))
 
-    def go_on(self, action: Callable[[], Awaitable[Reply]]) -> Reply:
+    def continue_turn(self, action: Callable[[], Awaitable[Reply]]) -> Reply:
         """Do something to the open turn. Messages that were queued behind it get theirs too."""
-        return self._attend(self._go_on(action))
+        return self._run_interruptibly(self._continue_turn(action))
 
     def cancel(self) -> Reply:
         # Before any following, which would resume the very turn that is to be stopped.
         reply = blocking.run(self.session.cancel())
-        return self.go_on(lambda: asyncio.sleep(0, reply))
+        return self.continue_turn(lambda: asyncio.sleep(0, reply))
 
-    async def _go_on(self, action: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def _continue_turn(self, action: Callable[[], Awaitable[Reply]]) -> Reply:
         after, shown = self._view.seq, len(self._view.replies)
         following = asyncio.create_task(self._show(self.session.follow(after)))
         try:
@@ -99,7 +108,7 @@ class Conversation:
         own = {each.turn for each in events if each.lookup_key() == ev.send_key(key)}
         return any(isinstance(each, ev.TurnStarted) and each.turn in own for each in events)
 
-    def _attend(
+    def _run_interruptibly(
         self,
         work: Coroutine[Any, Any, Reply],
         is_ours: Callable[[], Coroutine[Any, Any, bool]] | None = None,
@@ -131,10 +140,61 @@ async def _stopped(task: asyncio.Task[Reply]) -> None:
     await asyncio.wait([task])
 
 
-def conclude(reply: Reply, shown: Sequence[Reply], target: Target, as_json: bool) -> int:
+def conclude(reply: Reply, shown: Sequence[Reply], target: RunTarget, as_json: bool) -> int:
     """End a command that ran a turn: print its JSON, or how to go on, and give the status."""
     if as_json:
         with suppress(BrokenPipeError):
             terminal.out_json(reply.model_dump(mode="json"))
-    show_ways_on(shown[-1].pending, target)
+    show_next_commands(shown[-1].pending, target)
     return exits.status_of([reply, shown[-1], *filter(exits.is_cut, shown)])
+
+
+class Downloads:
+    """A turn that waits has several replies, which list the same files."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._settings, self._store = runtime.swarm.in_force.settings, runtime._deployment.store
+        self._saved: set[File] = set()
+
+    async def save(self, reply: Reply) -> None:
+        for file in reply.files:
+            if file not in self._saved:
+                data = await file.read()
+                path = await asyncio.to_thread(
+                    save_new, file.name, data, self._settings, self._store
+                )
+                terminal.note(f"Saved {terminal.line(str(path))}")
+                self._saved.add(file)
+
+
+def save_new(
+    name: str, data: bytes, settings: Settings | None = None, source: str | None = None
+) -> Path:
+    """Under the first name that is free, or that already holds these very bytes."""
+    stem, suffix = _base_name(name)
+    for number in range(1, _MAX_SUFFIX_NUMBER):
+        path = Path.cwd() / (f"{stem}{suffix}" if number == 1 else f"{stem} ({number}){suffix}")
+        if _holds(path, data):
+            return path
+        if not os.path.lexists(path):  # A link is not followed, and a pipe is not written to.
+            with suppress(PathTaken):
+                save(path, data, settings, source=source)
+                return path
+    raise InvalidRequest(f"No name is free for {stem}{suffix} in {Path.cwd()}. Use another folder.")
+
+
+def _base_name(name: str) -> tuple[str, str]:
+    """A model may have chosen it. It names no folder, no hidden file and no option."""
+    last = re.split(r"[/\\]", name)[-1]
+    plain = _UNSAFE.sub("_", "".join(each if each.isprintable() else "_" for each in last))
+    stem, suffix = os.path.splitext(plain.strip(" .").lstrip("-. ") or "file")
+    return _cut(stem, _STEM_BYTES), _cut(suffix, _SUFFIX_BYTES)
+
+
+def _cut(text: str, size: int) -> str:
+    return text.encode()[:size].decode(errors="ignore")
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    is_readable = path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+    return is_readable and path.stat().st_size == len(data) and path.read_bytes() == data

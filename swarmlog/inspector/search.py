@@ -1,20 +1,27 @@
 """Searching sessions. Results come as they are found: first by name, then by what was said."""
 
+import asyncio
 import re
+import sqlite3
+import threading
 from collections.abc import AsyncIterator
+from contextlib import closing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import Log, SessionInfo, session_stream
-from swarmlog.inspector.shelf import sound_pages
-from swarmlog.inspector.sifting import folded, sift
+from swarmlog.events.stores.sqlite.file import SqliteFile
+from swarmlog.inspector.sessions import readable_pages
 
 Line = dict[str, Any]
 
 _REPORT_EVERY = 250
 _OPENING = 8  # events, among which the first message is sought
-_BEFORE, _GLIMPSE = 40, 200
+_BEFORE, _PREVIEW_CHARS = 40, 200
+# The types `message` and `message-queued` stand in their events as they are, and so does the text.
+_MESSAGES = "SELECT stream, CAST(data AS BLOB) FROM events WHERE instr(data, x'6d657373616765')"
 
 
 class Query(NamedTuple):
@@ -30,7 +37,7 @@ def _messages(events: list[ev.Event]) -> list[ev.Message | ev.MessageQueued]:
     return [e for e in events if type(e) is ev.Message or type(e) is ev.MessageQueued]
 
 
-class Finder:
+class SessionSearch:
     def __init__(self, log: Log, location: str) -> None:
         self._log, self._location = log, location
 
@@ -63,8 +70,8 @@ class Finder:
             yield await self._with_opening(each)
         if not rest:
             return
-        if (sifted := await sift(self._location, sought)) is not None:
-            rest = [each for each in rest if session_stream(each.id) in sifted]
+        if (candidates := await candidate_streams(self._location, sought)) is not None:
+            rest = [each for each in rest if session_stream(each.id) in candidates]
         for place, each in enumerate(rest):
             if place and not place % _REPORT_EVERY:
                 yield {"searched": place, "of": len(rest)}
@@ -76,11 +83,11 @@ class Finder:
             said = _messages(await self._log.read(session_stream(info.id), 0, _OPENING))
         except StoreError as error:
             return {"session": info._asdict(), "damaged": str(error)}
-        return {"session": info._asdict(), "text": said[0].text[:_GLIMPSE] if said else ""}
+        return {"session": info._asdict(), "text": said[0].text[:_PREVIEW_CHARS] if said else ""}
 
     async def _with_match(self, info: SessionInfo, sought: str) -> Line | None:
         try:
-            async for page in sound_pages(self._log, session_stream(info.id)):
+            async for page in readable_pages(self._log, session_stream(info.id)):
                 for each in _messages(page):
                     if sought in folded(each.text):
                         found = {"session": info._asdict(), "at": each.seq}
@@ -93,7 +100,35 @@ class Finder:
 def _around(text: str, sought: str) -> Line:
     text = " ".join(text.split())
     if not (found := re.search(re.escape(sought), text, re.IGNORECASE)):
-        return {"text": text[:_GLIMPSE]}  # Only folding made them equal, as with ß and ss.
+        return {"text": text[:_PREVIEW_CHARS]}  # Only folding made them equal, as with ß and ss.
     start, end = found.span()
     before = "…" * (start > _BEFORE) + text[max(start - _BEFORE, 0) : start]
-    return {"before": before, "match": found[0], "text": text[end : end + _GLIMPSE]}
+    return {"before": before, "match": found[0], "text": text[end : end + _PREVIEW_CHARS]}
+
+
+def folded(text: str) -> str:
+    """A pasted phrase matches whatever its case, and wherever its lines were broken."""
+    return " ".join(text.casefold().split())
+
+
+async def candidate_streams(location: str, sought: str) -> set[str] | None:
+    """The streams, or None if every one must be read: in another kind of store, or past damage."""
+    if "://" in location:
+        return None
+    unwanted = threading.Event()
+    try:
+        return await asyncio.to_thread(_scan, Path(location), sought, unwanted)
+    except (sqlite3.Error, StoreError):
+        return None
+    finally:
+        unwanted.set()
+
+
+def _scan(path: Path, sought: str, unwanted: threading.Event) -> set[str]:
+    with closing(SqliteFile(path, create=False)) as file:
+        db = file.reader
+        db.set_progress_handler(unwanted.is_set, 100_000)
+        messages = db.execute(_MESSAGES)
+        ids = {id for id, data in messages if sought in folded(data.decode(errors="replace"))}
+        streams = db.execute("SELECT id, CAST(name AS BLOB) FROM streams")
+        return {name.decode(errors="surrogatepass") for id, name in streams if id in ids}

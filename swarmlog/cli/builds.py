@@ -1,0 +1,262 @@
+"""What actors have been told since the last build."""
+
+import os
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from swarmlog import blocking
+from swarmlog.chunks import Chunk
+from swarmlog.cli import endpoints, exits, reading, terminal
+from swarmlog.cli.conversation import Conversation
+from swarmlog.cli.endpoints import url_of
+from swarmlog.cli.targets import RunTarget, actor_named, apply_options, is_actor, planner
+from swarmlog.cli.terminal import line
+from swarmlog.definitions.options import check_options, merge_options, without_secrets
+from swarmlog.events import types as ev
+from swarmlog.events.codec import Blob
+from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
+from swarmlog.events.stores.sqlite.owners import exclusively
+from swarmlog.features.graphs import diffs
+from swarmlog.features.graphs.applying import NO_PLAN, Applied, apply_latest
+from swarmlog.features.graphs.ledger import Entry, Ledger, built, ledger_of, load_plan
+from swarmlog.features.graphs.plans import Plan
+from swarmlog.projections.reply import Reply
+from swarmlog.projections.request import file_blobs, with_files
+from swarmlog.projections.snapshot import load_state
+
+_NOTHING_TOLD = "There is nothing to build. Give an actor an instruction with `agents tell`."
+_PREVIEW_CHARS = 100
+_COLOURS = {"+": 32, "-": 31, "@": 36}
+_DONE = {"create": "Created", "modify": "Changed", "delete": "Deleted"}
+_REORDERING = re.compile(r"[\u2028-\u202e\u2066-\u2069]")
+
+
+class Instruction(NamedTuple):
+    text: str
+    actor: str
+    session: str
+    time: float
+    base_url: str | None
+
+
+class PendingInstructions(NamedTuple):
+    instructions: list[Instruction]
+    """Oldest first."""
+    marks: dict[str, int]
+    """What the ledger is to record once they are used up."""
+
+    def as_request(self) -> str:
+        texts = [each.text for each in self.instructions]
+        if len(texts) == 1:
+            return texts[0]
+        numbered = [f"{number}. {text}" for number, text in enumerate(texts, 1)]
+        return "\n\n".join([*numbered, "Where two of these conflict, the later holds."])
+
+
+async def pending_instructions(log: Log, ledger: Ledger) -> PendingInstructions:
+    told = PendingInstructions([], {})
+    for session in reversed(await log.sessions()):
+        if not is_actor(session.swarm):
+            continue
+        mark = await _mark(log, session)
+        if session.seq <= (after := ledger.built.get(mark, 0)):
+            continue
+        # What a client writes to a served actor is no instruction about the project's files.
+        if (await load_state(log, session_stream(session.id))).door != "client":
+            told.instructions.extend(await _instructions(log, session, after))
+        told.marks[mark] = session.seq
+    told.instructions.sort(key=lambda each: each.time)
+    return told
+
+
+async def _mark(log: Log, session: SessionInfo) -> str:
+    """The ledger outlasts an erased session, so its key is no id, and an id may come again."""
+    first = await log.read(session_stream(session.id), limit=1)
+    # Ledgers know a session of format 1 by its time.
+    start = first[0].commit if first and first[0].commit > 0 else session.created
+    return Blob.of([session.id, start]).digest[:24]
+
+
+async def _instructions(log: Log, session: SessionInfo, after: int) -> list[Instruction]:
+    found: list[Instruction] = []
+    latest, urls = 0.0, dict[int, str | None]()
+    # From the start, since a message that was queued before the last build may have run since.
+    async for page in read_pages(log, session_stream(session.id)):
+        for event in page[: max(0, session.seq + 1 - page[0].seq)]:
+            if isinstance(event, ev.TurnStarted | ev.MessageQueued) and event.ask:
+                urls[event.turn] = url_of(event.ask)
+            elif event.seq <= after:
+                continue
+            elif isinstance(event, ev.Forked):  # What came before was told to its source.
+                found.clear()
+            elif isinstance(event, ev.Message) and event.role == "user":
+                latest = max(latest, event.time)  # It keeps its order if the clock steps back.
+                text = with_files(event, await file_blobs(log, [event])).text
+                found.append(
+                    Instruction(text, session.swarm, session.id, latest, urls.get(event.turn))
+                )
+    return found
+
+
+class _Build(Conversation):
+    async def _show(self, chunks: AsyncIterator[Chunk]) -> None:
+        await super()._show(_announced(chunks))
+
+
+async def _announced(chunks: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
+    async for chunk in chunks:
+        if chunk.type == "node" and terminal.answers().isatty():
+            terminal.note(f"[{chunk.node}]")
+        yield chunk
+
+
+def run_build(
+    target: RunTarget,
+    told: PendingInstructions,
+    options: Mapping[str, Any],
+    folder: str,
+    is_named: bool,
+) -> Reply:
+    """The same build again goes on with one that was killed. Any other takes its place."""
+    swarm, request = planner(target.swarm(), told.marks), told.as_request()
+    agent, session = swarm.default, f"build-{Blob.of(folder).digest[:8]}"
+    state = blocking.run(reading.state_or_empty(target.store, session))
+    # Only --actor names a provider for what was told to another actor, at another address.
+    urls = [each.base_url for each in told.instructions if each.actor == agent.name or not is_named]
+    options = endpoints.for_build(urls, options)
+    for_model = apply_options(swarm, state, options)
+    # The turn records them for `resume`. The agent has them too, since a key is not recorded.
+    agent.options = merge_options(agent.options, check_options(agent.model_name or "", for_model))
+    if (size := len(request.encode(errors="replace"))) > (most := swarm.settings.max_message_bytes):
+        raise InvalidRequest(
+            f"The instructions come to {size:,} bytes, and a build takes {most:,}. "
+            "Drop them with `agents build --discard`."
+        )
+    build = Blob.of(
+        [request, agent.model_name, without_secrets(agent.options), options.get("context_tokens")]
+    )
+    with target.running(swarm) as running:
+        conversation = _Build(running, session, state, quiet=True)
+        if state.turn.is_open and state.turn.ask.key.startswith(build.digest):
+            return conversation.continue_turn(conversation.session.wait)
+        if state.turn.is_open:
+            conversation.cancel()
+        return conversation.say(request, for_model, f"{build.digest}/{state.last_accepted}")
+
+
+def build(target: RunTarget, options: Mapping[str, Any], as_json: bool) -> int:
+    folder, (ledger, told) = os.getcwd(), blocking.run(_pending(target.store))
+    if folder in ledger.unfinished:
+        raise InvalidRequest("A plan is half applied. Run `agents apply` to finish it first.")
+    waiting = ledger.latest if not ledger.is_applied else None
+    earlier = waiting and waiting.folder == folder and blocking.run(_plan(target.store, waiting))
+    if not told.instructions:
+        if not (earlier and earlier.changes):
+            raise InvalidRequest(_NOTHING_TOLD)
+        terminal.note("There are no new instructions. This is the plan that waits to be applied.")
+        _show(earlier, target, as_json)
+        return exits.DONE
+    actor = target.actor or os.environ.get("AGENTS_ACTOR") or _last_actor(told)
+    for each in () if as_json else told.instructions:
+        terminal.note(f"* {line(each.text, _PREVIEW_CHARS)}")
+    reply = run_build(target._replace(actor=actor), told, options, folder, bool(target.actor))
+    if reply.status != "done":
+        terminal.note("The instructions are kept for the next build. --discard drops them.")
+        return exits.FAILED
+    if earlier and earlier.changes:
+        terminal.note("This plan takes the place of one that was not applied.")
+    latest = blocking.run(_pending(target.store))[0].latest
+    _show(latest and blocking.run(_plan(target.store, latest)), target, as_json)
+    return exits.DONE
+
+
+def _last_actor(told: PendingInstructions) -> str:
+    last = told.instructions[-1].actor
+    if not (actor := actor_named(last)):
+        raise exits.UsageError(
+            f"The last actor told, '{last}', has moved, or sends a variable to its own base_url. "
+            "Name it again, as --actor FILE."
+        )
+    return actor
+
+
+async def discard(store: str | None) -> int:
+    """Use the instructions up without a plan, and give their number."""
+    _, told = await _pending(store)
+    if told.instructions:
+        async with reading.opened(store) as log:
+            await ledger_of(log).append(lambda _: [built(told.marks)])
+    return len(told.instructions)
+
+
+def apply(store: str | None, as_json: bool) -> int:
+    plan, is_new = blocking.run(_apply(store))
+    with suppress(BrokenPipeError):
+        if as_json:
+            terminal.out_json(_described(plan) | {"written": is_new})
+        elif is_new:
+            terminal.out("\n".join(f"{_DONE[c.action]} {line(c.path)}" for c in plan.changes))
+        else:
+            terminal.note("The plan is applied already." if plan.changes else "The plan is empty.")
+    return exits.DONE
+
+
+async def _apply(store: str | None) -> Applied:
+    if not await reading.store_exists(store):
+        raise InvalidRequest(NO_PLAN)
+    async with reading.opened(store) as log:
+        with exclusively(Path(folder := os.getcwd())):
+            return await apply_latest(log, folder)
+
+
+async def _pending(store: str | None) -> tuple[Ledger, PendingInstructions]:
+    if not await reading.store_exists(store):
+        return Ledger(), PendingInstructions([], {})
+    async with reading.opened(store) as log:
+        ledger = await ledger_of(log).refresh()
+        return ledger, await pending_instructions(log, ledger)
+
+
+async def _plan(store: str | None, entry: Entry) -> Plan | None:
+    """None if it has been erased."""
+    async with reading.opened(store) as log:
+        with suppress(InvalidRequest):
+            return await load_plan(log, entry)
+    return None
+
+
+def _described(plan: Plan) -> dict[str, Any]:
+    changes = [{"path": each.path, "action": each.action} for each in plan.changes]
+    return {"folder": plan.folder, "summary": plan.summary, "changes": changes}
+
+
+def _show(plan: Plan | None, target: RunTarget, as_json: bool) -> None:
+    if plan is None:
+        raise InvalidRequest("The plan was erased as soon as it was made.")
+    if as_json:
+        terminal.out_json(_described(plan) | {"diff": diffs.readable(plan)})
+        return
+    if plan.summary:
+        terminal.note(plan.summary)
+    if not plan.changes:
+        terminal.note("The plan changes no file.")
+        return
+    answers = terminal.answers()
+    shown = (
+        _coloured(plan).encode(answers.encoding, "backslashreplace") if answers.isatty() else b""
+    )
+    with open(answers.fileno(), "wb", closefd=False) as raw:
+        raw.write(shown or diffs.patch(plan))
+    command = RunTarget(store=target.store).command("apply")
+    terminal.note(f"Nothing is written until you run: {command}")
+
+
+def _coloured(plan: Plan) -> str:
+    text = _REORDERING.sub(lambda found: line(found[0]), terminal.inert(diffs.readable(plan)))
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    return re.sub(r"(?m)^[-+@].*", lambda row: f"\x1b[{_COLOURS[row[0][0]]}m{row[0]}\x1b[0m", text)
