@@ -40,9 +40,9 @@ _RAISED = {each.__name__: each for each in (InvalidRequest, ConfigurationError)}
 
 
 async def attach(
-    scene: StepContext, agent: AgentDefinition, settings: Settings, message: SendRequest
+    ctx: StepContext, agent: AgentDefinition, settings: Settings, message: SendRequest
 ) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
-    if await scene.home.log.find(scene.journal.stream, ev.send_key(message.key)):
+    if await ctx.host.log.find(ctx.journal.stream, ev.send_key(message.key)):
         return (), ()  # Storing it will find the first one.
     for name, data in message.uploads:
         check_size(name, len(data), settings.max_file_bytes)
@@ -54,10 +54,10 @@ async def attach(
     blobs: list[Blob] = []
     for upload, seen in read:  # Last, since it is slow and may cost money.
         if seen.kind == "audio":
-            said = await _transcript(scene, agent, settings, chat, upload, seen.media_type)
+            said = await _transcript(ctx, agent, settings, chat, upload, seen.media_type)
             seen = shown.of_speech(seen.media_type, said, settings.shown_file_chars)
         for warning in seen.warnings:
-            logger.warning("%r: %s", upload.name, warning, extra={"session": scene.session})
+            logger.warning("%r: %s", upload.name, warning, extra={"session": ctx.session})
         original = await asyncio.to_thread(Blob.of, upload.data)
         given = Blob.of(stored) if (stored := seen.stored()) else None
         blobs += [original, given] if given else [original]
@@ -118,7 +118,7 @@ def _check_sight(chat: Choice, read: list[tuple[Upload, Shown]]) -> None:
 
 
 async def _transcript(
-    scene: StepContext,
+    ctx: StepContext,
     agent: AgentDefinition,
     settings: Settings,
     chat: Choice,
@@ -138,7 +138,7 @@ async def _transcript(
     request = ModelRequest(agent.name, model, "", [heard], purpose=TRANSCRIPTION)
     job = ModelJob.of(request, options, settings)
     try:
-        return (await scene.ask_agent(agent, AgentHost.consult, job)).completion.text
+        return (await ctx.ask_agent(agent, AgentHost.consult, job)).completion.text
     except ProviderError as error:
         raise refused(upload.name, f"it could not be transcribed. {error}") from None
 

@@ -50,13 +50,13 @@ class _Live:
     def is_busy(self) -> bool:
         driver = self.driver
         return bool(
-            self.callers or driver.scene.chores or driver.state.owner or driver.journal.in_doubt
+            self.callers or driver.ctx.chores or driver.state.owner or driver.journal.in_doubt
         )
 
 
 class SessionCache:
-    def __init__(self, home: HostContext, capacity: Capacity) -> None:
-        self._home, self._capacity = home, capacity
+    def __init__(self, host: HostContext, capacity: Capacity) -> None:
+        self._host, self._capacity = host, capacity
         self._sessions: OrderedDict[str, _Live] = OrderedDict()  # least recently used first
         self._busy: dict[str, _Live] = {}  # and some that were busy at the last watch
         self._waiting: dict[str, _Waiting] = {}
@@ -77,12 +77,12 @@ class SessionCache:
         return len(self._busy) < self._capacity.max_busy or session in self._busy
 
     async def start(self) -> None:
-        self._erasures = (await self._home.log.heads([ERASURES])).get(ERASURES, 0)
+        self._erasures = (await self._host.log.heads([ERASURES])).get(ERASURES, 0)
         self._watcher = asyncio.create_task(self._keep_watch())
 
     async def close(self, drain: float) -> None:
         """Let running steps finish and be stored, start no others, and free the turns."""
-        self._home.closing = True
+        self._host.closing = True
         for live in self._busy.values():
             live.driver.give_up_if_stuck()
         deadline = ambient.monotonic() + drain
@@ -97,7 +97,7 @@ class SessionCache:
 
     def shielded(self, driver: Driver, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Work that goes on to its end, whatever becomes of the caller."""
-        live = self._sessions[driver.scene.session]
+        live = self._sessions[driver.ctx.session]
         live.callers += 1
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
@@ -119,12 +119,12 @@ class SessionCache:
 
     def _work(self) -> list[asyncio.Task[Any]]:
         drivers = [live.driver for live in self._busy.values()]
-        jobs = [job for each in drivers for job in (*each.jobs.values(), *each.scene.chores)]
+        jobs = [job for each in drivers for job in (*each.jobs.values(), *each.ctx.chores)]
         return [task for task in (*self._tasks, *self._stopping, *jobs) if not task.done()]
 
     @contextmanager
     def using(self, session: str, while_closing: bool = False) -> Iterator[Driver]:
-        if self._home.closing and not while_closing:
+        if self._host.closing and not while_closing:
             raise RuntimeClosed(CLOSED)
         live = self._sessions.get(session) or self._admit(session)
         self._sessions[session] = self._busy[session] = live
@@ -136,21 +136,21 @@ class SessionCache:
             self._leave(live)
 
     def _admit(self, session: str) -> _Live:
-        live = _Live(Driver(session, self._home))
+        live = _Live(Driver(session, self._host))
         live.driver.journal.on_erased = partial(self._drop, session)
         if waiting := self._waiting.pop(session, None):
-            live.driver.scene.privates = waiting.privates
+            live.driver.ctx.privates = waiting.privates
         return live
 
     def _leave(self, live: _Live) -> None:
         live.callers -= 1
         live.used = ambient.monotonic()
-        if not live.is_busy and self._busy.get(session := live.driver.scene.session) is live:
+        if not live.is_busy and self._busy.get(session := live.driver.ctx.session) is live:
             del self._busy[session]
 
     async def notice_erasures(self, heads: dict[str, int] | None = None) -> None:
         """Let go of all that any process has erased by now."""
-        log = self._home.log
+        log = self._host.log
         head = (await log.heads([ERASURES]) if heads is None else heads).get(ERASURES, 0)
         async with self._noticing:
             if head <= self._erasures:
@@ -164,7 +164,7 @@ class SessionCache:
             await self._check_waiting()
             try:
                 async for page in read_pages(log, ERASURES, self._erasures):
-                    self._home.sessions.state_service.forget(partial(is_erased, records=page))
+                    self._host.sessions.state_service.forget(partial(is_erased, records=page))
                     head = max(head, page[-1].seq)
             except StoreError:  # Trying again would fail each use of state, for ever.
                 logger.warning("The record of an erasure could not be read.", exc_info=True)
@@ -173,14 +173,14 @@ class SessionCache:
     async def _check_waiting(self) -> None:
         """Let go of the `deps` and keys of turns that another process has ended or erased."""
         self._waiting_checked = ambient.monotonic()
-        log, sessions = self._home.log, {session_stream(each): each for each in self._waiting}
+        log, sessions = self._host.log, {session_stream(each): each for each in self._waiting}
         incarnations, heads = await log.incarnations(sessions), await log.heads(sessions)
         for stream, session in sessions.items():
             if (waiting := self._waiting.get(session)) is None:
                 continue
             if incarnations.get(stream) != waiting.incarnation:
                 del self._waiting[session]
-            elif heads.get(stream) != waiting.seq and not self._home.closing:
+            elif heads.get(stream) != waiting.seq and not self._host.closing:
                 with self.using(session) as driver:
                     self.shielded(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
 
@@ -189,13 +189,13 @@ class SessionCache:
         self._busy.pop(session, None)
         if (live := self._sessions.pop(session, None)) is None:
             return
-        driver, me = live.driver, self._home.owner
+        driver, me = live.driver, self._host.owner
         driver.interrupt(SessionErased(erased(session)), for_good=True)
-        for task in (*driver.jobs.values(), *driver.scene.chores):
+        for task in (*driver.jobs.values(), *driver.ctx.chores):
             task.cancel()
         for call in driver.state.turn.calls if driver.state.owner == me else ():
             if call.started and call.started.runner != me:  # Routines ran in the jobs.
-                task = asyncio.create_task(stop_call(self._home, session, call))
+                task = asyncio.create_task(stop_call(self._host, session, call))
                 self._stopping.add(task)
                 task.add_done_callback(self._stopping.discard)
         task = asyncio.create_task(self._warn_unless_erased(session, self._erasures))
@@ -204,7 +204,7 @@ class SessionCache:
 
     async def _warn_unless_erased(self, session: str, erasures: int) -> None:
         """The session outlasted that many erasures, so only a later one can have removed it."""
-        log = self._home.log
+        log = self._host.log
         with suppress(StoreError):
             if (await log.heads([ERASURES])).get(ERASURES, 0) <= erasures:
                 logger.warning(
@@ -232,7 +232,7 @@ class SessionCache:
             elif live.watched_at == driver.state.seq:  # One that commits finds out by itself.
                 quiet[driver.journal.stream] = driver
             live.watched_at = driver.state.seq
-        heads = await self._home.log.heads([*quiet, ERASURES])
+        heads = await self._host.log.heads([*quiet, ERASURES])
         await self.notice_erasures(heads)
         if (
             self._waiting
@@ -242,7 +242,7 @@ class SessionCache:
         for stream, driver in quiet.items():
             state = driver.state
             moved = heads.get(stream, 0) > state.seq or (state.seq and stream not in heads)
-            busy = self._busy.get(driver.scene.session)
+            busy = self._busy.get(driver.ctx.session)
             is_free = busy and busy.driver is driver and not driver.is_recording
             if is_free and (moved or driver.is_unattended):
                 self.shielded(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
@@ -256,7 +256,7 @@ class SessionCache:
         except SessionErased:
             pass  # Its callers have been told.
         except Exception:
-            logger.exception("Session %r could not be refreshed.", driver.scene.session)
+            logger.exception("Session %r could not be refreshed.", driver.ctx.session)
 
     def _passivate(self) -> None:
         excess = len(self._sessions) - self._capacity.max_sessions
@@ -269,7 +269,7 @@ class SessionCache:
                 leaving.append(session)
         for session in leaving:
             driver = self._sessions.pop(session).driver
-            if driver.scene.privates and driver.state.turn.is_open:
+            if driver.ctx.privates and driver.state.turn.is_open:
                 place = driver.journal.incarnation, driver.state.seq
-                self._waiting[session] = _Waiting(*place, driver.scene.privates)
-        self._home.sessions.state_service.evict(stale, self._capacity.max_sessions)
+                self._waiting[session] = _Waiting(*place, driver.ctx.privates)
+        self._host.sessions.state_service.evict(stale, self._capacity.max_sessions)

@@ -43,33 +43,31 @@ def check_writer(address: Address, state: SessionState) -> None:
         )
 
 
-def send(
-    scene: StepContext, address: Address, message: SendRequest, state: SessionState
-) -> Changes:
+def send(ctx: StepContext, address: Address, message: SendRequest, state: SessionState) -> Changes:
     if state.parent != address.parent:  # No ban or policy stands before a child.
         raise InvalidRequest(
             f"Session '{address.session}' serves a tool call, and takes no message."
         )
     check_writer(address, state)
-    ask = _checked(scene, message, state)
+    ask = _checked(ctx, message, state)
     changes: Changes = [*message.blobs, message.schema] if message.schema else [*message.blobs]
     marked = _MARKER.match(message.text)
-    if marked and _takes_markers(scene.home.setups.settings(scene.agent(state), ask), address):
+    if marked and _takes_markers(ctx.host.setups.settings(ctx.agent(state), ask), address):
         ask = ask.model_copy(update={"marker": marked[1]})
         message = message._replace(text=message.text[marked.end() :])
     if state.is_idle and not state.turn.calls:
-        return changes + begin_turn(scene, state, message.text, ask)
+        return changes + begin_turn(ctx, state, message.text, ask)
     if message.on_busy == "reject" and not state.is_idle:
         raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
     if message.on_busy == "interrupt":
         changes += cancel(state.turn.number, state)
-    most = scene.home.setups.settings(scene.agent(state), ask).max_queued
+    most = ctx.host.setups.settings(ctx.agent(state), ask).max_queued
     if len(state.queue) >= most and not state.is_idle:
         raise Overloaded(
             f"Session '{address.session}' has {len(state.queue)} messages queued (max_queued)."
         )
     left_waiting = state.turn.status == "waiting" and message.on_busy == "queue"
-    owner = None if left_waiting else scene.home.owner
+    owner = None if left_waiting else ctx.host.owner
     turn = state.last_accepted + 1
     return [*changes, ev.MessageQueued(text=message.text, ask=ask, owner=owner, turn=turn)]
 
@@ -79,9 +77,9 @@ def _takes_markers(settings: Settings, address: Address) -> bool:
     return address.door == "terminal" if chosen is None else chosen
 
 
-def _checked(scene: StepContext, message: SendRequest, state: SessionState) -> TurnOptions:
+def _checked(ctx: StepContext, message: SendRequest, state: SessionState) -> TurnOptions:
     """What is stored of the message beside its text. The rest is put where the turn finds it."""
-    agent, private, setups = scene.agent(state), message.private, scene.home.setups
+    agent, private, setups = ctx.agent(state), message.private, ctx.host.setups
     options = check_options(IN_PROCESS, message.options) if message.options else {}
     stored = without_secrets(options)
     secrets = {name: options[name] for name in sorted(options.keys() - stored.keys())}
@@ -106,7 +104,7 @@ def _checked(scene: StepContext, message: SendRequest, state: SessionState) -> T
     if secrets:
         private = (private or Private())._replace(secrets=secrets)
     if private:
-        scene.privates[message.key] = private
+        ctx.privates[message.key] = private
     return ask
 
 
@@ -123,15 +121,15 @@ def cancel(turn: int, state: SessionState) -> Changes:
     return []
 
 
-def retry(scene: StepContext, state: SessionState) -> Changes:
+def retry(ctx: StepContext, state: SessionState) -> Changes:
     if state.turn.status != "failed" or state.queue:
         return []
-    return [resumed(scene, "failure")]
+    return [resumed(ctx, "failure")]
 
 
-def supply(scene: StepContext, given: Private, state: SessionState) -> Changes:
+def supply(ctx: StepContext, given: Private, state: SessionState) -> Changes:
     """Take a turn's `deps` or key again. A turn that has failed for want of them goes on."""
-    ask, held = state.turn.ask, scene.private(state)
+    ask, held = state.turn.ask, ctx.private(state)
     options = check_options(IN_PROCESS, given.secrets or {})
     stored = without_secrets(options)
     if changed := [name for name in stored if stored[name] != (ask.options or {}).get(name)]:
@@ -144,17 +142,17 @@ def supply(scene: StepContext, given: Private, state: SessionState) -> Changes:
         name: options[name] for name in ask.secrets if name in options
     }
     deps = held.deps if given.deps is None else given.deps
-    scene.privates[ask.key] = held._replace(deps=deps, secrets=secrets or None, unloaded=None)
-    return retry(scene, state) if state.turn.is_suspended else []
+    ctx.privates[ask.key] = held._replace(deps=deps, secrets=secrets or None, unloaded=None)
+    return retry(ctx, state) if state.turn.is_suspended else []
 
 
-def answer(scene: StepContext, given: Answer, state: SessionState) -> Changes:
+def answer(ctx: StepContext, given: Answer, state: SessionState) -> Changes:
     """Nothing for a call that has had its answer: the first one stands."""
     call = state.turn.call(given.call_id)
     if call is None or not call.needs_answer or state.turn.stop:
         return []
     _check_kind(call, given)
-    settings = scene.settings(state)
+    settings = ctx.settings(state)
     if given.verdict == "approve":
         return [ev.CallApproved(call_id=given.call_id, by=given.by)]
     if given.verdict == "deny":

@@ -10,11 +10,12 @@ from typing import Literal, assert_never
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.session.hook_dispatch import HookDispatcher
 from swarmlog.actors.session.post_turn import start_post_turn
-from swarmlog.actors.turn import navigation, steps
 from swarmlog.actors.turn.calls import running
 from swarmlog.actors.turn.calls.admission import admission
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import result
+from swarmlog.actors.turn.core import navigation, steps
+from swarmlog.actors.turn.core.steps import Step, next_steps
 from swarmlog.actors.turn.journal import Changes, Command, Journal, Stale, UnitOfWork
 from swarmlog.actors.turn.live_text import Signal
 from swarmlog.actors.turn.model.calling import call_model, interrupted_reply
@@ -30,7 +31,6 @@ from swarmlog.actors.turn.step_context import (
     StepContext,
     failure,
 )
-from swarmlog.actors.turn.steps import Step, next_steps
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import ambient
@@ -63,13 +63,13 @@ A stop that the store fails is tried for as long."""
 
 
 def begin_turn(
-    scene: StepContext, state: SessionState, text: str, ask: TurnOptions | None
+    ctx: StepContext, state: SessionState, text: str, ask: TurnOptions | None
 ) -> Changes:
-    setups = scene.setups = scene.home.setups
-    agent, bans = navigation.active(setups.swarm, state), scene.bans(state)
+    setups = ctx.setups = ctx.host.setups
+    agent, bans = navigation.active(setups.swarm, state), ctx.bans(state)
     unchecked = not state.parent and (setups.checks_input or bool(bans.state))
     started = ev.TurnStarted(
-        owner=scene.home.owner,
+        owner=ctx.host.owner,
         agent=agent,
         ask=ask,
         process=setups.wide_settings.process_id,
@@ -77,27 +77,27 @@ def begin_turn(
     )
     files = (ask or state.queue[0].ask).files
     said = [ev.Message(role="user", text=text, agent=agent, files=files)] if text else []
-    changes: Changes = [started, *said, *scene.overrides()]
+    changes: Changes = [started, *said, *ctx.overrides()]
     return changes if unchecked or state.parent else [*changes, bans.appending()]
 
 
-def resumed(scene: StepContext, after: Literal["crash", "wait", "failure"]) -> Command:
-    process = scene.home.setups.wide_settings.process_id
-    event = ev.TurnResumed(owner=scene.home.owner, after=after, process=process)
-    return lambda _: [event, *scene.overrides()]
+def resumed(ctx: StepContext, after: Literal["crash", "wait", "failure"]) -> Command:
+    process = ctx.host.setups.wide_settings.process_id
+    event = ev.TurnResumed(owner=ctx.host.owner, after=after, process=process)
+    return lambda _: [event, *ctx.overrides()]
 
 
 class Driver:
     """Drives one session for as long as this process owns its turns."""
 
-    def __init__(self, session: str, home: HostContext) -> None:
-        self.journal = Journal(home.log, session, home.setups.horizon)
+    def __init__(self, session: str, host: HostContext) -> None:
+        self.journal = Journal(host.log, session, host.setups.horizon)
         self.journal.on_rewound = self._start_over
-        self.scene = StepContext(session, home, self.journal)
+        self.ctx = StepContext(session, host, self.journal)
         self.settled = Signal()
         """Fires when a turn may have ended or begun to wait."""
         self.jobs: dict[Step, asyncio.Task[None]] = {}
-        self.dispatcher = HookDispatcher(self.scene)
+        self.dispatcher = HookDispatcher(self.ctx)
         self._lock = asyncio.Lock()
         self._dead_owner: str | None = None
         self._steps: tuple[Turn | None, list[Step]] = None, []
@@ -149,7 +149,7 @@ class Driver:
                 if refresh or not self.journal.awake or self.journal.in_doubt:
                     await self._catch_up()
                 if not self.state.turn.is_open:
-                    self.scene.setups = self.scene.home.setups
+                    self.ctx.setups = self.ctx.host.setups
                 first = await opening() if opening and not self.state.seq else []
                 planned = await self._commit(first, command, ends)
                 self._is_behind = False
@@ -159,7 +159,7 @@ class Driver:
     def interrupt(self, error: Exception, for_good: bool = False) -> None:
         """Tell those who wait why the turn is not going on."""
         self.settled.fire(error, for_good)
-        self.scene.live.moved.fire(error, for_good)
+        self.ctx.live.moved.fire(error, for_good)
 
     def give_up_if_stuck(self) -> None:
         """In a runtime that is closing, a turn with nothing in flight will get no further."""
@@ -173,8 +173,8 @@ class Driver:
             if self._doubted_end in self.jobs:
                 self._drop_job(self._doubted_end)
         owner = self.state.owner
-        foreign = owner not in (None, self.scene.home.owner, self._dead_owner)
-        if owner and foreign and not await self.scene.home.log.is_alive(owner):
+        foreign = owner not in (None, self.ctx.host.owner, self._dead_owner)
+        if owner and foreign and not await self.ctx.host.log.is_alive(owner):
             self._dead_owner = owner
 
     async def _commit(self, first: Changes, command: Command, ends: Step | None) -> dict[Step, Job]:
@@ -192,7 +192,7 @@ class Driver:
                 (stream,) = conflict.args
                 if stream == self.journal.stream:
                     await self._catch_up()
-                elif not await self.scene.refresh_bans(stream):
+                elif not await self.ctx.refresh_bans(stream):
                     raise Stale from None
             except StoreError:
                 self._doubted_end = ends
@@ -215,7 +215,7 @@ class Driver:
                 continue
             for step in wanted:
                 is_under_way = (step in self.jobs and step != ends) or step in self.blocked
-                if is_under_way or (self.scene.home.closing and isinstance(step, _NEW_WORK)):
+                if is_under_way or (self.ctx.host.closing and isinstance(step, _NEW_WORK)):
                     continue
                 try:
                     plan = self._plan(unit.state, step)
@@ -231,28 +231,28 @@ class Driver:
                 return planned
 
     def _plan(self, state: SessionState, step: Step) -> Plan:
-        scene = self.scene
-        if isinstance(step, _MAY_NEED_DEPS) and scene.can_load_deps(state):
-            return partial(scene.load_deps, state)
+        ctx = self.ctx
+        if isinstance(step, _MAY_NEED_DEPS) and ctx.can_load_deps(state):
+            return partial(ctx.load_deps, state)
         match step:
             case steps.PrepareRequest():
-                return prepare_request(scene, state)
+                return prepare_request(ctx, state)
             case steps.CallModel():
-                scene.check_secrets(state)
-                return partial(call_model, scene, state)
+                ctx.check_secrets(state)
+                return partial(call_model, ctx, state)
             case steps.AdmitCall():
-                return admission(Call(scene, state, step.call_id))
+                return admission(Call(ctx, state, step.call_id))
             case steps.RunTool():
-                return Call(scene, state, step.call_id).plan(running.run)
+                return Call(ctx, state, step.call_id).plan(running.run)
             case steps.EndTurn():
                 ended = ev.TurnEnded(status=step.status, error=step.error)
-                return [*interrupted_reply(scene, state), ended]
+                return [*interrupted_reply(ctx, state), ended]
             case steps.StopTool():
-                return Call(scene, state, step.call_id).plan(running.stop)
+                return Call(ctx, state, step.call_id).plan(running.stop)
             case steps.StartTurn():
-                return begin_turn(scene, state, state.queue[0].text, None)
+                return begin_turn(ctx, state, state.queue[0].text, None)
             case steps.CheckInput():
-                return partial(check_input, scene, state)
+                return partial(check_input, ctx, state)
             case steps.Wait():
                 return [ev.TurnWaiting()]
         assert_never(step)
@@ -260,14 +260,14 @@ class Driver:
     def _claim(self, state: SessionState) -> Changes:
         """Become the owner of a turn that has work to do and nobody to do it."""
         turn = state.turn
-        if self.scene.home.closing:
+        if self.ctx.host.closing:
             return []
         if turn.status == "running" and turn.owner == self._dead_owner:
             given_up = failure(STALLED) if turn.stalls >= MAX_STALLS else []
-            return [resumed(self.scene, "crash"), *given_up]
+            return [resumed(self.ctx, "crash"), *given_up]
         expired = self._expired(state) if state.deadline else []
         if turn.status == "waiting" and (expired or next_steps(state)):
-            return [resumed(self.scene, "wait"), *expired]
+            return [resumed(self.ctx, "wait"), *expired]
         return expired
 
     def _expired(self, state: SessionState) -> Changes:
@@ -275,13 +275,13 @@ class Driver:
         for call in state.turn.calls:
             wait = call.waiting
             if wait and call.needs_answer and wait.deadline and wait.deadline <= ambient.now():
-                settings = self.scene.settings(state)
+                settings = self.ctx.settings(state)
                 ending = _UNAPPROVED if wait.kind == "approval" else _UNANSWERED
                 changes += result(call, *ending, settings, expired=True)
         return changes
 
     def _own_steps(self, state: SessionState) -> list[Step]:
-        me, turn = self.scene.home.owner, state.turn
+        me, turn = self.ctx.host.owner, state.turn
         if turn.is_open:
             if turn is not self._steps[0]:  # Each state is asked about several times.
                 self._steps = turn, next_steps(state) if turn.owner == me else []
@@ -303,13 +303,13 @@ class Driver:
         for step, job in planned.items():
             # Whoever causes a step may be another client than the turn's, so it inherits nothing.
             self.jobs[step] = asyncio.create_task(self._perform(step, job), context=Context())
-        if self.scene.privates and not self.journal.in_doubt:
-            self.scene.release_privates()
+        if self.ctx.privates and not self.journal.in_doubt:
+            self.ctx.release_privates()
         if state.seq != before.seq:
-            self.scene.live.moved.fire()
+            self.ctx.live.moved.fire()
             if state.turn.status != "running" or state.turn.number != before.turn.number:
                 self.settled.fire()
-        if self.scene.home.closing:
+        if self.ctx.host.closing:
             self.give_up_if_stuck()
 
     def _start_over(self, error: Outage) -> None:
@@ -323,24 +323,24 @@ class Driver:
             task.cancel()
 
     def _follow_up(self, unit: UnitOfWork) -> None:
-        scene = self.scene
+        ctx = self.ctx
         for each in unit.base.turn.calls:  # A runner keeps a result until it is safe in the log.
             if each.started and not unit.state.turn.call(each.call.call_id):
-                agent = scene.setups.swarm.agent(each.call.agent)
+                agent = ctx.setups.swarm.agent(each.call.agent)
                 if not agent.operator and (
-                    runner := scene.home.runners.ready(agent.name, scene.session)
+                    runner := ctx.host.runners.ready(agent.name, ctx.session)
                 ):
                     runner.tell(AgentHost.forget, each.call.call_id)
         self.dispatcher.add(unit)
         for ended in unit.done:
-            start_post_turn(scene, ended, lambda changes: self.record(lambda _: changes))
+            start_post_turn(ctx, ended, lambda changes: self.record(lambda _: changes))
 
     async def _perform(self, step: Step, job: Job) -> None:
         try:
             changes = await job()
             self._held_up.pop(step, None)
         except Exception as error:
-            if isinstance(error, RuntimeClosed) and self.scene.home.closing:
+            if isinstance(error, RuntimeClosed) and self.ctx.host.closing:
                 self.jobs.pop(step, None)  # The step is left to the next runtime.
                 return self.give_up_if_stuck()
             if self._can_wait_out(step, error):
@@ -380,7 +380,7 @@ class Driver:
             return False
         if step not in self._held_up or self._held_up[step][0] is not type(error):
             self._held_up[step] = type(error), ambient.monotonic()
-            logger.warning("Session %r is held up: %s", self.scene.session, error)
+            logger.warning("Session %r is held up: %s", self.ctx.session, error)
         if not isinstance(error, Outage):
             return ambient.monotonic() - self._held_up[step][1] < GONE_SECONDS
         self._tell_of_outage(error)
@@ -396,8 +396,8 @@ class Driver:
         if isinstance(error, SwarmlogError | ProviderError):
             why = str(error)
         else:
-            logger.error("A step of session %r failed.", self.scene.session, exc_info=error)
+            logger.error("A step of session %r failed.", self.ctx.session, exc_info=error)
             why = describe(error)
         if isinstance(step, steps.StopTool):  # Failing the turn would only plan this step again.
-            return [lambda state: running.abandon(Call(self.scene, state, step.call_id), why)]
+            return [lambda state: running.abandon(Call(self.ctx, state, step.call_id), why)]
         return failure(why)

@@ -2,17 +2,18 @@
 
 import asyncio
 import logging
+import sys
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from swarmlog.actors.session.event_logging import default_logger, has_readers, report
 from swarmlog.actors.state.adapters import tell_adapter
 from swarmlog.actors.turn.bans import tell_ban_adapter
 from swarmlog.actors.turn.journal import UnitOfWork
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.hooks import Hooks, method
+from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import read_pages
@@ -28,28 +29,44 @@ MAX_HELD = 100
 """How many commits wait in memory for slow hooks. Later ones are read back from the log."""
 
 
+_FORMAT = logging.Formatter("%(asctime)s %(process_id)s %(session)r turn %(turn)d: %(message)s")
+_LINES: dict[type, tuple[str, str]] = {
+    ev.TurnStarted: ("log", "started with {agent}"),
+    ev.TurnWaiting: ("log", "waiting"),
+    ev.TurnResumed: ("log", "resumed after a {after}"),
+    ev.TurnEnded: ("log", "ended as {status}"),
+    ev.Ban: ("log", "client banned under {policy}"),
+    ev.Rescued: ("log", "rescued by {strategy}"),
+    ev.AgentChanged: ("log_info", "moved from {previous} to {agent}"),
+    ev.ModelReplied: ("log_info", "{model} replied ({usage})"),
+    ev.ModelConsulted: ("log_info", "{model} was consulted for {purpose} ({usage})"),
+    ev.ToolCall: ("log_info", "call {call_id} of {tool!r}"),
+    ev.ToolResult: ("log_info", "call {call_id} ended as {outcome}"),
+}
+
+
 class _Backlog(NamedTuple):
     base: SessionState
     through: int
 
 
 class HookDispatcher:
-    def __init__(self, scene: StepContext) -> None:
-        self._scene = scene
+    def __init__(self, ctx: StepContext) -> None:
+        self._ctx = ctx
         self._due: deque[UnitOfWork | _Backlog] = deque()
         self._may_be_a_hooks = False
         self.task: asyncio.Task[None] | None = None
 
     def add(self, unit: UnitOfWork) -> None:
-        scene = self._scene
-        if scene.setups.has_hooks:
+        ctx = self._ctx
+        if ctx.setups.has_hooks:
             self._hold(unit)
             self._may_be_a_hooks = bool(self.task) and all(
                 isinstance(each, ev.Change) for each in unit.events
             )
-            self.task = self.task or scene.chore(self._work_off())
-        elif has_readers(scene.settings(unit.state)):
-            self._report(default_logger, unit)
+            self.task = self.task or ctx.chore(self._work_off())
+        elif has_readers(ctx.settings(unit.state)):
+            self._report(logger, unit)
 
     async def catch_up(self) -> None:
         """A hook that changes its session's state comes here too, and must not wait for itself."""
@@ -74,12 +91,12 @@ class HookDispatcher:
                     async for unit in self._read_back(due):
                         await self._try_to_tell(unit)
                 except StoreError:
-                    logger.exception("Hooks of session %r missed events.", self._scene.session)
+                    logger.exception("Hooks of session %r missed events.", self._ctx.session)
         finally:
             self.task = None
 
     async def _read_back(self, backlog: _Backlog) -> AsyncIterator[UnitOfWork]:
-        journal, unit = self._scene.journal, UnitOfWork(backlog.base)
+        journal, unit = self._ctx.journal, UnitOfWork(backlog.base)
         async for page in read_pages(journal.log, journal.stream, backlog.base.seq):
             for event in page:
                 if unit.events and event.commit != unit.events[0].commit:
@@ -95,16 +112,16 @@ class HookDispatcher:
         try:
             await self._tell(unit)
         except Exception:
-            logger.exception("A hook of session %r failed.", self._scene.session)
+            logger.exception("A hook of session %r failed.", self._ctx.session)
 
     def _report(self, to: object, unit: UnitOfWork) -> None:
-        scene = self._scene
-        about = {"session": scene.session, "client": unit.state.client}
-        about["process_id"] = scene.setups.wide_settings.process_id or ""
-        report(to, scene.settings(unit.state), about, unit.events)
+        ctx = self._ctx
+        about = {"session": ctx.session, "client": unit.state.client}
+        about["process_id"] = ctx.setups.wide_settings.process_id or ""
+        report(to, ctx.settings(unit.state), about, unit.events)
 
     async def _tell(self, unit: UnitOfWork) -> None:
-        hooks, caller = self._scene.hooks(unit.state), self._scene.caller(unit.state)
+        hooks, caller = self._ctx.hooks(unit.state), self._ctx.caller(unit.state)
         for event in unit.events:
             if hooks.on_event:
                 copied = event.model_copy(deep=True)
@@ -115,12 +132,12 @@ class HookDispatcher:
         own = hooks.logger and await caller.decide(
             "The hook logger", hooks.logger, client=unit.state.client
         )
-        if own or has_readers(self._scene.settings(unit.state)):
-            self._report(own or default_logger, unit)
+        if own or has_readers(self._ctx.settings(unit.state)):
+            self._report(own or logger, unit)
 
     async def _tell_of(self, event: ev.Event, unit: UnitOfWork, hooks: Hooks) -> None:
-        scene, state = self._scene, unit.state
-        caller, client = scene.caller(state), state.client
+        ctx, state = self._ctx, unit.state
+        caller, client = ctx.caller(state), state.client
         match event:
             case (
                 ev.Change() | ev.Ban() | ev.Message() | ev.InputPassed() | ev.InterruptedChecked()
@@ -129,9 +146,9 @@ class HookDispatcher:
             case ev.AgentChanged() | ev.StackChanged() if state.in_fork:
                 pass  # These hooks save what `default_agent` and `default_stack` load.
             case ev.Change():
-                await tell_adapter(scene.setups.wide_hooks, caller, event, state.scope_state)
+                await tell_adapter(ctx.setups.wide_hooks, caller, event, state.scope_state)
             case ev.Ban():
-                log, swarm = scene.home.log, scene.setups.swarm
+                log, swarm = ctx.host.log, ctx.setups.swarm
                 tell_ban = partial(tell_ban_adapter, log, swarm, caller, True, {event.policy})
                 await caller.notify("Telling the ban adapter", tell_ban)
             case _ if state.parent:  # To the outside, a child is only its parent's tool call.
@@ -151,7 +168,7 @@ class HookDispatcher:
                 stack = {"client": client, "stack": list(event.stack), "swarm": state.swarm}
                 await caller.notify("The hook on_stack_changed", hooks.on_stack_changed, **stack)
             case ev.CallWaiting() if hooks.on_waiting:
-                for pending in pending_calls(scene.session, state.turn):
+                for pending in pending_calls(ctx.session, state.turn):
                     if pending.call_id == event.call_id:
                         waits = {"pending": pending.model_copy(deep=True), "ctx": caller.context}
                         await caller.notify("The hook on_waiting", hooks.on_waiting, **waits)
@@ -172,3 +189,35 @@ def _for_history(event: ev.Event, unit: UnitOfWork) -> list[ev.Message]:
         for each in unit.events
     )
     return [] if is_held or event.loaded else [event]
+
+
+def has_readers(settings: Settings) -> bool:
+    if settings.log_info or settings.log_debug:
+        return True
+    return settings.log and (settings.log_console or logger.isEnabledFor(logging.INFO))
+
+
+def report(to: Any, settings: Settings, about: dict[str, Any], events: Iterable[ev.Event]) -> None:
+    for event in events:
+        setting, line = _LINES.get(type(event), ("", ""))
+        extra = about | {"turn": event.turn, "seq": event.seq}
+        if setting and getattr(settings, setting):
+            text = line.format_map(vars(event))
+            _emit(to, settings, logging.INFO, text, extra, setting != "log")
+        if settings.log_debug:
+            _emit(to, settings, logging.DEBUG, repr(event), extra, True)
+
+
+def _emit(
+    to: Any, settings: Settings, level: int, text: str, extra: dict[str, Any], asked: bool
+) -> None:
+    """What was asked for by a setting passes the logger's own level, which nobody may have set."""
+    record = logger.makeRecord(
+        getattr(to, "name", "swarmlog"), level, __file__, 0, text, (), None, extra=extra
+    )
+    if settings.log_console:
+        print(_FORMAT.format(record), file=sys.stderr, flush=True)
+    if not isinstance(to, logging.Logger):
+        to.log(level, "%s", text, extra=extra)
+    elif asked or to is not logger or to.isEnabledFor(level):
+        to.handle(record)

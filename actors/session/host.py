@@ -10,14 +10,13 @@ from swarmlog.actors.session import commands, forks, streaming
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.commands import check_address
 from swarmlog.actors.session.driver import Driver
-from swarmlog.actors.session.intake import made_ready
-from swarmlog.actors.session.opening import opening
+from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.state_backend import SessionBackend
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
 from swarmlog.actors.state.backends import StateBackend, StateRef
 from swarmlog.actors.state.service import Identity, StateService
+from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.actors.turn.journal import Changes, Command, StaleCopy, erased
-from swarmlog.actors.turn.setups import Setups
 from swarmlog.actors.turn.step_context import HostContext, Runners
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
@@ -60,16 +59,16 @@ class SessionHost:
     ) -> None:
         self.id = owner
         self.state_service = StateService(swarm, log, self)
-        self._home = HostContext(owner, log, Setups(swarm), runners, self)
+        self._host = HostContext(owner, log, Setups(swarm), runners, self)
         self._capacity = capacity
-        self._cache = SessionCache(self._home, capacity)
+        self._cache = SessionCache(self._host, capacity)
 
     @property
     def setups(self) -> Setups:
-        return self._home.setups
+        return self._host.setups
 
     async def start(self) -> None:
-        self._lock = await self._home.log.hold(self.id)
+        self._lock = await self._host.log.hold(self.id)
         await self._cache.start()
 
     async def close(self, drain: float) -> None:
@@ -78,7 +77,7 @@ class SessionHost:
         await self.state_service.close()
 
     async def configure(self, configuration: Configuration) -> None:
-        self._home.setups = Setups(self.setups.swarm.with_configuration(configuration))
+        self._host.setups = Setups(self.setups.swarm.with_configuration(configuration))
         self.state_service.configure(self.setups.swarm)
 
     @_afresh
@@ -92,12 +91,12 @@ class SessionHost:
     async def accept(self, address: Address, message: SendRequest, followed: bool) -> Accepted:
         await self._check_room(address, message)
         with self._cache.using(address.session) as driver:
-            driver.scene.live.followed |= followed
+            driver.ctx.live.followed |= followed
             return await self._cache.shielded(driver, self._accept(driver, address, message))
 
     async def current_turn(self, address: Address) -> int:
         """Read from the log, since waking the session could resume a turn that is to be stopped."""
-        return (await load_state(self._home.log, session_stream(address.session))).turn.number
+        return (await load_state(self._host.log, session_stream(address.session))).turn.number
 
     @_afresh
     async def wait(self, address: Address, private: Private | None) -> Reply:
@@ -114,19 +113,19 @@ class SessionHost:
     @_afresh
     async def retry(self, address: Address, private: Private | None) -> Reply:
         with self._cache.using(address.session) as driver:
-            command = partial(commands.retry, driver.scene)
+            command = partial(commands.retry, driver.ctx)
             state = await self._command(driver, address, command, private)
             return await streaming.wait_for_reply(driver, Accepted(state.last_accepted, 0))
 
     @_afresh
     async def answer(self, address: Address, given: Answer, private: Private | None) -> Reply:
         with self._cache.using(address.session) as driver:
-            command = partial(commands.answer, driver.scene, given)
+            command = partial(commands.answer, driver.ctx, given)
             state = await self._command(driver, address, command, private)
             turn = state.turn.number
             if not state.turn.call(given.call_id):
                 key = ev.answer_key(given.call_id)
-                if (answered := await self._home.log.find(driver.journal.stream, key)) is None:
+                if (answered := await self._host.log.find(driver.journal.stream, key)) is None:
                     raise InvalidRequest(
                         f"Session '{address.session}' has no call '{given.call_id}' that waits."
                     )
@@ -156,17 +155,17 @@ class SessionHost:
 
     async def read(self, address: Address, after: int, whole: bool) -> list[ev.Event]:
         """A page of events, straight from the log. It wakes and resumes nothing."""
-        log = self._home.log
+        log = self._host.log
         await self._check_recorded(address)
         events = await log.read(session_stream(address.session), after)
         return [await in_full(log, event) for event in events] if whole else events
 
     async def fork(self, address: Address, new: str, at: int | None, incarnation: int) -> None:
         await self._check_recorded(address)
-        await forks.fork(self._home.log, address.session, new, at, incarnation)
+        await forks.fork(self._host.log, address.session, new, at, incarnation)
 
     async def file(self, digest: str) -> bytes:
-        return bytes(unpack(await self._home.log.blob(digest)))
+        return bytes(unpack(await self._host.log.blob(digest)))
 
     @_afresh
     async def resume(self, session: str) -> None:
@@ -175,7 +174,7 @@ class SessionHost:
             await self._cache.shielded(driver, driver.refresh())
 
     async def awake(self) -> list[str]:
-        """The sessions, and the streams of state, that have their home here."""
+        """The sessions, and the streams of state, that live here."""
         return [*self._cache, *self.state_service.scope_ids()]
 
     @_afresh
@@ -235,13 +234,13 @@ class SessionHost:
         await self._cache.notice_erasures()
 
     async def _check_recorded(self, address: Address) -> None:
-        for first in await self._home.log.read(session_stream(address.session), 0, 1):
+        for first in await self._host.log.read(session_stream(address.session), 0, 1):
             assert isinstance(first, ev.SessionCreated)
             check_address(address, self.setups.swarm.name, first)
 
     async def _opening(self, driver: Driver, address: Address) -> Changes:
         """A child begins only while its parent is there to be erased with."""
-        changes = await opening(driver.scene, address)
+        changes = await opening(driver.ctx, address)
         if address.parent is None:
             return changes
         if (parent := self._cache.driver(address.parent)) is None:
@@ -253,11 +252,11 @@ class SessionHost:
         ]
 
     async def _accept(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:
-        arriving = driver.scene.arriving
+        arriving = driver.ctx.arriving
         if not (message.uploads or message.errand or arriving.locked()):
             return await self._store(driver, address, message)
         async with arriving:  # A later message must not overtake one whose files are being read.
-            message = await made_ready(driver.scene, await self.look(address), message)
+            message = await made_ready(driver.ctx, await self.look(address), message)
             return await self._store(driver, address, message)
 
     async def _store(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:
@@ -267,7 +266,7 @@ class SessionHost:
             nonlocal accepted
             check_address(address, self.setups.swarm.name, state)
             accepted = Accepted(state.last_accepted + 1, driver.state.seq)
-            return commands.send(driver.scene, address, message, state)
+            return commands.send(driver.ctx, address, message, state)
 
         try:
             # A refusal must rest on fresh state. An acceptance is checked by its commit.
@@ -278,7 +277,7 @@ class SessionHost:
             await driver.journal.confirm()
             raise
         except (DuplicateKey, SessionBusy, Overloaded):
-            sent = await self._home.log.find(driver.journal.stream, ev.send_key(message.key))
+            sent = await self._host.log.find(driver.journal.stream, ev.send_key(message.key))
             if sent is None:
                 raise
         await driver.refresh()
@@ -298,7 +297,7 @@ class SessionHost:
             if private is None:
                 return command(state)
             driver.blocked.clear()
-            return [*commands.supply(driver.scene, private, state), command]
+            return [*commands.supply(driver.ctx, private, state), command]
 
         await self._cache.shielded(driver, driver.record(checked, refresh=True))
         return met
@@ -307,5 +306,5 @@ class SessionHost:
         limit = self._capacity.max_busy
         if self._cache.has_room_for(address.session):
             return
-        if not await self._home.log.find(session_stream(address.session), ev.send_key(message.key)):
+        if not await self._host.log.find(session_stream(address.session), ev.send_key(message.key)):
             raise Overloaded(f"{limit:,} sessions are busy in this actor (max_busy). Try later.")

@@ -16,22 +16,22 @@ logger = logging.getLogger("swarmlog")
 Record = Callable[[Changes], Awaitable[None]]
 
 
-def start_post_turn(scene: StepContext, ended: SessionState, record: Record) -> None:
-    for capability in scene.setups.swarm.agent(ended.turn.agent).capabilities:
+def start_post_turn(ctx: StepContext, ended: SessionState, record: Record) -> None:
+    for capability in ctx.setups.swarm.agent(ended.turn.agent).capabilities:
         if type(capability).after is not Capability.after:
-            scene.in_post_turn.append(ended.turn.ask.key)
-            task = scene.chore(_work(scene, ended, capability, record))
-            task.add_done_callback(partial(_release, scene, ended.turn.ask.key))
+            ctx.in_post_turn.append(ended.turn.ask.key)
+            task = ctx.chore(_work(ctx, ended, capability, record))
+            task.add_done_callback(partial(_release, ctx, ended.turn.ask.key))
 
 
-def _release(scene: StepContext, key: str, _: object) -> None:
-    scene.in_post_turn.remove(key)
-    if key not in scene.in_post_turn:
-        scene.privates.pop(key, None)
+def _release(ctx: StepContext, key: str, _: object) -> None:
+    ctx.in_post_turn.remove(key)
+    if key not in ctx.in_post_turn:
+        ctx.privates.pop(key, None)
 
 
 async def _work(
-    scene: StepContext, ended: SessionState, capability: Capability, record: Record
+    ctx: StepContext, ended: SessionState, capability: Capability, record: Record
 ) -> None:
     earlier: dict[str, ModelConsulted] = {}
 
@@ -39,17 +39,17 @@ async def _work(
         await capability.after(flow)
         return []
 
-    async with scene.post_turn:  # One turn's at a time, so that each sees what the last has done.
+    async with ctx.post_turn:  # One turn's at a time, so that each sees what the last has done.
         while True:
-            state = scene.journal.state._replace(turn=ended.turn)
-            flow = PostTurnFlow(scene, state, scene.setups.swarm.agent(ended.turn.agent))
+            state = ctx.journal.state._replace(turn=ended.turn)
+            flow = PostTurnFlow(ctx, state, ctx.setups.swarm.agent(ended.turn.agent))
             flow.earlier, flow.record = earlier, record
             try:
                 return await record(await flow.perform(workflow))
             except Stale:
                 continue
             except Exception as error:
-                about = {"session": scene.session, "turn": ended.turn.number}
+                about = {"session": ctx.session, "turn": ended.turn.number}
                 logger.warning(
                     "'%s' failed after a turn: %s", capability.name, describe(error), extra=about
                 )

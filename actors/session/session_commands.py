@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from swarmlog.actors.requests import Address
 from swarmlog.actors.session.commands import check_text
 from swarmlog.actors.session.host import SessionHost
-from swarmlog.actors.turn import navigation
+from swarmlog.actors.turn.core import navigation
 from swarmlog.actors.turn.journal import Changes
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, SessionBusy, suggestion

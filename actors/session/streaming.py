@@ -77,7 +77,7 @@ async def _reply(driver: Driver, accepted: Accepted) -> Reply | None:
 
 
 async def _reply_in(driver: Driver, state: SessionState, accepted: Accepted) -> Reply | None:
-    reply = reply_of(driver.scene.session, state.turn, accepted.turn)
+    reply = reply_of(driver.ctx.session, state.turn, accepted.turn)
     if not (reply and state.turn.ask.marker and accepted.turn == state.turn.number):
         return reply
     events = [each for each in await _events_of(driver, accepted) if each.seq <= state.seq]
@@ -85,7 +85,7 @@ async def _reply_in(driver: Driver, state: SessionState, accepted: Accepted) -> 
 
 
 async def _reply_from(driver: Driver, turn: int, events: list[ev.Event]) -> Reply | None:
-    reply = reply_from(driver.scene.session, turn, events)
+    reply = reply_from(driver.ctx.session, turn, events)
     if reply and (notes := await _notes(driver, events, {each.seq for each in events})):
         return reply.model_copy(update={"notes": [each.line for each in notes]})
     return reply
@@ -95,7 +95,7 @@ async def _notes(driver: Driver, turn: list[ev.Event], seqs: Collection[int]) ->
     if not (ask := _ask_in(turn)) or not ask.marker:
         return []
     secrets: list[str] = []
-    for agent in driver.scene.setups.swarm.everyone.values():
+    for agent in driver.ctx.setups.swarm.everyone.values():
         headers = agent.options.get("extra_headers", {})
         secrets += [agent.options.get("api_key", ""), *headers.values()]
     log, stream = driver.journal.log, driver.journal.stream
@@ -180,11 +180,11 @@ async def _start_of(driver: Driver, turn: int, before: int) -> int:
 
 async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     """What lies past the cursor, once there is any: of one turn, or of them all."""
-    driver.scene.live.followed = True
+    driver.ctx.live.followed = True
     over = only and _reply_is_due(driver, only)
     if not over and _position(driver, only) == cursor._replace(shows_text=False, is_first=False):
         with suppress(TimeoutError):
-            await asyncio.wait_for(driver.scene.live.moved.wait(), POLL_SECONDS)
+            await asyncio.wait_for(driver.ctx.live.moved.wait(), POLL_SECONDS)
     update = await _update(driver, cursor, only)
     update = update._replace(cursor=update.cursor._replace(shows_text=cursor.shows_text))
     if notes := await _notes_at(driver, update.events):
@@ -206,7 +206,7 @@ def _reply_is_due(driver: Driver, accepted: Accepted) -> bool:
 
 
 def _position(driver: Driver, only: Accepted | None) -> Cursor:
-    state, live = driver.state, driver.scene.live
+    state, live = driver.state, driver.ctx.live
     in_flight = state.turn.request and state.turn.request.seq == live.request
     if in_flight and (only is None or only.turn == state.turn.number):
         return Cursor(state.seq, live.attempt, len(live.text))
@@ -215,9 +215,9 @@ def _position(driver: Driver, only: Accepted | None) -> Cursor:
 
 async def _update(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     # All that is live is read before the first await, so that it belongs to one moment.
-    state, head, text = driver.state, _position(driver, only), driver.scene.live.text
+    state, head, text = driver.state, _position(driver, only), driver.ctx.live.text
     if cursor.shows_text and head.attempt and head.seq - cursor.seq <= PAGE:
-        driver.scene.live.shown = head.offset
+        driver.ctx.live.shown = head.offset
     due = only is not None and _reply_is_due(driver, only)
     reply = only and await _reply_in(driver, state, only)
     count = min(PAGE, head.seq - cursor.seq)

@@ -1,4 +1,4 @@
-"""The one loop, and the two classes that hosts give a home: `SessionHost` and `AgentHost`.
+"""The one loop, and the two classes that hosts give a host: `SessionHost` and `AgentHost`.
 
 `steps` says what a turn needs next. `driver` has each step performed, by `policies`, `model` or
 `calls`, and stores the resulting events through `journal`. `stage` runs abilities' routines.

@@ -13,20 +13,20 @@ def has_budget(settings: Settings) -> bool:
     )
 
 
-async def over_budget(scene: StepContext, state: SessionState) -> str | None:
+async def over_budget(ctx: StepContext, state: SessionState) -> str | None:
     """Why no further model call may be made, if none may.
 
     A child is held to its own budgets and to those of every session above it. What it spends
     reaches their streams only when it ends, so here it is added on the way up.
     """
-    line = await _lineage(scene, state)
+    line = await _lineage(ctx, state)
     unreported = sum(each.tokens for each in line if each.parent)
     below = 0
     for each in line:
-        settings = scene.settings(each)
+        settings = ctx.settings(each)
         spent = {"turn": each.turn.usage.total + below, "session": each.tokens + below}
         if settings.client_token_budget:
-            spent["client"] = await scene.home.log.tokens(state.swarm, state.client) + unreported
+            spent["client"] = await ctx.host.log.tokens(state.swarm, state.client) + unreported
         for scope, tokens in spent.items():
             if (budget := getattr(settings, f"{scope}_token_budget")) and tokens >= budget:
                 return (
@@ -37,8 +37,8 @@ async def over_budget(scene: StepContext, state: SessionState) -> str | None:
     return None
 
 
-async def _lineage(scene: StepContext, state: SessionState) -> list[SessionState]:
+async def _lineage(ctx: StepContext, state: SessionState) -> list[SessionState]:
     line = [state]
     while parent := line[-1].parent:
-        line.append(await load_state(scene.home.log, session_stream(parent)))
+        line.append(await load_state(ctx.host.log, session_stream(parent)))
     return line

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.turn.budgets import over_budget
 from swarmlog.actors.turn.calls.ids import CallIds
+from swarmlog.actors.turn.core.setups import all_tools, visible
 from swarmlog.actors.turn.journal import Changes, Stale
-from swarmlog.actors.turn.setups import all_tools, visible
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.capabilities import Capability, Offer, Reveal
@@ -51,15 +51,15 @@ def _usable(consulted: ev.ModelConsulted, how: Mapping[str, Any]) -> ev.ModelCon
 class TurnFlow:
     def __init__(
         self,
-        scene: StepContext,
+        ctx: StepContext,
         state: SessionState,
         agent: AgentDefinition,
         caller: ev.ToolCall | None = None,
     ) -> None:
-        self.agent, self.state, self.caller, self.log = agent, state, caller, scene.home.log
-        self.settings = scene.setups.settings(agent, state.turn.ask)
-        self.context = scene.context(state, agent)
-        self._scene = scene
+        self.agent, self.state, self.caller, self.log = agent, state, caller, ctx.host.log
+        self.settings = ctx.setups.settings(agent, state.turn.ask)
+        self.context = ctx.context(state, agent)
+        self._ctx = ctx
         self._scope = caller.call_id if caller else ""
         self._taken: Counter[str] = Counter()
         self._step_results = {each.step: each for each in state.turn.step_results}
@@ -91,11 +91,11 @@ class TurnFlow:
         return visible(all_tools(self.agent, await self.offers()))
 
     async def tool_names(self) -> set[str]:
-        handoffs = self._scene.setups.swarm.handoffs.get(self.agent.name, {})
+        handoffs = self._ctx.setups.swarm.handoffs.get(self.agent.name, {})
         return {*all_tools(self.agent, await self.offers()), *handoffs, BACK.name}
 
     async def replicas(self) -> list[str]:
-        return [each.id for each in await self._scene.home.runners.replicas(self.agent.name)]
+        return [each.id for each in await self._ctx.host.runners.replicas(self.agent.name)]
 
     async def withheld(self, tool: str) -> str | None:
         return next(
@@ -150,7 +150,7 @@ class TurnFlow:
         if noted := self._recorded(step, ev.Noted):
             return unpack(await self.log.blob(noted.value))
         if step not in self._noted:
-            blob = self._noted[step] = Blob.of(to_plain(await self._scene.remembered(step, work)))
+            blob = self._noted[step] = Blob.of(to_plain(await self._ctx.remembered(step, work)))
             self._notes += [blob, ev.Noted(step=step, value=blob.digest)]
         return unpack(self._noted[step].data)
 
@@ -178,11 +178,11 @@ class TurnFlow:
         self._emitted.insert(0, check)
 
     async def catch_up(self) -> None:
-        async with self._scene.post_turn:
-            self.state = self._scene.journal.state
+        async with self._ctx.post_turn:
+            self.state = self._ctx.journal.state
 
     def stream(self, name: str, make: Callable[[], Aggregate[T]]) -> Aggregate[T]:
-        streams = self._scene.home.streams
+        streams = self._ctx.host.streams
         if name not in streams:
             streams[name] = make()
         return streams[name]
@@ -191,13 +191,13 @@ class TurnFlow:
         self, capability: Capability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
     ) -> T:
         asked = capability.name, method, args, kwargs
-        return await self._scene.ask_agent(self.agent, AgentHost.serve, *asked)
+        return await self._ctx.ask_agent(self.agent, AgentHost.serve, *asked)
 
     async def serve_all(
         self, capability: Capability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
     ) -> list[T]:
         asked: Any = capability.name, method, args, kwargs
-        runners = await self._scene.home.runners.replicas(self.agent.name)
+        runners = await self._ctx.host.runners.replicas(self.agent.name)
         return list(await asyncio.gather(*(each.call(AgentHost.serve, *asked) for each in runners)))
 
     def _step(self, name: str) -> str:
@@ -213,7 +213,7 @@ class TurnFlow:
     ) -> ev.ToolCall:
         plain = to_plain(dict(arguments))
         return ev.ToolCall(
-            call_id=CallIds(self._scene, self.state).next(tool, plain),
+            call_id=CallIds(self._ctx, self.state).next(tool, plain),
             tool=tool,
             arguments=plain,
             agent=self.agent.name,
@@ -234,10 +234,10 @@ class TurnFlow:
         schema: Mapping[str, Any] | None = None,
         reveal: Reveal | None = None,
     ) -> tuple[Blob, ev.ModelConsulted]:
-        if error := await over_budget(self._scene, self.state):
+        if error := await over_budget(self._ctx, self.state):
             raise ProviderError(error)
-        scene, agent, settings = self._scene, self.agent, self.settings
-        choice = for_purpose(agent, scene.choice(self.state, agent), settings, purpose, model)
+        ctx, agent, settings = self._ctx, self.agent, self.settings
+        choice = for_purpose(agent, ctx.choice(self.state, agent), settings, purpose, model)
         given = {} if agent.is_replaced else check_options(choice.model, options or {})
         chosen = merge_options(choice.options, given)
         fields = {"agent": agent.name, "purpose": purpose, "model": choice.model, "system": system}
@@ -249,12 +249,12 @@ class TurnFlow:
             request = consultation(stored | {"prompt": sent})._replace(number=number)
             job = ModelJob.of(request, chosen, settings, choice.fallback)
             try:
-                name, completion = await scene.ask_agent(agent, AgentHost.consult, job)
+                name, completion = await ctx.ask_agent(agent, AgentHost.consult, job)
             except ProviderError as error:
                 raise error.reworded(redact(str(error))) from None
             return Answered(name, completion._replace(text=redact(completion.text)))
 
-        name, completion = await scene.consulted(step, ask)
+        name, completion = await ctx.consulted(step, ask)
         blob = Blob.of(stored | {"prompt": prompt})
         return blob, ev.ModelConsulted(
             turn=self.state.turn.number,

@@ -26,36 +26,36 @@ class _Objection(NamedTuple):
     reason: str
 
 
-async def check_input(scene: StepContext, state: SessionState) -> Changes:
+async def check_input(ctx: StepContext, state: SessionState) -> Changes:
     """One message at a time: first those whose own check was interrupted, and then the turn's."""
     turn = state.turn
     own = [each for each in turn.said if isinstance(each, ev.Message)][:1]
-    for name in await _bans(scene, state):
-        return await _refusal(scene, state, name, "ban", await _text(scene, own))
+    for name in await _bans(ctx, state):
+        return await _refusal(ctx, state, name, "ban", await _text(ctx, own))
     if earlier := turn.interrupted[:1]:
-        found = await _objection(scene, state, "input", await _text(scene, earlier))
+        found = await _objection(ctx, state, "input", await _text(ctx, earlier))
         policy = found.policy if found else None
         verdict = ev.InterruptedChecked(
             message=earlier[0].seq, policy=policy.name if policy else None
         )
-        return [*_autoban(scene, state, policy), verdict] if policy else [verdict]
-    text = await _text(scene, own)
-    if not turn.ask.errand and (found := await _objection(scene, state, "input", text)):
-        refusal = await _refusal(scene, state, found.policy.name, "input", text, found.reason)
-        return [*_autoban(scene, state, found.policy), *refusal]
+        return [*_autoban(ctx, state, policy), verdict] if policy else [verdict]
+    text = await _text(ctx, own)
+    if not turn.ask.errand and (found := await _objection(ctx, state, "input", text)):
+        refusal = await _refusal(ctx, state, found.policy.name, "input", text, found.reason)
+        return [*_autoban(ctx, state, found.policy), *refusal]
     return [ev.InputPassed()]
 
 
-async def _text(scene: StepContext, messages: Sequence[ev.Message]) -> str:
-    blobs = await file_blobs(scene.home.log, messages)
+async def _text(ctx: StepContext, messages: Sequence[ev.Message]) -> str:
+    blobs = await file_blobs(ctx.host.log, messages)
     return "".join(with_files(each, blobs).text for each in messages)
 
 
 async def _objection(
-    scene: StepContext, state: SessionState, side: Literal["input", "output"], text: str
+    ctx: StepContext, state: SessionState, side: Literal["input", "output"], text: str
 ) -> _Objection | None:
-    caller = scene.caller(state)
-    for policy in scene.setups.swarm.policies.values():
+    caller = ctx.caller(state)
+    for policy in ctx.setups.swarm.policies.values():
         if check := policy.check_input if side == "input" else policy.check_output:
             title = f"The {side} check of policy '{policy.name}'"
             answer = await caller.decide(title, check, text=text, ctx=caller.context)
@@ -65,68 +65,68 @@ async def _objection(
 
 
 async def refused_output(
-    scene: StepContext, state: SessionState, text: str, in_child_too: bool = False
+    ctx: StepContext, state: SessionState, text: str, in_child_too: bool = False
 ) -> Changes:
     """Nothing if the client may be given this text. A child's answer goes only to its parent."""
-    if not scene.setups.checks_output or (state.parent and not in_child_too):
+    if not ctx.setups.checks_output or (state.parent and not in_child_too):
         return []
-    if found := await _objection(scene, state, "output", text):
-        return await _refusal(scene, state, found.policy.name, "output", text, found.reason)
+    if found := await _objection(ctx, state, "output", text):
+        return await _refusal(ctx, state, found.policy.name, "output", text, found.reason)
     return []
 
 
-async def refused_file(scene: StepContext, state: SessionState, file: NewFile) -> ev.Refused | None:
+async def refused_file(ctx: StepContext, state: SessionState, file: NewFile) -> ev.Refused | None:
     """A child's files are checked too, since they reach the client as they are."""
     text = await asyncio.to_thread(file.as_text)
-    if not (found := await _objection(scene, state, "output", text)):
+    if not (found := await _objection(ctx, state, "output", text)):
         return None
     name, reason = found.policy.name, found.reason or None
-    message = await _message(scene, state, name, text)
+    message = await _message(ctx, state, name, text)
     return ev.Refused(policy=name, cause="output", reason=reason, file=file.name, message=message)
 
 
-def ending_for_file(scene: StepContext, state: SessionState) -> Changes:
+def ending_for_file(ctx: StepContext, state: SessionState) -> Changes:
     """Nothing unless one of the turn's files was refused."""
     refused = state.turn.refused_file
-    return _ending(scene, state, refused, refused.message or "") if refused else []
+    return _ending(ctx, state, refused, refused.message or "") if refused else []
 
 
-async def delivered(scene: StepContext, state: SessionState, text: str) -> Changes:
+async def delivered(ctx: StepContext, state: SessionState, text: str) -> Changes:
     """An answer that comes from elsewhere than the agent's model."""
-    message = ev.Message(role="assistant", text=text, agent=scene.agent(state).name)
-    if refusal := await refused_output(scene, state, text):
+    message = ev.Message(role="assistant", text=text, agent=ctx.agent(state).name)
+    if refusal := await refused_output(ctx, state, text):
         return refusal
     if digest := state.turn.ask.output:
-        schema = unpack(await scene.home.log.blob(digest))
-        if fault := schema_fault(scene, state, text, schema):
+        schema = unpack(await ctx.host.log.blob(digest))
+        if fault := schema_fault(ctx, state, text, schema):
             return [message, *failure(f"The answer does not fit the output schema. {fault}")]
     return [message]
 
 
-async def _bans(scene: StepContext, state: SessionState) -> list[str | None]:
-    recorded = await scene.bans(state).refresh()
-    is_told = method(scene.setups.wide_hooks.ban_adapter, "set") is not None
-    if recorded and state.turn.follows_refusal and scene.chores and is_told:
+async def _bans(ctx: StepContext, state: SessionState) -> list[str | None]:
+    recorded = await ctx.bans(state).refresh()
+    is_told = method(ctx.setups.wide_hooks.ban_adapter, "set") is not None
+    if recorded and state.turn.follows_refusal and ctx.chores and is_told:
         # A queued message must not get in while the adapter is yet to hear of an autoban.
-        await asyncio.wait(scene.chores, timeout=scene.settings(state).tool_timeout)
-    return await bans_in_force(scene.setups.swarm, scene.caller(state), recorded)
+        await asyncio.wait(ctx.chores, timeout=ctx.settings(state).tool_timeout)
+    return await bans_in_force(ctx.setups.swarm, ctx.caller(state), recorded)
 
 
-def _autoban(scene: StepContext, state: SessionState, policy: Policy) -> Changes:
+def _autoban(ctx: StepContext, state: SessionState, policy: Policy) -> Changes:
     def ban(_: SessionState) -> Changes:
-        bans = scene.bans(state)
+        bans = ctx.bans(state)
         events = banning(bans.state, state.client, policy.name, reason)
         # An adapter may have lifted the ban that the log holds, and must hear of this one.
         own = events or [ev.Ban(client=state.client, policy=policy.name, reason=reason)]
         return [*own, bans.appending(events)]
 
     reason = "A message was refused."
-    wanted = scene.settings(state).autoban if policy.autoban is None else policy.autoban
+    wanted = ctx.settings(state).autoban if policy.autoban is None else policy.autoban
     return [ban] if wanted and not state.in_fork else []
 
 
 async def _refusal(
-    scene: StepContext,
+    ctx: StepContext,
     state: SessionState,
     name: str | None,
     cause: Literal["ban", "input", "output"],
@@ -135,27 +135,27 @@ async def _refusal(
 ) -> Changes:
     output = text if cause == "output" else None
     refused = ev.Refused(policy=name, cause=cause, text=output, reason=reason or None)
-    return [refused, *_ending(scene, state, refused, await _message(scene, state, name, text))]
+    return [refused, *_ending(ctx, state, refused, await _message(ctx, state, name, text))]
 
 
-async def _message(scene: StepContext, state: SessionState, name: str | None, text: str) -> str:
-    policy, caller = scene.setups.swarm.policies.get(name or ""), scene.caller(state)
+async def _message(ctx: StepContext, state: SessionState, name: str | None, text: str) -> str:
+    policy, caller = ctx.setups.swarm.policies.get(name or ""), ctx.caller(state)
     message = policy.message if policy else None
     if callable(message):
         title = f"The message of policy '{name}'"
         message = await caller.decide(title, message, text=text, ctx=caller.context)
     if isinstance(message, str) and message.strip():
         return message
-    return scene.settings(state).ban_message
+    return ctx.settings(state).ban_message
 
 
-def _ending(scene: StepContext, state: SessionState, refused: ev.Refused, message: str) -> Changes:
+def _ending(ctx: StepContext, state: SessionState, refused: ev.Refused, message: str) -> Changes:
     subject = "A file" if refused.file else f"The {refused.cause}"
     error = "The client is banned" if refused.cause == "ban" else f"{subject} was refused"
     error += f" under policy '{refused.policy}'" if refused.policy else ""
     # A child's error goes to its parent's model, which could pass the reason on to the client.
     error += f": {refused.reason}" if refused.reason and not state.parent else "."
     return [
-        ev.Message(role="assistant", text=message, agent=scene.agent(state).name),
+        ev.Message(role="assistant", text=message, agent=ctx.agent(state).name),
         ev.StopRequested(status="refused", error=error),
     ]

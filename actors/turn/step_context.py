@@ -11,9 +11,9 @@ from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.state.service import StateService
+from swarmlog.actors.turn.core.setups import Setup, Setups
 from swarmlog.actors.turn.journal import Changes, Journal
 from swarmlog.actors.turn.live_text import LiveText
-from swarmlog.actors.turn.setups import Setup, Setups
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.context import TurnContext, UnstoredValueLost
@@ -71,7 +71,7 @@ class Runners(Protocol):
     async def locate(self, session: str) -> Remote[Any]: ...
 
 
-class Sessions(Protocol):
+class ChildSessions(Protocol):
     """The session host, in which children run beside their parents."""
 
     state_service: StateService
@@ -93,15 +93,15 @@ class HostContext:
     log: Log
     setups: Setups
     runners: Runners
-    sessions: Sessions
+    sessions: ChildSessions
     streams: dict[str, Aggregate[Any]] = field(default_factory=dict)
     closing: bool = False
 
 
 class StepContext:
-    def __init__(self, session: str, home: HostContext, journal: Journal) -> None:
-        self.session, self.home, self.journal = session, home, journal
-        self.setups = home.setups
+    def __init__(self, session: str, host: HostContext, journal: Journal) -> None:
+        self.session, self.host, self.journal = session, host, journal
+        self.setups = host.setups
         """A turn keeps the configuration that it started under."""
         self.unreviewed: dict[int, Answered] = {}
         """A reply, by its request, so that an outage in its review costs no second model call."""
@@ -221,7 +221,7 @@ class StepContext:
     def bans(self, state: SessionState) -> Aggregate[Bans]:
         """At first taken to be empty. Each turn's first commit checks that it has not moved."""
         if self._bans is None or self._banned != state.client:  # A first send may have failed.
-            self._bans = ban_stream(self.home.log, state.swarm, state.client)
+            self._bans = ban_stream(self.host.log, state.swarm, state.client)
             self._banned = state.client
         return self._bans
 
@@ -233,7 +233,7 @@ class StepContext:
         return False
 
     def context(self, state: SessionState, agent: AgentDefinition) -> TurnContext:
-        loop, locate = asyncio.get_running_loop(), self.home.runners.locate
+        loop, locate = asyncio.get_running_loop(), self.host.runners.locate
         # Asked for on use: a step may be planned before its session's first commit.
         kept = Access(locate, self.session, state.client, loop, lambda: self.journal.incarnation)
         return TurnContext(
@@ -256,7 +256,7 @@ class StepContext:
         """For what is safe to ask again of the next actor."""
         for _ in range(MAX_ACTOR_LOSSES):
             try:
-                runner = await self.home.runners.find(agent.name, self.session)
+                runner = await self.host.runners.find(agent.name, self.session)
                 return await runner.call(method, *args)
             except ActorLost:
                 continue

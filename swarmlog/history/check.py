@@ -16,7 +16,7 @@ from swarmlog.projections.state import SessionState
 
 
 @dataclass
-class Verdict:
+class CheckResult:
     events: int = 0
     difference: Difference | None = None
     unchecked: dict[str, list[int]] = field(default_factory=dict)
@@ -32,9 +32,9 @@ class Verdict:
 
 async def check(
     swarm: Swarm, recording: Recording, ignored: frozenset[str] = frozenset(), deps: Any = None
-) -> Verdict:
+) -> CheckResult:
     """A parent comes before its children."""
-    verdict = Verdict()
+    verdict = CheckResult()
     due: dict[str, Mapping[str, Sequence[Event]]] = {recording.session: {}}
     for session, events in recording.sessions.items():
         _check_order(session, events)

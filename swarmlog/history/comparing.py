@@ -8,7 +8,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
-from swarmlog.history.differences import Change
+from swarmlog.history.differences import Mismatch
 from swarmlog.history.recording import Recording
 from swarmlog.history.stand_ins import RecordedContext
 from swarmlog.history.tape import NOTES, Tape, is_accident, opens_step
@@ -30,18 +30,18 @@ class Comparison:
     """`taken` is the recorded events that the step accounts for, and `found` where it does not."""
 
     def __init__(
-        self, scene: RecordedContext, recording: Recording, tape: Tape, ignored: frozenset[str]
+        self, ctx: RecordedContext, recording: Recording, tape: Tape, ignored: frozenset[str]
     ) -> None:
-        self._scene, self._recording, self._tape, self._ignored = scene, recording, tape, ignored
-        self._state = scene.journal.state
+        self._ctx, self._recording, self._tape, self._ignored = ctx, recording, tape, ignored
+        self._state = ctx.journal.state
         self._blobs: dict[Digest, bytes] = {}
         self.taken: list[ev.Event] = []
-        self.found: tuple[ev.Event, list[Change]] | None = None
+        self.found: tuple[ev.Event, list[Mismatch]] | None = None
         self.is_excused = False
         """Whether something differed that the recording holds too little to judge."""
 
     def take(self, unit: UnitOfWork) -> None:
-        setup = self._scene.setup
+        setup = self._ctx.setup
         self._blobs = dict([*unit.blobs, *(setup.blobs if setup else ())])
         made = [each for each in unit.events if not isinstance(each, (*NOTES, ev.SetupChanged))]
         is_refusal = any(type(each) is ev.Refused for each in made)
@@ -61,7 +61,7 @@ class Comparison:
                 recorded = recorded.model_copy(update={"signature": today.signature})
             self.taken.append(recorded)
 
-    def differs(self, recorded: ev.Event, changes: Iterable[Change]) -> bool:
+    def differs(self, recorded: ev.Event, changes: Iterable[Mismatch]) -> bool:
         counted = [each for each in changes if each.kind not in self._ignored]
         sure = [each for each in counted if self._is_sure(each)]
         self.is_excused |= len(sure) < len(counted)
@@ -84,10 +84,8 @@ class Comparison:
         if not isinstance(recorded, ev.SetupChanged | ev.ModelRequested):
             return recorded
         setup = recorded if isinstance(recorded, ev.SetupChanged) else self._state.setup
-        assert setup and self._scene.setup
-        if self.differs(
-            recorded, differences.in_setup(setup, self._scene.setup.event, self._value)
-        ):
+        assert setup and self._ctx.setup
+        if self.differs(recorded, differences.in_setup(setup, self._ctx.setup.event, self._value)):
             return None
         if setup is recorded:
             self.taken.append(recorded)
@@ -102,9 +100,9 @@ class Comparison:
         is_later = self.taken and self.taken[-1].commit != recorded.commit
         if not (has_written and (opens_step(recorded) or is_later)):
             self.taken += self._tape.step(self._seq)
-        self._scene.setup = None
+        self._ctx.setup = None
 
-    def _changes(self, recorded: ev.Event, today: Any, kind: str) -> Iterator[Change]:
+    def _changes(self, recorded: ev.Event, today: Any, kind: str) -> Iterator[Mismatch]:
         match recorded:
             case ev.ModelRequested():
                 return differences.in_context(recorded, today, self._tape.events, self._value)
@@ -119,16 +117,16 @@ class Comparison:
         return differences.in_fields(recorded, today, kind)
 
     def _is_placeholder(self, recorded: ev.Message, today: ev.Message) -> bool:
-        drawn_from = self._scene.settings(self._state).placeholders
+        drawn_from = self._ctx.settings(self._state).placeholders
         return not self._state.turn.request and {recorded.text, today.text} <= {*drawn_from}
 
-    def _is_sure(self, change: Change) -> bool:
-        if self._scene.is_unsure:
+    def _is_sure(self, change: Mismatch) -> bool:
+        if self._ctx.is_unsure:
             return change.kind in _FROM_CODE_ALONE
-        if any(change.kind in _HOOKS_CAN_CHANGE.get(name, ()) for name in self._scene.configured):
+        if any(change.kind in _HOOKS_CAN_CHANGE.get(name, ()) for name in self._ctx.configured):
             return False
         # A reply's calls are stored as these two hooks left them, and not at all if one failed.
-        hooks, ahead = self._scene.hooks(self._state), self._scene.ahead()
+        hooks, ahead = self._ctx.hooks(self._state), self._ctx.ahead()
         if not (self._state.turn.request and self._maps_calls()):
             return True
         if any((getattr(each, "error", None) or "").startswith(_MAPPER_FAILED) for each in ahead):
@@ -139,7 +137,7 @@ class Comparison:
         return change.kind != "calls" and not may_have_had_no_text
 
     def _maps_calls(self) -> bool:
-        hooks = self._scene.hooks(self._state)
+        hooks = self._ctx.hooks(self._state)
         return bool(hooks.map_output or hooks.map_tool_calls)
 
     def _value(self, digest: Digest) -> Any:

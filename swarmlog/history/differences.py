@@ -41,7 +41,7 @@ _BREAK = re.compile(r"\n|(?<=[.!?] )")
 Values = Callable[[Digest], Any]
 
 
-class Change(NamedTuple):
+class Mismatch(NamedTuple):
     kind: str
     recorded: Any
     today: Any
@@ -57,7 +57,7 @@ class Difference(NamedTuple):
     session: str
     event: ev.Event
     """The recorded one."""
-    changes: list[Change]
+    changes: list[Mismatch]
 
     def __str__(self) -> str:
         event, kinds = self.event, ", ".join(dict.fromkeys(each.kind for each in self.changes))
@@ -86,55 +86,57 @@ def kind_of(*events: ev.Event) -> str:
     return next(found, "steps")
 
 
-def in_type(recorded: ev.Event, today: ev.Event) -> Change:
+def in_type(recorded: ev.Event, today: ev.Event) -> Mismatch:
     sides = (
         each.model_dump(exclude_defaults=True, exclude=_UNCOMPARED | _OF_THE_TOOL)
         for each in (recorded, today)
     )
     types = ({"type": each.type} for each in (recorded, today))
-    return Change(kind_of(recorded, today), *(a | b for a, b in zip(types, sides, strict=True)))
+    return Mismatch(kind_of(recorded, today), *(a | b for a, b in zip(types, sides, strict=True)))
 
 
-def in_fields(recorded: ev.Event, today: ev.Event, kind: str) -> Iterator[Change]:
+def in_fields(recorded: ev.Event, today: ev.Event, kind: str) -> Iterator[Mismatch]:
     was, now = (each.model_dump(exclude=_UNCOMPARED) for each in (recorded, today))
     for each in (was, now):
         if "deadline" in each:  # When it falls was a clock's answer.
             each["deadline"] = each["deadline"] is not None
     changed = {name for name in was if not _matches(was[name], now[name])}
     if "text" in changed:
-        yield Change(kind, was["text"], now["text"])
+        yield Mismatch(kind, was["text"], now["text"])
     for of, names in ((kind, changed - _OF_THE_TOOL - {"text"}), ("tools", changed & _OF_THE_TOOL)):
         if names:
-            yield Change(
+            yield Mismatch(
                 of, *({k: v for k, v in each.items() if k in names} for each in (was, now))
             )
 
 
-def in_setup(recorded: ev.SetupChanged, today: ev.SetupChanged, value: Values) -> Iterator[Change]:
+def in_setup(
+    recorded: ev.SetupChanged, today: ev.SetupChanged, value: Values
+) -> Iterator[Mismatch]:
     for name in ("agent", "model"):
         if getattr(recorded, name) != getattr(today, name):
-            yield Change(name, getattr(recorded, name), getattr(today, name))
+            yield Mismatch(name, getattr(recorded, name), getattr(today, name))
     for name, kind in _SETUP.items():
         if getattr(recorded, name) != getattr(today, name):
             was, now = (value(getattr(each, name)) for each in (recorded, today))
             if name == "settings":  # Any other setting shows in what it decides.
                 was, now = ({"max_tool_calls": each["max_tool_calls"]} for each in (was, now))
             if was != now:
-                yield Change(kind, was, now)
+                yield Mismatch(kind, was, now)
 
 
 def in_consultation(
     recorded: ev.ModelConsulted, today: ev.ModelConsulted, value: Values
-) -> Iterator[Change]:
+) -> Iterator[Mismatch]:
     was, now = value(recorded.request), value(today.request)
     for name in now:
         if not _matches(was.get(name), now[name]):
-            yield Change(_CONSULTATION.get(name, "context"), was.get(name), now[name])
+            yield Mismatch(_CONSULTATION.get(name, "context"), was.get(name), now[name])
 
 
 def in_context(
     recorded: ev.ModelRequested, today: ev.ModelRequested, events: Sequence[ev.Event], value: Values
-) -> Iterator[Change]:
+) -> Iterator[Mismatch]:
     """Signed thinking comes and goes with the setup, so it counts for nothing here."""
     if all(getattr(recorded, name) == getattr(today, name) for name in _OF_THE_CONTEXT):
         return
@@ -143,7 +145,7 @@ def in_context(
     blobs = {digest: value(digest) for digest in file_digests(said)}
     was, now = (render(within(said, each.context), blobs, each) for each in (recorded, today))
     if was != now:
-        yield Change("context", *("\n".join(map(_gist, each)) for each in (was, now)))
+        yield Mismatch("context", *("\n".join(map(_gist, each)) for each in (was, now)))
 
 
 def _gist(message: ModelMessage) -> str:

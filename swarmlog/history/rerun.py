@@ -13,14 +13,14 @@ from functools import partial
 from typing import Any
 
 from swarmlog.actors.session.driver import Driver, Opening
-from swarmlog.actors.turn import navigation, steps
 from swarmlog.actors.turn.calls import running
 from swarmlog.actors.turn.calls.call import Call
+from swarmlog.actors.turn.core import navigation, steps
+from swarmlog.actors.turn.core.setups import Setups
+from swarmlog.actors.turn.core.steps import Step, next_steps
 from swarmlog.actors.turn.journal import Changes, Command, UnitOfWork
 from swarmlog.actors.turn.policies import check_input
-from swarmlog.actors.turn.setups import Setups
 from swarmlog.actors.turn.step_context import Job, Plan, performed
-from swarmlog.actors.turn.steps import Step, next_steps
 from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.capabilities import WorkflowTool
 from swarmlog.definitions.model import IN_PROCESS
@@ -30,9 +30,9 @@ from swarmlog.events import types as ev
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
 from swarmlog.history.comparing import Comparison
-from swarmlog.history.differences import Change, Difference
+from swarmlog.history.differences import Difference, Mismatch
 from swarmlog.history.recording import Recording, ScratchLog
-from swarmlog.history.stand_ins import Nobody, RecordedContext, lonely_home
+from swarmlog.history.stand_ins import Nobody, RecordedContext, lonely_host
 from swarmlog.history.tape import Tape
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.scripted import ScriptedModel
@@ -44,7 +44,7 @@ class Rerun(Driver):
         above: For a child, the sessions above it, as they were when it began.
     """
 
-    scene: RecordedContext
+    ctx: RecordedContext
 
     def __init__(
         self,
@@ -56,16 +56,16 @@ class Rerun(Driver):
         deps: Any,
     ) -> None:
         log, nobody = ScratchLog({**above, session: []}, recording.blobs), Nobody()
-        super().__init__(session, lonely_home(log, Setups(swarm), nobody))
+        super().__init__(session, lonely_host(log, Setups(swarm), nobody))
         self._recording, self._session, self._ignored = recording, session, ignored
         self._tape = Tape(recording.sessions[session])
         for event in self._tape.events:
             if type(event) is ev.Forked:  # Its copies were made under that name.
                 log.alias(event.source, session)
-        self.scene = nobody.scene = RecordedContext(self.scene, self._tape, deps)
-        self.scene.session = self._tape.source(0) or session
+        self.ctx = nobody.ctx = RecordedContext(self.ctx, self._tape, deps)
+        self.ctx.session = self._tape.source(0) or session
         self._cues: defaultdict[Step, asyncio.Event] = defaultdict(asyncio.Event)
-        self._setups: dict[Digest | None, Setups] = {None: self.scene.setups}
+        self._setups: dict[Digest | None, Setups] = {None: self.ctx.setups}
         self.difference: Difference | None = None
         self.excused: list[int] = []
         """The first events of the steps that differ, but that the recording cannot decide."""
@@ -95,7 +95,7 @@ class Rerun(Driver):
             return
         for _ in range(2):  # A step that was stale has been planned afresh.
             if self.state.seq == seq and not self.difference:
-                self.scene.begin_step()
+                self.ctx.begin_step()
                 self._cues[step].set()
                 await self.jobs[step]
         if self.state.seq == seq and not self.difference:
@@ -105,14 +105,14 @@ class Rerun(Driver):
         first = events[0]
         if isinstance(first, ev.TurnStarted | ev.TurnResumed):
             await self._drop_jobs()
-            self.scene.has_crashed = isinstance(first, ev.TurnResumed) and first.after == "crash"
+            self.ctx.has_crashed = isinstance(first, ev.TurnResumed) and first.after == "crash"
             noted = next((each.value for each in events if type(each) is ev.Noted), None)
-            self.scene.setups = self.scene.home.setups = self._overridden(noted)
+            self.ctx.setups = self.ctx.host.setups = self._overridden(noted)
             hooks = self._recording.value(noted)["hooks"] if noted else ()
-            self.scene.configured = {*hooks} - {*self.scene.setups.swarm.configured_hooks}
+            self.ctx.configured = {*hooks} - {*self.ctx.setups.swarm.configured_hooks}
         elif isinstance(first, ev.Forked):
-            self.scene.session = self._tape.source(first.seq) or self._session
-        agent = navigation.active(self.scene.setups.swarm, self.state)
+            self.ctx.session = self._tape.source(first.seq) or self._session
+        agent = navigation.active(self.ctx.setups.swarm, self.state)
         await self.record(lambda _: [*events])
         if isinstance(first, ev.TurnStarted):
             await self._check_start(first, agent)
@@ -120,14 +120,14 @@ class Rerun(Driver):
     async def _check_start(self, started: ev.TurnStarted, agent: str) -> None:
         """Today's code may begin with another agent, or check a message that then had no check."""
         comparison, following = self._comparison(), self._tape.next(self.state.seq)
-        self.scene.begin_step()
+        self.ctx.begin_step()
         if agent != started.agent:
-            comparison.differs(started, [Change("agent", started.agent, agent)])
-        is_new = self.scene.setups.checks_input and not (started.unchecked or self.state.parent)
+            comparison.differs(started, [Mismatch("agent", started.agent, agent)])
+        is_new = self.ctx.setups.checks_input and not (started.unchecked or self.state.parent)
         if is_new and following and not comparison.found:
             unit = UnitOfWork(self.state)
             try:
-                unit.add(await check_input(self.scene, self.state))
+                unit.add(await check_input(self.ctx, self.state))
             except Exception as error:
                 unit.add(self._failed(error))
             if type(first := unit.events[0]) is not ev.InputPassed:
@@ -152,7 +152,7 @@ class Rerun(Driver):
         await asyncio.gather(*jobs.values(), return_exceptions=True)
 
     def _comparison(self) -> Comparison:
-        return Comparison(self.scene, self._recording, self._tape, self._ignored)
+        return Comparison(self.ctx, self._recording, self._tape, self._ignored)
 
     def _compared(self, command: Command, state: SessionState) -> Changes:
         unit, comparison = UnitOfWork(state), self._comparison()
@@ -177,10 +177,10 @@ class Rerun(Driver):
     def _planned(self, state: SessionState, step: Step) -> Plan:
         match step:
             case steps.RunTool():
-                return Call(self.scene, state, step.call_id).plan(self._run)
+                return Call(self.ctx, state, step.call_id).plan(self._run)
             case steps.StopTool():
                 return [*self._tape.attempt(state.seq)]
-            case steps.CallModel() if self.scene.setup is None:  # Today's code made no request.
+            case steps.CallModel() if self.ctx.setup is None:  # Today's code made no request.
                 return [*self._tape.step(state.seq)]
             case steps.StartTurn():
                 return []

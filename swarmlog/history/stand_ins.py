@@ -34,10 +34,10 @@ _MISFIT = "answer does not fit the schema. ", "answer does not fit the output sc
 
 
 class RecordedContext(StepContext):
-    def __init__(self, scene: StepContext, tape: Tape, deps: Any) -> None:
-        super().__init__(scene.session, scene.home, scene.journal)
+    def __init__(self, ctx: StepContext, tape: Tape, deps: Any) -> None:
+        super().__init__(ctx.session, ctx.host, ctx.journal)
         self._tape, self._deps = tape, deps
-        self.home.streams = _Watched(self)
+        self.host.streams = _Watched(self)
         self.configured: Collection[str] = ()
         """The hooks that `configure` had set for this turn, and has not in today's swarm."""
         self.has_crashed = False
@@ -59,7 +59,7 @@ class RecordedContext(StepContext):
     async def remembered(self, step: str, work: Callable[[], Awaitable[Any]]) -> Any:
         for event in self.ahead():
             if type(event) is ev.Noted and event.step == step:
-                return unpack(await self.home.log.blob(event.value))
+                return unpack(await self.host.log.blob(event.value))
         return await work()  # It is new, or it failed. It can reach no service.
 
     async def consulted(self, step: str | None, work: object) -> Answered:
@@ -86,7 +86,7 @@ class RecordedContext(StepContext):
         return Answered(replied.model, completion)
 
     def bans(self, state: SessionState) -> Aggregate[Bans]:
-        bans = ban_stream(self.home.log, state.swarm, state.client)
+        bans = ban_stream(self.host.log, state.swarm, state.client)
         if refused := self.refusal("ban"):
             bans.state = (ev.Ban(client=state.client, policy=refused.policy),)
         return bans
@@ -108,7 +108,7 @@ class RecordedContext(StepContext):
 
     def caller(self, state: SessionState) -> HookCaller:
         caller = _Caller(*super().caller(state))
-        caller.scene = self
+        caller.ctx = self
         return caller
 
 
@@ -116,7 +116,7 @@ class Nobody:
     """In place of the agents' actors, and of the host in which children would run."""
 
     id = "replay"
-    scene: RecordedContext
+    ctx: RecordedContext
 
     def ready(self, agent: str, session: str) -> "Nobody":
         return self
@@ -128,7 +128,7 @@ class Nobody:
         return []
 
     async def call(self, method: object, *args: Any, **kwargs: Any) -> Answered:
-        return self.scene.reply() if method is AgentHost.complete else await self.send()
+        return self.ctx.reply() if method is AgentHost.complete else await self.send()
 
     def tell(self, method: object, argument: str) -> None:
         """No runner holds anything that it could be told to let go of."""
@@ -139,34 +139,34 @@ class Nobody:
     answer = cancel = locate = send
 
 
-def lonely_home(log: Any, setups: Any, nobody: Any) -> HostContext:
+def lonely_host(log: Any, setups: Any, nobody: Any) -> HostContext:
     return HostContext(nobody.id, log, setups, nobody, nobody)
 
 
 class _Watched(dict[str, Aggregate[Any]]):
     """Routines' side streams are empty here. Of those, only an agent's decides anything."""
 
-    def __init__(self, scene: RecordedContext) -> None:
-        self._scene = scene
+    def __init__(self, ctx: RecordedContext) -> None:
+        self._ctx = ctx
 
     def __getitem__(self, name: str) -> Aggregate[Any]:
-        self._scene.is_unsure |= name.startswith(f"{AGENT_STREAMS}/")
+        self._ctx.is_unsure |= name.startswith(f"{AGENT_STREAMS}/")
         return super().__getitem__(name)
 
 
 class _Caller(HookCaller):
     """Hooks and checks run, but for a ban adapter and the rate limit."""
 
-    scene: RecordedContext
+    ctx: RecordedContext
 
     async def decide(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
-        scene = self.scene
-        if function == method(scene.setups.wide_hooks.ban_adapter, "get"):
-            return bool((refused := scene.refusal("ban")) and refused.policy == ordered["policy"])
-        for policy in scene.setups.swarm.policies.values():
+        ctx = self.ctx
+        if function == method(ctx.setups.wide_hooks.ban_adapter, "get"):
+            return bool((refused := ctx.refusal("ban")) and refused.policy == ordered["policy"])
+        for policy in ctx.setups.swarm.policies.values():
             if policy.states and function == policy.check_input:
-                earlier = (each for each in scene.ahead() if type(each) is ev.InterruptedChecked)
-                verdict = next(earlier, None) or scene.refusal("input")
+                earlier = (each for each in ctx.ahead() if type(each) is ev.InterruptedChecked)
+                verdict = next(earlier, None) or ctx.refusal("input")
                 return not (verdict and verdict.policy == policy.name)
         return await super().decide(title, function, **ordered)
 
@@ -174,12 +174,12 @@ class _Caller(HookCaller):
 class _OutputClass:
     """The class that a caller gave as `output` is not recorded, but what it found fault with is."""
 
-    def __init__(self, scene: RecordedContext) -> None:
-        self._scene = scene
+    def __init__(self, ctx: RecordedContext) -> None:
+        self._ctx = ctx
 
     def model_validate_json(self, text: str) -> None:
-        for event in self._scene.ahead():
-            self._scene.is_unsure |= type(event) is ev.Rescued  # Its fault is written nowhere.
+        for event in self._ctx.ahead():
+            self._ctx.is_unsure |= type(event) is ev.Rescued  # Its fault is written nowhere.
             told = getattr(event, "reason", None) or getattr(event, "error", None) or ""
             if any(each in told for each in _MISFIT):
                 raise SwarmlogError(UNRECORDED)
@@ -188,29 +188,29 @@ class _OutputClass:
 class _Kept(Access):
     """The session's own state and storage, as they were. Any other is at its default."""
 
-    def __init__(self, scene: RecordedContext, state: SessionState) -> None:
-        locate = scene.home.runners.locate
-        super().__init__(locate, scene.session, state.client, asyncio.get_running_loop())
-        self._scene, self._kept = scene, state.scope_state
+    def __init__(self, ctx: RecordedContext, state: SessionState) -> None:
+        locate = ctx.host.runners.locate
+        super().__init__(locate, ctx.session, state.client, asyncio.get_running_loop())
+        self._ctx, self._kept = ctx, state.scope_state
 
     async def get(self, name: str) -> Any:
-        scene, held = self._scene, self._kept.states.get(name)
-        if name not in scene.written:
-            declared = scene.setups.swarm.states.get(name)
-            self._note(declared, held == scene.journal.state.scope_state.states.get(name))
-            scene.written[name] = held.value if held else declared and declared.default
-        return copy.deepcopy(scene.written[name])
+        ctx, held = self._ctx, self._kept.states.get(name)
+        if name not in ctx.written:
+            declared = ctx.setups.swarm.states.get(name)
+            self._note(declared, held == ctx.journal.state.scope_state.states.get(name))
+            ctx.written[name] = held.value if held else declared and declared.default
+        return copy.deepcopy(ctx.written[name])
 
     async def update(self, name: str, function: Callable[[Any], Any]) -> Any:
         new = function(await self.get(name))
         new = storable(await new if inspect.isawaitable(new) else new, f"The value of '{name}'")
-        self._scene.written[name] = new
+        self._ctx.written[name] = new
         return copy.deepcopy(new)
 
     async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
-        scene, held = self._scene, self._kept.items(name)
-        is_still = held == scene.journal.state.scope_state.items(name)
-        self._note(scene.setups.swarm.storages.get(name), is_still)
+        ctx, held = self._ctx, self._kept.items(name)
+        is_still = held == ctx.journal.state.scope_state.items(name)
+        self._note(ctx.setups.swarm.storages.get(name), is_still)
         chosen = held.values() if id is None else [held.get(id)]
         return copy.deepcopy([each.fields for each in chosen if each])
 
@@ -221,11 +221,11 @@ class _Kept(Access):
         """The change is in the recording."""
 
     async def search(self, name: str, *query: object) -> list[tuple[dict[str, Any], float]]:
-        self._scene.is_unsure = True  # It would take an embedder.
+        self._ctx.is_unsure = True  # It would take an embedder.
         return []
 
     def _note(self, of: State | Storage | None, is_still: bool) -> None:
         """`is_still` is false if it changed while the step ran, before or after this read."""
-        settings = self._scene.setups.wide_settings
+        settings = self._ctx.setups.wide_settings
         if not (of and of.scope == "session" and is_still and is_persisted(of, settings)):
-            self._scene.is_unsure = True
+            self._ctx.is_unsure = True

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, takewhile
 
+from swarmlog.actors.turn.core.steps import Step
 from swarmlog.actors.turn.step_context import OVERRIDES, STALLED
-from swarmlog.actors.turn.steps import Step
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
 from swarmlog.projections.state import SessionState

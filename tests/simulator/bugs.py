@@ -8,7 +8,7 @@ from swarmlog import Session, Settings, Tool
 from swarmlog.actors.agent import attempts, host
 from swarmlog.actors.hosts import sweep
 from swarmlog.actors.session import commands, driver
-from swarmlog.actors.turn.calls import repeats, running
+from swarmlog.actors.turn.calls import admission, running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.step_context import performed
@@ -54,12 +54,12 @@ def _overrides(bug, owner, attribute, getter):
 # These bugs make a tool pay twice, or without leave.
 
 
-@replaces(repeats, "has_relatives")
+@replaces(admission, "has_relatives")
 def repeat_through_a_child(real, call):
     return False
 
 
-@replaces(repeats, "repeated")
+@replaces(admission, "repeated")
 def repeat_in_the_next_turn(real, call, tool, unknown):
     return [each for each in real(call, tool, unknown) if each.turn == call.state.turn.number]
 
@@ -88,12 +88,12 @@ def _deadlines_come_after_the_command(real, self, *arguments):
         return real(self, *arguments)
 
 
-@replaces(repeats, "missing_tool")
+@replaces(admission, "missing_tool")
 async def renamed_tool(real, call, unknown):
     return None
 
 
-@replaces(running._Attempt, "_settle")
+@replaces(running._StartedCall, "_settle")
 def lost_call_starts_again(real, self, ended, harmless, cause):
     if cause == "lost its process":
         return performed(self._call.start(self._tool))
@@ -129,13 +129,13 @@ def appends_are_unchecked(real, self, appends):
 
 
 @replaces(commands, "send")
-def keys_are_ignored(real, scene, address, message, state):
-    return real(scene, address, message._replace(key=new_id()), state)
+def keys_are_ignored(real, ctx, address, message, state):
+    return real(ctx, address, message._replace(key=new_id()), state)
 
 
 @replaces(commands, "send")
-def every_message_interrupts(real, scene, address, message, state):
-    return real(scene, address, message._replace(on_busy="interrupt"), state)
+def every_message_interrupts(real, ctx, address, message, state):
+    return real(ctx, address, message._replace(on_busy="interrupt"), state)
 
 
 @replaces(sweep, "_neglected")
@@ -221,5 +221,5 @@ def deps_are_not_passed(real, call):
 
 
 @replaces(driver, "check_input")
-async def input_is_not_checked(real, scene, state):
+async def input_is_not_checked(real, ctx, state):
     return [ev.InputPassed()]

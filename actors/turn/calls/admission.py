@@ -1,25 +1,28 @@
 """Whether a tool call starts, waits or is turned down."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from swarmlog.actors.turn.calls import repeats, running
+from swarmlog.actors.turn.calls import running
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.handoffs import hand_off
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.journal import Changes, Stale
-from swarmlog.actors.turn.step_context import Job, Plan, performed
+from swarmlog.actors.turn.step_context import Job, Plan, StepContext, performed
+from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import Companion, InvalidArguments
 from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe, safe_to_store
+from swarmlog.events.log import CHILD, session_stream
 from swarmlog.events.plain import to_plain, to_text
 from swarmlog.events.values import UnknownCall, WaitKind
 from swarmlog.projections.request import ModelCall
+from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 from swarmlog.tools import user_code
 from swarmlog.tools.hook_calls import objection
@@ -50,9 +53,9 @@ def _admit(call: Call) -> Plan:
     if tool is None:
         names = ", ".join(call.choices) or "none"
         return call.invalid(f"There is no tool '{asked.tool}'. Your tools are: {names}.")
-    hook = call.scene.setups.hooks[call.agent.name].validate_tool_call
+    hook = call.ctx.setups.hooks[call.agent.name].validate_tool_call
     if type(tool) is Handoff:  # Code may move the session while the hook runs.
-        move: Changes = [lambda state: hand_off(call.scene, state, call.open, tool)]
+        move: Changes = [lambda state: hand_off(call.ctx, state, call.open, tool)]
         return partial(_validated, call, tool, hook, lambda: move) if hook else move
     try:
         arguments = tool.parse(asked.arguments)
@@ -67,7 +70,7 @@ async def _validated(call: Call, tool: AnyTool, hook: Any, then: Callable[[], Pl
     shown = ModelCall(call.id, tool.name, to_plain(call.open.call.arguments))
     who = {"client": call.state.client, "agent": call.agent.name}
     title = "The hook validate_tool_call"
-    verdict = await call.scene.caller(call.state).decide(
+    verdict = await call.ctx.caller(call.state).decide(
         title,
         hook,
         call=shown,
@@ -87,8 +90,8 @@ def _gate(call: Call, tool: AnyTool, arguments: dict[str, Any]) -> Plan:
         return _wait(call, tool, "approval", "The tool has changed since it was approved.")
     if call.open.approved:
         return call.start(tool)
-    if not tool.read_only and (call.state.unsettled or repeats.has_relatives(call)):
-        flow = TurnFlow(call.scene, call.state, call.agent, call.open.call)
+    if not tool.read_only and (call.state.unsettled or has_relatives(call)):
+        flow = TurnFlow(call.ctx, call.state, call.agent, call.open.call)
         return partial(flow.perform, partial(_unless_a_repeat, call, tool, arguments, flow))
     return _unless_approval_is_needed(call, tool, arguments)
 
@@ -96,14 +99,14 @@ def _gate(call: Call, tool: AnyTool, arguments: dict[str, Any]) -> Plan:
 async def _unless_a_repeat(
     call: Call, tool: AnyTool, arguments: dict[str, Any], flow: TurnFlow
 ) -> Changes:
-    unknown = await repeats.unknown_calls(call, flow)
-    held = repeats.repeated(call, tool, unknown)
+    unknown = await unknown_calls(call, flow)
+    held = repeated(call, tool, unknown)
     settled: Changes = []
     while held and (found := await _reconciled(call, tool, held[0], flow)):
         earlier, took_effect = held.pop(0), found["how"] == "ok"
         settled.append(ev.CallReconciled(call_id=earlier.call_id, took_effect=took_effect))
         if took_effect:  # The model made this call without knowing that.
-            is_same = repeats.are_equal(tool, earlier.arguments, call.arguments)
+            is_same = are_equal(tool, earlier.arguments, call.arguments)
             content = (
                 f"This call did not run, because the earlier call with {to_text(earlier.arguments)}"
                 f" turns out to have taken effect. Its result: {found['content']}"
@@ -112,7 +115,7 @@ async def _unless_a_repeat(
     if held:
         reason = "An earlier call of this tool may or may not have taken effect."
         return [*settled, *_wait(call, tool, "approval", reason, held)]
-    if missing := await repeats.missing_tool(call, unknown):
+    if missing := await missing_tool(call, unknown):
         reason = f"A call of '{missing}', a tool that is gone, may or may not have taken effect."
         return [*settled, *_wait(call, tool, "approval", reason)]
     return [*settled, *await performed(_unless_approval_is_needed(call, tool, arguments))]
@@ -145,7 +148,7 @@ _NEEDED = "The call needs approval."
 async def _ask_if_needed(
     call: Call, tool: AnyTool, approval: Companion, arguments: dict[str, Any]
 ) -> Changes:
-    context = ToolContext.within(call.scene.context(call.state, call.agent), call.id)
+    context = ToolContext.within(call.ctx.context(call.state, call.agent), call.id)
     context.check_deps(needs_approval := approval.bound(arguments, context))
     try:
         async with asyncio.timeout(seconds := call.settings.tool_timeout) as limit:
@@ -156,7 +159,7 @@ async def _ask_if_needed(
     except (RuntimeGone, Outage):
         raise
     except Exception as error:
-        if isinstance(error, RuntimeClosed) and call.scene.home.closing:
+        if isinstance(error, RuntimeClosed) and call.ctx.host.closing:
             raise
         cause = f"took over {seconds:g} s." if limit.expired() else f"raised {describe(error)}"
         return _wait(call, tool, "approval", f"The approval check {cause}")
@@ -177,3 +180,88 @@ def _wait(
         repeats=tuple(each.call_id for each in held),
     )
     return [event]
+
+
+def has_relatives(call: Call) -> bool:
+    """Whether another session works for the same turn: a parent, or a child that runs."""
+    return bool(call.state.parent or _children_of(call.ctx, call.state))
+
+
+async def unknown_calls(call: Call, flow: TurnFlow) -> list[UnknownCall]:
+    """The session's own, then those of its relatives, with turns numbered as the session's are."""
+
+    async def of_relatives() -> list[dict[str, Any]]:
+        session, root = call.ctx.session, call.state
+        while root.parent:
+            session = root.parent
+            root = await load_state(call.ctx.host.log, session_stream(session))
+        return [
+            each.model_dump()
+            | {"turn": call.state.turn.number if each.turn == state.turn.number else 0}
+            | {"runner": None, "via": None, "denied_in": None}
+            async for name, state in _with_descendants(call.ctx, session, root)
+            if name != call.ctx.session
+            for each in state.unsettled
+        ]
+
+    others = await flow.remember("unknown calls", of_relatives) if has_relatives(call) else ()
+    return [*call.state.unsettled, *(UnknownCall(**each) for each in others)]
+
+
+async def _with_descendants(
+    ctx: StepContext, session: str, state: SessionState
+) -> AsyncIterator[tuple[str, SessionState]]:
+    """A session, and the children that have not yet handed their unknown calls up to it."""
+    yield session, state
+    for child in _children_of(ctx, state):
+        child_state = await load_state(ctx.host.log, session_stream(child))
+        async for each in _with_descendants(ctx, child, child_state):
+            yield each
+
+
+def _children_of(ctx: StepContext, state: SessionState) -> list[str]:
+    agent = ctx.setups.swarm.agent
+    return [
+        CHILD + each.call.call_id
+        for each in state.turn.calls
+        if each.started and isinstance(agent(each.call.agent).tools.get(each.call.tool), Delegate)
+    ]
+
+
+def repeated(call: Call, tool: AnyTool, unknown: Sequence[UnknownCall]) -> list[UnknownCall]:
+    """Those of the unknown calls that this call might repeat."""
+    turn = call.state.turn.number
+    if isinstance(tool, Delegate):  # By any other path, the child's own calls are held up instead.
+        return [
+            each
+            for each in unknown
+            if each.turn == turn and tool.name == (each.tool if each.runner else each.via)
+        ]
+    if tool.is_repeatable:
+        return []
+    is_guarded = tool.approval or tool.reconcile
+    return [
+        each
+        for each in unknown
+        if each.tool == tool.name
+        and (each.turn == turn or is_guarded or are_equal(tool, each.arguments, call.arguments))
+    ]
+
+
+def are_equal(tool: AnyTool, earlier: Mapping[str, Any] | None, now: Mapping[str, Any]) -> bool:
+    """Whether the tool would get the same values. In doubt, it would."""
+    try:
+        return earlier is None or earlier == now or tool.parse(earlier) == tool.parse(now)
+    except Exception:
+        return True
+
+
+async def missing_tool(call: Call, unknown: Sequence[UnknownCall]) -> str | None:
+    """A tool of this turn's unknown calls that today's code lacks, and may have renamed."""
+    for each in unknown:
+        agent = call.ctx.setups.swarm.agent(each.agent)
+        if each.turn != call.state.turn.number or each.tool in agent.tools:
+            continue
+        if each.tool not in await TurnFlow(call.ctx, call.state, agent).tool_names():
+            return each.tool
+    return None

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from swarmlog.actors.turn.calls.results import result
+from swarmlog.actors.turn.core.setups import all_tools, visible
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.journal import Changes
-from swarmlog.actors.turn.setups import all_tools, visible
 from swarmlog.actors.turn.step_context import Plan, StepContext, performed
 from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.capabilities import Offer, WorkflowTool
@@ -19,12 +19,12 @@ from swarmlog.projections.state import SessionState
 
 
 class Call:
-    def __init__(self, scene: StepContext, state: SessionState, call_id: str) -> None:
+    def __init__(self, ctx: StepContext, state: SessionState, call_id: str) -> None:
         found = state.turn.call(call_id)
         assert found
-        self.scene, self.state, self.open, self.id = scene, state, found, call_id
-        self.agent = scene.setups.swarm.agent(found.call.agent)
-        self.settings = scene.setups.settings(self.agent, state.turn.ask)
+        self.ctx, self.state, self.open, self.id = ctx, state, found, call_id
+        self.agent = ctx.setups.swarm.agent(found.call.agent)
+        self.settings = ctx.setups.settings(self.agent, state.turn.ask)
         self._offers: Sequence[Offer] = ()
         self.tool = self._look_up(self.agent.tools)
 
@@ -34,12 +34,12 @@ class Call:
 
     @property
     def needs_lost_deps(self) -> bool:
-        return bool(self.tool and self.tool.takes_context and self.scene.deps_lost(self.state))
+        return bool(self.tool and self.tool.takes_context and self.ctx.deps_lost(self.state))
 
     @property
     def choices(self) -> list[str]:
         tools = visible(all_tools(self.agent, self._offers))
-        return [*tools, *self.scene.setups.handoffs(self.agent, self.state)]
+        return [*tools, *self.ctx.setups.handoffs(self.agent, self.state)]
 
     @property
     def withheld(self) -> str | None:
@@ -58,12 +58,12 @@ class Call:
         return partial(self._look_up_then, step)
 
     def start(self, tool: AnyTool) -> Plan:
-        home = self.scene.home
+        host = self.ctx.host
         if self.needs_lost_deps:
-            raise UnstoredValueLost(self.scene.deps_lost(self.state))
+            raise UnstoredValueLost(self.ctx.deps_lost(self.state))
         if isinstance(tool, WorkflowTool | Delegate):
-            return [ev.ToolStarted(call_id=self.id, runner=home.owner)]
-        runner = home.runners.ready(self.agent.name, self.scene.session)
+            return [ev.ToolStarted(call_id=self.id, runner=host.owner)]
+        runner = host.runners.ready(self.agent.name, self.ctx.session)
         return self._started(tool, runner.id) if runner else partial(self._find_and_start, tool)
 
     def result(self, outcome: Outcome, content: str, **fields: Any) -> Changes:
@@ -75,17 +75,17 @@ class Call:
     def _look_up(self, tools: dict[str, AnyTool]) -> AnyTool | None:
         call = self.open.call
         if call.handoff:
-            return self.scene.setups.handoffs(self.agent, self.state).get(call.tool)
+            return self.ctx.setups.handoffs(self.agent, self.state).get(call.tool)
         tool = tools.get(call.tool)
         return tool if tool and (call.step or not tool.hidden) else None
 
     async def _look_up_then(self, step: Callable[["Call"], Plan]) -> Changes:
-        self._offers = await TurnFlow(self.scene, self.state, self.agent).offers()
+        self._offers = await TurnFlow(self.ctx, self.state, self.agent).offers()
         self.tool = self._look_up(all_tools(self.agent, self._offers))
         return await performed(step(self))
 
     async def _find_and_start(self, tool: AnyTool) -> Changes:
-        runner = await self.scene.home.runners.find(self.agent.name, self.scene.session)
+        runner = await self.ctx.host.runners.find(self.agent.name, self.ctx.session)
         return self._started(tool, runner.id)
 
     def _started(self, tool: AnyTool, runner: str) -> Changes:

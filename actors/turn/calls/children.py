@@ -28,10 +28,10 @@ _CUT = "[The agent's answer stopped at its output limit, and is cut off here.]"
 
 class Child:
     def __init__(self, call: Call, tool: Delegate) -> None:
-        self._call, self._tool, self._scene = call, tool, call.scene
-        self._host, self._log = call.scene.home.sessions, call.scene.home.log
+        self._call, self._tool, self._ctx = call, tool, call.ctx
+        self._host, self._log = call.ctx.host.sessions, call.ctx.host.log
         self._address = Address(
-            CHILD + call.id, call.state.client, tool.agent.name, call.scene.session
+            CHILD + call.id, call.state.client, tool.agent.name, call.ctx.session
         )
 
     async def run(self, flow: Flow, arguments: dict[str, Any]) -> str:
@@ -89,20 +89,20 @@ class Child:
         return ev.ChildEnded(session=self._address.session, unknown=handed_up)
 
     def _private(self) -> Private | None:
-        deps = self._scene.private(self._call.state).deps
+        deps = self._ctx.private(self._call.state).deps
         secrets = {k: v for k, v in self._connection().items() if k in SECRET_OPTIONS}
         return None if deps is None and not secrets else Private(deps, secrets or None)
 
     def _connection(self) -> dict[str, Any]:
         """The key and the address that came with the parent's turn, if they fit the child."""
-        scene, state, child = self._scene, self._call.state, self._tool.agent
-        child = scene.setups.swarm.agent(child.name)
-        options = scene.options(state, self._call.agent)
+        ctx, state, child = self._ctx, self._call.state, self._tool.agent
+        child = ctx.setups.swarm.agent(child.name)
+        options = ctx.options(state, self._call.agent)
         given = {name: value for name, value in options.items() if name in CONNECTION}
         if not given or child.operator:
             return {}
-        parent = scene.choice(state, self._call.agent)
-        own = for_chat(child, scene.setups.settings(child, TurnOptions(key="")), None, {})
+        parent = ctx.choice(state, self._call.agent)
+        own = for_chat(child, ctx.setups.settings(child, TurnOptions(key="")), None, {})
         is_same_provider = split_model(own.model)[0] == split_model(parent.model)[0]
         address = (own.options | given).get("base_url")
         return given if is_same_provider and address == parent.options.get("base_url") else {}
@@ -130,7 +130,7 @@ class Child:
         """The child's next reply, with what the parent needs to know of the child's state."""
         reply, state = await ask(), await self._state()
         if state.turn.is_suspended:  # The child lacks `deps` or a key, which the parent may have.
-            self._scene.context(self._call.state, self._call.agent).check_deps()
+            self._ctx.context(self._call.state, self._call.agent).check_deps()
             reply = await self._host.retry(self._address, self._private())
             state = await self._state()
         first = state.turn.call(reply.pending[0].call_id) if reply.pending else None
@@ -157,7 +157,7 @@ class Child:
 
     async def _effects(self, state: SessionState) -> AsyncIterator[UnknownCall]:
         """The calls of a child and its own children that have run, or may have."""
-        said, agent = state.turn.said, self._scene.setups.swarm.agent
+        said, agent = state.turn.said, self._ctx.setups.swarm.agent
         ran = {
             each.call_id for each in said if type(each) is ev.ToolResult and each.outcome == "ok"
         }

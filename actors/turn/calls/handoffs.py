@@ -1,7 +1,7 @@
 """A model's wish to hand the conversation on, and the guard against going round in circles."""
 
-from swarmlog.actors.turn import navigation
 from swarmlog.actors.turn.calls.results import result
+from swarmlog.actors.turn.core import navigation
 from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.step_context import StepContext, failure
 from swarmlog.definitions.tool import Handoff
@@ -9,8 +9,8 @@ from swarmlog.events import types as ev
 from swarmlog.projections.state import OpenCall, SessionState
 
 
-def hand_off(scene: StepContext, state: SessionState, call: OpenCall, tool: Handoff) -> Changes:
-    swarm, settings = scene.setups.swarm, scene.settings(state)
+def hand_off(ctx: StepContext, state: SessionState, call: OpenCall, tool: Handoff) -> Changes:
+    swarm, settings = ctx.setups.swarm, ctx.settings(state)
     to = tool.target or navigation.behind(swarm, state)
     if tool.target in state.turn.route:
         hands = [

@@ -20,9 +20,9 @@ class CallIds:
     origin it is the same after a restore.
     """
 
-    def __init__(self, scene: StepContext, state: SessionState) -> None:
+    def __init__(self, ctx: StepContext, state: SessionState) -> None:
         turn = state.turn
-        self._place = scene.session if state.parent else scene.journal.incarnation, turn.number
+        self._place = ctx.session if state.parent else ctx.journal.incarnation, turn.number
         self._taken = {each.call.call_id for each in turn.calls}
         for event in (*turn.said, *turn.step_results):
             if type(event) is ev.ToolCall or type(event) is ev.ToolResult:

@@ -45,13 +45,13 @@ _STOP_SECONDS = STOP_GRACE * 4
 def run(call: Call) -> Plan:
     if isinstance(call.tool, WorkflowTool | Delegate):
         return partial(_advance, call, call.tool)
-    return _Attempt(call).run
+    return _StartedCall(call).run
 
 
 def stop(call: Call) -> Plan:
     if call.open.started is None:
         return call.result("cancelled", "The turn was stopped, and this call did not run.")
-    return _Attempt(call).stop
+    return _StartedCall(call).stop
 
 
 def abandon(call: Call, why: str) -> Changes:
@@ -65,25 +65,25 @@ def abandon(call: Call, why: str) -> Changes:
 async def reconcile_again(call: Call, earlier: UnknownCall) -> Ended | None:
     """What the call's tool can tell by now of an earlier call of it, whose result was unknown."""
     assert earlier.runner and earlier.arguments is not None
-    log, runners = call.scene.home.log, call.scene.home.runners
+    log, runners = call.ctx.host.log, call.ctx.host.runners
     has_stopped = not await log.is_alive(earlier.runner) and await log.has_stopped(earlier.runner)
     job = _job(call)._replace(call_id=earlier.call_id, arguments=earlier.arguments)
     ended = await _reconciled(call, job._replace(turn=earlier.turn), has_stopped)
-    if runner := runners.ready(call.agent.name, call.scene.session):
+    if runner := runners.ready(call.agent.name, call.ctx.session):
         runner.tell(AgentHost.forget, earlier.call_id)
     return ended
 
 
 async def _reconciled(call: Call, job: ToolJob, has_stopped: bool) -> Ended | None:
     """A result is always believed. "It never took effect" is, only once the attempt has stopped."""
-    tool, scene = call.tool, call.scene
+    tool, ctx = call.tool, call.ctx
     if not (tool and tool.reconcile):
         return None
     try:
-        context = ToolContext.within(scene.context(call.state, call.agent), job.call_id)
+        context = ToolContext.within(ctx.context(call.state, call.agent), job.call_id)
         context.check_deps(tool.reconcile.bound(tool.parse(job.arguments), context))
         async with asyncio.timeout(max(_timeout(call), LOCK_GRACE)):
-            runner = await scene.home.runners.find(call.agent.name, scene.session)
+            runner = await ctx.host.runners.find(call.agent.name, ctx.session)
             ended = await runner.call(AgentHost.reconcile, job)
     except Exception:
         logger.warning("Call %s could not be reconciled.", job.call_id, exc_info=True)
@@ -96,14 +96,14 @@ def _timeout(call: Call) -> float:
 
 
 def _job(call: Call) -> ToolJob:
-    deps = call.scene.private(call.state).deps
+    deps = call.ctx.private(call.state).deps
     return ToolJob(
         call.id,
         call.open.call.tool,
         call.arguments,
-        call.scene.session,
+        call.ctx.session,
         call.state.client,
-        call.scene.journal.incarnation,
+        call.ctx.journal.incarnation,
         call.state.turn.number,
         None if deps is None else Private(deps),
         call.settings.max_result_bytes,
@@ -122,8 +122,8 @@ def _without_result(call: Call, harmless: Outcome, cause: str) -> Changes:
 
 
 async def _advance(call: Call, tool: WorkflowTool | Delegate) -> Changes:
-    scene, state = call.scene, call.state
-    flow = TurnFlow(scene, state, call.agent, call.open.call)
+    ctx, state = call.ctx, call.state
+    flow = TurnFlow(ctx, state, call.agent, call.open.call)
     workflow = Child(call, tool).run if isinstance(tool, Delegate) else tool.workflow
 
     async def to_result() -> Changes:
@@ -147,11 +147,11 @@ def _state_changes(changes: tuple[HeldChange, ...], state: SessionState) -> Chan
     return [ev.StateChanged(name=each.name, value=each.value) for each in changes]
 
 
-class _Attempt:
+class _StartedCall:
     def __init__(self, call: Call) -> None:
         assert call.open.started
         self._call, self._tool, self._started = call, call.tool, call.open.started
-        self._home = call.scene.home
+        self._host = call.ctx.host
 
     async def run(self) -> Changes:
         """Have the recorded runner make the attempt, or hand over what came of it."""
@@ -162,7 +162,7 @@ class _Attempt:
                 async with asyncio.timeout(limit):
                     lacks = call.needs_lost_deps and not await runner.call(AgentHost.knows, call.id)
                     # A client may have brought the deps while the runner was being asked.
-                    if lacks and (why := call.scene.deps_lost(call.state)):
+                    if lacks and (why := call.ctx.deps_lost(call.state)):
                         raise UnstoredValueLost(why)
                     ended = await runner.call(AgentHost.run_tool, _job(call))
                 return await self._settle(ended, "error", "was cut off")
@@ -192,7 +192,7 @@ class _Attempt:
         return bool(tool.approval or tool.reconcile or tool.idempotent)
 
     async def _runner(self) -> Remote[AgentHost]:
-        return await self._home.runners.find(self._call.agent.name, self._call.scene.session)
+        return await self._host.runners.find(self._call.agent.name, self._call.ctx.session)
 
     async def _halt(self) -> Ended:
         try:
@@ -208,9 +208,9 @@ class _Attempt:
         if self._tool and self._tool.reconcile:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LOCK_GRACE):
-                    while await self._home.log.is_alive(self._started.runner):
+                    while await self._host.log.is_alive(self._started.runner):
                         await asyncio.sleep(0.05)
-                if await self._home.log.has_stopped(self._started.runner):
+                if await self._host.log.has_stopped(self._started.runner):
                     return Ended("stopped")
         return Ended("still-running")
 
@@ -232,14 +232,14 @@ class _Attempt:
 
     async def _with_files_checked(self, ended: Ended) -> tuple[Changes, Ended]:
         """The tool has run, so it keeps its result whatever the policies make of its files."""
-        scene, state = self._call.scene, self._call.state
-        if not (ended.files and scene.setups.checks_output):
+        ctx, state = self._call.ctx, self._call.state
+        if not (ended.files and ctx.setups.checks_output):
             return [], ended
         verdicts: Changes = []
         if not state.turn.stop:  # A stop does not wait for checks.
             try:
                 for file in ended.files:
-                    if refused := await refused_file(scene, state, file):
+                    if refused := await refused_file(ctx, state, file):
                         verdicts.append(refused)
                         break
                 else:
@@ -252,7 +252,7 @@ class _Attempt:
         return verdicts, ended._replace(content=f"{note}\n{ended.content}", rollup=None, files=())
 
     async def _on_current_state(self, outcome: Outcome, ended: Ended) -> Changes:
-        call, kept = self._call, self._call.scene.journal.state.scope_state
+        call, kept = self._call, self._call.ctx.journal.state.scope_state
         names = [each.name for each in ended.changes if kept.version(each.name) > each.based_on]
         if not names:
             return self._with_changes(outcome, ended)
@@ -266,7 +266,7 @@ class _Attempt:
         except TimeoutError:
             changes = f"it took over {limit:g} s."
         except RuntimeClosed as error:
-            if self._home.closing or (isinstance(error, RuntimeGone) and not is_stopping):
+            if self._host.closing or (isinstance(error, RuntimeGone) and not is_stopping):
                 raise  # It may be about this runtime, and then the next one settles the call.
             changes = str(error)
         except ActorLost:
@@ -280,7 +280,7 @@ class _Attempt:
     def _with_changes(self, outcome: Outcome, ended: Ended) -> Changes:
         try:
             for each in ended.changes:
-                self._home.sessions.state_service.check_size(each.value, f"its state '{each.name}'")
+                self._host.sessions.state_service.check_size(each.value, f"its state '{each.name}'")
         except InvalidRequest as error:
             return self._unstored(outcome, ended, str(error))
         facts: Changes = []

@@ -1,55 +1,117 @@
-"""From a model's reply to events: map it, transform its text, validate, then ask the policies."""
+"""From a model's reply to events: read its calls, map it, validate it, and ask the policies."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from swarmlog.actors.turn.calls.ids import CallIds
+from swarmlog.actors.turn.core.setups import Setup
 from swarmlog.actors.turn.journal import Changes
-from swarmlog.actors.turn.model.proposals import Proposal, Reader, admitted
 from swarmlog.actors.turn.model.tags import Tags, without_tags
 from swarmlog.actors.turn.model.validation import fault_in, may_be_shown
 from swarmlog.actors.turn.policies import refused_output
-from swarmlog.actors.turn.setups import Setup
 from swarmlog.actors.turn.step_context import StepContext, failure
-from swarmlog.definitions.model import NO_ROOM, Completion
+from swarmlog.definitions.model import NO_ROOM, Completion, ProposedCall
+from swarmlog.definitions.signature import corrected
+from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events import types as ev
-from swarmlog.events.plain import to_text
-from swarmlog.projections.request import ModelMessage
+from swarmlog.events.plain import parse_json, to_plain, to_text
+from swarmlog.projections.request import ModelCall, ModelMessage
 from swarmlog.projections.state import SessionState
 from swarmlog.tools.hook_calls import HookFailed
 
 ONLY_TAGS = "Your reply held only tags. To use a tool, call it. To answer, write plain text."
 
 
+CUT = "Your reply reached the output limit, so this call was cut and did not run. Send less."
+SECOND_HANDOFF = "A reply can hand off only once, and this hand-off did not happen."
+
+
+class Proposal(NamedTuple):
+    call: ev.ToolCall
+    fault: str | None
+
+    def for_hooks(self) -> ModelCall:
+        call = self.call
+        return ModelCall(call.call_id, call.tool, to_plain(call.arguments), call.provider_id)
+
+
+class Reader(NamedTuple):
+    agent: str
+    tools: Mapping[str, AnyTool]
+    nesting: int
+    ids: CallIds
+
+    def read(self, proposed: ProposedCall) -> Proposal:
+        fault = None
+        try:
+            arguments = parse_json(proposed.arguments.strip() or "{}", self.nesting)
+            if isinstance(arguments, str):  # Some servers encode the object twice.
+                arguments = parse_json(arguments or "{}", self.nesting)
+            if not isinstance(arguments, dict | None):
+                raise ValueError(f"it is a {type(arguments).__name__}")
+        except ValueError as error:
+            arguments, fault = None, f"The arguments are not a JSON object: {error}. Try again."
+        tool = self.tools.get(proposed.tool)
+        if tool and arguments:  # Hooks and approvers must see what the tool will get.
+            arguments = corrected(arguments, tool.schema, self.nesting)
+        call = ev.ToolCall(
+            call_id=self.ids.next(proposed.tool, arguments or {}),
+            tool=proposed.tool,
+            arguments=arguments or {},
+            agent=self.agent,
+            provider_id=proposed.provider_id,
+            unreadable=proposed.arguments if fault else None,
+            handoff=type(tool) is Handoff,
+        )
+        return Proposal(call, fault)
+
+    def read_back(self, given: Iterable[Any], before: list[Proposal], hook: str) -> list[Proposal]:
+        """What a hook has made of the calls. One that it left alone keeps its id and its fault."""
+        unused, after = {each.call.call_id: each for each in before}, []
+        for each in given:
+            same = unused.pop(getattr(each, "call_id", ""), None)
+            if same and same.for_hooks() == each:
+                after.append(same)
+                continue
+            fields = each if isinstance(each, Mapping) else getattr(each, "_asdict", dict)()
+            if not isinstance(tool := fields.get("tool"), str):
+                raise HookFailed(
+                    f"The hook {hook} must give calls that have a `tool` and `arguments`."
+                )
+            arguments = to_text(fields.get("arguments") or {})
+            after.append(self.read(ProposedCall(tool, arguments, same and same.call.provider_id)))
+        return after
+
+
 async def review(
-    scene: StepContext, state: SessionState, setup: Setup, completion: Completion, schema: Any
+    ctx: StepContext, state: SessionState, setup: Setup, completion: Completion, schema: Any
 ) -> Changes:
-    agent, settings = setup.event.agent, scene.settings(state)
+    agent, settings = setup.event.agent, ctx.settings(state)
     if completion.stop == "invalid":
         refused = f"The provider refused your reply. Correct it. {completion.text}"
         return [ev.ReplyRejected(agent=agent, text="", reason=refused)]
     if completion.stop == "length" and not (completion.calls or completion.text.strip()):
         return failure(NO_ROOM)
-    reader = Reader(agent, setup.tools, settings.max_nesting, CallIds(scene, state))
+    reader = Reader(agent, setup.tools, settings.max_nesting, CallIds(ctx, state))
     proposals = [reader.read(each) for each in completion.calls]
-    written, proposals = await _mapped(scene, state, reader, completion.text, proposals)
+    written, proposals = await _mapped(ctx, state, reader, completion.text, proposals)
     tags = Tags(() if schema else settings.disallowed_tags, setup.tools)
-    text = await _transformed(scene, state, written, tags)
+    text = await _transformed(ctx, state, written, tags)
     is_refusal = completion.stop == "refusal"
     if not proposals and not is_refusal:
         if written.strip() and not text.strip():
             return [ev.ReplyRejected(agent=agent, text=written, reason=ONLY_TAGS)]
-        if fault := await fault_in(scene, state, text, setup.tools, schema):
+        if fault := await fault_in(ctx, state, text, setup.tools, schema):
             return [ev.ReplyRejected(agent=agent, text=text, reason=fault)]
-    elif text.strip() and not await may_be_shown(scene, state, text):
+    elif text.strip() and not await may_be_shown(ctx, state, text):
         text = ""
     said = [ev.Message(role="assistant", text=text, agent=agent)] if text.strip() else []
-    if said and (refusal := await refused_output(scene, state, text)):
+    if said and (refusal := await refused_output(ctx, state, text)):
         return refusal
     for call, _ in proposals:
         if (tool := setup.tools.get(call.tool)) and tool.external == "client":
             shown = to_text(call.arguments)
-            if refusal := await refused_output(scene, state, shown, in_child_too=True):
+            if refusal := await refused_output(ctx, state, shown, in_child_too=True):
                 return refusal
     if is_refusal:
         return [*said, ev.StopRequested(status="refused", error="The model refused to answer.")]
@@ -57,11 +119,11 @@ async def review(
 
 
 async def _mapped(
-    scene: StepContext, state: SessionState, reader: Reader, text: str, proposals: list[Proposal]
+    ctx: StepContext, state: SessionState, reader: Reader, text: str, proposals: list[Proposal]
 ) -> tuple[str, list[Proposal]]:
-    hooks = scene.hooks(state)
+    hooks = ctx.hooks(state)
     if hooks.map_output:
-        caller = scene.caller(state)
+        caller = ctx.caller(state)
         calls = tuple(each.for_hooks() for each in proposals)
         message = ModelMessage("assistant", text, calls, agent=reader.agent)
         mapped = await caller.decide(
@@ -71,7 +133,7 @@ async def _mapped(
         if isinstance(mapped, ModelMessage):
             proposals = reader.read_back(mapped.calls, proposals, "map_output")
     if hooks.map_tool_calls and proposals:
-        given = await scene.caller(state).decide(
+        given = await ctx.caller(state).decide(
             "The hook map_tool_calls",
             hooks.map_tool_calls,
             calls=[each.for_hooks() for each in proposals],
@@ -84,11 +146,11 @@ async def _mapped(
     return text, proposals
 
 
-async def _transformed(scene: StepContext, state: SessionState, text: str, tags: Tags) -> str:
+async def _transformed(ctx: StepContext, state: SessionState, text: str, tags: Tags) -> str:
     text = without_tags(text, tags)
-    if not (hook := scene.hooks(state).transform_output) or not text:
+    if not (hook := ctx.hooks(state).transform_output) or not text:
         return text
-    caller = scene.caller(state)
+    caller = ctx.caller(state)
     who = {"client": state.client, "agent": caller.context.agent}
     changed = await caller.decide("The hook transform_output", hook, text=text, **who)
     return text_of(changed, "transform_output")
@@ -102,3 +164,20 @@ def text_of(message: Any, hook: str) -> str:
             f"The hook {hook} must return text or a message, not {type(text).__name__}."
         )
     return text
+
+
+def admitted(proposals: list[Proposal], cap: int, was_cut: bool) -> list[ev.Event]:
+    """The calls, and the results of those that will not run. A hand-off counts toward no cap."""
+    results: list[ev.Event] = []
+    room = {False: cap, True: 1}
+    for call, fault in proposals:
+        fault = CUT if was_cut else fault
+        room[call.handoff] -= 1
+        excess = f"Only {cap} of a reply's tool calls can run, and this did not. Ask for it again."
+        if fault or room[call.handoff] < 0:
+            content = fault or (SECOND_HANDOFF if call.handoff else excess)
+            flags: dict[str, Any] = {"invalid": bool(fault), "handoff": call.handoff}
+            results.append(
+                ev.ToolResult(call_id=call.call_id, outcome="error", content=content, **flags)
+            )
+    return [*(each.call for each in proposals), *results]

@@ -31,36 +31,36 @@ _WRITTEN_CALL = re.compile(
 
 
 async def fault_in(
-    scene: StepContext, state: SessionState, text: str, tools: Collection[str], schema: Any
+    ctx: StepContext, state: SessionState, text: str, tools: Collection[str], schema: Any
 ) -> str | None:
-    settings, hook = scene.settings(state), scene.hooks(state).validate_output
+    settings, hook = ctx.settings(state), ctx.hooks(state).validate_output
     if not text.strip():
         return EMPTY
     if schema:
-        fault = schema_fault(scene, state, text, schema)
+        fault = schema_fault(ctx, state, text, schema)
         fault = fault and f"Your answer does not fit the schema. {fault} Reply with the JSON alone."
     else:
         fault = _symbol(text, settings.disallowed_symbols) or (None if hook else _call(text, tools))
-    if fault or (reason := await hooks_fault(scene, state, text)) is None:
+    if fault or (reason := await hooks_fault(ctx, state, text)) is None:
         return fault
     return f"Your answer cannot be used. {reason or 'Write another.'}"
 
 
-async def may_be_shown(scene: StepContext, state: SessionState, text: str) -> bool:
+async def may_be_shown(ctx: StepContext, state: SessionState, text: str) -> bool:
     """For text that is no answer, as beside a call. It is left out, and the calls go on."""
-    if not state.turn.ask.output and _symbol(text, scene.settings(state).disallowed_symbols):
+    if not state.turn.ask.output and _symbol(text, ctx.settings(state).disallowed_symbols):
         return False
     try:
-        return await hooks_fault(scene, state, text) is None
+        return await hooks_fault(ctx, state, text) is None
     except HookFailed as error:  # A hook that expects an answer may choke on a remark.
         logger.warning("%s The text beside a call was left out.", error)
         return False
 
 
-async def hooks_fault(scene: StepContext, state: SessionState, text: str) -> str | None:
-    if not (hook := scene.hooks(state).validate_output):
+async def hooks_fault(ctx: StepContext, state: SessionState, text: str) -> str | None:
+    if not (hook := ctx.hooks(state).validate_output):
         return None
-    title, caller = "The hook validate_output", scene.caller(state)
+    title, caller = "The hook validate_output", ctx.caller(state)
     return output_fault(title, await caller.decide(title, hook, text=text, ctx=caller.context))
 
 
@@ -80,9 +80,9 @@ def _call(text: str, tools: Collection[str]) -> str | None:
 
 
 def schema_fault(
-    scene: StepContext, state: SessionState, text: str, schema: Mapping[str, Any]
+    ctx: StepContext, state: SessionState, text: str, schema: Mapping[str, Any]
 ) -> str | None:
-    output, nesting = scene.private(state).output, scene.settings(state).max_nesting
+    output, nesting = ctx.private(state).output, ctx.settings(state).max_nesting
     try:
         value = parse_json(text := json_in(text), nesting)
         if output is not None:

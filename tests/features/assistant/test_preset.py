@@ -10,7 +10,7 @@ import pypdfium2
 import pytest
 
 from swarmlog import Agent, Runtime, Swarm, tool
-from swarmlog.actors.turn.setups import Setups
+from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.definitions.model import Completion
 from swarmlog.events.values import TurnOptions
 from swarmlog.features.assistant.cli import cli_tool

@@ -7,8 +7,8 @@ import pytest
 from swarmlog import Swarm, SwarmlogError
 from swarmlog.actors.turn.calls import running as calls
 from swarmlog.actors.turn.calls.call import Call
+from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.actors.turn.journal import Journal, UnitOfWork
-from swarmlog.actors.turn.setups import Setups
 from swarmlog.actors.turn.step_context import HostContext, StepContext
 from swarmlog.events.stores.locations import open_log
 from swarmlog.projections.session import fold
