@@ -18,6 +18,8 @@ class ActorLost(Exception):
 
 
 class Remote(Protocol[Host]):
+    """A handle to a host, which may be in this process or in a Ray actor."""
+
     id: str
     """The name of the lock that the host holds while it lives."""
 
@@ -27,14 +29,17 @@ class Remote(Protocol[Host]):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> T:
-        """Call a method of the host, or a function of it. It may call a `progress` keyword back."""
+        """Call a method of the host, or a function that takes the host.
+
+        The method may report through a `progress` keyword, which is called back in the caller.
+        """
 
     def tell(self, method: Callable[[Host, str], None], argument: str) -> None:
         """Call a method along with whatever is sent next, and expect nothing back."""
 
 
 Locate = Callable[[str], Awaitable[Remote[Any]]]
-"""Gives the session host that a session, or a stream, has its home in."""
+"""Gives the session host that serves a session or a state's stream."""
 
 
 async def call_with_retry(
@@ -51,6 +56,7 @@ async def call_with_retry(
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitable[T]]) -> T:
+    """Await `work` on the given event loop, from that loop or from another thread's."""
     if loop is asyncio.get_running_loop():
         return await work()
     if not loop.is_running():

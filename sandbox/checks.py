@@ -15,19 +15,7 @@ SUBSET = (
     "yield or del, no decorators on methods and no subclasses of built-in types or exceptions; "
     f"it can import only {', '.join(MODULES)}."
 )
-_OUTWARD = frozenset(
-    [
-        "ctypes",
-        "ftplib",
-        "http",
-        "httpx",
-        "multiprocessing",
-        "requests",
-        "smtplib",
-        "socket",
-        "subprocess",
-    ]
-)
+_UNUSABLE = "ctypes ftplib http httpx multiprocessing requests smtplib socket subprocess"
 _BUILTINS = frozenset({"open", "eval", "exec", "compile", "__import__"})
 
 
@@ -71,8 +59,8 @@ def _imported(node: ast.AST) -> set[str]:
 
 
 def _in_process(node: ast.AST) -> str | None:
-    if outward := _imported(node) & _OUTWARD:
-        return f"{min(outward)} is of no use, since the sandbox has no network and no processes"
+    if unusable := _imported(node) & set(_UNUSABLE.split()):
+        return f"{min(unusable)} is of no use, since the sandbox has no network and no processes"
     return None
 
 

@@ -1,4 +1,7 @@
-"""What the kernel holds a confined process to: its files, its rlimits and its privileges."""
+"""The kernel's restrictions on a confined process: Landlock, mounts, rlimits and privileges.
+
+Landlock can only add rights, so mounts keep a command from parts of its own folder.
+"""
 
 import ctypes
 import os
@@ -20,8 +23,10 @@ if TYPE_CHECKING:
     from landlockpy import Ruleset
 
 _LEAST_ABI = 3
-"""Before it, Landlock lets a process empty any file that its user may write."""
+"""Before this version, Landlock lets a process empty any file that its user may write."""
 _SOFTWARE = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include")
+_ETC = """alternatives fonts group ld.so.cache localtime magic mime.types nsswitch.conf os-release
+    passwd ssl/openssl.cnf timezone gitconfig"""
 _SYSTEM = (
     # Not all of /usr, since images often keep the app in /usr/src.
     *(
@@ -30,30 +35,16 @@ _SYSTEM = (
         for name in _SOFTWARE
         if root or name != "share"
     ),
-    *(
-        f"/etc/{name}"
-        for name in [
-            "alternatives",
-            "fonts",
-            "group",
-            "ld.so.cache",
-            "localtime",
-            "magic",
-            "mime.types",
-            "nsswitch.conf",
-            "os-release",
-            "passwd",
-            "ssl/openssl.cnf",
-            "timezone",
-            "gitconfig",
-        ]
-    ),
+    *(f"/etc/{name}" for name in _ETC.split()),
     f"/etc/python{sys.version_info.major}.{sys.version_info.minor}",
     *("/dev/random", "/dev/urandom", "/dev/zero"),
     *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu"),
 )
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CAPABILITIES_V3, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
+_NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
+_BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -86,7 +77,7 @@ def _landlock_abi() -> int:
 
 @contextmanager
 def prepare(job: Job, writable: list[str], entrypoint: str) -> Iterator[Callable[[], int]]:
-    """In the monitor. The child calls what this gives, and gets its seccomp listener."""
+    """In the monitor, build the function that confines the child and returns its listener."""
     abi = _landlock_abi()
     from swarmlog.sandbox.seccomp import filters
 
@@ -96,7 +87,7 @@ def prepare(job: Job, writable: list[str], entrypoint: str) -> Iterator[Callable
         raise _refusal(f"seccomp is not available ({error})") from None
     _check(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))  # Orphans come to us to be reaped.
     with _ruleset(abi, [entrypoint, *_readable(job)], writable) as ruleset:
-        kept = []
+        listeners = []  # A listener that is collected closes its descriptor.
         namespaces = _namespace_flags() if job.hidden or job.read_only else 0
 
         def confine() -> int:
@@ -109,7 +100,7 @@ def prepare(job: Job, writable: list[str], entrypoint: str) -> Iterator[Callable
             _check(_libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
             listener = guarded.load()
             assert listener
-            kept.append(listener)
+            listeners.append(listener)
             allowed.load()
             _set_rlimits(job)
             return listener.fileno()
@@ -148,9 +139,9 @@ def _ruleset(abi: int, readable: list[str], writable: list[str]) -> "Ruleset":
 
 
 def _drop_capabilities() -> None:
-    """Root keeps only its way past files' modes, for a folder that is another user's.
+    """Drop all but CAP_DAC_OVERRIDE, which root needs for a folder that is another user's.
 
-    Landlock bounds that, and with no-new-privileges starting a program brings none back.
+    Landlock bounds that one, and with no-new-privileges starting a program brings none back.
     """
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()
     _check(_libc.capget(header, sets))
@@ -173,16 +164,6 @@ def _set_rlimits(job: Job) -> None:
         resource.setrlimit(which, (most if hard < 0 else min(most, hard),) * 2)
 
 
-def _check(result: int) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-_NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
-_BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
-_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
-
-
 @cache
 def _namespace_flags() -> int:
     """In the monitor: the flags that give a process mounts of its own here, or 0 if none do."""
@@ -199,7 +180,7 @@ def _namespace_flags() -> int:
 
 
 def _mount_over(job: Job, flags: int) -> None:
-    """In the child, before it is confined. Afterwards it can mount and unmount nothing."""
+    """In the child, before it is confined, mount over the hidden and the read-only paths."""
     _unshare(flags)
     for path in filter(os.path.exists, job.read_only):
         _mount_read_only(path, path, None, _BIND | _RECURSIVE)
@@ -225,3 +206,8 @@ def _mount_read_only(path: str, source: str, kind: bytes | None, flags: int) -> 
     _check(_libc.mount(os.fsencode(source), target, kind, ctypes.c_ulong(flags), None))
     size = ctypes.c_size_t(ctypes.sizeof(attributes))
     _check(_libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, target, _AT_RECURSIVE, attributes, size))
+
+
+def _check(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 _LEAST = 4096
-"""What any file counts for, so that a flood of empty ones is seen."""
+"""The least size that a file counts for, so that a flood of empty ones is seen."""
 
 
 class DiskWatch:
-    """Free space says that somebody has written much. A walk then says whether the run did."""
+    """Watches the free space. When much has gone, a walk shows whether the run took it."""
 
     def __init__(self, folders: list[str], most: int) -> None:
         self._folders, self._most = folders, most

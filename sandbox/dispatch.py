@@ -1,4 +1,7 @@
-"""Where runs take place: a choice for the whole process, which is this machine unless changed."""
+"""Taking a job to a monitor, from a pool that keeps a few warm.
+
+Jobs run on this machine, unless `use` names another host, as Ray's actors do.
+"""
 
 import asyncio
 import json
@@ -21,56 +24,8 @@ from swarmlog.sandbox.job import Job, Outcome, Started, receive, send
 
 Host = Callable[[Job], Awaitable[Outcome]]
 
-
-def _start(job: Job, stop: threading.Event) -> Future[Outcome]:
-    """Run a job on this machine. The future is done only when its processes are gone."""
-    future: Future[Outcome] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(perform(job, stop))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="swarmlog-sandbox", daemon=True).start()
-    return future
-
-
-async def outlast(future: asyncio.Future[Any]) -> None:
-    """Wait for a run to stop, however often the waiting is cancelled."""
-    while not future.done():
-        with suppress(asyncio.CancelledError):
-            await asyncio.wait([future])
-
-
-async def run_here(job: Job) -> Outcome:
-    stop = threading.Event()
-    running = asyncio.wrap_future(_start(job, stop))
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        stop.set()
-        await outlast(running)
-        if isinstance(error := running.result().error, SandboxLost):
-            raise error from None
-        raise
-
-
-_host: Host = run_here
-
-
-def use(host: Host) -> None:
-    global _host
-    _host = host
-
-
-async def run(job: Job) -> Outcome:
-    return await _host(job)
-
-
 QUEUE_SECONDS = 30
-"""How long a run waits for room."""
+"""How long a run waits while the sandbox is full."""
 GRACE_SECONDS = 10
 """How long a monitor may take to start, or to clear up, before it counts as lost."""
 _TICK = 0.02
@@ -94,7 +49,55 @@ _INHERITED = ("PATH", "TMPDIR", "LD_LIBRARY_PATH", "MONTY_BIN", "PYTHONUSERBASE"
 _capacity = threading.Semaphore(_AT_ONCE)
 _connections: set[socket.socket] = set()
 _idle: dict[bool, list[socket.socket]] = {True: [], False: []}
-"""By whether they serve the interpreter. Those have threads, and so must not fork."""
+"""Idle monitors, by whether they serve the interpreter. Those have threads, so must not fork."""
+
+
+async def run_here(job: Job) -> Outcome:
+    stop = threading.Event()
+    running = asyncio.wrap_future(_start(job, stop))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        stop.set()
+        await outlast(running)
+        if isinstance(error := running.result().error, SandboxLost):
+            raise error from None
+        raise
+
+
+_host: Host = run_here
+
+
+def use(host: Host) -> None:
+    """Send all further jobs of this process to `host`."""
+    global _host
+    _host = host
+
+
+async def run(job: Job) -> Outcome:
+    return await _host(job)
+
+
+async def outlast(future: asyncio.Future[Any]) -> None:
+    """Wait for a run to stop, however often the waiting is cancelled."""
+    while not future.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([future])
+
+
+def _start(job: Job, stop: threading.Event) -> Future[Outcome]:
+    """Run a job on this machine. The future is done only when its processes are gone."""
+    future: Future[Outcome] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(perform(job, stop))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="swarmlog-sandbox", daemon=True).start()
+    return future
 
 
 def perform(job: Job, stop: threading.Event) -> Outcome:
@@ -130,7 +133,7 @@ def _await_outcome(connection: socket.socket, job: Job, stop: threading.Event) -
         send(connection, job)
         while time.monotonic() < deadline:
             if stop.is_set() and not stopping:
-                connection.shutdown(socket.SHUT_WR)  # To the monitor, the same as our death.
+                connection.shutdown(socket.SHUT_WR)  # The monitor takes this for our death.
                 stopping, deadline = True, time.monotonic() + GRACE_SECONDS
             if _is_readable(connection, _TICK):
                 message: Started | Outcome = receive(connection)
@@ -153,7 +156,7 @@ def _is_readable(connection: socket.socket, seconds: float) -> bool:
 
 def _take(idle: list[socket.socket]) -> socket.socket:
     with suppress(IndexError):
-        while _is_readable(connection := idle.pop(), 0):  # It has died.
+        while _is_readable(connection := idle.pop(), 0):  # That monitor has died.
             _close(connection)
         return connection
     ours, theirs = socket.socketpair()

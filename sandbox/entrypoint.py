@@ -1,4 +1,4 @@
-"""What a Python process runs inside the sandbox. It is started by path, and must start fast.
+"""The main program of a sandboxed Python process. It is started by path, and must start fast.
 
 The request comes on standard input, and the answer leaves by a descriptor of its own.
 """

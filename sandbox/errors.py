@@ -16,7 +16,7 @@ class SandboxUnavailable(SandboxError):
 
 
 class SandboxBusy(SandboxError):
-    """Nothing ran, because no room came free in time."""
+    """Nothing ran, because the sandbox stayed full for too long."""
 
 
 class SandboxLost(SandboxError):

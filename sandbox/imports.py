@@ -21,13 +21,13 @@ def installed_path() -> list[str]:
 
 
 def attributes(module: object) -> dict[str, Any]:
-    """Those of an entry of `sys.modules`, which may load itself lazily or only pose as a module."""
+    """The attributes of an entry of `sys.modules`, which may be lazy or only pose as a module."""
     is_module = issubclass(type(module), ModuleType)
     return object.__getattribute__(module, "__dict__") if is_module else {}
 
 
 def own_modules() -> dict[str, str | None]:
-    """The files of the other modules that this process has imported, and of their packages."""
+    """The files of the imported modules that are not installed, and of their whole packages."""
     installed = tuple(each + os.sep for each in (*installed_path(), os.path.dirname(os.__file__)))
     found: dict[str, str | None] = {}
     for name, module in list(sys.modules.items()):

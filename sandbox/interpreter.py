@@ -50,7 +50,7 @@ def _pool() -> Monty:
 
 
 def _binary() -> str | None:
-    """Where it was installed. Monty looks only in this environment, which may extend another."""
+    """Find Monty's program. Monty looks only in this environment, which may extend another."""
     if "MONTY_BIN" in os.environ or shutil.which("monty", path=os.path.dirname(sys.executable)):
         return None
     installed = files("pydantic-monty-runtime") or ()

@@ -20,16 +20,16 @@ class Job:
     input: str = "null"
     """JSON for `run(input)`."""
     folder: str | None = None
-    """Where it starts. Without one, that is its private temporary folder."""
+    """The folder in which the run starts. The default is its private temporary folder."""
     path: list[str] = field(default_factory=list)
     """Where the caller finds modules."""
     modules: dict[str, str | None] = field(default_factory=dict)
     """The files of modules that are not installed. A namespace package has none."""
     environment: dict[str, str] = field(default_factory=dict)
-    """Only a limited call has one."""
+    """The environment variables. Only a limited call has any."""
     hidden: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
-    """These two are real paths inside `folder`."""
+    """Both `hidden` and `read_only` are real paths inside `folder`."""
 
 
 class Started(NamedTuple):

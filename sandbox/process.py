@@ -72,7 +72,7 @@ def _environment(job: Job, scratch: str) -> dict[str, str]:
 
 
 class _Child:
-    """One run. Whatever it opens or starts goes on `stack`, which ends it."""
+    """The child process of one run. Whatever it opens or starts goes on `stack`, which ends it."""
 
     def __init__(self, job: Job, stack: ExitStack) -> None:
         self._job, self._limits, self._stack = job, job.limits, stack
@@ -88,7 +88,7 @@ class _Child:
 
     @property
     def printed(self) -> bytes:
-        """Only a script's or a command's is wanted. The rest may hold secrets."""
+        """What a script or a command printed. Other runs' output may hold secrets."""
         return bytes(self._printed[: self._most]) if self._job.kind in ("script", "shell") else b""
 
     @property

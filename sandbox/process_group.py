@@ -1,4 +1,4 @@
-"""The processes of a run. They are those of one session, which confined code cannot leave."""
+"""Measuring and ending a run's processes: one POSIX session, which confined code cannot leave."""
 
 import os
 import signal

@@ -1,4 +1,8 @@
-"""The system calls that a confined process may make. Any other fails as if Linux lacked it."""
+"""The system calls that a confined process may make. Any other fails as if Linux lacked it.
+
+New processes, signals and changes to files' metadata wait for the monitor's answer, by seccomp
+notify.
+"""
 
 import ctypes
 import errno
@@ -19,10 +23,10 @@ from swarmlog.sandbox import process_group
 from swarmlog.sandbox.errors import ChildrenExceeded
 from swarmlog.sandbox.job import Job
 
-STARTS = ("clone", "fork", "vfork")
-SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
-METADATA = ("chmod", "fchmod", "fchmodat", "utimensat")
-"""Landlock does not cover these, so the gate does."""
+_STARTS = ("clone", "fork", "vfork")
+_SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+_METADATA = ("chmod", "fchmod", "fchmodat", "utimensat")
+"""Landlock does not cover these calls, so the notifier checks them."""
 
 _REFUSED = {
     errno.EACCES: "socket",
@@ -54,10 +58,14 @@ _IOCTLS = ("FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
 _F_SETOWN_EX = 15
 _INT = 0xFFFFFFFF
 """The kernel reads only this much of an int, so a filter must too."""
+_SHELL_CHILDREN, _THREADS = 64, 256
+_CLONE_THREAD, _CLONE_NAMESPACES = 0x10000, 0x7E020000
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
-def native(names: str | tuple[str, ...]) -> dict[int, str]:
-    """By number. Newer architectures lack the older calls."""
+def _by_number(names: str | tuple[str, ...]) -> dict[int, str]:
+    """The calls' names by their numbers on this architecture, which may lack the older ones."""
     found = {}
     for name in names.split() if isinstance(names, str) else names:
         try:
@@ -73,16 +81,16 @@ def _equals(index: int, value: int, mask: int = _INT) -> ArgCmp:
 
 @cache
 def filters() -> tuple[Filter, Filter]:
-    """The list of what is allowed, and the conditions on it. The stricter answer counts."""
+    """The filter that lists the allowed calls, and the one with conditions. The stricter counts."""
     allowed = Filter(default=Action.ERRNO | errno.ENOSYS)
     guarded = Filter(flags=FilterFlag.NEW_LISTENER)
-    for number in native(_ALLOWED):
+    for number in _by_number(_ALLOWED):
         allowed.allow(number)
-    for number in native((*STARTS, *SIGNALS, *METADATA)):
+    for number in _by_number((*_STARTS, *_SIGNALS, *_METADATA)):
         allowed.allow(number)
         guarded.notify(number)
     for error, names in _REFUSED.items():
-        for number in native(names):
+        for number in _by_number(names):
             allowed.errno(number, error)
     _guard_neighbours(guarded)
     _guard_files(guarded)
@@ -108,31 +116,21 @@ def _guard_files(guarded: Filter) -> None:
     guarded.errno("ioctl", errno.ENOTTY)
     # A set-user-id program left in the folder would lend this user to whoever ran it.
     for bit in (stat.S_ISUID, stat.S_ISGID):
-        for number, name in native("creat mknodat").items():
+        for number, name in _by_number("creat mknodat").items():
             guarded.errno(number, errno.EPERM, args=[_equals(1 + (name != "creat"), bit, bit)])
-        for number, name in native("open openat").items():
+        for number, name in _by_number("open openat").items():
             flags = 1 + (name != "open")
             for makes in (os.O_CREAT, os.O_TMPFILE):
                 conditions = [_equals(flags, makes, makes), _equals(flags + 1, bit, bit)]
                 guarded.errno(number, errno.EPERM, args=conditions)
 
 
-_SHELL_CHILDREN, _THREADS = 64, 256
-_CLONE_THREAD, _CLONE_NAMESPACES = 0x10000, 0x7E020000
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
-_NAMES = native((*STARTS, *SIGNALS, *METADATA))
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _refused() -> OSError:
-    return OSError(errno.EPERM, "refused")
-
-
-def _int(argument: int) -> int:
-    return ctypes.c_int(argument).value
+_NAMES = _by_number((*_STARTS, *_SIGNALS, *_METADATA))
 
 
 class SeccompNotifier:
+    """Answers, in the monitor, the calls that the filter holds back."""
+
     def __init__(self, listener: int, session: int, job: Job, writable: list[str]) -> None:
         self._listener, self._session = Listener(listener), session
         self._writable = tuple(os.path.join(folder, "") for folder in writable)
@@ -158,11 +156,11 @@ class SeccompNotifier:
                 self._listener.respond(call.id, flags=flags)
 
     def _decide(self, name: str, call: Notification) -> RespFlag:
-        if name in METADATA:
+        if name in _METADATA:
             self._change(name, call)
             return RespFlag.NONE
         # These are judged by registers alone, which the caller cannot change while it waits.
-        if name in STARTS:
+        if name in _STARTS:
             self._check_start(call.args[0] if name == "clone" else 0)
         else:
             self._check_signal(_int(call.args[0]))
@@ -188,7 +186,7 @@ class SeccompNotifier:
             raise OSError(errno.ESRCH, "no such group")
 
     def _change(self, name: str, call: Notification) -> None:
-        """Made here, on the very file that was checked, since the caller could swap a path."""
+        """Change the metadata here, on the checked file, since the caller could swap the path."""
         match name, call.args:
             case "chmod", (path, value, *_):
                 start, flags = _AT_FDCWD, 0
@@ -229,3 +227,11 @@ def _read_memory(pid: int, address: int, size: int) -> bytes:
         raise OSError(errno.EFAULT, "bad address")
     with open(f"/proc/{pid}/mem", "rb", 0) as memory:
         return os.pread(memory.fileno(), size, address)
+
+
+def _refused() -> OSError:
+    return OSError(errno.EPERM, "refused")
+
+
+def _int(argument: int) -> int:
+    return ctypes.c_int(argument).value

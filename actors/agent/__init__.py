@@ -1,1 +1,4 @@
-"""An agent's actor: its model client, its resources and its running tool calls."""
+"""The agent actor: `host` has its model client and resources, and `attempts` its tool calls.
+
+It may import `state`, `remote` and `requests`, and the layers below `actors`.
+"""

@@ -1,4 +1,4 @@
-"""The tool calls of one process, kept by `call_id` so that asking twice runs once."""
+"""The tool calls of one process, by `call_id`, so that a call that is asked for twice runs once."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ logger = logging.getLogger("swarmlog")
 
 STOP_GRACE = 0.5
 """Seconds that a cancelled call has to finish before it counts as still running."""
-_REMEMBERED = 10_000
+_MAX_CLOSED = 10_000
 _MAX_ERROR_CHARS = 1_000_000
 
 
@@ -44,9 +44,9 @@ class Work(NamedTuple):
     max_bytes: int
     rollup: Callable[[Any], Any] | None = None
     sandboxed: bool = False
-    """Whether a cancel ends all of its work."""
+    """Whether a cancel ends all of the tool's work."""
     may_leave_work: bool = False
-    """Whether it can hand work that has an effect to a thread or task, which outlives a cancel."""
+    """Whether the tool can hand an effect to a thread or task, which outlives a cancel."""
 
 
 def ended_with(result: object, max_bytes: int) -> Ended:
@@ -62,7 +62,7 @@ def _failed_with(error: BaseException, max_bytes: int) -> Ended:
 
 
 async def _rolled_up(rollup: Callable[[Any], Any], result: object, max_bytes: int) -> str | None:
-    """None leaves the answer to the model, which is also what a fault does: the tool has run."""
+    """The rollup's answer, or None to leave it to the model. A fault gives None: the tool ran."""
     answer, error = await user_code.run(partial(rollup, result))
     if error is not None:
         logger.error("A tool's rollup raised %s", describe(error))
@@ -70,8 +70,8 @@ async def _rolled_up(rollup: Callable[[Any], Any], result: object, max_bytes: in
     return text if text.strip() else None
 
 
-class _Remains:
-    """What may go on running after the attempts that started it have ended."""
+class _Leftovers:
+    """The work that may go on running after the attempts that started it have ended."""
 
     def __init__(self) -> None:
         self.threads: set[Future[Any]] = set()
@@ -79,13 +79,13 @@ class _Remains:
         """An async tool was cut off, and may have handed work to a thread or a task."""
 
 
-class _Attempt:
-    def __init__(self, work: Work, remains: _Remains) -> None:
-        self._work, self._remains = work, remains
+class _ToolRun:
+    def __init__(self, work: Work, leftovers: _Leftovers) -> None:
+        self._work, self._leftovers = work, leftovers
         self._thread: Future[Any] | None = None
         self._stopping = False
         self._ended = Ended("stopped")
-        """What is known so far."""
+        """The outcome, as far as it is known."""
         self.task = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
@@ -116,13 +116,13 @@ class _Attempt:
 
     def _in_thread(self, thread: Future[Any]) -> None:
         self._thread = thread
-        self._remains.threads.add(thread)
-        thread.add_done_callback(self._remains.threads.discard)
+        self._leftovers.threads.add(thread)
+        thread.add_done_callback(self._leftovers.threads.discard)
 
     def note_cut_off(self) -> None:
         in_own_thread = self._thread is not None and not self._thread.done()
         if self._work.may_leave_work and not in_own_thread:
-            self._remains.untracked = True
+            self._leftovers.untracked = True
 
     async def stop(self) -> Ended:
         """Cancelling a task is no proof that its work has stopped: it may await a thread."""
@@ -137,16 +137,16 @@ class _Attempt:
 
 class Attempts:
     def __init__(self) -> None:
-        self._open: dict[str, _Attempt] = {}
+        self._open: dict[str, _ToolRun] = {}
         self._closed: OrderedDict[str, None] = OrderedDict()  # so that a late request runs nothing
-        self._remains = _Remains()
+        self._leftovers = _Leftovers()
 
     async def run(self, call_id: str, work: Work) -> Ended:
-        """Start the call, or join it. It goes on if the caller does not."""
+        """Start the call, or join it if it has started. It goes on if the caller is cancelled."""
         if call_id in self._closed:
             return Ended("still-running")
         if call_id not in self._open:
-            self._open[call_id] = _Attempt(work, self._remains)
+            self._open[call_id] = _ToolRun(work, self._leftovers)
         attempt = self._open[call_id]
         await asyncio.wait([attempt.task])
         return await attempt.stop()
@@ -161,23 +161,23 @@ class Attempts:
         return Ended("never-started")
 
     def forget(self, call_id: str) -> None:
-        """Let go of a call whose result is in the log."""
+        """Drop a call whose result is in the log."""
         self._open.pop(call_id, None)
         self._closed[call_id] = None
-        if len(self._closed) > _REMEMBERED:
+        if len(self._closed) > _MAX_CLOSED:
             self._closed.popitem(last=False)
 
     async def stop_all(self) -> None:
         await asyncio.gather(*(each.stop() for each in self._open.values()))
 
     def when_stopped(self, callback: Callable[[], None]) -> None:
-        """Call back once all their work has surely stopped, and never if that cannot be known."""
+        """Call back once every attempt has surely stopped, and never if that cannot be known."""
         for each in self._open.values():
             if not each.task.done():
                 each.note_cut_off()
-        if self._remains.untracked:
+        if self._leftovers.untracked:
             return
-        if threads := list(self._remains.threads):
+        if threads := list(self._leftovers.threads):
             user_code.in_thread(lambda: wait(threads)).add_done_callback(lambda _: callback())
         else:
             callback()

@@ -38,7 +38,7 @@ class ToolJob(NamedTuple):
     private: Private | None
     max_bytes: int
     via: tuple[str, Callable[..., Any], Any] | None
-    """For a tool that a service runs: its ability, the method, and the payload."""
+    """For a tool that a service runs: the capability's name, the method, and the payload."""
 
 
 class AgentHost:
@@ -48,40 +48,40 @@ class AgentHost:
         self._connections = Connections()
         self._attempts = Attempts()
         self._held: dict[str, tuple[ToolAccess, list[NewFile]]] = {}
-        """What each call has made beside its result, to be stored with that."""
+        """Each call's state changes and files, which are stored with its result."""
         self._services: dict[str, Any] = {}
         limit = self._agent.max_concurrency
-        self._slots = asyncio.Semaphore(limit) if limit else nullcontext()
+        self._concurrency = asyncio.Semaphore(limit) if limit else nullcontext()
         self._resources: Any = None
         self._closing = asyncio.Event()
 
     async def start(self, log: Log) -> None:
         lock = await log.hold(self.id)
         entered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._life = asyncio.create_task(self._live(lock, entered))
+        self._lifespan = asyncio.create_task(self._run_lifespan(lock, entered))
         try:
             await entered
         except asyncio.CancelledError:
-            self._life.cancel()
-            await asyncio.wait([self._life])
+            self._lifespan.cancel()
+            await asyncio.wait([self._lifespan])
             raise
 
     async def close(self) -> None:
         self._closing.set()
-        await self._life
+        await self._lifespan
 
     async def complete(self, job: ModelJob, pace: float, *, progress: OnText) -> Answered:
         """Ask the model. Its text goes to `progress`, gathered for `pace` seconds at a time."""
-        paced = _Paced(progress, pace)
+        buffer = _TextBuffer(progress, pace)
         try:
-            on_text = paced if pace else progress
-            asking = partial(ask, self._agent, self._connections, job, on_text, self._slots)
+            on_text = buffer if pace else progress
+            asking = partial(ask, self._agent, self._connections, job, on_text, self._concurrency)
             answered: Answered = await user_code.call(asking)  # The model may be the user's own.
             return answered
         except user_code.Aborted as error:
             raise ProviderError(str(error)) from None
         finally:
-            paced.drop()
+            buffer.drop()
 
     async def consult(self, job: ModelJob) -> Answered:
         return await self.complete(job, 0, progress=lambda _: None)
@@ -122,7 +122,10 @@ class AgentHost:
     async def reapply(
         self, call_id: str, moved: dict[str, Versioned], seconds: float
     ) -> tuple[HeldChange, ...] | str | None:
-        """The call's changes on these states, or why they fail. None if it did not run here."""
+        """Redo a call's changes on states that have moved on.
+
+        Return the new changes, or the reason why they fail, or None if the call did not run here.
+        """
         if call_id not in self._held:
             return None
         access, _ = self._held[call_id]
@@ -178,7 +181,7 @@ class AgentHost:
         return [access for access, _ in self._held.values()]
 
     def _with_changes(self, call_id: str, ended: Ended) -> Ended:
-        """It reads nothing, so a tool that has returned has its result whatever the store does."""
+        """Add the call's changes and files. This reads nothing, so an outage cannot lose a result."""
         if call_id not in self._held:
             return ended
         access, files = self._held[call_id]
@@ -187,7 +190,7 @@ class AgentHost:
             return ended
         return ended._replace(changes=access.changes(), files=tuple(files))
 
-    async def _live(self, lock: Lock, entered: asyncio.Future[None]) -> None:
+    async def _run_lifespan(self, lock: Lock, entered: asyncio.Future[None]) -> None:
         """One task enters and leaves the lifespan, as task groups and cancel scopes require."""
         try:
             with user_code.guarded():
@@ -228,8 +231,8 @@ async def _enter(stack: AsyncExitStack, lifespan: Callable[[], Any]) -> Any:
     return stack.enter_context(manager)
 
 
-class _Paced:
-    """Text that nobody is reading yet travels seldom, so that it costs little."""
+class _TextBuffer:
+    """Gathers text that nobody is reading yet, so that it is sent in few messages."""
 
     def __init__(self, progress: OnText, pace: float) -> None:
         self._progress = progress
@@ -243,9 +246,9 @@ class _Paced:
             self._progress(None)
             return
         self._held.append(text)
-        self._timer = self._timer or asyncio.get_running_loop().call_later(self._pace, self._pass)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(self._pace, self._flush)
 
-    def _pass(self) -> None:
+    def _flush(self) -> None:
         self._progress("".join(self._held))
         self.drop()
 

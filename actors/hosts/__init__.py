@@ -1,4 +1,5 @@
-"""Where session hosts and agent hosts live: in Ray actors, or inline in the calling process.
+"""Where session hosts and agent hosts run: in Ray actors (`ray`), or in the caller (`inline`).
 
-It imports `turn` and what lies below. Only `hosts.ray` imports Ray.
+`hosting` is the interface of both, and `sweep` finds the turns that they must resume. This is the
+top layer of `actors`, and may import all the others. Only `hosts.ray` imports Ray.
 """

@@ -1,4 +1,4 @@
-"""What a runtime asks of the place where its sessions and agents live."""
+"""The interface between a `Runtime` and whatever hosts its sessions and agents."""
 
 import asyncio
 from typing import NamedTuple, Protocol
@@ -27,13 +27,13 @@ class Hosting(Protocol):
         """Whether turns run on that loop, so that blocking it for one would never end."""
 
     async def configure(self, configuration: Configuration) -> None:
-        """Return once every session host has it."""
+        """Return once every session host has the configuration."""
 
     async def close(self, drain: float) -> None: ...
 
 
 async def close_agent(name: str, host: AgentHost) -> str | None:
-    """Says what went wrong, if anything did. One lifespan's fault must not keep others open."""
+    """Return the error's text, if any, so that one faulty lifespan keeps no other open."""
     try:
         await host.close()
     except Exception as error:

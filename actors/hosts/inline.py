@@ -24,7 +24,7 @@ T = TypeVar("T")
 Host = TypeVar("Host")
 
 
-class Local(Generic[Host]):
+class InlineRemote(Generic[Host]):
     def __init__(self, host: Host, id: str, log: Log) -> None:
         self.host, self.id, self._lost = host, id, log.lost
         self._loop = asyncio.get_running_loop()
@@ -59,15 +59,15 @@ class InlineHosting:
         self._id = new_id()
         self._closed = False
         self._deployment, self._log = deployment, log
-        self._agents: dict[str, Local[AgentHost]] = {}
+        self._agents: dict[str, InlineRemote[AgentHost]] = {}
         for number, name in enumerate(deployment.swarm.hosted, 1):
             runner = owner_name(self._id, number)
-            self._agents[name] = Local(
+            self._agents[name] = InlineRemote(
                 AgentHost(deployment.swarm, name, runner, self.locate), runner, log
             )
         owner = owner_name(self._id, 0)
         host = SessionHost(deployment.swarm, log, owner, self, deployment.capacity)
-        self._sessions = Local(host, owner, log)
+        self._sessions = InlineRemote(host, owner, log)
 
     async def start(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -93,13 +93,13 @@ class InlineHosting:
     def needs(self, loop: asyncio.AbstractEventLoop) -> bool:
         return loop is self._loop
 
-    async def locate(self, session: str) -> Local[SessionHost]:
+    async def locate(self, session: str) -> InlineRemote[SessionHost]:
         return self._sessions
 
-    def ready(self, agent: str, session: str) -> Local[AgentHost]:
+    def ready(self, agent: str, session: str) -> InlineRemote[AgentHost]:
         return self._agents[agent]
 
-    async def find(self, agent: str, session: str) -> Local[AgentHost]:
+    async def find(self, agent: str, session: str) -> InlineRemote[AgentHost]:
         return self._agents[agent]
 
     async def replicas(self, agent: str) -> list[Remote[AgentHost]]:
@@ -109,7 +109,7 @@ class InlineHosting:
         await self._sessions.call(SessionHost.configure, configuration)
 
     def _stop(self, lost: Future[StoreError]) -> None:
-        """Its turns are others' now. Called on any thread."""
+        """Close, since the locks are lost and others may take the turns. Any thread may call it."""
         if not self._closed:
             logger.error("%s", lost.result())
             with suppress(RuntimeError):  # The loop has been closed.

@@ -1,4 +1,4 @@
-"""Finding the turns that nobody will move unless somebody looks: orphans, and expired waits."""
+"""The periodic search for turns that have lost their owner, and for waits that have expired."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ async def keep_sweeping(
     while True:
         failures: list[BaseException | None] = []
         try:
-            sessions = await _neglected(log, swarm, runtime, others)
+            sessions = await _find_stalled(log, swarm, runtime, others)
             for start in range(0, len(sessions), _AT_ONCE):
                 some = map(resume, sessions[start : start + _AT_ONCE])
                 failures += await asyncio.gather(*some, return_exceptions=True)
@@ -34,12 +34,12 @@ async def keep_sweeping(
         await asyncio.sleep(SWEEP_SECONDS)
 
 
-async def _neglected(log: Log, swarm: str, runtime: str, others: bool) -> list[str]:
+async def _find_stalled(log: Log, swarm: str, runtime: str, others: bool) -> list[str]:
     found = await log.sessions(swarm=swarm, due=ambient.now()) if others else []
     for owner in await log.owners():
         theirs = runtime_of(owner)
-        # A runtime that lives mends its own, for only it can reach its tools that still run.
-        ours_to_mend = theirs == runtime or (others and not await log.is_alive(theirs))
-        if ours_to_mend and not await log.is_alive(owner):
+        # A live runtime recovers its own turns, since only it can reach their running tools.
+        ours_to_recover = theirs == runtime or (others and not await log.is_alive(theirs))
+        if ours_to_recover and not await log.is_alive(owner):
             found += await log.sessions(swarm=swarm, owner=owner)
     return [each.id for each in found]

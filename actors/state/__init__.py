@@ -1,5 +1,6 @@
-"""State and storage. Each scope's values have their home in one session host of a runtime.
+"""State and storage. One session host of a runtime serves each scope's values.
 
-`keeper` is that home, and `access` the way to it from handles, tools and hooks.
-It imports `providers`, `tools` and what lies below.
+`service` runs in that host, over `backends` and users' `adapters`. `access` is its client, for
+handles, tools and hooks, and `reads` refuses their stale writes. This folder may import `remote`,
+`requests` and the layers below `actors`.
 """

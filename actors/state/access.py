@@ -1,4 +1,4 @@
-"""The way to state and storage from any process."""
+"""The client of the state service, by which any process reads and changes state and storage."""
 
 import asyncio
 import copy
@@ -34,14 +34,14 @@ class _Update:
 
 
 _queues: dict[tuple[asyncio.AbstractEventLoop, str, StateRef], GroupCommit[_Update]] = {}
-"""A process's updates of one state go as one, so that only processes race with each other."""
+"""A process's updates of one state are written together, so that only processes race."""
 
 
 _updating: ContextVar[list[str] | None] = ContextVar("updating", default=None)
 
 
 async def _applied(function: Function, value: Any, ref: StateRef) -> Any:
-    """Checked here, so that one bad value does not fail the updates that travel with it."""
+    """Apply an update and check its result, so that a bad value fails no other in its group."""
     subject, token = f"The value of state '{ref.name}'", _updating.set(names := [ref.name])
     try:
         with user_code.guarded():
@@ -54,8 +54,8 @@ async def _applied(function: Function, value: Any, ref: StateRef) -> Any:
     return new
 
 
-class _Done(Coroutine[Any, Any, T]):
-    """Gives its value if it is awaited or run, and does not warn if it is not."""
+class _Completed(Coroutine[Any, Any, T]):
+    """A coroutine that already has its value, and does not warn if it is never awaited."""
 
     def __init__(self, value: T) -> None:
         self._value = value
@@ -82,13 +82,14 @@ def _can_await() -> bool:
 
 
 class Access:
-    """
-    Args:
-        loop: The only one on which `locate` works, if it does not on all.
-        origin: Gives that of the session, for a tool or hook that must not outlive it.
+    """Reads and changes the states and storages that one session, or the swarm, can reach.
 
-    Each tool call and each step's hooks have their own, which refuses a stale write. A caller's
-    lasts for one handle, which may be kept for any time, so it tracks no reads.
+    Args:
+        loop: The only event loop on which `locate` works, if it does not work on all.
+        incarnation: Gives the session's incarnation, for a tool or hook that must not outlive it.
+
+    Each tool call and each step's hooks have their own access, which refuses a stale write. A
+    caller's access lasts as long as its handle, which may be any time, so it tracks no reads.
     """
 
     def __init__(
@@ -104,8 +105,8 @@ class Access:
         self._locate, self._session, self._client, self._loop = locate, session, client, loop
 
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
-        """In the thread of a sync tool or hook, it is done by the time that this returns."""
-        return write if self._loop is None or _can_await() else _Done(asyncio.run(write))
+        """Return the write to be awaited, or run it now in the thread of a sync tool or hook."""
+        return write if self._loop is None or _can_await() else _Completed(asyncio.run(write))
 
     async def get(self, name: str) -> Any:
         value = await self._value(name)
@@ -157,7 +158,7 @@ class Access:
         return (await self._get(await self._resolve("state", name))).value
 
     async def _replace(self, name: str, function: Function, keys: Collection[str] | None) -> Any:
-        """The function overwrites these keys, or the whole value, whatever they hold."""
+        """Apply a function that overwrites these keys, or the whole value, unless it is stale."""
         if not (self._reads and (expected := self._reads.expected_state(name, keys))):
             return await self.update(name, function)
 
@@ -193,7 +194,7 @@ class Access:
         return update.result
 
     async def _write(self, group: list[_Update]) -> list[Exception | None]:
-        requesters = frozenset(asker for each in group for asker in each.ref.requesters)
+        requesters = frozenset(requester for each in group for requester in each.ref.requesters)
         try:
             return await self._write_as_one(group[0].ref._replace(requesters=requesters), group)
         except SessionErased as error:
@@ -254,12 +255,12 @@ class Access:
         return await (on_loop(self._loop, work) if self._loop else work())
 
 
-class _Held(NamedTuple):
+class _Pending(NamedTuple):
     ref: StateRef
     base: Versioned
-    """What the functions started from."""
+    """The stored value that the functions started from."""
     value: Any
-    """What the functions gave."""
+    """The value that the functions gave."""
     functions: list[Function]
 
 
@@ -280,7 +281,7 @@ class ToolAccess(Access):
     ) -> None:
         super().__init__(locate, session, client, asyncio.get_running_loop(), lambda: incarnation)
         self._calls = calls
-        self._held: dict[str, _Held] = {}
+        self._held: dict[str, _Pending] = {}
         self._holding = asyncio.Lock()
         self.seconds_reapplying = 0.0
         self.is_void = False
@@ -311,16 +312,16 @@ class ToolAccess(Access):
         async with self._holding:
             if not (held := self._held.get(ref.name)):
                 base = await self._get(ref)
-                held = _Held(ref, base, base.value, [])
+                held = _Pending(ref, base, base.value, [])
             value = await _applied(update.function, held.value, ref)
             if update.expected:
-                self._check_calls_beside(held, update.expected)
+                self._check_concurrent_calls(held, update.expected)
             held.functions.append(update.function)
             self._held[ref.name] = held._replace(value=value)
             return copy.deepcopy(value)
 
-    def _check_calls_beside(self, own: _Held, expected: ExpectedState) -> None:
-        """Their changes are held back too. To find the conflict at the commit would be late."""
+    def _check_concurrent_calls(self, own: _Pending, expected: ExpectedState) -> None:
+        """Refuse a write that conflicts with another open call's, before either commits."""
         name, version = own.ref.name, own.base.version
         for call in self._calls():
             held = None if call is self or call.is_void else call._held.get(name)

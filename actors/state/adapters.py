@@ -1,4 +1,4 @@
-"""Users' own databases beside state and storage: asked for a start, and told of each change."""
+"""Calls to users' state and storage adapters, which give starting values and hear of changes."""
 
 import copy
 

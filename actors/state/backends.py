@@ -1,4 +1,4 @@
-"""Where one scope's values stand: in a session's stream, in a stream of their own, or in memory."""
+"""Where a scope's values are stored: in a session's stream, in their own stream, or in memory."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from swarmlog.definitions.state_handles import Scope
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob, pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
-from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, Log
+from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, Log, session_stream
 from swarmlog.events.plain import nests_deeper
 from swarmlog.events.types import Change, Event, StateChanged
 from swarmlog.projections.aggregate import Aggregate
@@ -33,19 +33,25 @@ class Bounds(NamedTuple):
 
 
 class StateRef(NamedTuple):
+    """One state or storage, resolved to the session, client or swarm whose value is meant."""
+
     kind: Kind
     name: str
     scope: Scope
     scope_id: str
-    """The session's id, or else the stream's name."""
+    """The session's id, or else the stream's name. It selects the session host."""
     client: str | None
     is_stored: bool
     bounds: Bounds
     requesters: frozenset[tuple[str, int]] = frozenset()
-    """The stream and origin of each session that asks. A change needs them all to be there."""
+    """The stream and incarnation of each session that asks. A change fails if one is erased."""
     in_fork: bool = False
     original: "StateRef | None" = None
     """The client's or the swarm's value, of which this is a fork's own copy."""
+
+    @property
+    def stream(self) -> str:
+        return session_stream(self.scope_id) if self.scope == "session" else self.scope_id
 
     def erased(self) -> SessionErased:
         return SessionErased(
@@ -57,7 +63,7 @@ class StateBackend(Protocol):
     async def read(self) -> ScopeState: ...
 
     async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
-        """Store what the latest values call for, and give it."""
+        """Run the command on the latest values, and store and return its events."""
 
 
 class StreamBackend:
@@ -108,7 +114,7 @@ class MemoryBackend:
 
 
 class ScopeCache:
-    """What an actor holds in memory for one home."""
+    """What a session host holds in memory for one session, client or shared stream."""
 
     def __init__(self, log: Log, ref: StateRef) -> None:
         self.scope, self.scope_id, self.client = ref.scope, ref.scope_id, ref.client
@@ -121,5 +127,5 @@ class ScopeCache:
         self.unstored = ScopeState({}, {})
         self.indexes: dict[str, Index] = {}
         self.writing = asyncio.Lock()
-        """Held through a change and its adapter's call, so that the adapter hears them in order."""
+        """This is held through a change and its adapter's call, so the adapter hears in order."""
         self.used = ambient.monotonic()

@@ -78,7 +78,7 @@ class Reads:
         self._items[name] = {each["id"]: _digest(each) for each in items}
 
     def expected_items(self, name: str, ids: Iterable[Id] | None) -> ExpectedItems:
-        """None stands for all the ids."""
+        """What the caller last read of these items, or of all items if `ids` is None."""
         digests = self._items.get(name, {})
         if ids is None:
             return ExpectedItems(name, dict(digests), name in self._listed)

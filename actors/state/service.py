@@ -1,4 +1,4 @@
-"""The states and storages that have their home in one session host."""
+"""The state service, which reads and writes the states and storages that a session host serves."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -75,7 +75,7 @@ class StateService:
         return [cache.scope_id for cache in self.caches.values()]
 
     def evict(self, idle_since: float, most: int) -> None:
-        """Forget the rooms that are long unused, or too many. Shared ones are few, and stay."""
+        """Drop the caches that are long unused, or too many. Shared ones are few, and stay."""
         excess = len(self.caches) - most
         leaving: list[str] = []
         for scope_id, cache in self.caches.items():  # least recently used first
@@ -99,7 +99,7 @@ class StateService:
         incarnation: int | None,
         writing: bool,
     ) -> StateRef:
-        """A tool or hook gives the `origin` of its session, which it may outlive."""
+        """Find whose value is meant. A tool or hook may outlive its session's `incarnation`."""
         of, swarm = self._declared(kind, name), self._swarm.name
         is_stored, scope_id = is_persisted(of, self._settings), stream_name(kind, swarm, name)
         ref = StateRef(kind, name, of.scope, scope_id, None, is_stored, self._bounds)
@@ -125,8 +125,8 @@ class StateService:
         return _in_session(ref, session, who)._replace(original=ref)
 
     async def has(self, ref: StateRef) -> bool:
-        """Whether it has left its default. No adapter is asked."""
-        return _is_known(ref, await self._enter(ref)[1].read())
+        """Whether a value has been written. No adapter is asked."""
+        return _has_value(ref, await self._open(ref)[1].read())
 
     async def copy(self, ref: StateRef) -> ev.Change:
         if ref.kind == "state":
@@ -134,7 +134,7 @@ class StateService:
         return ev.ItemsUpserted(name=ref.name, items=await self.items(ref, None), loaded=True)
 
     async def start_as(self, ref: StateRef, start: ev.Change) -> None:
-        await self._write(ref, lambda current: [] if _is_known(ref, current) else [start])
+        await self._write(ref, lambda current: [] if _has_value(ref, current) else [start])
 
     async def get(self, ref: StateRef) -> Versioned:
         state = self._swarm.states[ref.name]
@@ -142,7 +142,7 @@ class StateService:
         return found._replace(value=_copied(found.value))
 
     async def put(self, ref: StateRef, value: Any, version: int, key: str) -> bool:
-        """False if the state is no longer at that version."""
+        """Store the value. Return False if the state is no longer at that version."""
         change = ev.StateChanged(name=ref.name, value=_copied(value), key=key)
 
         def command(current: ScopeState) -> list[ev.Event]:
@@ -162,7 +162,7 @@ class StateService:
             self._swarm.storages[ref.name].check_indexed(item)
         await self._sessions.notice_erasures()
         await self._read(ref)
-        cache, index, blobs = self._enter(ref)[0], self._index(ref), []
+        cache, index, blobs = self._open(ref)[0], self._index(ref), []
         if index:
             latest = {item["id"]: Item(item) for item in items}
             embedded = await index.embed(list(latest.values()), self._embedding_context(ref))
@@ -187,7 +187,7 @@ class StateService:
 
         await self._read(ref)
         await self._write_items(ref, command, key, expected)
-        if index := self._enter(ref)[0].indexes.get(ref.name):
+        if index := self._open(ref)[0].indexes.get(ref.name):
             await index.follow(partial(self._items, ref))
 
     async def items(self, ref: StateRef, id: str | int | None) -> list[dict[str, Any]]:
@@ -235,7 +235,7 @@ class StateService:
 
         if ref.name not in self._embeddings:
             self._embeddings[ref.name] = Embedding(storage.embedder, ref.name)
-        indexes = self._enter(ref)[0].indexes
+        indexes = self._open(ref)[0].indexes
         if ref.name not in indexes:
             indexes[ref.name] = Index(storage, self._embeddings[ref.name], self._log)
         return indexes[ref.name]
@@ -249,19 +249,19 @@ class StateService:
         return (await self._read(ref)).items(ref.name)
 
     async def _read(self, ref: StateRef) -> ScopeState:
-        is_known = partial(_is_known, ref)
-        if not ref.is_stored:  # What is stored finds out from its own stream.
+        has_value = partial(_has_value, ref)
+        if not ref.is_stored:  # A stored value learns of an erasure from its stream.
             await self._sessions.notice_erasures()
-        cache, backend = self._enter(ref)
+        cache, backend = self._open(ref)
         adapter = getattr(self._hooks, f"{ref.kind}_adapter")
-        if is_known(current := await backend.read()) or adapter is None:
+        if has_value(current := await backend.read()) or adapter is None:
             return current
         async with cache.writing:
-            if not is_known(await backend.read()):
+            if not has_value(await backend.read()):
                 of = self._declared(ref.kind, ref.name)
                 caller = self._caller(ref.original or ref)
                 if start := await starting_value(self._hooks, caller, of):
-                    await backend.write(lambda current: [] if is_known(current) else [start])
+                    await backend.write(lambda current: [] if has_value(current) else [start])
         return await backend.read()
 
     async def _write_items(
@@ -284,17 +284,16 @@ class StateService:
                 raise
 
     async def _was_stored(self, ref: StateRef, key: str) -> bool:
-        """A caller that has lost its actor asks again, and meets its own change."""
-        stream = session_stream(ref.scope_id) if ref.scope == "session" else ref.scope_id
-        return await self._log.find(stream, ev.change_key(key)) is not None
+        """Whether the change is in the log already, as when a caller retries after a lost actor."""
+        return await self._log.find(ref.stream, ev.change_key(key)) is not None
 
     async def _write(self, ref: StateRef, command: Command, blobs: Sequence[Blob] = ()) -> bool:
-        """Whether there was anything to write."""
-        if ref.requesters and not ref.is_stored:  # No commit will check it.
+        """Store the command's changes, tell the adapter, and return whether there were any."""
+        if ref.requesters and not ref.is_stored:  # No commit will check them.
             incarnations = await self._log.incarnations([stream for stream, _ in ref.requesters])
             if not ref.requesters <= incarnations.items():
                 raise ref.erased()
-        cache, backend = self._enter(ref)
+        cache, backend = self._open(ref)
         adapter = getattr(self._hooks, f"{ref.kind}_adapter")
         told_by_session = ref.scope == "session" and ref.is_stored
         tells = adapter and not told_by_session and not ref.in_fork
@@ -307,8 +306,8 @@ class StateService:
                 return bool(changes)
         return True
 
-    def _enter(self, ref: StateRef) -> tuple[ScopeCache, StateBackend]:
-        key = session_stream(ref.scope_id) if ref.scope == "session" else ref.scope_id
+    def _open(self, ref: StateRef) -> tuple[ScopeCache, StateBackend]:
+        key = ref.stream
         cache = self.caches.pop(key) if key in self.caches else ScopeCache(self._log, ref)
         self.caches[key] = cache
         cache.used = ambient.monotonic()
@@ -338,12 +337,12 @@ def _in_session(ref: StateRef, session: str, who: Identity) -> StateRef:
     )
 
 
-def _is_known(ref: StateRef, current: ScopeState) -> bool:
+def _has_value(ref: StateRef, current: ScopeState) -> bool:
     return ref.name in (current.states if ref.kind == "state" else current.storages)
 
 
 def _copied(plain: Any) -> Any:
-    """Several times as fast as `deepcopy`."""
+    """Copy plain data, several times as fast as `deepcopy`."""
     return unpack(pack(plain))
 
 
@@ -355,7 +354,7 @@ async def call_service(
     host: HasStateService,
     method: Callable[Concatenate[StateService, P], Awaitable[T]],
     *args: P.args,
-    **_: P.kwargs,
+    **kwargs: P.kwargs,
 ) -> T:
-    """Call a method of a session host's keeper."""
-    return await method(host.state_service, *args, **_)
+    """Call a method of a session host's state service."""
+    return await method(host.state_service, *args, **kwargs)

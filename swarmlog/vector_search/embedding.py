@@ -1,4 +1,4 @@
-"""From texts to checked unit vectors, by way of the caches."""
+"""Turning texts into checked unit vectors, from a cache or else from the embedder."""
 
 import asyncio
 import hashlib
@@ -22,9 +22,9 @@ from swarmlog.tools.hook_calls import HookCaller
 
 Vector = NDArray[np.float32]
 Vectors = dict[str, Vector]
-"""By the digest of their text."""
+"""Vectors by the digest of their text."""
 
-REMEMBERED = 4096
+_MAX_RECENT = 4096
 _AT_ONCE = 16
 _BATCH_BYTES = 250_000
 """A token is a byte or more, and OpenAI takes 300,000 of them in a request."""
@@ -35,11 +35,11 @@ def digest(text: str) -> str:
 
 
 class EmbedderFailed(InvalidRequest):
-    """The fault is not that of the tool which asked, and that tool may have had its effect."""
+    """The embedder failed. The tool that asked is not at fault, and may have had its effect."""
 
 
 class EmbeddingContext(NamedTuple):
-    """What is in force for one call."""
+    """The settings and hooks that are in force for one call."""
 
     settings: Settings
     hooks: Hooks
@@ -54,7 +54,7 @@ class Embedding:
         self._title = f"The embedder '{self._name}' of storage '{storage}'"
         self._runner, self._batch_size = runner(embedder), embedder.batch_size
         self._recent: OrderedDict[str, Vector] = OrderedDict()
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._concurrency = asyncio.Semaphore(_AT_ONCE)
 
     async def close(self) -> None:
         if isinstance(self._runner, HttpEmbedder):
@@ -63,12 +63,12 @@ class Embedding:
     async def vectors(self, texts: Mapping[str, str], context: EmbeddingContext) -> Vectors:
         found = {key: self._recent[key] for key in texts if key in self._recent}
         for batch in self._batches({key: texts[key] for key in texts if key not in found}):
-            async with self._slots:
+            async with self._concurrency:
                 found |= await self._fetch(batch, context)
-        for key in list(found)[-REMEMBERED:]:
+        for key in list(found)[-_MAX_RECENT:]:
             self._recent[key] = found[key]
             self._recent.move_to_end(key)
-        while len(self._recent) > REMEMBERED:
+        while len(self._recent) > _MAX_RECENT:
             self._recent.popitem(last=False)
         return found
 
@@ -77,7 +77,7 @@ class Embedding:
         return Blob.of({"embedder": self._name, "size": self._size, "vectors": rows})
 
     def from_blob(self, data: bytes) -> Vectors:
-        """Nothing, if another embedder made them."""
+        """The stored vectors, or none if another embedder made them."""
         stored = unpack(data)
         if (stored["embedder"], stored["size"]) != (self._name, self._size):
             return {}
@@ -103,11 +103,11 @@ class Embedding:
                 title = "The embedding cache's get"
                 given = await caller.decide(title, get, embedder=self._name, digest=key)
                 if given is not None:
-                    (found[key],) = self._sized(_units([given], 1, title), title)
+                    (found[key],) = self._sized(_normalized([given], 1, title), title)
         if not (new := [key for key in texts if key not in found]):
             return found
         given = await self._embed([texts[key] for key in new], context.settings)
-        units = await asyncio.to_thread(_units, given, len(new), self._title)
+        units = await asyncio.to_thread(_normalized, given, len(new), self._title)
         found.update(zip(new, self._sized(units, self._title), strict=True))
         if tell := method(cache, "set"):
             for key in new:
@@ -137,8 +137,8 @@ class Embedding:
         return vectors
 
 
-def _units(given: Any, count: int, source: str) -> list[Vector]:
-    """Of length 1, so that a product is a cosine. A vector of zeros stays, and scores 0."""
+def _normalized(given: Any, count: int, source: str) -> list[Vector]:
+    """Scale to length 1, so that a product is a cosine. A vector of zeros stays, and scores 0."""
     try:
         rows = [np.asarray(row, np.float64) for row in given]
     except (TypeError, ValueError, OverflowError):

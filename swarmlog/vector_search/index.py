@@ -1,4 +1,7 @@
-"""The vectors of one storage's items, a row for each text, changed in place."""
+"""The search index of one storage in one scope, which follows the items whoever changes them.
+
+`Index` decides what must be embedded, and `Matrix` holds the vectors and ranks them.
+"""
 
 import asyncio
 import copy
@@ -18,20 +21,129 @@ from swarmlog.projections.scope_state import Id, Item, Items
 from swarmlog.tools import user_code
 from swarmlog.vector_search.embedding import Embedding, EmbeddingContext, Vector, Vectors, digest
 
+T = TypeVar("T")
+Read = Callable[[], Awaitable[Items]]
+
+
+class Embedded(NamedTuple):
+    items: Sequence[Item]
+    keys: Sequence[dict[str, str]]
+    """Each item's texts, by their digests."""
+    vectors: Vectors
+
+
+NOTHING = Embedded((), (), {})
+
+
+class Index:
+    def __init__(self, storage: Storage, embedding: Embedding, log: Log) -> None:
+        self._storage, self._embedding, self._log = storage, embedding, log
+        self._matrix = Matrix()
+        self._lock = asyncio.Lock()
+        """This guards the matrix, and is never held while anything is embedded."""
+        self._thread_lock = threading.Lock()
+        """This guards it too, since a thread goes on when its caller is cancelled."""
+        self._catching_up = asyncio.Lock()
+
+    async def embed(self, items: Sequence[Item], context: EmbeddingContext) -> Embedded:
+        """Get the items' vectors, asking the embedder for what the matrix and the log lack."""
+        texts = partial(_texts, self._storage, items)
+        try:
+            async with asyncio.timeout(context.settings.tool_timeout):
+                keys, wanted = await user_code.call(texts)
+        except TimeoutError:
+            raise InvalidRequest(
+                f"The index of storage '{self._storage.name}' took too long (tool_timeout)."
+            ) from None
+        async with self._lock:
+            known = await self._run(self._matrix.held, (each.fields["id"] for each in items))
+        for blob in {each.vectors for each in items if each.vectors}:
+            known |= await asyncio.to_thread(self._embedding.from_blob, await self._log.blob(blob))
+        new = {key: text for key, text in wanted.items() if key not in known}
+        known |= await self._embedding.vectors(new, context)
+        return Embedded(items, keys, {key: known[key] for key in wanted})
+
+    async def blob(self, embedded: Embedded) -> Blob:
+        return await asyncio.to_thread(self._embedding.to_blob, embedded.vectors)
+
+    async def follow(self, read: Read, embedded: Embedded = NOTHING) -> None:
+        """Add a change to the index. Others' changes are noted, and left to the next search."""
+
+        def take(items: Items) -> None:
+            self._matrix.track(items)
+            self._matrix.fill(*embedded)
+
+        async with self._lock:
+            await self._run(take, await read())
+
+    async def search(
+        self, read: Read, query: str, limit: int, similarity: float, context: EmbeddingContext
+    ) -> list[tuple[Item, float]]:
+        # The query goes first, since its vector gives the size that stored ones must have.
+        (vector,) = (await self._embedding.vectors({digest(query): query}, context)).values()
+
+        def find_stale(items: Items) -> list[Item]:
+            self._matrix.track(items)
+            return self._matrix.stale()
+
+        async with self._catching_up:
+            async with self._lock:
+                stale = await self._run(find_stale, await read())
+            if stale:
+                await self.follow(read, await self.embed(stale, context))
+        async with self._lock:
+            return await self._run(self._matrix.best, vector, limit, similarity)
+
+    async def _run(self, work: Callable[..., T], *args: Any) -> T:
+        def alone() -> T:
+            with self._thread_lock:
+                return work(*args)
+
+        return await asyncio.to_thread(alone)
+
+
+def _texts(storage: Storage, items: Sequence[Item]) -> tuple[list[dict[str, str]], dict[str, str]]:
+    keys = [
+        {digest(text): text for text in _own_texts(storage, each.fields) if text.strip()}
+        for each in items
+    ]
+    return keys, {key: text for own in keys for key, text in own.items()}
+
+
+def _own_texts(storage: Storage, fields: dict[str, Any]) -> list[str]:
+    if storage.index is None:
+        values = [each for name in fields if name != "id" for each in _as_list(fields[name])]
+        return ["\n".join(each for each in values if isinstance(each, str))]
+    if not callable(storage.index):
+        return [to_text(each) for name in storage.index for each in _as_list(fields.get(name))]
+    subject = f"The index of storage '{storage.name}', given item {fields['id']!r},"
+    try:
+        texts = _as_list(storage.index(copy.deepcopy(fields)))
+    except Exception as error:
+        raise InvalidRequest(f"{subject} raised {describe(error)}") from error
+    if not all(isinstance(each, str) for each in texts):
+        raise InvalidRequest(f"{subject} must give a text or a list of texts.")
+    return texts
+
+
+def _as_list(value: Any) -> list[Any]:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [each for each in values if each is not None]
+
 
 class _Entry(NamedTuple):
     item: Item
-    """As it was when its rows were made."""
+    """The item as it was when its rows were made."""
     rows: dict[str, int]
-    """By the digest of their text."""
+    """The numbers of its rows, by the digest of their text."""
 
 
 class Matrix:
-    """For one thread at a time."""
+    """The items' vectors, a row for each text, changed in place by one thread at a time."""
 
     def __init__(self) -> None:
         self._seen = Items()
-        self._behind: dict[Id, Item] = {}
+        self._stale: dict[Id, Item] = {}
         """The items whose rows are missing, or those of an earlier version."""
         self._entries: dict[Id, _Entry] = {}
         self._owners: list[tuple[Id, str]] = []
@@ -42,16 +154,16 @@ class Matrix:
     def track(self, items: Items) -> None:
         for id in items.changed_since(self._seen):
             if item := items.get(id):
-                self._behind[id] = item
+                self._stale[id] = item
             else:
-                self._behind.pop(id, None)
+                self._stale.pop(id, None)
                 self._drop(id)
         self._seen = items
         if len(self._owners) * 4 < len(self._vectors):
             self._resize(len(self._owners) * 2, self._vectors.shape[1])
 
-    def behind(self) -> list[Item]:
-        return list(self._behind.values())
+    def stale(self) -> list[Item]:
+        return list(self._stale.values())
 
     def held(self, ids: Iterable[Id]) -> Vectors:
         rows = (self._entries[id].rows for id in ids if id in self._entries)
@@ -60,19 +172,19 @@ class Matrix:
     def fill(self, items: Sequence[Item], keys: Sequence[Iterable[str]], vectors: Vectors) -> None:
         """Give these items the rows of their texts, unless they have gone or are up to date."""
         for item, own in zip(items, keys, strict=True):
-            if (latest := self._behind.get(id := item.fields["id"])) is None:
+            if (latest := self._stale.get(id := item.fields["id"])) is None:
                 continue
             if latest.fields == item.fields:
-                del self._behind[id]
+                del self._stale[id]
             self._drop(id)
             rows = {key: self._add(id, key, vectors[key], latest.position) for key in own}
             self._entries[id] = _Entry(item, rows)
             self._most_rows = max(self._most_rows, len(rows))
-        if not self._behind:
-            self._behind = {}  # An emptied dictionary keeps its size, and is slow to go through.
+        if not self._stale:
+            self._stale = {}  # An emptied dictionary keeps its size, and is slow to go through.
 
     def best(self, query: Vector, limit: int, similarity: float) -> list[tuple[Item, float]]:
-        """Of equal scores, the earlier item's comes first."""
+        """The items nearest to the query. Of equal scores, the earlier item's comes first."""
         if not self._owners:
             return []
         # Rounded, so that a text scores 1 against itself, and a threshold holds as it is written.
@@ -95,7 +207,7 @@ class Matrix:
         return row
 
     def _drop(self, id: Id) -> None:
-        """The last row fills each gap."""
+        """Remove an item's rows, and fill each gap with the last row."""
         entry = self._entries.pop(id, None)
         for row in sorted(entry.rows.values(), reverse=True) if entry else ():
             other, key = self._owners.pop()
@@ -109,113 +221,3 @@ class Matrix:
         if used := len(self._owners):
             vectors[:used], positions[:used] = self._vectors[:used], self._positions[:used]
         self._vectors, self._positions = vectors, positions
-
-
-T = TypeVar("T")
-Read = Callable[[], Awaitable[Items]]
-
-
-class Embedded(NamedTuple):
-    items: Sequence[Item]
-    keys: Sequence[dict[str, str]]
-    """Each item's texts, by their digests."""
-    vectors: Vectors
-
-
-NOTHING = Embedded((), (), {})
-
-
-class Index:
-    def __init__(self, storage: Storage, embedding: Embedding, log: Log) -> None:
-        self._storage, self._embedding, self._log = storage, embedding, log
-        self._matrix = Matrix()
-        self._turn = asyncio.Lock()
-        """Never held while anything is embedded."""
-        self._in_use = threading.Lock()
-        """A thread goes on when its caller is cancelled."""
-        self._catching_up = asyncio.Lock()
-
-    async def embed(self, items: Sequence[Item], context: EmbeddingContext) -> Embedded:
-        """Asks the embedder only for what neither the matrix nor the log has."""
-        texts = partial(_texts, self._storage, items)
-        try:
-            async with asyncio.timeout(context.settings.tool_timeout):
-                keys, wanted = await user_code.call(texts)
-        except TimeoutError:
-            raise InvalidRequest(
-                f"The index of storage '{self._storage.name}' took too long (tool_timeout)."
-            ) from None
-        async with self._turn:
-            known = await self._run(self._matrix.held, (each.fields["id"] for each in items))
-        for blob in {each.vectors for each in items if each.vectors}:
-            known |= await asyncio.to_thread(self._embedding.from_blob, await self._log.blob(blob))
-        new = {key: text for key, text in wanted.items() if key not in known}
-        known |= await self._embedding.vectors(new, context)
-        return Embedded(items, keys, {key: known[key] for key in wanted})
-
-    async def blob(self, embedded: Embedded) -> Blob:
-        return await asyncio.to_thread(self._embedding.to_blob, embedded.vectors)
-
-    async def follow(self, read: Read, embedded: Embedded = NOTHING) -> None:
-        """Take a change in. What others have changed is noted, and left to the next search."""
-
-        def take(items: Items) -> None:
-            self._matrix.track(items)
-            self._matrix.fill(*embedded)
-
-        async with self._turn:
-            await self._run(take, await read())
-
-    async def search(
-        self, read: Read, query: str, limit: int, similarity: float, context: EmbeddingContext
-    ) -> list[tuple[Item, float]]:
-        # First, for it also tells the size that stored vectors must have.
-        (vector,) = (await self._embedding.vectors({digest(query): query}, context)).values()
-
-        def lacking(items: Items) -> list[Item]:
-            self._matrix.track(items)
-            return self._matrix.behind()
-
-        async with self._catching_up:
-            async with self._turn:
-                behind = await self._run(lacking, await read())
-            if behind:
-                await self.follow(read, await self.embed(behind, context))
-        async with self._turn:
-            return await self._run(self._matrix.best, vector, limit, similarity)
-
-    async def _run(self, work: Callable[..., T], *args: Any) -> T:
-        def alone() -> T:
-            with self._in_use:
-                return work(*args)
-
-        return await asyncio.to_thread(alone)
-
-
-def _texts(storage: Storage, items: Sequence[Item]) -> tuple[list[dict[str, str]], dict[str, str]]:
-    keys = [
-        {digest(text): text for text in _own_texts(storage, each.fields) if text.strip()}
-        for each in items
-    ]
-    return keys, {key: text for own in keys for key, text in own.items()}
-
-
-def _own_texts(storage: Storage, fields: dict[str, Any]) -> list[str]:
-    if storage.index is None:
-        values = [each for name in fields if name != "id" for each in _several(fields[name])]
-        return ["\n".join(each for each in values if isinstance(each, str))]
-    if not callable(storage.index):
-        return [to_text(each) for name in storage.index for each in _several(fields.get(name))]
-    subject = f"The index of storage '{storage.name}', given item {fields['id']!r},"
-    try:
-        texts = _several(storage.index(copy.deepcopy(fields)))
-    except Exception as error:
-        raise InvalidRequest(f"{subject} raised {describe(error)}") from error
-    if not all(isinstance(each, str) for each in texts):
-        raise InvalidRequest(f"{subject} must give a text or a list of texts.")
-    return texts
-
-
-def _several(value: Any) -> list[Any]:
-    values = value if isinstance(value, list | tuple) else [value]
-    return [each for each in values if each is not None]

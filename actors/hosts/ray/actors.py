@@ -1,12 +1,12 @@
-"""The Ray actors that hold session hosts and agent hosts."""
+"""The Ray actors that hold session hosts and agent hosts, and the configuration that they read."""
 
 import asyncio
 
 from ray import cloudpickle
-from ray.experimental import internal_kv
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.hosts.hosting import close_agent
+from swarmlog.actors.hosts.ray import internals
 from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory
 from swarmlog.actors.hosts.ray.log_forwarding import LogForwarder
 from swarmlog.actors.hosts.ray.rpc import RpcServer
@@ -31,12 +31,12 @@ class SessionActor(RpcServer):
     ) -> SwarmlogError | None:
         serving.add(asyncio.get_running_loop())
         host_sandbox_on_ray()
-        for kind in TYPES.values():  # Or the first turns would wait while these are built.
+        for kind in TYPES.values():  # Otherwise the first turns would wait for these.
             kind.model_rebuild()
         Reply.model_rebuild()
         try:
             deployment = environment.unpack()
-            self._logs = LogForwarder(supervisor, environment.log_level)
+            self._forwarder = LogForwarder(supervisor, environment.log_level)
             self._log = await open_log(deployment.store, expendable=True)
             replicas = {name: each.replicas for name, each in deployment.swarm.hosted.items()}
             runners = Directory(supervisor, replicas)
@@ -57,7 +57,7 @@ class SessionActor(RpcServer):
 
     async def close(self, drain: float) -> None:
         await self.host.close(drain)  # The log stays open for other actors' tools that use state.
-        await self._logs.drain()
+        await self._forwarder.drain()
 
 
 class AgentActor(RpcServer):
@@ -71,7 +71,7 @@ class AgentActor(RpcServer):
         self._agent = agent
         try:
             deployment = environment.unpack()
-            self._logs = LogForwarder(supervisor, environment.log_level)
+            self._forwarder = LogForwarder(supervisor, environment.log_level)
             self._log = await open_log(deployment.store, expendable=True)
             self.host = AgentHost(deployment.swarm, agent, name, Directory(supervisor).locate)
             await self.host.start(self._log)
@@ -82,22 +82,23 @@ class AgentActor(RpcServer):
     async def close(self, drain: float) -> str | None:
         fault = await close_agent(self._agent, self.host)
         await self._log.close()
-        await self._logs.drain()
+        await self._forwarder.drain()
         return fault
 
 
 def publish(runtime: str, configuration: Configuration) -> None:
+    """Keep a runtime's latest configuration in the cluster, so that it outlives any actor."""
     try:
         data = cloudpickle.dumps(configuration)
     except Exception as error:
         raise ConfigurationError(
             f"A hook cannot be sent to Ray's actors: {describe(error)}"
         ) from error
-    internal_kv._internal_kv_put(runtime, data, namespace=NAMESPACE)
+    internals.kv_put(runtime, data, namespace=NAMESPACE)
 
 
 def published(runtime: str) -> Configuration | None:
-    data = internal_kv._internal_kv_get(runtime, namespace=NAMESPACE)
+    data = internals.kv_get(runtime, namespace=NAMESPACE)
     try:
         configuration: Configuration | None = cloudpickle.loads(data) if data else None
     except (Exception, SystemExit) as error:  # An exit would leave the actor hanging.
@@ -106,4 +107,4 @@ def published(runtime: str) -> Configuration | None:
 
 
 def withdraw(runtime: str) -> None:
-    internal_kv._internal_kv_del(runtime, namespace=NAMESPACE)
+    internals.kv_delete(runtime, namespace=NAMESPACE)

@@ -1,7 +1,6 @@
 """Joining a Ray cluster, or starting a private one that talks to nothing but loopback."""
 
 import atexit
-import ctypes
 import fcntl
 import logging
 import os
@@ -16,13 +15,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants, services, state, worker
-from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+from swarmlog.actors.hosts.ray import internals
 from swarmlog.events.errors import ConfigurationError, describe
 
 _starting = threading.Lock()
@@ -59,21 +56,12 @@ def private_environment() -> Iterator[None]:
         "RAY_AUTH_TOKEN_PATH": str(home / "token"),
         "RAY_worker_niceness": "0",  # At Ray's 15, busy callers starve the actors that they call.
     }
-    ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment when Ray was imported
-    with _workers_at(os.environ.get("HOME")), _environment(changes):
-        _reread_authentication()
+    internals.listen_on_loopback_only()
+    # Only the head asks. Workers, which run users' code, inherit the real HOME from the raylet.
+    real_home = _environment({"HOME": os.environ.get("HOME")})
+    with internals.patch_raylet_start(real_home), _environment(changes):
+        internals.reread_authentication()
         yield
-
-
-@contextmanager
-def _workers_at(home: str | None) -> Iterator[None]:
-    """Only the head asks. Workers, which run users' code, inherit their HOME from the raylet."""
-    start = services.start_raylet
-    services.start_raylet = _environment({"HOME": home})(start)
-    try:
-        yield
-    finally:
-        services.start_raylet = start
 
 
 @contextmanager
@@ -93,16 +81,9 @@ def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
         put(before)
 
 
-def _reread_authentication() -> None:
-    """Ray remembers the mode and the token that it first saw, which may be another cluster's."""
-    if not ray.is_initialized():
-        Config.initialize("")
-        AuthenticationTokenLoader.instance().reset_cache()
-
-
 @cache
 def _private_folder() -> Path:
-    """Ray's HOME, logs and sockets. It is locked while this process lives, and goes with it."""
+    """The folder for Ray's HOME, logs and sockets. It is locked, and removed at exit."""
     parent = tempfile.gettempdir()
     if len(os.fsencode(parent)) > _MAX_TMPDIR_BYTES:
         parent = "/tmp"
@@ -127,9 +108,9 @@ def _remove_if_abandoned(folder: Path) -> None:
 
 
 def _shut_down(home: Path, owner: int) -> None:
-    """Ray goes first: a head that was still starting would find no configuration, and ask."""
+    """Stop Ray first: a starting head that found no configuration would ask metadata services."""
     if os.getpid() == owner:
-        ray.shutdown(wait_for_processes=True, _exiting_interpreter=True)
+        internals.shut_down_at_exit()
         shutil.rmtree(home, ignore_errors=True)
 
 
@@ -138,16 +119,7 @@ def _disown_connection() -> None:
     if ray.is_initialized() or _starting.locked():
         _is_inherited.set()
         atexit.unregister(ray.shutdown)
-        atexit.register(_skip_destructors)
-
-
-def _skip_destructors() -> None:
-    """Ray's C++ objects would crash an exiting child, by joining threads that it has not got."""
-    for holder in worker.global_worker, state.state:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
-    if hasattr(libc := ctypes.CDLL(None), "on_exit"):
-        libc.fflush(None)
-        libc.on_exit(libc._exit, None)  # It runs before static destructors, with the exit status.
+        atexit.register(internals.skip_destructors)
 
 
 os.register_at_fork(after_in_child=_disown_connection)
@@ -188,14 +160,13 @@ def _init_and_wait(connected: Future[None]) -> None:
 
 
 def _init(address: str) -> None:
-    _keep_off_stdout()
+    internals.patch_prints_to_stderr()
     # Under `uv run`, Ray would upload the working folder, `.env` too, and install it all again.
-    # The variable is read when Ray is imported, which the program may have done already.
     is_wanted = os.environ.get("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "").lower() in ("1", "true")
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = is_wanted
+    internals.set_uv_run_upload(is_wanted)
     if address != "local":
         _check_reachable(address)
-        _reread_authentication()
+        internals.reread_authentication()
         ray.init(address=address, logging_level=logging.ERROR)
         return
     with private_environment():
@@ -223,14 +194,3 @@ def _check_reachable(address: str) -> None:
             f"Nothing answers at RAY_ADDRESS={address} ({error}). "
             "Start that cluster, or unset the variable to get a private one."
         ) from None
-
-
-@cache
-def _keep_off_stdout() -> None:
-    """Ray prints its notices, and what actors print, where a program's answers go."""
-    relay = worker.print_to_stdstream
-
-    def to_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
-        relay(data | {"is_err": True}, ignore_prefix)
-
-    worker.print_to_stdstream = to_stderr

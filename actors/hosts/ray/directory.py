@@ -25,11 +25,11 @@ _MAX_PLACEMENTS = 50_000
 class Placement(NamedTuple):
     actor: str
     lease: float
-    """For how many seconds it may be relied on."""
+    """For how many seconds the caller may rely on this placement."""
 
 
 class Placer(Protocol):
-    """The supervisor. `suspect` names an actor that the caller has lost touch with."""
+    """What a directory asks the supervisor. `suspect` names an actor that stopped answering."""
 
     async def place_session(self, session: str, suspect: str | None) -> Placement: ...
 
@@ -37,7 +37,7 @@ class Placer(Protocol):
 
 
 class Directory:
-    """One event loop's links to a runtime's actors. All that it knows can be asked for again."""
+    """One event loop's RPC clients for a runtime's actors. Its placements are only a cache."""
 
     def __init__(self, supervisor: str, replicas: dict[str, int] | None = None) -> None:
         self._supervisor = supervisor
@@ -68,7 +68,7 @@ class Directory:
         return [await self._find((agent, number)) for number in range(self._replicas[agent])]
 
     def connect(self, name: str) -> RpcClient[Any] | None:
-        """None if that actor is dead."""
+        """The client for the named actor, or None if that actor is dead."""
         if name not in self._clients or self._clients[name].broken:
             self._clients = {
                 known: client for known, client in self._clients.items() if not client.broken
@@ -106,7 +106,7 @@ class Directory:
             asyncio.get_running_loop().call_soon(self._asked, session)
 
     def _asked(self, session: str) -> None:
-        # After those who waited have gone on, or a newcomer would get ahead of them.
+        # The look-up is dropped after its waiters have gone on, or a newcomer would overtake them.
         self._asking[session].add_done_callback(lambda _: self._asking.pop(session))
 
     async def _ask(self, method: Callable[..., Awaitable[T]], *args: Any) -> T:

@@ -1,4 +1,4 @@
-"""A runtime's hold on its actors. It pickles as a name, so handles work across the cluster."""
+"""A runtime's handle to its Ray actors. It pickles as a name, so it works across the cluster."""
 
 import asyncio
 import logging
@@ -11,14 +11,12 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import ray
-from ray._private.runtime_env.py_modules import upload_py_modules_if_needed
-from ray._private.runtime_env.working_dir import upload_working_dir_if_needed
 from ray.exceptions import RayError
 from ray.runtime_env import RuntimeEnv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from swarmlog.actors.hosts.hosting import Deployment
-from swarmlog.actors.hosts.ray import cluster
+from swarmlog.actors.hosts.ray import cluster, internals
 from swarmlog.actors.hosts.ray.actors import publish, serving, withdraw
 from swarmlog.actors.hosts.ray.directory import Directory
 from swarmlog.actors.hosts.ray.log_forwarding import handle_logs
@@ -35,12 +33,12 @@ logger = logging.getLogger("swarmlog")
 
 
 class RayHosting:
-    def __init__(self, name: str, supervisor: Any = None, environments_call: Any = None) -> None:
+    def __init__(self, name: str, supervisor: Any = None, holding: Any = None) -> None:
         self._name = name
-        self._supervisor, self._environments_call = supervisor, environments_call
-        self._logs = threading.Thread(target=handle_logs, args=[supervisor], daemon=True)
+        self._supervisor, self._holding = supervisor, holding
+        self._log_thread = threading.Thread(target=handle_logs, args=[supervisor], daemon=True)
         if supervisor:
-            self._logs.start()
+            self._log_thread.start()
         self._directories: dict[asyncio.AbstractEventLoop, Directory] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,7 +56,7 @@ class RayHosting:
 
     async def configure(self, configuration: Configuration) -> None:
         publish(self._name, configuration)
-        with suppress(RayError):  # A supervisor that restarts makes new actors, which look for it.
+        with suppress(RayError):  # After a restart, the new actors read what was published.
             if error := await self._supervisor.reconfigure.remote():
                 raise error
 
@@ -72,8 +70,8 @@ class RayHosting:
             with suppress(RayError):
                 for fault in await self._supervisor.close.remote(drain):
                     logger.warning("%s", fault)
-                await self._environments_call  # Ray would print a notice if the kill cut it off.
-                self._logs.join(1)  # Not in another thread: this may run at exit.
+                await self._holding  # Ray would print a notice if the kill cut this call off.
+                self._log_thread.join(1)  # Not in another thread: this may run at exit.
         finally:
             ray.kill(self._supervisor)
             withdraw(self._name)
@@ -89,8 +87,7 @@ def _uploaded(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
     try:
         checked: dict[str, Any] = RuntimeEnv(**runtime_env)
         with tempfile.TemporaryDirectory(prefix="swarmlog-") as scratch:
-            for upload in (upload_working_dir_if_needed, upload_py_modules_if_needed):
-                checked = upload(checked, include_gitignore=True, scratch_dir=scratch)
+            checked = internals.upload_folders(checked, scratch)
     except Exception as error:
         raise ConfigurationError(f"Ray refuses the runtime_env: {describe(error)}") from error
     return dict(checked)
@@ -126,14 +123,12 @@ async def start_on_ray(
         machine=socket.gethostname(),
     )
     options = ACTOR_OPTIONS | {"name": config.name, "max_restarts": -1, "runtime_env": runtime_env}
-    # All actors die with it, so it belongs on the one node that they cannot outlive anyway.
+    # All actors die with the supervisor, so it goes on the caller's node, which they need anyway.
     here = context.get_node_id()
     options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(here, soft=False)
     supervisor: Any = ray.remote(Supervisor).options(**options).remote(config)
-    environments_call = supervisor.hold_environments.options(max_task_retries=-1).remote(
-        local, remote
-    )
-    hosting = RayHosting(config.name, supervisor, environments_call)
+    holding = supervisor.hold_environments.options(max_task_retries=-1).remote(local, remote)
+    hosting = RayHosting(config.name, supervisor, holding)
     try:
         if error := await supervisor.start.remote():
             raise error

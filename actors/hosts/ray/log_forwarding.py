@@ -15,7 +15,7 @@ from swarmlog.actors.hosts.ray.directory import NAMESPACE
 logger = logging.getLogger("swarmlog")
 
 MAX_RECORDS = 10_000
-"""How many wait for a caller that is behind. Past it the oldest go."""
+"""How many records may wait for a slow caller. Past that, the oldest are dropped."""
 BATCH_SECONDS = 0.05
 
 
@@ -47,7 +47,7 @@ class LogForwarder(QueueHandler):
 
 
 def handle_logs(supervisor: Any) -> None:
-    """Runs in a thread of the caller until the supervisor has closed."""
+    """Pass records to the caller's handlers, in a thread, until the supervisor has closed."""
     while ray.is_initialized():
         try:
             if (records := ray.get(supervisor.get_logs.remote())) is None:

@@ -1,8 +1,9 @@
-"""Many calls to one actor, carried by few Ray calls, since each of those costs a millisecond.
+"""Batched RPC: many calls to one actor share few Ray calls, since each costs a millisecond.
 
-An exchange takes all the requests that are waiting, and returns as soon as there is any reply, to
-them or to earlier ones. So a slow request holds back no other, and none occupies a slot of the
-actor. A caller has at most two exchanges under way: the newer one releases the older.
+An exchange is one Ray call. It takes all the requests that are waiting, and returns as soon as
+there is any reply, to them or to earlier ones. So a slow request holds back no other, and none
+counts against the actor's concurrency. A caller has at most two exchanges under way: the newer one
+releases the older.
 """
 
 import asyncio
@@ -58,7 +59,7 @@ def _load_private(data: bytes) -> Private:
         raise InvalidRequest(f"deps or output cannot be loaded: {describe(error)}") from error
 
 
-# Users' own objects need cloudpickle. All else is plain, and goes faster without.
+# Users' own objects need cloudpickle. Everything else is plain, and pickle is faster for it.
 copyreg.pickle(Private, lambda private: (_load_private, (cloudpickle.dumps(tuple(private)),)))
 
 
@@ -81,7 +82,7 @@ def _in_pieces(data: bytes) -> list[bytes]:
 
 
 class RpcClient(Generic[Host]):
-    """The caller's end. It belongs to one event loop, and once broken it stays so."""
+    """The caller's end of the RPC. It belongs to one event loop, and once broken it stays so."""
 
     def __init__(self, actor: Any, id: str) -> None:
         self.actor, self.id = actor, id
@@ -137,7 +138,7 @@ class RpcClient(Generic[Host]):
         self._watcher = self._loop.create_task(watch())
 
     def _renew(self) -> None:
-        """After a long quiet the actor may have forgotten this caller, so it starts afresh."""
+        """Take a new caller id after a long silence, since the actor may have dropped the old."""
         if time.monotonic() - self._last_sent > FORGET_SECONDS / 2:
             self._caller, self._sent = new_id(), 0
 
@@ -217,6 +218,8 @@ def _picklable(number: int, kind: int, value: Any) -> Response:
 
 
 class _Mailbox:
+    """One caller's running calls, and the responses that wait for its next exchange."""
+
     def __init__(self) -> None:
         self.expected = 0
         self.early: asyncio.Future[None] | None = None
@@ -236,7 +239,7 @@ class _Mailbox:
 
 
 class RpcServer:
-    """The actor's end: it serves the methods of `host`."""
+    """The actor's end of the RPC, which serves the methods of `host`."""
 
     host: Any
 
@@ -258,7 +261,7 @@ class RpcServer:
         responses = await self._exchange(*pickle.loads(b"".join(pieces)))
         try:
             return pickle.dumps(responses)
-        except Exception:  # One result that cannot travel must not cost the others theirs.
+        except Exception:  # One result that cannot be pickled must not fail the others.
             return pickle.dumps([_picklable(*each) for each in responses])
 
     async def _exchange(

@@ -1,4 +1,4 @@
-"""A place that is kept filled with one live actor."""
+"""Keeping one actor alive by replacing it when it dies, and choosing the node for each new one."""
 
 import asyncio
 import time
@@ -16,18 +16,23 @@ Spawn = Callable[[str | None], tuple[str, Any, Any]]
 """Makes an actor in place of the named one. Gives its name, its handle, and its start call."""
 
 CLOSE_SECONDS = 10
-"""What an actor gets, beyond the drain, before it is killed."""
+"""How long an actor may take to close, beyond the drain, before it is killed."""
 _STARTS = 3
 """How many actors in a row may die as they start before callers hear of it."""
+SUSPECT_SECONDS = 90
+"""Ray may list a dead node as alive for a minute, and an actor that is sent there just waits."""
 
 
 class SupervisedActor:
-    """Each actor gets a new name: a name is also a lock, and Ray may hold on to a dead one."""
+    """One live actor, which is replaced when it dies.
+
+    Each replacement gets a new name: a name is also a lock, and Ray may hold on to a dead one.
+    """
 
     def __init__(self, spawn: Spawn, title: str) -> None:
         self.sessions = 0
         self.latest: str | None = None
-        """The name of its last actor, which may be starting or dead."""
+        """The name of the latest actor, which may be starting or dead."""
         self._spawn, self._title = spawn, title
         self._actor: Any = None
         self._started: asyncio.Future[str | SwarmlogError] = asyncio.Future()
@@ -35,7 +40,7 @@ class SupervisedActor:
         self._supervising = asyncio.create_task(self._supervise())
 
     async def name(self, suspect: str | None = None) -> str:
-        """That of its live actor, once there is one. Raises if one could not be started."""
+        """Wait for a live actor, and return its name. Raise if none could be started."""
         while True:
             self._wanted.set()
             started = await asyncio.shield(self._started)
@@ -50,7 +55,7 @@ class SupervisedActor:
                 await asyncio.sleep(0.01)
 
     async def reconfigure(self) -> SwarmlogError | None:
-        """An actor that dies meanwhile needs no telling: the next one looks for itself."""
+        """Have the actor reread the configuration. If it dies, the next one reads it anyway."""
         try:
             await self.name()
             error: SwarmlogError | None = await self._actor.reconfigure.remote()
@@ -59,7 +64,7 @@ class SupervisedActor:
         return error
 
     async def close(self, drain: float) -> str | None:
-        """Says what went wrong, if anything did."""
+        """Close the actor, and return the text of any error."""
         self._supervising.cancel()
         if not (self._started.done() and isinstance(self._started.result(), str)):
             return None
@@ -95,7 +100,7 @@ class SupervisedActor:
             else:
                 ray.kill(self._actor)
                 await asyncio.sleep(pause := min(pause * 2, 10))
-                self._started = asyncio.Future()  # The next caller hears of a new try, not of this.
+                self._started = asyncio.Future()  # Later callers must not get this failure.
                 self._wanted.clear()  # A try costs a process, so it waits for a caller.
                 await self._wanted.wait()
 
@@ -109,10 +114,6 @@ class SupervisedActor:
                 cause = str(death)
                 ray.kill(self._actor)
         return ConfigurationError(f"{self._title} died {_STARTS} times as it started. {cause}")
-
-
-SUSPECT_SECONDS = 90
-"""Ray may list a dead node as alive for a minute, and an actor that is sent there just waits."""
 
 
 class ClusterNode(NamedTuple):
@@ -130,8 +131,8 @@ class NodeBalancer:
     """Spreads actors by the nodes' CPUs, and keeps them from nodes that may have died."""
 
     def __init__(self) -> None:
-        self._actors: dict[str, str] = {}  # the node of each
-        self._deaths: dict[str, float] = {}  # the time of the last on each node
+        self._actors: dict[str, str] = {}  # the node of each actor
+        self._deaths: dict[str, float] = {}  # the time of the last death on each node
 
     def place(
         self, actor: str, nodes: Iterable[ClusterNode], replaces: str | None = None

@@ -1,6 +1,6 @@
-"""The actor that owns a runtime's other actors, and says who is where.
+"""The actor that owns a runtime's other actors, and assigns sessions to them.
 
-It is an actor, not a part of the caller, so that it works on while the caller is blocked.
+It is an actor, not a part of the caller, so that it goes on working while the caller is blocked.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ logger = logging.getLogger("swarmlog")
 
 ACTOR_OPTIONS: dict[str, Any] = {
     "namespace": NAMESPACE,
-    "num_cpus": 0,  # They mostly wait, and must leave the CPUs to users' own tasks.
+    "num_cpus": 0,  # Actors mostly wait, and must leave the CPUs to users' own tasks.
     "max_concurrency": 100_000,
     "enable_task_events": False,
 }
@@ -49,18 +49,18 @@ _SPARE = 2
 
 
 class SupervisorConfig(NamedTuple):
-    """What the supervisor is told. It never loads users' code, so that code cannot kill it."""
+    """Plain data only: the supervisor never loads users' code, so that code cannot kill it."""
 
     name: str
-    """Both of the supervisor and of the runtime, whose lock it holds."""
+    """The name of both the supervisor and the runtime, whose lock it holds."""
     swarm: str
     replicas: dict[str, int]
     session_actors: int | None
-    """None for one actor a session."""
+    """The size of the pool, or None if each session has its own actor."""
     capacity: Capacity
     resume: bool
     machine: str
-    """The caller's."""
+    """The host name of the caller's machine."""
 
 
 class Supervisor(RpcServer):
@@ -68,16 +68,15 @@ class Supervisor(RpcServer):
         super().__init__()
         self.host = self
         self._config = config
-        life = new_id()[-8:]  # A restarted supervisor must not use its dead actors' names again.
-        self._names = (owner_name(config.name, f"{life}{n}") for n in itertools.count())
+        epoch = new_id()[-8:]  # A restarted supervisor must not reuse its dead actors' names.
+        self._names = (owner_name(config.name, f"{epoch}{n}") for n in itertools.count())
         self._directory = Directory(config.name)
         self._balancer = NodeBalancer()
         self._has_environments = asyncio.Event()
         self._pool: list[SupervisedActor] = []
         self._agents: dict[tuple[str, int], SupervisedActor] = {}
-        self._placed: dict[
-            str, tuple[SupervisedActor, float]
-        ] = {}  # with the time of the last lease
+        self._placed: dict[str, tuple[SupervisedActor, float]] = {}
+        """Each session's actor, with the time of its last lease."""
         self._hashing_until = 0.0
         self._reported: str | None = None
         self._background: list[asyncio.Task[None]] = []
@@ -92,10 +91,10 @@ class Supervisor(RpcServer):
     async def hold_environments(
         self, local: WorkerEnvironment, remote: WorkerEnvironment | None
     ) -> None:
-        """Lasts until the close, so that Ray makes this call again after a restart.
+        """Take the worker environments, and wait, so that Ray repeats this call after a restart.
 
-        Luggage holds secrets, and the head would store them if they came with the charter.
-        `far` is for other machines, and None if the store cannot be reached from them.
+        They hold secrets, which the head would store if they were the constructor's arguments.
+        `remote` is for other machines, and is None if those cannot reach the store.
         """
         self._local, self._remote = local, remote
         self._has_environments.set()
@@ -113,11 +112,11 @@ class Supervisor(RpcServer):
         return next((end for end in ends if isinstance(end, SwarmlogError)), None)
 
     async def close(self, drain: float) -> list[str]:
-        """Says what went wrong."""
+        """Close every actor, and return the texts of any errors."""
         for task in self._background:
             task.cancel()
         faults = await asyncio.gather(*(actor.close(drain) for actor in self._pool))
-        self._closing = True  # Not before, since tools that are draining may need their state.
+        self._closing = True  # This is set late, since draining tools may need their state.
         faults += await asyncio.gather(*(actor.close(0) for actor in self._agents.values()))
         for actor in self._actors():
             actor.kill()
@@ -132,7 +131,7 @@ class Supervisor(RpcServer):
         self._has_logs.set()
 
     async def get_logs(self) -> list[Any] | None:
-        """None once there will be no more."""
+        """Wait for log records. Return None once there will be no more."""
         if not self._closed.is_set():
             await self._has_logs.wait()
         self._has_logs.clear()
@@ -159,7 +158,7 @@ class Supervisor(RpcServer):
         return Placement(name, lease)
 
     async def place_agent(self, agent: str, replica: int, suspect: str | None) -> str:
-        """It waits for the store for as long as that takes, since an error would fail a turn."""
+        """Name the agent's actor. Wait out a store's outage, since an error would fail a turn."""
         await self._started()
         while True:
             try:
@@ -201,7 +200,10 @@ class Supervisor(RpcServer):
             self._background.append(asyncio.create_task(self._keep_replacing()))
 
     async def _take_lock(self, retry: bool) -> None:
-        """Take the runtime's lock. It only says who mends, so it may be taken again once lost."""
+        """Take the runtime's lock.
+
+        It only selects which process recovers orphaned turns, so it may be taken again once lost.
+        """
         while True:
             try:
                 async with AsyncExitStack() as stack:
@@ -218,7 +220,7 @@ class Supervisor(RpcServer):
 
     async def _keep_replacing(self) -> None:
         """Replace the actors that the store has taken for dead."""
-        log = self._log  # It can still be read when its lock is lost, and the sweep does so.
+        log = self._log  # The sweep goes on reading this log after its lock is lost.
         while True:
             await asyncio.sleep(1)
             if (held := self._log).lost.done():
@@ -262,7 +264,7 @@ class Supervisor(RpcServer):
         is_full = len(self._placed) >= capacity.max_sessions or now < self._hashing_until
         if not is_full or self._config.session_actors is None:
             return None
-        self._hashing_until = now + 2 * capacity.idle_timeout  # None may move while it is awake.
+        self._hashing_until = now + 2 * capacity.idle_timeout  # A live session must not move.
         return self._pool[zlib.crc32(ascii(session).encode()) % len(self._pool)]
 
     async def _resume(self, session: str) -> None:
@@ -270,7 +272,7 @@ class Supervisor(RpcServer):
             await (await self._directory.locate(session)).call(SessionHost.resume, session)
 
     async def _keep_expiring(self) -> None:
-        """Forget where sessions are once their actors have let them go."""
+        """Drop the placements of sessions that their actors have evicted."""
         idle = self._config.capacity.idle_timeout
         while True:
             await asyncio.sleep(min(idle / 2, 30))

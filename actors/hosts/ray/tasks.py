@@ -1,4 +1,4 @@
-"""Sandboxed runs as Ray tasks. Ray schedules by their limits, and a warden enforces them."""
+"""Sandboxed runs as Ray tasks. Ray schedules by their limits, and a monitor enforces them."""
 
 import asyncio
 import hashlib
@@ -26,7 +26,7 @@ def host_sandbox_on_ray() -> None:
 
 
 def _masked(data: bytes, key: bytes) -> bytes:
-    """Ray may spill a large argument to disk, but never a small one such as this one-time key."""
+    """Encrypt or decrypt a job. Ray may spill a large argument to disk, but not the small key."""
     if not key:
         return data
     mask = hashlib.shake_256(key).digest(len(data))
@@ -90,7 +90,7 @@ async def _stop(task: Any) -> None:
 
 
 async def _cancel(task: Any) -> bool:
-    """Whether the task is known to have ended."""
+    """Cancel the task, and return whether it is known to have ended."""
     ended = asyncio.wrap_future(task.completed().future())
     for _ in range(int(2 * dispatch.GRACE_SECONDS / _AGAIN_SECONDS)):
         ray.cancel(task)  # Ray can lose one that arrives just as the task starts.

@@ -1,4 +1,8 @@
-"""What an actor needs in order to run users' code as the process that wrote it would."""
+"""What an actor needs in order to run users' code as the caller's process would.
+
+That is the pickled swarm, the working folder, the import path and the environment variables. An
+actor on another machine gets fewer variables, and an archive of the app's Python files.
+"""
 
 import hashlib
 import importlib
@@ -20,13 +24,23 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from ray import cloudpickle
-from ray._private import worker
 
 from swarmlog.actors.hosts.hosting import Deployment
+from swarmlog.actors.hosts.ray import internals
 from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.sandbox.imports import attributes, import_path, own_modules
 
+logger = logging.getLogger("swarmlog")
+
+MAX_SOURCE_BYTES = 20_000_000
+"""If the app is larger, only the modules that it has imported are sent."""
+_PACKAGE = Path(__file__).parents[3]
+_ON_EVERY_NODE = [
+    Path(sysconfig.get_path("stdlib")).resolve(),
+    _PACKAGE.resolve(),
+    *(each.resolve() for each in _PACKAGE.iterdir() if each.is_symlink()),
+]
 _UNGUARDED = (
     "The swarm's module starts a Runtime as it is imported, and actors must import it too. "
     'Start it in a function, or under `if __name__ == "__main__":`.'
@@ -89,7 +103,7 @@ class WorkerEnvironment(NamedTuple):
     """The app's modules, for a machine that has not got them."""
 
     def __repr__(self) -> str:
-        return "Luggage(…)"
+        return "WorkerEnvironment(…)"  # The variables hold secrets.
 
     @classmethod
     def pack(
@@ -105,7 +119,7 @@ class WorkerEnvironment(NamedTuple):
             deployment=deployment,
             store=store,
             folder=None if "working_dir" in runtime_env else os.getcwd(),
-            path=[os.path.abspath(each) for each in sys.path],
+            path=import_path(),
             modules=_loaded_by_path(),
             variables=variables,
             log_level=logging.getLogger("swarmlog").getEffectiveLevel(),
@@ -141,9 +155,8 @@ class WorkerEnvironment(NamedTuple):
         return deployment
 
     def _relocated(self, files: bytes) -> "WorkerEnvironment":
-        """With paths that lead to this node's copy, which lies among Ray's own files."""
-        node: Any = worker._global_node
-        root = unpack_sources(files, node.get_session_dir_path())
+        """Unpack the app's files on this node, and return a copy whose paths lead to them."""
+        root = unpack_sources(files, internals.session_folder())
         if self.folder:
             os.makedirs(root + self.folder, exist_ok=True)
         modules = {name: root + file for name, file in self.modules.items()}
@@ -158,9 +171,8 @@ class WorkerEnvironment(NamedTuple):
         os.chdir(self.folder or ".")
         paths = [*sys.path, *self.path] if self.has_own_code else [*self.path, *sys.path]
         sys.path[:] = dict.fromkeys(paths)
-        sys.meta_path.insert(
-            len(sys.meta_path) if self.has_own_code else 0, _FileFinder(self.modules)
-        )
+        position = len(sys.meta_path) if self.has_own_code else 0
+        sys.meta_path.insert(position, _FileFinder(self.modules))
         importlib.invalidate_caches()
 
 
@@ -192,18 +204,12 @@ class _FileFinder:
         )
 
 
-logger = logging.getLogger("swarmlog")
-
-MAX_SOURCE_BYTES = 20_000_000
-"""Past it, modules that have not been imported yet stay behind."""
-
-
 def pack_sources() -> bytes:
-    """An archive in which each file has its whole path, so that they keep their places."""
+    """Archive the app's Python files under their absolute paths, which keeps their layout."""
     used = {
         Path(file)
         for name, file in own_modules().items()
-        if file and file.endswith(".py") and name in sys.modules and _is_apps(Path(file))
+        if file and file.endswith(".py") and name in sys.modules and _belongs_to_app(Path(file))
     }
     files = used | _importable(used)
     if sum(map(_size, files)) > MAX_SOURCE_BYTES:
@@ -222,14 +228,14 @@ def pack_sources() -> bytes:
 
 
 def unpack_sources(data: bytes, parent: str) -> str:
-    """Gives the folder that stands for the sender's `/`. A node's actors share it."""
+    """Return the folder that stands for the sender's `/`. A node's actors share it."""
     root = os.path.join(parent, f"swarmlog-{hashlib.sha256(data).hexdigest()[:16]}")
     if not os.path.isdir(root):
         with tempfile.TemporaryDirectory(dir=parent) as scratch:
-            os.mkdir(draft := os.path.join(scratch, "draft"), 0o700)
-            zipfile.ZipFile(io.BytesIO(data)).extractall(draft)
+            os.mkdir(staging := os.path.join(scratch, "staging"), 0o700)
+            zipfile.ZipFile(io.BytesIO(data)).extractall(staging)
             try:
-                os.rename(draft, root)
+                os.rename(staging, root)
             except OSError:
                 if not os.path.isdir(root):  # Otherwise another actor was quicker.
                     raise
@@ -237,11 +243,11 @@ def unpack_sources(data: bytes, parent: str) -> str:
 
 
 def _importable(used: set[Path]) -> set[Path]:
-    """What a tool may import later: the app's packages, and the modules beside them."""
+    """The files that a tool may import later: the app's packages, and the modules beside them."""
     script = getattr(sys.modules["__main__"], "__file__", None)
     anchors = {parent for file in used for parent in file.parents}
     anchors |= {Path.cwd(), Path(script or "script").resolve().parent}
-    roots = {each for each in map(Path, import_path()) if each in anchors and _is_apps(each)}
+    roots = {each for each in map(Path, import_path()) if each in anchors and _belongs_to_app(each)}
     folders = roots | {file.parent for file in used if file.name == "__init__.py"}
     folders |= {file.parent for file in used if roots.intersection(file.parents)}
     return {file for folder in folders for file in _modules_in(folder)}
@@ -252,7 +258,7 @@ def _modules_in(folder: Path) -> Iterator[Path]:
         for each in folder.iterdir():
             if each.suffix == ".py" and each.stem.isidentifier():
                 yield each
-            elif each.name.isidentifier() and _is_package(each) and _is_apps(each):
+            elif each.name.isidentifier() and _is_package(each) and _belongs_to_app(each):
                 yield from _modules_in(each)
 
 
@@ -261,20 +267,12 @@ def _is_package(folder: Path) -> bool:
     return os.path.isfile(folder / "__init__.py") and not leads_back
 
 
-def _is_apps(path: Path) -> bool:
-    """Not Python's, an installed package's or swarmlog's, all of which every node has."""
+def _belongs_to_app(path: Path) -> bool:
+    """Python's, installed packages' and swarmlog's files are not the app's: every node has them."""
     real = path.resolve()
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return not installed and not any(real.is_relative_to(each) for each in _OURS)
+    return not installed and not any(real.is_relative_to(each) for each in _ON_EVERY_NODE)
 
 
 def _size(file: Path) -> int:
     return file.stat().st_size if file.is_file() else 0
-
-
-_PACKAGE = Path(__file__).parents[3]
-_OURS = [
-    Path(sysconfig.get_path("stdlib")).resolve(),
-    _PACKAGE.resolve(),
-    *(each.resolve() for each in _PACKAGE.iterdir() if each.is_symlink()),
-]
