@@ -1,12 +1,11 @@
 """What users write: agents, swarms, tools and settings, each checked as it is built.
 
-    agent, swarm, policy, state, embedder                      what is declared
-    tool, tool_kinds, signature, hints, docstring, schemas     tools, and their schemas
-    settings, hooks, layers, changes, kit                      configuration
-    model, providers, purposes, choice                         which model
-    options, endpoints                                         with which options, and where
-    context, kept, abilities                                   what running code is given
-    checks                                                     refusing a wrong definition
+    agent, swarm, policy, state, embedder           what is declared
+    tool, signature, schemas                        tools, and their JSON Schemas
+    settings, hooks, layers, configuration          settings and hooks, and how they layer
+    model, providers, purposes, options, choice     which model is called, where, and how
+    context, state_handles, capabilities            what running code is given
+    checks                                          validation of arguments
 
-Nothing here opens a file or a connection. It imports `sandbox`, `projections` and `events`.
+Nothing here opens a file or a connection. It may import `sandbox`, `projections` and `events`.
 """

@@ -1,4 +1,8 @@
-"""An agent: a model, its instructions and its tools."""
+"""An agent: a model, its instructions and its tools.
+
+The kernel works with `AgentDefinition`. Users make `swarmlog.Agent`, a subclass that adds the
+constructors which need features.
+"""
 
 import copy
 import inspect
@@ -70,7 +74,9 @@ class AgentDefinition:
         self.name = check_line(name, "an agent")
         self.model = model
         self.instructions, self.description = instructions, description
-        self.tools, self.capabilities = _sorted_tools(name, tools, self._forging(emergent))
+        self.tools, self.capabilities = _tools_and_capabilities(
+            name, tools, self._forging(emergent)
+        )
         targets = listed(
             handoffs, str | AgentDefinition, f"The hand-offs of '{name}'", "agents' names"
         )
@@ -83,11 +89,11 @@ class AgentDefinition:
         self.lifespan, self.replicas, self.max_concurrency = lifespan, replicas, max_concurrency
         self.operator, self.timeout = operator, timeout
         self.provider = self.settings.active_provider
-        """With no model, the provider that its options were written for."""
+        """For an agent with no model, the provider that its options were written for."""
         self.takes_defaults = model is None
-        """Whether the provider's row gives it an output cap and a temperature."""
+        """Whether the agent gets its provider's default output cap and temperature."""
         self.defaults = Settings()
-        """A preset's layer, below the swarm's."""
+        """The settings of a preset, which the swarm's settings override."""
         self.is_replaced = False
         """Whether its model stands in for every other, as in a test."""
         self._check()
@@ -104,7 +110,7 @@ class AgentDefinition:
         return None if self.model is None else IN_PROCESS
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> "Delegate":
-        """A tool whose every call is a child session of this agent, and whose result its answer."""
+        """Return a tool that runs this agent in a child session, and gives back its answer."""
         about = description or self.description or f"Ask the agent '{self.name}'."
         return Delegate(self, check_name(name or tool_name(self.name), "tool"), about)
 
@@ -116,7 +122,7 @@ class AgentDefinition:
         return other
 
     def _forging(self, emergent: Any) -> list[Capability]:
-        """The public class gives it, since forging lies above this layer."""
+        """Return the forging capabilities. Only the public `Agent` may import that feature."""
         return []
 
     def _check(self) -> None:
@@ -153,7 +159,7 @@ class Delegate(AnyTool):
         self.schema = record(input={"type": "string", "minLength": 1, "description": about})
 
 
-def _sorted_tools(
+def _tools_and_capabilities(
     agent: str, given: Any, more: list[Capability]
 ) -> tuple[dict[str, AnyTool], tuple[Capability, ...]]:
     if isinstance(given, str) or not isinstance(given, Iterable):

@@ -1,6 +1,6 @@
-"""How a feature joins the one loop: as an `Capability` of an agent, made of routines.
+"""How a feature joins the turn loop: as a `Capability` of an agent, made of workflows.
 
-A routine is an async function of a `Flow`. It runs in the session's actor, and is run again from
+A workflow is an async function of a `Flow`. It runs in the session's actor, and is run again from
 its start after each of its steps is stored, and after every crash or wait. The steps that it has
 taken then return what they recorded. So between its steps it must do nothing that has an effect,
 or that could come out differently. It must let `BaseException` through, which is how it is paused.
@@ -34,11 +34,11 @@ class Flow(Protocol):
     agent: "AgentDefinition"
     settings: Settings
     state: SessionState
-    """As it is now, which may be later than the last step."""
+    """The session's current state, which may be later than the last recorded step."""
     context: TurnContext
     log: Log
     caller: ToolCall | None
-    """The call that this routine performs, if it is a tool's."""
+    """The tool call that this workflow performs, if the workflow is a tool."""
 
     async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
         """A step: call a tool, hidden ones too, under the usual rules. No model sees it."""
@@ -86,28 +86,28 @@ class Flow(Protocol):
         """A step: tell the agent's model something, for this turn only."""
 
     def emit(self, *changes: Event | Blob | Append) -> None:
-        """Store these with the routine's end. If an `Append` conflicts, the routine runs again."""
+        """Store changes when the workflow ends. If an `Append` conflicts, it runs again."""
 
     def note(self, event: Event) -> None:
-        """Store this with what the routine has `remember`ed, whether it ends or is paused."""
+        """Store an event along with the `remember`ed results, at the next pause or at the end."""
 
     def require(self, holds: Callable[[SessionState], bool]) -> None:
-        """Store the routine's end only if this is true by then. If not, the routine runs again."""
+        """Let the workflow end only if `holds` is true at the commit. Otherwise it runs again."""
 
     async def catch_up(self) -> None:
-        """Wait for the work after earlier turns, and renew `state`. It is not for `after`."""
+        """Wait for earlier turns' post-turn work, and renew `state`. `after` must not call it."""
 
     async def tools(self) -> Mapping[str, AnyTool]:
-        """What the agent's model can call now, less the hand-offs."""
+        """Return the tools that the agent's model can call now, without the hand-offs."""
 
     async def tool_names(self) -> set[str]:
-        """Every name in use, those of hidden tools and hand-offs too."""
+        """Return every tool name in use, including hidden tools and hand-offs."""
 
     async def replicas(self) -> list[str]:
-        """The agent's actors, by the names that `Log.is_alive` takes. To be `remember`ed."""
+        """Return the `Log.is_alive` names of the agent's actors. Call it inside `remember`."""
 
     def stream(self, name: str, make: Callable[[], Aggregate[T]]) -> Aggregate[T]:
-        """This actor's one copy of a stream. What it answers is to be `remember`ed."""
+        """Return this actor's shared copy of a stream. Read it inside `remember`."""
 
     async def serve(
         self,
@@ -116,7 +116,7 @@ class Flow(Protocol):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> T:
-        """Call a method of the ability's service, in the session's agent actor. It is no step."""
+        """Call a method of the capability's service in the agent's actor. This is not a step."""
 
     async def serve_all(
         self,
@@ -125,13 +125,13 @@ class Flow(Protocol):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> list[T]:
-        """The same in each of the agent's replicas."""
+        """Call a method of the capability's service in each of the agent's replicas."""
 
 
 class WorkflowTool(AnyTool):
-    """A tool that is a routine. What it returns is its result, and what it raises an error."""
+    """A tool that runs a workflow, whose return value or exception is the call's result."""
 
-    idempotent = True  # It is its steps that must not be repeated.
+    idempotent = True  # Running the workflow again repeats none of its recorded steps.
 
     def __init__(
         self,
@@ -145,32 +145,35 @@ class WorkflowTool(AnyTool):
 
 
 class Offer(NamedTuple):
-    """What an ability adds to the next model request."""
+    """What a capability adds to the next model request."""
 
     tools: Sequence[AnyTool] = ()
     prompt: Sequence[str] = ()
     """Sections for the system prompt, after the agent's instructions."""
     options: Mapping[str, Any] = {}
-    """They count above the agent's, and below the call's."""
+    """Model options, which override the agent's and are overridden by the call's."""
     withheld: Mapping[str, str] = {}
     """For tools that exist but cannot be called now, the error that a call gets."""
 
 
 class Capability:
-    """Listed among an agent's tools. One object serves all sessions, so it holds no state."""
+    """An extension that is listed among an agent's tools.
+
+    One object serves all sessions, so it holds no state.
+    """
 
     name: str
-    """Unique in its agent."""
+    """The name is unique among the agent's capabilities."""
     tools: Sequence[AnyTool] = ()
-    """Those that are there in every turn."""
+    """The tools that the capability brings to every turn."""
 
     @asynccontextmanager
     async def service(self) -> AsyncIterator[Any]:
-        """What it keeps in each of the agent's actors. One task enters and leaves it."""
+        """Yield the capability's state in one agent actor. One task enters and leaves it."""
         yield None
 
     async def lead(self, flow: Flow) -> str | None:
-        """A routine that comes before the agent's model. Text is the answer, and ends the turn."""
+        """Run before the agent's model. Text that it returns is the answer, and ends the turn."""
         return None
 
     async def offer(self, flow: Flow) -> Offer:

@@ -1,4 +1,4 @@
-"""Refusing a wrong definition by name."""
+"""Validation of the arguments of definitions, with errors that name what is wrong."""
 
 import math
 import re
@@ -16,7 +16,7 @@ UNSENDABLE = "holds a line break or a character outside ASCII, which no header c
 
 
 def problems(error: ValidationError, noun: str, known: Iterable[str]) -> str:
-    """Pydantic's findings in plain sentences. They quote no value, which may be a secret."""
+    """Return pydantic's errors as sentences that quote no value, since it may be a secret."""
     sentences = []
     for each in error.errors():
         name = ".".join(map(str, each["loc"]))
@@ -29,7 +29,7 @@ def problems(error: ValidationError, noun: str, known: Iterable[str]) -> str:
 
 
 def check_name(name: object, noun: str) -> str:
-    """Hold a name to what every provider takes as the name of a function."""
+    """Check that every provider accepts the name as the name of a function."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ConfigurationError(
             f"{name!r} cannot name a {noun}. Use up to 64 letters, digits, '_' and '-'."
@@ -52,7 +52,7 @@ def is_http(url: str) -> bool:
 
 
 def tool_name(text: str) -> str:
-    """The nearest name that providers take. Where letters are lost, a checksum tells it apart."""
+    """Return the nearest valid tool name. If characters are lost, a checksum keeps it unique."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", text)
     if len(name) <= 64 and text.isascii():
         return name
@@ -64,7 +64,7 @@ def handoff_name(agent: str) -> str:
 
 
 def listed(given: object, kind: Any, subject: str, wanted: str) -> list[Any]:
-    """One name alone stands for a list of it."""
+    """Return `given` as a list of `kind`. A single string counts as a list of one."""
     items = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
     if not isinstance(given, Iterable) or not all(isinstance(each, kind) for each in items):
         raise ConfigurationError(f"{subject} must be a list of {wanted}.")

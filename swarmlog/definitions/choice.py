@@ -1,4 +1,4 @@
-"""The model and the options for one call, from all the layers that have a say."""
+"""Choosing the model and the options of one call, from the call, the agent and the settings."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from swarmlog.definitions.settings import Settings
 class Choice(NamedTuple):
     model: str
     options: dict[str, Any]
-    """Secrets among them."""
+    """The options include the secret ones."""
     fallback: tuple[str, ...] = ()
 
 
@@ -57,7 +57,7 @@ def check_reachable(
 def for_purpose(
     agent: AgentDefinition, chat: Choice, settings: Settings, purpose: str, model: str | None
 ) -> Choice:
-    """Unless told otherwise, a conversation goes to no provider that it is not already with."""
+    """Choose the model for a purpose. By default, it is one of the chat model's provider."""
     if agent.is_replaced or (purpose == CHAT and not model):
         return chat
     provider, _ = split_model(chat.model)
@@ -72,7 +72,7 @@ def for_purpose(
         if chosen == provider and is_gateway and not is_like_defaults(chat.model):
             return chat
         model = default_model(chosen, purpose)
-        # A gateway may lack the default, and an outage must not hold up what the chat gets past.
+        # A gateway may lack the default model, so the chat's models serve as fallbacks.
         fallback = tuple(each for each in (chat.model, *chat.fallback) if each != model)
     if split_model(model)[0] != provider:
         return Choice(model, default_options(model, {}))

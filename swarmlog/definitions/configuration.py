@@ -1,4 +1,7 @@
-"""What `Runtime.configure` is given, in our spelling or in agent-swarm-kit's."""
+"""A swarm's settings and hooks, and the changes that `Runtime.configure` makes to them.
+
+For compatibility, it also takes agent-swarm-kit's `CC_*` keys and the signatures of its functions.
+"""
 
 import asyncio
 import inspect
@@ -63,7 +66,7 @@ CC_KEYS = {
 
 
 class Configuration(NamedTuple):
-    """A swarm's own layer."""
+    """The settings and hooks that are set on a swarm."""
 
     settings: Settings
     hooks: Hooks
@@ -72,13 +75,17 @@ class Configuration(NamedTuple):
         settings: dict[str, Any] = {}
         hooks: dict[str, Any] = {}
         for key, value in changes.items():
-            name, _, half = CC_KEYS.get(key, key).partition(".")
-            if half:
-                hooks[name] = _with_half(hooks.get(name, getattr(self.hooks, name)), half, value)
+            name, _, method_name = CC_KEYS.get(key, key).partition(".")
+            if method_name:
+                hooks[name] = _with_method(
+                    hooks.get(name, getattr(self.hooks, name)), method_name, value
+                )
             elif name in Settings.model_fields and not _means_the_hook(key, value):
                 settings[name] = value
             elif name in Hooks.model_fields:
-                hooks[name] = SHAPES[key](value) if key in SHAPES and callable(value) else value
+                hooks[name] = (
+                    _CONVERTERS[key](value) if key in _CONVERTERS and callable(value) else value
+                )
             else:
                 known = [*Settings.model_fields, *Hooks.model_fields, *CC_KEYS]
                 raise ConfigurationError(
@@ -96,11 +103,11 @@ def _means_the_hook(key: str, value: object) -> bool:
     return key == "CC_TOOL_CALL_EXCEPTION_CUSTOM_FUNCTION"
 
 
-def _with_half(adapter: object, half: str, function: object) -> object:
+def _with_method(adapter: object, method_name: str, function: object) -> object:
     if function is not None and not callable(function):
-        raise ConfigurationError(f"An adapter's {half} must be a function.")
-    halves = {name: method(adapter, name) for name in ("get", "set")} | {half: function}
-    return SimpleNamespace(**halves) if any(halves.values()) else None
+        raise ConfigurationError(f"An adapter's {method_name} must be a function.")
+    methods = {name: method(adapter, name) for name in ("get", "set")} | {method_name: function}
+    return SimpleNamespace(**methods) if any(methods.values()) else None
 
 
 async def _run(function: Callable[[], Any]) -> Any:
@@ -109,8 +116,8 @@ async def _run(function: Callable[[], Any]) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-def _has_our_shape(function: Callable[..., Any], *names: str) -> bool:
-    """The kit's functions take one argument, which is none of these."""
+def _has_our_signature(function: Callable[..., Any], *names: str) -> bool:
+    """agent-swarm-kit's functions take exactly one argument, which has none of these names."""
     needed = [
         name
         for name, each in inspect.signature(function).parameters.items()
@@ -123,7 +130,7 @@ def _curried_filter(factory: Callable[..., Any]) -> Callable[..., Any]:
     async def passes(message: Any, agent: str) -> Any:
         return await _run(partial(await _run(partial(factory, agent)), message))
 
-    return factory if _has_our_shape(factory, "message") else passes
+    return factory if _has_our_signature(factory, "message") else passes
 
 
 def _dictionary_validator(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,13 +138,13 @@ def _dictionary_validator(function: Callable[..., Any]) -> Callable[..., Any]:
         fields = {"clientId": client, "agentName": agent, "toolCalls": [call]}
         return function(fields | {"params": call.arguments})
 
-    return function if _has_our_shape(function, "call", "tool", "arguments") else validate
+    return function if _has_our_signature(function, "call", "tool", "arguments") else validate
 
 
 def _adapter_factory(factory: Callable[..., Any]) -> object:
-    async def forward(half: str, ctx: Any, client: str, agent: str, **first: Any) -> Any:
+    async def forward(method_name: str, ctx: Any, client: str, agent: str, **first: Any) -> Any:
         who = {"client": client, "agent": agent}
-        found = method(await _run(bind(factory, who, {})), half)
+        found = method(await _run(bind(factory, who, {})), method_name)
         return found and await _run(bind(found, first | who, {"ctx": ctx}))
 
     async def get(client: str, agent: str, ctx: Any) -> Any:
@@ -149,9 +156,9 @@ def _adapter_factory(factory: Callable[..., Any]) -> object:
     return SimpleNamespace(get=get, set=set)
 
 
-SHAPES: dict[str, Callable[[Callable[..., Any]], object]] = {
+_CONVERTERS: dict[str, Callable[[Callable[..., Any]], object]] = {
     "CC_AGENT_HISTORY_FILTER": _curried_filter,
     "CC_DEFAULT_AGENT_TOOL_VALIDATE": _dictionary_validator,
     "CC_GET_AGENT_HISTORY_ADAPTER": _adapter_factory,
 }
-"""The keys whose functions have another shape than our hooks."""
+"""Converters for the keys whose functions have another signature than our hooks."""

@@ -25,10 +25,10 @@ class NewFile(NamedTuple):
     media_type: str
     data: bytes
     text: str | None = None
-    """What a file of a binary format says, if its tool has given that."""
+    """The text of a binary file, if the tool that made it has given one."""
 
     def as_text(self) -> str:
-        """What output policies check: the name, and whatever can be read of the content."""
+        """Return the text that output policies check: the name, and the readable content."""
         return "\n\n".join(filter(None, [self.name, self.text, self._decoded()]))
 
     def _decoded(self) -> str:
@@ -43,7 +43,7 @@ class NewFile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TurnContext(HasState):
-    """It also has `state(name)`, `storage(name)` and `memory`, as a session handle does."""
+    """The turn that a function runs in. It also has `state`, `storage` and `memory`."""
 
     session: str
     client: str
@@ -56,7 +56,7 @@ class TurnContext(HasState):
     _deps_lost: str | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def check_deps(self, bound: object = None) -> None:
-        """Called before users' code gets this context, since it may take None for "no filter".
+        """Raise if `deps` were lost, since users' code could take None to mean "no filter".
 
         Args:
             bound: A function with its arguments. It passes if no context is among those.

@@ -57,7 +57,10 @@ class Embedder:
         return f"Embedder({self.name!r})"
 
     def _name_in(self, storage: str) -> str:
-        """Two closures or objects of one name may differ, so storages do not share theirs."""
+        """Return the name that a storage caches vectors under.
+
+        Two closures or objects of one name may differ, so their names include the storage's.
+        """
         is_plain = inspect.isfunction(self.model) and "<" not in self.model.__qualname__
         is_clear = self._is_named or is_plain or isinstance(self.model, str)
         return self.name if is_clear else f"{storage}:{self.name}"
@@ -69,7 +72,7 @@ class Embedder:
         written: Any = getattr(self.model, "func", self.model)
         written = written if hasattr(written, "__qualname__") else type(written)
         name = written.__qualname__
-        with suppress(OSError, TypeError):  # What was typed at a prompt has no source.
+        with suppress(OSError, TypeError):  # A function typed at a prompt has no source.
             name += f"@{zlib.crc32(inspect.getsource(written).encode()):08x}"
         return str(name)
 

@@ -1,4 +1,4 @@
-"""Functions that steer a turn, or are told of it. They layer: swarm, agent."""
+"""Hooks: users' functions that change or observe a turn. An agent's override its swarm's."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ Function = Callable[..., Any] | None
 
 
 def _is_adapter(adapter: Any) -> Any:
-    if type(adapter) is dict:  # Its own `get` would pass for the adapter's.
+    if type(adapter) is dict:  # `dict.get` would be mistaken for the adapter's `get`.
         adapter = SimpleNamespace(**adapter if adapter.keys() <= {"get", "set"} else {})
     if adapter is not None and not any(method(adapter, name) for name in ("get", "set")):
         raise ValueError("It must be an object with the methods get and set")
@@ -26,7 +26,7 @@ Adapter = Annotated[Any, AfterValidator(_is_adapter)]
 
 
 class Hooks(Layer):
-    """Each may be sync or async. `docs/settings.md` gives their arguments."""
+    """Each hook may be sync or async. `docs/settings.md` gives their arguments."""
 
     noun: ClassVar = "hook"
     swarm_wide: ClassVar = frozenset(
@@ -62,7 +62,7 @@ class Hooks(Layer):
 
 
 def method(adapter: object, name: str) -> Function:
-    """An adapter may have only one of its two."""
+    """Return the adapter's `get` or `set`, or None if it lacks that method."""
     found = getattr(adapter, name, None)
     return found if callable(found) else None
 
@@ -70,11 +70,11 @@ def method(adapter: object, name: str) -> Function:
 def bind(
     function: Callable[..., Any], ordered: Mapping[str, Any], named: Mapping[str, Any]
 ) -> Callable[[], Any]:
-    """A user's function with what it asks for: by name where the name is known, else by place."""
+    """Bind the arguments that a user's function asks for: by name if known, else by position."""
     offered, places = {**named, **ordered}, list(ordered.values())
     try:
         parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # Some built-in functions do not tell.
+    except ValueError:  # Some built-in functions have no signature.
         return partial(function, *places[:1])
     args: list[Any] = []
     keywords: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Values that layer, such that only the fields which a layer gives count."""
+"""The base of `Settings` and `Hooks`. A layer overrides only the fields that it sets."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self

@@ -1,4 +1,4 @@
-"""What a model is to the rest of swarmlog."""
+"""The interface of a model: one request in, and a `Completion` or a `ProviderError` out."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -21,7 +21,7 @@ NO_ROOM = (
 class ProposedCall(NamedTuple):
     tool: str
     arguments: str
-    """As the model wrote them. They should be a JSON object, but may be anything."""
+    """The arguments as the model wrote them: usually a JSON object, but possibly anything."""
     provider_id: str | None = None
 
 

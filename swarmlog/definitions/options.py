@@ -79,7 +79,7 @@ class Options(BaseModel):
 
 
 def check_options(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options as plain values of the right types, if this model's provider has them all."""
+    """Return the options as plain values. Raises if the model's provider lacks one of them."""
     name, _ = split_model(model)
     offered = PROVIDERS[name].options
     try:
@@ -99,7 +99,7 @@ def check_options(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def merge_options(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """A key goes only to the address that it was given with."""
+    """Merge two layers of options. Secrets are dropped if the upper layer changes `base_url`."""
     if above.get("base_url", below.get("base_url")) != below.get("base_url"):
         below = without_secrets(below)
     return {**below, **above}
@@ -110,7 +110,7 @@ def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def carry_options(options: Mapping[str, Any], source: str, target: str) -> dict[str, Any]:
-    """Those of one model's options that hold for a model that stands in for it."""
+    """Return the options of the model `source` that still apply when `target` replaces it."""
     if split_model(source)[0] == split_model(target)[0]:
         return dict(options)
     return {name: value for name, value in options.items() if name in PORTABLE}

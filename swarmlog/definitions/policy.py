@@ -51,7 +51,7 @@ class Policy:
         message: str | Callable[..., Any] = "You are writing too fast. Please wait a moment.",
         autoban: bool = False,
     ) -> "Policy":
-        """At most so many messages of one client in any `per` seconds, across its sessions."""
+        """Allow a client at most `messages` messages in any `per` seconds, across its sessions."""
         if type(messages) is not int or messages < 1:
             raise ConfigurationError(f"A rate limit needs 1 or more messages, not {messages!r}.")
         check_seconds(per, "The period of a rate limit")

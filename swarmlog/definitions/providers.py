@@ -1,4 +1,4 @@
-"""The table of providers: where each is, which key it takes and which options it has."""
+"""The table of providers, and the endpoint (address, key and protocol) that a request goes to."""
 
 import os
 import re
@@ -13,14 +13,14 @@ from swarmlog.events.errors import ConfigurationError, suggestion
 _EXAMPLE = "anthropic/claude-sonnet-4-6"
 
 SECRET_OPTIONS = frozenset({"api_key", "extra_headers"})
-"""These are never stored."""
+"""These options are never stored."""
 
 CONNECTION = SECRET_OPTIONS | {"base_url"}
 PORTABLE = frozenset({"temperature", "top_p", "max_tokens", "stop"})
-"""These mean the same to every provider."""
+"""These options mean the same to every provider."""
 
 SAMPLING = frozenset({"temperature", "top_p", "top_k"})
-"""Many current models refuse these."""
+"""Many current models refuse these options."""
 
 _COMMON = CONNECTION | PORTABLE | {"extra_body", "reasoning_effort"}
 _CHAT = _COMMON | {"frequency_penalty", "presence_penalty", "seed"}
@@ -145,7 +145,7 @@ PROVIDERS = {
 
 
 def split_model(model: str) -> tuple[str, str]:
-    """The provider's name, in lower case, and its own name for the model."""
+    """Split `provider/model` into the provider, in lower case, and the model's name."""
     provider, slash, name = model.strip().partition("/")
     if not (slash and name):
         raise ConfigurationError(
@@ -159,14 +159,17 @@ def split_model(model: str) -> tuple[str, str]:
 
 
 def sight(model: str, options: Mapping[str, Any]) -> Sight:
-    """Few of the servers that stand in for OpenAI read PDFs, and some drop them without a word."""
+    """Return the media limits of a model.
+
+    Few OpenAI-compatible servers read PDFs, and some drop them silently, so they get none.
+    """
     provider = PROVIDERS[split_model(model)[0]]
     is_other = provider.protocol == "responses" and options.get("base_url")
     return Sight() if is_other else provider.sight
 
 
 def retirement(model: str) -> str:
-    """A sentence to add to an error, if this model or the one that it is a snapshot of ends."""
+    """Return a sentence for an error, if the model or its family has a retirement date."""
     family = re.sub(r"-(latest|\d{4}-?\d\d-?\d\d|\d{4})$", "", model)
     if family not in RETIREMENTS:
         return ""
@@ -183,7 +186,7 @@ class Endpoint(NamedTuple):
     """Where the key came from, for errors to name."""
     headers: Mapping[str, str] = {}
     sdk_headers: bool = False
-    """Whether it may get the headers that the SDK reads from the environment."""
+    """Whether requests may carry the headers that the SDK reads from the environment."""
     lacks: frozenset[str] = frozenset()
 
     def __repr__(self) -> str:
@@ -195,7 +198,7 @@ class Endpoint(NamedTuple):
 
 
 def endpoint(model: str, options: Mapping[str, Any]) -> Endpoint:
-    """Where a request goes. A key from the environment never goes to an address from options."""
+    """Resolve where a request goes. A key from the environment never goes to a `base_url`."""
     name, _ = split_model(model)
     provider = PROVIDERS[name]
     if provider.protocol == "mock":

@@ -21,10 +21,10 @@ _UNBUDGETED_THINKING = 16_000
 class Row(NamedTuple):
     chat: str
     small: str
-    """For the purposes beside chat."""
+    """The model for the purposes other than chat."""
     max_tokens: int = 4096
     temperature: float | None = None
-    """None where these models take none, or are best left at their own."""
+    """The temperature is None if the models take none, or work best with their own."""
 
 
 ROWS = {
@@ -38,11 +38,11 @@ ROWS = {
     "openrouter": Row("anthropic/claude-sonnet-4.6", "anthropic/claude-haiku-4.5", temperature=0.1),
     "mock": Row("chat", "small", temperature=0.1),
 }
-"""Azure has none, since its users name their own deployments."""
+"""Azure has no default models, since its users name their own deployments."""
 
 
 def current(default: str) -> str:
-    """A default past its last day gives way to its successor. A user's choice never does."""
+    """Replace a retired default model with its successor. A user's choice is never replaced."""
     while default in RETIREMENTS and RETIREMENTS[default][0] < date.today():
         default = RETIREMENTS[default][1]
     return default
@@ -63,7 +63,7 @@ def is_like_defaults(model: str) -> bool:
 
 
 def default_options(model: str, given: dict[str, Any]) -> dict[str, Any]:
-    """What its provider's row adds to the options of a model that nobody chose by name."""
+    """Return the provider's default options, for a model that the user did not name."""
     provider, _ = split_model(model)
     row = ROWS.get(provider, Row("", ""))
     options: dict[str, Any] = {"max_tokens": row.max_tokens + thinking_tokens(given)}

@@ -1,4 +1,4 @@
-"""JSON Schemas. The library that applies them is slow to import, so it is imported late."""
+"""Validating values against JSON Schemas. `jsonschema` is slow to import, so that is deferred."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ Output = TypeVar("Output", bound=BaseModel)
 
 
 def misfit(value: Any, schema: Mapping[str, Any]) -> str | None:
-    """A sentence that says where the value departs from the schema, if it does."""
+    """Return a sentence that says where the value violates the schema, or None if it is valid."""
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
     from jsonschema.validators import validator_for
@@ -36,7 +36,10 @@ def record(**fields: Any) -> dict[str, Any]:
 
 
 def instance_of(output: type[Output], text: str) -> Output:
-    """The model is shown only the schema, so a strict class takes all JSON that fits that."""
+    """Parse an answer as an instance of the caller's `output` class.
+
+    The model sees only the schema, so even a strict class takes all JSON that fits it.
+    """
     try:
         return output.model_validate_json(text)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Plain values that steer a turn. They layer: defaults, swarm, agent, call."""
+"""Settings: plain values that control a turn, layered as defaults, swarm, agent and call."""
 
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self

@@ -1,4 +1,8 @@
-"""A function's parameters as a JSON Schema, and a model's arguments as that function's."""
+"""A function's parameters as a JSON Schema, and a model's arguments as that function's.
+
+In order: `Signature` and `Companion`, reading type hints, reading docstrings (Google, NumPy and
+Sphinx), and correcting a model's arguments.
+"""
 
 import inspect
 import json
@@ -50,61 +54,16 @@ _SPHINX = re.compile(
 )
 _SPHINX_TYPE = re.compile(r"\s*[:@]type +(?P<names>\w+) *:(?P<type>.*)(?P<text>)")
 _ONLY_A_TYPE = re.compile(r"([\w.]+(\[.*\])?( *\| *[\w.]+(\[.*\])?)*)?(,? *optional)?")
-"""The schema says as much."""
+"""Matches a docstring's note that only gives a type, which the schema states already."""
 
 _Schema = Mapping[str, Any]
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 _MAX_STEPS = 200
-"""A schema that takes more to follow, as one does that refers to itself, may allow anything."""
+"""A schema that takes more steps to follow, such as a recursive one, may allow anything."""
 
 
 class InvalidArguments(Exception):
     """The message is written for the model."""
-
-
-class _WithoutTitles(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
-
-
-def _schema(model: type[BaseModel]) -> dict[str, Any]:
-    schema: dict[str, Any] = to_plain(model.model_json_schema(schema_generator=_WithoutTitles))
-    del schema["title"]
-    return schema
-
-
-def _open_parameters(function: Callable[..., Any], title: str) -> list[inspect.Parameter]:
-    """Those that `functools.partial` has not filled."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError as error:
-        raise ConfigurationError(f"{title} has no signature that can be read: {error}.") from None
-    filled = function.keywords if isinstance(function, partial) else {}
-    return [each for each in parameters if each.name not in filled]
-
-
-def _field(name: str, hint: Any, default: Any, documented: str | None) -> tuple[Any, FieldInfo]:
-    """What stands beside the type, in `Annotated` or a `Field`, counts before the docstring."""
-    bare, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
-    description = next((note for note in notes if isinstance(note, str)), documented)
-    own = Field(description=description) if description else Field()
-    if isinstance(default, FieldInfo):
-        notes.append(default)
-    elif default is not inspect.Parameter.empty:
-        notes.append(Field(default))
-    return Annotated[for_pydantic(bare), own, *notes], Field(validation_alias=name)
-
-
-def _faults(error: ValidationError) -> list[tuple[Any, str]]:
-    return [(each["loc"], each["type"]) for each in error.errors()]
-
-
-def _is_described(hint: Any, default: Any) -> bool:
-    notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
-    fields = [each for each in (*notes, default) if isinstance(each, FieldInfo)]
-    return any(isinstance(each, str) for each in notes) or any(each.description for each in fields)
 
 
 class Signature:
@@ -135,10 +94,10 @@ class Signature:
         try:
             self.schema = _schema(self._model)
         except _NO_SCHEMA:
-            self._name_the_culprit(title)
+            self._raise_for_bad_parameter(title)
             raise
 
-    def _name_the_culprit(self, title: str) -> None:
+    def _raise_for_bad_parameter(self, title: str) -> None:
         for name in self._fields:
             try:
                 _schema(self._model_of([name]))
@@ -200,7 +159,7 @@ class Signature:
 
 
 class Companion:
-    """A tool's `approval` or `reconcile` function, which takes what it likes of the tool's call.
+    """A tool's `approval` or `reconcile` function, which declares the arguments that it needs.
 
     By name: any argument of the tool, or `call_id`. By type, or as `ctx`: the `ToolContext`.
     """
@@ -210,7 +169,7 @@ class Companion:
         parameters = _open_parameters(function, title)
         self._contexts = {"ctx", "context", *tool.contexts} - set(tool.names)
         for each in parameters:
-            with suppress(NameError, AttributeError):  # Its other types are of no concern.
+            with suppress(NameError, AttributeError):  # Only a context's hint has to resolve.
                 if is_context(hint_of(function, each)):
                     self._contexts.add(each.name)
         self._wanted: list[str] = []
@@ -237,6 +196,51 @@ class Companion:
         return partial(self.function, **{name: offered[name] for name in self._wanted})
 
 
+def _open_parameters(function: Callable[..., Any], title: str) -> list[inspect.Parameter]:
+    """Return the parameters that `functools.partial` has not filled."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError as error:
+        raise ConfigurationError(f"{title} has no signature that can be read: {error}.") from None
+    filled = function.keywords if isinstance(function, partial) else {}
+    return [each for each in parameters if each.name not in filled]
+
+
+def _field(name: str, hint: Any, default: Any, documented: str | None) -> tuple[Any, FieldInfo]:
+    """Build a pydantic field. A description in `Annotated` or `Field` overrides the docstring."""
+    bare, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+    description = next((note for note in notes if isinstance(note, str)), documented)
+    own = Field(description=description) if description else Field()
+    if isinstance(default, FieldInfo):
+        notes.append(default)
+    elif default is not inspect.Parameter.empty:
+        notes.append(Field(default))
+    return Annotated[for_pydantic(bare), own, *notes], Field(validation_alias=name)
+
+
+def _is_described(hint: Any, default: Any) -> bool:
+    notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+    fields = [each for each in (*notes, default) if isinstance(each, FieldInfo)]
+    return any(isinstance(each, str) for each in notes) or any(each.description for each in fields)
+
+
+def _schema(model: type[BaseModel]) -> dict[str, Any]:
+    schema: dict[str, Any] = to_plain(model.model_json_schema(schema_generator=_WithoutTitles))
+    del schema["title"]
+    return schema
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def _faults(error: ValidationError) -> list[tuple[Any, str]]:
+    return [(each["loc"], each["type"]) for each in error.errors()]
+
+
 def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
     while isinstance(function, partial):
         function = function.func
@@ -244,7 +248,7 @@ def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One at a time, since other annotations may name what only a type checker imports."""
+    """Resolve one parameter's hint, since the others may name what only type checkers import."""
     if parameter.annotation is parameter.empty:
         return Any
     written = inspect.unwrap(underlying(function))
@@ -271,9 +275,9 @@ def for_pydantic(hint: Any, inside: tuple[Any, ...] = ()) -> Any:
             marked = each if get_origin(each) in (Required, NotRequired) else need[each]
             fields[name] = for_pydantic(marked, (*inside, hint))
         make: Any = typing_extensions.TypedDict
-        twin = make(hint.__name__, fields)
-        twin.__doc__ = hint.__doc__
-        return twin
+        rebuilt = make(hint.__name__, fields)
+        rebuilt.__doc__ = hint.__doc__
+        return rebuilt
     parts = tuple(for_pydantic(each, inside) for each in get_args(hint))
     if all(new is old for new, old in zip(parts, get_args(hint), strict=True)):
         return hint
@@ -291,7 +295,7 @@ def read_docstring(function: object, names: Collection[str]) -> Docstring:
     call = inspect.getattr_static(type(function), "__call__", None)  # of a callable object
     text = (inspect.isfunction(call) and inspect.getdoc(call)) or inspect.getdoc(function) or ""
     lines = re.split(r"\n(?! *-{3,} *$)", text, flags=re.MULTILINE)  # An underline stays attached.
-    kept: list[str] = []
+    description: list[str] = []
     parameters: dict[str, str] = {}
     heading, heading_is_due, at = "", False, 0
     while at < len(lines):
@@ -300,19 +304,19 @@ def read_docstring(function: object, names: Collection[str]) -> Docstring:
         entry = next(filter(None, (each.fullmatch(line) for each in styles)), None)
         about = re.findall(r"\w+", entry["names"]) if entry else []
         if entry and all(name in names for name in about):
-            said = _said(entry, lines[at + 1 : end])
+            entry_text = _entry_text(entry, lines[at + 1 : end])
             for name in about:
-                parameters[name] = f"{parameters.get(name, '')} {said}".strip()
+                parameters[name] = f"{parameters.get(name, '')} {entry_text}".strip()
         elif _HEADING.fullmatch(line):
             heading, heading_is_due, end = line, True, at + 1
         elif heading and line.strip() and not _ends_section(line, heading, bool(entry)):
-            kept += [heading] * heading_is_due + lines[at:end]
+            description += [heading] * heading_is_due + lines[at:end]
             heading_is_due = False
         else:
             heading, end = "" if line.strip() else heading, at + 1
-            kept.append(line)
+            description.append(line)
         at = end
-    return Docstring(re.sub(r"\n\s*\n", "\n\n", "\n".join(kept)).strip(), parameters)
+    return Docstring(re.sub(r"\n\s*\n", "\n\n", "\n".join(description)).strip(), parameters)
 
 
 def _ends_section(line: str, heading: str, is_entry: bool) -> bool:
@@ -332,7 +336,7 @@ def _end_of_entry(lines: list[str], start: int) -> int:
     return end
 
 
-def _said(entry: re.Match[str], rest: list[str]) -> str:
+def _entry_text(entry: re.Match[str], rest: list[str]) -> str:
     text = inspect.cleandoc("\n".join([entry["text"], *rest])).strip()
     kind = (entry["type"] or "").strip()
     return text if _ONLY_A_TYPE.fullmatch(kind) else f"{text} ({kind})".lstrip()
@@ -343,7 +347,8 @@ def _indent(line: str) -> int:
 
 
 def corrected(arguments: Mapping[str, Any], schema: _Schema, max_nesting: int) -> dict[str, Any]:
-    if not any(map(_may_hold_a_slip, arguments.values())):
+    """Correct two mistakes of models: JSON sent as a string, and null for an omitted argument."""
+    if not any(map(_may_need_correction, arguments.values())):
         return dict(arguments)
     try:
         return dict(_corrected(dict(arguments), schema, schema, max_nesting))
@@ -351,30 +356,31 @@ def corrected(arguments: Mapping[str, Any], schema: _Schema, max_nesting: int) -
         return dict(arguments)
 
 
-def _may_hold_a_slip(value: Any) -> bool:
+def _may_need_correction(value: Any) -> bool:
     if isinstance(value, str):
         return value.lstrip().startswith(("[", "{"))
     return value is None or isinstance(value, (list, dict))
 
 
-def _corrected(value: Any, schema: Any, root: _Schema, room: int) -> Any:
-    if not isinstance(value, str | list | dict) or room <= 0:
+def _corrected(value: Any, schema: Any, root: _Schema, depth_left: int) -> Any:
+    if not isinstance(value, str | list | dict) or depth_left <= 0:
         return value
     branches = list(_branches(schema, root))
-    if isinstance(value, str) and _may_hold_a_slip(value) and not _fitting(value, branches):
-        parsed = _parsed(value, room)
+    if isinstance(value, str) and _may_need_correction(value) and not _fitting(value, branches):
+        parsed = _parsed(value, depth_left)
         value = parsed if parsed is not None and _fitting(parsed, branches) else value
     if isinstance(value, str) or len(fitting := _fitting(value, branches)) != 1:
         return value
     (branch,) = fitting
     if isinstance(value, list):
         return [
-            _corrected(item, _inner(branch, at), root, room - 1) for at, item in enumerate(value)
+            _corrected(item, _inner(branch, at), root, depth_left - 1)
+            for at, item in enumerate(value)
         ]
     known = branch.get("properties", {})
     optional = known.keys() - branch.get("required", ())
     return {
-        name: _corrected(item, _inner(branch, name), root, room - 1)
+        name: _corrected(item, _inner(branch, name), root, depth_left - 1)
         for name, item in value.items()
         if not (item is None and name in optional)
         or _fitting(None, list(_branches(known[name], root)))
@@ -429,7 +435,7 @@ def _branches(schema: Any, root: _Schema) -> Iterator[_Schema]:
 
 
 def _fitting(value: Any, branches: list[_Schema]) -> list[_Schema]:
-    """Those that allow a value of this type and, if they are tagged, an object with this tag."""
+    """Return the branches that allow the value's type and, if they are tagged, its tag."""
 
     def fits(branch: _Schema) -> bool:
         types = branch.get("type", kind := _TYPES.get(type(value)))
@@ -449,8 +455,8 @@ def _is_listed(value: Any, schema: Any) -> bool:
     return bool(schema.get("const", value) == value and value in schema.get("enum", [value]))
 
 
-def _parsed(text: str, room: int) -> Any:
-    """None unless it is JSON that can be read in only one way."""
+def _parsed(text: str, depth_left: int) -> Any:
+    """Parse unambiguous JSON, and return None for any other text."""
 
     def refuse(_: str) -> NoReturn:
         raise ValueError
@@ -469,6 +475,6 @@ def _parsed(text: str, room: int) -> Any:
             parse_float=finite,
             object_pairs_hook=distinct,
         )
-        return None if nests_deeper(value, room) else value
+        return None if nests_deeper(value, depth_left) else value
     except (ValueError, RecursionError):
         return None

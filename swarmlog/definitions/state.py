@@ -38,7 +38,7 @@ class State:
 
     @classmethod
     def built_in(cls, name: str, default: Any, scope: Scope, persist: bool | None) -> "State":
-        """Its name has a colon, which no user's can."""
+        """Make a state for swarmlog's own use. Its name has a colon, which users' names cannot."""
         state = cls("built-in", default, scope, persist)
         state.name = name
         return state
@@ -99,7 +99,7 @@ class Storage:
         return made
 
     def check_indexed(self, item: dict[str, Any]) -> None:
-        """An item that could never be found is most likely a slip in a field's name."""
+        """Refuse an item that has no indexed field, which most likely is a misspelt name."""
         if self.embedder and isinstance(self.index, tuple) and item.keys().isdisjoint(self.index):
             raise InvalidRequest(
                 f"Item {item['id']!r} of storage '{self.name}' has no field "

@@ -29,7 +29,7 @@ def storable(value: object, subject: str) -> Any:
 
 
 class StateAccess(Protocol):
-    """The way from a handle to the actor that holds a value."""
+    """How a handle reaches the actor that holds its value."""
 
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]: ...
 
@@ -55,7 +55,7 @@ class StateAccess(Protocol):
 def _write(
     method: Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]]:
-    """A sync tool or hook cannot await, and its write must not be lost for that."""
+    """Start a write when it is called, because a sync tool or hook cannot await it."""
 
     @wraps(method)
     def begin(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
@@ -65,15 +65,15 @@ def _write(
 
 
 class StateHandle:
-    def __init__(self, keeping: StateAccess, name: str) -> None:
-        self._state_access, self._name = keeping, name
+    def __init__(self, access: StateAccess, name: str) -> None:
+        self._state_access, self._name = access, name
 
     async def get(self) -> Any:
         return await self._state_access.get(self._name)
 
     @_write
     async def set(self, value: Any) -> Any:
-        """In a tool or hook that has read the state, it raises if that has changed since."""
+        """Store a value. It raises if this tool or hook read a value that has changed since."""
         plain = storable(value, f"The value of state '{self._name}'")
         return await self._state_access.set(self._name, plain)
 
@@ -88,8 +88,8 @@ class StateHandle:
 class MemoryHandle:
     """The session's dictionary. Called with a scope, it gives that of the client or the swarm."""
 
-    def __init__(self, keeping: StateAccess, scope: Scope = "session") -> None:
-        self._state_access, self._name = keeping, f"memory:{checked_scope(scope)}"
+    def __init__(self, access: StateAccess, scope: Scope = "session") -> None:
+        self._state_access, self._name = access, f"memory:{checked_scope(scope)}"
 
     def __call__(self, scope: Scope = "session") -> "MemoryHandle":
         return MemoryHandle(self._state_access, scope)
@@ -101,7 +101,7 @@ class MemoryHandle:
     async def write(
         self, /, values: Mapping[str, Any] | None = None, **more: Any
     ) -> dict[str, Any]:
-        """Merge these in, and give the whole."""
+        """Merge values into the memory, and return all of it."""
         if not isinstance(values, Mapping | None):
             raise InvalidRequest(f"Memory takes a dictionary, not {type(values).__name__}.")
         new = storable({**(values or {}), **more}, "The memory")
@@ -130,8 +130,8 @@ def checked_items(given: Any, storage: str) -> list[dict[str, Any]]:
 
 
 class StorageHandle:
-    def __init__(self, keeping: StateAccess, name: str) -> None:
-        self._state_access, self._name = keeping, name
+    def __init__(self, access: StateAccess, name: str) -> None:
+        self._state_access, self._name = access, name
 
     @_write
     async def upsert(self, items: Any) -> None:
@@ -179,7 +179,7 @@ def _checked_id(id: str | int) -> str | int:
 
 
 class HasState:
-    """What contexts and handles share."""
+    """The access to state, storage and memory that contexts and session handles share."""
 
     __slots__ = ()
 

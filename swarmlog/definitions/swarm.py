@@ -45,7 +45,7 @@ class Swarm:
         self.name = name
         self.settings, self.hooks = Settings.of(settings), Hooks.of(hooks)
         self.built = self.configuration
-        """As its code has it, whatever `configure` changes."""
+        """The configuration as it was constructed, before any `configure`."""
         self.agents = self._by_name(agents, AgentDefinition, "agents")
         if not self.agents:
             raise ConfigurationError(f"Swarm '{name}' needs a list of one or more Agents.")
@@ -60,16 +60,18 @@ class Swarm:
         self.storages = self._by_name(storages, Storage, "storages")
         self._check_scopes()
         self.everyone = dict(self.agents)
-        """With the agents that serve only as tools."""
+        """All agents, including those that serve only as tools."""
         for agent in self.agents.values():
-            self._take_delegates(agent)
+            self._add_delegates(agent)
         for agent in self.everyone.values():
             check_search_tools(agent.name, agent.tools.values(), self.storages)
         self.handoffs = {each.name: self._handoffs(each) for each in self.agents.values()}
         for agent in list(self.everyone.values())[1:]:
             agent.settings.check_narrow(f"on agent '{agent.name}'")
             agent.hooks.check_narrow(f"on agent '{agent.name}'")
-        self._replace_agents({name: self._placed(each) for name, each in self.everyone.items()})
+        self._replace_agents(
+            {name: self._with_provider(each) for name, each in self.everyone.items()}
+        )
 
     def __repr__(self) -> str:
         return f"Swarm({self.name!r}, agents={list(self.agents)})"
@@ -86,7 +88,7 @@ class Swarm:
 
     @property
     def hosted(self) -> dict[str, AgentDefinition]:
-        """Those that have actors."""
+        """The agents that have actors, which are all but the operators."""
         return {name: each for name, each in self.everyone.items() if not each.operator}
 
     @property
@@ -99,7 +101,7 @@ class Swarm:
 
     @property
     def in_force(self) -> Configuration:
-        """For all that is no one agent's. The default agent counts: it may be the swarm."""
+        """The swarm-wide configuration. It includes the default agent's, which may be alone."""
         agent = self.default
         return Configuration(self.settings.under(agent.settings), self.hooks.under(agent.hooks))
 
@@ -131,11 +133,11 @@ class Swarm:
         check_distinct((each.name for each in items), noun.lower(), owner)
         return {each.name: each for each in items}
 
-    def _take_delegates(self, agent: AgentDefinition) -> None:
+    def _add_delegates(self, agent: AgentDefinition) -> None:
         for child in [each.agent for each in agent.tools.values() if isinstance(each, Delegate)]:
             if self.everyone.setdefault(child.name, child) is not child:
                 check_distinct([child.name] * 2, "agent", f"Swarm '{self.name}'")
-            self._take_delegates(child)
+            self._add_delegates(child)
 
     def _handoffs(self, agent: AgentDefinition) -> dict[str, Handoff]:
         tools = []
@@ -152,7 +154,7 @@ class Swarm:
         check_distinct(names, "tool", f"Agent '{agent.name}', with its hand-offs,")
         return {each.name: each for each in tools}
 
-    def _placed(self, agent: AgentDefinition) -> AgentDefinition:
+    def _with_provider(self, agent: AgentDefinition) -> AgentDefinition:
         settings = self.settings.under(agent.settings)
         provider = settings.purposes.get(CHAT, settings.active_provider).partition("/")[0]
         if agent.model is None and provider != agent.provider:

@@ -1,4 +1,4 @@
-"""What all tools share, and the kinds that have a JSON Schema in place of a signature."""
+"""Tools: `AnyTool`, the kinds that are given a JSON Schema, and `@tool` for functions."""
 
 import importlib
 import inspect
@@ -40,7 +40,7 @@ class AnyTool:
     rollup: Callable[..., Any] | None = None
     external: bool | Literal["client"] = False
     hidden = False
-    """Only routines can call it: the model is not shown it."""
+    """Only workflows can call a hidden tool. The model does not see it."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -58,7 +58,7 @@ class AnyTool:
         return Blob.of([self.name, self.schema]).digest
 
     def spec(self) -> dict[str, Any]:
-        """What a model is told of it."""
+        """Return the description of the tool that goes into a model request."""
         return {"name": self.name, "description": self.description, "parameters": self.schema}
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class ServiceTool(AnyTool):
     """Runs in the agent's actor as `method(service, payload, arguments, context)`.
 
     Args:
-        ability: The name of the ability whose service that is.
+        capability: The name of the capability that provides the service.
         payload: Plain data that tells the method which tool is meant.
     """
 
@@ -102,7 +102,7 @@ class ServiceTool(AnyTool):
 
 
 class Handoff(AnyTool):
-    """`target` is None for the way back."""
+    """A tool that hands the conversation to `target`, or back if that is None."""
 
     schema = NO_ARGUMENTS
 

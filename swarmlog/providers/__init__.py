@@ -1,8 +1,12 @@
-"""Models: one module for each wire protocol, the offline ones, and retries around them all.
+"""Calling models and embedders.
 
-`messages`, `responses` and `chat` each write a request and read a reply, as plain data. `served`
-carries those through an SDK, which only its `…_client` module imports, and only when a model
-needs it. Every reply passes through `retries`, where `thinking` is taken out of its text.
-`embedders` and `local_embedder` turn text into vectors. The folder imports `definitions` and what
-lies below.
+    messages, responses, chat          one API protocol each: write a request, read a reply
+    protocol, formatting, failures     what the protocols share
+    anthropic_client, openai_client    the only importers of the SDKs, loaded on first use
+    http_model, connections            a model behind an endpoint, and the pool of clients
+    scripted                           models that need no network
+    retries, thinking                  what every reply passes through
+    embedders                          text to vectors
+
+The folder may import `definitions` and what lies below.
 """

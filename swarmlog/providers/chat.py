@@ -1,4 +1,4 @@
-"""The Chat Completions protocol, as the many servers that nearly follow it speak it."""
+"""The Chat Completions protocol, with the deviations of the many servers that imitate it."""
 
 import json
 from dataclasses import dataclass, field
@@ -95,8 +95,8 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
 def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
     system = system_with_schema(request)
     messages: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
-    for said in conversation(request.messages, target.origin):
-        message = _message(said, target)
+    for given in conversation(request.messages, target.origin):
+        message = _message(given, target)
         if messages and messages[-1]["role"] == message["role"] != "tool":
             # Many chat templates demand that the roles take turns.
             last = messages.pop()
@@ -288,7 +288,7 @@ class _PartialCall:
     name: str = ""
     arguments: str = ""
     fields: Json = field(default_factory=dict)
-    """What the server wants back with the call."""
+    """Extra fields that the server expects back with the call."""
 
     def is_whole(self) -> bool:
         if not self.arguments.rstrip().endswith("}"):
@@ -301,6 +301,8 @@ class _PartialCall:
 
 
 class _PartialCalls:
+    """Assembles tool calls from the fragments of a stream."""
+
     def __init__(self) -> None:
         self._calls: list[_PartialCall] = []
 

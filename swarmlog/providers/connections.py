@@ -9,17 +9,17 @@ from typing import Any
 
 from swarmlog.definitions.model import Model
 from swarmlog.definitions.providers import PROVIDERS, Endpoint, endpoint, split_model
-from swarmlog.providers.http_model import HttpModel, Refusals
+from swarmlog.providers.http_model import HttpModel, UnsupportedFields
 from swarmlog.providers.protocol import ApiClient
 from swarmlog.providers.scripted import MockModel
 
 MAX_CLIENTS = 16
 """Each call may name an address of its own. Past this many, idle clients are closed."""
 CALLS_PER_CLIENT = 32
-"""A client looks through all its connections twice for each call, so a crowd gets several."""
+"""A client scans all its connections twice per call, so many calls get several clients."""
 
 _Address = tuple[str, str, int]
-"""A protocol, a URL, and which of their clients."""
+"""A protocol, a URL, and the number of the client among those for that URL."""
 
 
 class Connections:
@@ -27,7 +27,7 @@ class Connections:
         self._clients: dict[_Address, ApiClient] = {}  # least recently used first
         self._borrowed: Counter[_Address] = Counter()
         self._opening = asyncio.Lock()
-        self._refusals = Refusals()
+        self._unsupported = UnsupportedFields()
         self.omit_think_opener: set[tuple[str, str | None]] = set()
         """The models, each with its `base_url`, whose last reply had only a closing think tag."""
 
@@ -35,7 +35,7 @@ class Connections:
         found = endpoint(name, options)
         if found.protocol == "mock":
             return MockModel()
-        return HttpModel(found, self._borrow, self._refusals, is_fallback)
+        return HttpModel(found, self._borrow, self._unsupported, is_fallback)
 
     def warm(self, name: str) -> None:
         """Import what this model needs, so that its first call is not slow."""
@@ -65,7 +65,7 @@ class Connections:
         protocol, url, _ = address
         async with self._opening:
             if address not in self._clients:
-                # An import and a store of certificates would hold up every other stream.
+                # Importing the SDK and loading certificates would block every other stream.
                 self._clients[address] = await asyncio.to_thread(lambda: _sdk(protocol)(url))
 
     def _oldest_idle(self) -> _Address | None:

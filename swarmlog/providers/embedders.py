@@ -1,4 +1,4 @@
-"""One batch of texts through an embedder of any kind. None of them blocks the event loop."""
+"""Embedding a batch of texts with a provider, a local ONNX model or a user's function."""
 
 import asyncio
 import json
@@ -86,7 +86,7 @@ def _vectors(answer: bytes) -> list[Any]:
 
 
 def runner(embedder: Embedder) -> HttpEmbedder | Callable[[list[str]], Any]:
-    """A function that it gives may block."""
+    """Return what embeds texts for an embedder. If that is a plain function, it may block."""
     if callable(model := embedder.model):
         return model
     provider, _, name = model.partition("/")
@@ -125,7 +125,11 @@ def _local_model(name: str) -> "_LocalModel":
 
 
 class _LocalModel:
-    """A sentence transformer in ONNX's format."""
+    """A sentence transformer in ONNX's format.
+
+    `fastembed` cannot replace this class. It ignores `max_seq_length`, so long texts would get
+    other vectors than the stored ones, and it needs each model's pooling declared in advance.
+    """
 
     def __init__(self, name: str) -> None:
         import onnxruntime  # type: ignore[import-untyped]

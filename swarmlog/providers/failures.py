@@ -1,4 +1,4 @@
-"""From what a server said to an error that names the cause, and holds no secret."""
+"""Turning a server's error response into an error that names the cause and holds no secret."""
 
 import json
 import os
@@ -150,7 +150,7 @@ class Disconnected(ProviderError):
 
 
 def masked(text: str, endpoint: Endpoint) -> str:
-    """Errors are stored, and servers quote the key that they refuse, whole or partly starred."""
+    """Hide secrets in an error, which is stored. Servers quote the key that they refuse."""
     values = [endpoint.key or "", *endpoint.headers.values()]
     for variable in "ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS":
         values += [line.partition(":")[2] for line in os.environ.get(variable, "").splitlines()]

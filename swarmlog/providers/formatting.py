@@ -1,4 +1,7 @@
-"""A request's messages, bent to the rules that every provider has."""
+"""The parts of writing a request that all protocols share.
+
+In order: normalising messages, fitting media within limits, output schemas, and prompt caching.
+"""
 
 import base64
 import json
@@ -22,7 +25,7 @@ from swarmlog.projections.request import (
 from swarmlog.providers.protocol import Json, RequestTarget
 
 GAP = "\n\n"
-"""Parts the texts of one reply that the provider gives separately."""
+"""Separates the texts of one reply that the provider gives as separate blocks."""
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
@@ -33,7 +36,7 @@ _SEARCHES = ("server_tool_use", "web_search_tool_result", "web_search_call")
 _MAX_DEPTH, _MAX_UNIONS, _MAX_SIZE = 10, 16, 1000
 _SCALARS = ("string", "integer", "number", "boolean", "null")
 _STRUCTURAL = frozenset({"allOf", "not", "if", "prefixItems", "patternProperties", "$dynamicRef"})
-_UNSAID = frozenset({"title", "$defs", "$schema", "discriminator"})
+_DROPPED_KEYWORDS = frozenset({"title", "$defs", "$schema", "discriminator"})
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
 WORTH_CACHING = 2000
@@ -41,7 +44,7 @@ WORTH_CACHING = 2000
 
 
 def conversation(messages: Sequence[ModelMessage], origin: str) -> list[ModelMessage]:
-    """With ids and tool names that all take, nothing blank, and only `origin`'s native parts.
+    """Normalise messages: valid ids and tool names, no blanks, only `origin`'s native parts.
 
     How a message comes out depends only on those before it, as signed thinking requires.
     """
@@ -70,13 +73,13 @@ def conversation(messages: Sequence[ModelMessage], origin: str) -> list[ModelMes
 
 
 def _details(native: Native | None) -> list[Json]:
-    """OpenRouter's reasoning names, by its id, the call that it led to."""
+    """Return OpenRouter's reasoning details, each of which may carry the id of a tool call."""
     parts = native.parts if native else ()
     return [detail for part in parts for detail in part.get("reasoning_details", ())]
 
 
 def _with_ids(native: Native, calls: Sequence[ModelCall]) -> Native:
-    """Where a call's id had to be replaced, the reasoning that names it follows."""
+    """Update the ids in reasoning details for the calls whose ids were replaced."""
     sent = {call.provider_id: call.call_id for call in reversed(calls) if call.provider_id}
     details = [
         each | {"id": sent[each["id"]]} if each.get("id") in sent else each
@@ -92,15 +95,15 @@ def _acceptable(
     call: ModelCall, ids: dict[str | None, str], taken: set[str], named: set[str | None]
 ) -> ModelCall:
     own = call.provider_id or ""
-    is_kept = (_ID.fullmatch(own) or (own and own in named)) and own not in taken
-    chosen = ids[call.call_id] = own if is_kept else call.call_id
+    is_usable = (_ID.fullmatch(own) or (own and own in named)) and own not in taken
+    chosen = ids[call.call_id] = own if is_usable else call.call_id
     taken.add(chosen)
     name = _NOT_IN_NAMES.sub("_", call.tool)[:64] or "unnamed"
     return call._replace(call_id=chosen, tool=name)
 
 
 def user_text(message: ModelMessage) -> str:
-    """For protocols in which many models take no system message after the first."""
+    """Return a message as user text, since many models take only one system message."""
     return f"<system>\n{message.text}\n</system>" if message.role == "system" else message.text
 
 
@@ -155,25 +158,28 @@ def pdf_name(file: ModelFile) -> str:
 
 
 def fitted(messages: Sequence[ModelMessage], sight: Sight) -> Sequence[ModelMessage]:
-    """With the latest images and scans that there is room for, and a note for each other."""
+    """Keep the latest images and scans that fit the limits, and leave a note for the others."""
     carriers = [place for place, message in enumerate(messages) if message.files]
     fit, room, count = list(messages), sight.bytes, sight.files
     for place in reversed(carriers):
-        kept = []
+        included = []
         for file in messages[place].files:
             if (sight.documents or file.media_type != PDF) and count and len(file.data) <= room:
-                kept.append(file)
+                included.append(file)
                 room, count = room - len(file.data), count - 1
-        fit[place] = _with_only(messages[place], kept)
+        fit[place] = _with_only(messages[place], included)
     if all(fit[place] is messages[place] for place in carriers):
         return messages
-    # What was thought since the last files came was thought with these same ones left out.
+    # Thinking since the last files saw the same omissions, so its signatures still hold.
     return [*map(_unsigned, fit[: carriers[-1]]), *fit[carriers[-1] :]]
 
 
 def lighter(messages: Sequence[ModelMessage]) -> Iterator[tuple[LeftOut, Sequence[ModelMessage]]]:
-    """What to try once a provider has refused these: first without the images, scans and search
-    results of earlier turns, then without their files' texts too."""
+    """Yield smaller versions of messages that a provider has refused.
+
+    The first lacks the images, scans and search results of earlier turns. The second also lacks the
+    text of their files.
+    """
     last = max((place for place, each in enumerate(messages) if each.role == "user"), default=0)
     earlier, current = list(messages[:last]), messages[last:]
     for left_out, lighten in _LIGHTENINGS.items():
@@ -194,14 +200,14 @@ _LIGHTENINGS: dict[LeftOut, Callable[[ModelMessage], ModelMessage]] = {
 }
 
 
-def _with_only(message: ModelMessage, kept: list[ModelFile]) -> ModelMessage:
-    if len(kept) == len(message.files):
+def _with_only(message: ModelMessage, included: list[ModelFile]) -> ModelMessage:
+    if len(included) == len(message.files):
         return message
     names = [
-        json.dumps(each.name, ensure_ascii=False) for each in message.files if each not in kept
+        json.dumps(each.name, ensure_ascii=False) for each in message.files if each not in included
     ]
     note = f"[Left out, since this request cannot carry them: {', '.join(names) or 'copies'}.]"
-    return message._replace(text=f"{message.text}\n\n{note}", files=tuple(kept))
+    return message._replace(text=f"{message.text}\n\n{note}", files=tuple(included))
 
 
 def _unsigned(message: ModelMessage) -> ModelMessage:
@@ -243,7 +249,7 @@ class _Narrowing:
         """References are written out, so a recursive schema ends at the limit of depth."""
         if not isinstance(schema, Mapping) or _STRUCTURAL & schema.keys():
             raise _Inexpressible
-        rest = {name: value for name, value in schema.items() if name not in _UNSAID}
+        rest = {name: value for name, value in schema.items() if name not in _DROPPED_KEYWORDS}
         self._size += 1 + len(rest.get("enum", ()))
         if depth > _MAX_DEPTH or self._size > _MAX_SIZE:
             raise _Inexpressible
@@ -258,7 +264,7 @@ class _Narrowing:
         return strict
 
     def _shape(self, rest: Json, depth: int) -> Json:
-        """Takes out of `rest` what it has expressed."""
+        """Return the strict form of a type, and remove the keywords that it covers from `rest`."""
         kind = rest.pop("type", None)
         if choices := rest.pop("anyOf", None) or rest.pop("oneOf", None):
             self._unions += 1

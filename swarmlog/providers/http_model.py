@@ -1,4 +1,4 @@
-"""A model behind an HTTP endpoint."""
+"""A model behind an HTTP endpoint, with fallbacks for what the server does not support."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +28,7 @@ MAX_PAUSES = 10
 """A reply that is still paused after this many continuations counts as cut off."""
 
 
-class Refusals:
+class UnsupportedFields:
     """What servers were found to lack, so that finding out costs a round trip only once."""
 
     def __init__(self) -> None:
@@ -48,11 +48,11 @@ class HttpModel:
         self,
         endpoint: Endpoint,
         borrow: Callable[[Endpoint], AbstractAsyncContextManager[ApiClient]],
-        refusals: Refusals,
+        unsupported: UnsupportedFields,
         is_fallback: bool,
     ) -> None:
         self._is_fallback = is_fallback
-        self._endpoint, self._borrow, self._refusals = endpoint, borrow, refusals
+        self._endpoint, self._borrow, self._unsupported = endpoint, borrow, unsupported
 
     async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
         endpoint = self._endpoint
@@ -61,7 +61,7 @@ class HttpModel:
                 if request.purpose == TRANSCRIPTION:
                     model, audio = split_model(request.model)[1], request.messages[0].files[0]
                     return Completion(await client.transcribe(model, audio, endpoint))
-                return await self._with_what_fits(client, request, on_text)
+                return await self._with_media_fallback(client, request, on_text)
         except Rejected as error:
             raise error.explained(request.model, endpoint) from None
         except ProviderError as error:
@@ -70,29 +70,29 @@ class HttpModel:
             cause = masked(describe(error), endpoint)
             raise ProviderError(f"The exchange with {endpoint.host} failed: {cause}") from None
 
-    async def _with_what_fits(
+    async def _with_media_fallback(
         self, client: ApiClient, request: ModelRequest, on_text: OnText
     ) -> Completion:
-        """Only its refusal tells that a model is blind, or that it will not take a file."""
+        """Retry with fewer files, since only a refusal shows that a model cannot take them."""
         said = formatting.fitted(request.messages, sight(request.model, request.options))
-        lighter, has_spoken, left_out = formatting.lighter(said), False, None
+        lighter, has_streamed, left_out = formatting.lighter(said), False, None
 
         def passed_on(text: str) -> None:
-            nonlocal has_spoken
-            has_spoken = True
+            nonlocal has_streamed
+            has_streamed = True
             on_text(text)
 
         while True:
             try:
                 sent = request._replace(messages=said)
-                completion = await self._in_a_protocol(client, sent, passed_on)
+                completion = await self._with_protocol_fallback(client, sent, passed_on)
                 return completion._replace(left_out=left_out)
             except Rejected as error:
-                if has_spoken or not error.of_content or not (step := next(lighter, None)):
+                if has_streamed or not error.of_content or not (step := next(lighter, None)):
                     raise
                 left_out, said = step
 
-    async def _in_a_protocol(
+    async def _with_protocol_fallback(
         self, client: ApiClient, request: ModelRequest, on_text: OnText
     ) -> Completion:
         """A server at OPENAI_BASE_URL, or a deployment on Azure, may lack Responses."""
@@ -100,7 +100,7 @@ class HttpModel:
         if endpoint.protocol != "responses" or endpoint.url == endpoint.provider.url:
             return await self._negotiate(client, endpoint, request, on_text)
         refusal = None
-        if _RESPONSES not in self._refusals.of(endpoint.url, request.model):
+        if _RESPONSES not in self._unsupported.of(endpoint.url, request.model):
             try:
                 return await self._negotiate(client, endpoint, request, on_text)
             except Rejected as error:
@@ -116,25 +116,29 @@ class HttpModel:
             raise (
                 refusal if refusal and error.of_request and not error.too_long else error
             ) from None
-        self._refusals.add(endpoint.url, request.model, frozenset({_RESPONSES}))
+        self._unsupported.add(endpoint.url, request.model, frozenset({_RESPONSES}))
         return reply
 
     async def _negotiate(
         self, client: ApiClient, endpoint: Endpoint, request: ModelRequest, on_text: OnText
     ) -> Completion:
-        """Ask again at once, without it, when the server refuses a field that is dispensable."""
-        wire, origin = _PROTOCOLS[endpoint.protocol], _origin(request, endpoint)
+        """Send the request. If the server refuses a dispensable field, repeat it without that."""
+        protocol, origin = _PROTOCOLS[endpoint.protocol], _origin(request, endpoint)
         optional = self._optional_sampling(request)
-        dispensable = {**wire.dispensable, **{name: name for name in optional}}
-        known = (endpoint.lacks | self._refusals.of(endpoint.url, origin)) - (SAMPLING - optional)
+        dispensable = {**protocol.dispensable, **{name: name for name in optional}}
+        known = (endpoint.lacks | self._unsupported.of(endpoint.url, origin)) - (
+            SAMPLING - optional
+        )
         if _NO_SAMPLING.search(request.model):
             known |= optional
         target = RequestTarget(endpoint, split_model(request.model)[1], origin, known)
-        stops = _StopSequences(() if wire.has_stop else request.options.get("stop", ()), on_text)
+        stops = _StopSequences(
+            () if protocol.has_stop else request.options.get("stop", ()), on_text
+        )
         while True:
             left_out = target.lacks & optional
             options = {name: each for name, each in request.options.items() if name not in left_out}
-            body = wire.write(request._replace(options=options), target)
+            body = protocol.write(request._replace(options=options), target)
             extended = well_formed(_merged(body, request.options.get("extra_body", {})))
             try:
                 completion = await _once(client, target, extended, stops.on_text)
@@ -151,7 +155,7 @@ class HttpModel:
                 target = target._replace(lacks=target.lacks | refused)
             else:
                 if target.lacks != known:  # Only a reply shows that those fields were the cause.
-                    self._refusals.add(endpoint.url, origin, target.lacks - known)
+                    self._unsupported.add(endpoint.url, origin, target.lacks - known)
                 return stops.cut(completion)
 
     def _optional_sampling(self, request: ModelRequest) -> frozenset[str]:
@@ -167,14 +171,14 @@ class HttpModel:
 async def _once(
     client: ApiClient, target: RequestTarget, body: Json, on_text: OnText
 ) -> Completion:
-    wire = _PROTOCOLS[target.endpoint.protocol]
-    reader = wire.reader(target.origin, on_text)
+    protocol = _PROTOCOLS[target.endpoint.protocol]
+    reader = protocol.reader(target.origin, on_text)
     asked: Json | None = body
     for _ in range(1 + MAX_PAUSES):
         if asked is None:
             break
         try:
-            await client.exchange(wire.path, asked, target.endpoint, reader)
+            await client.exchange(protocol.path, asked, target.endpoint, reader)
         except Disconnected:
             if not reader.finished:
                 raise
@@ -193,7 +197,7 @@ def _has(part: Any, field: str) -> bool:
 
 
 def _origin(request: ModelRequest, endpoint: Endpoint) -> str:
-    """An output schema becomes a part of the prompt, which signed thinking is bound to."""
+    """Return the tag for native parts. It covers the output schema, as thinking signatures do."""
     origin = f"{request.model} {request.options.get('base_url', endpoint.protocol)}"
     if "base_url" in request.options and endpoint.protocol == "responses":
         origin += " responses"  # Azure has two protocols at one address.

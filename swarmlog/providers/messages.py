@@ -40,7 +40,7 @@ DEFAULT_MAX_TOKENS = 16_000
 """The protocol demands a cap. Room for thinking comes on top of this one."""
 
 _NO_FORMAT = r"output_config|output.format|\bschema|grammar"
-# Called directly, it works with every model and needs no container for code.
+# A direct web search works with every model, and needs no container for code.
 _WEB_SEARCH = {"type": "web_search_20260318", "name": "web_search", "allowed_callers": ["direct"]}
 
 SEARCH, FOUND = "server_tool_use", "web_search_tool_result"
@@ -118,7 +118,10 @@ def _messages(said: list[ModelMessage]) -> list[Json]:
 
 
 def _with_whole_searches(messages: list[Json], searches: bool) -> list[Json]:
-    """A search that came beside a call has its result in the next reply, and either can be gone.
+    """Drop web searches without a result, and results without a search.
+
+    A search that came beside a tool call has its result in the next reply, and either may have been
+    trimmed.
 
     Only one that the provider is about to run may stand alone.
     """
@@ -267,7 +270,7 @@ class MessageReader:
 
 
 def _starts_a_paragraph(block: Json, before: list[Json]) -> bool:
-    """Nothing in the reply parts the text before a search from the text after it."""
+    """Return whether a text block follows a search, where the reply has no separator."""
     kinds = [each["type"] for each in before if each["type"] in ("text", FOUND)]
     return block["type"] == "text" and kinds[-1:] == [FOUND] and "text" in kinds
 

@@ -1,4 +1,4 @@
-"""What the three wire protocols have in common: their shape, and one exchange with a server."""
+"""The interface that the three API protocols implement, and the HTTP handling that they share."""
 
 import json
 import os
@@ -23,15 +23,15 @@ _HARMLESS = frozenset({"accept", "content-type", "user-agent", "anthropic-versio
 
 
 class RequestTarget(NamedTuple):
-    """Whom a request is written for."""
+    """The endpoint and the model that a request is written for."""
 
     endpoint: Endpoint
     model: str
-    """The provider's own name for it."""
+    """The provider's own name for the model."""
     origin: str
-    """The mark on its native parts. Nobody else can read them, not even a sister model."""
+    """The tag on this model's native parts. No other model can read them."""
     lacks: frozenset[str]
-    """The dispensable fields that it does not take."""
+    """The dispensable fields that the server does not accept."""
 
 
 class ReplyReader(Protocol):
@@ -55,7 +55,7 @@ class ApiProtocol(NamedTuple):
     path: str
     write: Callable[[ModelRequest, RequestTarget], Json]
     reader: Callable[[str, OnText], ReplyReader]
-    """Takes `Target.origin`."""
+    """Makes a reader from `RequestTarget.origin` and a callback for text."""
     dispensable: Mapping[str, str]
     """Fields that a request can do without, each with a pattern for errors that refuse it."""
     has_stop: bool = True
@@ -70,7 +70,7 @@ class ApiClient(Protocol):
         """Raises `Rejected`, or a `ProviderError` that may still hold a secret."""
 
     async def transcribe(self, model: str, audio: ModelFile, endpoint: Endpoint) -> str:
-        """Raises the same."""
+        """Raises as `exchange` does."""
         raise ProviderError("The provider transcribes nothing.")
 
     async def close(self) -> None: ...
@@ -78,7 +78,7 @@ class ApiClient(Protocol):
 
 @cache
 def _certificates(*_variables: str | None) -> "ssl.SSLContext":
-    """Loading them is most of what a client costs."""
+    """Load the CA certificates once, since that is most of the cost of making a client."""
     import httpx2
 
     return httpx2.create_ssl_context()
@@ -100,7 +100,9 @@ def http_settings() -> Json:
 
 
 def headers_for(endpoint: Endpoint, defaults: Iterable[str], omit: object) -> Json:
-    """An SDK takes default headers from the environment, and those are for its maker alone."""
+    """Return a request's headers. Those that an SDK reads from the environment go to its maker
+    only.
+    """
     unwanted = set() if endpoint.sdk_headers else {name.lower() for name in defaults} - _HARMLESS
     headers: Json = dict.fromkeys(unwanted, omit)
     headers["authorization"] = f"Bearer {endpoint.key}" if endpoint.key else omit
@@ -135,7 +137,7 @@ def present(**fields: Any) -> Json:
 
 
 def joined(pieces: Iterable[str]) -> str:
-    """Some servers cut their text between the halves of a surrogate pair."""
+    """Join streamed text, which some servers split between the halves of a surrogate pair."""
     return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 

@@ -34,7 +34,7 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
     options, said = request.options, conversation(request.messages, target.origin)
     schema = None if "text" in target.lacks else strict_schema(request.output)
     shape = {"type": "json_schema", "name": "answer", "strict": True, "schema": schema}
-    # Left unsaid, `strict` is on, and makes every optional parameter a required one.
+    # `strict` is on by default, and makes every optional parameter a required one.
     tools = [{"type": "function", **tool, "strict": False} for tool in request.tools]
     effort = options.get("reasoning_effort")
     return present(
@@ -57,7 +57,7 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
 def _items(message: ModelMessage) -> list[Json]:
     if message.role == "assistant":
         items = [_reply_item(piece) for piece in pieces(message)]
-        while items[-1]["type"] == "reasoning":  # It is refused without what it led to.
+        while items[-1]["type"] == "reasoning":  # A trailing reasoning item is refused.
             items.pop()
         return items
     if message.role == "tool":
@@ -95,14 +95,14 @@ class ResponseReader(ReplyReader):
         self._origin, self._on_text = origin, on_text
         self._items: list[_Streamed] = []
         self._response: Json = {}
-        self._speaking: _Streamed | None = None
+        self._current_message: _Streamed | None = None
 
     def event(self, event: Json) -> None:
         match event.get("type"):
             case "response.output_item.added":
                 self._items.append(_Streamed(event["item"], event.get("output_index")))
             case "response.output_text.delta" | "response.refusal.delta":
-                self._speak(self._open(event, "message"), event["delta"])
+                self._add_text(self._open(event, "message"), event["delta"])
             case "response.function_call_arguments.delta":
                 self._open(event, "function_call").deltas.append(event["delta"])
             case "response.output_item.done":
@@ -136,26 +136,28 @@ class ResponseReader(ReplyReader):
         self._items.append(_Streamed(present(type=kind, id=id), index))
         return self._items[-1]
 
-    def _speak(self, message: "_Streamed", text: str) -> None:
+    def _add_text(self, message: "_Streamed", text: str) -> None:
         """Commentary is held back, since a final answer may yet take its place."""
         message.deltas.append(text)
         if message.item.get("phase") != "commentary":
-            self._on_text(text if self._speaking in (None, message) else GAP + text)
-            self._speaking = message
+            self._on_text(text if self._current_message in (None, message) else GAP + text)
+            self._current_message = message
 
     def completion(self) -> Completion:
         items = _merged(
             [each.gathered() for each in self._items], self._response.get("output") or []
         )
         reasoned = any(item.get("encrypted_content") for item in items)
-        has_answer = any(item.get("phase") == "final_answer" and _said(item) for item in items)
+        has_answer = any(
+            item.get("phase") == "final_answer" and _message_text(item) for item in items
+        )
         texts: list[str] = []
         calls, parts = [], []
         for item in items:
             # An id ties an item to its reasoning, and is refused without it.
             fields = present(id=item.get("id") if reasoned else None, phase=item.get("phase"))
             if item["type"] == "message":
-                text, fields = _said(item), fields | _cited(item)
+                text, fields = _message_text(item), fields | _cited(item)
                 if has_answer and item.get("phase") == "commentary":
                     parts += [_reply_item(Piece(text, fields))] if text.strip() else []
                     continue
@@ -214,7 +216,7 @@ def _merged(streamed: list[tuple[Json, bool]], final: list[Json]) -> list[Json]:
         if place is not None:
             last = place
             slots[place][0] = item if is_whole else final[place]
-        elif is_whole or _said(item) or (item.get("name") and item.get("arguments")):
+        elif is_whole or _message_text(item) or (item.get("name") and item.get("arguments")):
             (before if last is None else slots[last]).append(item)
     return [*before, *(item for slot in slots for item in slot)]
 
@@ -235,7 +237,7 @@ def _cited(message: Json) -> Json:
     return {"annotations": cited} if cited else {}
 
 
-def _said(item: Json) -> str:
+def _message_text(item: Json) -> str:
     parts = item.get("content") or () if item["type"] == "message" else ()
     return joined(part.get("text") or part.get("refusal") or "" for part in parts)
 

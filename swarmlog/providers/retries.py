@@ -1,4 +1,4 @@
-"""Getting one reply out of models that sometimes fail: rounds of tries, with pauses between."""
+"""Retries with back-off and fallback models, for all calls to models and embedders."""
 
 import asyncio
 import logging
@@ -72,7 +72,10 @@ async def ask(
     on_text: OnText,
     slot: AbstractAsyncContextManager[Any],
 ) -> Answered:
-    """Raises a `ProviderError` that gives each model's cause. Only an attempt holds the `slot`."""
+    """Get one completion. Only an attempt holds the `slot`, and the pauses do not.
+
+    Raises a `ProviderError` that gives each model's cause.
+    """
     first, is_retry = job.request.model, False
     options = {**job.request.options, **job.secrets}
 
@@ -84,7 +87,8 @@ async def ask(
             model = connections.model(name, own, is_fallback=name != first)
         async with slot:
             if is_retry:
-                on_text(None)  # Taking text back only now leaves no reader a blank for the pause.
+                # Retracting the text only now leaves readers no blank during the pause.
+                on_text(None)
             is_retry = True
             request = job.request._replace(model=name, options=own)
             server = name, own.get("base_url")

@@ -1,4 +1,4 @@
-"""A model that says what a test tells it to."""
+"""Models that need no network and no key: `ScriptedModel` for tests, and `mock/…`."""
 
 import asyncio
 import inspect
@@ -79,7 +79,7 @@ def _completion(reply: Any, request: ModelRequest) -> Completion:
 
 
 def estimated_usage(request: ModelRequest, text: str, calls: Sequence[ProposedCall]) -> Usage:
-    """A token for every four characters."""
+    """Estimate one token for every four characters."""
     read = len(request.system) + sum([len(message.text) for message in request.messages])
     written = len(text) + (len(json.dumps(calls)) if calls else 0)
     return Usage(input_tokens=read // 4 + 1, output_tokens=written // 4 + 1)

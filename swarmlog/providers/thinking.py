@@ -1,4 +1,4 @@
-"""Taking the thinking that a model writes ahead of its answer out of that answer."""
+"""Removing the `<think>` text that some models write before their answer."""
 
 import re
 from collections.abc import Callable
@@ -117,7 +117,7 @@ def _is_mentioned(before: str, after: str) -> bool:
 
 
 def may_omit_opener(model: str) -> bool:
-    """From a hosted model, a lone closing tag is a client's doing and no habit."""
+    """Return False for hosted models, whose lone closing tag can only have come from a client."""
     return not _HOSTED.search(model)
 
 
@@ -130,11 +130,13 @@ def without_thinking(completion: Completion, is_open: bool) -> tuple[Completion,
     if completion.stop == "invalid":
         return completion, is_open
     if "<" in completion.text:
-        kept: list[str] = []
-        text = ThinkingFilter(lambda piece: kept.clear() if piece is None else kept.append(piece))
+        pieces: list[str] = []
+        text = ThinkingFilter(
+            lambda piece: pieces.clear() if piece is None else pieces.append(piece)
+        )
         text.add(completion.text, is_last=True)
         if text.has_thought:
-            return completion._replace(text="".join(kept)), text.lacked_opener
+            return completion._replace(text="".join(pieces)), text.lacked_opener
     if is_open and completion.stop == "length":
         return completion._replace(text=""), True
     return completion, is_open and not completion.text

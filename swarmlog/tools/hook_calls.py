@@ -1,4 +1,8 @@
-"""Calling hooks, checks and adapters. One that decides fails closed; other faults are logged."""
+"""Calling hooks, checks and adapters, and interpreting what they return.
+
+A function that decides something fails closed, also if its answer is ambiguous. The failure of one
+that only observes is logged.
+"""
 
 import asyncio
 import inspect
@@ -25,7 +29,7 @@ class HookCaller(NamedTuple):
     timeout: float
 
     async def decide(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
-        """`title` starts a sentence."""
+        """Call a function whose result matters. `title` starts the message of `HookFailed`."""
         try:
             async with asyncio.timeout(self.timeout) as limit:
                 self.context.check_deps(bound := bind(function, ordered, self._named()))
@@ -41,7 +45,7 @@ class HookCaller(NamedTuple):
     async def decide_each(
         self, title: str, function: Callable[..., Any], cases: Sequence[Mapping[str, Any]]
     ) -> list[Any]:
-        """Many small decisions share one thread and one time limit."""
+        """Call a function for each case, all in one thread and under one time limit."""
 
         async def finish(results: list[Any]) -> list[Any]:
             try:
@@ -65,7 +69,7 @@ class HookCaller(NamedTuple):
 
     async def notify(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> None:
         try:
-            # A function that is only told decides nothing, so it is called without `deps` too.
+            # An observer decides nothing, so it is called even if `deps` were lost.
             told = self._replace(context=replace(self.context, _deps_lost=None))
             await told.decide(title, function, **ordered)
         except SwarmlogError as error:
@@ -74,7 +78,7 @@ class HookCaller(NamedTuple):
 
 
 def objection(title: str, answer: object) -> str | None:
-    """None if the check allows. Otherwise its reason, which may be empty."""
+    """Return None if a check allows, or else its reason, which may be empty."""
     if isinstance(answer, str):
         return answer
     if (allows := _truth(answer)) is None:
@@ -83,7 +87,7 @@ def objection(title: str, answer: object) -> str | None:
 
 
 def output_fault(title: str, answer: object) -> str | None:
-    """For `validate_output`, whose None allows: a match or a count could be one of faults."""
+    """Interpret `validate_output`. A match or a count is ambiguous: it could be one of faults."""
     if answer is None or isinstance(answer, str):
         return answer or None
     if not _is_flag(answer):
@@ -92,7 +96,7 @@ def output_fault(title: str, answer: object) -> str | None:
 
 
 def passes_filter(title: str, answer: object) -> bool:
-    """For a filter, which gives no reasons. `message.text and ...` may give it empty text."""
+    """Interpret a filter's answer. Empty text, as `message.text and ...` gives, means no."""
     if isinstance(answer, Sized) and not len(answer):
         return False
     if (keeps := _truth(answer)) is None:

@@ -18,18 +18,18 @@ _in_user_code = contextvars.ContextVar("in_user_code", default=False)
 
 
 class Aborted(SwarmlogError):
-    """Stands for what a function raised that must not reach the loop, such as SystemExit."""
+    """Replaces an exception that must not reach the event loop, such as SystemExit."""
 
 
 class Returned(NamedTuple):
-    """An exception travels as a value, since futures replace or refuse some kinds."""
+    """A function's result or exception, as a value: futures replace or refuse some exceptions."""
 
     value: Any = None
     error: BaseException | None = None
 
 
 def in_thread(function: Callable[[], Any]) -> Future[Any]:
-    """A thread of its own, so that it never queues behind slow calls or holds up an exit."""
+    """Run a function in a new thread, so that it neither queues behind others nor delays exit."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()  # A thread cannot be cancelled, and must not look so.
 
@@ -70,7 +70,7 @@ async def run(function: Callable[[], Any], on_thread: OnThread | None = None) ->
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """For users' code that runs in the caller's own task. It raises what `call` would."""
+    """Guard users' code that runs in the caller's own task. It raises what `call` would."""
     token = _enter_user_code()
     try:
         yield
@@ -84,7 +84,7 @@ def guarded() -> Iterator[None]:
 
 
 def ordinary(error: BaseException) -> Exception:
-    """The exception as one that any caller can handle. A group gives way to what is in it."""
+    """Return the error as an `Exception` that any caller can handle, unwrapping a group."""
     first, *others = found = list(leaves(error))
     for each in found:
         if isinstance(each, RuntimeClosed | Outage):  # The turn goes on later, and must not fail.
@@ -105,7 +105,7 @@ def _called(function: Callable[[], Any]) -> Returned:
 
 
 async def _awaited(function: Callable[[], Awaitable[Any]]) -> Returned:
-    """It gets a task of its own, so that its cancels and context variables are not the caller's."""
+    """Await a function in its own task, which isolates its cancels and context variables."""
 
     async def contained() -> Returned:
         _enter_user_code()

@@ -32,7 +32,7 @@ class OutOfBounds(SwarmlogError):
 
 
 def registry_folder() -> Path:
-    """Where the user's actors are kept, with their keys and their consent."""
+    """Return the folder of the user's registered actors, which holds their keys and consent."""
     if not (home := os.environ.get("AGENTS_HOME")):
         from platformdirs import user_data_dir
 
@@ -103,7 +103,7 @@ class Workspace:
             stack += reversed(folders)
 
     def off_limits(self) -> Iterator[Path]:
-        """The real paths of what is here and out of bounds, but for installed packages' files."""
+        """Yield the real paths that are off limits, without looking into installed packages."""
         if self._registry.is_relative_to(self.root):
             yield self._registry
         folders = [self.root]
@@ -146,7 +146,10 @@ class Workspace:
 
     @cached_property
     def _inherited_rules(self) -> _Rules:
-        """Those of a repository that starts here or further up. Their start is a way down."""
+        """The ignore rules of the repository that contains the working folder.
+
+        Their prefix starts with a slash, and is the path from their folder down to this one.
+        """
         folders = [self.root, *self.root.parents]
         top = next((each for each in folders if os.path.exists(each / ".git")), None)
         if top is None:
@@ -170,7 +173,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _store_files(entries: list[os.DirEntry[str]]) -> set[str]:
-    """A store is known by its folder of locks. To open and close it would drop SQLite's locks."""
+    """Find stores by their lock folders, since closing a store's file drops SQLite's locks."""
     stems = [each.path.removesuffix("-owners") for each in entries if each.name.endswith("-owners")]
     stores = [each for each in stems if os.path.isfile(each) and os.path.isdir(f"{each}-owners")]
     return {os.path.basename(each).casefold() + part for each in stores for part in _STORE_PARTS}
@@ -182,7 +185,7 @@ def _is_off_limits(name: str, stores: set[str]) -> bool:
 
 
 def _holds_a_key(path: str) -> bool:
-    """Whether it looks like an actor file whose key is no variable."""
+    """Return whether the file looks like an actor file with a literal `api_key`."""
     if not (path.lower().endswith(ACTOR_SUFFIXES) and os.path.isfile(path)):
         return False
     with suppress(OSError), open(path, "rb") as file:

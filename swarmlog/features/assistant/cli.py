@@ -25,16 +25,16 @@ from swarmlog.tools import user_code
 
 _HELP_SECONDS, _HELP_BYTES, _HELP_PAUSE = 10, 20_000, 60
 _CUT_OFF = (124, 137, 143)
-"""With these, `timeout` and shells say that what they ran timed out or was killed."""
+"""These exit statuses of `timeout` and shells mean that the command timed out or was killed."""
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|bash|sh")
 _STYLING = re.compile(r"\x1b\[[0-9;]*m|.\x08")
 
 FLOOD_BYTES = 64 * 2**20
-"""So far past the cap, a program is stopped. Before that it may finish what it is doing."""
+"""A program is stopped once its output exceeds the cap by this much."""
 _INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 _PLAIN = {"NO_COLOR": "1", "TERM": "dumb", "PAGER": "cat"}
-_MINDER = 'read _; kill -9 "-$0"'
-"""Its input closes if this process dies, and it then ends the program's process group."""
+_WATCHDOG = 'read _; kill -9 "-$0"'
+"""A script that kills the program's process group when this process dies and closes its input."""
 
 
 def cli_tool(
@@ -134,20 +134,20 @@ class _Program:
         if callable(env):
             given = await user_code.call(partial(env, ctx))
             env = external.checked_texts(given, f"env of tool '{self.name}'")
-        ran, text = await self._run(args, env, self._cap)
-        status = ran.status
+        result, text = await self._run(args, env, self._cap)
+        status = result.status
         if status is None or status < 0:
             cause = "printed without end" if status is None else f"died of signal {-status}"
             raise OutcomeUnknown(f"{self.name} {cause}. Its output began: {text[:2000]!r}")
         if status:
-            last_line = ran.errors.strip().rpartition("\n")[2]
+            last_line = result.errors.strip().rpartition("\n")[2]
             was_cut_off = status in _CUT_OFF or reports_interruption(last_line[-2000:])
             kind = OutcomeUnknown if was_cut_off else SwarmlogError
             raise kind(f"{self.name} ended with exit status {status}.\n{text}".rstrip())
         return text or "It succeeded, and printed nothing."
 
     async def help(self, args: list[str]) -> str:
-        """Its exit status is passed over, since many programs give their help with an error's."""
+        """Return the program's help. The exit status is ignored: many programs fail on `--help`."""
         async with asyncio.timeout(_HELP_SECONDS):
             _, text = await self._run(args, {} if callable(self._env) else self._env, _HELP_BYTES)
         return text.strip()
@@ -157,23 +157,23 @@ class _Program:
     ) -> tuple[ProgramResult, str]:
         env = environment() | env
         try:
-            ran = await run([*self._command, *args], env, self._cwd, cap)
+            result = await run([*self._command, *args], env, self._cwd, cap)
         except OSError as error:
             raise SwarmlogError(f"{self.name} could not start: {error}.") from None
-        errors = ran.errors and f"[standard error]\n{ran.errors}"
-        text = "\n".join(filter(None, [ran.output, errors]))
-        return ran, external.masked(_STYLING.sub("", text), external.secrets_of(env))
+        errors = result.errors and f"[standard error]\n{result.errors}"
+        text = "\n".join(filter(None, [result.output, errors]))
+        return result, external.masked(_STYLING.sub("", text), external.secrets_of(env))
 
 
-class _Snapshot:
-    """The help, taken once in each of the agent's actors."""
+class _HelpCache:
+    """A program's help, fetched once in each of the agent's actors."""
 
     def __init__(self, program: _Program, args: list[str]) -> None:
         self._program, self._args = program, args
-        self._text, self._due, self._taking = "", 0.0, asyncio.Lock()
+        self._text, self._due, self._lock = "", 0.0, asyncio.Lock()
 
     async def text(self) -> str:
-        async with self._taking:
+        async with self._lock:
             if time.monotonic() >= self._due:
                 try:
                     self._text, self._due = await self._program.help(self._args), math.inf
@@ -195,28 +195,28 @@ class CliTool(Capability):
 
     @asynccontextmanager
     async def service(self) -> AsyncIterator[Any]:
-        yield None if isinstance(self._help, str) else _Snapshot(self._program, self._help)
+        yield None if isinstance(self._help, str) else _HelpCache(self._program, self._help)
 
     async def offer(self, flow: Flow) -> Offer:
         if not isinstance(text := self._help, str):
-            text = await flow.remember("help", partial(flow.serve, self, _Snapshot.text))
+            text = await flow.remember("help", partial(flow.serve, self, _HelpCache.text))
         return Offer(prompt=[f"# Help for {self._program.name}\n\n{text}"] if text else [])
 
 
 def environment() -> dict[str, str]:
-    """As little of this process's as an MCP server gets, since any other may hold a secret."""
+    """Return the few variables that a program inherits, since any other may hold a secret."""
     return {name: os.environ[name] for name in _INHERITED if name in os.environ} | _PLAIN
 
 
-class _Listener(asyncio.SubprocessProtocol):
+class _OutputCapture(asyncio.SubprocessProtocol):
     def __init__(self, cap: int) -> None:
         self._cap = cap
-        self._kept = {1: bytearray(), 2: bytearray()}
+        self._captured = {1: bytearray(), 2: bytearray()}
         self._sizes = {1: 0, 2: 0}
         self.over, self.closed = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self._kept[fd] += data[: self._cap - len(self._kept[fd])]
+        self._captured[fd] += data[: self._cap - len(self._captured[fd])]
         self._sizes[fd] += len(data)
         if self._sizes[fd] > self._cap + FLOOD_BYTES:
             self.over.set()
@@ -228,7 +228,7 @@ class _Listener(asyncio.SubprocessProtocol):
         self.closed.set()
 
     def text(self, fd: int) -> str:
-        text, size = self._kept[fd].decode(errors="replace"), self._sizes[fd]
+        text, size = self._captured[fd].decode(errors="replace"), self._sizes[fd]
         cut = f"\n[Cut: these are the first {self._cap:,} of {size:,} bytes. Ask for less.]"
         return text + cut if size > self._cap else text
 
@@ -236,44 +236,47 @@ class _Listener(asyncio.SubprocessProtocol):
 async def run(
     command: Sequence[str], env: Mapping[str, str], cwd: str | None, cap: int
 ) -> ProgramResult:
-    """Raises OSError if it cannot start. To limit its time, cancel this."""
-    transport, listener = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Listener(cap),
+    """Run a program, and end every process that it leaves. To limit its time, cancel this.
+
+    Raises OSError if the program cannot start.
+    """
+    transport, capture = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _OutputCapture(cap),
         *command,
         stdin=subprocess.DEVNULL,
         env=env,
         cwd=cwd,
         start_new_session=True,
     )
-    pid, minder = transport.get_pid(), None
+    pid, watchdog = transport.get_pid(), None
     try:
         with suppress(OSError):  # The program has started, so this must not pass for its failure.
-            minder = subprocess.Popen(
-                ["/bin/sh", "-c", _MINDER, str(pid)],
+            watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG, str(pid)],
                 stdin=subprocess.PIPE,
                 env={},
                 start_new_session=True,
             )
-        await listener.over.wait()
+        await capture.over.wait()
         status = transport.get_returncode()
     finally:
         try:
-            await asyncio.shield(asyncio.to_thread(_end, pid, transport.get_returncode(), minder))
+            await asyncio.shield(asyncio.to_thread(_end, pid, transport.get_returncode(), watchdog))
             with suppress(TimeoutError):  # A daemon that it started may hold the pipes for ever.
-                await asyncio.wait_for(listener.closed.wait(), 1)
+                await asyncio.wait_for(capture.closed.wait(), 1)
         finally:
             transport.close()
-    return ProgramResult(status, listener.text(1), listener.text(2))
+    return ProgramResult(status, capture.text(1), capture.text(2))
 
 
-def _end(pid: int, status: int | None, minder: subprocess.Popen[bytes] | None) -> None:
+def _end(pid: int, status: int | None, watchdog: subprocess.Popen[bytes] | None) -> None:
     import psutil  # type: ignore[import-untyped]
 
     from swarmlog.sandbox import process_group
 
-    if minder:
-        with minder:
-            minder.kill()
+    if watchdog:
+        with watchdog:
+            watchdog.kill()
     sessions = {pid}
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True) if status is None else ():

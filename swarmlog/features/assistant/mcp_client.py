@@ -1,4 +1,4 @@
-"""An agent actor's client of one MCP server, which outlasts the server's deaths."""
+"""An agent actor's client of one MCP server, which reconnects when the server dies."""
 
 import asyncio
 import base64
@@ -25,10 +25,11 @@ from swarmlog.features.assistant.external import masked, secrets_of
 from swarmlog.features.assistant.prompting import logger
 
 if TYPE_CHECKING:
+    import mcp
     from mcp.types import CallToolResult
 
 _ATTEMPT_SECONDS = 60
-"""An attempt to list goes on for so long after the turn has stopped waiting for it."""
+"""An attempt to list tools goes on this long after the turn has stopped waiting for it."""
 _RETRY_PATIENCE = 1.0
 """How long a turn waits for a server whose last attempt failed."""
 _MAX_PAUSE = 30
@@ -37,10 +38,7 @@ _MAX_PAGES = 100
 _AFTER_THE_RUN = re.compile(r"(?i)output (validation|schema)|structured content|no back-channel")
 """Servers give these faults the code of a refusal, although the tool has run."""
 
-if TYPE_CHECKING:
-    import mcp
-
-_LAST_WORDS = 4000
+_STDERR_BYTES = 4000
 _PROTOCOL_TYPES = ("application/json", "text/event-stream")
 _MAX_EVENT_BYTES = 128 * 2**20
 
@@ -67,7 +65,7 @@ class McpAddress:
         return [*secrets_of(self.values | dict(parse_qsl(url.query))), url.password or ""]
 
     def masked(self, fault: str) -> str:
-        """A fault loses nothing by being masked more widely than a result."""
+        """Mask an error. Unlike a result, it loses nothing if every configured value is hidden."""
         return masked(fault, [self.url, *self.values.values(), *self.secrets])
 
 
@@ -77,6 +75,8 @@ class Listing(NamedTuple):
 
 
 class McpConnection:
+    """One connection to a server. A single task opens, holds and closes it."""
+
     def __init__(self, address: McpAddress) -> None:
         import anyio
 
@@ -85,7 +85,7 @@ class McpConnection:
         self._settled = asyncio.Event()
         self._fault, self._printed, self._refusal = "It closed the connection", b"", ""
         self._users, self._retired = 0, False
-        self.task = asyncio.create_task(self._own())
+        self.task = asyncio.create_task(self._run())
 
     @property
     def is_usable(self) -> bool:
@@ -106,7 +106,7 @@ class McpConnection:
                 self.retire()
 
     def retire(self) -> None:
-        """Close it once the calls that are under way have ended."""
+        """Close the connection once the calls that are under way have ended."""
         self._retired = True
         if not self._users:
             self.close()
@@ -123,7 +123,7 @@ class McpConnection:
             sentence += f". It last printed: {printed.splitlines()[-1][:300]!r}"
         return f"{without_url_secrets(self._address.masked(sentence))}."
 
-    async def _own(self) -> None:
+    async def _run(self) -> None:
         import mcp
 
         try:
@@ -147,9 +147,9 @@ class McpConnection:
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST":  # The SDK's errors leave the status out.
                 self._refusal = str(response.status_code) if response.is_error else ""
-                if (answers := _answers.get()) is not None:
+                if (responses := _responses.get()) is not None:
                     kind = response.headers.get("content-type", "").lower()
-                    answers.append(
+                    responses.append(
                         _HttpResponse(response.status_code, kind.startswith(_PROTOCOL_TYPES))
                     )
 
@@ -171,7 +171,7 @@ class McpConnection:
 
         def listen() -> None:
             with suppress(BlockingIOError):
-                self._printed = (self._printed + os.read(ours, 2**16))[-_LAST_WORDS:]
+                self._printed = (self._printed + os.read(ours, 2**16))[-_STDERR_BYTES:]
 
         ours, theirs = os.pipe()
         os.set_blocking(ours, False)
@@ -190,23 +190,23 @@ class McpConnection:
 class McpClient:
     def __init__(self, name: str, address: McpAddress, patience: float) -> None:
         self._name, self._address, self._patience = name, address, patience
-        self._link: McpConnection | None = None
-        self._links: set[McpConnection] = set()
+        self._connection: McpConnection | None = None
+        self._connections: set[McpConnection] = set()
         self._attempt: asyncio.Task[Listing] | None = None
         self._failed = self._imported = False
-        self._deadline = self._due = self._heard = 0.0
+        self._deadline = self._due = self._last_success = 0.0
 
     async def close(self) -> None:
         if self._attempt:
             self._attempt.cancel()
             await asyncio.wait([self._attempt])
-        for link in self._links:
-            link.close()
-        await asyncio.gather(*(link.task for link in self._links))
+        for connection in self._connections:
+            connection.close()
+        await asyncio.gather(*(connection.task for connection in self._connections))
 
     async def listing(self) -> Listing:
-        """Turns share the attempt under way and its deadline, so a hung server delays few."""
-        if not self._imported:  # It takes a second, for which other turns are not to stand still.
+        """List the tools. Turns share one attempt and its deadline, so a hung server delays few."""
+        if not self._imported:  # The import takes a second, and would block other turns.
             await asyncio.to_thread(importlib.import_module, "mcp.client.client")
             self._imported = True
         now = time.monotonic()
@@ -221,18 +221,21 @@ class McpClient:
         return Listing([], "It did not list its tools in time (connect_timeout).")
 
     async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
-        if time.monotonic() > self._heard + _QUIET_SECONDS:
-            await self.listing()  # A connection that has died meanwhile is not to cost this call.
-        link, answers, failure = self._usable(), None, None
+        if time.monotonic() > self._last_success + _QUIET_SECONDS:
+            # Listing replaces a dead connection, which would otherwise fail this call.
+            await self.listing()
+        connection, responses, failure = self._usable(), None, None
         try:
-            async with link.client() as client:
-                with noting_answers() as answers:
+            async with connection.client() as client:
+                with _recording_responses() as responses:
                     result = await client.call_tool(tool, well_formed(arguments))
         except Exception as error:
-            failure = self._failure(link, error, answers)
-        if failure:  # Raised out here, it has no lost connection in its chain to overrule it.
+            failure = self._failure(connection, error, responses)
+        # Raising outside `except` keeps the lost connection out of the chain, where it would make
+        # the outcome unknown.
+        if failure:
             raise failure
-        self._heard = time.monotonic()
+        self._last_success = time.monotonic()
         text = masked(_text(result, context), self._address.secrets)
         if result.is_error:
             kind = OutcomeUnknown if reports_interruption(text[:2000]) else SwarmlogError
@@ -240,73 +243,79 @@ class McpClient:
         return text or "It succeeded, and returned nothing."
 
     def _failure(
-        self, link: McpConnection, error: Exception, answers: list[_HttpResponse] | None
+        self, connection: McpConnection, error: Exception, responses: list[_HttpResponse] | None
     ) -> SwarmlogError:
-        """`answers` is None if the call was never sent."""
+        """Classify a failed call. `responses` is None if the call was never sent."""
         import httpx2
         from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
         unreached = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-        cause = f"MCP server '{self._name}': {link.explain(error)}"
+        cause = f"MCP server '{self._name}': {connection.explain(error)}"
         if (
-            answers is None
-            or (unreached and not answers)
+            responses is None
+            or (unreached and not responses)
             or isinstance(error, SessionNotFoundError)
         ):
-            link.retire()
+            connection.retire()
             return SwarmlogError(f"The call did not run. {cause}")
         if isinstance(error, ConnectionClosedError):
-            link.retire()
-        elif _proves_refusal(error, answers):
-            is_http_error = answers and answers[-1].status != 200
+            connection.retire()
+        elif _proves_refusal(error, responses):
+            is_http_error = responses and responses[-1].status != 200
             return SwarmlogError(cause if is_http_error else self._address.masked(str(error)))
         return OutcomeUnknown(cause)
 
     def _usable(self) -> McpConnection:
-        if not (self._link and self._link.is_usable):
-            link = self._link = McpConnection(self._address)
-            self._links.add(link)
-            link.task.add_done_callback(lambda _: self._links.discard(link))
-        return self._link
+        if not (self._connection and self._connection.is_usable):
+            connection = self._connection = McpConnection(self._address)
+            self._connections.add(connection)
+            connection.task.add_done_callback(lambda _: self._connections.discard(connection))
+        return self._connection
 
     async def _try(self) -> Listing:
-        began, old = time.monotonic(), self._link
-        listing = await self._list(link := self._usable())
-        if listing.fault and link is old:  # The server may have been restarted.
+        began, old = time.monotonic(), self._connection
+        listing = await self._list(connection := self._usable())
+        if listing.fault and connection is old:  # The server may have been restarted.
             listing = await self._list(self._usable())
         now, self._failed = time.monotonic(), bool(listing.fault)
         if self._failed:  # The more that a failure costs, the longer until the next.
             self._due = now + min(_MAX_PAUSE, 2 * (now - began))
         else:
-            self._heard = now
+            self._last_success = now
         return listing
 
-    async def _list(self, link: McpConnection) -> Listing:
+    async def _list(self, connection: McpConnection) -> Listing:
         tools, cursor = [], None
         try:
-            async with asyncio.timeout(self._patience + _ATTEMPT_SECONDS), link.client() as client:
+            async with (
+                asyncio.timeout(self._patience + _ATTEMPT_SECONDS),
+                connection.client() as client,
+            ):
                 for _ in range(_MAX_PAGES):
                     page = await client.list_tools(cursor=cursor)
                     tools += page.tools
                     if not (cursor := page.next_cursor):
                         break
         except Exception as error:
-            link.retire()
-            return Listing([], link.explain(error))
+            connection.retire()
+            return Listing([], connection.explain(error))
         hide = partial(masked, secrets=self._address.secrets)
         texts = (to_text([t.name, hide(t.description or ""), t.input_schema]) for t in tools)
-        return Listing(list(filter(None, map(_mended, texts))))
+        return Listing(list(filter(None, map(_normalised_tool, texts))))
 
 
-def _proves_refusal(error: Exception, answers: list[_HttpResponse]) -> bool:
-    """The code alone is no proof: gateways, and the SDK for an odd answer, use the same codes."""
+def _proves_refusal(error: Exception, responses: list[_HttpResponse]) -> bool:
+    """Return whether the server certainly did not run the tool.
+
+    The error code alone is no proof: gateways, and the SDK for an odd response, use the same codes.
+    """
     from mcp import types
     from mcp.shared.exceptions import MCPError
 
     if not isinstance(error, MCPError) or _AFTER_THE_RUN.search(str(error)):
         return False
-    if answers:
-        status, is_protocol = answers[-1]
+    if responses:
+        status, is_protocol = responses[-1]
         if status == 400:
             return error.code != types.REQUEST_TIMEOUT
         if status != 200 or not is_protocol:
@@ -323,8 +332,8 @@ def _proves_refusal(error: Exception, answers: list[_HttpResponse]) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _mended(listed: str) -> dict[str, Any] | None:
-    """A provider refuses the whole request for one schema that it does not take."""
+def _normalised_tool(listed: str) -> dict[str, Any] | None:
+    """Make a tool's schema acceptable, or drop the tool: one bad schema fails a whole request."""
     from jsonschema import Draft202012Validator
     from jsonschema.validators import validator_for
 
@@ -347,7 +356,7 @@ def _mended(listed: str) -> dict[str, Any] | None:
 
 
 def _text(result: "CallToolResult", context: ToolContext) -> str:
-    """What is not text goes to the client, as a file."""
+    """Return a result's text. Other content is attached as files for the client."""
     parts = []
     for number, block in enumerate(result.content, 1):
         part: Any = getattr(block, "resource", block)
@@ -377,18 +386,18 @@ def _repeats(structured: Any, texts: list[str]) -> bool:
     return any(structured in (each, {"result": each}) for each in forms)
 
 
-_answers: ContextVar[list[_HttpResponse] | None] = ContextVar("answers", default=None)
+_responses: ContextVar[list[_HttpResponse] | None] = ContextVar("responses", default=None)
 
 
 @contextmanager
-def noting_answers() -> Iterator[list[_HttpResponse]]:
-    """The responses to this task's requests, which the SDK posts in the sender's context."""
-    answers: list[_HttpResponse] = []
-    token = _answers.set(answers)
+def _recording_responses() -> Iterator[list[_HttpResponse]]:
+    """Collect the responses to this task's requests. The SDK posts in the sender's context."""
+    responses: list[_HttpResponse] = []
+    token = _responses.set(responses)
     try:
-        yield answers
+        yield responses
     finally:
-        _answers.reset(token)
+        _responses.reset(token)
 
 
 def _cause(error: BaseException) -> str:

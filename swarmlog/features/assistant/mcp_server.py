@@ -31,7 +31,7 @@ from swarmlog.features.assistant.cli import CliTool
 from swarmlog.features.assistant.mcp_client import McpAddress, McpClient
 from swarmlog.features.assistant.prompting import warn
 
-_PROVIDERS_OWN = "web_search"
+_PROVIDER_TOOL = "web_search"
 
 Listed = Mapping[str, Any]
 """A tool as its server gives it: `name`, `description` and `schema`."""
@@ -77,7 +77,7 @@ class MCPServer(Capability):
                 f'{owner} needs the mcp SDK. In a clone of swarmlog, run: pip install ".[mcp]"'
             )
         self._address = _address(owner, command, url, headers, env, cwd)
-        self._origin = ToolSource(
+        self._source = ToolSource(
             name,
             check_line(name if source is None else source, "a source"),
             None if vendor is None else check_line(vendor, "a vendor"),
@@ -92,34 +92,36 @@ class MCPServer(Capability):
         self._timeout, self._patience = timeout, connect_timeout
 
     def __repr__(self) -> str:
-        return f"MCPServer({self._origin.server!r})"
+        return f"MCPServer({self._source.server!r})"
 
     @asynccontextmanager
     async def service(self) -> AsyncIterator[McpClient]:
-        client = McpClient(self._origin.server, self._address, self._patience)
+        client = McpClient(self._source.server, self._address, self._patience)
         try:
             yield client
         finally:
             await client.close()
 
     async def offer(self, flow: Flow) -> Offer:
-        """The agent's first server speaks for all, since names are settled among them."""
+        """The agent's first server offers the tools of all, since their names must not collide."""
         agent, ask = flow.agent, flow.state.turn.ask
-        servers = {e._origin.server: e for e in agent.capabilities if isinstance(e, MCPServer)}
+        servers = {e._source.server: e for e in agent.capabilities if isinstance(e, MCPServer)}
         if self is not next(iter(servers.values())):
             return Offer()
-        wanted = {name: each for name, each in servers.items() if each._origin.is_wanted(ask)}
+        wanted = {name: each for name, each in servers.items() if each._source.is_wanted(ask)}
         listings = await flow.remember("tools", partial(self._listings, flow, wanted))
         clis = [each for each in agent.capabilities if isinstance(each, CliTool)]
         handoffs = [BACK.name, *map(handoff_name, agent.handoffs)]
         visible = visible_tools(
-            [each._origin for each in servers.values()],
+            [each._source for each in servers.values()],
             listings,
             ask,
             superseded=[pattern for each in clis for pattern in each.supersedes],
-            taken={*agent.tools, *handoffs, _PROVIDERS_OWN},
+            taken={*agent.tools, *handoffs, _PROVIDER_TOOL},
         )
-        return Offer([servers[its]._tool(name, tool) for name, (its, tool) in visible.items()])
+        return Offer(
+            [servers[server]._tool(name, tool) for name, (server, tool) in visible.items()]
+        )
 
     @staticmethod
     async def _listings(flow: Flow, servers: Mapping[str, "MCPServer"]) -> dict[str, Any]:
@@ -131,7 +133,7 @@ class MCPServer(Capability):
         return {name: listing.tools for name, listing in listings.items()}
 
     def _tool(self, name: str, listed: Listed) -> ServiceTool:
-        own, server = listed["name"], self._origin.server
+        own, server = listed["name"], self._source.server
         tool = _Tool(name, listed["description"], listed["schema"], self.name, McpClient.call, own)
         tool.approval = is_among(server, own, self._approval)
         tool.read_only = is_among(server, own, self._read_only)
@@ -144,7 +146,8 @@ class _Tool(ServiceTool):
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
             return super().parse(arguments)
-        except (re.error, RecursionError):  # A schema that Python cannot apply, its server can.
+        # The server validates against a schema that Python cannot apply.
+        except (re.error, RecursionError):
             return dict(arguments)
 
 
@@ -184,10 +187,10 @@ class ToolSource(NamedTuple):
 
     def is_wanted(self, ask: TurnOptions) -> bool:
         """A server with no vendor is the application's own, and `vendors` leaves it in."""
-        return _is_kept(self.source, ask.sources) and _is_kept(self.vendor, ask.vendors)
+        return _is_selected(self.source, ask.sources) and _is_selected(self.vendor, ask.vendors)
 
 
-def _is_kept(name: str | None, wanted: Iterable[str] | None) -> bool:
+def _is_selected(name: str | None, wanted: Iterable[str] | None) -> bool:
     return name is None or wanted is None or name.casefold() in map(str.casefold, wanted)
 
 
@@ -200,7 +203,7 @@ def is_among(server: str, tool: str, patterns: Iterable[str]) -> bool:
 
 
 def visible_tools(
-    origins: Sequence[ToolSource],
+    sources: Sequence[ToolSource],
     listings: Mapping[str, Sequence[Listed]],
     ask: TurnOptions,
     superseded: Collection[str],
@@ -212,11 +215,11 @@ def visible_tools(
     """
     # Sorted, because a server that lists in another order would spoil the provider's cache.
     chosen = [
-        (origin.server, tool)
-        for origin in origins
-        if origin.is_wanted(ask)
-        for name, tool in sorted({t["name"]: t for t in listings.get(origin.server, ())}.items())
-        if name and not is_among(origin.server, name, [*origin.exclude, *superseded])
+        (source.server, tool)
+        for source in sources
+        if source.is_wanted(ask)
+        for name, tool in sorted({t["name"]: t for t in listings.get(source.server, ())}.items())
+        if name and not is_among(source.server, name, [*source.exclude, *superseded])
     ]
     claims = Counter([*taken, *(tool_name(tool["name"]) for _, tool in chosen)])
     visible: dict[str, tuple[str, Listed]] = {}

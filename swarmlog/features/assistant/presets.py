@@ -1,4 +1,4 @@
-"""`Agent.assistant`."""
+"""`Agent.assistant`, and its built-in skill `reports`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date
@@ -23,7 +23,7 @@ You are an assistant who gets things done for the user with the tools that you h
 
 _SETTINGS = {"max_tool_calls": 8, "compact": True, "rescue": "recomplete"}
 
-_INSTRUCTIONS = """\
+_REPORT_INSTRUCTIONS = """\
 When the user wants a report:
 1. Gather the facts first, with your tools or from the conversation. Never make a figure up, and say
    what you could not find.
@@ -108,7 +108,7 @@ As of {date.today().isoformat()}
 REPORTS = Skill(
     "reports",
     "Writes a report, with findings, tables and sources.",
-    _INSTRUCTIONS,
+    _REPORT_INSTRUCTIONS,
     category="writing",
     keywords=["report", "briefing", "executive summary", "one-pager"],
     template=_outline,

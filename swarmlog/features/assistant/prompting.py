@@ -1,4 +1,4 @@
-"""What the parts of the system prompt share. The fault of one part never costs the turn."""
+"""Helpers for the sections of the system prompt. A section that fails never fails the turn."""
 
 import asyncio
 import inspect
@@ -30,7 +30,7 @@ def warn(flow: Flow, text: str) -> None:
 
 
 async def contribution(flow: Flow, whose: str, function: Callable[..., Any], *given: Any) -> Any:
-    """Call a user's function with as many of these as it needs. None if it fails."""
+    """Call a user's function with as many of `given` as it needs. Return None if it fails."""
     try:
         parameters = inspect.signature(function).parameters.values()
         wanted = sum(each.default is each.empty for each in parameters)

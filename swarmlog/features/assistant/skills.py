@@ -1,4 +1,7 @@
-"""Skills: instructions that are in the system prompt only in the turns that call for them."""
+"""Skills: instructions that are in the system prompt only in the turns that call for them.
+
+In order: `Skill` and `Skills`, reading SKILL.md files, and matching a message by its words.
+"""
 
 import inspect
 import json
@@ -27,7 +30,7 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|es|ed|e|y|(?<!s)s)$")
 _ENDS = 5000
 """Of a longer message, this many characters count at each end, where requests stand."""
 _SHORT = 8
-"""Up to this many telling words in a description, one of them is enough."""
+"""If a description has at most this many distinctive words, one of them is enough to match."""
 _COMMON = """
 a about after all also an and answer any anything apply are as ask assistant at be been before but
 by can could create customer did do does each for from get give go guide had handle has have he
@@ -40,7 +43,7 @@ whenever where which who why will with work would write you your
 
 
 class Skill:
-    """Its functions may be async. They take the user's message, and may take a `TurnContext` too.
+    """One skill. Its sync or async functions take the message, and optionally a `TurnContext`.
 
     Args:
         description: When it applies. Without `match` or `keywords`, it and the name are compared
@@ -80,7 +83,7 @@ class Skill:
 
 
 class Skills(Capability):
-    """Each is a `Skill`, an object like one, a folder with a SKILL.md, or a folder of those."""
+    """A set of skills, from `Skill`s, objects like them, SKILL.md folders, or their parents."""
 
     name = "skills"
 
@@ -181,7 +184,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _front_matter(text: str) -> dict[str, Any]:
-    """Other programs' fields are passed over. Every value is text, even `no` and `007`."""
+    """Parse YAML front matter without unknown fields. All values are text, even `no` or `007`."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -221,14 +224,16 @@ def _terms(text: str) -> tuple[str, ...]:
 
 
 class Topic:
-    """Its name or a keyword calls for it. With no keywords, so do words of the description."""
+    """Matches a message by a skill's name or keywords or, with no keywords, by its description."""
 
     def __init__(self, name: str, description: str, keywords: Sequence[str]) -> None:
         self._phrases = [set(terms) for each in (name, *keywords) if (terms := _terms(each))]
         described = () if keywords else _terms(f"{name} {description}")
-        self._telling = set(described) - set(_terms(_COMMON))
+        self._distinctive = set(described) - set(_terms(_COMMON))
 
     def __call__(self, text: str) -> bool:
         said = set(_terms(text if len(text) < 2 * _ENDS else f"{text[:_ENDS]} {text[-_ENDS:]}"))
-        needed = 1 if len(self._telling) <= _SHORT else 2
-        return len(said & self._telling) >= needed or any(each <= said for each in self._phrases)
+        needed = 1 if len(self._distinctive) <= _SHORT else 2
+        return len(said & self._distinctive) >= needed or any(
+            each <= said for each in self._phrases
+        )

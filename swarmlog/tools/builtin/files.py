@@ -18,7 +18,7 @@ MAX_FILE_BYTES = 10 * 2**20
 MAX_MATCHES = 200
 SEARCH_SECONDS = 20.0
 PAGE_CHARS = 45_000
-"""Below what a model is shown of a result, so that it sees how to read on."""
+"""A page is shorter than a result's limit, so the model sees the note on how to read on."""
 _LINE_CHARS = 300
 
 

@@ -25,7 +25,7 @@ async def shell_execute(command: str, timeout: Annotated[float, Field(gt=0, le=2
     from swarmlog.sandbox.runs import run_shell
 
     limits = Limits(memory_mb=MEMORY_MB, timeout_ms=max(1, round(timeout * 1000)))
-    hidden, read_only = await asyncio.to_thread(_veiled)
+    hidden, read_only = await asyncio.to_thread(_hidden_and_read_only)
     try:
         status, output = await run_shell(
             command, os.getcwd(), limits, hidden=hidden, read_only=read_only
@@ -36,8 +36,11 @@ async def shell_execute(command: str, timeout: Annotated[float, Field(gt=0, le=2
     return f"Exit status {status}.\n{output}"
 
 
-def _veiled() -> tuple[list[str], list[str]]:
-    """All of .git is read-only, for git runs programs that its settings name, as well as hooks."""
+def _hidden_and_read_only() -> tuple[list[str], list[str]]:
+    """Return the paths to hide from the shell, and those to make read-only.
+
+    All of .git is read-only, because git runs programs that its settings name, as well as hooks.
+    """
     paths = list(Workspace().off_limits())
     read_only = [each for each in paths if each.name == ".git" or (each / "pyvenv.cfg").exists()]
     return [str(each) for each in paths if each not in read_only], list(map(str, read_only))

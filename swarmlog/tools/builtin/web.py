@@ -1,4 +1,4 @@
-"""`http_request`."""
+"""The tool `http_request`, and the addresses that it may reach: public or allowed ones."""
 
 import asyncio
 import re
@@ -38,7 +38,7 @@ class _Hop(NamedTuple):
 
     def redirected(self, status: int, location: str) -> "_Hop":
         url = self.url.join(location)
-        # They may hold credentials, which are for the host that they were given for.
+        # Headers may hold credentials, so they do not follow a redirect to another host.
         stays = (url.scheme, url.netloc) == (self.url.scheme, self.url.netloc)
         hop = self._replace(url=url, headers=self.headers if stays else {})
         if status in (307, 308) or self.method == "HEAD":
@@ -81,7 +81,8 @@ class Web:
             cause = f"The request took over {MAX_SECONDS:g} s."
         except httpx2.HTTPError as error:
             cause = f"The request failed: {describe(error)}"
-        # Raised out here, it has no time-out in its chain to make a lookup's outcome unknown.
+        # Raising outside `except` keeps the timeout out of the chain, where it would make the
+        # outcome of a GET unknown.
         raise InvalidRequest(cause) if method in _SAFE_METHODS else OutcomeUnknown(cause)
 
     async def _follow(self, hop: _Hop) -> str:
