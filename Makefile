@@ -6,8 +6,10 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 CORE := .venv/.core
 EVERYTHING := .venv/.installed
+# The tests start hundreds of Python processes, each of which would compile swarmlog again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n logical --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test bench simulate chaos lint format
+.PHONY: install demo quick test bench simulate chaos lint format
 
 install: $(EVERYTHING)
 
@@ -30,8 +32,11 @@ $(EVERYTHING): pyproject.toml constraints.txt | $(BIN)/python
 demo: $(or $(wildcard $(EVERYTHING)),$(CORE))
 	@$(BIN)/python examples/support/demo.py $${MODEL:+--model "$$MODEL"}
 
+quick: $(EVERYTHING)
+	$(PYTEST) -m "not (ray or postgres or browser or model)" $(ARGS)
+
 test: $(EVERYTHING)
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 bench: $(EVERYTHING)
 	@$(BIN)/python benchmarks/compare.py $(ARGS)

@@ -4,6 +4,8 @@ import pytest
 
 from swarmlog.definitions.providers import PROVIDERS
 
+pytest_plugins = ["tests.markers", "tests.scheduling"]
+
 # No test may reach a live provider, a real store or somebody's cluster.
 for provider in PROVIDERS.values():
     for variable in (*provider.key_variables, provider.url_variable or ""):
