@@ -13,6 +13,8 @@ from swarmlog.actors.session.driver import Driver
 from tests.puppet import arrival, held, script, until
 from tests.shop import clerk
 
+pytestmark = pytest.mark.ray
+
 
 async def listed(runtime):
     supervisor = runtime._ref.open._supervisor

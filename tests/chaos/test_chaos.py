@@ -12,6 +12,7 @@ from tests.chaos.clients import load
 from tests.chaos.ledger import Ledger
 from tests.chaos.run import WEIGHTS
 from tests.events.postgres.server import Server, binaries
+from tests.markers import needs
 from tests.puppet import until
 from tests.simulator.bugs import planted
 from tests.simulator.checker import violations
@@ -19,6 +20,8 @@ from tests.simulator.internals import read_sessions
 
 
 @pytest.mark.timeout(1500)
+@pytest.mark.ray
+@pytest.mark.postgres
 def test_the_promises_hold_through_a_fault_of_each_kind(tmp_path):
     binaries()
     run = isolated(tmp_path, "-m", "tests.chaos.run", "1", str(len(WEIGHTS)), "300", timeout=1400)
@@ -29,6 +32,7 @@ def test_the_promises_hold_through_a_fault_of_each_kind(tmp_path):
 
 
 @pytest.fixture
+@needs("postgres")
 def database():
     with Server() as server:
         yield server.database()

@@ -143,6 +143,7 @@ def test_chat_takes_up_a_wait_and_leaves_one(agents, ledger):
     assert agents(*ran.offered("approve")).status == 0 and len(lines(ledger)) == 1
 
 
+@pytest.mark.ray
 def test_an_app_in_a_file_runs_on_ray(spawn, folder):
     (folder / "apps").mkdir()
     (folder / "apps/my-finder.py").write_text(ON_RAY)

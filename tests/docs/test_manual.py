@@ -15,8 +15,11 @@ __all__ = ["server"]
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ON_RAY = re.compile(r"with Runtime\((?!.*inline)")
 EXAMPLES = [
-    pytest.param(code, id=f"{page.stem}-{number}")
+    pytest.param(
+        code, id=f"{page.stem}-{number}", marks=[pytest.mark.ray] if ON_RAY.search(code) else []
+    )
     for page in PAGES
     for number, code in enumerate(
         re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), 1

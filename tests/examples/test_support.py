@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.actors.cluster.namespace import isolated
+from tests.markers import needs
 from tests.providers.server import Fail, call, server
 
 __all__ = ["server"]
@@ -33,6 +34,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+@needs("ray")
 def run(folder):
     return isolated(folder, DEMO, COLUMNS="96")
 
@@ -80,6 +82,7 @@ def test_the_commands_that_it_prints_work(run, folder):
     assert "linen apron" in done.stdout
 
 
+@pytest.mark.ray
 def test_a_real_provider_may_hesitate_and_say_anything(server, monkeypatch, tmp_path):
     server.script(
         "It was [bold]delivered[/oops] \x1b[2J:smile:",
@@ -114,12 +117,14 @@ def test_a_model_that_cannot_be_used_is_refused_before_anything_starts(model, ca
     assert done.stdout == ""
 
 
+@pytest.mark.ray
 def test_a_model_that_never_pays_is_not_passed_off_as_a_success(tmp_path):
     done = failing(tmp_path, "mock/echo")
     assert "never paid" in done.stderr
     assert "one payment" not in done.stdout
 
 
+@pytest.mark.ray
 def test_a_terminal_shows_that_the_model_is_at_work(server, monkeypatch, tmp_path):
     noticed = threading.Event()
 

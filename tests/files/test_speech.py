@@ -11,6 +11,7 @@ import pytest
 from swarmlog import ConfigurationError, InvalidRequest
 from swarmlog.files.convert import Converted, convert
 from swarmlog.files.speech import transcribe
+from tests.markers import needs
 from tests.programs import missing, program
 
 MODEL = Path(__file__).parents[2] / ".cache" / "speech-model"
@@ -23,6 +24,7 @@ TYPES = {
 
 
 @pytest.fixture
+@needs("model")
 def model():
     if not (MODEL / "model.bin").exists():
         missing("The Whisper model", ".ci/speech-model")

@@ -2,8 +2,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.actors.cluster.namespace import ROOT, unshare
 from tests.inspector import chromium
+
+pytestmark = pytest.mark.browser
 
 
 def test_the_page_in_chromium(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from tests.programs import program
 ROOT = Path(__file__).parents[2]
 OFFLINE = ["--isolated", "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"]
 OFFLINE += ["--disable-pip-version-check"]
+BUILD = "import sys, hatchling.build as b; getattr(b, f'build_{sys.argv[1]}')('dist')"
 APP = """
 from swarmlog import Agent, Runtime
 from swarmlog.testing import ScriptedModel, call
@@ -34,11 +36,11 @@ with Runtime(Agent("app", ScriptedModel(script), tools=[whence]), session_actors
 """
 
 
-def run(*command, cwd):
+def run(*command, cwd, fails=False):
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHONPATH", "GIT_"))}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    assert bool(done.returncode) == fails, done.stdout + done.stderr
+    return done.stderr if fails else done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +96,7 @@ def new_environment(folder):
 
 
 @pytest.mark.parametrize("source", ["wheel", "wheel_from_sdist", "git_url"])
+@pytest.mark.ray
 def test_once_installed_it_runs_a_turn_on_ray(source, request, tmp_path):
     packages, programs = new_environment(tmp_path / "venv"), tmp_path / "venv" / "bin"
     install = [programs / "python", "-m", "pip", "install", *OFFLINE, "--ignore-installed"]
@@ -119,3 +122,17 @@ def test_a_wheel_holds_every_file_under_one_name(source, request, repository):
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == files
     assert {"swarmlog/py.typed", "swarmlog/events/log.py"} <= held
+
+
+def test_a_checkout_without_links_is_refused_with_a_remedy_that_works(repository, tmp_path):
+    run("git", "clone", "--config", "core.symlinks=false", repository, ".", cwd=tmp_path)
+    assert (tmp_path / "swarmlog" / "events").read_text() == "../events"
+    build = [sys.executable, "-c", BUILD]
+
+    for kind in ("wheel", "sdist", "editable"):
+        error = run(*build, kind, cwd=tmp_path, fails=True)
+        assert "swarmlog/events" in error and "must be symbolic links" in error
+    assert not list(tmp_path.glob("dist/*"))
+
+    run("sh", "-c", re.search("To get the links, run: (git .*)", error)[1], cwd=tmp_path)
+    run(*build, "wheel", cwd=tmp_path)

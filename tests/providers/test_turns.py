@@ -173,6 +173,7 @@ async def test_cancelling_hangs_up_and_the_next_request_is_taken(server, talk):
     assert server.requests[0].port != server.requests[1].port
 
 
+@pytest.mark.ray
 async def test_every_protocol_streams_on_ray_and_stores_no_key(server, store, monkeypatch):
     first, *spares = [server.model(each, monkeypatch)["model"] for each in PROTOCOLS]
     agent = Agent("guide", first, tools=[weather], fallback=spares)

@@ -1,6 +1,7 @@
 import pytest
 
 from swarmlog.sandbox import dispatch
+from tests.markers import needs
 
 
 @pytest.fixture(params=["interpreter", "process"])
@@ -15,6 +16,7 @@ def folder(tmp_path):
 
 
 @pytest.fixture
+@needs("ray")
 def on_ray():
     from swarmlog.actors.hosts.ray import cluster, tasks
 

@@ -13,6 +13,7 @@ import pytest
 
 from swarmlog import Limits, Runtime, tool
 from tests.actors.hosts.probes import kill, session_pid
+from tests.markers import needs
 from tests.puppet import of_type, said, script, use
 from tests.sandbox.watching import ROOMY, until
 from tests.shop import clerk
@@ -42,6 +43,7 @@ def swell(name: str) -> int:
 
 
 @pytest.fixture(scope="module")
+@needs("ray")
 def runtime(tmp_path_factory):
     tools = [
         tool(misbehave, name="hurried", sandbox=Limits(timeout_ms=1500)),

@@ -54,6 +54,7 @@ async def ended(child):
     return child.said + err.decode()
 
 
+@pytest.mark.ray
 async def test_on_ray_sigterm_drains_and_the_next_server_finishes(start, gate, ledger, tmp_path):
     env, headers = {"AGENTS_TOKEN": "s3cret"}, {"Authorization": "Bearer s3cret", "user": "alice"}
     child, client = await start(*APP, *HOOK, env=env, **headers)

@@ -1,5 +1,7 @@
 """What needs a browser or another address, each in a network namespace of its own."""
 
+import pytest
+
 from tests.actors.cluster.namespace import isolated
 from tests.programs import program
 
@@ -15,6 +17,7 @@ with subprocess.Popen([*command, "--host=0.0.0.0"], stderr=subprocess.PIPE) as s
 """
 
 
+@pytest.mark.browser
 def test_a_browsers_event_source_outlives_a_server_and_stops_at_the_end(tmp_path):
     chromium = program("chromium", "apt-get install chromium")
     ran = isolated(tmp_path, "-m", "tests.server.browsing", chromium)

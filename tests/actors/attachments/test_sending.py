@@ -148,6 +148,7 @@ async def test_a_later_message_does_not_overtake_one_with_files(session):
     assert [each.turn for each in await asyncio.gather(slow, session.send("Second."))] == [1, 2]
 
 
+@pytest.mark.ray
 async def test_on_ray_files_are_converted_transcribed_and_refused(store, model, speech):
     async with Runtime(reader(), store, "ray") as runtime:
         session, settings = runtime.session("a"), {"transcription_model": f"whisper/{model}"}

@@ -65,6 +65,7 @@ def unshare():
 
 def isolated(folder, *arguments, traced=False, timeout=170, shown=False, **environment):
     """Run Python in `folder`, and expect it to succeed. What it prints is kept, or `shown`."""
+    from tests.markers import NO_RAY
     from tests.programs import program
 
     command, trace, outcome = [sys.executable, *arguments], folder / "trace", folder / "outcome"
@@ -72,7 +73,7 @@ def isolated(folder, *arguments, traced=False, timeout=170, shown=False, **envir
         strace = [program("strace", "apt-get install strace"), "-f", "--seccomp-bpf", "-qq"]
         calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
         command = [*strace, "-e", calls, "-s", "0", "-o", trace, *command]
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("RAY_") or v == NO_RAY}
     done = subprocess.run(
         [*unshare(), sys.executable, __file__, outcome, *command],
         cwd=folder,

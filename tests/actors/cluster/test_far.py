@@ -15,11 +15,13 @@ from swarmlog.actors.hosts.ray.worker_environment import variables_to_send
 from tests.actors.cluster.far import SECRETS
 from tests.actors.cluster.namespace import isolated
 from tests.events.postgres.server import binaries
+from tests.markers import needs
 
 pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.fixture(scope="module")
+@needs("ray", "postgres")
 def report(tmp_path_factory):
     binaries()
     folder = tmp_path_factory.mktemp("far")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.actors.cluster.namespace import isolated
+from tests.markers import needs
 
 
 @pytest.fixture(scope="module")
@@ -13,6 +14,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+@needs("ray")
 def report(folder):
     isolated(folder, "-m", "tests.actors.cluster.joined")
     return json.loads((folder / "report.json").read_text())

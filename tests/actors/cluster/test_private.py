@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.actors.cluster.namespace import ADDRESS, isolated
+from tests.markers import needs
 
 
 def run_program(name, folder, **keywords):
@@ -28,6 +29,7 @@ def swarmlog_first(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+@needs("ray")
 def ray_first(tmp_path_factory):
     return run_program("ray_first", tmp_path_factory.mktemp("cluster"), traced=True)
 
@@ -45,6 +47,7 @@ def long_tmpdir(folder):
 
 
 @pytest.fixture(scope="module")
+@needs("ray")
 def life(folder, long_tmpdir):
     """Two runtimes, a worker's death, `ray.shutdown()` and a third runtime, with a long TMPDIR."""
     return run_program("whole_life", folder, TMPDIR=str(long_tmpdir))
@@ -64,6 +67,7 @@ with contextlib.suppress(OSError):
 
 
 @pytest.mark.parametrize("order", ["swarmlog_first", "ray_first"])
+@pytest.mark.ray
 def test_it_listens_and_connects_on_loopback_only(order, request):
     run, _ = request.getfixturevalue(order)
     assert any(" bind(" in call for call in run.calls)

@@ -20,6 +20,8 @@ from tests.puppet import (
     use,
 )
 
+pytestmark = [pytest.mark.ray, pytest.mark.postgres]
+
 
 def app(version, ledger):
     @tool(approval=True)

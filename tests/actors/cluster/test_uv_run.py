@@ -2,7 +2,11 @@
 
 import sys
 
+import pytest
+
 from tests.actors.cluster.namespace import isolated
+
+pytestmark = pytest.mark.ray
 
 PROGRAM = """
 import os, sys

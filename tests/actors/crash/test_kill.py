@@ -116,6 +116,7 @@ async def test_the_driver_is_killed(kind, tmp_path, store):
 
 
 @pytest.mark.parametrize("victim", ["session actor", "agent actor"])
+@pytest.mark.ray
 async def test_an_actor_is_killed(victim, tmp_path, store):
     everyone = cases(tmp_path)
     async with Runtime(agent(tmp_path), store, session_actors=1) as runtime:

@@ -4,6 +4,7 @@ import pytest
 
 from swarmlog import Runtime
 from tests.actors.hosts.probes import probe
+from tests.markers import needs
 
 
 @pytest.fixture(scope="package")
@@ -12,6 +13,7 @@ def shared_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
+@needs("ray")
 def runtime(shared_store):
     """On Ray. It resumes nothing of others', but must still mend all that is its own."""
     with Runtime(probe(), shared_store, session_actors=1, resume=False, drain=0) as running:

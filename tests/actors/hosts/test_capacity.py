@@ -28,6 +28,7 @@ async def in_memory(runtime, expected):
     await until(is_so)
 
 
+@pytest.mark.ray
 async def test_sessions_and_replicas_spread_over_actors_that_end_with_the_runtime(store, ledger):
     agent = probe(replicas=2, lifespan=noted_lifespan(ledger))
     async with Runtime(agent, store, session_actors=2) as runtime:
@@ -42,6 +43,7 @@ async def test_sessions_and_replicas_spread_over_actors_that_end_with_the_runtim
     await gone(supervisor, *homes, *replicas)
 
 
+@pytest.mark.ray
 async def test_dedicated_actors_are_never_shared_and_end_when_idle(store, gate):
     limits = {"session_actors": "dedicated", "idle_timeout": 2, "max_sessions": 3}
     async with Runtime(probe(), store, **limits) as runtime:
@@ -91,6 +93,7 @@ async def test_max_busy_refuses_and_max_concurrency_queues(kind, store, gate):
         assert (await sessions[-1].send("room now")).status == "done"
 
 
+@pytest.mark.ray
 async def test_actors_get_the_folder_and_environment_of_their_own_runtime(
     runtime, session, shared_store, tmp_path, monkeypatch
 ):
@@ -113,6 +116,7 @@ async def test_actors_get_the_folder_and_environment_of_their_own_runtime(
         assert sorted(reply.turn for reply in await asyncio.gather(*sends)) == list(range(6, 26))
 
 
+@pytest.mark.ray
 async def test_a_local_working_dir_is_sent_to_the_actors(store, tmp_path):
     (folder := tmp_path / "app").mkdir()
     (folder / "prices.txt").write_text("12")

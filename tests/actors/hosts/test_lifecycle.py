@@ -129,6 +129,7 @@ def test_an_inline_runtime_ends_with_its_event_loop(store, gate):
     asyncio.run(runtime.close())
 
 
+@pytest.mark.ray
 async def test_a_swarm_that_cannot_be_pickled_is_one_error(store):
     lock = threading.Lock()
     agent = Agent("locked", Puppet(), instructions=lambda: str(lock))

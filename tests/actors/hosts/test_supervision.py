@@ -17,6 +17,8 @@ from tests.actors.hosts.probes import (
 )
 from tests.puppet import arrival, held, lines, of_type, outcomes, pass_gate, script, until, use
 
+pytestmark = pytest.mark.ray
+
 
 @pytest.mark.parametrize("pid_of", [session_pid, agent_pid])
 async def test_a_dead_actor_is_replaced_unnoticed(session, pid_of):

@@ -70,6 +70,7 @@ def load(path, name, monkeypatch=None):
 
 
 @pytest.mark.parametrize("registered", [True, False])
+@pytest.mark.ray
 async def test_a_module_loaded_by_path_runs(registered, store, tmp_path, monkeypatch):
     (tmp_path / "my app.py").write_text(APP)
     app = load(tmp_path / "my app.py", "by_path", registered and monkeypatch)
@@ -79,6 +80,7 @@ async def test_a_module_loaded_by_path_runs(registered, store, tmp_path, monkeyp
         assert await result_of(session, use("times", number=6)) == "42"
 
 
+@pytest.mark.ray
 async def test_a_module_that_exits_in_an_actor_is_one_error(store, tmp_path, monkeypatch):
     (path := tmp_path / "app.py").write_text("def greet() -> str: ...")
     agent = Agent("app", Puppet(), tools=[load(path, "exits", monkeypatch).greet])
@@ -88,6 +90,7 @@ async def test_a_module_that_exits_in_an_actor_is_one_error(store, tmp_path, mon
 
 
 @pytest.mark.parametrize("by_path", [True, False])
+@pytest.mark.ray
 def test_a_module_that_starts_its_runtime_on_import_is_told_so(by_path, tmp_path, monkeypatch):
     (path := tmp_path / "unguarded.py").write_text(APP + UNGUARDED)
     monkeypatch.syspath_prepend(tmp_path)

@@ -134,6 +134,7 @@ async def test_an_index_function_gives_the_texts(store):
             await faq.upsert({"id": 3})
 
 
+@pytest.mark.model
 async def test_the_local_model_finds_paraphrases(store):
     if not MODEL.exists():
         missing("The embedding model", ".ci/embedding-model")

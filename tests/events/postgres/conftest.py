@@ -4,9 +4,11 @@ from swarmlog.events.stores.postgres import owners
 from tests.events.conftest import connect, log  # noqa: F401
 from tests.events.postgres.proxy import Proxy
 from tests.events.postgres.server import Server
+from tests.markers import needs
 
 
 @pytest.fixture(scope="package")
+@needs("postgres")
 def server():
     """Its defaults are the worst that a log has to put up with."""
     with Server(synchronous_commit="off", default_transaction_isolation="serializable") as running:

@@ -20,10 +20,12 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from tests.markers import check_postgres_marker
 from tests.programs import missing
 
 
 def binaries():
+    check_postgres_marker()
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: p.parts[-3])
     initdb = debian[-1] if debian else shutil.which("initdb")
     return Path(initdb or missing("PostgreSQL", "apt-get install postgresql")).resolve().parent

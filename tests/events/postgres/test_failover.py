@@ -15,6 +15,8 @@ from tests.events.postgres.server import Server, binaries, sql
 from tests.events.samples import note
 from tests.puppet import until
 
+pytestmark = pytest.mark.postgres
+
 
 @pytest.fixture(scope="module")
 def server():

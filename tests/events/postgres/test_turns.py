@@ -12,6 +12,7 @@ from tests.actors.contract.test_turns import *  # noqa: F403
 from tests.actors.contract.test_waiting import *  # noqa: F403
 from tests.actors.hosts.probes import gone, kill
 from tests.events.postgres.server import sql
+from tests.markers import needs
 from tests.puppet import arrival, lines, of_type, outcomes, script, until, use
 from tests.shop import clerk
 
@@ -22,6 +23,7 @@ def shared(server):
 
 
 @pytest.fixture(scope="module")
+@needs("ray")
 def runtime(shared):
     with Runtime(clerk(instructions="Serve."), shared, "ray", session_actors=1) as running:
         yield running

@@ -96,6 +96,7 @@ class Noting(Puppet):
         return await super().complete(request, on_text)
 
 
+@pytest.mark.ray
 async def test_all_of_it_on_ray(site, store, ledger):
     site.start()
     web = MCPServer("web", url=site.url, **PATIENT)

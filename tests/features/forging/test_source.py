@@ -51,6 +51,7 @@ async def test_the_search_finds_source_that_is_persisted(store):
     assert files_with_marker(store.parent)
 
 
+@pytest.mark.ray
 def test_the_marker_is_nowhere_on_ray(tmp_path):
     run = isolated(tmp_path, "-m", "tests.features.forging.leaks")
     assert json.loads(run.stdout.splitlines()[-1]) == {"store": [], "ray": []}

@@ -223,6 +223,7 @@ async def test_a_later_plan_sees_the_conversation():
         assert "Heard: True" in (await runtime.session("s").send("And round them.")).text
 
 
+@pytest.mark.ray
 async def test_the_graphs_run_on_ray(project, agents):
     def script(request):
         if request.output:

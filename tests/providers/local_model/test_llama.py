@@ -15,11 +15,11 @@ from swarmlog import Agent, Runtime
 from tests.programs import missing
 
 HERE = Path(__file__).parent
-HOME = HERE.parents[1] / ".cache" / "local-model"
+HOME = HERE.parents[2] / ".cache" / "local-model"
 PROGRAM, MODEL = HOME / "llama" / "bin" / "llama-server", HOME / "smol.gguf"
 MODELS = {"messages": "anthropic/smol", "responses": "openai/smol", "chat": "together/smol"}
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.model, pytest.mark.timeout(600)]
 
 
 def weather(city: Literal["Paris", "Oslo"]) -> str:
