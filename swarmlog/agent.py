@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast
 
 from swarmlog.definitions import agent
-from swarmlog.definitions.capabilities import Capability
+from swarmlog.definitions.agent import Capability
 from swarmlog.features.assistant.presets import preset
 from swarmlog.features.forging.config import EmergentConfig
 

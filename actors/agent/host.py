@@ -21,7 +21,7 @@ from swarmlog.events.errors import ConfigurationError, Outage, RuntimeClosed, de
 from swarmlog.events.log import Lock, Log
 from swarmlog.projections.scope_state import HeldChange, Versioned
 from swarmlog.providers.connections import Connections
-from swarmlog.providers.retries import Answered, ModelJob, OnText, ask
+from swarmlog.providers.retries import Answered, ModelJob, OnText, complete_with_retries
 from swarmlog.tools import user_code
 
 T = TypeVar("T")
@@ -75,7 +75,14 @@ class AgentHost:
         buffer = _TextBuffer(progress, pace)
         try:
             on_text = buffer if pace else progress
-            asking = partial(ask, self._agent, self._connections, job, on_text, self._concurrency)
+            asking = partial(
+                complete_with_retries,
+                self._agent,
+                self._connections,
+                job,
+                on_text,
+                self._concurrency,
+            )
             answered: Answered = await user_code.call(asking)  # The model may be the user's own.
             return answered
         except user_code.Aborted as error:
@@ -157,7 +164,7 @@ class AgentHost:
             return work._replace(may_leave_work=not tool.read_only)
         from swarmlog.sandbox.runs import run_function  # Few agents need it, and it is not light.
 
-        bare = replace(context, deps=None, resources=None, _kept=None, _files=None)
+        bare = replace(context, deps=None, resources=None, _access=None, _files=None)
         function = partial(run_function, tool.bound(arguments, bare), tool.sandbox)
         return work._replace(function=function, sandboxed=True)
 
@@ -173,7 +180,7 @@ class AgentHost:
             *(job.session, job.client, self._agent.name, deps, job.call_id, self._resources),
             swarm=self._swarm,
             turn=job.turn,
-            _kept=access,
+            _access=access,
             _files=files,
         )
 

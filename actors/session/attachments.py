@@ -11,7 +11,7 @@ from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.model import TRANSCRIPTION, ProviderError
-from swarmlog.definitions.providers import CONNECTION, endpoint, sight, split_model
+from swarmlog.definitions.providers import CONNECTION, endpoint, media_limits, split_model
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
@@ -100,7 +100,7 @@ async def _limited(function: Callable[..., Any], file: Upload, *more: Any, limit
 
 def _check_sight(chat: Choice, read: list[tuple[Upload, Shown]]) -> None:
     """Refuse what would go to the provider as it is, and that the provider would not take."""
-    seeing, size = sight(chat.model, chat.options), 0
+    seeing, size = media_limits(chat.model, chat.options), 0
     media = [(upload, seen) for upload, seen in read if seen.kind in ("image", "document")]
     for count, ((name, data), seen) in enumerate(media, 1):
         scan = "it is a scan, with no text, and"

@@ -7,7 +7,7 @@ from functools import partial
 from swarmlog.actors.turn.flow import PostTurnFlow
 from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.step_context import StepContext
-from swarmlog.definitions.capabilities import Capability
+from swarmlog.definitions.agent import Capability
 from swarmlog.events.errors import describe
 from swarmlog.events.types import ModelConsulted
 from swarmlog.projections.state import SessionState

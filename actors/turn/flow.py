@@ -12,8 +12,7 @@ from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.core.setups import all_tools, visible
 from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.step_context import StepContext
-from swarmlog.definitions.agent import AgentDefinition
-from swarmlog.definitions.capabilities import Capability, Offer, Reveal
+from swarmlog.definitions.agent import AgentDefinition, Capability, Offer, Reveal
 from swarmlog.definitions.choice import for_purpose
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets

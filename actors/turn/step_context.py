@@ -240,7 +240,7 @@ class StepContext:
             *(self.session, state.client, agent.name, self.private(state).deps),
             swarm=self.setups.swarm.name,
             turn=state.turn.number,
-            _kept=kept if state.seq else None,
+            _access=kept if state.seq else None,
             _deps_lost=self.deps_lost(state) if state.turn.is_open else None,
         )
 

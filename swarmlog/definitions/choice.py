@@ -8,7 +8,7 @@ from swarmlog.definitions.options import carry_options, check_options, merge_opt
 from swarmlog.definitions.providers import CONNECTION, endpoint, split_model
 from swarmlog.definitions.purposes import (
     CHAT,
-    ROWS,
+    DEFAULTS,
     default_model,
     default_options,
     is_like_defaults,
@@ -65,7 +65,7 @@ def for_purpose(
     if not (model := model or settings.purposes.get(purpose)):
         switched = "active_provider" in settings.model_fields_set
         chosen = settings.active_provider if switched else provider
-        if not isinstance(agent.model, str | None) or chosen not in ROWS:
+        if not isinstance(agent.model, str | None) or chosen not in DEFAULTS:
             return chat
         # A gateway passes a request on by its model's name, so another name means another maker.
         is_gateway = "base_url" in chat.options or provider == "openrouter"

@@ -52,7 +52,7 @@ class TurnContext(HasState):
     """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
     swarm: str = field(default="", kw_only=True)
     turn: int = field(default=0, kw_only=True)
-    _kept: StateAccess | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _access: StateAccess | None = field(default=None, kw_only=True, repr=False, compare=False)
     _deps_lost: str | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def check_deps(self, bound: object = None) -> None:
@@ -68,11 +68,11 @@ class TurnContext(HasState):
             raise UnstoredValueLost(self._deps_lost)
 
     def _state_access(self) -> StateAccess:
-        if self._kept is None:
+        if self._access is None:
             raise InvalidRequest(
                 "State and storage can be reached only in a turn, outside a sandbox."
             )
-        return self._kept
+        return self._access
 
 
 @dataclass(frozen=True, slots=True)

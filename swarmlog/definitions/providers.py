@@ -42,7 +42,7 @@ RETIREMENTS = {
 _SDK_MAKERS = ("anthropic", "openai")
 
 
-class Sight(NamedTuple):
+class MediaLimits(NamedTuple):
     """The images and scanned PDFs that one request can carry. Base64 and the text come on top."""
 
     files: int = 20
@@ -60,7 +60,7 @@ class Provider(NamedTuple):
     """Fields of Chat Completions that it is known to refuse."""
     signs_calls: bool = False
     """Whether it demands a thought signature on the calls in a history."""
-    sight: Sight = Sight()
+    media_limits: MediaLimits = MediaLimits()
     transcribes: bool = False
 
 
@@ -79,7 +79,7 @@ PROVIDERS = {
         ("ANTHROPIC_API_KEY",),
         "ANTHROPIC_BASE_URL",
         _MESSAGES,
-        sight=Sight(100, 21_000_000, documents=True),
+        media_limits=MediaLimits(100, 21_000_000, documents=True),
     ),
     "openai": Provider(
         "responses",
@@ -87,7 +87,7 @@ PROVIDERS = {
         ("OPENAI_API_KEY",),
         "OPENAI_BASE_URL",
         _CHAT | {"web_search"},
-        sight=Sight(100, 32_000_000, documents=True),
+        media_limits=MediaLimits(100, 32_000_000, documents=True),
         transcribes=True,
     ),
     "azure": Provider(
@@ -106,7 +106,7 @@ PROVIDERS = {
         ("GROQ_API_KEY",),
         "GROQ_BASE_URL",
         _CHAT,
-        sight=Sight(5, 2_800_000),
+        media_limits=MediaLimits(5, 2_800_000),
         transcribes=True,
     ),
     "cohere": Provider(
@@ -131,7 +131,7 @@ PROVIDERS = {
         ("OPENROUTER_API_KEY",),
         "OPENROUTER_BASE_URL",
         _CHAT | {"prompt_cache"},
-        sight=Sight(documents=True),
+        media_limits=MediaLimits(documents=True),
     ),
     "mock": Provider(
         "mock",
@@ -139,7 +139,7 @@ PROVIDERS = {
         (),
         None,
         _CHAT | _MESSAGES,
-        sight=Sight(100, 2**31, documents=True),
+        media_limits=MediaLimits(100, 2**31, documents=True),
     ),
 }
 
@@ -158,14 +158,14 @@ def split_model(model: str) -> tuple[str, str]:
     return provider.lower(), name
 
 
-def sight(model: str, options: Mapping[str, Any]) -> Sight:
+def media_limits(model: str, options: Mapping[str, Any]) -> MediaLimits:
     """Return the media limits of a model.
 
     Few OpenAI-compatible servers read PDFs, and some drop them silently, so they get none.
     """
     provider = PROVIDERS[split_model(model)[0]]
     is_other = provider.protocol == "responses" and options.get("base_url")
-    return Sight() if is_other else provider.sight
+    return MediaLimits() if is_other else provider.media
 
 
 def retirement(model: str) -> str:

@@ -18,7 +18,7 @@ AGAINST_TEMPERATURE = frozenset({"top_p", "thinking", "reasoning_effort"})
 _UNBUDGETED_THINKING = 16_000
 
 
-class Row(NamedTuple):
+class ProviderDefaults(NamedTuple):
     chat: str
     small: str
     """The model for the purposes other than chat."""
@@ -27,16 +27,18 @@ class Row(NamedTuple):
     """The temperature is None if the models take none, or work best with their own."""
 
 
-ROWS = {
-    "anthropic": Row("claude-sonnet-4-5", "claude-haiku-4-5", temperature=0.1),
-    "openai": Row("gpt-5.4", "gpt-5.4-mini"),
-    "gemini": Row("gemini-3.8-flash", "gemini-3.5-flash-lite"),
-    "google": Row("gemini-3.8-flash", "gemini-3.5-flash-lite"),
-    "groq": Row("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
-    "cohere": Row("command-a-03-2025", "command-r-08-2024"),
-    "together": Row("openai/gpt-oss-120b", "openai/gpt-oss-120b"),
-    "openrouter": Row("anthropic/claude-sonnet-4.6", "anthropic/claude-haiku-4.5", temperature=0.1),
-    "mock": Row("chat", "small", temperature=0.1),
+DEFAULTS = {
+    "anthropic": ProviderDefaults("claude-sonnet-4-5", "claude-haiku-4-5", temperature=0.1),
+    "openai": ProviderDefaults("gpt-5.4", "gpt-5.4-mini"),
+    "gemini": ProviderDefaults("gemini-3.8-flash", "gemini-3.5-flash-lite"),
+    "google": ProviderDefaults("gemini-3.8-flash", "gemini-3.5-flash-lite"),
+    "groq": ProviderDefaults("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
+    "cohere": ProviderDefaults("command-a-03-2025", "command-r-08-2024"),
+    "together": ProviderDefaults("openai/gpt-oss-120b", "openai/gpt-oss-120b"),
+    "openrouter": ProviderDefaults(
+        "anthropic/claude-sonnet-4.6", "anthropic/claude-haiku-4.5", temperature=0.1
+    ),
+    "mock": ProviderDefaults("chat", "small", temperature=0.1),
 }
 """Azure has no default models, since its users name their own deployments."""
 
@@ -49,7 +51,7 @@ def current(default: str) -> str:
 
 
 def default_model(provider: str, purpose: str) -> str:
-    row = ROWS[provider]
+    row = DEFAULTS[provider]
     if provider == "openai" and purpose in ("judge", *_REVIEWS):
         return current(f"openai/{REVIEWER if purpose in _REVIEWS else JUDGE}")
     return current(f"{provider}/{row.chat if purpose in (CHAT, *_REVIEWS) else row.small}")
@@ -58,16 +60,18 @@ def default_model(provider: str, purpose: str) -> str:
 def is_like_defaults(model: str) -> bool:
     """Return whether a model has the same maker as its provider's default models."""
     provider, name = split_model(model)
-    families = (_FAMILY.findall(each.lower())[0] for each in (name, ROWS[provider].chat))
+    families = (_FAMILY.findall(each.lower())[0] for each in (name, DEFAULTS[provider].chat))
     return len(set(families)) == 1
 
 
 def default_options(model: str, given: dict[str, Any]) -> dict[str, Any]:
     """Return the provider's default options, for a model that the user did not name."""
     provider, _ = split_model(model)
-    row = ROWS.get(provider, Row("", ""))
+    row = DEFAULTS.get(provider, ProviderDefaults("", ""))
     options: dict[str, Any] = {"max_tokens": row.max_tokens + thinking_tokens(given)}
-    is_ours = provider in ROWS and any(model == default_model(provider, each) for each in PURPOSES)
+    is_ours = provider in DEFAULTS and any(
+        model == default_model(provider, each) for each in PURPOSES
+    )
     clashes = (given.keys() | given.get("extra_body", {}).keys()) & AGAINST_TEMPERATURE
     if row.temperature is not None and is_ours and not clashes:
         options["temperature"] = row.temperature
@@ -85,8 +89,8 @@ def thinking_tokens(options: Mapping[str, Any]) -> int:
 
 
 def check_provider(name: str) -> str:
-    if name.lower() not in ROWS:
-        raise ValueError(f"'{name}' has no default models. These have: {', '.join(ROWS)}")
+    if name.lower() not in DEFAULTS:
+        raise ValueError(f"'{name}' has no default models. These have: {', '.join(DEFAULTS)}")
     return name.lower()
 
 

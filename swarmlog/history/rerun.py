@@ -21,8 +21,7 @@ from swarmlog.actors.turn.core.steps import Step, next_steps
 from swarmlog.actors.turn.journal import Changes, Command, UnitOfWork
 from swarmlog.actors.turn.policies import check_input
 from swarmlog.actors.turn.step_context import Job, Plan, performed
-from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import WorkflowTool
+from swarmlog.definitions.agent import Delegate, WorkflowTool
 from swarmlog.definitions.model import IN_PROCESS
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import Swarm

@@ -17,7 +17,7 @@ from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.plain import well_formed
 from swarmlog.providers.failures import Rejected, masked
 from swarmlog.providers.protocol import present
-from swarmlog.providers.retries import Tries, persist
+from swarmlog.providers.retries import RetryPolicy, call_with_retries
 
 if TYPE_CHECKING:
     from swarmlog.providers.openai_client import OpenAIClient
@@ -36,9 +36,9 @@ class HttpEmbedder:
 
     async def embed(self, settings: Settings, texts: list[str]) -> list[Any]:
         found = endpoint(self._model, self._embedder.options)
-        tries = Tries.of(settings)
+        tries = RetryPolicy.of(settings)
         try:
-            return await persist(
+            return await call_with_retries(
                 [self._model], lambda _: self._once(found, texts, tries.timeout), tries
             )
         except ProviderError as error:

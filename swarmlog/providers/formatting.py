@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.providers import Sight
+from swarmlog.definitions.providers import MediaLimits
 from swarmlog.definitions.purposes import CHAT
 from swarmlog.definitions.schemas import record
 from swarmlog.events.plain import to_text
@@ -157,14 +157,14 @@ def pdf_name(file: ModelFile) -> str:
     return file.name if file.name.endswith(".pdf") else f"{file.name}.pdf"
 
 
-def fitted(messages: Sequence[ModelMessage], sight: Sight) -> Sequence[ModelMessage]:
+def fitted(messages: Sequence[ModelMessage], limits: MediaLimits) -> Sequence[ModelMessage]:
     """Keep the latest images and scans that fit the limits, and leave a note for the others."""
     carriers = [place for place, message in enumerate(messages) if message.files]
-    fit, room, count = list(messages), sight.bytes, sight.files
+    fit, room, count = list(messages), limits.bytes, limits.files
     for place in reversed(carriers):
         included = []
         for file in messages[place].files:
-            if (sight.documents or file.media_type != PDF) and count and len(file.data) <= room:
+            if (limits.documents or file.media_type != PDF) and count and len(file.data) <= room:
                 included.append(file)
                 room, count = room - len(file.data), count - 1
         fit[place] = _with_only(messages[place], included)

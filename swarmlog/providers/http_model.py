@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from swarmlog.definitions.model import TRANSCRIPTION, Completion, ProviderError
-from swarmlog.definitions.providers import SAMPLING, Endpoint, sight, split_model
+from swarmlog.definitions.providers import SAMPLING, Endpoint, media_limits, split_model
 from swarmlog.definitions.purposes import default_options
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import describe
@@ -74,7 +74,7 @@ class HttpModel:
         self, client: ApiClient, request: ModelRequest, on_text: OnText
     ) -> Completion:
         """Retry with fewer files, since only a refusal shows that a model cannot take them."""
-        said = formatting.fitted(request.messages, sight(request.model, request.options))
+        said = formatting.fitted(request.messages, media_limits(request.model, request.options))
         lighter, has_streamed, left_out = formatting.lighter(said), False, None
 
         def passed_on(text: str) -> None:

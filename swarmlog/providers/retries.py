@@ -32,13 +32,13 @@ OnText = Callable[[str | None], None]
 """Takes the next piece of text, or None when all the text so far is thrown away."""
 
 
-class Tries(NamedTuple):
+class RetryPolicy(NamedTuple):
     retries: int | None
     patience: float
     timeout: float
 
     @classmethod
-    def of(cls, settings: Settings) -> "Tries":
+    def of(cls, settings: Settings) -> "RetryPolicy":
         return cls(settings.provider_retries, settings.provider_patience, settings.model_timeout)
 
 
@@ -46,7 +46,7 @@ class ModelJob(NamedTuple):
     request: ModelRequest
     secrets: Mapping[str, Any]
     """The options that are kept out of the recorded request."""
-    tries: Tries
+    tries: RetryPolicy
     fallback: tuple[str, ...]
 
     @classmethod
@@ -57,7 +57,7 @@ class ModelJob(NamedTuple):
         settings: Settings,
         fallback: tuple[str, ...] = (),
     ) -> "ModelJob":
-        return cls(request, secrets, Tries.of(settings), fallback)
+        return cls(request, secrets, RetryPolicy.of(settings), fallback)
 
 
 class Answered(NamedTuple):
@@ -65,7 +65,7 @@ class Answered(NamedTuple):
     completion: Completion
 
 
-async def ask(
+async def complete_with_retries(
     agent: AgentDefinition,
     connections: Connections,
     job: ModelJob,
@@ -103,13 +103,15 @@ async def ask(
         return Answered(name, completion)
 
     try:
-        return await persist((first, *job.fallback), attempt, job.tries)
+        return await call_with_retries((first, *job.fallback), attempt, job.tries)
     except ProviderError:
         on_text(None)
         raise
 
 
-async def persist(models: Sequence[str], attempt: Callable[[str], Awaitable[T]], tries: Tries) -> T:
+async def call_with_retries(
+    models: Sequence[str], attempt: Callable[[str], Awaitable[T]], tries: RetryPolicy
+) -> T:
     """Return the first success of `attempt`, which is given one of `models` at a time.
 
     With a number of retries, each model uses its own up before the next one is asked. Otherwise
@@ -153,7 +155,7 @@ async def persist(models: Sequence[str], attempt: Callable[[str], Awaitable[T]],
     raise ProviderError(_causes(errors), too_long=any(each.too_long for each in errors.values()))
 
 
-def _backoff(rounds: int, tries: Tries) -> float:
+def _backoff(rounds: int, tries: RetryPolicy) -> float:
     """Jitter keeps the turns that failed together from coming back together."""
     longest = LONGEST_PATIENT_PAUSE if tries.retries is None else LONGEST_PAUSE
     return min(FIRST_PAUSE * 2.0 ** min(rounds - 1, 30), longest) * ambient.random().uniform(0.5, 1)

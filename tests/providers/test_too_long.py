@@ -10,7 +10,7 @@ from swarmlog import Agent, Settings
 from swarmlog.definitions.model import ProviderError
 from swarmlog.projections.request import ModelMessage, ModelRequest
 from swarmlog.providers.connections import Connections
-from swarmlog.providers.retries import ModelJob, ask
+from swarmlog.providers.retries import ModelJob, complete_with_retries
 from tests.providers.server import PROTOCOLS, Fail, Raw
 from tests.providers.streams import chunk
 from tests.providers.vendors import VENDORS
@@ -27,7 +27,7 @@ async def asked(server, monkeypatch):
         job = ModelJob.of(request, agent.options, Settings(provider_retries=0), fallback)
         try:
             return (
-                await ask(agent, connections, job, lambda _: None, nullcontext())
+                await complete_with_retries(agent, connections, job, lambda _: None, nullcontext())
             ).completion.text
         except ProviderError as error:
             return pickle.loads(pickle.dumps(error))

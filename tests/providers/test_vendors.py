@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from swarmlog import Agent, Runtime
 from swarmlog.definitions.providers import RETIREMENTS
-from swarmlog.definitions.purposes import PURPOSES, ROWS, default_model
+from swarmlog.definitions.purposes import DEFAULTS, PURPOSES, default_model
 from swarmlog.projections.request import ModelMessage, ModelRequest
 from swarmlog.providers.connections import Connections
 from swarmlog.providers.failures import Rejected
@@ -313,5 +313,5 @@ async def test_each_ended_model_names_a_successor_that_answers(server, talk, ven
 
 
 def test_no_default_model_has_ended():
-    defaults = {default_model(provider, purpose) for provider in ROWS for purpose in PURPOSES}
+    defaults = {default_model(provider, purpose) for provider in DEFAULTS for purpose in PURPOSES}
     assert all(RETIREMENTS[each][0] >= date.today() for each in defaults & RETIREMENTS.keys())

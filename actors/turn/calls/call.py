@@ -9,8 +9,7 @@ from swarmlog.actors.turn.core.setups import all_tools, visible
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.step_context import Plan, StepContext, performed
-from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import Offer, WorkflowTool
+from swarmlog.definitions.agent import Delegate, Offer, WorkflowTool
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.events import types as ev

@@ -8,8 +8,7 @@ from typing import Any
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.turn.calls.call import Call
 from swarmlog.actors.turn.calls.results import DENIED
-from swarmlog.definitions.agent import AgentDefinition, Delegate
-from swarmlog.definitions.capabilities import Flow
+from swarmlog.definitions.agent import AgentDefinition, Delegate, Flow
 from swarmlog.definitions.choice import for_chat
 from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
 from swarmlog.definitions.tool import OutcomeUnknown

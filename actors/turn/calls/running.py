@@ -15,8 +15,7 @@ from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.policies import refused_file
 from swarmlog.actors.turn.step_context import MAX_STALLS, STALLED, Plan, failure, performed
-from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import WorkflowTool
+from swarmlog.definitions.agent import Delegate, WorkflowTool
 from swarmlog.definitions.context import ToolContext, UnstoredValueLost
 from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.signature import InvalidArguments

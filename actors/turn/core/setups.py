@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.agent import AgentDefinition
-from swarmlog.definitions.capabilities import Offer
+from swarmlog.definitions.agent import AgentDefinition, Offer
 from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.options import without_secrets

@@ -14,8 +14,7 @@ from swarmlog.actors.turn.model.review import text_of
 from swarmlog.actors.turn.model.validation import EMPTY, fault_in, hooks_fault
 from swarmlog.actors.turn.policies import delivered, ending_for_file
 from swarmlog.actors.turn.step_context import Plan, StepContext, failure, performed
-from swarmlog.definitions.agent import AgentDefinition
-from swarmlog.definitions.capabilities import Offer
+from swarmlog.definitions.agent import AgentDefinition, Offer
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack

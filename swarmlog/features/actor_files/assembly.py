@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, TypeVar
 
-from swarmlog.definitions.agent import AgentDefinition
-from swarmlog.definitions.capabilities import Capability, Flow, Offer
+from swarmlog.definitions.agent import AgentDefinition, Capability, Flow, Offer
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.options import Options
 from swarmlog.events.errors import ConfigurationError

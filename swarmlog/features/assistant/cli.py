@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.capabilities import Capability, Flow, Offer
+from swarmlog.definitions.agent import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_count, listed, tool_name
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import InvalidArguments

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from itertools import count
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.capabilities import Capability, Flow, Offer
+from swarmlog.definitions.agent import Capability, Flow, Offer
 from swarmlog.definitions.checks import (
     check_line,
     check_seconds,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Capability, Flow, Offer
+from swarmlog.definitions.agent import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.schemas import record
 from swarmlog.features.assistant.prompting import asked_text, contribution, warn

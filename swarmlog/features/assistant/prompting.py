@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Flow
+from swarmlog.definitions.agent import Flow
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.events.errors import describe
 from swarmlog.events.types import Message

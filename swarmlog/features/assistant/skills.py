@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from swarmlog.definitions.capabilities import Capability, Flow, Offer
+from swarmlog.definitions.agent import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_distinct, check_line, check_type, listed
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.features.assistant.prompting import asked_text, contribution

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Flow, Offer, WorkflowTool
+from swarmlog.definitions.agent import Flow, Offer, WorkflowTool
 from swarmlog.definitions.model import Completion
 from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.types import ForgedTool, ToolsInherited

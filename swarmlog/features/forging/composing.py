@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from swarmlog.definitions.agent import Delegate
-from swarmlog.definitions.capabilities import Flow, WorkflowTool
+from swarmlog.definitions.agent import Delegate, Flow, WorkflowTool
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError, suggestion

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast
 
-from swarmlog.definitions.capabilities import Flow
+from swarmlog.definitions.agent import Flow
 from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.types import ForgedTool, ToolForged

@@ -11,7 +11,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from swarmlog.definitions.capabilities import Capability, Flow, Offer, WorkflowTool
+from swarmlog.definitions.agent import Capability, Flow, Offer, WorkflowTool
 from swarmlog.definitions.purposes import AGAINST_TEMPERATURE
 from swarmlog.definitions.schemas import record
 from swarmlog.definitions.tool import AnyTool

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.capabilities import Capability, Flow
+from swarmlog.definitions.agent import Capability, Flow
 from swarmlog.events.types import ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.source_cache import SourceCache

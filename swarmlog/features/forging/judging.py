@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swarmlog.definitions.agent import AgentDefinition
-from swarmlog.definitions.capabilities import Flow
+from swarmlog.definitions.agent import AgentDefinition, Flow
 from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.definitions.schemas import record

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from swarmlog.definitions.capabilities import Flow
+from swarmlog.definitions.agent import Flow
 from swarmlog.events import types as ev
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.log import Conflict

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from swarmlog.definitions.capabilities import Capability
+from swarmlog.definitions.agent import Capability
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.events.errors import ConfigurationError, suggestion
 from swarmlog.features.graphs.options import GraphOptions

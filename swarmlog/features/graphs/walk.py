@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from swarmlog.definitions.agent import AgentDefinition
-from swarmlog.definitions.capabilities import Capability, Flow
+from swarmlog.definitions.agent import AgentDefinition, Capability, Flow
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import Message, ModelConsulted
 from swarmlog.features.graphs.excerpts import AS_DATA, Excerpts

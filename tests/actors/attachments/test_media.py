@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from swarmlog import ConfigurationError, InvalidRequest
-from swarmlog.definitions.providers import PROVIDERS, Sight
+from swarmlog.definitions.providers import PROVIDERS, MediaLimits
 from swarmlog.files.images import MOST_BYTES, smaller_copy
 from tests.files import samples
 from tests.files.test_speech import silence
@@ -100,7 +100,9 @@ async def test_a_conversation_with_a_scan_can_move_to_a_provider_that_reads_none
 async def test_the_oldest_images_make_room_and_signed_thinking_stays_valid(
     talk, server, monkeypatch
 ):
-    monkeypatch.setitem(PROVIDERS, "anthropic", PROVIDERS["anthropic"]._replace(sight=Sight(2)))
+    monkeypatch.setitem(
+        PROVIDERS, "anthropic", PROVIDERS["anthropic"]._replace(media=MediaLimits(2))
+    )
     server.default, session = Say("Seen.", thinking="Hm."), await talk()
     images = [samples.picture("PNG", (side, side)) for side in (8, 9, 10)]
     for image in images:

@@ -2,7 +2,7 @@ import pytest
 
 from swarmlog import Agent, Runtime, Swarm
 from swarmlog.actors.session.forks import fork
-from swarmlog.definitions.capabilities import WorkflowTool
+from swarmlog.definitions.agent import WorkflowTool
 from swarmlog.events.errors import InvalidRequest
 from tests.actors.lifecycle.looking import faults
 from tests.puppet import ECHO, Puppet, arrival, held, lines, of_type, outcomes, said, script, use

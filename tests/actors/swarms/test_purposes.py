@@ -6,7 +6,7 @@ import pytest
 
 from swarmlog import Agent, Swarm
 from swarmlog.definitions.providers import PROVIDERS
-from swarmlog.definitions.purposes import ROWS
+from swarmlog.definitions.purposes import DEFAULTS
 from tests.actors.swarms.desk import texts
 from tests.providers.server import KEY, PROTOCOLS, Fail, Say
 from tests.puppet import of_type
@@ -42,12 +42,12 @@ async def test_an_agent_with_no_model_has_the_default_row(everywhere, start):
     }
 
 
-@pytest.mark.parametrize("provider", sorted(ROWS.keys() - {"anthropic", "mock"}))
+@pytest.mark.parametrize("provider", sorted(DEFAULTS.keys() - {"anthropic", "mock"}))
 async def test_switching_the_provider_switches_every_purpose(everywhere, start, provider):
     runtime = await start(Agent("a", options={"api_key": "for-anthropic"}, settings=COMPACT))
     await runtime.configure(active_provider=provider)
     await talk(runtime)
-    assert models(everywhere)[1:3] == [ROWS[provider].chat, ROWS[provider].small]
+    assert models(everywhere)[1:3] == [DEFAULTS[provider].chat, DEFAULTS[provider].small]
     assert "for-anthropic" not in str(everywhere.requests)
 
 
