@@ -37,7 +37,7 @@ class Agent(agent.AgentDefinition):
             name: By default, the file's name less its suffix.
             unsafe: Consent to the shell, file writes, the network and code execution.
         """
-        from swarmlog.features.actor_files.assembly import from_file
+        from swarmlog.features.actor_files.loading import from_file
 
         return from_file(cls, path, name, unsafe)
 

@@ -17,7 +17,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.plain import to_plain
 from swarmlog.events.values import new_id
-from swarmlog.files.refusals import check_size, refused
+from swarmlog.files.errors import check_size, refused
 
 MAX_ID_CHARS = 1024
 

@@ -270,8 +270,8 @@ def _built_in(name: str) -> Swarm:
 
 
 def _from_file(path: Path) -> Swarm:
-    from swarmlog.features.actor_files.assembly import assemble
     from swarmlog.features.actor_files.config import Config
+    from swarmlog.features.actor_files.loading import assemble
 
     adding = f"agents actor add --name NAME --config {terminal.shell_word(str(path))} --unsafe"
     way_out = f"Such an actor runs only by its name, after `{adding}`."
@@ -283,7 +283,7 @@ def _from_file(path: Path) -> Swarm:
 
 def _registered(name: str) -> Swarm:
     from swarmlog.features.actor_files import registry
-    from swarmlog.features.actor_files.assembly import assemble
+    from swarmlog.features.actor_files.loading import assemble
 
     entry, way_out = registry.get(name), "Add the actor again with --unsafe --update."
     with terminal.only_answers():

@@ -1,21 +1,27 @@
 """From a file's bytes to what a model is given."""
 
+import re
 import sys
-from itertools import groupby
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from itertools import groupby, zip_longest
+from typing import Any, Literal, NamedTuple
 
 from swarmlog.files import formats
+from swarmlog.files.errors import FileRefused, refusing, too_large
 from swarmlog.files.formats import MEDIA_TYPES
 from swarmlog.files.images import check_image
-from swarmlog.files.office import read_office
 from swarmlog.files.pdf import read_pdf
-from swarmlog.files.refusals import Refusal, refusing, too_large
 from swarmlog.files.tables import read_delimited
 from swarmlog.files.text import decode, read_html
 from swarmlog.files.workbooks import read_workbook
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 _SMALL_TABLE = 20_000  # Bytes. Even at its most ragged, such a table is laid out in a moment.
+
+# HTML would collapse tabs and indentation, so they pass through it as Unicode's noncharacters.
+_HIDE, _REVEAL = str.maketrans(" \t", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", " \t")
+_RULE = "<hr />"
+_UNTITLED = re.compile(r"^\s*<h2>Slide \d+</h2>")
 
 
 class Converted(NamedTuple):
@@ -52,13 +58,13 @@ def convert(
     limit = max_unpacked_bytes
     with refusing(name, extra="documents"):
         if not data:
-            raise Refusal("it is empty.")
+            raise FileRefused("it is empty.")
         found = formats.binary_format(data, limit)
         converted = (
             _binary(found, data, limit, most_chars) if found else _textual(name, data, limit)
         )
         if converted.kind == "text" and not converted.text.strip():
-            raise Refusal("it is empty: there is no text in it.")
+            raise FileRefused("it is empty: there is no text in it.")
         if len(converted.text) > limit:
             raise too_large("its text", limit)
         return converted
@@ -104,3 +110,24 @@ def _pdf(data: bytes, limit: int) -> Converted:
 def _ranges(numbers: list[int]) -> str:
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def read_office(data: bytes, format: Any, limit: int) -> str:
+    """By way of HTML, because the library's own Markdown leaves a PPT's speaker notes out."""
+    from office_oxide import Document
+
+    document = Document.from_bytes(data, format)
+    html = re.sub(r" {2,}|\t", lambda spaces: spaces[0].translate(_HIDE), document.to_html())
+    parts = html.split(_RULE)
+    if format.startswith("ppt") and "".join(parts).strip():
+        slides = zip_longest(_labels(document), parts, fillvalue="")
+        parts = [label + _UNTITLED.sub("", slide) for label, slide in slides]
+    html = "".join(parts).replace('<aside class="speaker-notes">', "<aside><p>[Speaker notes]</p>")
+    return read_html(html, limit).translate(_REVEAL)
+
+
+def _labels(document: Any) -> Iterator[str]:
+    """The HTML leaves blank slides out, but they count."""
+    for number, slide in enumerate(document.to_ir()["sections"], 1):
+        if any(map(slide.get, ("title", "elements", "speaker_notes"))):
+            yield f"<p>[Slide {number}{', hidden' if slide.get('hidden') else ''}]</p>"

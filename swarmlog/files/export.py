@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.files.errors import missing_extra
 from swarmlog.files.formats import MEDIA_TYPES
-from swarmlog.files.refusals import missing_extra
 
 MAX_CHARACTERS = 1_000_000
 

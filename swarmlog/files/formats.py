@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from xml.parsers import expat
 
-from swarmlog.files.refusals import ENCRYPTED, Refusal, too_large
+from swarmlog.files.errors import ENCRYPTED, FileRefused, too_large
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 BINARY_TYPES = {
@@ -84,7 +84,7 @@ def text_format(name: str, text: str) -> str:
     named = named_format(name)
     head = text[:2000].lstrip().lower()
     if head.startswith("{\\rtf"):
-        raise Refusal("it is RTF, which is not supported. Save it as DOCX.")
+        raise FileRefused("it is RTF, which is not supported. Save it as DOCX.")
     if named in TEXT_TYPES:
         return named
     if named in ("xls", "xlsx", "doc", "docx"):
@@ -97,26 +97,26 @@ def text_format(name: str, text: str) -> str:
     return "txt"
 
 
-def not_as_named(name: str) -> Refusal:
+def not_as_named(name: str) -> FileRefused:
     named = named_format(name)
     if named in BINARY_TYPES:
-        return Refusal(f"it is corrupt, or its content is not {named.upper()}.")
+        return FileRefused(f"it is corrupt, or its content is not {named.upper()}.")
     if named in TEXT_TYPES:
-        return Refusal("it is corrupt, or is not text in a known encoding. Save it as UTF-8.")
-    return Refusal(UNSUPPORTED)
+        return FileRefused("it is corrupt, or is not text in a known encoding. Save it as UTF-8.")
+    return FileRefused(UNSUPPORTED)
 
 
 def _zip_format(data: bytes, limit: int) -> str:
     with zipfile.ZipFile(BytesIO(data)) as archive:
         members = archive.infolist()
         if any(member.flag_bits & 1 for member in members):
-            raise Refusal(ENCRYPTED)
+            raise FileRefused(ENCRYPTED)
         if sum(member.file_size for member in members) > limit:
             raise too_large("its parts", limit)
         names = archive.namelist()
         found = [f for top, f in _ZIP_FOLDERS.items() if any(n.startswith(top) for n in names)]
         if not found or "[Content_Types].xml" not in names or "xl/workbook.bin" in names:
-            raise Refusal(UNSUPPORTED)
+            raise FileRefused(UNSUPPORTED)
         # A part that understates its size fails its checksum here, before a parser unpacks it.
         if damaged := archive.testzip():
             raise zipfile.BadZipFile(f"{damaged} is damaged")
@@ -132,13 +132,13 @@ def _ole_format(data: bytes) -> str:
 
     with olefile.OleFileIO(BytesIO(data)) as container:
         if container.exists("EncryptedPackage") or container.exists("EncryptedSummary"):
-            raise Refusal(ENCRYPTED)
+            raise FileRefused(ENCRYPTED)
         for stream, found in _OLE_STREAMS.items():
             if container.exists(stream):
                 if _is_locked(container, found):
-                    raise Refusal(ENCRYPTED)
+                    raise FileRefused(ENCRYPTED)
                 return found
-    raise Refusal(UNSUPPORTED)
+    raise FileRefused(UNSUPPORTED)
 
 
 def _is_locked(container: Any, found: str) -> bool:

@@ -3,7 +3,7 @@
 import warnings
 from io import BytesIO
 
-from swarmlog.files.refusals import too_large
+from swarmlog.files.errors import too_large
 
 MOST_PIXELS = 2000
 """On a side. Anthropic takes no more in a request with many images."""

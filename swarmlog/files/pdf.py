@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from swarmlog.files.refusals import ENCRYPTED, Refusal, too_large
+from swarmlog.files.errors import ENCRYPTED, FileRefused, too_large
 
 _STAMP = 80  # Scanners add a line of real text, such as a date or their own name.
 
@@ -20,7 +20,7 @@ def read_pdf(data: bytes, limit: int) -> Pages:
         document = pdfium.PdfDocument(data)
     except pdfium.PdfiumError as error:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
-            raise Refusal(ENCRYPTED) from None
+            raise FileRefused(ENCRYPTED) from None
         raise
     pages, size = Pages({}, []), 0
     with closing(document):

@@ -6,7 +6,7 @@ from typing import Any
 
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.files.convert import MAX_UNPACKED_BYTES
-from swarmlog.files.refusals import Refusal, missing_extra, refusing, too_large
+from swarmlog.files.errors import FileRefused, missing_extra, refusing, too_large
 
 _RATE = 16_000
 
@@ -28,7 +28,7 @@ def _samples(data: bytes, limit: int) -> Any:
     import numpy as np
 
     if not data:
-        raise Refusal("it is empty.")
+        raise FileRefused("it is empty.")
     resampler = av.AudioResampler(format="s16", layout="mono", rate=_RATE)
     pcm = bytearray()
     with av.open(
@@ -38,14 +38,14 @@ def _samples(data: bytes, limit: int) -> Any:
         metadata_errors="ignore",
     ) as audio:
         if not audio.streams.audio:
-            raise Refusal("there is no sound in it.")
+            raise FileRefused("there is no sound in it.")
         for frame in audio.decode(audio=0):
             for resampled in resampler.resample(frame):
                 pcm += resampled.to_ndarray().tobytes()
             if len(pcm) > limit:
                 raise too_large(f"over {limit // (2 * _RATE * 60)} minutes of sound", limit)
     if not pcm:
-        raise Refusal("there is no sound in it.")
+        raise FileRefused("there is no sound in it.")
     return np.frombuffer(pcm, np.int16) / np.float32(32768)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from io import StringIO
 from itertools import islice
 
-from swarmlog.files.refusals import too_large
+from swarmlog.files.errors import too_large
 
 CELL_BYTES = len(" | ")
 # A value is not repeated over its merged cells, where it would be counted twice.

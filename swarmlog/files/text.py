@@ -4,7 +4,7 @@ import re
 import warnings
 from typing import Any
 
-from swarmlog.files.refusals import too_large
+from swarmlog.files.errors import too_large
 from swarmlog.files.tables import MERGED_LEFT, MERGED_UP, markdown_table
 
 _ANY_BYTES = "cp437"  # It never fails, so the library makes no guesses of its own.

@@ -10,8 +10,8 @@ from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
+from swarmlog.files.errors import ENCRYPTED, FileRefused, too_large
 from swarmlog.files.number_formats import show
-from swarmlog.files.refusals import ENCRYPTED, Refusal, too_large
 from swarmlog.files.tables import CELL_BYTES, MERGED_LEFT, MERGED_UP, markdown_table
 
 # These built-in formats follow the computer's locale, so they get a form that cannot be misread.
@@ -207,7 +207,7 @@ def _xls(data: bytes) -> Iterator[_Source]:
         )
     except xlrd.XLRDError as error:
         if "encrypted" in str(error):
-            raise Refusal(ENCRYPTED) from None
+            raise FileRefused(ENCRYPTED) from None
         raise
     formats = {key: each.format_str for key, each in book.format_map.items()}
     formats |= {key: each for key, each in _BUILT_IN.items() if key != 44}  # XLS spells that out.

@@ -12,14 +12,25 @@ from docx.oxml.ns import qn
 from docx.oxml.parser import OxmlElement
 from docx.shared import Mm, Pt, RGBColor
 
-from swarmlog.files.blocks import Block, Marker, Span, is_right_to_left, plain
-from swarmlog.files.columns import INDENT, MARGIN, PADDING, Table, fit, needs_landscape
+from swarmlog.files.blocks import (
+    INDENT,
+    MARGIN,
+    PADDING,
+    Block,
+    Marker,
+    Span,
+    Table,
+    fit,
+    is_right_to_left,
+    needs_landscape,
+    plain,
+)
 
 _MONOSPACE = "Courier New"
 
 
 def write_docx(title: str, blocks: list[Block]) -> bytes:
-    writer = _Writer(title, needs_landscape(blocks))
+    writer = _DocxWriter(title, needs_landscape(blocks))
     for block in blocks:
         writer.add(block)
     buffer = BytesIO()
@@ -33,7 +44,7 @@ def _element(tag: str, *children: Any, **attributes: object) -> Any:
     return element
 
 
-class _Writer:
+class _DocxWriter:
     def __init__(self, title: str, landscape: bool) -> None:
         self.document: Any = docx.Document()
         self._landscape = landscape

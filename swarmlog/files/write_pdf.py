@@ -6,16 +6,19 @@ import unicodedata
 from collections import defaultdict
 from typing import Any
 
-from swarmlog.files.blocks import Block, Span, is_right_to_left, plain
-from swarmlog.files.columns import (
+from swarmlog.files.blocks import (
     INDENT,
     LONG_WORD,
     MARGIN,
     PADDING,
+    Block,
+    Span,
     Table,
     fit,
+    is_right_to_left,
     length,
     needs_landscape,
+    plain,
 )
 
 # Letters that Typst's mathematics font has, but cannot join into words.

@@ -34,13 +34,15 @@ def add(
     update: Annotated[bool, typer.Option("--update", help="Replace an actor that exists.")] = False,
 ) -> int:
     """Register a copy of an actor file, and print its name."""
-    from swarmlog.features.actor_files import checking, dangers, registry, toolbox
+    from swarmlog.features.actor_files import loading, registry, validation
     from swarmlog.features.actor_files.config import Config
 
-    entry = registry.Entry(registry.full_name(name), Config.read(config.expanduser()), unsafe)
-    dangers.check_consent(checked := checking.check(entry.config), unsafe)
-    remarks = list(toolbox.remarks(checked, unsafe))
-    if not unsafe and (danger := dangers.graph_danger(checked)):
+    entry = registry.RegisteredActor(
+        registry.full_name(name), Config.read(config.expanduser()), unsafe
+    )
+    loading.check_consent(checked := validation.check(entry.config), unsafe)
+    remarks = list(loading.remarks(checked, unsafe))
+    if not unsafe and (danger := loading.graph_danger(checked)):
         remarks.append(f"The actor will not run until it is added with --unsafe: {danger}.")
     registry.add(entry, update)
     for remark in remarks:
@@ -101,13 +103,13 @@ def _is_built_in(name: str) -> bool:
 
 
 def _described(name: str) -> dict[str, Any]:
-    from swarmlog.features.actor_files import checking, registry
+    from swarmlog.features.actor_files import registry, validation
     from swarmlog.features.actor_files.config import Config
 
     if _is_built_in(name):
         provider, model = split_model(name)
         config = Config({"provider": provider, "model": model}, name)
-        entry = registry.Entry(f"{provider}/{model}", config, False)
+        entry = registry.RegisteredActor(f"{provider}/{model}", config, False)
     else:
         entry = registry.get(name)
     return {
@@ -115,7 +117,7 @@ def _described(name: str) -> dict[str, Any]:
         "hash": entry.config.hash,
         "unsafe": entry.unsafe,
         "config": entry.config.public,
-        "descriptor": checking.check(entry.config).descriptor,
+        "descriptor": validation.check(entry.config).descriptor,
     }
 
 

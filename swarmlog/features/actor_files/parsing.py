@@ -35,16 +35,16 @@ class Parsed(NamedTuple):
     """How each number was written."""
 
 
-class _Fault(Exception):
+class _ParseError(Exception):
     def __init__(self, reason: str, line: int = 0, column: int = 0) -> None:
         super().__init__(reason + (f" (line {line}, column {column})" if line else ""))
 
     @classmethod
-    def at(cls, reason: str, mark: Any) -> "_Fault":
+    def at(cls, reason: str, mark: Any) -> "_ParseError":
         return cls(reason, mark.line + 1, mark.column + 1)
 
     @classmethod
-    def after(cls, reason: str, text: str) -> "_Fault":
+    def after(cls, reason: str, text: str) -> "_ParseError":
         return cls(reason, text.count("\n") + 1, len(text) - text.rfind("\n"))
 
 
@@ -60,7 +60,7 @@ def parse_file(path: Path) -> Parsed:
         raise ConfigurationError(f"The actor file {path} is over the limit of {MAX_BYTES:,} bytes.")
     try:
         return _parse(_decoded(data), path.suffix.lower() == ".json")
-    except _Fault as fault:
+    except _ParseError as fault:
         reason = str(fault)
     except RecursionError:
         reason = f"it nests more than {MAX_NESTING} deep"
@@ -77,7 +77,9 @@ def _decoded(data: bytes) -> str:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode("latin-1")
-        raise _Fault.after("it is not UTF-8 or UTF-16 text. Save it as UTF-8", before) from None
+        raise _ParseError.after(
+            "it is not UTF-8 or UTF-16 text. Save it as UTF-8", before
+        ) from None
 
 
 def _parse(text: str, is_json: bool) -> Parsed:
@@ -89,18 +91,18 @@ def _parse(text: str, is_json: bool) -> Parsed:
         with warnings.catch_warnings(action="ignore", category=YAMLWarning):
             root = yaml.compose(text)
     except MaxDepthExceededError as error:
-        raise _Fault.at(f"it nests more than {MAX_NESTING} deep", error.problem_mark) from None
+        raise _ParseError.at(f"it nests more than {MAX_NESTING} deep", error.problem_mark) from None
     except ReaderError as error:
-        raise _Fault.after(error.reason, text[: error.position]) from None
+        raise _ParseError.after(error.reason, text[: error.position]) from None
     except MarkedYAMLError as error:
         reason = ", ".join(filter(None, [error.context, error.problem]))
         reason = re.sub(r"(alias|handle) '.*'", r"\1", reason)  # It may be a key without quotes.
         if pasted := re.search(r"(?m)^ *(-|\w+:)?(?=\xa0)", text):
             reason += f". {_PASTED} on line {text.count(chr(10), 0, pasted.end()) + 1}"
-        raise _Fault.at(reason, error.problem_mark or error.context_mark) from None
+        raise _ParseError.at(reason, error.problem_mark or error.context_mark) from None
     except AssertionError:
-        raise _Fault("its %YAML directive must name version 1.2") from None
-    walk = _Walk(yaml)
+        raise _ParseError("its %YAML directive must name version 1.2") from None
+    walk = _NodeReader(yaml)
     return Parsed(walk.value(root, ()) if root else None, walk.lines, walk.spellings)
 
 
@@ -110,12 +112,12 @@ def _json_as_yaml(text: str, strictly: bool) -> str:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
         if strictly:
-            raise _Fault(error.msg.removesuffix(" at"), error.lineno, error.colno) from None
+            raise _ParseError(error.msg.removesuffix(" at"), error.lineno, error.colno) from None
         return text
     return re.sub(r"[^\x00-\x7e]", lambda found: json.dumps(found[0])[1:-1], text.expandtabs(1))
 
 
-class _Walk:
+class _NodeReader:
     def __init__(self, yaml: YAML) -> None:
         self.lines: dict[Place, int] = {}
         self.spellings: dict[Place, str] = {}
@@ -133,7 +135,7 @@ class _Walk:
             return [self.value(item, (*place, index), depth + 1) for index, item in items]
         if isinstance(node, ScalarNode) and kind in _TYPED + _TEXTUAL:
             return self._typed(node, place) if kind in _TYPED else well_formed(node.value)
-        raise _Fault.at(
+        raise _ParseError.at(
             "tags are not supported. Put text that starts with ! in quotes", node.start_mark
         )
 
@@ -143,9 +145,9 @@ class _Walk:
         self._size += max(least, len(node.value) if isinstance(node, ScalarNode) else 0)
         if self._size > MAX_BYTES:
             reason = f"its aliases expand past the limit of {MAX_BYTES:,} bytes"
-            raise _Fault.at(reason, node.start_mark)
+            raise _ParseError.at(reason, node.start_mark)
         if depth > MAX_NESTING:
-            raise _Fault.at(f"it nests more than {MAX_NESTING} deep", node.start_mark)
+            raise _ParseError.at(f"it nests more than {MAX_NESTING} deep", node.start_mark)
 
     def _typed(self, node: ScalarNode, place: Place) -> Any:
         try:
@@ -162,21 +164,21 @@ class _Walk:
         seen: dict[str, int] = {}
         for key, item in node.value:
             if not isinstance(key, ScalarNode):
-                raise _Fault.at(
+                raise _ParseError.at(
                     "a key must be text. Put ${...} and {...} in quotes", key.start_mark
                 )
             if key.value.startswith("\xa0"):
-                raise _Fault.at(f"a key is not indented. {_PASTED}", key.start_mark)
+                raise _ParseError.at(f"a key is not indented. {_PASTED}", key.start_mark)
             self._count(key, depth)
             if (name := well_formed(key.value)) in seen:
                 reason = f"the key '{shown_key(name)}' of line {seen[name]} is repeated"
-                raise _Fault.at(f"{reason}. A file holds one actor", key.start_mark)
+                raise _ParseError.at(f"{reason}. A file holds one actor", key.start_mark)
             seen[name] = self.lines[*place, name] = key.start_mark.line + 1
             if key.tag != f"{_CORE}merge":
                 own[name] = self.value(item, (*place, name), depth)
                 continue
             for source in item.value if isinstance(item, SequenceNode) else [item]:
                 if not isinstance(source, MappingNode):
-                    raise _Fault.at("only a mapping can be merged", source.start_mark)
+                    raise _ParseError.at("only a mapping can be merged", source.start_mark)
                 merged = self.value(source, place, depth) | merged
         return merged | own

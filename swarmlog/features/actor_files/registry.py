@@ -14,7 +14,7 @@ from swarmlog.tools.workspace import ACTOR_SUFFIXES, registry_folder
 PREFIX = "local/"
 
 
-class Entry(NamedTuple):
+class RegisteredActor(NamedTuple):
     name: str
     """With its prefix."""
     config: Config
@@ -37,13 +37,13 @@ def names() -> list[str]:
     return sorted(PREFIX + each.stem for each in registry_folder().glob("*.json"))
 
 
-def get(name: str) -> Entry:
+def get(name: str) -> RegisteredActor:
     name = _known(name)
     try:
         kept = json.loads(_file(name).read_bytes())
         config = Config(kept["config"], name)
         if config.hash == kept["hash"]:
-            return Entry(name, config, kept["unsafe"] is True)
+            return RegisteredActor(name, config, kept["unsafe"] is True)
     except (ValueError, KeyError, TypeError):
         pass
     raise ConfigurationError(
@@ -52,7 +52,7 @@ def get(name: str) -> Entry:
     )
 
 
-def add(entry: Entry, update: bool) -> None:
+def add(entry: RegisteredActor, update: bool) -> None:
     folder = registry_folder()
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(0o700, exist_ok=True)
@@ -90,6 +90,6 @@ def _file(name: str) -> Path:
     return registry_folder() / f"{name.removeprefix(PREFIX)}.json"
 
 
-def _write(entry: Entry) -> None:
+def _write(entry: RegisteredActor) -> None:
     kept = {"hash": entry.config.hash, "unsafe": entry.unsafe, "config": entry.config.values}
     write_atomically(_file(entry.name), json.dumps(kept, indent=2).encode(), 0o600)

@@ -8,7 +8,7 @@ from swarmlog.events.errors import InvalidRequest
 ENCRYPTED = "it is encrypted. Save it without a password."
 
 
-class Refusal(Exception):
+class FileRefused(Exception):
     """The end of a sentence that names the file."""
 
 
@@ -21,8 +21,8 @@ def check_size(name: str, size: int, limit: int) -> None:
         raise refused(name, f"it is too large: the limit is {limit:,} bytes (max_file_bytes).")
 
 
-def too_large(what: str, limit: int) -> Refusal:
-    return Refusal(f"it is too large: {what} would take more than {limit:,} bytes unpacked.")
+def too_large(what: str, limit: int) -> FileRefused:
+    return FileRefused(f"it is too large: {what} would take more than {limit:,} bytes unpacked.")
 
 
 def missing_extra(error: ModuleNotFoundError, extra: str) -> str:
@@ -34,7 +34,7 @@ def refusing(name: str, extra: str) -> Iterator[None]:
     """Turn whatever a reader or its library raises into one error that names file and cause."""
     try:
         yield
-    except Refusal as refusal:
+    except FileRefused as refusal:
         raise refused(name, str(refusal)) from None
     except ModuleNotFoundError as error:
         raise refused(name, missing_extra(error, extra)) from None

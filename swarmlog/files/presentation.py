@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from swarmlog.events.codec import pack
 from swarmlog.files.convert import convert
+from swarmlog.files.errors import refusing
 from swarmlog.files.images import smaller_copy
 from swarmlog.files.pdf import count_pages
-from swarmlog.files.refusals import refusing
 
 
 class Shown(NamedTuple):
