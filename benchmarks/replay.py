@@ -23,8 +23,8 @@ from swarmlog.events.references import blobs_named
 from swarmlog.events.stores.locations import open_log
 from swarmlog.history.parquet import write_parquet
 from swarmlog.history.verify import Verifier
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.session import fold
-from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 from swarmlog.testing import ScriptedModel, call
 

@@ -26,7 +26,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, read_all, session_stream
 from swarmlog.events.references import blobs_named
 from swarmlog.events.stores.locations import open_log
-from swarmlog.projections.snapshot import load_state
+from swarmlog.projections.loading import load_state
 
 AT_ONCE = 500
 FLAT = 1.1

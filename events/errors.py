@@ -3,11 +3,9 @@
 import logging
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
-
-from swarmlog.events.causes import leaves, message_of
 
 MAX_ERROR_CHARS = 20_000
 _MAX_URL_CHARS = 2000
@@ -134,3 +132,21 @@ def _hide_url_secrets(record: logging.LogRecord) -> bool:
 
 
 logging.getLogger("swarmlog").addFilter(_hide_url_secrets)
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    """The exception itself or, if it is a group, those in it."""
+    stack = [error]
+    while stack:
+        if isinstance(each := stack.pop(), BaseExceptionGroup):
+            stack += reversed(each.exceptions)
+        else:
+            yield each
+
+
+def message_of(error: BaseException) -> str:
+    """`str(error)`, which runs its author's code and so can fail."""
+    try:
+        return str.__str__(str(error))
+    except BaseException:
+        return "(its message cannot be read)"

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 
 from swarmlog.events import types as ev
-from swarmlog.events.log import Log, stream_name
-from swarmlog.projections.aggregate import Aggregate
 
 Bans = tuple[ev.Ban, ...]
 
@@ -16,10 +14,6 @@ def fold_bans(bans: Bans, events: Iterable[ev.Event]) -> Bans:
         if isinstance(event, ev.Ban):
             bans = (*bans, event)
     return bans
-
-
-def ban_stream(log: Log, swarm: str, client: str) -> Aggregate[Bans]:
-    return Aggregate(log, stream_name("bans", swarm, client), (), fold_bans)
 
 
 def banning(bans: Bans, client: str, policy: str | None, reason: str | None) -> list[ev.Event]:

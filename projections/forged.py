@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from swarmlog.events import types as ev
-from swarmlog.events.log import Log, stream_name
-from swarmlog.projections.aggregate import Aggregate
+from swarmlog.events.log import stream_name
 
 FORGE = "forge_tool"
 WORKFLOWS = "create_workflow"
@@ -55,7 +54,7 @@ class Forged(NamedTuple):
         return {each.parameter: each.value for each in self.adjustments if each.agent == agent}
 
 
-class Lasting(NamedTuple):
+class AgentState(NamedTuple):
     """What an agent has in all its sessions."""
 
     tools: dict[str, ev.ToolPromoted] = {}
@@ -67,7 +66,7 @@ def without_test_cases(tool: ev.ForgedTool) -> ev.ForgedTool:
     return tool.model_copy(update={"test_cases": ()})
 
 
-def fold_lasting(lasting: Lasting, events: Iterable[ev.Event]) -> Lasting:
+def fold_agent_state(lasting: AgentState, events: Iterable[ev.Event]) -> AgentState:
     tools, traits = dict(lasting.tools), dict(lasting.traits)
     for event in events:
         if isinstance(event, ev.ToolPromoted):
@@ -78,23 +77,12 @@ def fold_lasting(lasting: Lasting, events: Iterable[ev.Event]) -> Lasting:
             tools = {name: each for name, each in tools.items() if each.tool.id != event.id}
         elif isinstance(event, ev.TraitChanged):
             traits[event.trait] = event
-    return Lasting(tools, traits)
+    return AgentState(tools, traits)
 
 
 def agent_stream_name(swarm: str, agent: str) -> str:
     return stream_name(AGENT_STREAMS, swarm, agent)
 
 
-def agent_stream(log: Log, name: str) -> Aggregate[Lasting]:
-    return Aggregate(log, name, Lasting(), fold_lasting, Lasting)
-
-
 def is_in_memory(tool: ev.ForgedTool) -> bool:
     return tool.source is not None and tool.source.code is None
-
-
-async def is_gone(log: Log, tool: ev.ForgedTool) -> bool:
-    """Whether its source has died with the last actor that held it."""
-    if not (tool.source and is_in_memory(tool)):
-        return False
-    return not any([await log.is_alive(each) for each in tool.source.holders])

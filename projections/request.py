@@ -12,8 +12,6 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple, cast
 
 from swarmlog.events import types as ev
-from swarmlog.events.codec import unpack
-from swarmlog.events.log import Log
 from swarmlog.events.plain import to_plain, to_text
 from swarmlog.events.values import Digest, Native, Outcome, Spans
 from swarmlog.projections.state import Said
@@ -22,8 +20,6 @@ PDF = "application/pdf"
 CUT_OFF = "[This reply was cut off here.]"
 _LEFT_OUT = "(Some earlier messages or tool calls are left out: the conversation is too long.)"
 _NO_ROOM = "[Left out, since this request cannot carry it.]"
-_WORTH_CACHING = 8
-"""Fewer events than this are rendered anew for each request."""
 _SHORT_ARGUMENT = 200
 _SEQ = attrgetter("seq")
 
@@ -108,38 +104,10 @@ def render(
     said: Sequence[Said], blobs: Mapping[Digest, Any], asked: ev.ModelRequested
 ) -> list[ModelMessage]:
     """Old requests are shown with this too, so a field of `asked` must turn each new rule on."""
-    return _framed(_messages(said, blobs, asked), asked)
+    return framed(to_messages(said, blobs, asked), asked)
 
 
-class RenderCache:
-    """The earlier turns of a session's last request, since the next one mostly starts with them."""
-
-    def __init__(self) -> None:
-        self._said: list[Said] = []
-        self._cuts: list[ev.Cut] = []
-        self._messages: list[ModelMessage] = []
-
-    async def render(
-        self, log: Log, said: list[Said], asked: ev.ModelRequested, own: Sequence[Said]
-    ) -> list[ModelMessage]:
-        """What `render` gives. `own` is what was said in the running turn."""
-        end = bisect_left(said, own[0].seq, key=_SEQ) if own else 0
-        if end < _WORTH_CACHING or type(said[end]) is not ev.Message:
-            return render(said, await file_blobs(log, said), asked)
-        cuts = [each for each in asked.cuts if each[0] < own[0].seq]
-        start, earlier = len(self._said), self._messages
-        is_start = start <= end and type(said[start]) is ev.Message and said[:start] == self._said
-        if not is_start or cuts != self._cuts:
-            start, earlier = 0, []
-        blobs = await file_blobs(log, said[start:])
-        added = _messages(said[start:end], blobs, asked)
-        earlier = earlier + added
-        if not any(each.files for each in added):  # Images would take too much memory.
-            self._said, self._cuts, self._messages = said[:end], cuts, earlier
-        return _framed(earlier + _messages(said[end:], blobs, asked), asked)
-
-
-def _messages(
+def to_messages(
     said: Sequence[Said], blobs: Mapping[Digest, Any], asked: ev.ModelRequested
 ) -> list[ModelMessage]:
     """One reply's native parts, text and calls are several events, and become one message."""
@@ -258,11 +226,6 @@ def without_file_texts(message: ModelMessage) -> ModelMessage:
     return message._replace(text=_WRAPPED.sub(rf"\1{_NO_ROOM}\2", message.text))
 
 
-async def file_blobs(log: Log, said: Iterable[Said]) -> dict[Digest, Any]:
-    """What `render` needs of the files that came with these events."""
-    return {digest: unpack(await log.blob(digest)) for digest in file_digests(said)}
-
-
 def file_digests(said: Iterable[Said]) -> set[Digest]:
     return {
         file.text or file.data
@@ -272,7 +235,7 @@ def file_digests(said: Iterable[Said]) -> set[Digest]:
     }
 
 
-def _framed(messages: list[ModelMessage], asked: ev.ModelRequested) -> list[ModelMessage]:
+def framed(messages: list[ModelMessage], asked: ev.ModelRequested) -> list[ModelMessage]:
     """Providers refuse a request that starts or ends with the assistant, as code can make one."""
     if asked.marked:
         messages.insert(0, ModelMessage("user", _LEFT_OUT))

@@ -84,7 +84,7 @@ def _tool_result(result: Any, max_bytes: int) -> bytes:
     """A tool that has returned gives what can be shown of its result, and never an error."""
     if _is_plain(result) and len(data := _json(result)) <= max_bytes:
         return b"J" + data
-    from swarmlog.events.display import cut, displayable
+    from swarmlog.sandbox.display import cut, displayable
 
     if len(data := _json(displayable(result, max_bytes))) <= max_bytes:
         return b"J" + data
@@ -153,8 +153,8 @@ def _failure(error: BaseException) -> bytes:
 
 
 def _tool_failure(error: BaseException) -> bytes:
-    from swarmlog.events.causes import leaves, leaves_outcome_unknown, message_of
-    from swarmlog.events.errors import describe, safe_to_store
+    from swarmlog.events.errors import describe, leaves, message_of, safe_to_store
+    from swarmlog.sandbox.causes import leaves_outcome_unknown
 
     first, *others = leaves(error)
     reason = safe_to_store("; ".join([message_of(first)[:4000], *map(describe, others[:9])]), 1900)

@@ -35,8 +35,8 @@ from swarmlog.events.errors import (
 from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, session_stream
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, pending_calls
-from swarmlog.projections.snapshot import load_state
 from swarmlog.sending import checked_id
 from swarmlog.session import AgentHandle, Session
 

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.definitions.context import NewFile
-from swarmlog.events.causes import leaves, leaves_outcome_unknown
-from swarmlog.events.display import cut, display
-from swarmlog.events.errors import MAX_ERROR_CHARS, StaleWrite, describe
+from swarmlog.events.errors import MAX_ERROR_CHARS, StaleWrite, describe, leaves
 from swarmlog.projections.scope_state import HeldChange
+from swarmlog.sandbox.causes import leaves_outcome_unknown
+from swarmlog.sandbox.display import cut, display
 from swarmlog.sandbox.errors import ResultCut
 from swarmlog.tools import user_code
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.aggregate import Aggregate
 from swarmlog.actors.state.backends import ScopeCache
 from swarmlog.actors.turn.step_context import HostContext
 from swarmlog.definitions.swarm import BUILD
@@ -30,9 +31,14 @@ from swarmlog.events.log import (
 )
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections import persona
-from swarmlog.projections.aggregate import Aggregate
-from swarmlog.projections.forged import AGENT_STREAMS, Lasting, fold_lasting, without_test_cases
-from swarmlog.projections.request import file_blobs, with_files
+from swarmlog.projections.forged import (
+    AGENT_STREAMS,
+    AgentState,
+    fold_agent_state,
+    without_test_cases,
+)
+from swarmlog.projections.loading import file_blobs
+from swarmlog.projections.request import with_files
 from swarmlog.projections.state import OpenCall
 
 logger = logging.getLogger("swarmlog")
@@ -243,7 +249,7 @@ class Traces:
             remains += [
                 f"The promoted tool {each.tool.name!r} stays, with its definition and verdicts. "
                 f"To take it out of use, run: agents tools --retire {shlex.quote(each.tool.id)}"
-                for each in fold_lasting(Lasting(), stream.state).tools.values()
+                for each in fold_agent_state(AgentState(), stream.state).tools.values()
                 if each.tool.id in forged
             ]
         if not (single := self._single):

@@ -30,9 +30,8 @@ from swarmlog.events.errors import (
     SessionErased,
 )
 from swarmlog.events.log import ANYWHERE, Append, DuplicateKey, Log, session_stream
-from swarmlog.projections.replay import in_full
+from swarmlog.projections.loading import in_full, load_state
 from swarmlog.projections.reply import Reply
-from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 
 P = ParamSpec("P")

@@ -10,11 +10,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from swarmlog.actors.session.driver import Driver
+from swarmlog.actors.session.notes import Note, known_secrets, notes_on
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages
 from swarmlog.events.values import TurnOptions
-from swarmlog.projections.masking import known_secrets
-from swarmlog.projections.notes import Note, notes_on
 from swarmlog.projections.reply import Reply, reply_from, reply_of
 from swarmlog.projections.state import SessionState
 

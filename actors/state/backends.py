@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from swarmlog.actors.aggregate import Aggregate
 from swarmlog.definitions.state_handles import Scope
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob, pack
@@ -11,7 +12,6 @@ from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, Log, session_stream
 from swarmlog.events.plain import nests_deeper
 from swarmlog.events.types import Change, Event, StateChanged
-from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 
 if TYPE_CHECKING:

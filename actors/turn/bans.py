@@ -7,13 +7,14 @@ from numbers import Number
 from uuid import UUID
 from weakref import WeakValueDictionary
 
+from swarmlog.actors.aggregate import ban_stream
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, read_all, stream_name
-from swarmlog.projections.bans import Bans, ban_stream, banning, fold_bans, unbanning
+from swarmlog.projections.bans import Bans, banning, fold_bans, unbanning
 from swarmlog.tools.hook_calls import HookCaller, HookFailed
 
 _LOCK_POLL_SECONDS = 0.05

@@ -3,7 +3,7 @@
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.log import session_stream
-from swarmlog.projections.snapshot import load_state
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 
 

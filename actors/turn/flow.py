@@ -24,7 +24,6 @@ from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.log import Append
 from swarmlog.events.plain import to_plain
 from swarmlog.events.values import WaitKind
-from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.request import consultation
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.retries import Answered, ModelJob
@@ -180,11 +179,12 @@ class TurnFlow:
         async with self._ctx.post_turn:
             self.state = self._ctx.journal.state
 
-    def stream(self, name: str, make: Callable[[], Aggregate[T]]) -> Aggregate[T]:
+    def stream(self, name: str, make: Callable[[], T]) -> T:
         streams = self._ctx.host.streams
         if name not in streams:
             streams[name] = make()
-        return streams[name]
+        stream: T = streams[name]
+        return stream
 
     async def serve(
         self, capability: Capability, method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any

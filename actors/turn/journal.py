@@ -18,9 +18,9 @@ from swarmlog.events.log import (
 )
 from swarmlog.events.types import Event, TurnEnded, TurnStarted
 from swarmlog.events.types.base import new_commit_id
-from swarmlog.projections.sealing import SNAPSHOT_EVERY
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.session import apply, fold
-from swarmlog.projections.snapshot import load_state, to_snapshot
+from swarmlog.projections.snapshot import SNAPSHOT_EVERY, to_snapshot
 from swarmlog.projections.state import Horizon, SessionState
 
 logger = logging.getLogger("swarmlog")

@@ -14,7 +14,8 @@ from swarmlog.definitions.policy import Policy
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.projections.bans import banning
-from swarmlog.projections.request import file_blobs, with_files
+from swarmlog.projections.loading import file_blobs
+from swarmlog.projections.request import with_files
 from swarmlog.projections.state import SessionState
 from swarmlog.tools.hook_calls import objection
 

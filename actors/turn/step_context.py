@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.aggregate import Aggregate, ban_stream
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.state.access import Access
@@ -23,10 +24,9 @@ from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import SwarmlogError, safe_to_store
 from swarmlog.events.log import Log
 from swarmlog.events.types import Message, Noted, StopRequested
-from swarmlog.projections.aggregate import Aggregate
-from swarmlog.projections.bans import Bans, ban_stream
+from swarmlog.projections.bans import Bans
+from swarmlog.projections.loading import RenderCache
 from swarmlog.projections.reply import Reply
-from swarmlog.projections.request import RenderCache
 from swarmlog.projections.state import Horizon, SessionState
 from swarmlog.providers.retries import Answered
 from swarmlog.tools.hook_calls import HookCaller, HookFailed
@@ -94,7 +94,7 @@ class HostContext:
     setups: Setups
     runners: Runners
     sessions: ChildSessions
-    streams: dict[str, Aggregate[Any]] = field(default_factory=dict)
+    streams: dict[str, Any] = field(default_factory=dict)
     closing: bool = False
 
 

@@ -1,8 +1,137 @@
-"""Appends that wait together commit together, so that one sync to disk serves them all."""
+"""What a group of appends comes to: those that are refused, and the rows that the rest write."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from swarmlog.events.log import (
+    ANYWHERE,
+    Append,
+    Conflict,
+    DuplicateKey,
+    Gone,
+    Snapshot,
+    Summary,
+    new_incarnation,
+    session_stream,
+)
+from swarmlog.events.values import Digest
+
+Request = list[tuple[Append, list[bytes]]]
+"""Appends that stand or fall together, each with its events encoded."""
+
+
+class Standing(NamedTuple):
+    """Where a stream is before the group."""
+
+    head: int = 0
+    incarnation: int | None = None
+    last_commit: int = 0
+
+
+_NEW = Standing()
+
+
+@dataclass(slots=True)
+class Change:
+    """All that a group adds to one stream."""
+
+    first: Append
+    incarnation: int | None
+    updated: float = 0
+    last_commit: int = 0
+    summary: Summary | None = None
+    snapshot: Snapshot | None = None
+    events: list[bytes] = field(default_factory=list)
+    keys: dict[str, int] = field(default_factory=dict)
+    digests: set[Digest] = field(default_factory=set)
+
+    @property
+    def head(self) -> int:
+        return self.first.expected + len(self.events)
+
+    @property
+    def belonging(self) -> tuple[str | None, str | None, str | None]:
+        """The swarm, the client and the parent's stream, should the stream be new."""
+        if summary := self.first.summary:
+            return summary.swarm, summary.client, summary.parent and session_stream(summary.parent)
+        return None, self.first.client, None
+
+    @property
+    def flags(self) -> tuple[bool, bool]:
+        """The summary's `fork` and `terminal`, should the stream be new."""
+        summary = self.first.summary
+        return (summary.fork, summary.terminal) if summary else (False, False)
+
+
+class Batch:
+    """Checks a group's requests in order. `has_key` is asked only about streams that exist."""
+
+    def __init__(
+        self,
+        group: list[Request],
+        standings: Mapping[str, Standing],
+        has_key: Callable[[str, str], bool],
+    ) -> None:
+        self._standings, self._has_key = dict(standings), has_key
+        self.changes: dict[str, Change] = {}
+        self.blobs: dict[Digest, bytes] = {}
+        self.refusals = [self._add(request) for request in group]
+
+    def _add(self, request: Request) -> Exception | None:
+        heads: dict[str, int] = {}  # as the request's own earlier appends would leave them
+        keys: set[tuple[str, str]] = set()
+        for append, _ in request:
+            head, incarnation, last_commit = self._standings.get(append.stream, _NEW)
+            is_checked = append.expected and append.incarnation is not None
+            if is_checked and append.incarnation != incarnation and append.stream not in heads:
+                return Gone(append.stream)
+            if append.expected == ANYWHERE:
+                continue
+            if heads.get(append.stream, head) != append.expected:
+                return Conflict(append.stream)
+            if 0 < append.last_commit != last_commit and append.stream not in heads:
+                return Conflict(append.stream)
+            heads[append.stream] = append.expected + len(append.events)
+            for event in append.events:
+                if key := event.lookup_key():
+                    if (append.stream, key) in keys or self._is_used(append.stream, key):
+                        return DuplicateKey(key)
+                    keys.add((append.stream, key))
+        for append, encoded in request:
+            if encoded:
+                self._flow(append, encoded)
+        return None
+
+    def _is_used(self, stream: str, key: str) -> bool:
+        if change := self.changes.get(stream):
+            return key in change.keys or (change.first.expected > 0 and self._has_key(stream, key))
+        return stream in self._standings and self._has_key(stream, key)
+
+    def _flow(self, append: Append, encoded: list[bytes]) -> None:
+        if not (change := self.changes.get(append.stream)):
+            if append.expected:
+                incarnation = self._standings[append.stream].incarnation
+            else:
+                incarnation = (
+                    new_incarnation() if append.incarnation is None else append.incarnation
+                )
+            change = self.changes[append.stream] = Change(append, incarnation)
+        for seq, event in enumerate(append.events, append.expected + 1):
+            if key := event.lookup_key():
+                change.keys[key] = seq
+        change.events += encoded
+        change.updated, change.last_commit = append.events[-1].time, append.events[-1].commit
+        change.summary = append.summary or change.summary
+        change.snapshot = append.snapshot or change.snapshot
+        for digest, data in append.blobs:
+            change.digests.add(digest)
+            self.blobs[digest] = data
+        self._standings[append.stream] = Standing(
+            change.head, change.incarnation, change.last_commit
+        )
+
 
 T = TypeVar("T")
 

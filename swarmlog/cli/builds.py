@@ -24,9 +24,9 @@ from swarmlog.features.graphs import diffs
 from swarmlog.features.graphs.applying import NO_PLAN, Applied, apply_latest
 from swarmlog.features.graphs.ledger import Entry, Ledger, built, ledger_of, load_plan
 from swarmlog.features.graphs.plans import Plan
+from swarmlog.projections.loading import file_blobs, load_state
 from swarmlog.projections.reply import Reply
-from swarmlog.projections.request import file_blobs, with_files
-from swarmlog.projections.snapshot import load_state
+from swarmlog.projections.request import with_files
 
 _NOTHING_TOLD = "There is nothing to build. Give an actor an instruction with `agents tell`."
 _PREVIEW_CHARS = 100

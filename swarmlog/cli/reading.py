@@ -8,7 +8,7 @@ from pathlib import Path
 from swarmlog.events.errors import InvalidRequest, NoStore
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
-from swarmlog.projections.snapshot import load_state
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 
 _COMPARED = 2000  # the latest sessions, among which a near id is sought

@@ -40,7 +40,6 @@ from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.log import Append, Log
 from swarmlog.events.types import Event, ModelConsulted, ToolCall, ToolResult
 from swarmlog.events.values import WaitKind
-from swarmlog.projections.aggregate import Aggregate
 from swarmlog.projections.state import SessionState
 
 P = ParamSpec("P")
@@ -273,7 +272,7 @@ class Flow(Protocol):
     async def replicas(self) -> list[str]:
         """Return the `Log.is_alive` names of the agent's actors. Call it inside `remember`."""
 
-    def stream(self, name: str, make: Callable[[], Aggregate[T]]) -> Aggregate[T]:
+    def stream(self, name: str, make: Callable[[], T]) -> T:
         """Return this actor's shared copy of a stream. Read it inside `remember`."""
 
     async def serve(

@@ -12,7 +12,7 @@ from swarmlog.events.errors import ConfigurationError, InvalidRequest, StoreErro
 from swarmlog.events.log import Log, read_pages, session_of, session_stream
 from swarmlog.events.plain import well_formed
 from swarmlog.events.values import Usage, Value
-from swarmlog.projections.replay import in_full
+from swarmlog.projections.loading import in_full
 
 BATCH_ROWS = 20_000
 BATCH_CHARACTERS = 8_000_000

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.aggregate import Aggregate, ban_stream
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.step_context import HostContext, StepContext
@@ -23,8 +24,7 @@ from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import to_text
 from swarmlog.history.differences import UNRECORDED
 from swarmlog.history.tape import Tape
-from swarmlog.projections.aggregate import Aggregate
-from swarmlog.projections.bans import Bans, ban_stream
+from swarmlog.projections.bans import Bans
 from swarmlog.projections.forged import AGENT_STREAMS
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.retries import Answered

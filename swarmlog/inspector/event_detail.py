@@ -4,9 +4,10 @@ from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD, Log, session_stream
+from swarmlog.history.reports import event_json
 from swarmlog.inspector.outline import cut, json_text, signature
 from swarmlog.inspector.sessions import LoadedSession
-from swarmlog.projections.replay import event_json, in_full
+from swarmlog.projections.loading import in_full
 from swarmlog.projections.state import OpenCall
 
 _ITEMS = 50

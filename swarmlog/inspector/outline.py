@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from swarmlog.actors.session.notes import AWAITED
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
 from swarmlog.inspector.sessions import LoadedSession
-from swarmlog.projections.notes import AWAITED
 
 Row = dict[str, Any]
 

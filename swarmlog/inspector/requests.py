@@ -9,7 +9,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.log import Log
 from swarmlog.inspector.outline import json_text, signature
 from swarmlog.inspector.sessions import LoadedSession
-from swarmlog.projections.replay import request_at
+from swarmlog.projections.loading import request_at
 from swarmlog.projections.request import ModelMessage, ModelRequest
 
 _DIFFED_LINES = 5000  # Comparing more can take minutes.

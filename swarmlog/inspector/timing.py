@@ -5,8 +5,8 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from swarmlog.events import types as ev
+from swarmlog.history.usage import usage_by_model
 from swarmlog.inspector.sessions import LoadedSession
-from swarmlog.projections.usage import usage_by_model
 
 Span = dict[str, Any]
 

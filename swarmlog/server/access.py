@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from starlette.exceptions import HTTPException
 
+from swarmlog.actors.aggregate import ban_stream
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.session.streaming import PAGE, Accepted, Cursor, Update
 from swarmlog.actors.turn.bans import bans_in_force
@@ -17,9 +18,8 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import SessionInfo, read_pages, session_stream
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Attachment
-from swarmlog.projections.bans import ban_stream
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Reply, reply_of
-from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 from swarmlog.runtime import Runtime
 from swarmlog.server import schemas

@@ -9,8 +9,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from swarmlog.events.causes import leaves
-from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe
+from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe, leaves
 
 OnThread = Callable[[Future[Any]], None]
 

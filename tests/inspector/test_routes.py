@@ -12,8 +12,8 @@ from swarmlog.cli.targets import load_app
 from swarmlog.events import types as ev
 from swarmlog.events.log import session_stream
 from swarmlog.events.stores.locations import open_log
+from swarmlog.history.reports import recorded_request, state_report
 from swarmlog.inspector import diagrams, routes, sessions
-from swarmlog.projections.replay import recorded_request, state_report
 from tests.inspector.samples import BIG, MARKUP, ODD_ID, damage, events_of, say, write
 from tests.inspector.support import APP
 

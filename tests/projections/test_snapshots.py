@@ -5,7 +5,7 @@ import pytest
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
 from swarmlog.events.stores.sqlite.log import SqliteLog
-from swarmlog.projections import sealing
+from swarmlog.projections import snapshot
 from swarmlog.projections.session import apply
 from swarmlog.projections.snapshot import from_snapshot, to_snapshot
 from swarmlog.projections.state import SessionState
@@ -75,7 +75,7 @@ async def test_a_snapshot_with_a_changed_byte_or_from_other_code_is_not_used(tal
     assert from_snapshot(taken, 15).seq == taken.seq
     changed = taken._replace(data=taken.data.replace(b"pay 100", b"pay 900"))
     assert from_snapshot(changed, 15) == SessionState(15)
-    monkeypatch.setattr(sealing, "_fold_version", lambda: 0)
+    monkeypatch.setattr(snapshot, "_fold_version", lambda: 0)
     assert from_snapshot(taken, 15) == SessionState(15)
 
 

@@ -7,7 +7,7 @@ import pytest
 from swarmlog import tool
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
-from swarmlog.projections.replay import recorded_request
+from swarmlog.history.reports import recorded_request
 from tests.projections.conftest import look
 
 

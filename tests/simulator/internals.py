@@ -18,7 +18,7 @@ from swarmlog.events.stores.sqlite import schema, writing
 from swarmlog.events.stores.tables import REVISION, Tables
 from swarmlog.history.check import check
 from swarmlog.history.recording import recording_of
-from swarmlog.projections.replay import request_at
+from swarmlog.projections.loading import request_at
 
 __all__ = [
     "CHILD",

@@ -21,8 +21,8 @@ from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, describe,
 from swarmlog.events.log import CHILD, session_stream
 from swarmlog.events.plain import to_plain, to_text
 from swarmlog.events.values import UnknownCall, WaitKind
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.request import ModelCall
-from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 from swarmlog.tools import user_code
 from swarmlog.tools.hook_calls import objection

@@ -18,8 +18,8 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import CHILD, session_stream
 from swarmlog.events.values import Attachment, TurnOptions, UnknownCall
+from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, Reply
-from swarmlog.projections.snapshot import load_state
 from swarmlog.projections.state import SessionState
 
 _CUT = "[The agent's answer stopped at its output limit, and is cut off here.]"

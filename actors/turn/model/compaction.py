@@ -13,8 +13,9 @@ from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream
 from swarmlog.events.values import Digest
 from swarmlog.projections.history import unrefused
+from swarmlog.projections.loading import file_blobs
 from swarmlog.projections.past import without
-from swarmlog.projections.request import CUT_OFF, file_blobs, in_call_order, shortened, with_files
+from swarmlog.projections.request import CUT_OFF, in_call_order, shortened, with_files
 from swarmlog.projections.state import Said, SessionState, all_said
 
 logger = logging.getLogger("swarmlog")

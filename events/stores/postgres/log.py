@@ -14,8 +14,7 @@ import psycopg
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import Append, Lock, Redaction
-from swarmlog.events.stores.batches import Request
-from swarmlog.events.stores.group_commit import GroupCommit
+from swarmlog.events.stores.group_commit import GroupCommit, Request
 from swarmlog.events.stores.postgres import connection, owners
 from swarmlog.events.stores.postgres.connection import Address, Connection, Line
 from swarmlog.events.stores.postgres.owners import Holder

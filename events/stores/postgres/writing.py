@@ -16,7 +16,7 @@ import psycopg
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.log import ANYWHERE, ERASURES, Append, Redaction, new_incarnation
-from swarmlog.events.stores.batches import Batch, Change, Request, Standing
+from swarmlog.events.stores.group_commit import Batch, Change, Request, Standing
 from swarmlog.events.stores.postgres import connection
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Address, Connection, Line
 from swarmlog.events.stores.postgres.owners import Holder

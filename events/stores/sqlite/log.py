@@ -11,8 +11,7 @@ from typing import Self, TypeVar
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import Append, Lock, Redaction
-from swarmlog.events.stores.batches import Request
-from swarmlog.events.stores.group_commit import GroupCommit
+from swarmlog.events.stores.group_commit import GroupCommit, Request
 from swarmlog.events.stores.sqlite import file
 from swarmlog.events.stores.sqlite.schema import MARKS_A_FORK
 from swarmlog.events.stores.sqlite.writing import delete, write

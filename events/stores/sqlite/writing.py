@@ -7,7 +7,7 @@ from itertools import chain
 
 from swarmlog.events.codec import encode
 from swarmlog.events.log import ERASURES, PAGE, Append, Redaction, new_incarnation
-from swarmlog.events.stores.batches import Batch, Change, Request, Standing
+from swarmlog.events.stores.group_commit import Batch, Change, Request, Standing
 from swarmlog.events.stores.tables import Row, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
 

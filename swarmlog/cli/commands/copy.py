@@ -10,8 +10,8 @@ import typer
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json
-from swarmlog.events.stores.copying import Copied, Copy
 from swarmlog.events.stores.locations import MEMORY, locate_store
+from swarmlog.history.copying import Copied, Copy
 from swarmlog.saving import is_companion
 
 commands = typer.Typer()

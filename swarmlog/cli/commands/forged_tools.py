@@ -6,14 +6,14 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from swarmlog.actors.aggregate import Aggregate, agent_stream
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.options import Json, Store
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, session_stream
-from swarmlog.projections.aggregate import Aggregate
-from swarmlog.projections.forged import AGENT_STREAMS, Tally, agent_stream, is_gone
-from swarmlog.projections.snapshot import load_state
+from swarmlog.projections.forged import AGENT_STREAMS, Tally
+from swarmlog.projections.loading import is_gone, load_state
 
 commands = typer.Typer()
 

@@ -20,13 +20,8 @@ from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages
 from swarmlog.history.differences import KINDS, checked_kinds
 from swarmlog.history.files import read_recording
 from swarmlog.history.recording import Recording, recording_of
-from swarmlog.projections.replay import (
-    event_json,
-    in_full,
-    iso_time,
-    recorded_request,
-    state_report,
-)
+from swarmlog.history.reports import event_json, iso_time, recorded_request, state_report
+from swarmlog.projections.loading import in_full
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 

@@ -11,7 +11,7 @@ from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json, Store
 from swarmlog.events.errors import suggestion
-from swarmlog.projections.usage import GROUPS, costs
+from swarmlog.history.usage import GROUPS, costs
 
 commands = typer.Typer()
 

@@ -17,10 +17,10 @@ from swarmlog.definitions.checks import check_count, listed, tool_name
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.tool import OutcomeUnknown, Tool
-from swarmlog.events.causes import reports_interruption
 from swarmlog.events.errors import ConfigurationError, SwarmlogError, describe
 from swarmlog.features.assistant import external
 from swarmlog.features.assistant.prompting import logger
+from swarmlog.sandbox.causes import reports_interruption
 from swarmlog.tools import user_code
 
 _HELP_SECONDS, _HELP_BYTES, _HELP_PAUSE = 10, 20_000, 60

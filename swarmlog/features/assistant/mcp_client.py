@@ -18,11 +18,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import OutcomeUnknown
-from swarmlog.events.causes import reports_interruption
 from swarmlog.events.errors import SwarmlogError, describe, without_url_secrets
 from swarmlog.events.plain import to_text, well_formed
 from swarmlog.features.assistant.external import masked, secrets_of
 from swarmlog.features.assistant.prompting import logger
+from swarmlog.sandbox.causes import reports_interruption
 
 if TYPE_CHECKING:
     import mcp

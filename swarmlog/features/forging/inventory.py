@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from swarmlog.actors.aggregate import Aggregate, agent_stream
 from swarmlog.definitions.agent import Capability, Flow
 from swarmlog.events.types import ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.source_cache import SourceCache
-from swarmlog.projections.aggregate import Aggregate
-from swarmlog.projections.forged import Lasting, agent_stream, agent_stream_name, is_in_memory
+from swarmlog.projections.forged import AgentState, agent_stream_name, is_in_memory
 
 
 class Workshop(Capability):
@@ -29,7 +29,7 @@ class Inventory(NamedTuple):
         return {each.name: each for each in both if each.id not in self.lacking}
 
 
-def lasting(flow: Flow) -> Aggregate[Lasting]:
+def lasting(flow: Flow) -> Aggregate[AgentState]:
     name = agent_stream_name(flow.context.swarm, flow.agent.name)
     return flow.stream(name, lambda: agent_stream(flow.log, name))
 

@@ -13,7 +13,8 @@ from swarmlog.features.forging.inventory import Workshop, inventory, lacking, la
 from swarmlog.features.forging.judging import verdict
 from swarmlog.features.forging.source_cache import SourceCache, unavailable
 from swarmlog.features.forging.validation import ForgeRefused
-from swarmlog.projections.forged import is_gone, is_in_memory, without_test_cases
+from swarmlog.projections.forged import is_in_memory, without_test_cases
+from swarmlog.projections.loading import is_gone
 
 _NOT_IN_FORK = "Do that in a session that is no fork."
 

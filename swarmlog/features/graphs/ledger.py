@@ -6,12 +6,12 @@ A plan itself is a blob of the session that made it, and is erased with that ses
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from swarmlog.actors.aggregate import Aggregate
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest, Outage, StoreError
 from swarmlog.events.log import Log
 from swarmlog.events.types import Event, StateChanged
 from swarmlog.features.graphs.plans import Plan
-from swarmlog.projections.aggregate import Aggregate
 
 STREAM = "plans"
 

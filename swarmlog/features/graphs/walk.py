@@ -14,8 +14,9 @@ from swarmlog.features.graphs.excerpts import AS_DATA, Excerpts
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.features.graphs.proposals import Proposal
+from swarmlog.projections.loading import file_blobs
 from swarmlog.projections.past import without_calls
-from swarmlog.projections.request import file_blobs, shortened, with_files
+from swarmlog.projections.request import shortened, with_files
 from swarmlog.projections.window import remembered, window
 
 if TYPE_CHECKING:

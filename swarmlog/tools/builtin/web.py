@@ -9,9 +9,9 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from swarmlog.definitions.tool import OutcomeUnknown
-from swarmlog.events.causes import GATEWAY_FAILURES
 from swarmlog.events.errors import InvalidRequest, describe
 from swarmlog.events.plain import well_formed
+from swarmlog.sandbox.causes import GATEWAY_FAILURES
 
 if TYPE_CHECKING:
     from httpx2 import URL, Response

@@ -12,7 +12,7 @@ from swarmlog.cli.reading import opened
 from swarmlog.events.codec import unpack
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.files import presentation
-from swarmlog.projections.replay import recorded_request
+from swarmlog.history.reports import recorded_request
 from tests.actors.attachments.conftest import reader, seen
 from tests.files import samples
 from tests.files.test_speech import model, speech

@@ -2,7 +2,7 @@ import json
 
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
-from swarmlog.projections.replay import recorded_request, state_report
+from swarmlog.history.reports import recorded_request, state_report
 from tests.actors.contract.test_output import Ticket
 from tests.puppet import lines, script, use
 

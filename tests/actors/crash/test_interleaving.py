@@ -16,7 +16,7 @@ from swarmlog.actors.session import cache
 from swarmlog.actors.turn import journal
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
-from swarmlog.projections.replay import recorded_request
+from swarmlog.history.reports import recorded_request
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 from swarmlog.testing import ScriptedModel, call

@@ -13,7 +13,7 @@ from swarmlog.events.log import Append
 from swarmlog.events.types import StackChanged, StateChanged, TraitChanged
 from swarmlog.history import parquet as tables
 from swarmlog.history.parquet import write_parquet
-from swarmlog.projections.replay import event_json
+from swarmlog.history.reports import event_json
 from tests.events.samples import note
 from tests.events.test_sqlite import sql
 from tests.puppet import script, use

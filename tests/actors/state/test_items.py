@@ -7,7 +7,7 @@ import numpy as np
 
 from swarmlog.events import types as ev
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
-from swarmlog.projections.sealing import seal, unseal
+from swarmlog.projections.snapshot import seal, unseal
 from swarmlog.vector_search.index import Matrix
 
 

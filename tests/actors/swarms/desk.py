@@ -9,7 +9,7 @@ from swarmlog.definitions.model import Completion
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
 from swarmlog.events.values import Usage
-from swarmlog.projections.replay import request_at
+from swarmlog.projections.loading import request_at
 from tests import shop
 from tests.puppet import Puppet, lines, note, of_type, use
 

@@ -8,8 +8,8 @@ import pytest
 from swarmlog import InvalidRequest, Runtime, StoreError
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, Snapshot, Summary, read_all
-from swarmlog.events.stores.copying import Copied, Copy
 from swarmlog.events.types import ToolResult
+from swarmlog.history.copying import Copied, Copy
 from tests.cli.conftest import agents  # noqa: F401
 from tests.events.samples import keyed, note, texts
 from tests.events.test_custody import RECORD

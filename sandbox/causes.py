@@ -6,10 +6,11 @@ this module too, so it uses only the standard library.
 
 import dis
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from traceback import walk_tb
 from types import FrameType
+
+from swarmlog.events.errors import message_of
 
 _CLIENTS = re.compile(
     r"socket|ssl|selectors|asyncio|concurrent|contextlib|http|urllib3?|smtplib|ftplib|imaplib"
@@ -92,24 +93,6 @@ def leaves_outcome_unknown(error: BaseException) -> bool:
 def reports_interruption(text: str) -> bool:
     """Whether another program's error message speaks of a time-out or a lost connection."""
     return bool(_SAYS_INTERRUPTED.search(text)) and not _SAYS_NOT_CONNECTED.search(text)
-
-
-def leaves(error: BaseException) -> Iterator[BaseException]:
-    """The exception itself or, if it is a group, those in it."""
-    stack = [error]
-    while stack:
-        if isinstance(each := stack.pop(), BaseExceptionGroup):
-            stack += reversed(each.exceptions)
-        else:
-            yield each
-
-
-def message_of(error: BaseException) -> str:
-    """`str(error)`, which runs its author's code and so can fail."""
-    try:
-        return str.__str__(str(error))
-    except BaseException:
-        return "(its message cannot be read)"
 
 
 def _was_cancelled(error: BaseException) -> bool:

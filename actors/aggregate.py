@@ -6,10 +6,21 @@ from typing import Generic, TypeVar
 
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
-from swarmlog.events.log import Append, Conflict, Gone, Log, Rewound, new_incarnation, read_pages
+from swarmlog.events.log import (
+    Append,
+    Conflict,
+    Gone,
+    Log,
+    Rewound,
+    new_incarnation,
+    read_pages,
+    stream_name,
+)
 from swarmlog.events.types import Event
 from swarmlog.events.types.base import new_commit_id
-from swarmlog.projections.sealing import SNAPSHOT_EVERY, seal, unseal
+from swarmlog.projections.bans import Bans, fold_bans
+from swarmlog.projections.forged import AgentState, fold_agent_state
+from swarmlog.projections.snapshot import SNAPSHOT_EVERY, seal, unseal
 
 logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
@@ -123,3 +134,11 @@ class Aggregate(Generic[T]):
     def _put_snapshot_off(self, size: int) -> None:
         """A large state is saved seldom, so that an event's share of the cost stays flat."""
         self._snapshot_due = self.seq + max(SNAPSHOT_EVERY, size // 1000)
+
+
+def ban_stream(log: Log, swarm: str, client: str) -> Aggregate[Bans]:
+    return Aggregate(log, stream_name("bans", swarm, client), (), fold_bans)
+
+
+def agent_stream(log: Log, name: str) -> Aggregate[AgentState]:
+    return Aggregate(log, name, AgentState(), fold_agent_state, AgentState)

@@ -5,22 +5,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 from swarmlog.events import types as ev
-from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log
+from swarmlog.history.usage import usage_by_model
 from swarmlog.projections.history import history
+from swarmlog.projections.loading import request_at
 from swarmlog.projections.reply import pending_calls
-from swarmlog.projections.request import (
-    ModelRequest,
-    consultation,
-    file_blobs,
-    render,
-    request_from,
-    within,
-)
+from swarmlog.projections.request import ModelRequest
 from swarmlog.projections.session import fold
-from swarmlog.projections.state import SessionState, all_said
-from swarmlog.projections.usage import usage_by_model
+from swarmlog.projections.state import SessionState
 
 
 async def recorded_request(log: Log, events: Sequence[ev.Event], number: int) -> ModelRequest:
@@ -33,24 +26,6 @@ async def recorded_request(log: Log, events: Sequence[ev.Event], number: int) ->
 
 def _requests(events: Sequence[ev.Event]) -> list[ev.ModelRequested | ev.ModelConsulted]:
     return [each for each in events if isinstance(each, ev.ModelRequested | ev.ModelConsulted)]
-
-
-async def request_at(
-    log: Log, events: Sequence[ev.Event], asked: ev.ModelRequested | ev.ModelConsulted
-) -> ModelRequest:
-    before = events[: asked.seq - 1]
-    number = 1 + sum(
-        isinstance(each, ev.ModelReplied)
-        or (isinstance(each, ev.ModelConsulted) and bool(each.step))
-        for each in before
-    )
-    if isinstance(asked, ev.ModelConsulted):
-        return consultation(unpack(await log.blob(asked.request)))._replace(number=number)
-    setup = next(event for event in reversed(before) if isinstance(event, ev.SetupChanged))
-    digests = setup.system, setup.tools, setup.options, setup.settings, setup.output
-    blobs = {digest: unpack(await log.blob(digest)) for digest in digests if digest}
-    said = within(all_said(before), asked.context)
-    return request_from(setup, blobs, render(said, await file_blobs(log, said), asked), number)
 
 
 def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
@@ -83,13 +58,6 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
         "requests": len(_requests(events)),
         "usage": {model: used.model_dump() for model, used in usage_by_model(events).items()},
     }
-
-
-async def in_full(log: Log, event: ev.Event) -> ev.Event:
-    """The event, with the whole of a long tool result in place of the part that the model saw."""
-    if isinstance(event, ev.ToolResult) and event.whole:
-        return event.model_copy(update={"content": unpack(await log.blob(event.whole))})
-    return event
 
 
 def iso_time(time: float) -> str:
