@@ -22,11 +22,8 @@ _LEFT_OUT = "(Some earlier messages or tool calls are left out: the conversation
 _NO_ROOM = "[Left out, since this request cannot carry it.]"
 _SHORT_ARGUMENT = 200
 _SEQ = attrgetter("seq")
+_CACHE_HINTS = "has_stable_start", "varies_from"
 
-_CHANGING = re.compile(
-    r"\n\n(# Skill: |# The \w+'s instructions\n|# Memory\n|What came before the messages below)"
-)
-"""How the sections of a system prompt begin that differ between turns or clients."""
 _CLOSING = re.compile(r"<(?=\s*+/\s*+file(?![\w:.-]))", re.IGNORECASE)
 _WRAPPED = re.compile(r'^(<file name="[^\n]*">\n).*?(\n</file>|\Z)', re.DOTALL | re.MULTILINE)
 
@@ -80,15 +77,17 @@ class ModelRequest(NamedTuple):
     purpose: str = "chat"
     has_stable_start: bool = False
     """Whether its window moves in large steps only, as it does unless `keep_messages` is set."""
+    varies_from: int | None = None
+    """Where the sections of `system` begin that differ between turns or clients, if it has any."""
 
     @property
     def stable_system(self) -> str:
-        """The start of `system`, up to the first skill, persona or summary."""
-        return _CHANGING.split(self.system, maxsplit=1)[0]
+        """The start of `system` that other requests share, and that is therefore worth caching."""
+        return self.system[: self.varies_from]
 
     def as_json(self) -> dict[str, Any]:
         fields = self._asdict() | {"messages": [_message_json(each) for each in self.messages]}
-        return {name: value for name, value in fields.items() if name != "has_stable_start"}
+        return {name: value for name, value in fields.items() if name not in _CACHE_HINTS}
 
 
 def _message_json(message: ModelMessage) -> dict[str, Any]:
@@ -288,4 +287,5 @@ def request_from(
         max_tool_calls=blobs[setup.settings]["max_tool_calls"],
         number=number,
         has_stable_start=blobs[setup.settings]["keep_messages"] is None,
+        varies_from=setup.varies_from,
     )

@@ -23,6 +23,8 @@ class SetupChanged(Event):
     options: Digest
     settings: Digest
     output: Digest | None = None
+    varies_from: int | None = None
+    """How many characters of `system` precede its first varying section. Format 1 does not say."""
 
 
 class ModelRequested(Event):

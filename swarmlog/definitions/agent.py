@@ -320,6 +320,8 @@ class Offer(NamedTuple):
     """Model options, which override the agent's and are overridden by the call's."""
     withheld: Mapping[str, str] = {}
     """For tools that exist but cannot be called now, the error that a call gets."""
+    varies: bool = False
+    """Whether `prompt` differs between turns or clients. What precedes it is cached apart."""
 
 
 class Capability:

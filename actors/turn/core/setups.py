@@ -32,9 +32,9 @@ class Setup(NamedTuple):
         return recorded is not None and _identity(recorded) == _identity(self.event)
 
 
-def _identity(event: SetupChanged) -> tuple[str | None, ...]:
+def _identity(event: SetupChanged) -> tuple[object, ...]:
     digests = event.system, event.tools, event.options, event.settings, event.output
-    return event.agent, event.model, *digests
+    return event.agent, event.model, event.varies_from, *digests
 
 
 class Setups:
@@ -111,11 +111,10 @@ class Setups:
         choice = for_chat(
             agent, settings, ask.model, options | (ask.options or {}) | (secrets or {})
         )
-        sections = [instructions, "\n".join(settings.system_prompt)]
-        sections += [section for offer in offers for section in offer.prompt]
+        system, varies_from = _system([instructions, "\n".join(settings.system_prompt)], offers)
         tools = visible(all_tools(agent, offers)) | self.handoffs(agent, state)
         parts = {
-            "system": "\n\n".join(filter(None, sections)),
+            "system": system,
             "tools": [tool.spec() for tool in tools.values()],
             "options": without_secrets(choice.options),
             "settings": settings.model_dump(mode="json", exclude={"process_id"}),
@@ -125,8 +124,24 @@ class Setups:
         values = {digests[name]: value for name, value in parts.items()}
         if ask.output:
             values[ask.output] = output
-        event = SetupChanged(agent=agent.name, model=choice.model, output=ask.output, **digests)
+        event = SetupChanged(
+            agent=agent.name,
+            model=choice.model,
+            output=ask.output,
+            varies_from=varies_from,
+            **digests,
+        )
         return Setup(event, list(blobs.values()), values, choice, tools)
+
+
+def _system(own: Sequence[str], offers: Sequence[Offer]) -> tuple[str, int | None]:
+    """The system prompt, and its length up to the first section that varies, if it has one."""
+    sections, varies_from = [each for each in own if each], None
+    for offer in offers:
+        if offer.varies and varies_from is None and any(offer.prompt):
+            varies_from = len("\n\n".join(sections))
+        sections += filter(None, offer.prompt)
+    return "\n\n".join(sections), varies_from
 
 
 def all_tools(agent: AgentDefinition, offers: Sequence[Offer]) -> dict[str, AnyTool]:

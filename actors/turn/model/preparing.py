@@ -107,7 +107,7 @@ async def _prepare_special(ctx: StepContext, state: SessionState) -> Changes:
             return summary
         offers = await flow.offers()
         if is_compact:
-            offers.append(Offer(prompt=summary_section(state)))
+            offers.append(Offer(prompt=summary_section(state), varies=True))
         digest, secrets = state.turn.ask.output, ctx.secrets(state, agent)
         output = unpack(await ctx.host.log.blob(digest)) if digest else None
         instructions = await _instructions(agent, flow)

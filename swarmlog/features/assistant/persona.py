@@ -53,7 +53,7 @@ class Persona(Capability):
     async def offer(self, flow: Flow) -> Offer:
         if flow.state.turn.ask.surface != SURFACE:
             return Offer()
-        return Offer(prompt=await flow.remember("block", partial(self._block, flow)))
+        return Offer(prompt=await flow.remember("block", partial(self._block, flow)), varies=True)
 
     async def after(self, flow: Flow) -> None:
         turn, asked = flow.state.turn, asked_text(flow)

@@ -102,7 +102,7 @@ class Skills(Capability):
                 texts[name] = await flow.remember(f"pinned {name}", partial(_text, skill, flow))
             if pins.get(name, True) and texts.get(name):
                 sections.append(f"# Skill: {name}\n\n{texts[name]}")
-        return Offer(prompt=sections)
+        return Offer(prompt=sections, varies=True)
 
     async def _matched(self, flow: Flow) -> dict[str, str]:
         return {
