@@ -2,7 +2,7 @@
 
 The names below, and those of `swarmlog.testing` and `swarmlog.server`, are the public API.
 Of their attributes, only those that the manual names are: see `docs/architecture.md`.
-This folder holds the front doors, which import the kernel; the kernel never imports them.
+The modules of this folder implement that API. They import the kernel, which never imports them.
 """
 
 from importlib import import_module

@@ -15,7 +15,7 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    """Wait for it on a loop that outlives the call, so that turns go on between calls."""
+    """Run the coroutine on a loop that outlives the call, so that turns go on between calls."""
     global _loop
     with _lock:
         if _loop is None:
@@ -32,7 +32,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def _forget() -> None:
-    """A forked child has the loop but not its thread."""
+    """Drop the loop in a forked child, which does not inherit the loop's thread."""
     global _lock, _loop
     _lock, _loop = threading.Lock(), None
 

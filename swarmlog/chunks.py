@@ -12,9 +12,9 @@ from swarmlog.projections.reply import Encodable, Reply
 Mode = Literal["messages", "tools", "updates"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 _ALWAYS = ("info", "debug", "reply")
-"""These come in any choice of modes, under the last one chosen."""
+"""These chunk types are yielded in any choice of modes, under the last mode chosen."""
 BLANK_LINE = "\n\n"
-"""The text of the chunk that parts two messages of one turn."""
+"""The text of the chunk that separates two messages of one turn."""
 
 
 class Chunk(Value):
@@ -25,7 +25,7 @@ class Chunk(Value):
         "text", "discard", "on_tool_start", "on_tool_end", "node", "info", "debug", "reply"
     ]
     seq: int
-    """The event that it tells of or, for text in flight, the last event before it."""
+    """The chunk's event or, for text in flight, the last event before it."""
     turn: int | None = None
     text: Annotated[str, Encodable] = ""
     agent: str | None = None
@@ -56,7 +56,7 @@ class Chunker:
         self._last_mode = modes[-1] if modes else "updates"
         self._shown: list[str] = []
         self._gap = ""
-        """What comes before the next message's text, and is taken back with it."""
+        """The separator before the next message's text. It is discarded along with that text."""
         self._calls: dict[str, ev.ToolCall] = {}
         self._started: set[str] = set()
         self._turn: int | None = None

@@ -33,7 +33,7 @@ class DiagramEdge(NamedTuple):
     source: str
     target: str
     label: str = ""
-    """Empty where an agent only has a tool."""
+    """The label is empty on an edge from an agent to its tool."""
 
 
 class Diagram(NamedTuple):
@@ -113,7 +113,7 @@ async def render(swarm: Swarm) -> str | bytes:
 
 
 def _escaped(text: str, form: str) -> str:
-    """Both languages read markup, and PlantUML runs functions, inside a quoted label."""
+    """Escape a label. Even in quotes, both languages read markup and PlantUML runs functions."""
     plain = r"[^\w .,:/-]|([_/.-])(?=\1)|(?<=[_/.-])[_/.-]|^[^\w]"
     return re.sub(plain, lambda found: form.format(ord(found[0])), text)
 

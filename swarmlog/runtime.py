@@ -235,7 +235,7 @@ class Runtime(HasState):
 
     @asynccontextmanager
     async def _exclusively(self) -> AsyncIterator[None]:
-        """One start or close at a time. They may come from any thread and event loop."""
+        """Allow one start, close or reconfiguration at a time, from any thread or event loop."""
         self._ref.check_not_inherited()
         while not self._lifecycle_lock.acquire(blocking=False):
             await asyncio.sleep(0.01)
@@ -278,6 +278,8 @@ def _remove(folder: str, process: int) -> None:
 
 
 class _RuntimeRef:
+    """The part of a runtime that handles hold. On Ray it can be pickled, unlike the runtime."""
+
     def __init__(
         self, runtime: Runtime | None, send_slots: int, hosting: Hosting | None = None
     ) -> None:
@@ -315,7 +317,7 @@ class _RuntimeRef:
         if self._runtime and not self.open and not self.closed:
             blocking.run(self._runtime.start())
             atexit.unregister(self.abandon)
-            atexit.register(self.abandon)  # After Ray's own, so that it runs before.
+            atexit.register(self.abandon)  # The last handler runs first, so before Ray's.
         if (loop := blocking.current_loop()) and self.hosting().needs(loop):
             raise InvalidRequest("send_sync would block the runtime itself here. Use `await send`.")
 

@@ -1,4 +1,4 @@
-"""Checking what a caller sends, in the caller's process."""
+"""Checks what a caller sends and reads the attached files, in the caller's process."""
 
 import os
 import stat
@@ -99,15 +99,15 @@ def send_request(
 
 
 def _hints(surface: str | None, sources: Any, vendors: Any) -> dict[str, Any] | None:
-    wishes: dict[str, Any] = (
+    hints: dict[str, Any] = (
         {} if surface is None else {"surface": checked_id(surface, "surface").lower()}
     )
     for name, given in (("sources", sources), ("vendors", vendors)):
         if given is not None:
             several = isinstance(given, Iterable) and not isinstance(given, str)
             names = given if several else [given]
-            wishes[name] = tuple(checked_id(each, f"Each of {name}") for each in names)
-    return wishes or None
+            hints[name] = tuple(checked_id(each, f"Each of {name}") for each in names)
+    return hints or None
 
 
 def _given(settings: Settings) -> dict[str, Any]:
@@ -128,9 +128,9 @@ class UploadSource(NamedTuple):
 
     name: str
     size: int | None
-    """None for a pipe or the like."""
+    """The size is None for a stream that cannot seek, such as a pipe."""
     read: Callable[[int], bytes]
-    """Gives at most that many bytes."""
+    """Reads at most the given number of bytes."""
 
 
 def sources_of(files: Any) -> list[UploadSource]:
@@ -147,7 +147,7 @@ def sources_of(files: Any) -> list[UploadSource]:
 
 
 def are_small(sources: list[UploadSource]) -> bool:
-    """Whether reading them costs less than asking for the limit would."""
+    """Whether reading the files costs less than asking the session for its limit would."""
     return (
         sum(SMALL_BYTES + 1 if each.size is None else each.size for each in sources) <= SMALL_BYTES
     )

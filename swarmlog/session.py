@@ -56,13 +56,13 @@ _SENDING: tuple[object, ...] = (SessionHost.send, SessionHost.accept)
 
 
 class RuntimeRef(Protocol):
-    """A handle's way to its runtime."""
+    """What a handle needs of its runtime."""
 
     outputs: dict[tuple[str, int], type[BaseModel]]
-    """The classes that the latest turns' answers are to have, by session and turn."""
+    """The `output` classes of the latest turns, by session and turn."""
 
     send_slots: threading.Semaphore
-    """A place for each message that is under way."""
+    """Bounds the number of messages that this process has under way."""
 
     def hosting(self) -> Hosting: ...
 
@@ -258,16 +258,16 @@ class Session(HasState):
     async def _forging(self, tool: str, arguments: dict[str, Any]) -> Any:
         return await self._run(DirectToolCall(tool=tool, arguments=arguments, hidden=True))
 
-    async def _run(self, errand: DirectToolCall, deps: Any = None) -> Any:
-        message = SendRequest("", new_id(), private=private_of(deps), errand=errand)
+    async def _run(self, call: DirectToolCall, deps: Any = None) -> Any:
+        message = SendRequest("", new_id(), private=private_of(deps), errand=call)
         reply = await self._call(SessionHost.send, self._address, message)
         if reply.status == "waiting":
             raise SwarmlogError(
-                f"The call of '{errand.tool}' is stored, and waits behind call "
+                f"The call of '{call.tool}' is stored, and waits behind call "
                 f"{reply.pending[0].call_id}. Approve, answer or deny that."
             )
         if reply.status != "done":
-            raise TurnFailed(reply.error or f"The call of '{errand.tool}' was {reply.status}.")
+            raise TurnFailed(reply.error or f"The call of '{call.tool}' was {reply.status}.")
         try:
             return parse_json(reply.text, len(reply.text))
         except ValueError:

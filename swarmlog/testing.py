@@ -18,7 +18,7 @@ __all__ = ["ModelMessage", "ModelRequest", "ScriptedModel", "assert_replays", "c
 logger = logging.getLogger("swarmlog")
 
 
-class _Over:
+class _Finished:
     def __await__(self) -> Generator[Any, None, None]:
         yield from ()
 
@@ -32,7 +32,7 @@ def assert_replays(
 ) -> Awaitable[None]:
     """Raise `AssertionError` at the first event at which today's code differs from a recording.
 
-    It is done by the time that it returns, so awaiting it is harmless and adds nothing.
+    The check has finished when the function returns. Awaiting the result is allowed, but needless.
 
     Args:
         recording: The path of a file that `agents export` wrote.
@@ -54,4 +54,4 @@ def assert_replays(
         logger.warning("%s", doubt)
     if verdict.difference:
         raise AssertionError(f"{recording}: {verdict.difference}")
-    return _Over()
+    return _Finished()

@@ -1,4 +1,8 @@
-"""What actors have been told since the last build."""
+"""What `build` and `apply` do.
+
+A build collects what actors have been told since the last one, runs one turn of the planning graph
+in the folder's own session, and shows the plan as a diff. `apply` writes that plan to the files.
+"""
 
 import os
 import re
@@ -45,9 +49,9 @@ class Instruction(NamedTuple):
 
 class PendingInstructions(NamedTuple):
     instructions: list[Instruction]
-    """Oldest first."""
+    """The instructions, oldest first."""
     marks: dict[str, int]
-    """What the ledger is to record once they are used up."""
+    """For each session, the last event that the build covers. The plan store records these."""
 
     def as_request(self) -> str:
         texts = [each.text for each in self.instructions]
@@ -74,9 +78,9 @@ async def pending_instructions(log: Log, ledger: Ledger) -> PendingInstructions:
 
 
 async def _mark(log: Log, session: SessionInfo) -> str:
-    """The ledger outlasts an erased session, so its key is no id, and an id may come again."""
+    """A session's key in the plan store. It is a hash, since ids can be erased and used again."""
     first = await log.read(session_stream(session.id), limit=1)
-    # Ledgers know a session of format 1 by its time.
+    # A session from a store of format 1 has no commit id, and is identified by its time.
     start = first[0].commit if first and first[0].commit > 0 else session.created
     return Blob.of([session.id, start]).digest[:24]
 
@@ -84,17 +88,17 @@ async def _mark(log: Log, session: SessionInfo) -> str:
 async def _instructions(log: Log, session: SessionInfo, after: int) -> list[Instruction]:
     found: list[Instruction] = []
     latest, urls = 0.0, dict[int, str | None]()
-    # From the start, since a message that was queued before the last build may have run since.
+    # Reading starts at event 1, since a message queued before the last build may have run since.
     async for page in read_pages(log, session_stream(session.id)):
         for event in page[: max(0, session.seq + 1 - page[0].seq)]:
             if isinstance(event, ev.TurnStarted | ev.MessageQueued) and event.ask:
                 urls[event.turn] = url_of(event.ask)
             elif event.seq <= after:
                 continue
-            elif isinstance(event, ev.Forked):  # What came before was told to its source.
+            elif isinstance(event, ev.Forked):  # The earlier messages belong to the fork's source.
                 found.clear()
             elif isinstance(event, ev.Message) and event.role == "user":
-                latest = max(latest, event.time)  # It keeps its order if the clock steps back.
+                latest = max(latest, event.time)  # The order holds even if the clock steps back.
                 text = with_files(event, await file_blobs(log, [event])).text
                 found.append(
                     Instruction(text, session.swarm, session.id, latest, urls.get(event.turn))
@@ -121,7 +125,7 @@ def run_build(
     folder: str,
     is_named: bool,
 ) -> Reply:
-    """The same build again goes on with one that was killed. Any other takes its place."""
+    """Run the planning turn. A killed build is resumed if this one equals it, or else cancelled."""
     swarm, request = planner(target.swarm(), told.marks), told.as_request()
     agent, session = swarm.default, f"build-{Blob.of(folder).digest[:8]}"
     state = blocking.run(reading.state_or_empty(target.store, session))
@@ -129,7 +133,7 @@ def run_build(
     urls = [each.base_url for each in told.instructions if each.actor == agent.name or not is_named]
     options = endpoints.for_build(urls, options)
     for_model = apply_options(swarm, state, options)
-    # The turn records them for `resume`. The agent has them too, since a key is not recorded.
+    # The turn records the options for `resume`. The agent gets them too, as a key is not recorded.
     agent.options = merge_options(agent.options, check_options(agent.model_name or "", for_model))
     if (size := len(request.encode(errors="replace"))) > (most := swarm.settings.max_message_bytes):
         raise InvalidRequest(
@@ -185,7 +189,7 @@ def _last_actor(told: PendingInstructions) -> str:
 
 
 async def discard(store: str | None) -> int:
-    """Use the instructions up without a plan, and give their number."""
+    """Mark the pending instructions as built, without a plan, and return their number."""
     _, told = await _pending(store)
     if told.instructions:
         async with reading.opened(store) as log:
@@ -222,7 +226,7 @@ async def _pending(store: str | None) -> tuple[Ledger, PendingInstructions]:
 
 
 async def _plan(store: str | None, entry: Entry) -> Plan | None:
-    """None if it has been erased."""
+    """The stored plan, or None if it has been erased."""
     async with reading.opened(store) as log:
         with suppress(InvalidRequest):
             return await load_plan(log, entry)

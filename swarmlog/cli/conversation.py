@@ -1,4 +1,4 @@
-"""Running a session's turns while a view shows them. Ctrl-C cancels the turn."""
+"""Runs a session's turns while a view shows them, and saves their files in the working folder."""
 
 import asyncio
 import os
@@ -29,7 +29,7 @@ _MAX_SUFFIX_NUMBER = 100_000
 
 
 class Conversation:
-    """A session as one person has it. Its methods block, and are for the main thread."""
+    """Runs a session's turns for one person. Its methods block, and are for the main thread."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Conversation:
 
     @property
     def replies(self) -> list[Reply]:
-        """All that have been shown."""
+        """The replies that have been shown."""
         return self._view.replies
 
     @property
@@ -71,11 +71,11 @@ class Conversation:
         return self._run_interruptibly(send(), lambda: self._has_begun(key, after))
 
     def continue_turn(self, action: Callable[[], Awaitable[Reply]]) -> Reply:
-        """Do something to the open turn. Messages that were queued behind it get theirs too."""
+        """Run an action that continues the open turn. The turns queued behind it are shown too."""
         return self._run_interruptibly(self._continue_turn(action))
 
     def cancel(self) -> Reply:
-        # Before any following, which would resume the very turn that is to be stopped.
+        # The cancel comes first, since following the session would resume the turn.
         reply = blocking.run(self.session.cancel())
         return self.continue_turn(lambda: asyncio.sleep(0, reply))
 
@@ -113,7 +113,7 @@ class Conversation:
         work: Coroutine[Any, Any, Reply],
         is_ours: Callable[[], Coroutine[Any, Any, bool]] | None = None,
     ) -> Reply:
-        """A second Ctrl-C leaves, and so does the first while the turn is somebody else's."""
+        """Ctrl-C cancels the turn. It exits if it is repeated, or the turn is somebody else's."""
         task = blocking.run(_started(work))
         try:
             try:
@@ -150,7 +150,7 @@ def conclude(reply: Reply, shown: Sequence[Reply], target: RunTarget, as_json: b
 
 
 class Downloads:
-    """A turn that waits has several replies, which list the same files."""
+    """Saves each file of a turn once, though a turn that waits lists it in several replies."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._settings, self._store = runtime.swarm.in_force.settings, runtime._deployment.store
@@ -170,7 +170,7 @@ class Downloads:
 def save_new(
     name: str, data: bytes, settings: Settings | None = None, source: str | None = None
 ) -> Path:
-    """Under the first name that is free, or that already holds these very bytes."""
+    """Save the data under the first name that is free, or that already holds the same bytes."""
     stem, suffix = _base_name(name)
     for number in range(1, _MAX_SUFFIX_NUMBER):
         path = Path.cwd() / (f"{stem}{suffix}" if number == 1 else f"{stem} ({number}){suffix}")
@@ -184,7 +184,7 @@ def save_new(
 
 
 def _base_name(name: str) -> tuple[str, str]:
-    """A model may have chosen it. It names no folder, no hidden file and no option."""
+    """A safe stem and suffix for a name that a model chose: no folder, hidden file or option."""
     last = re.split(r"[/\\]", name)[-1]
     plain = _UNSAFE.sub("_", "".join(each if each.isprintable() else "_" for each in last))
     stem, suffix = os.path.splitext(plain.strip(" .").lstrip("-. ") or "file")

@@ -1,4 +1,4 @@
-"""A conversation that was held with one `base_url` goes to no other unless the user says so."""
+"""Keeps a conversation with the `base_url` that it was sent to, unless the user names another."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -34,7 +34,7 @@ def for_session(
 
 
 def for_build(urls: Iterable[str | None], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`urls` are those with which the instructions were told."""
+    """The options for a build. `urls` holds the `base_url` that each instruction was sent to."""
     if "base_url" not in given and (url := next(filter(None, urls), None)):
         raise _unnamed("An instruction was", url)
     return _less_empty_url(given)
@@ -54,7 +54,7 @@ def _unnamed(subject: str, url: str, more: str = "") -> UsageError:
 
 
 async def _last_ask(store: str | None, session: str, state: SessionState) -> TurnOptions | None:
-    """That of the last message. A tool call from code is a turn too, but asks no model."""
+    """The options of the last message. A direct tool call is skipped, since it asks no model."""
     found = state.queue[-1].ask if state.queue else state.turn.ask
     if not found.errand:
         return found

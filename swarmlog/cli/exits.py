@@ -41,12 +41,12 @@ def report(cause: BaseException) -> int:
 
 
 def is_cut(reply: Reply) -> bool:
-    """Whether its answer stopped at the model's output cap. No script may take it as whole."""
+    """Whether the answer stopped at the model's output cap, which counts as a failure."""
     return reply.truncated and reply.status == "done"
 
 
 def status_of(replies: Iterable[Reply]) -> int:
-    """That of the worst among them."""
+    """The exit status for the worst of the replies."""
     statuses = {"cut" if is_cut(reply) else reply.status for reply in replies}
     if statuses - {"done", "waiting"}:
         return FAILED

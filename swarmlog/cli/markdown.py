@@ -33,7 +33,7 @@ class Screen:
         self._live: Live | None = None
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        # Only the draft's end, since what has scrolled away cannot be erased.
+        # Only the end of the draft is shown, since what has scrolled away cannot be erased.
         lines = console.render_lines(_rendered(self._draft()), options, pad=False)
         yield SegmentLines(lines[-max(1, console.height - 2) :], new_lines=True)
 

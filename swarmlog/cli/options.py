@@ -12,7 +12,7 @@ _MAX_NESTING = 64
 
 
 def registered_names(incomplete: str) -> list[str]:
-    """For the shell to complete a name, with or without its prefix."""
+    """The registered actors' names that complete a word in the shell, with or without prefix."""
     from swarmlog.features.actor_files import registry
 
     names = registry.names()
@@ -20,7 +20,7 @@ def registered_names(incomplete: str) -> list[str]:
     return [each for each in (*names, *shorts) if each.startswith(incomplete)]
 
 
-# The variables of these two are read in swarms.py, where either flag beats both variables.
+# AGENTS_APP and AGENTS_ACTOR are read in targets.py, where either flag overrides both.
 App = Annotated[
     str | None,
     Option(

@@ -1,4 +1,4 @@
-"""The families of commands, put together."""
+"""Puts the groups of commands together, and runs a command line."""
 
 import gc
 import os
@@ -21,12 +21,12 @@ _QUICK = {
     "tools": "forged_tools",
     **dict.fromkeys(("sessions", "log", "replay"), "history"),
 }
-"""Commands that must start at once, and so import their own family alone."""
+"""The module of each command that must start at once, and so imports no other command."""
 _COMPLETING = "_AGENTS_COMPLETE"
 
 
 def _command_groups(arguments: Sequence[str]) -> list[typer.Typer]:
-    """Each module of `commands` has one."""
+    """The `commands` of each module that this command line needs."""
     if arguments and arguments[0] in _QUICK:
         names = [_QUICK[arguments[0]]]
     else:
@@ -54,6 +54,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    # Most objects come from imports and stay, so looking among them for garbage is time lost.
+    # Most objects come from imports and stay, so collecting garbage often only wastes time.
     gc.set_threshold(50_000)
     sys.exit(run(sys.argv[1:]))

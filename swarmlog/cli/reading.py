@@ -11,7 +11,7 @@ from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 
-_COMPARED = 2000  # the latest sessions, among which a near id is sought
+_COMPARED = 2000  # This many of the latest sessions are searched for a similar id.
 
 
 async def store_exists(store: str | None) -> bool:
@@ -49,7 +49,7 @@ async def state_of(log: Log, session: str) -> SessionState:
 
 
 async def state_or_empty(store: str | None, session: str) -> SessionState:
-    """For a session that may be new, in a store that may be too."""
+    """The session's state, or an empty one if the session or the store does not exist yet."""
     if not await store_exists(store):
         return SessionState(horizon=0)
     async with opened(store) as log:

@@ -1,4 +1,9 @@
-"""The one way from `--app`, `--actor` or a session's log to a swarm and its runtime."""
+"""Finds the swarm that `--app`, `--actor` or a session's log names, and starts its runtime.
+
+`--app` names a variable in a module. `--actor` names a registered actor, an actor file or a model,
+and the swarm and its agent are then both called `local/NAME`, `file/ABSOLUTE/PATH` or
+`provider/model`. Actor files and graphs are slow to import, so they are imported on use.
+"""
 
 import copy
 import importlib
@@ -49,7 +54,7 @@ class RunTarget(NamedTuple):
     runtime: "Kind | None" = None
 
     def settled(self, state: SessionState | None = None) -> "RunTarget":
-        """With one swarm at most: that of a flag, else of the session's log, else of a variable."""
+        """The target with at most one swarm, from a flag, the session's log or a variable."""
         if self.app and self.actor:
             raise UsageError("Pass --app or --actor, not both.")
         if self.app or self.actor:
@@ -73,7 +78,7 @@ class RunTarget(NamedTuple):
         )
 
     def named_swarm(self) -> Swarm | None:
-        """For a command that can do without one."""
+        """The swarm, or None if no flag or variable names one."""
         target = self.settled()
         return target.swarm() if target.app or target.actor else None
 
@@ -114,7 +119,7 @@ class RunTarget(NamedTuple):
 
 
 def planner(actor: Swarm, uses_up: Mapping[str, int] | None = None) -> Swarm:
-    """The actor's model and instructions, with none of its tools."""
+    """The swarm that plans a build. It has the actor's model and instructions, and no tools."""
     from swarmlog.features.graphs.options import GraphOptions
     from swarmlog.features.graphs.table import PLANNING
     from swarmlog.features.graphs.walk import Walker
@@ -137,13 +142,13 @@ def _has_moved(old: Path | None, new: Path | None) -> bool:
 
 
 def answering(swarm: Swarm, state: SessionState) -> tuple[AgentDefinition, Settings]:
-    """The agent that the session's next step falls to, and the settings that hold for it."""
+    """The agent that takes the session's next step, and its settings."""
     agent = swarm.agent(state.answering)
     return agent, swarm.settings.under(agent.settings)
 
 
 def check_model(swarm: Swarm, state: SessionState, options: Mapping[str, Any] | None) -> None:
-    """Refuse a wrong option or a missing key before anything starts, and could fail of it."""
+    """Refuse a wrong option or a missing key now, before it can fail a turn."""
     check_reachable(*answering(swarm, state), None, options or {})
 
 
@@ -198,7 +203,7 @@ def _search_first(folder: Path) -> None:
 
 
 def _import_file(place: str) -> ModuleType:
-    """By name and through `sys.path`, because that is how Ray's actors will find it."""
+    """Import the file by its module name, through `sys.path`, as Ray's actors will."""
     file = Path(place).expanduser().resolve()
     if not file.is_file() or file.suffix != ".py":
         raise ConfigurationError(f"There is no Python file {file}.")
@@ -253,9 +258,9 @@ def file_of(name: str) -> Path | None:
 
 
 def actor_named(name: str) -> str | None:
-    """The `--actor` for a name in the log, unless the user must give it.
+    """The `--actor` value for a swarm's name in the log, or None if the user must give it.
 
-    A store can come with somebody else's project, so it cannot choose where a variable is sent.
+    A store can come with another person's project, so it may not choose where a variable is sent.
     """
     if not (path := file_of(name)):
         return name if is_actor(name) else None

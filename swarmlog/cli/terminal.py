@@ -1,4 +1,4 @@
-"""Every write to standard output and standard error. What goes through here stays text."""
+"""Standard input, output and error. Control characters are escaped in all that is written."""
 
 import io
 import json
@@ -28,7 +28,7 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 def inert(text: str) -> str:
-    """The text, with whatever a terminal would obey spelled out."""
+    """The text, with the control characters that a terminal would obey escaped."""
     return _CONTROLS.sub(_escaped, well_formed(text).replace("\r\n", "\n"))
 
 
@@ -41,7 +41,7 @@ def line(value: object, most: int | None = None) -> str:
 
 
 def hanging(text: str, indent: int) -> str:
-    """Text whose later lines are indented, for the same reason."""
+    """The text with its later lines indented, so that they cannot pass for lines of ours."""
     return inert(text).replace("\n", "\n" + " " * indent)
 
 
@@ -148,7 +148,7 @@ def piped_text(limit: int, setting: str, wait: bool = True) -> str:
 
 
 def _is_inherited(source: int) -> bool:
-    """A pipeline makes a pipe for this command. One that its caller reads too may never close."""
+    """Whether the parent process has the same standard input, which may then never close."""
     try:
         return os.path.samestat(os.fstat(source), os.stat(f"/proc/{os.getppid()}/fd/0"))
     except OSError:

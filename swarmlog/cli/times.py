@@ -33,8 +33,8 @@ def parse_since(typed: str, now: datetime) -> float:
     with suppress(ValueError):
         if not text.isdigit() or len(text) == len("20260131"):
             return datetime.fromisoformat(text.upper().replace(" UTC", "Z")).timestamp()
-    if moment := _moment(text, now):
-        return moment.timestamp()
+    if parsed := _date_and_time(text, now):
+        return parsed.timestamp()
     unclear = re.match(r"\d\d?[-/.]\d\d?[-/.]", text)
     cause = "does not say which number is the month" if unclear else "is no date or age"
     raise UsageError(
@@ -50,14 +50,14 @@ def _age(text: str) -> float | None:
     return sum((1 if count[0] == "a" else float(count)) * _UNITS[unit] for count, unit in spans)
 
 
-def _moment(text: str, now: datetime) -> datetime | None:
+def _date_and_time(text: str, now: datetime) -> datetime | None:
     words = text.split()
     for cut in range(len(words), -1, -1):
         day, clock = _day(" ".join(words[:cut]), now), " ".join(words[cut:])
         at = _parsed(clock, _CLOCKS)
         if day and (at or (cut and not clock)):
-            moment = datetime.combine(day, at.time() if at else time())
-            return moment - timedelta(days=1) if not cut and moment > now else moment
+            parsed = datetime.combine(day, at.time() if at else time())
+            return parsed - timedelta(days=1) if not cut and parsed > now else parsed
     return None
 
 

@@ -1,4 +1,4 @@
-"""How turns look: the answer on standard output, and the way to it on standard error."""
+"""Shows turns: answers on standard output, and tool calls and notes on standard error."""
 
 import asyncio
 import re
@@ -14,18 +14,18 @@ from swarmlog.projections.reply import Pending, Reply
 
 _PREVIEW_CHARS = 200
 _LOOP_NODES = ("model", "tools", "handoff")
-"""What these do is seen already. The others are a graph's."""
+"""These nodes' work is shown in other ways. Any other node belongs to a graph."""
 HOLD = 1.0
-"""Seconds that a draft is held, so that a remark before a tool call is not taken for the answer."""
+"""Seconds that text is held back, in case it is a remark before a tool call."""
 _UNFINISHED = re.compile("[\r\ud800-\udbff]\\Z")  # half of a line's end, or of a character
 
 
 class View:
-    """A terminal sees drafts, and so does a pipe with `stream`. All else gets stored answers."""
+    """Shows chunks. Only a terminal, or a pipe with `stream`, gets text before it is stored."""
 
     def __init__(self, quiet: bool = False, stream: bool = False) -> None:
         self.seq = 0
-        """The last event that it has heard of."""
+        """The last event that the view has received."""
         self.replies: list[Reply] = []
         self._quiet = quiet
         self._draft: list[str] = []
@@ -117,6 +117,8 @@ def show_next_commands(calls: Iterable[Pending], target: RunTarget) -> None:
 
 
 class PipeStream:
+    """Streams an answer into a pipe, which cannot take text back."""
+
     def __init__(self) -> None:
         self._held = ""
         self._written: list[str] = []

@@ -34,7 +34,7 @@ def signature(tool: str, arguments: dict[str, Any]) -> str:
 
 
 def row(session: LoadedSession, event: ev.Event) -> Row:
-    """Its `kind` says how it is drawn. One that is `quiet` is shown only on request."""
+    """An event's row. Its `kind` says how it is drawn, and a `quiet` row is shown on request."""
     place = {"seq": event.seq, "type": event.type, "time": event.time, "turn": event.turn}
     fields = _said(event) or _of_call(session, event) or _of_turn(event) or _other(event)
     return place | {name: value for name, value in fields.items() if value}

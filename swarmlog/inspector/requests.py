@@ -16,7 +16,7 @@ _DIFFED_LINES = 5000  # Comparing more can take minutes.
 
 
 async def request_view(log: Log, session: LoadedSession, seq: int) -> dict[str, Any]:
-    """The latest one up to that event. `number` is that of `agents replay --request`."""
+    """The last model request up to that event. `number` is that of `agents replay --request`."""
     requests = session.requests
     number = bisect_right(requests, session.event(seq).seq, key=lambda each: each.seq)
     view: dict[str, Any] = {

@@ -16,7 +16,7 @@ from swarmlog.inspector.serving import TokenGuard
 from swarmlog.inspector.sessions import LoadedSession, LoadedSessions, NotFound
 
 Commands = Callable[[str, int], dict[str, str]]
-"""For a session and an event, command lines by what they do."""
+"""Gives the command lines that fork or export a session at an event, by their labels."""
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _ROWS = 20_000
@@ -51,7 +51,7 @@ def inspector(
 
 
 def _json(value: object, status: int = 200) -> Response:
-    """In ASCII, which can carry half a surrogate pair."""
+    """A JSON response in ASCII, which can carry half a surrogate pair."""
     return Response(json.dumps(value), status, media_type="application/json")
 
 

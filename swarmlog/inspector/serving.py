@@ -1,4 +1,4 @@
-"""Listening, on loopback and nowhere else."""
+"""Serves the inspector on loopback, to the holder of its token."""
 
 import hashlib
 import hmac
@@ -33,7 +33,7 @@ _HEADERS = [
 
 
 def listen(port: int | None) -> socket.socket:
-    """Without a port, the usual one if it is free, so that bookmarks keep working."""
+    """Listen on loopback. The default port comes first, so that bookmarks keep working."""
     if port is None:
         with suppress(OSError):
             return socket.create_server((_HOST, _USUAL_PORT))
@@ -55,7 +55,7 @@ def address(listener: socket.socket, token: str, session: str | None) -> str:
 
 
 async def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Serve until Ctrl-C or SIGTERM."""
     # asyncio leaves Nagle's delay on for a socket that it did not make: 40 ms a step.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
@@ -65,6 +65,8 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
 
 
 class TokenGuard:
+    """Keeps other users and web sites out of the log, and the log's text from acting as a page."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
         # Cookies know no ports, so each inspector's has a name of its own.

@@ -1,4 +1,4 @@
-"""The sessions that are being looked at, kept in memory so that a step reads and folds little."""
+"""Keeps the sessions that the page shows in memory, so that a step reads and folds little."""
 
 import asyncio
 from collections import OrderedDict

@@ -40,7 +40,7 @@ def timing_at(session: LoadedSession, seq: int) -> dict[str, Any]:
 
 
 def _of_turn(session: LoadedSession, number: int) -> list[ev.Event]:
-    """From its start to its end. A message may be queued before, and code may act after."""
+    """A turn's events from its start to its end, without the queueing before or changes after."""
     events = [each for each in session.events if each.turn == number]
     kinds = [type(each) for each in events]
     if ev.TurnStarted not in kinds:

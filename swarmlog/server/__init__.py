@@ -1,18 +1,18 @@
 """The HTTP API. `create_app` and `Caller` are public, and so are the routes.
 
-    app.py       puts the parts together
-    routes.py    the routes
-    guard.py     what every request passes: origins, paths, headers, metrics
-    callers.py   who is asking
-    visit.py     what that caller may reach
-    shapes.py    what is sent and answered, and what a client sees of it
-    bodies.py    reading bodies, within bounds
-    streams.py   a turn as server-sent events
-    failures.py  every error as a status and one JSON shape
-    metrics.py   Prometheus metrics
-    process.py   listening and draining, for `agents serve`
+    app.py         puts the parts together
+    routes.py      the routes
+    middleware.py  checks of hosts and origins, response headers, and errors as JSON
+    callers.py     authentication: who is asking
+    access.py      authorisation: what that caller may reach
+    schemas.py     request and response bodies, and what a client sees of them
+    parsing.py     reading bodies and query parameters, within limits
+    streams.py     a turn as server-sent events
+    metrics.py     Prometheus metrics
+    process.py     listening and draining, for `agents serve`
 
-It imports FastAPI, so nothing imports it until something is served.
+It may import anything but the command line and the inspector. It imports FastAPI, which is slow, so
+nothing imports it until something is served.
 """
 
 from swarmlog.server.app import create_app

@@ -1,4 +1,4 @@
-"""One caller at one session. Every way to a session's contents starts at `Visit.to`."""
+"""What one caller may do with one session. Each route to a session starts at `SessionAccess.to`."""
 
 import re
 from collections.abc import AsyncGenerator
@@ -37,7 +37,7 @@ _NEEDS_OPERATOR = "Only an operator may decide that."
 async def visible_sessions(
     runtime: Runtime, rights: Rights, client: str | None, status: str | None, limit: int | None
 ) -> list[SessionInfo]:
-    """Those of that client which `Visit.to` lets this caller reach."""
+    """The client's sessions that `SessionAccess.to` lets this caller reach."""
     if rights.operator:
         return await runtime.sessions(client=client, status=status, limit=limit)
     own = await runtime.sessions(client=client, status=status)
@@ -63,7 +63,7 @@ class SessionAccess:
     async def to(
         cls, runtime: Runtime, rights: Rights, id: str, client: str | None = None, new: bool = False
     ) -> Self:
-        """To a client, another's session or a fork gets the answer of one that is not there."""
+        """Check access. To a client, a fork or another's session looks as if it did not exist."""
         if new and _is_internal(id):
             raise InvalidRequest("Ids of that form are the runtime's own. Choose another.")
         access = cls(runtime, rights, id, client or rights.client)
@@ -83,7 +83,7 @@ class SessionAccess:
 
     @property
     def own_deps(self) -> Any:
-        """An operator who decides must not lend a client's turn their credentials."""
+        """The caller's `deps`, unless an operator would lend them to another client's turn."""
         return self.rights.deps if self._client == self.rights.client else None
 
     async def accept(self, text: str, followed: bool, **keywords: Any) -> Accepted:
@@ -124,13 +124,13 @@ class SessionAccess:
         return schemas.visible_reply(update.replies.popitem()[1], self.rights)
 
     async def visible(self, reply: Reply) -> Reply:
-        """The reply to a turn that may not have come from this caller."""
+        """What this caller may see of the reply to a turn that somebody else may have started."""
         if not self.rights.operator and self._is_hidden(await self._opening(reply.turn)):
             reply = reply.model_copy(update={"text": "", "files": [], "output": None})
         return schemas.visible_reply(reply, self.rights)
 
     async def check_call(self, call_id: str, is_approval: bool = False) -> None:
-        """Refuse unless this caller may answer the call, or it has its result for good."""
+        """Refuse unless this caller may answer the call, or the call has been answered already."""
         call = (await self._state()).turn.call(call_id)
         waiting = call.waiting if call else None
         with self._runtime._store() as log:
@@ -141,7 +141,7 @@ class SessionAccess:
             raise HTTPException(403, _NEEDS_OPERATOR)
 
     async def check_retry(self) -> None:
-        """A client runs again no call that code has made, and nothing while it is banned."""
+        """Refuse a client's retry of a direct tool call, and any retry while it is banned."""
         if self.rights.operator:
             return
         state = await self._state()
@@ -154,7 +154,7 @@ class SessionAccess:
             raise HTTPException(403, "Only an operator may retry that turn.")
 
     async def messages(self, after: int) -> AsyncGenerator[schemas.MessageSchema, None]:
-        """A file that a tool made comes with the next message of its turn."""
+        """The messages after an event. A file that a tool made comes with its turn's next one."""
         made: list[Attachment] = []
         with self._runtime._store() as log:
             async for page in read_pages(log, self._stream, after):
@@ -169,7 +169,7 @@ class SessionAccess:
                         made = []
 
     async def file(self, digest: str) -> tuple[Attachment, bytes]:
-        """Blobs are shared by all sessions, so knowing a digest gives no right to one."""
+        """A file of this session. Sessions share blobs, so a digest alone gives no right."""
         async with aclosing(self._backwards()) as events:
             async for event in events:
                 for file in _files_of(event):
@@ -180,13 +180,13 @@ class SessionAccess:
 
     def _keywords(self, text: str, given: dict[str, Any]) -> dict[str, Any]:
         keywords = {**given, "deps": self.rights.deps, "surface": "web"}
-        # Only where it matters, for turns without settings of their own share one setup.
+        # The setting is sent only if it matters, since turns without settings share one setup.
         if not self.rights.markers and text.lstrip().startswith("["):
             keywords["settings"] = {"debug_markers": False}
         return keywords
 
     async def _check_again(self) -> None:
-        """Another client may have taken the id in the meantime."""
+        """Check access again, since another client may have taken the id in the meantime."""
         await self.to(self._runtime, self.rights, self.session.id, new=True)
 
     async def _state(self) -> SessionState:
@@ -197,7 +197,7 @@ class SessionAccess:
         return not self._is_hidden(await self._opening(event.turn))
 
     def _is_hidden(self, opening: TurnOpening | None) -> bool:
-        """A turn in which code calls a tool has that tool's result as its text."""
+        """Whether the turn is a direct tool call, whose result a client may not see."""
         return bool(opening and opening.ask and opening.ask.errand) and not self.rights.operator
 
     async def _opening(self, turn: int) -> TurnOpening | None:
@@ -208,7 +208,7 @@ class SessionAccess:
         return None
 
     async def _backwards(self) -> AsyncGenerator[ev.Event, None]:
-        """What is asked for is mostly recent, so its cost does not grow with the session."""
+        """The events, newest first, so that finding a recent one is quick in any session."""
         with self._runtime._store() as log:
             end = (await log.heads([self._stream])).get(self._stream, 0)
             while end > 0:

@@ -79,7 +79,7 @@ def assemble(
 
 @asynccontextmanager
 async def _running(app: FastAPI) -> AsyncIterator[None]:
-    """Whoever starts a runtime closes it."""
+    """The app's lifespan. It closes the runtime only if it started it."""
     runtime: Runtime = app.state.context.runtime
     async with AsyncExitStack() as stack:
         if runtime._ref.open is None:

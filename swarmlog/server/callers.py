@@ -1,4 +1,4 @@
-"""Who is asking."""
+"""Authentication: finds out who is asking, from the token and the `identify` hook."""
 
 import hmac
 import inspect
@@ -43,7 +43,7 @@ Identify = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 class Rights(NamedTuple):
     client: str | None
-    """None only for the holder of the token, who is no client."""
+    """The client is None only for the holder of the token."""
     operator: bool
     deps: Any = None
     markers: bool = False
@@ -76,7 +76,7 @@ class Authenticator:
                     "Send the server's token in the header `Authorization: Bearer`."
                 )
         if self._identify is None:
-            # Without a token it could be any program here, an agent's own tool among them.
+            # Without a token, the caller could be any local program, even an agent's own tool.
             return Rights(None, True) if self._token else Rights(LOCAL, False)
         caller = await _call_identify(self._identify, request)
         if caller is None:

@@ -1,4 +1,4 @@
-"""What every request passes on its way in, and every response on its way out."""
+"""Checks each request's host and origin, adds response headers, and turns errors into JSON."""
 
 import logging
 import re
@@ -44,7 +44,7 @@ _HIDDEN = "The server could not do that. Its log says why."
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up: what it resolves to could change."""
+    """Whether the host is loopback. No name is looked up, since its address could change."""
     try:
         return ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -52,7 +52,7 @@ def is_loopback(host: str) -> bool:
 
 
 def checked_origins(origins: Iterable[str] | str) -> list[str]:
-    """As browsers write them."""
+    """The origins, checked and written as browsers send them."""
     checked = []
     for given in [origins] if isinstance(origins, str) else origins:
         if not _ORIGIN.fullmatch(origin := str(given).strip().lower().removesuffix("/")):

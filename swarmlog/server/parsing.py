@@ -1,4 +1,4 @@
-"""Reading bodies: only once the caller is known, and never past a limit."""
+"""Reads bodies and query parameters: only once the caller is known, and never past a limit."""
 
 import json
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _EMPTY_BODY_BYTES = 4096
 
 
 def request_body(model: type[Body], required: bool = True) -> dict[str, Any]:
-    """For OpenAPI. FastAPI would read a body that it knew of before asking who sent it."""
+    """The body's OpenAPI entry. FastAPI would read a declared body before authenticating."""
     schema = model.model_json_schema()
     content = {JSON: {"schema": schema}}
     if model is NewMessage:
@@ -36,7 +36,7 @@ def request_body(model: type[Body], required: bool = True) -> dict[str, Any]:
 
 
 def max_json_bytes(text_bytes: int) -> int:
-    """What so much text may come to in JSON, where an escape takes six bytes."""
+    """The largest size of that much text in JSON, where an escape takes six bytes."""
     return 6 * text_bytes + 4096
 
 
@@ -61,7 +61,7 @@ async def read_json(request: Request, model: type[B], limit: int) -> B:
 
 
 async def read_nothing(request: Request) -> None:
-    """For a route that takes no body. Many clients send an empty object for none."""
+    """Refuse a body on a route that takes none. Many clients send `{}`, so that passes."""
     data = b""
     async for part in request.stream():
         if len(data := data + part) > _EMPTY_BODY_BYTES:
@@ -126,7 +126,7 @@ def _bounded(request: Request, limit: int) -> Request:
 
 
 class WatchedQuery(QueryParams):
-    """Notes which parameters the `identify` hook reads, for those are no route's to refuse."""
+    """Records which parameters the `identify` hook reads, so that the route accepts them too."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request.scope["query_string"])
@@ -147,6 +147,7 @@ def watch_query(request: Request) -> None:
 
 
 def check_query(request: Request) -> None:
+    """Refuse a query parameter that nothing reads, since its sender expects an effect."""
     if not request.scope["query_string"]:
         return
     query, taken = request.query_params, sorted({*_names(request.scope["route"].dependant)})

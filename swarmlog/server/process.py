@@ -39,7 +39,7 @@ def address_of(listener: socket.socket) -> str:
 
 
 class Server(uvicorn.Server):
-    """Closes the runtime while it waits for its connections, for that is what ends them."""
+    """At a signal, closes the runtime while it waits for the connections, since that ends them."""
 
     def __init__(self, app: ASGIApp, runtime: Runtime, tell: Callable[[str], None]) -> None:
         super().__init__(
@@ -70,6 +70,6 @@ class Server(uvicorn.Server):
         with suppress(asyncio.CancelledError):
             await closing
         await asyncio.wait([leaving], timeout=_FLUSH_SECONDS)
-        for connection in list(self.server_state.connections):  # Those who neither read nor write.
+        for connection in list(self.server_state.connections):  # These clients have stalled.
             connection.transport.abort()
         await asyncio.wait([leaving], timeout=_FLUSH_SECONDS)

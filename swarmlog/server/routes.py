@@ -59,7 +59,7 @@ Context = Annotated[ServerContext, Depends(_context)]
 
 
 async def _refuse_unread(request: Request) -> None:
-    """For the routes that are open to anybody, which take nothing."""
+    """Refuse parameters and bodies on the routes that need no authentication."""
     parsing.check_query(request)
     await parsing.read_nothing(request)
 
@@ -71,7 +71,7 @@ async def _rights(
     rights = await context.authenticator.admit(request)
     request.state.is_operator = rights.operator
     parsing.check_query(request)
-    chosen = context.runtime.swarm.settings.given()  # Its default is for the terminal.
+    chosen = context.runtime.swarm.settings.given()  # The default applies only to the terminal.
     return rights._replace(markers=bool(chosen.get("debug_markers")))
 
 
@@ -117,7 +117,7 @@ async def _client(
 
 Access = Annotated[SessionAccess, Depends(_access_without_body)]
 AccessWithBody = Annotated[SessionAccess, Depends(_access)]
-"""Its route reads the body, once it knows that the caller may answer the call."""
+"""For a route that reads the body itself, once it knows that the caller may answer the call."""
 RightsWithoutBody = Annotated[Rights, Depends(_rights_without_body)]
 Client = Annotated[str | None, Depends(_client)]
 Turn = Annotated[int, Path(ge=1, le=_LARGEST)]

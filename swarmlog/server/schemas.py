@@ -1,4 +1,4 @@
-"""What is sent and answered, and what a client who is no operator sees of it."""
+"""Request and response bodies, and what a client who is no operator sees of them."""
 
 from typing import Any, Literal
 
@@ -101,7 +101,7 @@ def visible_pending(pending: Pending, rights: Rights) -> Pending:
 
 
 def visible_reply(reply: Reply, rights: Rights) -> Reply:
-    """An error may quote a provider, a policy or an exception."""
+    """The reply as this caller may see it. Only operators get errors, which may quote providers."""
     if rights.operator:
         return reply
     pending = [visible_pending(each, rights) for each in reply.pending]
@@ -110,7 +110,7 @@ def visible_reply(reply: Reply, rights: Rights) -> Reply:
 
 
 def visible_step(chunk: Chunk, rights: Rights) -> dict[str, Any] | None:
-    """Of a chunk that is neither text nor a reply."""
+    """What this caller may see of a chunk that is neither text nor a reply."""
     is_note = chunk.type in ("info", "debug")
     is_whole = rights.operator or (is_note and rights.markers)
     if not (is_whole or chunk.type in ("on_tool_start", "on_tool_end") or chunk.node == "handoff"):

@@ -39,16 +39,16 @@ def _hash(text: str) -> str:
 
 
 class StreamPosition(NamedTuple):
-    """What a reader has."""
+    """How much of a turn a reader has received. It is sent as the id of each event."""
 
     turn: int
     seq: int = 0
     place: int = 0
-    """Which of the steps at that `seq` was its last."""
+    """The index of the last step received, among the steps at that `seq`."""
     length: int = 0
     text: str = _hash("")
     reply: str = "open"
-    """ "end" after the last reply, or a hash of the calls that it was told are waiting."""
+    """It is "end" after the last reply, or a hash of the waiting calls that the reader knows of."""
 
     @classmethod
     def read(cls, id: str) -> "StreamPosition":
@@ -82,7 +82,7 @@ class EventEncoder:
                 yield self._event(data, seq=self._step[0], place=self._step[1])
 
     def text(self) -> Iterator[str]:
-        """What makes the reader's text the turn's."""
+        """The event, if any, that brings the reader's text up to date."""
         text, had = well_formed(self._text), self.position
         now = {"length": len(text), "text": _hash(text)}
         if now["text"] == had.text:
@@ -112,7 +112,7 @@ def stream(
     access: SessionAccess, turn: Accepted, position: StreamPosition, gauge: Gauge
 ) -> Response:
     if position.reply == "end":
-        return Response(status_code=204)  # Which is what stops an EventSource.
+        return Response(status_code=204)  # This status stops an EventSource.
     events = _kept_alive(_events(access, turn, position), gauge)
     return StreamingResponse(events, media_type=MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
 
@@ -128,12 +128,12 @@ async def _events(
             events += encoder.text()
         if events:
             yield "".join(events)
-        if update.at_rest and not encoder.has_reply:  # It knows of this wait, and wants the rest.
+        if update.at_rest and not encoder.has_reply:  # The reader knows of this wait already.
             await access.poll(chunker.cursor, None)
 
 
 async def _kept_alive(events: AsyncGenerator[str, None], gauge: Gauge) -> AsyncGenerator[str, None]:
-    """A stream that meets trouble just ends: its reader comes back, and is then told."""
+    """Add keep-alive comments. An error ends the stream, and the reader gets it on reconnecting."""
     with gauge.track_inprogress():
         yield RETRY
         while True:

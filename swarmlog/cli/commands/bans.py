@@ -88,7 +88,7 @@ def _change(
 
 
 async def _swarms_of(log: Log, client: str, banned: bool) -> list[Swarm]:
-    """Known only by name, so that no policy is checked and no adapter is told."""
+    """Placeholders for the client's swarms. They have no policy to check and no adapter to tell."""
     names = {each.swarm for each in await log.sessions(client=client)} if banned else set()
     names |= {each["swarm"] for each in await _in_force(log, client)}
     if not names and banned:

@@ -166,7 +166,7 @@ def _options(destination: _Destination, given: dict[str, Any], is_named: bool) -
 
 
 def _fresh_id(swarm: Swarm, client: str | None, key: str | None) -> str:
-    """A key holds within a session, so a repeated command must arrive at the same one."""
+    """A new session id. It follows from the key, so that a repeated command finds its session."""
     seed = new_id() if key is None else [swarm.name, client, key]
     return hashlib.sha256(pack(seed)).hexdigest()[:_ID_CHARS]
 

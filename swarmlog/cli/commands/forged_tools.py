@@ -86,7 +86,7 @@ async def _tools(
 
 
 async def _all(log: Log, swarm: str | None, session: str | None) -> list[_Found]:
-    """A promoted tool's uses are in the streams of the sessions that used it."""
+    """All forged tools. A promoted tool's uses are summed from the sessions that used it."""
     found, totals = [], defaultdict[str, Tally](Tally)
     for info in await log.sessions(swarm=swarm):
         if session not in (None, info.id):

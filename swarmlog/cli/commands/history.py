@@ -1,4 +1,4 @@
-"""`sessions`, `log` and `replay`. They only read, and start no runtime."""
+"""`sessions`, `log` and `replay`, and their output as text. They only read the log."""
 
 import asyncio
 import os
@@ -116,7 +116,7 @@ def replay(
 
 @asynccontextmanager
 async def _opened(store: str | None, name: str) -> AsyncIterator[tuple[Log, str, bool]]:
-    """A log, the session in it, and whether it may grow. An id comes before a file's name."""
+    """Yield a log, the session's id and whether it may grow. An id wins over a file's name."""
     path = os.path.expanduser(name)
     is_path = name.endswith(".jsonl") or (os.path.exists(path) and not os.path.isdir(path))
     if not is_path or await reading.store_exists(store):

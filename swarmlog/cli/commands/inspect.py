@@ -55,7 +55,7 @@ async def _inspect(
 
 
 def command_lines(store: str | None, session: str, seq: int) -> dict[str, str]:
-    """What the page offers to copy."""
+    """The command lines that the page offers to copy."""
     command = RunTarget(store=store).command
     return {
         "Fork": command("fork", session, f"{session}-at-{seq}", flags=["--at", str(seq)]),

@@ -69,7 +69,7 @@ def serve(
 
 
 def _token(file: Path | None) -> str | None:
-    token = os.environ.pop("AGENTS_TOKEN", None)  # Or a tool could read it, and approve itself.
+    token = os.environ.pop("AGENTS_TOKEN", None)  # With it, a tool could approve itself.
     if file:
         try:
             with file.expanduser().open(encoding="utf-8-sig", errors="replace") as opened:

@@ -1,4 +1,4 @@
-"""`approve`, `deny`, `answer`, `cancel`, `resume` and `retry`: what moves a turn that has begun."""
+"""`approve`, `deny`, `answer`, `cancel`, `resume` and `retry`. They act on a turn that exists."""
 
 import asyncio
 import time
@@ -198,7 +198,7 @@ def retry(
 
 
 async def _state(store: str | None, session: str, call_id: str | None = None) -> SessionState:
-    """That of a session which must exist, and must have that call."""
+    """The state of a session. It is an error if the session or the call does not exist."""
     async with reading.opened(store) as log:
         state = await reading.state_of(log, session)
         if call_id is None or state.turn.call(call_id):
@@ -226,14 +226,14 @@ def _continue_turn(
         check_model(swarm, state, {**(state.turn.ask.options or {}), **(options or {})})
     with target.running(swarm) as running:
         conversation = Conversation(running, session, state, as_json)
-        if options and state.turn.status == "waiting":  # It takes the key, and goes on waiting.
+        if options and state.turn.status == "waiting":  # The turn gets the key, and still waits.
             blocking.run(conversation.session.retry(options=options))
         reply = conversation.continue_turn(lambda: action(conversation.session))
     return conclude(reply, conversation.replies, target, as_json)
 
 
 def _resume_all(target: RunTarget, as_json: bool) -> int:
-    """Those of the swarm that is named or, if none is, of every swarm that the log tells."""
+    """Resume the orphaned turns of the named swarm, or else of every swarm that can be loaded."""
     named = target.named_swarm()
     orphans = blocking.run(find_orphans(target.store, named.name if named else None))
     swarms: dict[tuple[RunTarget, str], Swarm] = {}
@@ -266,7 +266,7 @@ async def _finish(
 
     async def finish(session: str, state: SessionState) -> None:
         downloads = Downloads(running)
-        held = []  # until the reply, so that sessions do not run into one another
+        held = []  # Chunks are held until the reply, so that sessions' output is not mixed.
         async with slots:
             async for chunk in running.session(session).follow(state.seq, modes="tools"):
                 held.append(chunk)
@@ -308,5 +308,5 @@ async def _count_with_live_owner(log: Log, swarm: str | None, owners: list[str])
 
 
 async def _is_alive(log: Log, owner: str) -> bool:
-    """Whether it does, or its runtime, which then mends the turns of its own actors."""
+    """Whether the owner is alive, or its runtime is, which recovers the turns of its own actors."""
     return await log.is_alive(owner) or await log.is_alive(runtime_of(owner))
