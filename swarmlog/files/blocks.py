@@ -1,4 +1,7 @@
-"""Markdown as a flat list of blocks, which both document writers lay out."""
+"""Markdown as a flat list of blocks, which both document writers lay out.
+
+Tables are fitted to A4 paper by smaller type, then by landscape pages, then by splitting them.
+"""
 
 import re
 import unicodedata
@@ -16,13 +19,13 @@ _MAX_NESTING = 64
 _MAX_INDENT = 10  # Any further, and no room would be left for the text.
 _LINK = re.compile(r"(https?://|mailto:)\S{1,2000}", re.IGNORECASE)
 
-# In points.
+# Lengths are in points.
 MARGIN = 57
 INDENT = 18
 PADDING = 4
-_UPRIGHT, _TURNED = 595 - 2 * MARGIN, 842 - 2 * MARGIN
+_PORTRAIT, _LANDSCAPE = 595 - 2 * MARGIN, 842 - 2 * MARGIN
 _SIZES = (9.5, 8.0)
-_LETTER = 0.62  # Of the type size: a generous average.
+_LETTER = 0.62  # A letter's average width as a share of the type size, rounded up.
 LONG_WORD = 24  # Letters. A longer word may be broken anywhere.
 
 
@@ -63,7 +66,7 @@ def is_right_to_left(text: str) -> bool:
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        """Any other link, to a file or a script for example, stays as it was written."""
+        """Allow only web and mail links. Others, to a file or a script, stay as plain text."""
         return bool(_LINK.fullmatch(url))
 
 
@@ -151,7 +154,7 @@ def _with_breaks(span: Span) -> Span:
 
 
 def printable(text: str) -> str:
-    """Without the characters that neither XML nor a font has a place for."""
+    """Remove the characters that XML or a font cannot represent."""
     text = re.sub("\r\n|[\r\v\f\x85\u2028\u2029]", "\n", text)
     text = re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
     return re.sub("[\x00-\x08\x0e-\x1f\x7f-\x9f\ufeff]", "", text)
@@ -163,7 +166,7 @@ class Table(NamedTuple):
     widths: list[float]
 
     def letters(self, column: int) -> float:
-        """How many surely fit on a line of this column."""
+        """Return how many letters surely fit on a line of this column."""
         return round((self.widths[column] - 2 * PADDING) / (self.size * _LETTER), 2) + 0.01
 
 
@@ -195,7 +198,7 @@ def fit(block: Block, landscape: bool) -> list[Table]:
 
 
 def _room(block: Block, landscape: bool) -> float:
-    return (_TURNED if landscape else _UPRIGHT) - block.indent * INDENT
+    return (_LANDSCAPE if landscape else _PORTRAIT) - block.indent * INDENT
 
 
 def _widths(block: Block, size: float) -> tuple[list[float], list[float]]:
@@ -211,7 +214,7 @@ def _widths(block: Block, size: float) -> tuple[list[float], list[float]]:
 
 
 def length(text: str) -> float:
-    """About how wide it is, in average letters."""
+    """Estimate the width of a text, in average letters."""
     return sum(map(_letter_width, text))
 
 

@@ -113,7 +113,7 @@ def _ranges(numbers: list[int]) -> str:
 
 
 def read_office(data: bytes, format: Any, limit: int) -> str:
-    """By way of HTML, because the library's own Markdown leaves a PPT's speaker notes out."""
+    """Read a Word or PowerPoint file as HTML, since the library's Markdown omits speaker notes."""
     from office_oxide import Document
 
     document = Document.from_bytes(data, format)
@@ -127,7 +127,7 @@ def read_office(data: bytes, format: Any, limit: int) -> str:
 
 
 def _labels(document: Any) -> Iterator[str]:
-    """The HTML leaves blank slides out, but they count."""
+    """Yield the slides' labels. The HTML omits blank slides, but they count in the numbering."""
     for number, slide in enumerate(document.to_ir()["sections"], 1):
         if any(map(slide.get, ("title", "elements", "speaker_notes"))):
             yield f"<p>[Slide {number}{', hidden' if slide.get('hidden') else ''}]</p>"

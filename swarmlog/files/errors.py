@@ -9,7 +9,7 @@ ENCRYPTED = "it is encrypted. Save it without a password."
 
 
 class FileRefused(Exception):
-    """The end of a sentence that names the file."""
+    """Its message is the cause, which ends a sentence that names the file."""
 
 
 def refused(name: str, cause: str) -> InvalidRequest:

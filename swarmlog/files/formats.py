@@ -1,4 +1,4 @@
-"""What a file is. Its first bytes decide, because names lie; the name only tells texts apart."""
+"""Detecting a file's format. Its first bytes decide, and its name only tells texts apart."""
 
 import re
 import zipfile
@@ -146,4 +146,4 @@ def _is_locked(container: Any, found: str) -> bool:
         return bool(container.openstream("WordDocument").read(12)[11] & 1)  # fEncrypted
     if found == "ppt" and container.exists("Current User"):
         return bool(container.openstream("Current User").read(16)[12:] == b"\xdf\xc4\xd1\xf3")
-    return False  # An XLS says so to its reader.
+    return False  # The XLS reader detects encryption itself.

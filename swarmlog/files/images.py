@@ -6,7 +6,7 @@ from io import BytesIO
 from swarmlog.files.errors import too_large
 
 MOST_PIXELS = 2000
-"""On a side. Anthropic takes no more in a request with many images."""
+"""The longest side. Anthropic takes no more in a request with many images."""
 MOST_BYTES = 2_500_000
 """Groq, the strictest, takes 4 MB of base64."""
 
@@ -29,7 +29,7 @@ def check_image(data: bytes, limit: int) -> None:
 
 
 def smaller_copy(data: bytes) -> tuple[bytes, list[str]] | None:
-    """An upright JPEG, and what has changed, unless every provider takes the image as it is."""
+    """Return an upright JPEG and notes on the changes, or None if the image needs none."""
     from PIL import ExifTags, Image, ImageOps
 
     with Image.open(BytesIO(data)) as opened:

@@ -13,12 +13,12 @@ class Shown(NamedTuple):
     media_type: str
     kind: str
     text: str = ""
-    """With the warnings, and a note of any cut."""
+    """The text includes the warnings, and a note of any cut."""
     warnings: tuple[str, ...] = ()
     jpeg: bytes = b""
     """A copy that stands in for the image."""
     pages: int = 0
-    """Those of a scan."""
+    """The number of pages, if the file is a scanned PDF."""
 
     def stored(self) -> Any:
         """The value of the blob that `Attachment.text` names, or "" if there is to be none."""
@@ -37,7 +37,7 @@ def read(name: str, data: bytes, max_unpacked_bytes: int, most_chars: int) -> Sh
 
 
 def read_packed(name: str, data: bytes, max_unpacked_bytes: int, most_chars: int) -> bytes:
-    """The same, as a child process can hand it back."""
+    """Return the result of `read` as bytes, which a child process can hand back."""
     return pack(list(read(name, data, max_unpacked_bytes, most_chars)))
 
 
@@ -51,7 +51,7 @@ def of_speech(media_type: str, said: str, most_chars: int) -> Shown:
 def _of_text(media_type: str, text: str, warnings: tuple[str, ...], most: int) -> Shown:
     lines = [text]
     if len(text) > most:
-        # At a line's end if one is near, since half of a number looks like a whole one.
+        # Cut at a line's end if one is near, since half of a number looks like a whole one.
         end = text.rfind("\n", most * 9 // 10, most + 1)
         end = end if end > 0 else most
         cut = f"Only the first {end:,} of its {len(text):,} characters are shown"

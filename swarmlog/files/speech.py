@@ -23,7 +23,7 @@ def transcribe(
 
 
 def _samples(data: bytes, limit: int) -> Any:
-    """Decoded here, to stop at the limit, and so that FFmpeg follows no playlist."""
+    """Decode audio here and not in Whisper, to stop at the limit and to follow no playlist."""
     import av
     import numpy as np
 

@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 200
 
 
 def markdown_table(rows: Iterable[Sequence[str]], limit: int) -> str:
-    """Rows without the empty ones. Titles above the table stay lines of their own."""
+    """Lay rows out as a table, without the empty ones. Titles above it stay lines of their own."""
     texts, counts, size = [], [], 0
     for row in filter(None, map(_trimmed, rows)):
         texts.append(" | ".join(row))

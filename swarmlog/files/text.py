@@ -7,7 +7,7 @@ from typing import Any
 from swarmlog.files.errors import too_large
 from swarmlog.files.tables import MERGED_LEFT, MERGED_UP, markdown_table
 
-_ANY_BYTES = "cp437"  # It never fails, so the library makes no guesses of its own.
+_ANY_BYTES = "cp437"  # This encoding never fails, so the library makes no guesses of its own.
 NOT_UTF8 = "It is not UTF-8, and was read as Windows-1252. If letters look wrong, save it as UTF-8."
 
 
@@ -60,7 +60,7 @@ def read_html(html: str, limit: int) -> str:
 
 
 def _table(table: Any, converter: Any, limit: int) -> str:
-    """Laid out as a sheet is, so that the cells after a merged one stay in their columns."""
+    """Lay an HTML table out like a sheet, so that cells after a merged one keep their columns."""
     rows: list[list[str]] = []
     covered: dict[int, int] = {}  # For a column, the first row that no cell from above reaches.
     size = 0

@@ -31,7 +31,7 @@ class _Sheet:
     merges: list[tuple[int, int, int, int]] = field(default_factory=list)
     uncomputed: int = 0
     size: int = 0
-    """No more than the characters of its table."""
+    """A lower bound on the characters of its table."""
 
     def put(self, row: int, column: int, text: str) -> None:
         if text := text.strip():
@@ -76,7 +76,7 @@ def read_workbook(data: bytes, format: str, limit: int, most: int) -> tuple[str,
 
 
 def _filled(sources: list[_Source], most: int) -> tuple[list[_Sheet], set[int]]:
-    """A row of each sheet in turn, the smallest first, until no more could be shown.
+    """Read a row of each sheet in turn, the smallest first, until no more could be shown.
 
     Gives the sheets, and the numbers of those that were not read to their end.
     """
@@ -92,7 +92,7 @@ def _filled(sources: list[_Source], most: int) -> tuple[list[_Sheet], set[int]]:
 
 
 def _share(sizes: list[int], room: int) -> int:
-    """The most that one may take, if the small ones stay whole and the others get the same."""
+    """Return each sheet's allowance, if small sheets stay whole and the rest share equally."""
     for taken, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - taken)):
             return max(0, share)
@@ -122,7 +122,7 @@ def _table(sheet: _Sheet, limit: int) -> str:
 
 
 def _xlsx(data: bytes) -> Iterator[_Source]:
-    """By openpyxl's parts, since `load_workbook` first goes through every string and every row."""
+    """Open an XLSX with openpyxl's parts, since `load_workbook` reads every string and row."""
     from openpyxl.reader.excel import ExcelReader  # type: ignore[import-untyped]
     from openpyxl.styles.stylesheet import apply_stylesheet  # type: ignore[import-untyped]
 

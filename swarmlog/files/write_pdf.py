@@ -69,7 +69,7 @@ def _string(text: str) -> str:
 
 
 def _text(text: str, letters: float) -> str:
-    """Content in which a word of more than so many letters can break, with nothing added to it."""
+    """Return Typst content in which words longer than `letters` can break, with no hyphen."""
     pieces = [""]
     for n, part in enumerate(_UNBROKEN.split(text.expandtabs(4))):
         if n % 2 and length(part) > letters:

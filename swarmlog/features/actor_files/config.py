@@ -1,4 +1,4 @@
-"""An actor file as it was written: before variables and defaults, but in one letter case."""
+"""An actor file as it was written, without variables or defaults, in normalised letter case."""
 
 import hashlib
 import json
@@ -31,7 +31,7 @@ class Config:
                 "'provider: openai', with a space after each colon"
             )
         lines = {_folded(place): line for place, line in parsed.lines.items()}
-        return cls(_Tidying(parsed, str(path)).file(), str(path), lines)
+        return cls(_CaseNormaliser(parsed, str(path)).file(), str(path), lines)
 
     @property
     def hash(self) -> str:
@@ -54,7 +54,7 @@ class Config:
         return any("${" in str(options.get(name)) for name in SECRET_OPTIONS)
 
     def fault(self, place: Place, message: str, hint: str = "") -> ConfigurationError:
-        """An error whose second line says where it is."""
+        """Return an error whose second line gives the key and the line in the file."""
         near = (_folded(place[:length]) for length in range(len(place), 0, -1))
         line = next((self.lines[each] for each in near if each in self.lines), 0)
         return _fault(self.source, line, place, message, hint)
@@ -77,8 +77,8 @@ def spelled(word: Any, choices: Iterable[str]) -> Any:
     return next((each for each in choices if each.lower() == str(word).strip().lower()), word)
 
 
-class _Tidying:
-    """Only the format's own words change. What is the user's, such as `context`, keeps its case."""
+class _CaseNormaliser:
+    """Normalises the case of the format's own words. Users' data, such as `context`, is left."""
 
     def __init__(self, parsed: Parsed, source: str) -> None:
         self._parsed, self._source = parsed, source

@@ -1,4 +1,8 @@
-"""From an actor file to an agent. Only `unsafe`, which no file can set, unlocks anything."""
+"""Making an agent from an actor file: its tools, and the consent that dangerous ones need.
+
+Only the caller's `unsafe` gives consent, and no file can. The danger of a tool that is not built in
+is guessed from its name and description.
+"""
 
 import os
 import re
@@ -34,7 +38,7 @@ _CHANGE = (
 _FILES = r"(files?|filesystem|fs|disk|folders?|dir|director(y|ies))"
 _CODE = r"(code|python|javascript|scripts?)"
 _NEAR = r"( \w+){0,3} "
-_SIGNS = {
+_DANGER_PATTERNS = {
     "shell access": r"shell|bash|zsh|powershell|subprocess|sudo|ssh|os system"
     rf"|{_RUN}{_NEAR}(commands?|cmd|programs?|process(es)?|terminal)"
     rf"|(command|cmd|system|terminal) {_RUN}|(system|terminal) (commands?|calls?)",
@@ -50,8 +54,8 @@ _USERS_OWN_URL = re.compile(
 """An address on this machine, or one that the user's environment gives."""
 
 
-class Version(Capability):
-    """Records in each turn which file it ran with, and keeps back what had no consent."""
+class FileVersion(Capability):
+    """Records which file each turn ran with, and withholds the tools that lack consent."""
 
     name = "actor"
 
@@ -81,15 +85,15 @@ def from_file(cls: type[A], path: str | os.PathLike[str], name: str | None, unsa
     return assemble(cls, Config.read(file), name, unsafe, "In Python, pass unsafe=True.")
 
 
-def assemble(cls: type[A], config: Config, name: str, unsafe: bool, way_out: str) -> A:
-    """`way_out` says how consent is given."""
+def assemble(cls: type[A], config: Config, name: str, unsafe: bool, consent_hint: str) -> A:
+    """Make the agent. `consent_hint` tells the user how to give consent, if it is lacking."""
     checked = check(config, os.environ)
     file = checked.file
-    check_consent(checked, unsafe, way_out)
+    check_consent(checked, unsafe, consent_hint)
     if not unsafe and (danger := graph_danger(checked)):
         raise ConfigurationError(
             f"Actor '{name}' cannot run without --unsafe, whatever its file says: "
-            f"{danger}. {way_out}"
+            f"{danger}. {consent_hint}"
         )
     locked = [each.name for each in file.tools if is_dangerous(each.name) and not unsafe]
     return cls(
@@ -98,7 +102,7 @@ def assemble(cls: type[A], config: Config, name: str, unsafe: bool, way_out: str
         instructions=_instructions(checked),
         options=file.options.part(Options),
         tools=[
-            Version(config, unsafe, locked),
+            FileVersion(config, unsafe, locked),
             *GRAPHS[file.graph_name].capabilities(file.options.part(GraphOptions)),
             *(tool for tool in tools(checked) if tool.name not in locked),
         ],
@@ -106,8 +110,8 @@ def assemble(cls: type[A], config: Config, name: str, unsafe: bool, way_out: str
 
 
 def _instructions(checked: Checked) -> str:
-    facts = [f"- {name}: {to_text(value)}" for name, value in checked.file.context.items()]
-    context = "\n".join(["Context:", *facts]) if facts else ""
+    lines = [f"- {name}: {to_text(value)}" for name, value in checked.file.context.items()]
+    context = "\n".join(["Context:", *lines]) if lines else ""
     return "\n\n".join(filter(None, [checked.file.options.system_prompt.strip(), context]))
 
 
@@ -132,7 +136,7 @@ def tools(checked: Checked) -> Iterator[AnyTool]:
 
 
 def remarks(checked: Checked, unsafe: bool) -> Iterator[str]:
-    """What somebody who adds the actor may not expect of its tools."""
+    """Yield warnings about the actor's tools, for the user who adds it."""
     installed = _installed(checked)
     for index, entry in enumerate(checked.file.tools):
         name = entry.name
@@ -147,16 +151,16 @@ def remarks(checked: Checked, unsafe: bool) -> Iterator[str]:
             )
         elif is_dangerous(name) and not unsafe:
             yield f"'{name}' will not run, since the actor was not added with --unsafe."
-        elif entry.parameters and not _agrees(entry):
+        elif entry.parameters and not _parameters_agree(entry):
             yield f"'{name}' has parameters of its own, which count in place of the file's."
 
 
 def _stems(name: str) -> set[str]:
-    """The same for `read_file` and `file_reader`."""
+    """Return word stems, which are equal for names such as `read_file` and `file_reader`."""
     return {word[:4] for word in name.lower().replace("-", "_").split("_")}
 
 
-def _agrees(entry: ToolEntry) -> bool:
+def _parameters_agree(entry: ToolEntry) -> bool:
     own = built_in(entry.name, "", ()).schema if entry.name in BUILT_IN else NO_ARGUMENTS
     return set((entry.parameters or NO_ARGUMENTS)["properties"]) <= set(own["properties"])
 
@@ -188,7 +192,7 @@ def findings(checked: Checked) -> list[str]:
 
 
 def graph_danger(checked: Checked) -> str | None:
-    """An option that a variable gives counts as it is written, since it could be anything."""
+    """Return why the graph needs consent. An option set by a variable could be anything."""
     options = checked.file.options.part(GraphOptions)
     for name, value in (checked.config.values.get("options") or {}).items():
         if name in GraphOptions.model_fields and "${" in str(value):
@@ -202,14 +206,14 @@ def _danger(tool: ToolEntry) -> str | None:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", tool.name)
     for text in (name, re.sub(r"https?://\S+", "", tool.description)):
         words = " ".join(re.findall(r"[^\W_]+", text.lower()))
-        for danger, sign in _SIGNS.items():
+        for danger, sign in _DANGER_PATTERNS.items():
             if re.search(rf"\b({sign})\b", words):
                 return danger
     return None
 
 
 def _sent_variables(checked: Checked) -> list[str]:
-    """This is no guess, so `unsafe: false` does not lift it."""
+    """Find secrets sent to a URL that the file chose. `unsafe: false` cannot waive this check."""
     config = checked.config
     if not config.sends_a_variable:
         return []
@@ -221,10 +225,10 @@ def _sent_variables(checked: Checked) -> list[str]:
     return [f"the value of {names} would be sent to {url!r}"]
 
 
-def check_consent(checked: Checked, unsafe: bool, way_out: str = "") -> None:
+def check_consent(checked: Checked, unsafe: bool, consent_hint: str = "") -> None:
     found = _sent_variables(checked) + ([] if checked.file.unsafe is False else findings(checked))
     if found and not unsafe:
         raise ConfigurationError(
             "Configuration appears unsafe. Add --unsafe flag to confirm.\n"
-            f"  Found: {'; '.join(found)}. {way_out}".rstrip()
+            f"  Found: {'; '.join(found)}. {consent_hint}".rstrip()
         )

@@ -68,7 +68,7 @@ def parse_file(path: Path) -> Parsed:
 
 
 def shown_key(key: object) -> str:
-    """A key for an error. With a space left out, as in `{api_key:abc}`, it holds a value."""
+    """Shorten a key for an error. A typo such as `{api_key:abc}` puts a secret into the key."""
     return re.sub(r"(?s)(?<=[:=\s]).+", "...", str(key))[:60]
 
 
@@ -102,8 +102,8 @@ def _parse(text: str, is_json: bool) -> Parsed:
         raise _ParseError.at(reason, error.problem_mark or error.context_mark) from None
     except AssertionError:
         raise _ParseError("its %YAML directive must name version 1.2") from None
-    walk = _NodeReader(yaml)
-    return Parsed(walk.value(root, ()) if root else None, walk.lines, walk.spellings)
+    reader = _NodeReader(yaml)
+    return Parsed(reader.value(root, ()) if root else None, reader.lines, reader.spellings)
 
 
 def _json_as_yaml(text: str, strictly: bool) -> str:

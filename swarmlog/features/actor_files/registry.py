@@ -16,14 +16,14 @@ PREFIX = "local/"
 
 class RegisteredActor(NamedTuple):
     name: str
-    """With its prefix."""
+    """The name includes the prefix."""
     config: Config
     unsafe: bool
     """Whether it was added with consent. Nothing else gives that."""
 
 
 def full_name(name: str) -> str:
-    """Names have one letter case, as some file systems do."""
+    """Return the name with its prefix, in lower case, since some file systems ignore case."""
     short = name.lower().removeprefix(PREFIX)
     if not re.fullmatch(r"\w[\w.-]{0,59}", short) or short.endswith(ACTOR_SUFFIXES):
         raise InvalidRequest(
@@ -40,10 +40,10 @@ def names() -> list[str]:
 def get(name: str) -> RegisteredActor:
     name = _known(name)
     try:
-        kept = json.loads(_file(name).read_bytes())
-        config = Config(kept["config"], name)
-        if config.hash == kept["hash"]:
-            return RegisteredActor(name, config, kept["unsafe"] is True)
+        record = json.loads(_file(name).read_bytes())
+        config = Config(record["config"], name)
+        if config.hash == record["hash"]:
+            return RegisteredActor(name, config, record["unsafe"] is True)
     except (ValueError, KeyError, TypeError):
         pass
     raise ConfigurationError(
@@ -91,5 +91,5 @@ def _file(name: str) -> Path:
 
 
 def _write(entry: RegisteredActor) -> None:
-    kept = {"hash": entry.config.hash, "unsafe": entry.unsafe, "config": entry.config.values}
-    write_atomically(_file(entry.name), json.dumps(kept, indent=2).encode(), 0o600)
+    record = {"hash": entry.config.hash, "unsafe": entry.unsafe, "config": entry.config.values}
+    write_atomically(_file(entry.name), json.dumps(record, indent=2).encode(), 0o600)

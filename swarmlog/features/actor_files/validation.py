@@ -1,4 +1,4 @@
-"""Filling a file's variables in, and holding the outcome to the schema."""
+"""Expanding an actor file's variables, and validating the result against the schema."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,13 +11,13 @@ from swarmlog.events.errors import ConfigurationError, suggestion
 from swarmlog.features.actor_files.config import Config, spelled
 from swarmlog.features.actor_files.parsing import Place, shown_key
 from swarmlog.features.actor_files.schema import ActorFile, FileOptions, ToolEntry
-from swarmlog.features.actor_files.variables import BadReference, Open, expand
+from swarmlog.features.actor_files.variables import BadReference, Unresolved, expand
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.table import GRAPHS
 from swarmlog.tools.builtin import BUILT_IN
 
-_WHILE_OPEN: dict[Place, str] = {("provider",): "mock", ("model",): "-"}
-"""The mock has every option. Any other value that is open is left out."""
+_PLACEHOLDERS: dict[Place, str] = {("provider",): "mock", ("model",): "-"}
+"""Values for unresolved variables. The mock provider is used because it has every option."""
 _PLAINER = {
     "model_type": "It must hold keys and values",
     "dict_type": "It must hold keys and values",
@@ -32,7 +32,7 @@ class Checked(NamedTuple):
     config: Config
     file: ActorFile
     open: set[Place]
-    """The values that only the environment can give, if it was not asked."""
+    """The places of the variables that are unresolved, because no environment was given."""
 
     @property
     def descriptor(self) -> dict[str, Any] | None:
@@ -41,20 +41,20 @@ class Checked(NamedTuple):
 
 def check(config: Config, environment: Mapping[str, str] | None = None) -> Checked:
     """Without an environment, it checks all that can be known before the actor runs."""
-    filling = _Filling(config, environment)
-    values = filling.value(config.values, ())
+    expander = _VariableExpander(config, environment)
+    values = expander.value(config.values, ())
     try:
         file = ActorFile.model_validate(values)
     except ValidationError as error:
         first = min(error.errors(), key=_rank)
         raise _explained(config, first["loc"], first["type"], first["msg"]) from None
-    checked = Checked(config, file, filling.open)
+    checked = Checked(config, file, expander.open)
     _check_tools(checked)
     _check_options(checked)
     return checked
 
 
-class _Filling:
+class _VariableExpander:
     def __init__(self, config: Config, environment: Mapping[str, str] | None) -> None:
         self._config, self._environment = config, environment
         self.open: set[Place] = set()
@@ -68,14 +68,14 @@ class _Filling:
             return value
         is_secret = place[0] == "options" and not SECRET_OPTIONS.isdisjoint(place[1:2])
         try:
-            return self._tidied(expand(value, self._environment, not is_secret), place)
+            return self._normalised(expand(value, self._environment, not is_secret), place)
         except BadReference as error:
             raise self._config.fault(place, str(error)) from None
-        except Open:
+        except Unresolved:
             self.open.add(place)
-            return self._stand_in(place)
+            return self._placeholder(place)
 
-    def _tidied(self, text: str, place: Place) -> str | None:
+    def _normalised(self, text: str, place: Place) -> str | None:
         match place:
             case ("provider",):
                 return str(spelled(text, PROVIDERS))
@@ -87,7 +87,7 @@ class _Filling:
                 return text or None
         return text
 
-    def _stand_in(self, place: Place) -> str | None:
+    def _placeholder(self, place: Place) -> str | None:
         match place:
             case ("tools", index) | ("tools", index, "name"):
                 return f"variable-{index}"
@@ -95,11 +95,11 @@ class _Filling:
                 return "string"
             case ("options", _, _, *_):
                 return "variable"
-        return _WHILE_OPEN.get(place)
+        return _PLACEHOLDERS.get(place)
 
 
 def _rank(error: Any) -> int:
-    """A misspelled key explains a missing one."""
+    """Put unknown keys first, since a misspelt key explains a missing one."""
     return 0 if error["type"] == "extra_forbidden" else 1
 
 

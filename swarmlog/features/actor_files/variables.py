@@ -21,12 +21,15 @@ class BadReference(Exception):
     pass
 
 
-class Open(Exception):
+class Unresolved(Exception):
     """The text is not known until the actor runs."""
 
 
 def expand(text: str, environment: Mapping[str, str] | None, stored: bool) -> str:
-    """Without an environment, defaults stand in. `stored` text is bound for the log."""
+    """Expand variables, with only their defaults if there is no environment.
+
+    `stored` says that the text goes into the log, so that it may not name a secret.
+    """
     for found in _REFERENCE.finditer(text):
         if found[0] == "${":
             raise BadReference(
@@ -50,14 +53,14 @@ def _value(found: re.Match[str], environment: Mapping[str, str] | None) -> str:
     if how == "-":
         return rest
     if environment is None:
-        raise Open
+        raise Unresolved
     if not how and name in environment:
         return ""
     raise BadReference(f"The environment variable {name} is not set{f': {rest}' if rest else '.'}")
 
 
 def masked(value: Any) -> Any:
-    """A secret as it may be shown. References stay, less their defaults."""
+    """Mask a secret for display. References to variables stay, without their defaults."""
     if isinstance(value, dict):
         return {name: masked(item) for name, item in value.items()}
     if value is None or value == "":

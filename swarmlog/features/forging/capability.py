@@ -1,4 +1,4 @@
-"""Forging, as an ability of an agent."""
+"""Forging, as a capability of an agent."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -12,7 +12,7 @@ from swarmlog.events.types import ForgedTool, ToolsInherited
 from swarmlog.features.forging import gates, promotion, request
 from swarmlog.features.forging.composing import Composed, checked_input
 from swarmlog.features.forging.config import DISABLED, EmergentConfig
-from swarmlog.features.forging.inventory import Workshop, inventory
+from swarmlog.features.forging.inventory import ForgingBase, inventory
 from swarmlog.features.forging.redaction import holds_code, without_source
 from swarmlog.features.forging.source_cache import SourceCache, unavailable
 from swarmlog.projections.forged import FORGE
@@ -21,28 +21,29 @@ from swarmlog.sandbox.checks import MAX_SOURCE
 _BY_NAME = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 
 
-class Gated(WorkflowTool):
+class _ForgeTool(WorkflowTool):
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(arguments)  # Its shape is for a gate to judge, and not for the first.
+        # The shape gate checks the arguments, after the gate for sandbox tools.
+        return dict(arguments)
 
 
 class Sandboxed(ServiceTool):
-    idempotent = read_only = True  # It can reach nothing.
+    idempotent = read_only = True  # Sandboxed code can have no effect.
 
     def __init__(self, forged: ForgedTool, timeout: float) -> None:
         spec = forged.name, forged.description, forged.input_schema
-        super().__init__(*spec, Workshop.name, SourceCache.run, forged)
+        super().__init__(*spec, ForgingBase.name, SourceCache.run, forged)
         self.forged, self.timeout = forged, timeout
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return checked_input(self.forged, arguments)
 
 
-class Forging(Workshop):
+class Forging(ForgingBase):
     def __init__(self, config: EmergentConfig) -> None:
         self.config = config
         about, schema = request.forge_description(config), request.forge_schema(config)
-        forge = Gated(FORGE, about, schema, partial(gates.forge, self))
+        forge = _ForgeTool(FORGE, about, schema, partial(gates.forge, self))
         promote = WorkflowTool("promote_tool", "", _BY_NAME, partial(promotion.promote, self))
         evict = WorkflowTool("evict_tool", "", _BY_NAME, partial(promotion.evict, self))
         forge.hidden, promote.hidden, evict.hidden = not config.enabled, True, True
@@ -50,11 +51,11 @@ class Forging(Workshop):
 
     @asynccontextmanager
     async def service(self) -> AsyncIterator[SourceCache]:
-        vault = SourceCache(self.config)
+        cache = SourceCache(self.config)
         try:
-            yield vault
+            yield cache
         finally:
-            vault.close()
+            cache.close()
 
     async def offer(self, flow: Flow) -> Offer:
         held, agent = await inventory(self, flow), flow.agent.name

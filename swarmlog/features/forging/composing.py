@@ -11,13 +11,13 @@ from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.plain import parse_json
 from swarmlog.events.types import ComposedStep, ForgedTool
 from swarmlog.features.forging.request import REFERENCES
-from swarmlog.features.forging.validation import glimpse, misfit
+from swarmlog.features.forging.validation import misfit, shortened
 from swarmlog.projections.forged import FORGE, WORKFLOWS
 
 MAX_CALLS = 100
-"""Of one use, with those of the composed tools inside it."""
+"""The limit for one use of a composed tool, counting the calls of nested ones."""
 
-_MEANT = re.compile(r"\$(input|prev|steps)\b")
+_REFERENCE_START = re.compile(r"\$(input|prev|steps)\b")
 _REFERENCE = re.compile(r"\$(?:(input|prev)|steps\[(\d{1,9})\])((?:\.[^.\[\]\s]+|\[\d{1,9}\])*)")
 
 
@@ -69,7 +69,7 @@ async def result_of(flow: Flow, tool: AnyTool, arguments: Mapping[str, Any]) -> 
     result = await flow.call(tool.name, arguments)
     if result.outcome != "ok":
         kind = OutcomeUnknown if result.outcome == "unknown" else StepFailed
-        raise kind(glimpse(result.content, 2000))
+        raise kind(shortened(result.content, 2000))
     if (forged := getattr(tool, "forged", None)) and forged.output_schema.get("type") == "string":
         return result.content
     try:
@@ -87,9 +87,9 @@ def fault_in_steps(tool: ForgedTool, tools: Mapping[str, AnyTool]) -> str | None
     except StepFailed as error:
         return str(error)
     for at, step in enumerate(tool.steps):
-        for text in _meant(step.input):
+        for text in _references(step.input):
             if not (found := _REFERENCE.fullmatch(text)):
-                return f"Step '{step.name}' has the value {glimpse(text, 80)!r}. {REFERENCES}"
+                return f"Step '{step.name}' has the value {shortened(text, 80)!r}. {REFERENCES}"
             if (found[1] == "prev" and not at) or (found[2] and int(found[2]) >= at):
                 return f"Step '{step.name}' uses {text}, which is no step before it."
     return None
@@ -111,7 +111,10 @@ def _calls(
 
 
 def _is_harmless(tool: AnyTool, tools: Mapping[str, AnyTool]) -> bool:
-    """A routine or a child agent is idempotent only in that it does not repeat its own calls."""
+    """Return whether a test may run the tool.
+
+    A workflow or a child agent is idempotent only in that it does not repeat its own calls.
+    """
     if isinstance(tool, Composed):
         return all(_is_harmless(tools[each.tool], tools) for each in tool.forged.steps)
     return tool.is_repeatable and not isinstance(tool, WorkflowTool | Delegate)
@@ -129,12 +132,12 @@ def _given(case: Mapping[str, Any], at: int, step: ComposedStep) -> Any:
     )
 
 
-def _meant(value: Any) -> Iterator[str]:
+def _references(value: Any) -> Iterator[str]:
     """The values that start like a reference."""
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _meant(each)
-    elif isinstance(value, str) and _MEANT.match(value):
+            yield from _references(each)
+    elif isinstance(value, str) and _REFERENCE_START.match(value):
         yield value
 
 
@@ -154,7 +157,7 @@ def _filled(value: Any, input: dict[str, Any], results: Sequence[Any]) -> Any:
                 f"has {', '.join(part) or 'no keys'}" if isinstance(part, dict) else "is no object"
             )
             raise StepFailed(
-                f"{value} leads nowhere: the value before '{key}' {glimpse(has, 200)}."
+                f"{value} leads nowhere: the value before '{key}' {shortened(has, 200)}."
             )
         part = part[key]
     return part

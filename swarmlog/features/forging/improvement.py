@@ -33,8 +33,8 @@ from swarmlog.features.forging.config import (
     SelfImprovementConfig,
     SkillBounds,
 )
-from swarmlog.features.forging.inventory import Workshop, lasting
-from swarmlog.features.forging.validation import glimpse, misfit
+from swarmlog.features.forging.inventory import ForgingBase, lasting
+from swarmlog.features.forging.validation import misfit, shortened
 from swarmlog.projections.forged import WORKFLOWS
 from swarmlog.projections.model_json import read_json
 
@@ -106,7 +106,7 @@ _WORKFLOWS = _actions("create", "run", "list", **request.FIELDS, steps=request.S
 class Improvement(Capability):
     name = "self-improvement"
 
-    def __init__(self, forging: Workshop, config: SelfImprovementConfig) -> None:
+    def __init__(self, forging: ForgingBase, config: SelfImprovementConfig) -> None:
         self._forging, self._config = forging, config
         self.tools = (
             WorkflowTool(
@@ -237,7 +237,7 @@ async def _evaluate(flow: Flow, given: dict[str, Any]) -> dict[str, Any]:
     if misfit(answer, _SCORES) or not all(0 <= answer[each] <= 1 for each in CRITERIA):
         flow.emit(SelfEvaluated(scores={}, advice=""))  # A paid call counts to the limit.
         raise SwarmlogError("The evaluator's answer was unreadable.")
-    scores, advice = {each: answer[each] for each in CRITERIA}, glimpse(answer["advice"], 500)
+    scores, advice = {each: answer[each] for each in CRITERIA}, shortened(answer["advice"], 500)
     flow.emit(SelfEvaluated(scores=scores, advice=advice))
     return {"scores": scores, "advice": advice}
 

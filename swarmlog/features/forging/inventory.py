@@ -10,8 +10,8 @@ from swarmlog.features.forging.source_cache import SourceCache
 from swarmlog.projections.forged import AgentState, agent_stream_name, is_in_memory
 
 
-class Workshop(Capability):
-    """The ability whose service is the vault."""
+class ForgingBase(Capability):
+    """What the gates and promotion need of `Forging`, whose service is the `SourceCache`."""
 
     name = "forging"
     config: EmergentConfig
@@ -21,10 +21,10 @@ class Inventory(NamedTuple):
     own: dict[str, ForgedTool]
     promoted: dict[str, ForgedTool]
     lacking: list[str]
-    """The ids of those whose source this runtime does not have."""
+    """The ids of the tools whose source this runtime does not have."""
 
     def available(self) -> dict[str, ForgedTool]:
-        """The session's own tool keeps its name, should another be promoted under it."""
+        """Return the usable tools. A session's own tool hides a promoted one of the same name."""
         both = (*self.promoted.values(), *self.own.values())
         return {each.name: each for each in both if each.id not in self.lacking}
 
@@ -34,29 +34,30 @@ def lasting(flow: Flow) -> Aggregate[AgentState]:
     return flow.stream(name, lambda: agent_stream(flow.log, name))
 
 
-async def inventory(shop: Workshop, flow: Flow) -> Inventory:
-    """Taken once a turn, and again after each change in the session."""
+async def inventory(forging: ForgingBase, flow: Flow) -> Inventory:
+    """Return the agent's forged tools, read once a turn and after each change in the session."""
     forged = flow.state.forged
     own = {name: each.tool for name, each in forged.of(flow.agent.name).items()}
 
-    async def look() -> dict[str, Any]:
+    async def load() -> dict[str, Any]:
         promoted = [each.tool for each in (await lasting(flow).refresh()).tools.values()]
         return {
             "promoted": [each.model_dump(exclude={"verdicts"}) for each in promoted],
-            "lacking": await lacking(shop, flow, [*own.values(), *promoted]),
+            "lacking": await lacking(forging, flow, [*own.values(), *promoted]),
         }
 
-    seen = await flow.remember(f"tools after {forged.changed}", look)
+    seen = await flow.remember(f"tools after {forged.changed}", load)
     promoted = {each["name"]: ForgedTool(**each) for each in seen["promoted"]}
     return Inventory(own, promoted, seen["lacking"])
 
 
-async def lacking(shop: Workshop, flow: Flow, tools: list[ForgedTool]) -> list[str]:
+async def lacking(forging: ForgingBase, flow: Flow, tools: list[ForgedTool]) -> list[str]:
     ids = [each.id for each in tools if is_in_memory(each)]
-    ids = await flow.serve(shop, SourceCache.lacking, ids) if ids else []
-    if ids and flow.agent.replicas > 1:  # One that has restarted gets them from the others.
-        for copies in await flow.serve_all(shop, SourceCache.copies, ids):
+    ids = await flow.serve(forging, SourceCache.lacking, ids) if ids else []
+    # A replica that has restarted copies the source from the others.
+    if ids and flow.agent.replicas > 1:
+        for copies in await flow.serve_all(forging, SourceCache.copies, ids):
             for id in copies.keys() & ids:
-                await flow.serve(shop, SourceCache.keep, id, copies[id])
+                await flow.serve(forging, SourceCache.keep, id, copies[id])
                 ids.remove(id)
     return ids

@@ -13,10 +13,10 @@ from swarmlog.definitions.schemas import record
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import ForgedTool, Verdict
 from swarmlog.features.forging.config import EmergentConfig
-from swarmlog.features.forging.inventory import Workshop
-from swarmlog.features.forging.redaction import Scrubber, stand_in
-from swarmlog.features.forging.source_cache import Claim, SourceCache, unavailable
-from swarmlog.features.forging.validation import glimpse
+from swarmlog.features.forging.inventory import ForgingBase
+from swarmlog.features.forging.redaction import Scrubber, placeholder
+from swarmlog.features.forging.source_cache import SourceCache, SourceRequest, unavailable
+from swarmlog.features.forging.validation import shortened
 from swarmlog.projections.forged import is_in_memory
 from swarmlog.projections.model_json import json_in
 
@@ -64,23 +64,23 @@ def _read(text: str) -> _Answer | None:
 
 
 async def verdict(
-    shop: Workshop, flow: Flow, role: Role, tool: ForgedTool, **facts: Any
+    forging: ForgingBase, flow: Flow, role: Role, tool: ForgedTool, **evidence: Any
 ) -> Verdict:
-    """A model that is down or unreadable refuses."""
-    config, claim = shop.config, Claim(flow.context.session, tool)
+    """Ask a model for its verdict. No answer, or an unreadable one, counts as a refusal."""
+    config, claim = forging.config, SourceRequest(flow.context.session, tool)
 
     async def reveal(_: str) -> tuple[str, Callable[[str], str]]:
-        if (code := await flow.serve(shop, SourceCache.source, claim)) is None:
+        if (code := await flow.serve(forging, SourceCache.source, claim)) is None:
             raise ProviderError(unavailable(tool.name))
         scrub = Scrubber(code, claim.public)
-        return _shown(tool, code, facts), lambda text: _redacted(text, scrub)
+        return _prompt(tool, code, evidence), lambda text: _redacted(text, scrub)
 
     source = tool.source
     try:
         consulted = await flow.consult(
             role,
             f"{_TASKS[role]}\n\n{_RULES}",
-            _shown(tool, (source.code or stand_in(source)) if source else None, facts),
+            _prompt(tool, (source.code or placeholder(source)) if source else None, evidence),
             model=_model(config, flow.agent, role),
             options=config.judge_options,
             schema=_ANSWER,
@@ -90,7 +90,7 @@ async def verdict(
         reason = f"It gave no answer. {error}"
     else:
         if answer := _read(consulted.text):
-            answer.reason = glimpse(answer.reason, 2000)
+            answer.reason = shortened(answer.reason, 2000)
             return Verdict(role=role, **dict(answer))
         reason = "Its answer was unreadable."
     return Verdict(role=role, approved=False, confidence=0, reason=reason, answered=False)
@@ -108,11 +108,11 @@ def _model(config: EmergentConfig, agent: AgentDefinition, role: Role) -> str | 
     return model
 
 
-def _shown(tool: ForgedTool, code: str | None, facts: dict[str, Any]) -> str:
+def _prompt(tool: ForgedTool, code: str | None, evidence: dict[str, Any]) -> str:
     fields = tool.model_dump(exclude={"id", "source", "verdicts"})
     steps = fields.pop("steps")
     body = {"mode": "compose", "steps": steps} if steps else {"mode": "sandbox", "code": code}
-    return json.dumps(fields | {"implementation": body} | facts, ensure_ascii=False)
+    return json.dumps(fields | {"implementation": body} | evidence, ensure_ascii=False)
 
 
 def _redacted(text: str, scrub: Scrubber) -> str:

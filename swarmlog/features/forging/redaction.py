@@ -1,4 +1,4 @@
-"""Taking source out of what is to be stored of a reply that brings it."""
+"""Removing forged source from replies before they are stored, and from text that quotes it."""
 
 import builtins
 import hashlib
@@ -20,7 +20,7 @@ UNREADABLE = "unreadable"
 """The one key of a request that stands for arguments which were no JSON object."""
 
 _PUBLIC = {"name", "description", "input_schema", "output_schema", "test_cases"}
-_STAND_IN = re.compile(r"\[redacted source: sha256 ([0-9a-f]{64}), (\d{1,12}) characters\]")
+_PLACEHOLDER = re.compile(r"\[redacted source: sha256 ([0-9a-f]{64}), (\d{1,12}) characters\]")
 _FENCED = re.compile(r"```.*?(```|\Z)", re.DOTALL)
 
 QUOTE = "[source]"
@@ -30,7 +30,7 @@ _TOKEN = re.compile(r"\\+[nrt]?|(\w+|[^\w\s])")
 _OPERATORS = frozenset("()[]=+*/<>#%|&^@")
 _RUN, _LONG_RUN, _WORD, _LONG_WORD = 4, 12, 5, 16
 _EVERYDAY = "count error index items length number output result string total value values"
-_PYTHONS = frozenset(
+_COMMON_WORDS = frozenset(
     [*keyword.kwlist, *dir(builtins), *dir(str), *dir(list), *dir(dict), *_EVERYDAY.split()]
 )
 
@@ -40,46 +40,46 @@ def fingerprint(code: str) -> Source:
     return Source(sha256=digest, length=len(code))
 
 
-def stand_in(source: Source) -> str:
+def placeholder(source: Source) -> str:
     return f"[redacted source: sha256 {source.sha256}, {source.length} characters]"
 
 
-def stood_for(text: str) -> Source | None:
-    found = _STAND_IN.fullmatch(text)
+def parse_placeholder(text: str) -> Source | None:
+    found = _PLACEHOLDER.fullmatch(text)
     return Source(sha256=found[1], length=int(found[2])) if found else None
 
 
 def without_source(
     completion: Completion, max_nesting: int, tools: Collection[str]
 ) -> tuple[Completion, list[str]]:
-    """The reply as it may be stored, and the code of its well-formed requests.
+    """Return the reply as it may be stored, and the code of its well-formed requests.
 
     The calls of the agent's other `tools` are left whole, since they will run.
     """
 
     def is_request(call: ProposedCall) -> bool:
-        is_astray = call.tool == WORKFLOWS or call.tool not in tools
-        return call.tool == FORGE or (is_astray and holds_code(call.arguments))
+        is_misdirected = call.tool == WORKFLOWS or call.tool not in tools
+        return call.tool == FORGE or (is_misdirected and holds_code(call.arguments))
 
     if completion.stop == "invalid" and (FORGE in completion.text or holds_code(completion.text)):
         return completion._replace(text="Its call did not fit the tool's schema."), []
     if not any(map(is_request, completion.calls)):
         return completion, []
-    taker = _Taker(max_nesting)
-    calls = tuple(taker.call(each) if is_request(each) else each for each in completion.calls)
+    redactor = _Redactor(max_nesting)
+    calls = tuple(redactor.call(each) if is_request(each) else each for each in completion.calls)
     # A provider may give a call that was cut off with no arguments at all.
-    if not taker.taken and completion.stop != "length":
+    if not redactor.taken and completion.stop != "length":
         return completion, []
-    scrub = Scrubber("\n".join(taker.taken), " ".join(each.arguments for each in calls))
+    scrub = Scrubber("\n".join(redactor.taken), " ".join(each.arguments for each in calls))
     # Of a broken call only a part of the source is known, so its text cannot be searched for it.
-    is_whole = taker.is_whole and completion.stop != "length"
+    is_whole = redactor.is_whole and completion.stop != "length"
     text = scrub(_FENCED.sub(QUOTE, completion.text)) if is_whole else ""
     # Thinking is signed or encrypted, so it cannot be edited.
-    return completion._replace(text=text, calls=calls, native=None), taker.code
+    return completion._replace(text=text, calls=calls, native=None), redactor.code
 
 
-class _Taker:
-    """It keeps only what is known to be public, since code turns up under all manner of keys."""
+class _Redactor:
+    """Redacts all but the fields known to be public, since models put code under any key."""
 
     def __init__(self, max_nesting: int) -> None:
         self._max_nesting = max_nesting
@@ -96,14 +96,14 @@ class _Taker:
                 raise ValueError(f"it is a {type(request).__name__}")
         except ValueError as error:
             self.is_whole = False
-            kept = {UNREADABLE: {"error": str(error), "text": self._take(call.arguments)}}
-            return call._replace(arguments=to_text(kept))
-        if request.keys() == {UNREADABLE} and _STAND_IN.search(call.arguments):
+            public = {UNREADABLE: {"error": str(error), "text": self._take(call.arguments)}}
+            return call._replace(arguments=to_text(public))
+        if request.keys() == {UNREADABLE} and _PLACEHOLDER.search(call.arguments):
             return call
-        before, kept = len(self.code), {}
+        before, public = len(self.code), {}
         for key, value in request.items():
-            kept[key] = value if to_snake(key) in _PUBLIC else self._private(key, value)
-        text = to_text(kept)
+            public[key] = value if to_snake(key) in _PUBLIC else self._private(key, value)
+        text = to_text(public)
         for code in self.code[before:]:  # A model may repeat it, in the description for one.
             if "def " in code:
                 text = text.replace(to_text([code])[2:-2], QUOTE)
@@ -114,24 +114,24 @@ class _Taker:
     def _private(self, key: str, value: Any) -> Any:
         if key != "implementation" or not isinstance(value, dict):
             return self._take(value)
-        mode, kept = value.get("mode"), {}
+        mode, public = value.get("mode"), {}
         for name, part in value.items():
             is_mode = name == "mode" and isinstance(part, str) and part.isidentifier()
             is_steps = name == "steps" and mode == "compose" and not holds_code(part)
-            kept[name] = part if is_mode or is_steps else self._take(part)
-        if isinstance(code := value.get("code"), str) and kept["code"] != code:
+            public[name] = part if is_mode or is_steps else self._take(part)
+        if isinstance(code := value.get("code"), str) and public["code"] != code:
             self.code.append(code)
         elif isinstance(code, list | dict) and code:
-            kept["code"] = [kept["code"]]  # It must still fail the shape gate.
-        return kept
+            public["code"] = [public["code"]]  # It must still fail the shape gate.
+        return public
 
     def _take(self, value: Any) -> Any:
-        if not (value and isinstance(value, str | list | dict)) or stood_for(
+        if not (value and isinstance(value, str | list | dict)) or parse_placeholder(
             text := to_text(value)
         ):
             return value
         self.taken.append(text)
-        return stand_in(fingerprint(text))
+        return placeholder(fingerprint(text))
 
 
 def holds_code(value: Any) -> bool:
@@ -151,7 +151,7 @@ class Scrubber:
     @cached_property
     def _secret(self) -> tuple[set[str], set[tuple[str, ...]]]:
         tokens, public = _tokens(self._source), _tokens(self._public)
-        own = {each for each in set(tokens) - _PYTHONS - set(public) if len(each) >= _WORD}
+        own = {each for each in set(tokens) - _COMMON_WORDS - set(public) if len(each) >= _WORD}
         return own, set(_runs(tokens)) - set(_runs(public))
 
     def __call__(self, text: str) -> str:
@@ -165,7 +165,7 @@ class Scrubber:
         return "".join([*parts, text[end:]])
 
     def _passages(self, tokens: list[str]) -> Iterator[int]:
-        """The places of the stretches of source that are code, or too long to be chance."""
+        """Yield the positions of quoted runs that are code, or are too long to be chance."""
         runs = self._secret[1]
         for is_shared, group in groupby(enumerate(_runs(tokens)), lambda each: each[1] in runs):
             starts = [at for at, _ in group]
@@ -175,7 +175,7 @@ class Scrubber:
                 yield from places
 
     def _words(self, tokens: list[str]) -> Iterator[int]:
-        """The places of the source's own words, except for plain ones within a sentence."""
+        """Yield the positions of the source's own words, except plain ones within a sentence."""
         for at, token in enumerate(tokens):
             if token in self._secret[0]:
                 beside = tokens[max(0, at - 1) : at] + tokens[at + 1 : at + 2]
@@ -189,7 +189,7 @@ def _is_plain(word: str) -> bool:
 
 
 def _tokens(text: str) -> list[str]:
-    """A quotation may have the other kind of quotation marks."""
+    """Split text into tokens, treating single and double quotation marks alike."""
     return [each for each in _TOKEN.findall(text.replace("'", '"')) if each]
 
 

@@ -11,8 +11,8 @@ from swarmlog.definitions.settings import Text
 from swarmlog.events.plain import to_text
 from swarmlog.events.types import ComposedStep, ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
-from swarmlog.features.forging.redaction import UNREADABLE, fingerprint, stood_for
-from swarmlog.features.forging.validation import ForgeRefused, fault_in_schema, glimpse
+from swarmlog.features.forging.redaction import UNREADABLE, fingerprint, parse_placeholder
+from swarmlog.features.forging.validation import ForgeRefused, fault_in_schema, shortened
 from swarmlog.sandbox.checks import MAX_SOURCE, SUBSET
 
 MAX_STEPS = 25
@@ -63,12 +63,12 @@ def forge_schema(config: EmergentConfig) -> dict[str, Any]:
 
 
 def forge_description(config: EmergentConfig) -> str:
-    said = [
+    sentences = [
         "Make a new tool, which you can call as soon as it has passed its test cases and a review.",
         "In mode compose, its steps call tools that you have.",
     ]
     if config.allow_sandbox_tools:
-        said += [
+        sentences += [
             "In mode sandbox, its code defines run(input), which takes a dict and returns JSON "
             f"data within {config.sandbox_timeout_ms} ms and {config.sandbox_memory_mb} MB.",
             SUBSET
@@ -76,8 +76,8 @@ def forge_description(config: EmergentConfig) -> str:
             else "The code runs in Python, with no network, processes or files of the host.",
         ]
     if config.allow_sandbox_tools and not config.persist_sandbox_source:
-        said.append("Code that you sent is shown to you redacted, so always send it in full.")
-    return " ".join(said)
+        sentences.append("Code that you sent is shown to you redacted, so always send it in full.")
+    return " ".join(sentences)
 
 
 class _Shape(BaseModel):
@@ -121,14 +121,14 @@ class _Request(_Shape):
 
 
 def read(arguments: dict[str, Any], id: str) -> ForgedTool:
-    """The candidate, if the request passes the shape gate."""
+    """Return the candidate tool, or refuse the request at the shape gate."""
     if isinstance(broken := arguments.get(UNREADABLE), dict):
         raise ForgeRefused("shape", f"The arguments are not a JSON object: {broken.get('error')}.")
     try:
         request = _Request.model_validate(arguments)
     except ValidationError as error:
         found = problems(error, "field", _Request.model_fields)
-        raise ForgeRefused("shape", glimpse(re.sub(r" or instance of _\w+", "", found))) from None
+        raise ForgeRefused("shape", shortened(re.sub(r" or instance of _\w+", "", found))) from None
     cases = tuple(
         {name: value for name, value in case if value is not None or name == "expected"}
         for case in request.test_cases
@@ -161,7 +161,7 @@ def _implementation(given: _Implementation) -> dict[str, Any]:
         if not given.code or given.steps:
             raise ForgeRefused("shape", "In mode sandbox, implementation has code, and no steps.")
         code = given.code
-        source = stood_for(code) or fingerprint(code).model_copy(update={"code": code})
+        source = parse_placeholder(code) or fingerprint(code).model_copy(update={"code": code})
         if source.length > MAX_SOURCE:
             raise ForgeRefused("shape", f"The code is longer than {MAX_SOURCE:,} characters.")
         return {"source": source}

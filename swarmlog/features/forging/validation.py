@@ -1,4 +1,7 @@
-"""How forging and promotion say no."""
+"""Checks of what a model wrote: its schemas, and the output of its test cases.
+
+These schemas are applied in our actors, so all that could take long is refused.
+"""
 
 import json
 import math
@@ -17,7 +20,7 @@ _SLOW = (
     "$ref", "$dynamicRef", "$schema", "patternProperties", "unevaluatedProperties",
     "unevaluatedItems",
 )  # fmt: skip
-"""Each can make a check take exponential time."""
+"""Each of these keywords can make a check take exponential time."""
 
 
 class ForgeRefused(SwarmlogError):
@@ -28,7 +31,7 @@ class ForgeRefused(SwarmlogError):
         return "Refused at the {} gate: {}".format(*self.args)
 
 
-def glimpse(text: str, most: int = 1000) -> str:
+def shortened(text: str, most: int = 1000) -> str:
     return text if len(text) <= most else f"{text[:most]}..."
 
 
@@ -40,7 +43,7 @@ def fault_in_schema(schema: dict[str, Any]) -> str | None:
     try:
         Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
     except exceptions.SchemaError as error:
-        return f"it is no valid JSON Schema (at {error.json_path}: {glimpse(error.message)})"
+        return f"it is no valid JSON Schema (at {error.json_path}: {shortened(error.message)})"
     for part in _parts(schema):
         if slow := [each for each in _SLOW if each in part]:
             return f"it uses {slow[0]}, which is not supported; write each part out in place"
@@ -52,9 +55,9 @@ def fault_in_schema(schema: dict[str, Any]) -> str | None:
 
 
 def misfit(value: Any, schema: dict[str, Any]) -> str | None:
-    """A sentence that says where the value first departs from the schema, if it does."""
+    """Return a sentence that says where the value first violates the schema, or None."""
     error = next(_validator()(schema).iter_errors(value), None) if schema else None
-    return f"At {error.json_path}: {glimpse(error.message)}." if error else None
+    return f"At {error.json_path}: {shortened(error.message)}." if error else None
 
 
 def _parts(schema: Any) -> Iterator[dict[str, Any]]:
@@ -68,7 +71,7 @@ def _parts(schema: Any) -> Iterator[dict[str, Any]]:
 
 @lru_cache(256)
 def _matcher(pattern: str) -> SchemaValidator:
-    """Unlike `re`, this engine takes linear time."""
+    """Compile a pattern with pydantic's engine, which unlike `re` takes linear time."""
     return SchemaValidator(core_schema.str_schema(pattern=well_formed(pattern)))
 
 
@@ -92,12 +95,12 @@ def _validator() -> Any:
 def difference(output: Any, expected: Any, scrub: Callable[[str], str] = str) -> str | None:
     if _same(output, expected):
         return None
-    got, wanted = (glimpse(json.dumps(each, ensure_ascii=False)) for each in (output, expected))
+    got, wanted = (shortened(json.dumps(each, ensure_ascii=False)) for each in (output, expected))
     return f"It returned {scrub(got)}, and {wanted} was expected."
 
 
 def _same(one: Any, other: Any) -> bool:
-    """As in JSON, 1 is 1.0 and is not true. Fractions may differ by rounding."""
+    """Compare as JSON values: 1 equals 1.0 but not true, and floats may differ by rounding."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
