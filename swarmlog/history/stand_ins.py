@@ -104,7 +104,7 @@ class RecordedContext(StepContext):
         """No request is sent, so none needs a key."""
 
     def context(self, state: SessionState, agent: AgentDefinition) -> TurnContext:
-        return replace(super().context(state, agent), _kept=_Kept(self, state))
+        return replace(super().context(state, agent), _access=_Kept(self, state))
 
     def caller(self, state: SessionState) -> HookCaller:
         caller = _Caller(*super().caller(state))
