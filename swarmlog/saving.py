@@ -13,7 +13,7 @@ from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.stores.locations import locate_store
 from swarmlog.events.stores.sqlite.schema import APPLICATION_ID
-from swarmlog.events.values import new_id
+from swarmlog.tools.atomic_write import atomic_writer, create
 
 _COMPANION = re.compile(r"(.+)-(wal|shm|journal|owners)")
 _WAL_STARTS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", struct.pack("=I", 3007000))
@@ -44,8 +44,8 @@ def saving(
         place = Path(os.path.realpath(path))
         if place.exists() and not (force and place.is_file()):
             raise FileExistsError
-        writing = _in_place if settings and settings.skip_rename else _by_renaming
-        with writing(place, _mode(place, source), force) as file:
+        writing = _in_place if settings and settings.skip_rename else atomic_writer
+        with writing(place, _mode(place, source), overwrite=force) as file:
             yield file
     except FileExistsError:
         way_out = "Name a file." if path.is_dir() else "Name another, or replace it with --force."
@@ -111,31 +111,12 @@ def _mode(place: Path, source: str | None) -> int:
     return mode | 0o600
 
 
-def _created(path: Path, mode: int) -> BinaryIO:
-    return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
-
-
 @contextmanager
-def _by_renaming(place: Path, mode: int, force: bool) -> Iterator[BinaryIO]:
-    draft = place.with_name(f".swarmlog-{new_id()}")
-    try:
-        with _created(draft, mode) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if not force:  # Another program may have taken the name meanwhile.
-            _created(place, mode).close()
-        draft.replace(place)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _in_place(place: Path, mode: int, force: bool) -> Iterator[BinaryIO]:
-    is_new = not (force and place.exists())
+def _in_place(place: Path, mode: int, *, overwrite: bool) -> Iterator[BinaryIO]:
+    is_new = not (overwrite and place.exists())
     if not is_new and place.stat().st_mode & 0o066 & ~mode:
         place.chmod(mode)
-    with _created(place, mode) if is_new else place.open("wb") as file:
+    with create(place, mode) if is_new else place.open("wb") as file:
         try:
             yield file
             file.flush()

@@ -14,7 +14,7 @@ from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log
 from swarmlog.features.graphs.ledger import Attempt, Entry, Phase, ledger_of, load_plan, reached
 from swarmlog.features.graphs.plans import Change, Plan
-from swarmlog.tools.atomic_write import sync_folder, write_draft
+from swarmlog.tools.atomic_write import sync_folder, write_synced
 from swarmlog.tools.workspace import OutOfBounds, Workspace
 
 NO_PLAN = "There is no plan to apply. Make one with `agents build`."
@@ -153,7 +153,7 @@ class _Writer:
         path, draft = self._path(change), self._drafts[change]
         draft.unlink(missing_ok=True)
         mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else change.mode
-        write_draft(draft, data or b"", mode)
+        write_synced(draft, data or b"", mode)
 
     def _put(self, change: Change, data: bytes | None) -> None:
         if data is None:
