@@ -188,7 +188,7 @@ class AgentHost:
         return [access for access, _ in self._held.values()]
 
     def _with_changes(self, call_id: str, ended: Ended) -> Ended:
-        """Add the call's changes and files. This reads nothing, so an outage cannot lose a result."""
+        """Add the call's changes and files. Nothing is read, so an outage loses no result."""
         if call_id not in self._held:
             return ended
         access, files = self._held[call_id]

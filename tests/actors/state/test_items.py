@@ -36,8 +36,8 @@ def test_any_run_of_changes_gives_what_a_dictionary_would():
         assert [each.fields for each in kept.items("s").values()] == list(plain.values())
         if chance.random() < 0.3:
             matrix.track(kept.items("s"))
-            behind = matrix.behind()
-            matrix.fill(behind, [each.fields["keys"] for each in behind], vectors)
+            stale = matrix.stale()
+            matrix.fill(stale, [each.fields["keys"] for each in stale], vectors)
             best = sorted((each for each in plain.values() if each["keys"]), key=nearest)
             assert [item.fields for item, _ in matrix.best(vectors["0"], 5, -1)] == best[:5]
 
