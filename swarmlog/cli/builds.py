@@ -24,9 +24,15 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
 from swarmlog.events.stores.sqlite.owners import exclusively
-from swarmlog.features.graphs import diffs
+from swarmlog.features.graphs import plans
 from swarmlog.features.graphs.applying import NO_PLAN, Applied, apply_latest
-from swarmlog.features.graphs.ledger import Entry, Ledger, built, ledger_of, load_plan
+from swarmlog.features.graphs.plan_store import (
+    PlanStore,
+    StoredPlan,
+    built,
+    load_plan,
+    plan_store_of,
+)
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.projections.loading import file_blobs, load_state
 from swarmlog.projections.reply import Reply
@@ -61,13 +67,13 @@ class PendingInstructions(NamedTuple):
         return "\n\n".join([*numbered, "Where two of these conflict, the later holds."])
 
 
-async def pending_instructions(log: Log, ledger: Ledger) -> PendingInstructions:
+async def pending_instructions(log: Log, stored: PlanStore) -> PendingInstructions:
     told = PendingInstructions([], {})
     for session in reversed(await log.sessions()):
         if not is_actor(session.swarm):
             continue
         mark = await _mark(log, session)
-        if session.seq <= (after := ledger.built.get(mark, 0)):
+        if session.seq <= (after := stored.built.get(mark, 0)):
             continue
         # What a client writes to a served actor is no instruction about the project's files.
         if (await load_state(log, session_stream(session.id))).door != "client":
@@ -153,10 +159,10 @@ def run_build(
 
 
 def build(target: RunTarget, options: Mapping[str, Any], as_json: bool) -> int:
-    folder, (ledger, told) = os.getcwd(), blocking.run(_pending(target.store))
-    if folder in ledger.unfinished:
+    folder, (stored, told) = os.getcwd(), blocking.run(_pending(target.store))
+    if folder in stored.unfinished:
         raise InvalidRequest("A plan is half applied. Run `agents apply` to finish it first.")
-    waiting = ledger.latest if not ledger.is_applied else None
+    waiting = stored.latest if not stored.is_applied else None
     earlier = waiting and waiting.folder == folder and blocking.run(_plan(target.store, waiting))
     if not told.instructions:
         if not (earlier and earlier.changes):
@@ -193,7 +199,7 @@ async def discard(store: str | None) -> int:
     _, told = await _pending(store)
     if told.instructions:
         async with reading.opened(store) as log:
-            await ledger_of(log).append(lambda _: [built(told.marks)])
+            await plan_store_of(log).append(lambda _: [built(told.marks)])
     return len(told.instructions)
 
 
@@ -217,15 +223,15 @@ async def _apply(store: str | None) -> Applied:
             return await apply_latest(log, folder)
 
 
-async def _pending(store: str | None) -> tuple[Ledger, PendingInstructions]:
+async def _pending(store: str | None) -> tuple[PlanStore, PendingInstructions]:
     if not await reading.store_exists(store):
-        return Ledger(), PendingInstructions([], {})
+        return PlanStore(), PendingInstructions([], {})
     async with reading.opened(store) as log:
-        ledger = await ledger_of(log).refresh()
-        return ledger, await pending_instructions(log, ledger)
+        stored = await plan_store_of(log).refresh()
+        return stored, await pending_instructions(log, stored)
 
 
-async def _plan(store: str | None, entry: Entry) -> Plan | None:
+async def _plan(store: str | None, entry: StoredPlan) -> Plan | None:
     """The stored plan, or None if it has been erased."""
     async with reading.opened(store) as log:
         with suppress(InvalidRequest):
@@ -242,7 +248,7 @@ def _show(plan: Plan | None, target: RunTarget, as_json: bool) -> None:
     if plan is None:
         raise InvalidRequest("The plan was erased as soon as it was made.")
     if as_json:
-        terminal.out_json(_described(plan) | {"diff": diffs.readable(plan)})
+        terminal.out_json(_described(plan) | {"diff": plans.readable(plan)})
         return
     if plan.summary:
         terminal.note(plan.summary)
@@ -254,13 +260,13 @@ def _show(plan: Plan | None, target: RunTarget, as_json: bool) -> None:
         _coloured(plan).encode(answers.encoding, "backslashreplace") if answers.isatty() else b""
     )
     with open(answers.fileno(), "wb", closefd=False) as raw:
-        raw.write(shown or diffs.patch(plan))
+        raw.write(shown or plans.patch(plan))
     command = RunTarget(store=target.store).command("apply")
     terminal.note(f"Nothing is written until you run: {command}")
 
 
 def _coloured(plan: Plan) -> str:
-    text = _REORDERING.sub(lambda found: line(found[0]), terminal.inert(diffs.readable(plan)))
+    text = _REORDERING.sub(lambda found: line(found[0]), terminal.inert(plans.readable(plan)))
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return re.sub(r"(?m)^[-+@].*", lambda row: f"\x1b[{_COLOURS[row[0][0]]}m{row[0]}\x1b[0m", text)

@@ -120,14 +120,14 @@ class RunTarget(NamedTuple):
 
 def planner(actor: Swarm, uses_up: Mapping[str, int] | None = None) -> Swarm:
     """The swarm that plans a build. It has the actor's model and instructions, and no tools."""
+    from swarmlog.features.graphs.builtin import PLANNING
+    from swarmlog.features.graphs.graph import GraphRunner
     from swarmlog.features.graphs.options import GraphOptions
-    from swarmlog.features.graphs.table import PLANNING
-    from swarmlog.features.graphs.walk import Walker
 
     agent = copy.copy(actor.default)
-    graphs = [each.options for each in agent.capabilities if isinstance(each, Walker)]
+    graphs = [each.options for each in agent.capabilities if isinstance(each, GraphRunner)]
     options = GraphOptions(context_tokens=[*graphs, GraphOptions()][0].context_tokens)
-    agent.tools, agent.capabilities = {}, (Walker(PLANNING, options, uses_up),)
+    agent.tools, agent.capabilities = {}, (GraphRunner(PLANNING, options, uses_up),)
     return Swarm(BUILD, agents=[agent], settings=Settings(keep_messages=0))
 
 
@@ -156,7 +156,7 @@ def apply_options(swarm: Swarm, state: SessionState, given: Mapping[str, Any]) -
     """Set the graph's `--option`s on the swarm's agent, and return the model's, checked."""
     (agent, _), options = answering(swarm, state), dict(given)
     if given and agent.capabilities:
-        from swarmlog.features.graphs.walk import tune
+        from swarmlog.features.graphs.graph import tune
 
         options = tune(agent, given)
     check_model(swarm, state, options)

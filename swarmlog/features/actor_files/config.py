@@ -11,7 +11,7 @@ from swarmlog.definitions.providers import PROVIDERS, SECRET_OPTIONS
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.features.actor_files.parsing import Parsed, Place, parse_file, shown_key
 from swarmlog.features.actor_files.variables import masked
-from swarmlog.features.graphs.table import GRAPHS
+from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.tools.builtin import BUILT_IN
 
 

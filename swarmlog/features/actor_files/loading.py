@@ -22,8 +22,8 @@ from swarmlog.events.plain import to_text
 from swarmlog.features.actor_files.config import Config
 from swarmlog.features.actor_files.schema import ToolEntry
 from swarmlog.features.actor_files.validation import Checked, check
+from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.features.graphs.options import GraphOptions
-from swarmlog.features.graphs.table import GRAPHS
 from swarmlog.tools.builtin import BUILT_IN, built_in
 
 A = TypeVar("A", bound=AgentDefinition)

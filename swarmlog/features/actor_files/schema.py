@@ -21,8 +21,8 @@ from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.definitions.settings import Text, Texts
 from swarmlog.events.errors import suggestion
 from swarmlog.features.actor_files.parsing import shown_key
+from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.features.graphs.options import GraphOptions
-from swarmlog.features.graphs.table import GRAPHS
 from swarmlog.tools.builtin import BUILT_IN
 from swarmlog.tools.builtin.web import Allowance
 

@@ -12,8 +12,8 @@ from swarmlog.features.actor_files.config import Config, spelled
 from swarmlog.features.actor_files.parsing import Place, shown_key
 from swarmlog.features.actor_files.schema import ActorFile, FileOptions, ToolEntry
 from swarmlog.features.actor_files.variables import BadReference, Unresolved, expand
+from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.features.graphs.options import GraphOptions
-from swarmlog.features.graphs.table import GRAPHS
 from swarmlog.tools.builtin import BUILT_IN
 
 _PLACEHOLDERS: dict[Place, str] = {("provider",): "mock", ("model",): "-"}

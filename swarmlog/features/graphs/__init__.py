@@ -1,11 +1,10 @@
 """The graphs that an actor file can name, and the plans of changes that some of them make.
 
-    table, graph, walk, options         the graphs, their shape, and running one
-    analysis, planning, execution       the nodes
-    survey, imports, excerpts, texts    reading the project
-    proposals, validation, syntax       from a model's reply to a plan
-    plans, diffs, ledger, applying      a plan, and writing it to the project
-    running, packages                   running code in the sandbox
+    graph, options, builtin          what a graph is, and the graphs with their nodes
+    ranking, excerpts, texts         reading the project
+    proposals, validation            from a model's reply to a plan
+    plans, plan_store, applying      a plan, storing it, and writing it to the project
+    sandbox_tools                    running code in the sandbox
 
-It may import `tools`, `definitions` and what lies below.
+The folder may import `actors`, `tools`, `definitions` and what lies below.
 """

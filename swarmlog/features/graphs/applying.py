@@ -1,7 +1,8 @@
-"""Writing a plan: all of it or none, whenever the process dies.
+"""Applying a plan: all of it or none, whenever the process dies.
 
-First each change gets a draft beside its file. Then the drafts are swapped in. Each phase is stored
-before it starts and is harmless to repeat, so the next run ends whatever this one leaves.
+First each change is written to a temporary file beside its target (the phase `drafting`). Then
+those files are renamed into place (`swapping`). Each phase is stored before it starts and is
+harmless to repeat, so the next run finishes whatever this one leaves.
 """
 
 import os
@@ -12,8 +13,15 @@ from typing import Literal, NamedTuple
 
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log
-from swarmlog.features.graphs.ledger import Attempt, Entry, Phase, ledger_of, load_plan, reached
-from swarmlog.features.graphs.plans import Change, Plan
+from swarmlog.features.graphs.plan_store import (
+    Attempt,
+    Phase,
+    StoredPlan,
+    load_plan,
+    plan_store_of,
+    reached,
+)
+from swarmlog.features.graphs.plans import FileChange, Plan
 from swarmlog.tools.atomic_write import sync_folder, write_synced
 from swarmlog.tools.workspace import OutOfBounds, Workspace
 
@@ -24,29 +32,29 @@ _AGAIN = "Undo that and apply again, or ask for a new plan."
 class Applied(NamedTuple):
     plan: Plan
     is_new: bool
-    """False if it had all been written before."""
+    """False if the whole plan had been written before."""
 
 
 async def apply_latest(log: Log, folder: str) -> Applied:
-    """The caller holds the folder's lock."""
-    ledger = await ledger_of(log).refresh()
-    if not (entry := ledger.latest):
+    """Apply the latest plan. The caller must hold the folder's lock."""
+    stored = await plan_store_of(log).refresh()
+    if not (entry := stored.latest):
         raise InvalidRequest(NO_PLAN)
-    if attempt := ledger.unfinished.get(folder):
-        writer = _Writer(log, await load_plan(log, attempt.plan), attempt)
+    if attempt := stored.unfinished.get(folder):
+        writer = _PlanWriter(log, await load_plan(log, attempt.plan), attempt)
         if await writer.recover() and attempt.plan == entry:
             return Applied(writer.plan, True)
     if entry.folder != folder:
         raise InvalidRequest(f"The latest plan was made for {entry.folder}. Apply it from there.")
     plan = await load_plan(log, entry)
-    if ledger.is_applied:
+    if stored.is_applied:
         return Applied(plan, False)
     attempt = _begin(entry, plan)
-    await _Writer(log, plan, attempt).write()
+    await _PlanWriter(log, plan, attempt).write()
     return Applied(plan, bool(attempt.changes))
 
 
-def _begin(entry: Entry, plan: Plan) -> Attempt:
+def _begin(entry: StoredPlan, plan: Plan) -> Attempt:
     space = Workspace(plan.folder)
     states = [_state(space, change) for change in plan.changes]
     if changed := [c.path for c, state in zip(plan.changes, states, strict=True) if not state]:
@@ -61,8 +69,8 @@ def _changed_since(paths: list[str]) -> str:
     return f"The plan was not applied. Changed since it was made: {', '.join(paths)}. {_AGAIN}"
 
 
-def _state(space: Workspace, change: Change) -> Literal["before", "after"] | None:
-    """None if the file is as neither, or if its path now leads elsewhere."""
+def _state(space: Workspace, change: FileChange) -> Literal["before", "after"] | None:
+    """Return which side of the change the file matches: None if neither, or if it is a link now."""
     path, data = space.root / change.path, None
     try:
         if space.resolve(change.path, ignored_too=True) != path:
@@ -77,12 +85,12 @@ def _state(space: Workspace, change: Change) -> Literal["before", "after"] | Non
     return "before" if data == change.before else "after" if data == change.after else None
 
 
-class _Writer:
+class _PlanWriter:
     def __init__(self, log: Log, plan: Plan, attempt: Attempt) -> None:
-        self.plan, self._attempt, self._ledger = plan, attempt, ledger_of(log)
+        self.plan, self._attempt, self._store = plan, attempt, plan_store_of(log)
         self._space = Workspace(plan.folder)
         stem = f".swarmlog-{attempt.plan.digest[:12]}"
-        self._drafts = {
+        self._temporaries = {
             (change := plan.changes[at]): self._path(change).with_name(f"{stem}-{at}.tmp")
             for at in attempt.changes
         }
@@ -92,16 +100,16 @@ class _Writer:
         try:
             for folder in self._attempt.folders:
                 (self._space.root / folder).mkdir(exist_ok=True)
-            for change in self._drafts:
-                self._draft(change, change.after)
+            for change in self._temporaries:
+                self._write_temporary(change, change.after)
             self._sync()
         except OSError as error:
-            raise await self._given_up(error) from None
+            raise await self._rolled_back(error) from None
         await self._enter("swapping")
         await self._swap()
 
     async def recover(self) -> bool:
-        """Whether the plan is now applied. If not, none of it is."""
+        """Finish or undo an interrupted attempt, and return whether the plan is now applied."""
         if self._attempt.phase == "swapping":
             await self._swap()
             return True
@@ -110,32 +118,32 @@ class _Writer:
 
     async def _swap(self) -> None:
         try:
-            for change, draft in self._drafts.items():
+            for change, temporary in self._temporaries.items():
                 state = _state(self._space, change)
                 if state == "before":
-                    if not draft.exists():
-                        self._draft(change, change.after)
+                    if not temporary.exists():
+                        self._write_temporary(change, change.after)
                     self._put(change, change.after)
-                # With its draft gone, a file was swapped in, and was edited only afterwards.
-                elif not state and (draft.exists() or not self._is_in_place(draft.parent)):
+                # If its temporary file is gone, the file was swapped in, and was edited afterwards.
+                elif not state and (temporary.exists() or not self._is_in_place(temporary.parent)):
                     await self._undo()
                     raise InvalidRequest(_changed_since([change.path]))
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
             self._sync()
         except OSError as error:
-            raise await self._given_up(error) from None
+            raise await self._rolled_back(error) from None
         await self._enter("applied")
 
     async def _undo(self) -> None:
         has_swapped = self._attempt.phase != "drafting"
         if has_swapped:
             await self._enter("undoing")
-        for change, draft in self._drafts.items():
+        for change, temporary in self._temporaries.items():
             if has_swapped and _state(self._space, change) == "after":
-                self._draft(change, change.before)
+                self._write_temporary(change, change.before)
                 self._put(change, change.before)
-            if self._is_in_place(draft.parent) and os.path.lexists(draft):
-                draft.unlink()
+            if self._is_in_place(temporary.parent) and os.path.lexists(temporary):
+                temporary.unlink()
         for folder in reversed(self._attempt.folders):
             if self._is_in_place(path := self._space.root / folder):
                 with suppress(OSError):  # Somebody has put a file in it.
@@ -143,37 +151,37 @@ class _Writer:
         self._sync()
         await self._enter("undone")
 
-    async def _given_up(self, error: OSError) -> SwarmlogError:
+    async def _rolled_back(self, error: OSError) -> SwarmlogError:
         await self._undo()
         where = f" in {Path(error.filename).parent}" if error.filename else ""
         return SwarmlogError(f"The plan was not applied. Writing{where} failed: {error.strerror}.")
 
-    def _draft(self, change: Change, data: bytes | None) -> None:
-        """A deletion has an empty one, as a sign that it is still to be made."""
-        path, draft = self._path(change), self._drafts[change]
-        draft.unlink(missing_ok=True)
+    def _write_temporary(self, change: FileChange, data: bytes | None) -> None:
+        """Write a change's temporary file. A deletion's is empty, and marks it as still to do."""
+        path, temporary = self._path(change), self._temporaries[change]
+        temporary.unlink(missing_ok=True)
         mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else change.mode
-        write_synced(draft, data or b"", mode)
+        write_synced(temporary, data or b"", mode)
 
-    def _put(self, change: Change, data: bytes | None) -> None:
+    def _put(self, change: FileChange, data: bytes | None) -> None:
         if data is None:
             self._path(change).unlink()
         else:
-            os.replace(self._drafts[change], self._path(change))
+            os.replace(self._temporaries[change], self._path(change))
 
     def _sync(self) -> None:
         made = [self._space.root / each for each in self._attempt.folders]
-        for folder in {each.parent for each in (*made, *self._drafts.values())}:
+        for folder in {each.parent for each in (*made, *self._temporaries.values())}:
             if folder.is_dir():
                 sync_folder(folder)
 
-    def _path(self, change: Change) -> Path:
+    def _path(self, change: FileChange) -> Path:
         return self._space.root / change.path
 
     def _is_in_place(self, folder: Path) -> bool:
-        """Whether no link has taken its place."""
+        """Return whether the folder has not been replaced by a link."""
         return os.path.realpath(folder) == str(folder)
 
     async def _enter(self, phase: Phase) -> None:
         self._attempt = self._attempt._replace(phase=phase)
-        await self._ledger.append(lambda _: [reached(self._attempt)])
+        await self._store.append(lambda _: [reached(self._attempt)])

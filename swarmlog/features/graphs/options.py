@@ -1,4 +1,4 @@
-"""Those of an actor's options that are its graph's, and not its provider's."""
+"""The options of an actor that configure its graph, and not its provider."""
 
 from typing import Annotated, ClassVar
 

@@ -18,14 +18,14 @@ class Step(TypedDict, total=False):
     replace: str
 
 
-class Proposal(TypedDict):
+class PlanProposal(TypedDict):
     summary: str
     steps: list[Step]
     read: list[str]
 
 
 class Unreadable(Exception):
-    """Its words are for the model."""
+    """A reply cannot be read as a proposal. The message is written for the model."""
 
 
 _TEXT = {"type": "string"}
@@ -65,8 +65,8 @@ _PROSE = (".md", ".mdx", ".markdown", ".rst", ".txt")
 _decoder = json.JSONDecoder(strict=False)  # Models put real line breaks in strings.
 
 
-def read_proposal(reply: str) -> Proposal:
-    """Prose and fences around the JSON, and the usual other names for its keys, do no harm."""
+def read_proposal(reply: str) -> PlanProposal:
+    """Read a proposal, tolerating prose and fences around the JSON, and synonyms for its keys."""
     for value in reversed(json_values(reply)):
         fields = _named({"changes": value} if isinstance(value, list) else value)
         if isinstance(fields.get("plan"), dict):
@@ -82,7 +82,7 @@ def read_proposal(reply: str) -> Proposal:
             ]
             read = [each for each in _listed(fields.get("read")) if isinstance(each, str)]
             summary = str(fields.get("summary") or "").strip()
-            proposal: Proposal = well_formed({"summary": summary, "steps": steps, "read": read})
+            proposal: PlanProposal = well_formed({"summary": summary, "steps": steps, "read": read})
             return proposal
     raise Unreadable('The reply holds no JSON object with "edits", "files" or "deletions".')
 

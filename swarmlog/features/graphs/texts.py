@@ -19,7 +19,9 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes) -> "Text | None":
-        """None if it is not text. Latin-1 stands for any old encoding, since it keeps each byte."""
+        """Decode text, or return None. Latin-1 stands for any old encoding, since it keeps each
+        byte.
+        """
         mark = next((each for each in _MARKS if data.startswith(each)), b"")
         codec, body = _MARKS.get(mark, "utf-8"), data[len(mark) :]
         try:
@@ -30,21 +32,21 @@ class Text(NamedTuple):
 
     @property
     def plain(self) -> str:
-        """As a model is shown it."""
+        """The text as a model sees it, with Unix line endings."""
         return self.content.replace("\r\n", "\n")
 
     def encode(self) -> bytes:
         return self.mark + self.content.encode(self.codec)
 
     def places(self, search: str) -> list[tuple[int, int]]:
-        """The first two spans at which this stands, whatever the line endings of either."""
+        """Return the first two spans that match `search`, whatever the line endings of either."""
         pattern = re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, _BREAK.split(search))))
         first = pattern.search(self.content)
         second = first and pattern.search(self.content, first.start() + 1)
         return [each.span() for each in (first, second) if each]
 
     def spliced(self, start: int, end: int, new: str) -> "Text":
-        """With new text, which gets the line ending that most of the lines have."""
+        """Replace a span with new text, which gets the line ending that most lines have."""
         is_crlf = 2 * self.content.count("\r\n") > self.content.count("\n")
         new = _BREAK.sub("\r\n" if is_crlf else "\n", new)
         return self._replace(content=self.content[:start] + new + self.content[end:])

@@ -1,35 +1,40 @@
-"""Carrying a proposal out in memory, to get a plan or to learn what is wrong with it."""
+"""Applying a proposal in memory and checking its syntax, to get a plan or a list of faults."""
 
 import hashlib
+import json
 import os
+import re
 import stat
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from itertools import islice
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NoReturn
 
 from swarmlog.features.graphs.excerpts import MAX_FILE_BYTES
-from swarmlog.features.graphs.plans import Change, Plan
-from swarmlog.features.graphs.proposals import Proposal, Step
-from swarmlog.features.graphs.syntax import syntax_fault
+from swarmlog.features.graphs.plans import FileChange, Plan
+from swarmlog.features.graphs.proposals import PlanProposal, Step
 from swarmlog.features.graphs.texts import Text
 from swarmlog.tools.workspace import OutOfBounds, Workspace
 
 _MAX_NAME_BYTES = 255
 
+_DIALECT = re.compile(r"(?m)(?:^|\s)/[/*]|\{\{|\{%|,\s{0,200}[]}]")
+"""Signs of JSON with comments, and of templates."""
 
-class _Fault(Exception):
+
+class _InvalidStep(Exception):
     pass
 
 
-def validate(folder: str, proposal: Proposal, seen: Mapping[str, str]) -> dict[str, Any]:
+def validate(folder: str, proposal: PlanProposal, seen: Mapping[str, str]) -> dict[str, Any]:
     """A plan as plain data, or else `faults` and the files that they are in, as `wanted`.
 
     Args:
         seen: The hashes of the files that the model was shown in full.
     """
     space = Workspace(folder)
-    changes: dict[str, Change] = {}
+    changes: dict[str, FileChange] = {}
     faults: dict[str, str] = {}
     wanted: list[str] = []
     for step in proposal["steps"]:
@@ -40,9 +45,9 @@ def validate(folder: str, proposal: Proposal, seen: Mapping[str, str]) -> dict[s
             is_missing = change.before is None and change.after is None and "content" not in step
             if is_missing and step.get("search") != "" and (meant := _namesakes(space, path)):
                 wanted += meant
-                raise _Fault(f"there is no such file. Did you mean {' or '.join(meant)}?")
+                raise _InvalidStep(f"there is no such file. Did you mean {' or '.join(meant)}?")
             changes[path] = _changed(change, step, seen)
-        except (_Fault, OutOfBounds) as error:
+        except (_InvalidStep, OutOfBounds) as error:
             faults.setdefault(path, str(error))
         except OSError as error:
             faults.setdefault(path, f"it cannot be read or made: {error.strerror}.")
@@ -70,64 +75,126 @@ def _parents(path: str) -> list[str]:
 def _located(space: Workspace, step: Step) -> str:
     path = step["path"]
     if any(each < " " or each == "\x7f" for each in path):
-        raise _Fault("a path can hold no control character.")
+        raise _InvalidStep("a path can hold no control character.")
     if not os.path.lexists(space.root / path):
         path = path.strip().replace("\\", "/")
     if path.startswith("~/") or path.endswith("/"):
-        raise _Fault("give the path of a file, relative to the project's folder.")
+        raise _InvalidStep("give the path of a file, relative to the project's folder.")
     real = space.resolve(path)
     if step.keys() == {"path"} and (space.root / path).is_symlink():
-        raise _Fault("it is a link, and a plan deletes only files.")
+        raise _InvalidStep("it is a link, and a plan deletes only files.")
     if any(len(os.fsencode(name)) > _MAX_NAME_BYTES for name in real.parts):
-        raise _Fault("the name is too long.")
+        raise _InvalidStep("the name is too long.")
     return space.relative(real)
 
 
-def _as_found(space: Workspace, path: str) -> Change:
+def _as_found(space: Workspace, path: str) -> FileChange:
     try:
         found = (space.root / path).stat()
     except FileNotFoundError:
-        return Change(path, None, None)
+        return FileChange(path, None, None)
     if not stat.S_ISREG(found.st_mode):
-        raise _Fault("it is not a file.")
+        raise _InvalidStep("it is not a file.")
     if found.st_size > MAX_FILE_BYTES:
-        raise _Fault(f"it is over {MAX_FILE_BYTES // 2**20} MB, too large for a plan.")
+        raise _InvalidStep(f"it is over {MAX_FILE_BYTES // 2**20} MB, too large for a plan.")
     data = (space.root / path).read_bytes()
-    return Change(path, data, data, stat.S_IMODE(found.st_mode))
+    return FileChange(path, data, data, stat.S_IMODE(found.st_mode))
 
 
-def _changed(change: Change, step: Step, seen: Mapping[str, str]) -> Change:
+def _changed(change: FileChange, step: Step, seen: Mapping[str, str]) -> FileChange:
     if step.keys() == {"path"}:
         if change.before is None:
-            raise _Fault("there is no such file to delete.")
+            raise _InvalidStep("there is no such file to delete.")
         if change.after not in (None, change.before):
-            raise _Fault("the plan both changes and deletes it.")
+            raise _InvalidStep("the plan both changes and deletes it.")
         return change._replace(after=None)
     if not (text := Text.of(change.after or change.before or b"")):
-        raise _Fault("it is not a text file.")
+        raise _InvalidStep("it is not a text file.")
     if "content" in step:
         if change.before and seen.get(change.path) != hashlib.sha256(change.before).hexdigest():
-            raise _Fault("it exists, and you had not seen all that is in it now. Use edits.")
+            raise _InvalidStep("it exists, and you had not seen all that is in it now. Use edits.")
         text = text.spliced(0, len(text.content), step["content"].removeprefix("\ufeff"))
     else:
         text = text.spliced(*_place(change, text, step["search"]), step["replace"])
     if "\0" in text.content:
-        raise _Fault("a text file can hold no NUL character.")
+        raise _InvalidStep("a text file can hold no NUL character.")
     try:
         return change._replace(after=text.encode())
     except UnicodeEncodeError as error:
         wrong = error.object[error.start]
-        raise _Fault(f"it is not saved as Unicode, and cannot hold {wrong!r}.") from None
+        raise _InvalidStep(f"it is not saved as Unicode, and cannot hold {wrong!r}.") from None
 
 
-def _place(change: Change, text: Text, search: str) -> tuple[int, int]:
+def _place(change: FileChange, text: Text, search: str) -> tuple[int, int]:
     if not search and not text.content:
         return 0, 0
     if change.after is None:
-        raise _Fault('there is no such file to edit. A new file goes in "files".')
+        raise _InvalidStep('there is no such file to edit. A new file goes in "files".')
     match text.places(search):
         case [place]:
             return place
         case []:
-            raise _Fault(f"the search text {search[:200]!r} is not in it. Copy it exactly.")
-    raise _Fault(f"the search text {search[:200]!r} occurs more than once. Include more lines.")
+            raise _InvalidStep(f"the search text {search[:200]!r} is not in it. Copy it exactly.")
+    raise _InvalidStep(
+        f"the search text {search[:200]!r} occurs more than once. Include more lines."
+    )
+
+
+def syntax_fault(change: FileChange) -> str | None:
+    parse = _PARSERS.get(PurePosixPath(change.path).suffix.lower())
+    if change.after is None or not parse or not (fault := _fault(parse, change.after)):
+        return None
+    before = change.before or b""
+    if parse is not _python and _DIALECT.search(_text(before)) and _fault(parse, before):
+        return None
+    return f"it would not parse: {fault}"
+
+
+def _fault(parse: Callable[[bytes], object], data: bytes) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            parse(data)
+    except SyntaxError as error:
+        return f"{error.msg}, on line {error.lineno}: {(error.text or '').strip()[:200]}"
+    except (RecursionError, MemoryError):
+        return "it nests too deeply"
+    except Exception as error:
+        return " ".join(str(error).split())[:500]
+    return None
+
+
+def _text(data: bytes) -> str:
+    return (Text.of(data) or Text()).content
+
+
+def _python(data: bytes) -> None:
+    compile(data, "<plan>", "exec", dont_inherit=True)
+
+
+def _json(data: bytes) -> None:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not JSON")
+
+    json.loads(_text(data), parse_constant=refuse, parse_int=str)
+
+
+def _yaml(data: bytes) -> None:
+    from ruamel.yaml import YAML
+
+    list(YAML(typ="safe", pure=True).compose_all(_text(data)))
+
+
+def _toml(data: bytes) -> None:
+    import tomllib
+
+    tomllib.loads(_text(data))
+
+
+_PARSERS = {
+    ".py": _python,
+    ".pyi": _python,
+    ".json": _json,
+    ".yaml": _yaml,
+    ".yml": _yaml,
+    ".toml": _toml,
+}

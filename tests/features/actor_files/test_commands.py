@@ -9,7 +9,7 @@ from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.codec import unpack
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import locate_store, open_log
-from swarmlog.features.graphs.table import GRAPHS
+from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.testing import ScriptedModel
 from swarmlog.testing import call as scripted_call
 from tests.cli.apps import finished

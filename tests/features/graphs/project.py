@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from swarmlog import Agent, Runtime, blocking
-from swarmlog.features.graphs.table import GRAPHS
+from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.testing import ScriptedModel
 
 FILES = {

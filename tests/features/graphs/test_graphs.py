@@ -7,8 +7,8 @@ import pytest
 from swarmlog import Runtime, Swarm
 from swarmlog.definitions.model import Completion
 from swarmlog.events.errors import ConfigurationError
-from swarmlog.features.graphs.graph import Edge
-from swarmlog.features.graphs.table import GRAPHS
+from swarmlog.features.graphs.builtin import GRAPHS
+from swarmlog.features.graphs.graph import GraphEdge
 from tests.features.graphs.project import (
     BROKEN,
     CHECK,
@@ -42,7 +42,7 @@ def test_the_descriptor_follows_the_table():
         "edges": ["conditional", "retry"],
         "requires_context": True,
     }
-    straight = graph._replace(edges=(Edge("analyze", "generate"),)).descriptor()
+    straight = graph._replace(edges=(GraphEdge("analyze", "generate"),)).descriptor()
     assert (straight["edges"], "retry" in straight["capabilities"]) == (["sequential"], False)
     assert [name for name, each in GRAPHS.items() if each.uses_tools] == ["ToolAgentGraph"]
 

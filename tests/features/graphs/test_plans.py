@@ -6,11 +6,10 @@ import subprocess
 
 import pytest
 
-from swarmlog.features.graphs.diffs import patch
 from swarmlog.features.graphs.excerpts import excerpts
-from swarmlog.features.graphs.plans import Plan
+from swarmlog.features.graphs.plans import Plan, patch
 from swarmlog.features.graphs.proposals import Unreadable, read_proposal
-from swarmlog.features.graphs.survey import list_files
+from swarmlog.features.graphs.ranking import list_files
 from swarmlog.features.graphs.validation import validate
 from tests.features.graphs.project import FIX, RIGHT, contents, edit, make, plan, whole
 from tests.programs import program

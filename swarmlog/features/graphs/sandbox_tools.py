@@ -2,22 +2,22 @@
 
 import asyncio
 import json
+import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.features.graphs.excerpts import as_data, clipped
+from swarmlog.features.graphs.graph import GraphRun, GraphRunner
 from swarmlog.features.graphs.options import GraphOptions
-from swarmlog.features.graphs.packages import Lent, lend
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.features.graphs.validation import validate
-from swarmlog.features.graphs.walk import Walk, Walker
 from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import Workspace
 
@@ -31,6 +31,15 @@ _MAX_COPY_BYTES = 2**30
 # A project that is installed for development would otherwise be imported from the original.
 _PRELUDE = 'export PYTHONPATH="$PWD:$PWD/src"; '
 
+_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
+
+
+class LinkedPackages(NamedTuple):
+    readable: list[str]
+    """The paths that the links lead to."""
+    programs: list[str]
+    """The folders for the start of PATH."""
+
 
 def check_tools(options: GraphOptions) -> list[AnyTool]:
     about = "Run the check on a copy of the folder, with a plan applied."
@@ -41,16 +50,16 @@ def code_tools(options: GraphOptions) -> list[AnyTool]:
     return [_tool("run_python", "Run Python in an empty folder.", _run_python, options)]
 
 
-async def check(walk: Walk) -> tuple[bool, str]:
-    """A step: whether the check passes with the walk's plan, if it has one, and how it ended."""
-    arguments: dict[str, Any] = {"command": walk.options.check, "folder": walk.folder}
-    if walk.plan:
-        arguments |= {"plan": walk.proposal, "seen": walk.shown["whole"]}
-    return await run(walk, "run_check", arguments)
+async def check(run: GraphRun) -> tuple[bool, str]:
+    """A step: run the check, with the plan if there is one. Return its success and its output."""
+    arguments: dict[str, Any] = {"command": run.options.check, "folder": run.folder}
+    if run.plan:
+        arguments |= {"plan": run.proposal, "seen": run.shown["whole"]}
+    return await call_tool(run, "run_check", arguments)
 
 
-async def run(walk: Walk, tool: str, arguments: Mapping[str, Any]) -> tuple[bool, str]:
-    result = await walk.flow.call(tool, arguments)
+async def call_tool(run: GraphRun, tool: str, arguments: Mapping[str, Any]) -> tuple[bool, str]:
+    result = await run.flow.call(tool, arguments)
     if result.outcome != "ok":
         raise SwarmlogError(f"The call of {tool} ended as {result.outcome}: {result.content}")
     ran = json.loads(result.content)
@@ -58,7 +67,7 @@ async def run(walk: Walk, tool: str, arguments: Mapping[str, Any]) -> tuple[bool
 
 
 def _tool(name: str, about: str, method: Callable[..., Any], options: GraphOptions) -> AnyTool:
-    tool = ServiceTool(name, about, {"type": "object"}, Walker.name, method, options)
+    tool = ServiceTool(name, about, {"type": "object"}, GraphRunner.name, method, options)
     # A run can change nothing but a folder of its own.
     tool.hidden = tool.idempotent = tool.read_only = True
     tool.approval, tool.timeout = not options.allow_exec, options.run_timeout + _COPYING_SECONDS
@@ -85,23 +94,23 @@ async def _run_check(
     home.mkdir(0o700)
     copying = asyncio.ensure_future(asyncio.to_thread(_copy, arguments, home))
     try:
-        copy, lent = await asyncio.shield(copying)
-        ran = await _ended(_run_in(copy, lent, arguments["command"], _limits(options)))
+        copy, linked = await asyncio.shield(copying)
+        ran = await _ended(_run_in(copy, linked, arguments["command"], _limits(options)))
         return ran | {"output": ran["output"].replace(f"{copy}/", "")}
     finally:
         await outlast(copying)
         await asyncio.to_thread(remove, str(home))
 
 
-async def _run_in(copy: Path, lent: Lent, command: str, limits: "Limits") -> "Finished":
+async def _run_in(copy: Path, linked: LinkedPackages, command: str, limits: "Limits") -> "Finished":
     from swarmlog.sandbox.runs import run_shell
 
-    first = "".join(f"{shlex.quote(each)}:" for each in lent.programs)
+    first = "".join(f"{shlex.quote(each)}:" for each in linked.programs)
     script = f'{_PRELUDE}PATH={first}"$PATH"; {command}'
-    return await run_shell(script, copy, limits, readable=lent.readable)
+    return await run_shell(script, copy, limits, readable=linked.readable)
 
 
-def _copy(arguments: dict[str, Any], home: Path) -> tuple[Path, Lent]:
+def _copy(arguments: dict[str, Any], home: Path) -> tuple[Path, LinkedPackages]:
     space, size = Workspace(arguments["folder"]), 0
     (copy := home.resolve() / (space.root.name or "project")).mkdir()
     for path in (files := list(space.files())):
@@ -118,7 +127,9 @@ def _copy(arguments: dict[str, Any], home: Path) -> tuple[Path, Lent]:
                 (copy / change.path).unlink(missing_ok=True)
             else:
                 write_atomically(copy / change.path, change.after)
-    return copy, lend(space.root, copy, files)  # Last, so that no link is written through.
+    return copy, _link_packages(
+        space.root, copy, files
+    )  # Last, so that no link is written through.
 
 
 def _limits(options: GraphOptions) -> "Limits":
@@ -129,7 +140,7 @@ def _limits(options: GraphOptions) -> "Limits":
 
 
 async def _ended(running: Awaitable["Finished"]) -> dict[str, Any]:
-    """To pass a limit is one way for code to fail. Any other error is not the code's fault."""
+    """Return how a run ended. Exceeding a limit is the code's failure, and other errors raise."""
     from swarmlog.sandbox.errors import Breach, CodeFailed
 
     status: int | None
@@ -139,3 +150,41 @@ async def _ended(running: Awaitable["Finished"]) -> dict[str, Any]:
     except (Breach, CodeFailed) as error:
         status, output, ending = None, error.output, str(error)
     return {"status": status, "ending": ending, "output": clipped(output, _SHOWN_CHARS)}
+
+
+def _link_packages(root: Path, copy: Path, files: Iterable[str]) -> LinkedPackages:
+    """Link the virtual environments and `node_modules` beside these files into the copy."""
+    linked = LinkedPackages([], [])
+    for folder in sorted({Path(), *(each for file in files for each in Path(file).parents)}):
+        for found in sorted((root / folder).iterdir()):
+            if found.is_symlink() or os.path.lexists(link := copy / folder / found.name):
+                continue
+            if found.name == "node_modules" and found.is_dir():
+                _mirror(found, link)
+                programs = link / ".bin"
+            elif os.path.isfile(found / "pyvenv.cfg"):
+                link.symlink_to(found)
+                python = Path(os.path.realpath(found / "bin" / "python"))
+                if python.name.startswith(("python", "pypy")) and python.parent.name == "bin":
+                    linked.readable.extend([str(python), str(python.parent.with_name("lib"))])
+                programs = found / "bin"
+            else:
+                continue
+            linked.readable.append(str(found))
+            if folder == Path():
+                linked.programs.append(str(programs))
+    return linked
+
+
+def _mirror(packages: Path, copy: Path) -> None:
+    """Mirror `node_modules` as a real folder, so that caches can be written in it and a workspace's
+    links lead into the copy.
+    """
+    copy.mkdir()
+    for each in packages.iterdir():
+        if each.is_symlink():
+            (copy / each.name).symlink_to(each.readlink())
+        elif each.is_dir() and (each.name == ".bin" or each.name.startswith("@")):
+            _mirror(each, copy / each.name)
+        elif each.name not in _CACHES:
+            (copy / each.name).symlink_to(each)

@@ -1,13 +1,17 @@
-"""Finding the files that bear on a request. All of it blocks, and gives plain data."""
+"""Ranking a project's files for a request, by their words, names and imports.
+
+Everything here blocks, and returns plain data. The names of the functions that `GraphRun.read`
+calls are stored as the names of steps.
+"""
 
 import math
 import os
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
-from swarmlog.features.graphs.imports import SOURCES, Modules
 from swarmlog.features.graphs.texts import Text
 from swarmlog.tools.workspace import Workspace
 
@@ -31,6 +35,17 @@ _FILLER = frozenset(
     )
 )
 
+_PYTHON = re.compile(
+    r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^()]{0,2000}\)|[\w., \t]+)"
+)
+_SCRIPT = re.compile(r"""(?:from|import|require)\s{0,9}\(?["'](\.[^"'\n]{0,200})["']""")
+_INCLUDE = re.compile(r'#[ \t]*include[ \t]*"([^"\n]{1,200})"')
+_SCRIPTS = (".ts", ".tsx", ".js", ".jsx", ".mjs", ".cjs")
+_C = (".c", ".h", ".cc", ".cpp", ".hpp")
+_MOST = 200
+
+SOURCES = (".py", *_SCRIPTS, *_C)
+
 
 def list_files(folder: str) -> list[str]:
     return list(islice(Workspace(folder).files(), MAX_FILES))
@@ -43,7 +58,7 @@ def read_imports(folder: str, paths: Sequence[str]) -> dict[str, list[str]]:
 
 
 def terms_of(request: str) -> list[str]:
-    """The stems of its first words. They are sought inside words too, as in `applyDiscounts`."""
+    """Return the stems of a request's first words. They also match inside words: `applyTax`."""
     words = (each[0].lower() for each in _WORD.finditer(re.sub(r"\S{200,}", " ", request[:20_000])))
     stems = (_ENDING.sub("", each) for each in words if each not in _FILLER)
     return list(dict.fromkeys(stems))[:_MAX_TERMS]
@@ -122,3 +137,50 @@ def _scan(folder: str, paths: Sequence[str]) -> Iterator[tuple[str, str]]:
         left -= len(data)
         if text := Text.of(data):
             yield path, text.content
+
+
+class Modules:
+    """Finds a file's imports by pattern, so that a file with a syntax error has them too."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = set(paths)
+
+    def imported(self, path: str, source: str) -> list[str]:
+        folder = posixpath.dirname(path)
+        if path.endswith(".py"):
+            wanted = _python(folder, source)
+        else:
+            pattern = _INCLUDE if path.endswith(_C) else _SCRIPT
+            wanted = (_beside(folder, each[1]) for each in pattern.finditer(source))
+        found = (
+            next((each for each in spellings if each in self._paths), path)
+            for spellings in islice(wanted, _MOST)
+        )
+        return sorted(set(found) - {path})
+
+
+def _python(folder: str, source: str) -> Iterator[Iterable[str]]:
+    """For each import, the files that it could mean."""
+    for found in _PYTHON.finditer(f"\n{source}"):
+        names = [each.split()[0] for each in found[2].strip("()").split(",") if each.strip()]
+        for name in names:
+            yield _module_files(folder, found[1] or "", name)
+
+
+def _module_files(folder: str, package: str, name: str) -> Iterator[str]:
+    parts = folder.split("/") if folder else []
+    if dots := len(package) - len(package.lstrip(".")):
+        roots = [parts[: max(0, len(parts) - dots + 1)]]
+    else:
+        roots = [[], ["src"], *(parts[:depth] for depth in range(len(parts), 0, -1))]
+    above = [each for each in package.split(".") if each]
+    for module in [[*above, *name.split(".")], *([above] if package else [])]:
+        for root in roots:
+            stem = "/".join([*root, *module])
+            yield from (f"{stem}.py", f"{stem}/__init__.py")
+
+
+def _beside(folder: str, name: str) -> Iterable[str]:
+    path = posixpath.normpath(posixpath.join(folder, name))
+    stems = path.removesuffix(".js"), f"{path}/index"
+    return [path, *(stem + ending for stem in stems for ending in _SCRIPTS), name]

@@ -18,7 +18,7 @@ STREAM = "plans"
 Phase = Literal["drafting", "swapping", "undoing", "applied", "undone"]
 
 
-class Entry(NamedTuple):
+class StoredPlan(NamedTuple):
     number: int
     """The `seq` of its event, which tells two equal plans apart."""
     digest: str
@@ -26,27 +26,27 @@ class Entry(NamedTuple):
 
 
 class Attempt(NamedTuple):
-    """One go at applying a plan."""
+    """One attempt to apply a plan."""
 
-    plan: Entry
+    plan: StoredPlan
     phase: Phase
     changes: tuple[int, ...]
-    """The places in the plan of those that were still to be made."""
+    """The indexes of the changes that were still to be made."""
     folders: tuple[str, ...]
-    """Those that it makes, outermost first."""
+    """The folders that the attempt creates, outermost first."""
 
 
-class Ledger(NamedTuple):
-    latest: Entry | None = None
+class PlanStore(NamedTuple):
+    latest: StoredPlan | None = None
     is_applied: bool = False
     unfinished: Mapping[str, Attempt] = {}
-    """By folder."""
+    """The unfinished attempt for each folder."""
     built: Mapping[str, int] = {}
     """For each session, the `seq` up to which its instructions are used up."""
 
 
-def ledger_of(log: Log) -> Aggregate[Ledger]:
-    return Aggregate(log, STREAM, Ledger(), _fold)
+def plan_store_of(log: Log) -> Aggregate[PlanStore]:
+    return Aggregate(log, STREAM, PlanStore(), _fold)
 
 
 def planned(digest: str, folder: str) -> Event:
@@ -62,7 +62,7 @@ def reached(attempt: Attempt) -> Event:
     return StateChanged(name="apply", value=[list(plan), phase, list(changes), list(folders)])
 
 
-async def load_plan(log: Log, entry: Entry) -> Plan:
+async def load_plan(log: Log, entry: StoredPlan) -> Plan:
     try:
         return Plan.of(unpack(await log.blob(entry.digest)))
     except Outage:
@@ -71,23 +71,25 @@ async def load_plan(log: Log, entry: Entry) -> Plan:
         raise InvalidRequest(f"The plan cannot be read. Was its session erased? {error}") from None
 
 
-def _fold(ledger: Ledger, events: Iterable[Event]) -> Ledger:
-    marks = dict(ledger.built)
+def _fold(state: PlanStore, events: Iterable[Event]) -> PlanStore:
+    marks = dict(state.built)
     for event in events:
         match event:
             case StateChanged(name="plan", value=[digest, folder]):
-                ledger = ledger._replace(latest=Entry(event.seq, digest, folder), is_applied=False)
+                state = state._replace(
+                    latest=StoredPlan(event.seq, digest, folder), is_applied=False
+                )
             case StateChanged(name="built"):
                 marks |= {name: max(seq, marks.get(name, 0)) for name, seq in event.value.items()}
             case StateChanged(name="apply", value=[plan, phase, changes, folders]):
-                attempt = Attempt(Entry(*plan), phase, tuple(changes), tuple(folders))
-                ledger = _advanced(ledger, attempt)
-    return ledger._replace(built=marks)
+                attempt = Attempt(StoredPlan(*plan), phase, tuple(changes), tuple(folders))
+                state = _advanced(state, attempt)
+    return state._replace(built=marks)
 
 
-def _advanced(ledger: Ledger, attempt: Attempt) -> Ledger:
-    unfinished = {**ledger.unfinished, attempt.plan.folder: attempt}
+def _advanced(state: PlanStore, attempt: Attempt) -> PlanStore:
+    unfinished = {**state.unfinished, attempt.plan.folder: attempt}
     if attempt.phase in ("applied", "undone"):
         del unfinished[attempt.plan.folder]
-    is_done = attempt.phase == "applied" and attempt.plan == ledger.latest
-    return ledger._replace(unfinished=unfinished, is_applied=ledger.is_applied or is_done)
+    is_done = attempt.phase == "applied" and attempt.plan == state.latest
+    return state._replace(unfinished=unfinished, is_applied=state.is_applied or is_done)
