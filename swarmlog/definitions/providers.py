@@ -165,7 +165,7 @@ def media_limits(model: str, options: Mapping[str, Any]) -> MediaLimits:
     """
     provider = PROVIDERS[split_model(model)[0]]
     is_other = provider.protocol == "responses" and options.get("base_url")
-    return MediaLimits() if is_other else provider.media
+    return MediaLimits() if is_other else provider.media_limits
 
 
 def retirement(model: str) -> str:

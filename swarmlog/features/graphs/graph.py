@@ -70,7 +70,7 @@ class Graph(NamedTuple):
         }
 
     def unsafe_because(self, options: Mapping[str, Any]) -> str | None:
-        """Return why the graph needs consent. An option that a variable could turn on counts as on."""
+        """Return why the graph needs consent. An option set by a variable counts as on."""
         if self.runs_code:
             return f"graph {self.name} runs code"
         if "check" in self.options and options.get("check") is not None:

@@ -101,7 +101,7 @@ async def test_the_oldest_images_make_room_and_signed_thinking_stays_valid(
     talk, server, monkeypatch
 ):
     monkeypatch.setitem(
-        PROVIDERS, "anthropic", PROVIDERS["anthropic"]._replace(media=MediaLimits(2))
+        PROVIDERS, "anthropic", PROVIDERS["anthropic"]._replace(media_limits=MediaLimits(2))
     )
     server.default, session = Say("Seen.", thinking="Hm."), await talk()
     images = [samples.picture("PNG", (side, side)) for side in (8, 9, 10)]
