@@ -5,23 +5,21 @@ import struct
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgpack
 from pydantic import ValidationError
 
 from swarmlog.events.errors import StoreError
-from swarmlog.events.types import Event
+from swarmlog.events.types import AnyEvent, Event
 from swarmlog.events.values import Digest, Value
 
 Fields = dict[str, Any]
 
 
-def _kinds(base: type[Event]) -> list[type[Event]]:
-    return [kind for each in base.__subclasses__() for kind in _kinds(each) or [each]]
-
-
-TYPES: dict[str, type[Event]] = {kind.model_fields["type"].default: kind for kind in _kinds(Event)}
+TYPES: dict[str, type[Event]] = {
+    kind.model_fields["type"].default: kind for kind in get_args(AnyEvent)
+}
 
 UPCASTS: dict[tuple[str, int], Callable[[Fields], Fields]] = {}
 """For a type and an old version, what turns its fields into those of the next version."""

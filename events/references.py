@@ -1,22 +1,23 @@
-"""Which blobs an event names. Whoever copies events must take those along."""
+"""The blobs that an event refers to. Code that copies events must copy those blobs too."""
 
 from collections.abc import Iterable
+from typing import assert_never, cast
 
 from swarmlog.events import types as ev
 from swarmlog.events.values import Attachment, Digest
 
 
 def blobs_named(event: ev.Event) -> list[Digest]:
-    """Each once. A fingerprint, such as a tool's `signature`, is no blob."""
-    return list(dict.fromkeys(filter(None, _named(event))))
+    """Each digest is given once. A fingerprint, such as a tool's `signature`, is not a blob."""
+    return list(dict.fromkeys(filter(None, _named(cast(ev.AnyEvent, event)))))
 
 
-def _named(event: ev.Event) -> list[Digest | None]:
+def _named(event: ev.AnyEvent) -> list[Digest | None]:
     match event:
         case ev.Message():
             return _of_files(event.files)
-        case ev.TurnStarted() | ev.MessageQueued() if event.ask:
-            return [event.ask.output, *_of_files(event.ask.files)]
+        case ev.TurnStarted() | ev.MessageQueued():
+            return [event.ask.output, *_of_files(event.ask.files)] if event.ask else []
         case ev.SetupChanged():
             return [event.system, event.tools, event.options, event.settings, event.output]
         case ev.ToolResult():
@@ -29,7 +30,22 @@ def _named(event: ev.Event) -> list[Digest | None]:
             return [event.value]
         case ev.ItemsUpserted():
             return [event.vectors]
-    return []
+        case (
+            ev.ModelRequested() | ev.ModelReplied() | ev.TurnEnded() | ev.ToolCall()
+            | ev.ToolStarted() | ev.CallWaiting() | ev.CallApproved() | ev.CallReconciled()
+            | ev.ToolForged() | ev.ToolReviewed() | ev.ToolPromoted() | ev.ToolRemoved()
+            | ev.ToolsInherited() | ev.TraitChanged() | ev.SkillSwitched() | ev.SelfEvaluated()
+            | ev.SelfAdjusted() | ev.Forked() | ev.ForkInherited() | ev.Erased()
+            | ev.RequestTooLong() | ev.ReplyRejected() | ev.ReplyInterrupted() | ev.Rescued()
+            | ev.Briefed() | ev.HistoryFlushed() | ev.Summarized() | ev.AgentChanged()
+            | ev.StackChanged() | ev.InputPassed() | ev.InterruptedChecked() | ev.Refused()
+            | ev.Ban() | ev.Unban() | ev.StateChanged() | ev.ItemsRemoved() | ev.SessionCreated()
+            | ev.TurnWaiting() | ev.TurnResumed() | ev.StopRequested() | ev.CommandAccepted()
+            | ev.NodeEntered() | ev.ChildEnded()
+        ):  # fmt: skip
+            return []
+        case _:
+            assert_never(event)
 
 
 def _of_files(files: Iterable[Attachment]) -> list[Digest | None]:

@@ -1,10 +1,12 @@
 """The tools that agents have forged, in their two tiers, and what they made of themselves."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar, assert_never
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import stream_name
+
+T = TypeVar("T")
 
 FORGE = "forge_tool"
 WORKFLOWS = "create_workflow"
@@ -52,6 +54,105 @@ class Forged(NamedTuple):
 
     def adjusted(self, agent: str) -> dict[str, float | str]:
         return {each.parameter: each.value for each in self.adjustments if each.agent == agent}
+
+
+ForgingEvent = (
+    ev.ToolStarted
+    | ev.ToolResult
+    | ev.ToolForged
+    | ev.ToolRemoved
+    | ev.ToolReviewed
+    | ev.ToolsInherited
+    | ev.TraitChanged
+    | ev.SkillSwitched
+    | ev.SelfEvaluated
+    | ev.SelfAdjusted
+)
+FindCall = Callable[[str], ev.ToolCall | None]
+
+
+def apply_forging(forged: Forged, event: ForgingEvent, open_call: FindCall) -> Forged:
+    """The fold of `Forged`. Of the rest of the session it sees only the open calls, by id."""
+    # Every tool call comes by here twice, and `isinstance` is slow on a pydantic model.
+    if type(event) is ev.ToolStarted and not (forged.tools or forged.inherited):
+        return forged
+    if type(event) is ev.ToolResult and not forged.running:
+        return forged
+    match event:
+        case ev.ToolStarted():
+            return _use_started(forged, event, open_call)
+        case ev.ToolResult():
+            return _use_ended(forged, event)
+        case ev.ToolForged():
+            replaced = forged.of(event.agent).get(event.tool.name)
+            tools = (*[each for each in forged.tools if each is not replaced], event)
+            return forged._replace(tools=tools, changed=event.seq)
+        case ev.ToolRemoved():
+            is_promoted = event.cause == "promoted"
+            return forged._replace(
+                tools=tuple(each for each in forged.tools if each.tool.id != event.id),
+                tallies=forged.tallies if is_promoted else _without(forged.tallies, event.id),
+                reviews=_without(forged.reviews, event.id),
+                changed=event.seq,
+            )
+        case ev.ToolReviewed():
+            return forged._replace(reviews=forged.reviews | {event.id: event})
+        case ev.ToolsInherited():
+            return forged._replace(inherited=forged.inherited | {event.agent: event.ids})
+        case ev.TraitChanged():
+            return _trait_changed(forged, event)
+        case ev.SkillSwitched():
+            is_new = event.enabled and event.category not in forged.categories
+            return forged._replace(
+                skills=forged.skills | {event.skill: event.enabled},
+                categories=(*forged.categories, event.category) if is_new else forged.categories,
+            )
+        case ev.SelfEvaluated():
+            return forged._replace(evaluations=(*forged.evaluations, event))
+        case ev.SelfAdjusted():
+            return forged._replace(adjustments=(*forged.adjustments, event))
+        case _:
+            assert_never(event)
+
+
+def _use_started(forged: Forged, event: ev.ToolStarted, open_call: FindCall) -> Forged:
+    if not (call := open_call(event.call_id)):
+        return forged
+    own = forged.of(call.agent).get(call.tool)
+    id = own.tool.id if own else forged.inherited.get(call.agent, {}).get(call.tool)
+    if id is None or _is_a_test(call, open_call):
+        return forged
+    return forged._replace(running=forged.running | {call.call_id: id})
+
+
+def _is_a_test(call: ev.ToolCall, open_call: FindCall) -> bool:
+    while call.parent and (parent := open_call(call.parent)):
+        call = parent
+    is_creating = call.tool == WORKFLOWS and call.arguments.get("action") == "create"
+    return call.tool == FORGE or is_creating
+
+
+def _use_ended(forged: Forged, event: ev.ToolResult) -> Forged:
+    if (id := forged.running.get(event.call_id)) is None:
+        return forged
+    # A cancelled call says nothing about the tool.
+    use = Tally(int(event.outcome != "cancelled"), int(event.outcome == "ok"))
+    tallies = forged.tallies | {id: forged.tally(id).plus(use)}
+    return forged._replace(running=_without(forged.running, event.call_id), tallies=tallies)
+
+
+def _trait_changed(forged: Forged, event: ev.TraitChanged) -> Forged:
+    agent, trait = event.agent, event.trait
+    moved = forged.moved.get(agent, {})
+    return forged._replace(
+        traits=forged.traits | {agent: forged.traits.get(agent, {}) | {trait: event.value}},
+        moved=forged.moved | {agent: moved | {trait: moved.get(trait, 0) + abs(event.delta)}},
+        changed=event.seq,
+    )
+
+
+def _without(table: dict[str, T], key: str) -> dict[str, T]:
+    return {name: value for name, value in table.items() if name != key}
 
 
 class AgentState(NamedTuple):

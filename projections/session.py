@@ -1,23 +1,461 @@
-"""The fold that gives a session's state. Its cases are in `folds`, a module for each subject."""
+"""The fold that gives a session's state: `apply`, and below it the case for each event type."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any, NamedTuple, assert_never, cast
 
-from swarmlog.events.types import Event
-from swarmlog.projections import folds  # noqa: F401  (fills the tables)
-from swarmlog.projections.state import SESSION_FOLDS, TURN_FOLDS, SessionState
+from swarmlog.events import types as ev
+from swarmlog.events.types.models import LAST_TEXT
+from swarmlog.events.values import NO_USAGE, UnknownCall
+from swarmlog.projections.forged import ForgingEvent, apply_forging
+from swarmlog.projections.past import with_turn, with_turn_ended
+from swarmlog.projections.scope_state import fold_scope_state
+from swarmlog.projections.state import Forgotten, OpenCall, Said, SessionState, StepResult, Turn
+
+_MOST_INTERRUPTED = 100
+_MOST_UNKNOWN = 20
+"""How many unknown calls of one tool are told apart. Past that, every call of the tool waits."""
 
 
-def apply(state: SessionState, event: Event) -> SessionState:
-    turn = state.turn
-    for change in TURN_FOLDS.get(type(event), ()):
-        turn = change(turn, event)
+def apply(state: SessionState, event: ev.Event) -> SessionState:
+    try:
+        on_turn, on_session = _CASES[type(event)]
+    except KeyError:
+        on_turn, on_session = _CASES[type(event)] = _case(cast(ev.AnyEvent, event))
+    turn = on_turn(state.turn, event) if on_turn else state.turn
     state = state._replace(seq=event.seq, turn=turn, last_commit=event.commit)
-    for change in SESSION_FOLDS.get(type(event), ()):
-        state = change(state, event)
-    return state
+    return on_session(state, event) if on_session else state
 
 
-def fold(state: SessionState, events: Iterable[Event]) -> SessionState:
+def fold(state: SessionState, events: Iterable[ev.Event]) -> SessionState:
     for event in events:
         state = apply(state, event)
     return state
+
+
+class _Case(NamedTuple):
+    """What an event changes: first the turn, and then the session as a whole."""
+
+    turn: Callable[[Turn, Any], Turn] | None = None
+    session: Callable[[SessionState, Any], SessionState] | None = None
+
+
+_CASES: dict[type[ev.Event], tuple[Any, Any]] = {}
+"""What `_case` gave for each type, since a long `match` takes more time than most cases do."""
+
+
+def _case(event: ev.AnyEvent) -> _Case:
+    """The result is cached by type, so no pattern here may look at an event's fields."""
+    match event:
+        case ev.SessionCreated():
+            return _Case(session=_session_created)
+        case ev.MessageQueued():
+            return _Case(session=_message_queued)
+        case ev.TurnStarted():
+            return _Case(session=_turn_started)
+        case ev.InputPassed():
+            return _Case(turn=_input_passed)
+        case ev.InterruptedChecked():
+            return _Case(session=_interrupted_checked)
+        case ev.Refused():
+            return _Case(turn=_refused)
+        case ev.Message():
+            return _Case(turn=_message)
+        case ev.TurnWaiting():
+            return _Case(turn=_turn_waiting, session=_queue_released)
+        case ev.TurnResumed():
+            return _Case(turn=_turn_resumed, session=_retried)
+        case ev.StopRequested():
+            return _Case(turn=_stop_requested)
+        case ev.TurnEnded():
+            return _Case(turn=_turn_ended)
+        case ev.SetupChanged():
+            return _Case(session=_setup_changed)
+        case ev.ModelRequested():
+            return _Case(turn=_model_requested)
+        case ev.RequestTooLong():
+            return _Case(turn=_request_too_long)
+        case ev.ModelReplied():
+            return _Case(turn=_model_replied, session=_reply_counted)
+        case ev.ReplyRejected():
+            return _Case(turn=_reply_rejected)
+        case ev.ReplyInterrupted():
+            return _Case(turn=_reply_interrupted)
+        case ev.Rescued():
+            return _Case(turn=_rescued)
+        case ev.HistoryFlushed():
+            return _Case(session=_history_flushed)
+        case ev.Summarized():
+            return _Case(session=_summarized)
+        case ev.ToolCall():
+            return _Case(turn=_tool_called)
+        case ev.CallWaiting():
+            return _Case(turn=_call_waiting)
+        case ev.CallApproved():
+            return _Case(turn=_call_approved, session=_repeat_approved)
+        case ev.ToolStarted():
+            return _Case(turn=_tool_started, session=_forging)
+        case ev.ToolResult():
+            return _Case(session=_tool_result)
+        case ev.CallReconciled():
+            return _Case(session=_call_reconciled)
+        case ev.FileCreated():
+            return _Case(turn=_file_created)
+        case ev.ChildEnded():
+            return _Case(session=_child_ended)
+        case ev.ModelConsulted():
+            return _Case(session=_model_consulted)
+        case ev.Briefed():
+            return _Case(turn=_briefed)
+        case ev.Noted() | ev.NodeEntered():
+            return _Case(turn=_step_recorded)
+        case ev.AgentChanged():
+            return _Case(turn=_turn_handed_over, session=_agent_changed)
+        case ev.StackChanged():
+            return _Case(session=_stack_changed)
+        case ev.Forked() | ev.ForkInherited():
+            return _Case(session=_forked)
+        case ev.StateChanged() | ev.ItemsUpserted() | ev.ItemsRemoved():
+            return _Case(session=_scope_state_changed)
+        case (
+            ev.ToolForged()
+            | ev.ToolReviewed()
+            | ev.ToolRemoved()
+            | ev.ToolsInherited()
+            | ev.TraitChanged()
+            | ev.SkillSwitched()
+            | ev.SelfEvaluated()
+            | ev.SelfAdjusted()
+        ):
+            return _Case(session=_forging)
+        case ev.CommandAccepted():
+            return _Case()  # The log's index of keys is all that it changes.
+        case ev.Ban() | ev.Unban() | ev.Erased() | ev.ToolPromoted():
+            return _Case()  # These are stored in other streams.
+        case _:
+            assert_never(event)
+
+
+# Turns and messages
+
+
+def _session_created(state: SessionState, event: ev.SessionCreated) -> SessionState:
+    state = state._replace(swarm=event.swarm, client=event.client, parent=event.parent)
+    return state._replace(agent=event.agent or "", default_agent=event.agent or "", door=event.door)
+
+
+def _message_queued(state: SessionState, event: ev.MessageQueued) -> SessionState:
+    return state._replace(queue=(*state.queue, event))
+
+
+def _turn_started(state: SessionState, event: ev.TurnStarted) -> SessionState:
+    if not state.door:
+        # Format 1 records no door, but its HTTP server gave every message the surface `web`.
+        is_from_web = event.ask is not None and event.ask.surface == "web"
+        state = state._replace(door="client" if is_from_web else "code")
+    ask, queue = (event.ask, state.queue) if event.ask else (state.queue[0].ask, state.queue[1:])
+    last = state.turn
+    turn = Turn(event.turn, ask, event.agent, event.owner, unchecked=event.unchecked)
+    if event.unchecked:
+        interrupted = _interrupted(last) if event.ask is None else ()
+        follows_refusal = bool(last.said) and type(last.said[0]) is ev.Refused
+        turn = turn._replace(interrupted=interrupted, follows_refusal=follows_refusal)
+    return with_turn_ended(state, event.seq)._replace(turn=turn, queue=queue)
+
+
+def _interrupted(turn: Turn) -> tuple[ev.Message, ...]:
+    """The messages whose check was cancelled while another message was waiting."""
+    if not (turn.unchecked and turn.status == "cancelled"):
+        return ()
+    own = [each for each in turn.said[:1] if type(each) is ev.Message and each.role == "user"]
+    return (*turn.interrupted, *own)[-_MOST_INTERRUPTED:]
+
+
+def _interrupted_checked(state: SessionState, event: ev.InterruptedChecked) -> SessionState:
+    turn, past, seq = state.turn, state.past, event.message
+    if event.policy is None and (said := [each for each in turn.interrupted if each.seq == seq]):
+        past = with_turn(past, said, ((seq, seq),), answered=False)
+    rest = tuple(each for each in turn.interrupted if each.seq > seq)
+    follows_refusal = turn.follows_refusal or event.policy is not None
+    turn = turn._replace(interrupted=rest, follows_refusal=follows_refusal, stalls=0)
+    return state._replace(past=past, turn=turn)
+
+
+def _was_refused(said: tuple[Said, ...]) -> bool:
+    return len(said) == 1 and type(said[0]) is ev.Refused
+
+
+def _queue_released(state: SessionState, event: ev.TurnWaiting) -> SessionState:
+    # Their callers are told `waiting` and go away, so whoever ends the wait runs them.
+    return state._replace(
+        queue=tuple(each.model_copy(update={"owner": None}) for each in state.queue)
+    )
+
+
+def _turn_waiting(turn: Turn, event: ev.TurnWaiting) -> Turn:
+    return turn._replace(status="waiting", owner=None, stalls=0)
+
+
+def _turn_resumed(turn: Turn, event: ev.TurnResumed) -> Turn:
+    # An unanswered request is dropped, so that it is made again from today's code.
+    turn = turn._replace(status="running", owner=event.owner, request=None)
+    if event.after != "failure":
+        return turn._replace(stalls=turn.stalls + (event.after == "crash"))
+    turn = turn._replace(model_calls=0, invalid=0, stalls=0, rescued_after=None, too_long=None)
+    return turn._replace(stop=None, error=None, text="", answered=False)
+
+
+def _retried(state: SessionState, event: ev.TurnResumed) -> SessionState:
+    """Code may have moved the session since its turn failed."""
+    if event.after != "failure" or not state.agent:
+        return state
+    return state._replace(turn=state.turn._replace(agent=state.agent))
+
+
+def _stop_requested(turn: Turn, event: ev.StopRequested) -> Turn:
+    return turn._replace(stop=turn.stop or event)
+
+
+def _turn_ended(turn: Turn, event: ev.TurnEnded) -> Turn:
+    return turn._replace(status=event.status, error=event.error, request=None)
+
+
+def _message(turn: Turn, event: ev.Message) -> Turn:
+    if event.role != "assistant" or not turn.is_open:
+        return turn._replace(said=(*turn.said, event))
+    said = turn.said if _was_refused(turn.said) else (*turn.said, event)
+    return turn._replace(said=said, text=event.text, answered=True)
+
+
+def _input_passed(turn: Turn, event: ev.InputPassed) -> Turn:
+    return turn._replace(unchecked=False, stalls=0)
+
+
+def _refused(turn: Turn, event: ev.Refused) -> Turn:
+    if event.file:
+        return turn._replace(refused_file=turn.refused_file or event)
+    return turn if event.cause == "output" else turn._replace(said=(event,), unchecked=False)
+
+
+# Model calls
+
+
+def _setup_changed(state: SessionState, event: ev.SetupChanged) -> SessionState:
+    return state._replace(setup=event)
+
+
+def _model_requested(turn: Turn, event: ev.ModelRequested) -> Turn:
+    return turn._replace(request=event, text="")
+
+
+def _request_too_long(turn: Turn, event: ev.RequestTooLong) -> Turn:
+    return turn._replace(request=None, too_long=event, stalls=0)
+
+
+def _reply_counted(state: SessionState, event: ev.ModelReplied) -> SessionState:
+    # Only a reply shows that the messages were the cause, and not the instructions or the tools.
+    if refusal := state.turn.too_long:
+        others = (
+            each
+            for each in state.too_long
+            if (each.model, each.media) != (refusal.model, refusal.media)
+        )
+        state = state._replace(too_long=(refusal, *others))
+    return state._replace(replies=state.replies + 1, tokens=state.tokens + event.usage.total)
+
+
+def _model_replied(turn: Turn, event: ev.ModelReplied) -> Turn:
+    return turn._replace(
+        said=(*turn.said, event) if event.native else turn.said,
+        request=None,
+        truncated=event.stop == "length",
+        usage=event.usage if turn.usage is NO_USAGE else turn.usage + event.usage,
+        model_calls=turn.model_calls + 1,
+        invalid=turn.invalid if turn.last_invalid else 0,
+        last_invalid=False,
+        stalls=0,
+    )
+
+
+def _marked_invalid(turn: Turn) -> Turn:
+    return turn._replace(invalid=turn.invalid + (not turn.last_invalid), last_invalid=True)
+
+
+def _reply_rejected(turn: Turn, event: ev.ReplyRejected) -> Turn:
+    return _marked_invalid(turn._replace(said=(*turn.said, event)))
+
+
+def _rescued(turn: Turn, event: ev.Rescued) -> Turn:
+    if event.strategy == LAST_TEXT:
+        texts = [each.text for each in turn.said if type(each) is ev.Message]
+        return turn._replace(text=texts[-1], answered=True)
+    flushed_at = event.seq + 1 if event.strategy == "flush" else turn.flushed_at
+    return turn._replace(rescued_after=turn.model_calls, flushed_at=flushed_at)
+
+
+def _reply_interrupted(turn: Turn, event: ev.ReplyInterrupted) -> Turn:
+    return turn._replace(said=(*turn.said, event))
+
+
+def _history_flushed(state: SessionState, event: ev.HistoryFlushed) -> SessionState:
+    turn = state.turn
+    if event.seq == turn.flushed_at:
+        return state
+    through = turn.said[0].seq - 1 if turn.is_open and turn.said else event.seq
+    return state._replace(forgotten=Forgotten(flushed=through), too_long=())
+
+
+def _summarized(state: SessionState, event: ev.Summarized) -> SessionState:
+    if event.through <= state.forgotten.flushed:  # A flush came while it was being written.
+        return state
+    return state._replace(forgotten=state.forgotten._replace(summary=event))
+
+
+# Tool calls
+
+
+def _tool_called(turn: Turn, event: ev.ToolCall) -> Turn:
+    said = turn.said if event.step else (*turn.said, event)
+    return turn._replace(said=said, calls=(*turn.calls, OpenCall(event)), answered=False)
+
+
+def _with_call(turn: Turn, call_id: str, change: Callable[[OpenCall], OpenCall]) -> Turn:
+    calls = [change(each) if each.call.call_id == call_id else each for each in turn.calls]
+    return turn._replace(calls=tuple(calls))
+
+
+def _call_waiting(turn: Turn, event: ev.CallWaiting) -> Turn:
+    return _with_call(turn, event.call_id, lambda c: c._replace(waiting=event, approved=False))
+
+
+def _call_approved(turn: Turn, event: ev.CallApproved) -> Turn:
+    return _with_call(
+        turn, event.call_id, lambda c: c._replace(approved=True, approved_by=event.by)
+    )
+
+
+def _tool_started(turn: Turn, event: ev.ToolStarted) -> Turn:
+    return _with_call(
+        turn, event.call_id, lambda c: c._replace(started=event, attempts=c.attempts + 1)
+    )
+
+
+def _repeat_approved(state: SessionState, event: ev.CallApproved) -> SessionState:
+    call = state.turn.call(event.call_id)
+    return _settled(state, call.waiting.repeats) if call and call.waiting else state
+
+
+def _call_reconciled(state: SessionState, event: ev.CallReconciled) -> SessionState:
+    """The model made the other open calls before it could learn of the effect, so they wait too."""
+    if not event.took_effect:
+        return _settled(state, (event.call_id,))
+    found = {"took_effect": True}
+    unknown = (
+        e.model_copy(update=found) if e.call_id == event.call_id else e for e in state.unknown
+    )
+    return state._replace(unknown=tuple(unknown))
+
+
+def _child_ended(state: SessionState, event: ev.ChildEnded) -> SessionState:
+    turn = state.turn._replace(usage=state.turn.usage + event.usage)
+    state = state._replace(turn=turn, tokens=state.tokens + event.usage.total)
+    return reduce(_with_unknown, event.unknown, state)
+
+
+def _tool_result(state: SessionState, event: ev.ToolResult) -> SessionState:
+    if event.outcome != "ok" and (ended := state.turn.call(event.call_id)):
+        if event.outcome == "unknown" and not ended.call.question:
+            runner = ended.started.runner if ended.started else None
+            state = _with_unknown(state, ended.call.as_unknown(runner))
+        elif event.outcome == "denied" and ended.waiting and not event.expired:
+            state = _denied(state, ended.waiting.repeats)
+    state = _forging(state._replace(turn=_with_result(state.turn, event)), event)
+    if state.unknown and not state.turn.calls:
+        return _settled(state, tuple(each.call_id for each in state.unknown if each.took_effect))
+    return state
+
+
+def _settled(state: SessionState, ids: tuple[str, ...]) -> SessionState:
+    return state._replace(unknown=tuple(each for each in state.unknown if each.call_id not in ids))
+
+
+def _denied(state: SessionState, ids: tuple[str, ...]) -> SessionState:
+    """A denial counts from the next turn on, or the model could get past it by asking again."""
+    denial = {"denied_in": state.turn.number}
+    unknown = (e.model_copy(update=denial) if e.call_id in ids else e for e in state.unknown)
+    return state._replace(unknown=tuple(unknown))
+
+
+def _with_unknown(state: SessionState, call: UnknownCall) -> SessionState:
+    unknown = [*state.unsettled, call]
+    same_tool = [each for each in unknown if each.tool == call.tool]
+    if len(same_tool) > _MOST_UNKNOWN:
+        merged = same_tool[1].model_copy(update={"arguments": None, "denied_in": None})
+        unknown = [merged, *(each for each in unknown if each not in same_tool[:2])]
+    return state._replace(unknown=tuple(unknown))
+
+
+def _with_result(turn: Turn, event: ev.ToolResult) -> Turn:
+    calls = tuple([each for each in turn.calls if each.call.call_id != event.call_id])
+    if event.step:
+        return turn._replace(step_results=(*turn.step_results, event), calls=calls, stalls=0)
+    turn = turn._replace(said=(*turn.said, event), calls=calls, stalls=0)
+    return _marked_invalid(turn) if event.invalid else turn
+
+
+def _file_created(turn: Turn, event: ev.FileCreated) -> Turn:
+    return turn._replace(files=(*turn.files, event.file))
+
+
+# Workflows
+
+
+def _step_recorded(turn: Turn, event: StepResult) -> Turn:
+    return turn._replace(step_results=(*turn.step_results, event), stalls=0) if event.step else turn
+
+
+def _briefed(turn: Turn, event: ev.Briefed) -> Turn:
+    return _step_recorded(turn._replace(said=(*turn.said, event)), event)
+
+
+def _model_consulted(state: SessionState, event: ev.ModelConsulted) -> SessionState:
+    state = state._replace(tokens=state.tokens + event.usage.total)
+    if not event.step:  # The call was made after the turn's end.
+        return state
+    turn = _step_recorded(state.turn._replace(usage=state.turn.usage + event.usage), event)
+    return state._replace(turn=turn, replies=state.replies + 1)
+
+
+# Agents, forks and state
+
+
+def _turn_handed_over(turn: Turn, event: ev.AgentChanged) -> Turn:
+    # A move from code leaves the turn to a model that is writing, or an operator who is asked.
+    is_led = any(each.call.step and not each.call.parent for each in turn.calls)
+    if not turn.is_open or turn.request or is_led:
+        return turn
+    route = (*turn.route, event.agent) if event.by == "forward" else turn.route
+    return turn._replace(agent=event.agent, route=route)
+
+
+def _agent_changed(state: SessionState, event: ev.AgentChanged) -> SessionState:
+    return state._replace(agent=event.agent)
+
+
+def _stack_changed(state: SessionState, event: ev.StackChanged) -> SessionState:
+    return state._replace(stack=tuple(event.stack))
+
+
+def _forked(state: SessionState, event: ev.Forked | ev.ForkInherited) -> SessionState:
+    return state._replace(in_fork=True, copied_tokens=state.tokens)
+
+
+def _scope_state_changed(
+    state: SessionState, event: ev.StateChanged | ev.ItemsUpserted | ev.ItemsRemoved
+) -> SessionState:
+    return state._replace(scope_state=fold_scope_state(state.scope_state, [event]))
+
+
+def _forging(state: SessionState, event: ForgingEvent) -> SessionState:
+    forged = apply_forging(state.forged, event, state.turn.tool_call)
+    return state if forged is state.forged else state._replace(forged=forged)

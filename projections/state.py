@@ -1,8 +1,8 @@
 """A session's state. Its size does not grow with the session's length."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -122,6 +122,10 @@ class Turn(NamedTuple):
             if each.call.call_id == call_id:
                 return each
         return None
+
+    def tool_call(self, call_id: str) -> ev.ToolCall | None:
+        found = self.call(call_id)
+        return found.call if found else None
 
 
 NO_TURN = Turn(0, TurnOptions(key=""), "", None, "done")
@@ -273,23 +277,3 @@ def _quicken(kind: Any) -> None:
 
 for _kind in (OpenCall, Turn, SessionState):
     _quicken(_kind)
-
-Folds = dict[type, list[Callable[[Any, Any], Any]]]
-SESSION_FOLDS: Folds = {}
-TURN_FOLDS: Folds = {}
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _folds(table: Folds) -> Callable[[F], F]:
-    """Enter a function in a table, under the type or types of its `event` parameter."""
-
-    def enter(function: F) -> F:
-        hint = function.__annotations__["event"]
-        for kind in get_args(hint) or [hint]:
-            table.setdefault(kind, []).append(function)
-        return function
-
-    return enter
-
-
-on_session, on_turn = _folds(SESSION_FOLDS), _folds(TURN_FOLDS)

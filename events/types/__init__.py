@@ -1,4 +1,8 @@
-"""Every event type. To change one's shape, raise its `version` and add an upcast to the codec."""
+"""Every event type, in a module for each subject.
+
+To add a type, put it in `AnyEvent`: mypy then lists the matches that need a case for it. To change
+the shape of a type, raise its `version` and add an upcast to the codec.
+"""
 
 from swarmlog.events.types.base import *
 from swarmlog.events.types.calls import *
@@ -10,3 +14,60 @@ from swarmlog.events.types.policies import *
 from swarmlog.events.types.state import *
 from swarmlog.events.types.turns import *
 from swarmlog.events.types.workflows import *
+
+# ruff: noqa: F405
+AnyEvent = (
+    ToolCall
+    | CallWaiting
+    | CallApproved
+    | ToolStarted
+    | CallReconciled
+    | FileCreated
+    | ToolResult
+    | ToolForged
+    | ToolReviewed
+    | ToolPromoted
+    | ToolRemoved
+    | ToolsInherited
+    | TraitChanged
+    | SkillSwitched
+    | SelfEvaluated
+    | SelfAdjusted
+    | Forked
+    | ForkInherited
+    | Erased
+    | SetupChanged
+    | ModelRequested
+    | RequestTooLong
+    | ModelReplied
+    | ReplyRejected
+    | ReplyInterrupted
+    | Rescued
+    | Briefed
+    | HistoryFlushed
+    | Summarized
+    | AgentChanged
+    | StackChanged
+    | InputPassed
+    | InterruptedChecked
+    | Refused
+    | Ban
+    | Unban
+    | StateChanged
+    | ItemsUpserted
+    | ItemsRemoved
+    | SessionCreated
+    | MessageQueued
+    | TurnStarted
+    | TurnWaiting
+    | TurnResumed
+    | StopRequested
+    | TurnEnded
+    | Message
+    | CommandAccepted
+    | ModelConsulted
+    | Noted
+    | NodeEntered
+    | ChildEnded
+)
+"""Every type that can be stored. Parquet's columns follow this order."""
