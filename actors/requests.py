@@ -18,6 +18,8 @@ class Private(NamedTuple):
     """The class behind the output schema, whose validators may ask for more than the schema."""
     unloaded: str | None = None
     """Why the hook `load_deps` gave no `deps`, once it has been asked."""
+    in_replay: bool = False
+    """Whether nothing counts as lost, since a recording says where a turn lacked something."""
 
 
 class Address(NamedTuple):
@@ -48,7 +50,7 @@ class SendRequest(NamedTuple):
     wishes: dict[str, Any] | None = None
     """Further fields of its `TurnOptions`."""
     blobs: tuple[Blob, ...] = ()
-    """What those name."""
+    """The blobs that the request refers to."""
 
 
 class Answer(NamedTuple):

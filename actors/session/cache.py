@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 from swarmlog.actors.requests import Private
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.erasure import is_erased, stop_call
+from swarmlog.actors.state.service import StateService
 from swarmlog.actors.turn.journal import erased
-from swarmlog.actors.turn.step_context import CLOSED, HostContext
+from swarmlog.actors.turn.step_context import CLOSED, Executor, HostContext
 from swarmlog.events import ambient
 from swarmlog.events.errors import RuntimeClosed, SessionErased, StoreError
 from swarmlog.events.log import ERASURES, read_pages, session_stream
@@ -55,7 +56,14 @@ class _Live:
 
 
 class SessionCache:
-    def __init__(self, host: HostContext, capacity: Capacity) -> None:
+    def __init__(
+        self,
+        host: HostContext,
+        capacity: Capacity,
+        state_service: StateService,
+        new_executor: Callable[[], Executor],
+    ) -> None:
+        self._state_service, self._new_executor = state_service, new_executor
         self._host, self._capacity = host, capacity
         self._sessions: OrderedDict[str, _Live] = OrderedDict()  # least recently used first
         self._busy: dict[str, _Live] = {}  # and some that were busy at the last watch
@@ -136,10 +144,10 @@ class SessionCache:
             self._leave(live)
 
     def _admit(self, session: str) -> _Live:
-        live = _Live(Driver(session, self._host))
+        live = _Live(Driver(session, self._host, self._new_executor()))
         live.driver.journal.on_erased = partial(self._drop, session)
         if waiting := self._waiting.pop(session, None):
-            live.driver.ctx.privates = waiting.privates
+            live.driver.ctx.privates.update(waiting.privates)
         return live
 
     def _leave(self, live: _Live) -> None:
@@ -164,7 +172,7 @@ class SessionCache:
             await self._check_waiting()
             try:
                 async for page in read_pages(log, ERASURES, self._erasures):
-                    self._host.sessions.state_service.forget(partial(is_erased, records=page))
+                    self._state_service.forget(partial(is_erased, records=page))
                     head = max(head, page[-1].seq)
             except StoreError:  # Trying again would fail each use of state, for ever.
                 logger.warning("The record of an erasure could not be read.", exc_info=True)
@@ -194,7 +202,7 @@ class SessionCache:
         for task in (*driver.jobs.values(), *driver.ctx.chores):
             task.cancel()
         for call in driver.state.turn.calls if driver.state.owner == me else ():
-            if call.started and call.started.runner != me:  # Routines ran in the jobs.
+            if call.started and call.started.runner != me:  # Workflows ran in the jobs.
                 task = asyncio.create_task(stop_call(self._host, session, call))
                 self._stopping.add(task)
                 task.add_done_callback(self._stopping.discard)
@@ -272,4 +280,4 @@ class SessionCache:
             if driver.ctx.privates and driver.state.turn.is_open:
                 place = driver.journal.incarnation, driver.state.seq
                 self._waiting[session] = _Waiting(*place, driver.ctx.privates)
-        self._host.sessions.state_service.evict(stale, self._capacity.max_sessions)
+        self._state_service.evict(stale, self._capacity.max_sessions)

@@ -1,6 +1,7 @@
 """A new session that starts as a copy of another, up to some event. It needs only the log."""
 
-from swarmlog.actors.turn.journal import Changes, UnitOfWork
+from swarmlog.actors.turn.core.changes import UnitOfWork
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SessionErased
@@ -14,6 +15,7 @@ from swarmlog.events.log import (
     session_stream,
 )
 from swarmlog.events.references import blobs_named
+from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import OpenCall, SessionState
 
@@ -22,7 +24,7 @@ _BEGUN = "The session was forked while this call ran. It may or may not have tak
 
 
 async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int) -> int:
-    """Give the `seq` of the last event that was copied. Asking again with `origin` is harmless."""
+    """Give the `seq` of the last event that was copied. A repeat of the call is harmless."""
     stream, target = session_stream(source), session_stream(new)
     if (entry := await log.entry(stream)) is None:
         raise InvalidRequest(f"There is no session '{source}'.")
@@ -33,8 +35,9 @@ async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int
         events = await _copies(log, stream, at, entry.incarnation)
         digests = {digest for event in events for digest in blobs_named(event)}
         blobs = [Blob(digest, await log.blob(digest)) for digest in digests]
-        unit = UnitOfWork(fold(SessionState(0), events))
-        unit.add([ev.Forked(source=source), _closing])
+        unit = UnitOfWork(fold(SessionState(0), events), ambient.now(), new_commit_id())
+        unit.add([ev.Forked(source=source)])
+        unit.add(_closing(unit.state))
         events += unit.events
         await log.append(
             Append(
@@ -59,11 +62,11 @@ async def _copies(log: Log, stream: str, at: int, incarnation: int) -> list[ev.E
     return events
 
 
-def _closing(state: SessionState) -> Changes:
-    """A routine's calls end before it does. A queued message is never said to the model."""
+def _closing(state: SessionState) -> list[ev.Event]:
+    """A workflow's calls end before it does. A queued message is never said to the model."""
     ended = ev.TurnEnded(status="cancelled")
     calls = sorted(enumerate(state.turn.calls), key=lambda each: -each[0] * bool(each[1].call.step))
-    changes: Changes = [_cancelled(call) for _, call in calls]
+    changes: list[ev.Event] = [_cancelled(call) for _, call in calls]
     changes += [ended] if state.turn.is_open else []
     for _ in state.queue:
         changes += [ev.TurnStarted(owner="", agent=state.agent or state.turn.agent), ended]

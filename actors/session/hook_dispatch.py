@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from swarmlog.actors.state.adapters import tell_adapter
 from swarmlog.actors.turn.bans import tell_ban_adapter
-from swarmlog.actors.turn.journal import UnitOfWork
+from swarmlog.actors.turn.core.changes import UnitOfWork
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.definitions.settings import Settings
@@ -52,13 +52,13 @@ class _Backlog(NamedTuple):
 
 class HookDispatcher:
     def __init__(self, ctx: StepContext) -> None:
-        self._ctx = ctx
+        self.ctx = ctx
         self._due: deque[UnitOfWork | _Backlog] = deque()
         self._may_be_a_hooks = False
         self.task: asyncio.Task[None] | None = None
 
     def add(self, unit: UnitOfWork) -> None:
-        ctx = self._ctx
+        ctx = self.ctx
         if ctx.setups.has_hooks:
             self._hold(unit)
             self._may_be_a_hooks = bool(self.task) and all(
@@ -91,12 +91,12 @@ class HookDispatcher:
                     async for unit in self._read_back(due):
                         await self._try_to_tell(unit)
                 except StoreError:
-                    logger.exception("Hooks of session %r missed events.", self._ctx.session)
+                    logger.exception("Hooks of session %r missed events.", self.ctx.session)
         finally:
             self.task = None
 
     async def _read_back(self, backlog: _Backlog) -> AsyncIterator[UnitOfWork]:
-        journal, unit = self._ctx.journal, UnitOfWork(backlog.base)
+        journal, unit = self.ctx.journal, UnitOfWork(backlog.base)
         async for page in read_pages(journal.log, journal.stream, backlog.base.seq):
             for event in page:
                 if unit.events and event.commit != unit.events[0].commit:
@@ -112,16 +112,16 @@ class HookDispatcher:
         try:
             await self._tell(unit)
         except Exception:
-            logger.exception("A hook of session %r failed.", self._ctx.session)
+            logger.exception("A hook of session %r failed.", self.ctx.session)
 
     def _report(self, to: object, unit: UnitOfWork) -> None:
-        ctx = self._ctx
+        ctx = self.ctx
         about = {"session": ctx.session, "client": unit.state.client}
         about["process_id"] = ctx.setups.wide_settings.process_id or ""
         report(to, ctx.settings(unit.state), about, unit.events)
 
     async def _tell(self, unit: UnitOfWork) -> None:
-        hooks, caller = self._ctx.hooks(unit.state), self._ctx.caller(unit.state)
+        hooks, caller = self.ctx.hooks(unit.state), self.ctx.caller(unit.state)
         for event in unit.events:
             if hooks.on_event:
                 copied = event.model_copy(deep=True)
@@ -132,11 +132,11 @@ class HookDispatcher:
         own = hooks.logger and await caller.decide(
             "The hook logger", hooks.logger, client=unit.state.client
         )
-        if own or has_readers(self._ctx.settings(unit.state)):
+        if own or has_readers(self.ctx.settings(unit.state)):
             self._report(own or logger, unit)
 
     async def _tell_of(self, event: ev.Event, unit: UnitOfWork, hooks: Hooks) -> None:
-        ctx, state = self._ctx, unit.state
+        ctx, state = self.ctx, unit.state
         caller, client = ctx.caller(state), state.client
         match event:
             case (

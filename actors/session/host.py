@@ -6,17 +6,30 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
-from swarmlog.actors.session import commands, forks, streaming
+from swarmlog.actors.session import forks, streaming
 from swarmlog.actors.session.cache import Capacity, SessionCache
-from swarmlog.actors.session.commands import check_address
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.state_backend import SessionBackend
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
 from swarmlog.actors.state.backends import StateBackend, StateRef
 from swarmlog.actors.state.service import Identity, StateService
+from swarmlog.actors.turn.core import commands
+from swarmlog.actors.turn.core.changes import Changes
+from swarmlog.actors.turn.core.commands import (
+    Cancel,
+    Command,
+    Retry,
+    Send,
+    SessionChange,
+    SessionCommand,
+    Store,
+    ToExisting,
+    check_address,
+)
 from swarmlog.actors.turn.core.setups import Setups
-from swarmlog.actors.turn.journal import Changes, Command, StaleCopy, erased
+from swarmlog.actors.turn.executor import LiveExecutor
+from swarmlog.actors.turn.journal import StaleCopy, erased
 from swarmlog.actors.turn.step_context import HostContext, Runners
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
@@ -58,16 +71,18 @@ class SessionHost:
     ) -> None:
         self.id = owner
         self.state_service = StateService(swarm, log, self)
-        self._host = HostContext(owner, log, Setups(swarm), runners, self)
+        self._context = HostContext(owner, log, Setups(swarm), runners)
         self._capacity = capacity
-        self._cache = SessionCache(self._host, capacity)
+        self._cache = SessionCache(
+            self._context, capacity, self.state_service, partial(LiveExecutor, self)
+        )
 
     @property
     def setups(self) -> Setups:
-        return self._host.setups
+        return self._context.setups
 
     async def start(self) -> None:
-        self._lock = await self._host.log.hold(self.id)
+        self._lock = await self._context.log.hold(self.id)
         await self._cache.start()
 
     async def close(self, drain: float) -> None:
@@ -76,7 +91,7 @@ class SessionHost:
         await self.state_service.close()
 
     async def configure(self, configuration: Configuration) -> None:
-        self._host.setups = Setups(self.setups.swarm.with_configuration(configuration))
+        self._context.setups = Setups(self.setups.swarm.with_configuration(configuration))
         self.state_service.configure(self.setups.swarm)
 
     @_afresh
@@ -95,36 +110,34 @@ class SessionHost:
 
     async def current_turn(self, address: Address) -> int:
         """Read from the log, since waking the session could resume a turn that is to be stopped."""
-        return (await load_state(self._host.log, session_stream(address.session))).turn.number
+        return (await load_state(self._context.log, session_stream(address.session))).turn.number
 
     @_afresh
     async def wait(self, address: Address, private: Private | None) -> Reply:
         with self._cache.using(address.session) as driver:
-            state = await self._command(driver, address, lambda _: [], private)
+            state = await self._command(driver, address, None, private)
             return await streaming.wait_for_reply(driver, Accepted(state.last_accepted, 0))
 
     @_afresh
     async def cancel(self, address: Address, turn: int) -> Reply:
         with self._cache.using(address.session) as driver:
-            await self._command(driver, address, partial(commands.cancel, turn))
+            await self._command(driver, address, Cancel(turn))
             return await streaming.wait_for_reply(driver, Accepted(turn, 0))
 
     @_afresh
     async def retry(self, address: Address, private: Private | None) -> Reply:
         with self._cache.using(address.session) as driver:
-            command = partial(commands.retry, driver.ctx)
-            state = await self._command(driver, address, command, private)
+            state = await self._command(driver, address, Retry(), private)
             return await streaming.wait_for_reply(driver, Accepted(state.last_accepted, 0))
 
     @_afresh
     async def answer(self, address: Address, given: Answer, private: Private | None) -> Reply:
         with self._cache.using(address.session) as driver:
-            command = partial(commands.answer, driver.ctx, given)
-            state = await self._command(driver, address, command, private)
+            state = await self._command(driver, address, given, private)
             turn = state.turn.number
             if not state.turn.call(given.call_id):
                 key = ev.answer_key(given.call_id)
-                if (answered := await self._host.log.find(driver.journal.stream, key)) is None:
+                if (answered := await self._context.log.find(driver.journal.stream, key)) is None:
                     raise InvalidRequest(
                         f"Session '{address.session}' has no call '{given.call_id}' that waits."
                     )
@@ -154,17 +167,17 @@ class SessionHost:
 
     async def read(self, address: Address, after: int, whole: bool) -> list[ev.Event]:
         """A page of events, straight from the log. It wakes and resumes nothing."""
-        log = self._host.log
+        log = self._context.log
         await self._check_recorded(address)
         events = await log.read(session_stream(address.session), after)
         return [await in_full(log, event) for event in events] if whole else events
 
     async def fork(self, address: Address, new: str, at: int | None, incarnation: int) -> None:
         await self._check_recorded(address)
-        await forks.fork(self._host.log, address.session, new, at, incarnation)
+        await forks.fork(self._context.log, address.session, new, at, incarnation)
 
     async def file(self, digest: str) -> bytes:
-        return bytes(unpack(await self._host.log.blob(digest)))
+        return bytes(unpack(await self._context.log.blob(digest)))
 
     @_afresh
     async def resume(self, session: str) -> None:
@@ -186,28 +199,29 @@ class SessionHost:
 
     @_afresh
     async def run_command(
-        self, address: Address, command: Command, key: str = "", incarnations: Collection[int] = ()
+        self, address: Address, change: SessionChange, key: str = ""
     ) -> SessionState:
-        """Carry out a command, on a session that may be new, and give the state after it.
+        """Make a change to a session that may be new, and give the state after it."""
+        with self._cache.using(address.session, while_closing=not key) as driver:
+            return await self._change(driver, address, SessionCommand(address, change, key))
 
-        Args:
-            origins: Those that the session had when the command was thought of.
-        """
+    @_afresh
+    async def write_state(
+        self,
+        address: Address,
+        changes_for: Callable[[SessionState], Changes],
+        incarnations: Collection[int],
+    ) -> None:
+        """`incarnations` are those that the session had when the writers last saw it."""
 
-        def checked(state: SessionState) -> Changes:
+        def command(state: SessionState) -> SessionCommand:
             if any(each != driver.journal.incarnation for each in incarnations):
                 raise SessionErased(erased(address.session))
             check_address(address, self.setups.swarm.name, state)
-            if changes := command(state):
-                commands.check_writer(address, state)
-            return [ev.CommandAccepted(key=key), *changes] if key and changes else changes
+            return SessionCommand(address, Store(changes_for(state)))
 
-        with self._cache.using(address.session, while_closing=not key) as driver:
-            first = partial(self._opening, driver, address)
-            with suppress(DuplicateKey):
-                await self._cache.shielded(driver, driver.record(checked, True, first))
-            await driver.dispatcher.catch_up()
-            return driver.state
+        with self._cache.using(address.session, while_closing=True) as driver:
+            await self._change(driver, address, command)
 
     def backend(self, ref: StateRef) -> StateBackend:
         return SessionBackend(self, ref)
@@ -216,7 +230,7 @@ class SessionHost:
     async def identify(
         self, session: str, client: str | None, incarnation: int | None, writing: bool = False
     ) -> Identity:
-        """A session that lacks the given origin has been erased."""
+        """A session that lacks the given incarnation has been erased."""
         await self.notice_erasures()
         with self._cache.using(session, while_closing=True) as driver:
             state = await self.look(Address(session, client if incarnation is None else None))
@@ -233,7 +247,7 @@ class SessionHost:
         await self._cache.notice_erasures()
 
     async def _check_recorded(self, address: Address) -> None:
-        for first in await self._host.log.read(session_stream(address.session), 0, 1):
+        for first in await self._context.log.read(session_stream(address.session), 0, 1):
             assert isinstance(first, ev.SessionCreated)
             check_address(address, self.setups.swarm.name, first)
 
@@ -259,51 +273,46 @@ class SessionHost:
             return await self._store(driver, address, message)
 
     async def _store(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:
-        accepted = Accepted(0, 0)
-
-        def command(state: SessionState) -> Changes:
-            nonlocal accepted
-            check_address(address, self.setups.swarm.name, state)
-            accepted = Accepted(state.last_accepted + 1, driver.state.seq)
-            return commands.send(driver.ctx, address, message, state)
-
         try:
             # A refusal must rest on fresh state. An acceptance is checked by its commit.
             first = partial(self._opening, driver, address)
-            await driver.record(command, not driver.state.is_idle, first)
-            return accepted
+            decision = await driver.record(Send(address, message), not driver.state.is_idle, first)
+            return Accepted(decision.met.last_accepted + 1, decision.unit.base.seq)
         except (InvalidRequest, ConfigurationError):
             await driver.journal.confirm()
             raise
         except (DuplicateKey, SessionBusy, Overloaded):
-            sent = await self._host.log.find(driver.journal.stream, ev.send_key(message.key))
+            sent = await self._context.log.find(driver.journal.stream, ev.send_key(message.key))
             if sent is None:
                 raise
         await driver.refresh()
         return Accepted(sent.turn, sent.seq - 1)
 
     async def _command(
-        self, driver: Driver, address: Address, command: Command, private: Private | None = None
+        self,
+        driver: Driver,
+        address: Address,
+        request: Answer | Cancel | Retry | None,
+        private: Private | None = None,
     ) -> SessionState:
-        """Carry out a command on a session that exists, and give the state that it met."""
-        met = driver.state
+        """Serve a request to a session that exists, and give the state that it met."""
+        recording = driver.record(ToExisting(address, request, private), refresh=True)
+        return (await self._cache.shielded(driver, recording)).met
 
-        def checked(state: SessionState) -> Changes:
-            nonlocal met
-            if not state.seq:
-                raise InvalidRequest(f"There is no session '{address.session}'.")
-            check_address(address, self.setups.swarm.name, met := state)
-            if private is None:
-                return command(state)
-            driver.blocked.clear()
-            return [*commands.supply(driver.ctx, private, state), command]
-
-        await self._cache.shielded(driver, driver.record(checked, refresh=True))
-        return met
+    async def _change(
+        self, driver: Driver, address: Address, command: Command | Callable[[SessionState], Command]
+    ) -> SessionState:
+        first = partial(self._opening, driver, address)
+        with suppress(DuplicateKey):
+            await self._cache.shielded(driver, driver.record(command, True, first))
+        await driver.dispatcher.catch_up()
+        return driver.state
 
     async def _check_room(self, address: Address, message: SendRequest) -> None:
         limit = self._capacity.max_busy
         if self._cache.has_room_for(address.session):
             return
-        if not await self._host.log.find(session_stream(address.session), ev.send_key(message.key)):
+        if not await self._context.log.find(
+            session_stream(address.session), ev.send_key(message.key)
+        ):
             raise Overloaded(f"{limit:,} sessions are busy in this actor (max_busy). Try later.")

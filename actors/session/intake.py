@@ -4,12 +4,13 @@ It comes before the first commit, so that a refusal leaves nothing stored.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from swarmlog.actors.requests import Address, SendRequest
 from swarmlog.actors.session.attachments import attach
+from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.flow import TurnFlow
-from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.checks import listed
 from swarmlog.definitions.hooks import method
@@ -39,7 +40,7 @@ async def made_ready(ctx: StepContext, state: SessionState, message: SendRequest
 async def _received(
     ctx: StepContext, state: SessionState, errand: DirectToolCall
 ) -> DirectToolCall:
-    """Abilities see a call from code as they see a model's, and may keep parts of it unstored."""
+    """Capabilities see a direct call as they see a model's, and may keep parts unstored."""
     agent = ctx.agent(state)
     if errand.hidden and errand.tool not in agent.tools:
         raise InvalidRequest("emergent capabilities disabled")
@@ -62,7 +63,7 @@ async def opening(ctx: StepContext, address: Address) -> Changes:
     if address.agent or not (hooks.default_agent or hooks.default_stack or hooks.history_adapter):
         return [ev.SessionCreated(**created, agent=address.agent)]
     caller, who = (
-        ctx.caller(SessionState(0, client=client)),
+        replace(ctx, setups=setups).caller(SessionState(0, client=client)),
         {"client": client, "swarm": swarm.name},
     )
     agent, stack = None, []

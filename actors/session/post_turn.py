@@ -1,11 +1,11 @@
-"""What abilities do once a turn is done, while the client already has its reply."""
+"""What capabilities do once a turn is done, while the client already has its reply."""
 
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from swarmlog.actors.turn.core.changes import Changes, Stale
 from swarmlog.actors.turn.flow import PostTurnFlow
-from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Capability
 from swarmlog.events.errors import describe
@@ -13,7 +13,7 @@ from swarmlog.events.types import ModelConsulted
 from swarmlog.projections.state import SessionState
 
 logger = logging.getLogger("swarmlog")
-Record = Callable[[Changes], Awaitable[None]]
+Record = Callable[[Changes], Awaitable[object]]
 
 
 def start_post_turn(ctx: StepContext, ended: SessionState, record: Record) -> None:
@@ -45,7 +45,8 @@ async def _work(
             flow = PostTurnFlow(ctx, state, ctx.setups.swarm.agent(ended.turn.agent))
             flow.earlier, flow.record = earlier, record
             try:
-                return await record(await flow.perform(workflow))
+                await record(await flow.perform(workflow))
+                return
             except Stale:
                 continue
             except Exception as error:
@@ -53,4 +54,4 @@ async def _work(
                 logger.warning(
                     "'%s' failed after a turn: %s", capability.name, describe(error), extra=about
                 )
-                return None
+                return

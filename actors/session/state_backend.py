@@ -1,12 +1,12 @@
 """A session's own state and storage, which stand in its stream."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Protocol
 
 from swarmlog.actors.requests import Address
 from swarmlog.actors.state import backends
-from swarmlog.actors.turn.journal import Changes, Command
+from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import RuntimeClosed
 from swarmlog.events.types import Event
@@ -14,20 +14,23 @@ from swarmlog.projections.scope_state import ScopeState
 from swarmlog.projections.state import SessionState
 
 
-class Host(Protocol):
+class _SessionWriter(Protocol):
     id: str
 
     async def resume(self, session: str) -> None: ...
 
     async def look(self, address: Address) -> SessionState: ...
 
-    async def run_command(
-        self, address: Address, command: Command, *, incarnations: Collection[int]
-    ) -> SessionState: ...
+    async def write_state(
+        self,
+        address: Address,
+        changes_for: Callable[[SessionState], Changes],
+        incarnations: Collection[int],
+    ) -> None: ...
 
 
 class SessionBackend:
-    def __init__(self, host: Host, ref: backends.StateRef) -> None:
+    def __init__(self, host: _SessionWriter, ref: backends.StateRef) -> None:
         self._host, self._address = host, Address(ref.scope_id, ref.client)
         self._incarnations = [incarnation for _, incarnation in ref.requesters]
 
@@ -47,5 +50,5 @@ class SessionBackend:
             events = command(state.scope_state)
             return [*blobs, *events]
 
-        await self._host.run_command(self._address, changes, incarnations=self._incarnations)
+        await self._host.write_state(self._address, changes, self._incarnations)
         return events

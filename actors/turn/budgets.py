@@ -1,16 +1,9 @@
 """Token budgets. They are checked before each model call, so the last call may pass the mark."""
 
 from swarmlog.actors.turn.step_context import StepContext
-from swarmlog.definitions.settings import Settings
 from swarmlog.events.log import session_stream
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
-
-
-def has_budget(settings: Settings) -> bool:
-    return bool(
-        settings.turn_token_budget or settings.session_token_budget or settings.client_token_budget
-    )
 
 
 async def over_budget(ctx: StepContext, state: SessionState) -> str | None:

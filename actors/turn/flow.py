@@ -1,4 +1,4 @@
-"""Running a routine up to its next step. `definitions/abilities.py` describes the methods."""
+"""Running a workflow up to its next step. `Flow`, in the definitions, describes the methods."""
 
 import asyncio
 import copy
@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.turn.budgets import over_budget
 from swarmlog.actors.turn.calls.ids import CallIds
+from swarmlog.actors.turn.core.changes import Changes, Required
 from swarmlog.actors.turn.core.setups import all_tools, visible
-from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition, Capability, Offer, Reveal
 from swarmlog.definitions.choice import for_purpose
@@ -66,7 +66,7 @@ class TurnFlow:
         self._emitted: Changes = []
 
     async def perform(self, workflow: Callable[[], Awaitable[Changes]]) -> Changes:
-        """The events of the routine's next step, or of its end."""
+        """The events of the workflow's next step, or of its end."""
         try:
             ending = await workflow()
         except _Pause as pause:
@@ -74,7 +74,7 @@ class TurnFlow:
         return [*self._notes, *self._emitted, *ending]
 
     def part(self, name: str) -> "TurnFlow":
-        """For one of several routines that end together. Each visit to an agent starts afresh."""
+        """For one of several workflows that end together. Each visit to an agent starts afresh."""
         visit = sum(type(each) is ev.ToolResult and each.handoff for each in self.state.turn.said)
         part = copy.copy(self)
         part._scope, part._taken = f"{visit}/{self.agent.name}/{name}", Counter()
@@ -148,7 +148,9 @@ class TurnFlow:
         if noted := self._recorded(step, ev.Noted):
             return unpack(await self.log.blob(noted.value))
         if step not in self._noted:
-            blob = self._noted[step] = Blob.of(to_plain(await self._ctx.remembered(step, work)))
+            blob = self._noted[step] = Blob.of(
+                to_plain(await self._ctx.executor.remembered(step, work))
+            )
             self._notes += [blob, ev.Noted(step=step, value=blob.digest)]
         return unpack(self._noted[step].data)
 
@@ -168,12 +170,7 @@ class TurnFlow:
             self._notes.append(event)
 
     def require(self, holds: Callable[[SessionState], bool]) -> None:
-        def check(state: SessionState) -> Changes:
-            if not holds(state):
-                raise Stale
-            return []
-
-        self._emitted.insert(0, check)
+        self._emitted.insert(0, Required(holds))
 
     async def catch_up(self) -> None:
         async with self._ctx.post_turn:
@@ -253,7 +250,7 @@ class TurnFlow:
                 raise error.reworded(redact(str(error))) from None
             return Answered(name, completion._replace(text=redact(completion.text)))
 
-        name, completion = await ctx.consulted(step, ask)
+        name, completion = await ctx.executor.consulted(step, ask)
         blob = Blob.of(stored | {"prompt": prompt})
         return blob, ev.ModelConsulted(
             turn=self.state.turn.number,
@@ -269,10 +266,10 @@ class TurnFlow:
 
 
 class PostTurnFlow(TurnFlow):
-    """For work after a turn's end. It is never paused, and `earlier` stands in for the trail."""
+    """For work after a turn's end. It is never paused, and `earlier` replaces step results."""
 
     earlier: dict[str, ev.ModelConsulted]
-    record: Callable[[Changes], Awaitable[None]]
+    record: Callable[[Changes], Awaitable[object]]
 
     async def consult(
         self, purpose: str, system: str, prompt: str, **how: Any

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from swarmlog.events import ambient
-from swarmlog.events.codec import Blob
+from swarmlog.actors.turn.core.changes import UnitOfWork
 from swarmlog.events.errors import Outage, SessionErased, StoreError
 from swarmlog.events.log import (
     Append,
@@ -16,24 +15,12 @@ from swarmlog.events.log import (
     read_pages,
     session_stream,
 )
-from swarmlog.events.types import Event, TurnEnded, TurnStarted
-from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.loading import load_state
-from swarmlog.projections.session import apply, fold
+from swarmlog.projections.session import fold
 from swarmlog.projections.snapshot import SNAPSHOT_EVERY, to_snapshot
 from swarmlog.projections.state import Horizon, SessionState
 
 logger = logging.getLogger("swarmlog")
-
-Changes = list["Event | Blob | Append | Command"]
-"""Events that are yet to be numbered, the blobs that they name, and what other streams get."""
-
-Command = Callable[[SessionState], Changes]
-"""Gives the facts that a state calls for. After a conflict it is asked again, with a newer one."""
-
-
-class Stale(Exception):
-    """What some facts rest on has changed, so the work that gave them must be done again."""
 
 
 class StaleCopy(SessionErased):
@@ -42,39 +29,6 @@ class StaleCopy(SessionErased):
 
 def erased(session: str) -> str:
     return f"Session '{session}' has been erased."
-
-
-class UnitOfWork:
-    """Events for one commit, and the state that they would give."""
-
-    def __init__(self, state: SessionState) -> None:
-        self.base = self.state = state
-        self.events: list[Event] = []
-        self.blobs: list[Blob] = []
-        self.others: list[Append] = []
-        self.done: list[SessionState] = []
-        """The state at the end of each turn that is done in it, and of each call from code."""
-        self._time, self._commit = ambient.now(), new_commit_id()
-
-    def add(self, changes: Changes) -> None:
-        for fact in changes:
-            if isinstance(fact, Blob):
-                self.blobs.append(fact)
-            elif isinstance(fact, Append):
-                events = [each.model_copy(update={"commit": self._commit}) for each in fact.events]
-                self.others.append(fact._replace(events=events) if events else fact)
-            elif callable(fact):
-                self.add(fact(self.state))
-            else:
-                turn = self.state.turn.number + (type(fact) is TurnStarted)
-                event = fact.stamped(self.state.seq + 1, self._time, turn, self._commit)
-                self.events.append(event)
-                self.state = apply(self.state, event)
-                # A call from code that fails is a use of its tool all the same.
-                if type(event) is TurnEnded and (
-                    event.status == "done" or self.state.turn.ask.errand
-                ):
-                    self.done.append(self.state)
 
 
 class Journal:
@@ -136,7 +90,7 @@ class Journal:
         return state
 
     async def commit(self, unit: UnitOfWork) -> None:
-        """Raises `Conflict` if another process has written since the draft's base."""
+        """Raises `Conflict` if another process has written since the unit's base."""
         self._check()
         state, expected = unit.state, unit.base.seq
         due = state.seq // SNAPSHOT_EVERY > expected // SNAPSHOT_EVERY

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from swarmlog.actors.turn.bans import bans_in_force
-from swarmlog.actors.turn.journal import Changes
+from swarmlog.actors.turn.core.changes import Autoban, Changes, failure
+from swarmlog.actors.turn.core.planning import end_as_refused
 from swarmlog.actors.turn.model.validation import schema_fault
-from swarmlog.actors.turn.step_context import StepContext, failure
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.context import NewFile
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.policy import Policy
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
-from swarmlog.projections.bans import banning
 from swarmlog.projections.loading import file_blobs
 from swarmlog.projections.request import with_files
 from swarmlog.projections.state import SessionState
@@ -86,12 +86,6 @@ async def refused_file(ctx: StepContext, state: SessionState, file: NewFile) -> 
     return ev.Refused(policy=name, cause="output", reason=reason, file=file.name, message=message)
 
 
-def ending_for_file(ctx: StepContext, state: SessionState) -> Changes:
-    """Nothing unless one of the turn's files was refused."""
-    refused = state.turn.refused_file
-    return _ending(ctx, state, refused, refused.message or "") if refused else []
-
-
 async def delivered(ctx: StepContext, state: SessionState, text: str) -> Changes:
     """An answer that comes from elsewhere than the agent's model."""
     message = ev.Message(role="assistant", text=text, agent=ctx.agent(state).name)
@@ -114,16 +108,8 @@ async def _bans(ctx: StepContext, state: SessionState) -> list[str | None]:
 
 
 def _autoban(ctx: StepContext, state: SessionState, policy: Policy) -> Changes:
-    def ban(_: SessionState) -> Changes:
-        bans = ctx.bans(state)
-        events = banning(bans.state, state.client, policy.name, reason)
-        # An adapter may have lifted the ban that the log holds, and must hear of this one.
-        own = events or [ev.Ban(client=state.client, policy=policy.name, reason=reason)]
-        return [*own, bans.appending(events)]
-
-    reason = "A message was refused."
     wanted = ctx.settings(state).autoban if policy.autoban is None else policy.autoban
-    return [ban] if wanted and not state.in_fork else []
+    return [Autoban(policy.name)] if wanted and not state.in_fork else []
 
 
 async def _refusal(
@@ -136,7 +122,8 @@ async def _refusal(
 ) -> Changes:
     output = text if cause == "output" else None
     refused = ev.Refused(policy=name, cause=cause, text=output, reason=reason or None)
-    return [refused, *_ending(ctx, state, refused, await _message(ctx, state, name, text))]
+    message = await _message(ctx, state, name, text)
+    return [refused, *end_as_refused(state, refused, message, ctx.agent(state).name)]
 
 
 async def _message(ctx: StepContext, state: SessionState, name: str | None, text: str) -> str:
@@ -148,15 +135,3 @@ async def _message(ctx: StepContext, state: SessionState, name: str | None, text
     if isinstance(message, str) and message.strip():
         return message
     return ctx.settings(state).ban_message
-
-
-def _ending(ctx: StepContext, state: SessionState, refused: ev.Refused, message: str) -> Changes:
-    subject = "A file" if refused.file else f"The {refused.cause}"
-    error = "The client is banned" if refused.cause == "ban" else f"{subject} was refused"
-    error += f" under policy '{refused.policy}'" if refused.policy else ""
-    # A child's error goes to its parent's model, which could pass the reason on to the client.
-    error += f": {refused.reason}" if refused.reason and not state.parent else "."
-    return [
-        ev.Message(role="assistant", text=message, agent=ctx.agent(state).name),
-        ev.StopRequested(status="refused", error=error),
-    ]

@@ -1,61 +1,46 @@
-"""All that the performer of a step can reach."""
+"""What an effect can reach, and the interface of the executors that perform effects."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.aggregate import Aggregate, ban_stream
+from swarmlog.actors.aggregate import Aggregate
 from swarmlog.actors.remote import ActorLost, Remote
-from swarmlog.actors.requests import Address, Answer, Private, SendRequest
+from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
-from swarmlog.actors.state.service import StateService
-from swarmlog.actors.turn.core.setups import Setup, Setups
-from swarmlog.actors.turn.journal import Changes, Journal
+from swarmlog.actors.turn.core.changes import Changes
+from swarmlog.actors.turn.core.effects import Effect, Plan
+from swarmlog.actors.turn.core.env import Env, TurnConfig
+from swarmlog.actors.turn.core.setups import Setups
+from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.live_text import LiveText
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import Choice, for_chat
-from swarmlog.definitions.context import TurnContext, UnstoredValueLost
-from swarmlog.definitions.hooks import Hooks
+from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.providers import split_model
-from swarmlog.definitions.settings import Settings
-from swarmlog.events.errors import SwarmlogError, safe_to_store
+from swarmlog.events import ambient
+from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.log import Log
-from swarmlog.events.types import Message, Noted, StopRequested
+from swarmlog.events.types import Message
+from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.bans import Bans
 from swarmlog.projections.loading import RenderCache
-from swarmlog.projections.reply import Reply
 from swarmlog.projections.state import Horizon, SessionState
 from swarmlog.providers.retries import Answered
-from swarmlog.tools.hook_calls import HookCaller, HookFailed
+from swarmlog.tools.hook_calls import HookCaller
 
 T = TypeVar("T")
 
 MAX_ACTOR_LOSSES = 10
 """More than a tool gets, so that a turn outlasts a neighbour whose tool keeps killing the actor."""
 CLOSED = "The runtime has closed. A turn that it accepted goes on in the next one."
-MAX_STALLS = 3
-STALLED = f"The turn was resumed {MAX_STALLS} times without progress, so it was given up."
-NOTHING_PRIVATE = Private()
-_RETRY = "Go on with retry(deps=…)."
-OVERRIDES = "runtime"
-"""The `step` under which a turn notes what its runtime has changed in the swarm."""
-
-Job = Callable[[], Awaitable[Changes]]
-Plan = Changes | Job
-"""A step's events, if they follow from the state alone: they then join the commit in hand.
-Otherwise a job, which starts only after that commit. So all that has an effect is in a job."""
 
 
-def failure(error: str) -> Changes:
-    return [StopRequested(status="failed", error=safe_to_store(error))]
-
-
-async def performed(plan: Plan) -> Changes:
-    """For a job that goes on with another plan."""
-    return plan if isinstance(plan, list) else await plan()
+class Unfinished(Exception):
+    """An effect has met an error that may pass. Its `args` are that, and the changes to keep."""
 
 
 class Runners(Protocol):
@@ -71,18 +56,27 @@ class Runners(Protocol):
     async def locate(self, session: str) -> Remote[Any]: ...
 
 
-class ChildSessions(Protocol):
-    """The session host, in which children run beside their parents."""
+class Executor(Protocol):
+    """Performs the effects of one session: for real, or from a recording."""
 
-    state_service: StateService
+    async def perform(self, ctx: "StepContext", effect: Effect) -> Changes: ...
 
-    async def send(self, address: Address, message: SendRequest) -> Reply: ...
+    def remembered(self, step: str, work: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        """The outside's answer to a workflow."""
 
-    async def answer(self, address: Address, given: Answer, private: Private | None) -> Reply: ...
+    def consulted(
+        self, step: str | None, work: Callable[[], Awaitable[Answered]]
+    ) -> Awaitable[Answered]:
+        """A model's answer to a workflow."""
 
-    async def retry(self, address: Address, private: Private | None) -> Reply: ...
+    def bans(self, ctx: "StepContext", state: SessionState) -> Aggregate[Bans]:
+        """The client's bans, at first taken to be none. A turn's first commit checks that."""
 
-    async def cancel(self, address: Address, turn: int) -> Reply: ...
+    def access(self, ctx: "StepContext", state: SessionState) -> Access | None:
+        """What users' code reads and writes state through."""
+
+    def caller(self, context: TurnContext, timeout: float) -> HookCaller:
+        """What calls hooks, checks and adapters."""
 
 
 @dataclass
@@ -92,45 +86,56 @@ class HostContext:
     owner: str
     log: Log
     setups: Setups
+    """The configuration that new turns start under."""
     runners: Runners
-    sessions: ChildSessions
     streams: dict[str, Any] = field(default_factory=dict)
     closing: bool = False
 
 
-class StepContext:
-    def __init__(self, session: str, host: HostContext, journal: Journal) -> None:
-        self.session, self.host, self.journal = session, host, journal
-        self.setups = host.setups
-        """A turn keeps the configuration that it started under."""
-        self.unreviewed: dict[int, Answered] = {}
-        """A reply, by its request, so that an outage in its review costs no second model call."""
-        self.setup: Setup | None = None
-        """That of the last request that was prepared."""
-        self.rendered = RenderCache()
-        self.live = LiveText()
-        self.privates: dict[str, Private] = {}
-        """By the key of the message that they came with."""
-        self.in_post_turn: list[str] = []
-        """The keys of the turns that have ended, and whose abilities are still at work."""
-        self._loading = asyncio.Lock()
-        self.chores: set[asyncio.Task[None]] = set()
-        self.arriving, self.post_turn = asyncio.Lock(), asyncio.Lock()
-        self._bans: Aggregate[Bans] | None = None
-        self._banned = ""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepContext(TurnConfig):
+    """One session in one process. A copy with other `setups` shares all the rest."""
 
-    def agent(self, state: SessionState) -> AgentDefinition:
-        swarm = self.setups.swarm
-        return swarm.everyone.get(state.answering) or swarm.default
+    host: HostContext
+    journal: Journal
+    executor: Executor
+    privates: dict[str, Private] = field(default_factory=dict)
+    rendered: RenderCache = field(default_factory=RenderCache)
+    live: LiveText = field(default_factory=LiveText)
+    chores: set[asyncio.Task[None]] = field(default_factory=set)
+    in_post_turn: list[str] = field(default_factory=list)
+    """The keys of the turns that have ended, and whose capabilities are still at work."""
+    post_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    arriving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def settings(self, state: SessionState) -> Settings:
-        return self.setups.settings(self.agent(state), state.turn.ask)
+    async def perform(self, plan: Plan) -> Changes:
+        return plan if isinstance(plan, list) else await self.executor.perform(self, plan)
 
-    def hooks(self, state: SessionState) -> Hooks:
-        return self.setups.hooks[self.agent(state).name]
+    def env(self, state: SessionState, **known: Any) -> Env:
+        """What the core may know at this moment. `known` gives what only a driver does."""
+        host, live, turn = self.host, self.live, state.turn
+        runners = {}
+        if turn.is_open or turn.calls:
+            for name in {turn.agent, *(each.call.agent for each in turn.calls)}:
+                if runner := self.ready_runner(agent := self.setups.swarm.agent(name)):
+                    runners[agent.name] = runner.id
+        return Env(
+            session=self.session,
+            setups=self.setups,
+            privates=self.privates,
+            now=ambient.now(),
+            commit=new_commit_id(),
+            owner=host.owner,
+            latest=host.setups,
+            runners=runners,
+            bans=self.bans(state).state,
+            closing=host.closing,
+            shown=(live.request, live.text[: live.shown]),
+            **known,
+        )
 
-    def private(self, state: SessionState) -> Private:
-        return self.privates.get(state.turn.ask.key, NOTHING_PRIVATE)
+    def ready_runner(self, agent: AgentDefinition) -> Remote[AgentHost] | None:
+        return None if agent.operator else self.host.runners.ready(agent.name, self.session)
 
     def release_privates(self) -> None:
         """Forget the `deps` and keys of the turns that can have no more use for them."""
@@ -138,44 +143,8 @@ class StepContext:
         keys = {*self.in_post_turn, *(each.ask.key for each in state.queue)}
         if state.turn.is_open or state.turn.status == "failed":
             keys.add(state.turn.ask.key)
-        self.privates = {key: held for key, held in self.privates.items() if key in keys}
-
-    def can_load_deps(self, state: SessionState) -> bool:
-        """A child gets its `deps` from its parent, and so never asks the hook."""
-        if state.turn.ask.has_deps is False or state.parent or not self.hooks(state).load_deps:
-            return False
-        held = self.private(state)
-        return held.deps is None and held.unloaded is None
-
-    async def load_deps(self, state: SessionState) -> Changes:
-        """A failure is only noted here, since it fails no step that does without `deps`."""
-        async with self._loading:
-            if self.can_load_deps(state) and (hook := self.hooks(state).load_deps):
-                context = replace(self.context(state, self.agent(state)), _deps_lost=None)
-                caller = HookCaller(context, self.settings(state).tool_timeout)
-                deps, cause = None, "The hook load_deps returned None."
-                try:
-                    deps = await caller.decide("The hook load_deps", hook, ctx=context)
-                except HookFailed as error:
-                    cause = str(error)
-                if (held := self.private(state)).deps is None:
-                    self.privates[state.turn.ask.key] = held._replace(deps=deps, unloaded=cause)
-        return []
-
-    def deps_lost(self, state: SessionState) -> str | None:
-        if not state.turn.ask.has_deps or (held := self.private(state)).deps is not None:
-            return None
-        cause = held.unloaded or "Set the hook load_deps to rebuild them."
-        return f"The turn's deps are not stored, and this process lacks them. {cause} {_RETRY}"
-
-    def check_secrets(self, state: SessionState) -> None:
-        """Without the turn's own key, a request would be paid for with the agent's."""
-        held = self.private(state).secrets or ()
-        if lost := [name for name in state.turn.ask.secrets if name not in held]:
-            raise UnstoredValueLost(
-                f"The turn's {' and '.join(lost)} is not stored, and this process lacks it. "
-                "Go on with retry(options=…)."
-            )
+        for key in self.privates.keys() - keys:
+            del self.privates[key]
 
     def options(self, state: SessionState, agent: AgentDefinition) -> dict[str, Any]:
         """The options that came with the turn's message, secrets among them."""
@@ -204,48 +173,21 @@ class StepContext:
         ask, options = state.turn.ask, self.options(state, agent)
         return for_chat(agent, self.setups.settings(agent, ask), ask.model, options)
 
-    def overrides(self) -> Changes:
-        blob = self.setups.overrides
-        return [blob, Noted(step=OVERRIDES, value=blob.digest)] if blob else []
-
-    def remembered(self, step: str, work: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
-        """The outside's answer to a routine. A replay gives the recorded one."""
-        return work()
-
-    def consulted(
-        self, step: str | None, work: Callable[[], Awaitable[Answered]]
-    ) -> Awaitable[Answered]:
-        """A model's answer to a routine. A replay gives the recorded one."""
-        return work()
-
     def bans(self, state: SessionState) -> Aggregate[Bans]:
-        """At first taken to be empty. Each turn's first commit checks that it has not moved."""
-        if self._bans is None or self._banned != state.client:  # A first send may have failed.
-            self._bans = ban_stream(self.host.log, state.swarm, state.client)
-            self._banned = state.client
-        return self._bans
-
-    async def refresh_bans(self, stream: str) -> bool:
-        """Whether that stream is the client's bans."""
-        if self._bans and self._bans.name == stream:
-            await self._bans.refresh()
-            return True
-        return False
+        return self.executor.bans(self, state)
 
     def context(self, state: SessionState, agent: AgentDefinition) -> TurnContext:
-        loop, locate = asyncio.get_running_loop(), self.host.runners.locate
-        # Asked for on use: a step may be planned before its session's first commit.
-        kept = Access(locate, self.session, state.client, loop, lambda: self.journal.incarnation)
         return TurnContext(
             *(self.session, state.client, agent.name, self.private(state).deps),
             swarm=self.setups.swarm.name,
             turn=state.turn.number,
-            _access=kept if state.seq else None,
+            _access=self.executor.access(self, state),
             _deps_lost=self.deps_lost(state) if state.turn.is_open else None,
         )
 
     def caller(self, state: SessionState) -> HookCaller:
-        return HookCaller(self.context(state, self.agent(state)), self.settings(state).tool_timeout)
+        context = self.context(state, self.agent(state))
+        return self.executor.caller(context, self.settings(state).tool_timeout)
 
     async def seeing(self, state: SessionState, horizon: Horizon) -> SessionState:
         return state if state.serves(horizon) else await self.journal.widened(horizon)

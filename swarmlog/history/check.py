@@ -54,7 +54,7 @@ async def check(
 
 
 def _check_order(session: str, events: Sequence[Event]) -> None:
-    """The driver would try for ever to store an event that cannot be folded."""
+    """An event that cannot be folded is damage, and no difference."""
     state = SessionState(horizon=0)
     for event in events:
         try:

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from swarmlog.actors.turn.journal import UnitOfWork
+from swarmlog.actors.turn.core.changes import UnitOfWork
+from swarmlog.actors.turn.core.env import Prepared
+from swarmlog.actors.turn.core.setups import Setup
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
 from swarmlog.history.differences import Mismatch
 from swarmlog.history.recording import Recording
-from swarmlog.history.stand_ins import RecordedContext
+from swarmlog.history.replay_executor import ReplayExecutor
 from swarmlog.history.tape import NOTES, Tape, is_accident, opens_step
 
 _FROM_CODE_ALONE = ("tools", "model", "options", "settings")
@@ -30,18 +33,26 @@ class Comparison:
     """`taken` is the recorded events that the step accounts for, and `found` where it does not."""
 
     def __init__(
-        self, ctx: RecordedContext, recording: Recording, tape: Tape, ignored: frozenset[str]
+        self,
+        ctx: StepContext,
+        replay: ReplayExecutor,
+        recording: Recording,
+        tape: Tape,
+        ignored: frozenset[str],
     ) -> None:
         self._ctx, self._recording, self._tape, self._ignored = ctx, recording, tape, ignored
-        self._state = ctx.journal.state
+        self._replay, self._state = replay, ctx.journal.state
+        self._setup: Setup | None = None
         self._blobs: dict[Digest, bytes] = {}
         self.taken: list[ev.Event] = []
         self.found: tuple[ev.Event, list[Mismatch]] | None = None
+        self.has_parted = False
+        """Whether today's code has gone another way, so that its request is of no more use."""
         self.is_excused = False
         """Whether something differed that the recording holds too little to judge."""
 
-    def take(self, unit: UnitOfWork) -> None:
-        setup = self._ctx.setup
+    def take(self, unit: UnitOfWork, prepared: Prepared | None) -> None:
+        setup = self._setup = prepared.setup if prepared else None
         self._blobs = dict([*unit.blobs, *(setup.blobs if setup else ())])
         made = [each for each in unit.events if not isinstance(each, (*NOTES, ev.SetupChanged))]
         is_refusal = any(type(each) is ev.Refused for each in made)
@@ -84,8 +95,8 @@ class Comparison:
         if not isinstance(recorded, ev.SetupChanged | ev.ModelRequested):
             return recorded
         setup = recorded if isinstance(recorded, ev.SetupChanged) else self._state.setup
-        assert setup and self._ctx.setup
-        if self.differs(recorded, differences.in_setup(setup, self._ctx.setup.event, self._value)):
+        assert setup and self._setup
+        if self.differs(recorded, differences.in_setup(setup, self._setup.event, self._value)):
             return None
         if setup is recorded:
             self.taken.append(recorded)
@@ -100,7 +111,7 @@ class Comparison:
         is_later = self.taken and self.taken[-1].commit != recorded.commit
         if not (has_written and (opens_step(recorded) or is_later)):
             self.taken += self._tape.step(self._seq)
-        self._ctx.setup = None
+        self.has_parted = True
 
     def _changes(self, recorded: ev.Event, today: Any, kind: str) -> Iterator[Mismatch]:
         match recorded:
@@ -121,12 +132,12 @@ class Comparison:
         return not self._state.turn.request and {recorded.text, today.text} <= {*drawn_from}
 
     def _is_sure(self, change: Mismatch) -> bool:
-        if self._ctx.is_unsure:
+        if self._replay.is_unsure:
             return change.kind in _FROM_CODE_ALONE
-        if any(change.kind in _HOOKS_CAN_CHANGE.get(name, ()) for name in self._ctx.configured):
+        if any(change.kind in _HOOKS_CAN_CHANGE.get(name, ()) for name in self._replay.configured):
             return False
         # A reply's calls are stored as these two hooks left them, and not at all if one failed.
-        hooks, ahead = self._ctx.hooks(self._state), self._ctx.ahead()
+        hooks, ahead = self._ctx.hooks(self._state), self._replay.ahead()
         if not (self._state.turn.request and self._maps_calls()):
             return True
         if any((getattr(each, "error", None) or "").startswith(_MAPPER_FAILED) for each in ahead):

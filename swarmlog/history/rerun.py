@@ -1,49 +1,50 @@
-"""The real driver on a scratch log, whose steps end in the order in which they were recorded.
+"""The core and an executor on a scratch log, with steps that end in their recorded order.
 
 A step is planned when it was then, and is held until the recording comes to its events. What it
 makes is compared with those, and it is those that are stored: so ids, times and numbers stay the
-recording's, and an ignored difference has no consequences.
+recording's, and an ignored difference has no consequences. For that, steps are taken one at a
+time, where `decide` would join them. Who took a turn over, and when, is in the recording.
 """
 
-import asyncio
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-from swarmlog.actors.session.driver import Driver, Opening
-from swarmlog.actors.turn.calls import running
-from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.core import navigation, steps
+from swarmlog.actors.turn.core import effects, navigation, steps
+from swarmlog.actors.turn.core.changes import Stale
+from swarmlog.actors.turn.core.decide import Decision, fail_step
+from swarmlog.actors.turn.core.effects import Effect, Plan
+from swarmlog.actors.turn.core.env import Env, Prepared
+from swarmlog.actors.turn.core.planning import plan_step
 from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.actors.turn.core.steps import Step, next_steps
-from swarmlog.actors.turn.journal import Changes, Command, UnitOfWork
-from swarmlog.actors.turn.policies import check_input
-from swarmlog.actors.turn.step_context import Job, Plan, performed
-from swarmlog.definitions.agent import Delegate, WorkflowTool
+from swarmlog.actors.turn.journal import Journal
+from swarmlog.actors.turn.step_context import StepContext, Unfinished
 from swarmlog.definitions.model import IN_PROCESS
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
+from swarmlog.events.errors import Outage, RuntimeGone
+from swarmlog.events.log import Append
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
 from swarmlog.history.comparing import Comparison
 from swarmlog.history.differences import Difference, Mismatch
 from swarmlog.history.recording import Recording, ScratchLog
-from swarmlog.history.stand_ins import Nobody, RecordedContext, lonely_host
+from swarmlog.history.replay_executor import ReplayExecutor
 from swarmlog.history.tape import Tape
+from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.scripted import ScriptedModel
 
 
-class Rerun(Driver):
-    """
+class Rerun:
+    """Holds today's code against one session of a recording.
+
     Args:
         above: For a child, the sessions above it, as they were when it began.
     """
-
-    ctx: RecordedContext
 
     def __init__(
         self,
@@ -54,84 +55,127 @@ class Rerun(Driver):
         ignored: frozenset[str],
         deps: Any,
     ) -> None:
-        log, nobody = ScratchLog({**above, session: []}, recording.blobs), Nobody()
-        super().__init__(session, lonely_host(log, Setups(swarm), nobody))
         self._recording, self._session, self._ignored = recording, session, ignored
         self._tape = Tape(recording.sessions[session])
+        log: Any = ScratchLog({**above, session: []}, recording.blobs)
         for event in self._tape.events:
             if type(event) is ev.Forked:  # Its copies were made under that name.
                 log.alias(event.source, session)
-        self.ctx = nobody.ctx = RecordedContext(self.ctx, self._tape, deps)
-        self.ctx.session = self._tape.source(0) or session
-        self._cues: defaultdict[Step, asyncio.Event] = defaultdict(asyncio.Event)
-        self._setups: dict[Digest | None, Setups] = {None: self.ctx.setups}
+        setups = Setups(swarm)
+        self._journal = Journal(log, session, setups.horizon)
+        self._executor = ReplayExecutor(self._journal, self._tape, deps)
+        self._ctx = StepContext(
+            session=self._tape.source(0) or session,
+            setups=setups,
+            host=self._executor.host(setups),
+            journal=self._journal,
+            executor=self._executor,
+        )
+        self._setups: dict[Digest | None, Setups] = {None: setups}
+        self._prepared: Prepared | None = None
+        self._planned: dict[Step, Effect | None] = {}
+        """The next steps. One without an effect is worked out in its turn, as it was then."""
         self.difference: Difference | None = None
         self.excused: list[int] = []
         """The first events of the steps that differ, but that the recording cannot decide."""
 
+    @property
+    def state(self) -> SessionState:
+        return self._journal.state
+
     async def play(self) -> None:
-        try:
-            while self._tape.next(self.state.seq) and not self.difference:
-                await self._play_next()
-        finally:
-            await self._drop_jobs()
-
-    async def record(
-        self,
-        command: Command,
-        refresh: bool = False,
-        opening: Opening | None = None,
-        ends: Step | None = None,
-    ) -> None:
-        await super().record(partial(self._compared, command) if ends else command, ends=ends)
-
-    async def _play_next(self) -> None:
-        seq = self.state.seq
-        given = self._tape.from_outside(self.state)
-        step = None if given or not self.jobs else self._tape.author(seq, self.jobs)
-        if step is None or isinstance(step, steps.StartTurn):
-            await self._give(given or [self._tape.events[seq]])
-            return
-        for _ in range(2):  # A step that was stale has been planned afresh.
+        while self._tape.next(seq := self.state.seq) and not self.difference:
+            given = self._tape.from_outside(self.state)
+            step = None if given or not self._planned else self._tape.author(seq, self._planned)
+            if step is None or isinstance(step, steps.StartTurn):
+                await self._give(given or [self._tape.events[seq]])
+                continue
+            for _ in range(2):  # A step that was stale is planned afresh.
+                if self.state.seq == seq and not self.difference:
+                    await self._take(step)
             if self.state.seq == seq and not self.difference:
-                self.ctx.begin_step()
-                self._cues[step].set()
-                await self.jobs[step]
-        if self.state.seq == seq and not self.difference:
-            await self._give(self._tape.step(seq))
+                await self._give(self._tape.step(seq))
+
+    async def _take(self, step: Step) -> None:
+        """Perform a step, and store the recorded events that it accounts for."""
+        seq = self.state.seq
+        decision = await self._outcome(step, self._planned.pop(step))
+        comparison = self._comparison()
+        comparison.take(decision.unit, decision.env.prepared)
+        self._prepared = None if comparison.has_parted else decision.env.prepared
+        self._conclude(comparison, seq + 1)
+        await self._store([] if comparison.found else comparison.taken)
+
+    async def _outcome(self, step: Step, effect: Effect | None) -> Decision:
+        self._executor.begin_step()
+        decision = Decision.empty(self.state, env := self._env())
+        try:
+            decision.add(await self._ctx.perform(effect or self._plan(step)))
+        except (Stale, Unfinished, Outage, RuntimeGone):
+            return Decision.empty(self.state, env)
+        except Exception as error:
+            fail_step(decision := Decision.empty(self.state, env), step, error)
+        return decision
+
+    def _plan(self, step: Step) -> Plan:
+        if isinstance(step, steps.StopTool):
+            return [*self._tape.attempt(self.state.seq)]
+        if (
+            isinstance(step, steps.CallModel) and not self._prepared
+        ):  # Today's code made no request.
+            return [*self._tape.step(self.state.seq)]
+        return plan_step(self.state, step, self._env())
+
+    def _env(self) -> Env:
+        return self._ctx.env(self.state, prepared=self._prepared)
+
+    async def _store(self, events: Sequence[ev.Event]) -> None:
+        journal = self._journal
+        await journal.log.append(Append(journal.stream, self.state.seq, events))
+        journal.state = fold(self.state, events)
+        self._ctx.privates[self.state.turn.ask.key] = self._executor.private(self.state)
+        planned = self._planned
+        self._planned = {
+            step: planned[step] if step in planned else self._effect_of(step)
+            for step in next_steps(self.state)
+        }
+
+    def _effect_of(self, step: Step) -> Effect | None:
+        with suppress(
+            Exception
+        ):  # It is raised again in the step's turn, and fails the turn there.
+            if not isinstance(plan := self._plan(step), list):
+                return plan
+        return None
 
     async def _give(self, events: list[ev.Event]) -> None:
-        first = events[0]
+        """Store events that no step of today's code accounts for."""
+        first, ctx = events[0], self._ctx
         if isinstance(first, ev.TurnStarted | ev.TurnResumed):
-            await self._drop_jobs()
-            self.ctx.has_crashed = isinstance(first, ev.TurnResumed) and first.after == "crash"
             noted = next((each.value for each in events if type(each) is ev.Noted), None)
-            self.ctx.setups = self.ctx.host.setups = self._overridden(noted)
+            self._planned, self._ctx = {}, replace(ctx, setups=self._overridden(noted))
             hooks = self._recording.value(noted)["hooks"] if noted else ()
-            self.ctx.configured = {*hooks} - {*self.ctx.setups.swarm.configured_hooks}
+            self._executor.begin_turn(first, self._ctx.setups, hooks)
         elif isinstance(first, ev.Forked):
-            self.ctx.session = self._tape.source(first.seq) or self._session
-        agent = navigation.active(self.ctx.setups.swarm, self.state)
-        await self.record(lambda _: [*events])
+            self._ctx = replace(ctx, session=self._tape.source(first.seq) or self._session)
+        agent = navigation.active(self._ctx.setups.swarm, self.state)
+        await self._store(events)
         if isinstance(first, ev.TurnStarted):
             await self._check_start(first, agent)
 
     async def _check_start(self, started: ev.TurnStarted, agent: str) -> None:
         """Today's code may begin with another agent, or check a message that then had no check."""
         comparison, following = self._comparison(), self._tape.next(self.state.seq)
-        self.ctx.begin_step()
+        self._executor.begin_step()
         if agent != started.agent:
             comparison.differs(started, [Mismatch("agent", started.agent, agent)])
-        is_new = self.ctx.setups.checks_input and not (started.unchecked or self.state.parent)
+        is_new = self._ctx.setups.checks_input and not (started.unchecked or self.state.parent)
         if is_new and following and not comparison.found:
-            unit = UnitOfWork(self.state)
-            try:
-                unit.add(await check_input(self.ctx, self.state))
-            except Exception as error:
-                unit.add(self._failed(error))
-            if type(first := unit.events[0]) is not ev.InputPassed:
-                change = differences.in_type(following, first)._replace(kind="policy")
-                comparison.differs(following, [change])
+            step, effect = steps.CheckInput(started.turn), effects.AskInputPolicies(self.state)
+            made = (await self._outcome(step, effect)).unit.events
+            if made and type(made[0]) is not ev.InputPassed:
+                mismatch = differences.in_type(following, made[0])._replace(kind="policy")
+                comparison.differs(following, [mismatch])
         self._conclude(comparison, started.seq)
 
     def _overridden(self, noted: Digest | None) -> Setups:
@@ -144,62 +188,11 @@ class Rerun(Driver):
             self._setups[noted] = Setups(swarm)
         return self._setups[noted]
 
-    async def _drop_jobs(self) -> None:
-        jobs, self.jobs = self.jobs, {}
-        for task in jobs.values():
-            task.cancel()
-        await asyncio.gather(*jobs.values(), return_exceptions=True)
-
     def _comparison(self) -> Comparison:
-        return Comparison(self.ctx, self._recording, self._tape, self._ignored)
-
-    def _compared(self, command: Command, state: SessionState) -> Changes:
-        unit, comparison = UnitOfWork(state), self._comparison()
-        unit.add([command])
-        comparison.take(unit)
-        self._conclude(comparison, state.seq + 1)
-        return [] if comparison.found else [*comparison.taken]
+        return Comparison(self._ctx, self._executor, self._recording, self._tape, self._ignored)
 
     def _conclude(self, comparison: Comparison, seq: int) -> None:
         if comparison.found:
             self.difference = Difference(self._session, *comparison.found)
         elif comparison.is_excused:
             self.excused.append(seq)
-
-    def _plan(self, state: SessionState, step: Step) -> Plan:
-        """Always a job. One that needs no waiting is worked out in its turn, as it was then."""
-        with suppress(Exception):  # It is raised again by the job, and fails the turn there.
-            if callable(plan := self._planned(state, step)):
-                return plan
-        return lambda: performed(self._planned(self.state, step))
-
-    def _planned(self, state: SessionState, step: Step) -> Plan:
-        match step:
-            case steps.RunTool():
-                return Call(self.ctx, state, step.call_id).plan(self._run)
-            case steps.StopTool():
-                return [*self._tape.attempt(state.seq)]
-            case steps.CallModel() if self.ctx.setup is None:  # Today's code made no request.
-                return [*self._tape.step(state.seq)]
-            case steps.StartTurn():
-                return []
-        return super()._plan(state, step)
-
-    def _run(self, call: Call) -> Plan:
-        if isinstance(call.tool, WorkflowTool | Delegate):
-            return running.run(call)
-        return [*self._tape.attempt(self.state.seq)]
-
-    async def _perform(self, step: Step, job: Job) -> None:
-        await self._cues[step].wait()
-        del self._cues[step]
-        await super()._perform(step, job)
-
-    def _own_steps(self, state: SessionState) -> list[Step]:
-        return next_steps(state)
-
-    def _claim(self, state: SessionState) -> Changes:
-        return []  # Who resumed a turn, and when, is in the recording.
-
-    def _follow_up(self, unit: UnitOfWork) -> None:
-        """Nobody is told, and nothing is done after a turn."""

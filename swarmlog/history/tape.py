@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, takewhile
 
+from swarmlog.actors.turn.core.changes import STALLED
+from swarmlog.actors.turn.core.planning import OVERRIDES
 from swarmlog.actors.turn.core.steps import Step
-from swarmlog.actors.turn.step_context import OVERRIDES, STALLED
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
 from swarmlog.projections.state import SessionState

@@ -8,7 +8,8 @@ import pytest
 
 from swarmlog import Agent, Hooks, Policy, Runtime, StoreError, Swarm, tool
 from swarmlog.actors.session import hook_dispatch
-from swarmlog.actors.turn.journal import Journal, UnitOfWork
+from swarmlog.actors.turn.core.changes import UnitOfWork
+from swarmlog.actors.turn.journal import Journal
 from swarmlog.cli.program import run
 from swarmlog.events import types as ev
 from swarmlog.events.codec import decode, encode, pack
@@ -78,7 +79,10 @@ async def test_a_session_replays(store, tmp_path):
 
 async def test_a_rivals_commit_is_not_taken_for_one_that_is_in_doubt(log):
     ours, theirs = Journal(log, "s", Horizon(0, 0)), Journal(log, "s", Horizon(0, 0))
-    drafts = [UnitOfWork(ours.state), UnitOfWork(theirs.state)]
+    drafts = [
+        UnitOfWork(ours.state, time=1.0, commit=1),
+        UnitOfWork(theirs.state, time=1.0, commit=2),
+    ]
     for draft in drafts:
         draft.add([ev.SessionCreated(swarm="shop", client="c")])
     await theirs.commit(drafts[1])

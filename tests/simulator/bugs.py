@@ -7,11 +7,11 @@ from unittest.mock import patch
 from swarmlog import Session, Settings, Tool
 from swarmlog.actors.agent import attempts, host
 from swarmlog.actors.hosts import sweep
-from swarmlog.actors.session import commands, driver
+from swarmlog.actors.turn import policies
 from swarmlog.actors.turn.calls import admission, running
-from swarmlog.actors.turn.calls.call import Call
+from swarmlog.actors.turn.core import commands, decide
+from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.journal import Journal
-from swarmlog.actors.turn.step_context import performed
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
@@ -54,7 +54,7 @@ def _overrides(bug, owner, attribute, getter):
 # These bugs make a tool pay twice, or without leave.
 
 
-@replaces(admission, "has_relatives")
+@replaces(Call, "has_relatives")
 def repeat_through_a_child(real, call):
     return False
 
@@ -70,33 +70,29 @@ def own_timeout_is_an_error(real, error):
 
 
 @replaces(running, "_reconciled")
-def none_from_reconcile_is_believed(real, call, job, has_stopped):
-    return real(call, job, True)
+def none_from_reconcile_is_believed(real, ctx, call, job, has_stopped):
+    return real(ctx, call, job, True)
 
 
 _overrides("idempotent_in_a_fork", Tool, "is_repeatable", lambda tool: tool.idempotent)
 
 
-@replaces(driver.Driver, "_claim")
-def late_approval(real, self, state):
-    return real(self, state) if vars(self).get("has_seen_command") else []
-
-
-@replaces(driver.Driver, "_decide", "late_approval")
-def _deadlines_come_after_the_command(real, self, *arguments):
-    with patch.object(self, "has_seen_command", True, create=True):
-        return real(self, *arguments)
+@replaces(decide, "_carry_out")
+def late_approval(real, decision, command):
+    """The deadlines that came before the command are taken back."""
+    decision.unit = decide.Decision.empty(decision.unit.base, decision.env).unit
+    real(decision, command)
 
 
 @replaces(admission, "missing_tool")
-async def renamed_tool(real, call, unknown):
+async def renamed_tool(real, ctx, call, unknown):
     return None
 
 
-@replaces(running._StartedCall, "_settle")
+@replaces(running.StartedCall, "_settle")
 def lost_call_starts_again(real, self, ended, harmless, cause):
     if cause == "lost its process":
-        return performed(self._call.start(self._tool))
+        return running.start(self._ctx, self._call)
     return real(self, ended, harmless, cause)
 
 
@@ -128,14 +124,14 @@ def appends_are_unchecked(real, self, appends):
     real(self, [moved(each) if each.expected > 0 else each for each in appends])
 
 
-@replaces(commands, "send")
-def keys_are_ignored(real, ctx, address, message, state):
-    return real(ctx, address, message._replace(key=new_id()), state)
+@replaces(commands, "checked_message")
+def keys_are_ignored(real, state, address, message, env):
+    return real(state, address, message._replace(key=new_id()), env)
 
 
 @replaces(commands, "send")
-def every_message_interrupts(real, ctx, address, message, state):
-    return real(ctx, address, message._replace(on_busy="interrupt"), state)
+def every_message_interrupts(real, state, address, message, ask, env):
+    return real(state, address, message._replace(on_busy="interrupt"), ask, env)
 
 
 @replaces(sweep, "_neglected")
@@ -154,7 +150,7 @@ def key_is_stored(real, options):
 
 
 @replaces(running, "_state_changes")
-def state_changes_are_lost(real, changes, state):
+def state_changes_are_lost(real, changes):
     return []
 
 
@@ -216,10 +212,10 @@ async def exit_is_not_contained(real, function):
 
 
 @replaces(running, "_job")
-def deps_are_not_passed(real, call):
-    return real(call)._replace(private=None)
+def deps_are_not_passed(real, ctx, call):
+    return real(ctx, call)._replace(private=None)
 
 
-@replaces(driver, "check_input")
+@replaces(policies, "check_input")
 async def input_is_not_checked(real, ctx, state):
     return [ev.InputPassed()]

@@ -1,14 +1,16 @@
 """An agent as a tool: a child session for each call, whose waits become its parent's."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
-from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.calls.results import DENIED
-from swarmlog.definitions.agent import AgentDefinition, Delegate, Flow
+from swarmlog.actors.state.service import StateService
+from swarmlog.actors.turn.core.call import Call
+from swarmlog.actors.turn.core.changes import DENIED
+from swarmlog.actors.turn.step_context import StepContext
+from swarmlog.definitions.agent import Delegate, Flow
 from swarmlog.definitions.choice import for_chat
 from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
 from swarmlog.definitions.tool import OutcomeUnknown
@@ -25,13 +27,25 @@ from swarmlog.projections.state import SessionState
 _CUT = "[The agent's answer stopped at its output limit, and is cut off here.]"
 
 
+class ChildSessions(Protocol):
+    """The session host, in which children run beside their parents."""
+
+    state_service: StateService
+
+    async def send(self, address: Address, message: SendRequest) -> Reply: ...
+
+    async def answer(self, address: Address, given: Answer, private: Private | None) -> Reply: ...
+
+    async def retry(self, address: Address, private: Private | None) -> Reply: ...
+
+    async def cancel(self, address: Address, turn: int) -> Reply: ...
+
+
 class Child:
-    def __init__(self, call: Call, tool: Delegate) -> None:
-        self._call, self._tool, self._ctx = call, tool, call.ctx
-        self._host, self._log = call.ctx.host.sessions, call.ctx.host.log
-        self._address = Address(
-            CHILD + call.id, call.state.client, tool.agent.name, call.ctx.session
-        )
+    def __init__(self, ctx: StepContext, call: Call, tool: Delegate, host: ChildSessions) -> None:
+        self._call, self._tool, self._ctx = call, tool, ctx
+        self._host, self._log = host, ctx.host.log
+        self._address = Address(CHILD + call.id, call.state.client, tool.agent.name, ctx.session)
 
     async def run(self, flow: Flow, arguments: dict[str, Any]) -> str:
         async def ask() -> Reply:
@@ -77,15 +91,6 @@ class Child:
             reply = await self._host.cancel(self._address, 1)
             return await self._ending(reply, await self._unknown(await self._state(), False))
         return []
-
-    def abandoned(self) -> ev.ChildEnded:
-        """The ending of a child that could not be stopped, and may call any of its tools."""
-        unknown = (
-            UnknownCall(call_id=f"{self._call.id}/{tool}", tool=tool, agent=agent, arguments=None)
-            for agent, tool in _effects_of(self._tool.agent)
-        )
-        handed_up = tuple(map(self._handed_up, unknown))
-        return ev.ChildEnded(session=self._address.session, unknown=handed_up)
 
     def _private(self) -> Private | None:
         deps = self._ctx.private(self._call.state).deps
@@ -152,7 +157,7 @@ class Child:
         unknown = {each.call_id: each for each in child.unknown}
         if not has_answered:
             unknown |= {each.call_id: each async for each in self._effects(child)}
-        return [self._handed_up(each) for each in unknown.values()]
+        return [self._call.inherited(each) for each in unknown.values()]
 
     async def _effects(self, state: SessionState) -> AsyncIterator[UnknownCall]:
         """The calls of a child and its own children that have run, or may have."""
@@ -169,16 +174,3 @@ class Child:
                     yield each
             elif tool is None or not tool.is_repeatable:
                 yield call.as_unknown()
-
-    def _handed_up(self, call: UnknownCall) -> UnknownCall:
-        here = {"turn": self._call.state.turn.number, "via": self._tool.name}
-        return call.model_copy(update=here | {"runner": None, "denied_in": None})
-
-
-def _effects_of(agent: AgentDefinition) -> Iterator[tuple[str, str]]:
-    """The agent's and its children's tools that must not run twice, each with its agent."""
-    for tool in agent.tools.values():
-        if isinstance(tool, Delegate):
-            yield from _effects_of(tool.agent)
-        elif not tool.is_repeatable:
-            yield agent.name, tool.name

@@ -15,9 +15,9 @@ class CallIds:
     """Gives the ids of a turn's next calls.
 
     An id is derived and not drawn, so that a turn which is restored from a backup, and makes the
-    same call again, gives it the same id. The stream's random origin keeps other sessions' ids
-    apart, those of forks too. A child's name is itself made of such an id, and unlike the child's
-    origin it is the same after a restore.
+    same call again, gives it the same id. The stream's random incarnation keeps other sessions'
+    ids apart, those of forks too. A child's name is itself made of such an id, and unlike the
+    child's incarnation it is the same after a restore.
     """
 
     def __init__(self, ctx: StepContext, state: SessionState) -> None:

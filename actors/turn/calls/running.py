@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
 from swarmlog.actors.agent.attempts import STOP_GRACE, Ended, ended_with
 from swarmlog.actors.agent.host import AgentHost, ToolJob
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
-from swarmlog.actors.turn.calls.call import Call
-from swarmlog.actors.turn.calls.children import Child
+from swarmlog.actors.turn.calls.children import Child, ChildSessions
+from swarmlog.actors.turn.core.call import Call
+from swarmlog.actors.turn.core.changes import MAX_STALLS, STALLED, Changes, StateVersionIs, failure
+from swarmlog.actors.turn.core.planning import start_call
 from swarmlog.actors.turn.flow import TurnFlow
-from swarmlog.actors.turn.journal import Changes, Stale
 from swarmlog.actors.turn.policies import refused_file
-from swarmlog.actors.turn.step_context import MAX_STALLS, STALLED, Plan, failure, performed
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate, WorkflowTool
 from swarmlog.definitions.context import ToolContext, UnstoredValueLost
 from swarmlog.definitions.model import ProviderError
@@ -32,7 +33,6 @@ from swarmlog.events.errors import (
 )
 from swarmlog.events.values import Attachment, Outcome, UnknownCall
 from swarmlog.projections.scope_state import HeldChange
-from swarmlog.projections.state import SessionState
 
 logger = logging.getLogger("swarmlog")
 
@@ -41,41 +41,30 @@ LOCK_GRACE = 5.0
 _STOP_SECONDS = STOP_GRACE * 4
 
 
-def run(call: Call) -> Plan:
-    if isinstance(call.tool, WorkflowTool | Delegate):
-        return partial(_advance, call, call.tool)
-    return _StartedCall(call).run
+async def start(ctx: StepContext, call: Call) -> Changes:
+    """The start of an attempt, on a runner that may first have to be found."""
+    if isinstance(plan := start_call(call, ctx.env(call.state)), list):
+        return plan
+    return call.started((await ctx.host.runners.find(call.agent.name, ctx.session)).id)
 
 
-def stop(call: Call) -> Plan:
-    if call.open.started is None:
-        return call.result("cancelled", "The turn was stopped, and this call did not run.")
-    return _StartedCall(call).stop
-
-
-def abandon(call: Call, why: str) -> Changes:
-    """For a call whose stop has failed. Its turn cannot end until it has a result."""
-    facts = _without_result(call, "cancelled", f"could not be stopped ({why.rstrip('.')})")
-    if isinstance(call.tool, Delegate):
-        return [Child(call, call.tool).abandoned(), *facts]
-    return facts
-
-
-async def reconcile_again(call: Call, earlier: UnknownCall) -> Ended | None:
+async def reconcile_again(ctx: StepContext, call: Call, earlier: UnknownCall) -> Ended | None:
     """What the call's tool can tell by now of an earlier call of it, whose result was unknown."""
     assert earlier.runner and earlier.arguments is not None
-    log, runners = call.ctx.host.log, call.ctx.host.runners
+    log, runners = ctx.host.log, ctx.host.runners
     has_stopped = not await log.is_alive(earlier.runner) and await log.has_stopped(earlier.runner)
-    job = _job(call)._replace(call_id=earlier.call_id, arguments=earlier.arguments)
-    ended = await _reconciled(call, job._replace(turn=earlier.turn), has_stopped)
-    if runner := runners.ready(call.agent.name, call.ctx.session):
+    job = _job(ctx, call)._replace(call_id=earlier.call_id, arguments=earlier.arguments)
+    ended = await _reconciled(ctx, call, job._replace(turn=earlier.turn), has_stopped)
+    if runner := runners.ready(call.agent.name, ctx.session):
         runner.tell(AgentHost.forget, earlier.call_id)
     return ended
 
 
-async def _reconciled(call: Call, job: ToolJob, has_stopped: bool) -> Ended | None:
+async def _reconciled(
+    ctx: StepContext, call: Call, job: ToolJob, has_stopped: bool
+) -> Ended | None:
     """A result is always believed. "It never took effect" is, only once the attempt has stopped."""
-    tool, ctx = call.tool, call.ctx
+    tool = call.tool
     if not (tool and tool.reconcile):
         return None
     try:
@@ -94,15 +83,15 @@ def _timeout(call: Call) -> float:
     return (call.tool and call.tool.timeout) or call.settings.tool_timeout
 
 
-def _job(call: Call) -> ToolJob:
-    deps = call.ctx.private(call.state).deps
+def _job(ctx: StepContext, call: Call) -> ToolJob:
+    deps = ctx.private(call.state).deps
     return ToolJob(
         call.id,
         call.open.call.tool,
         call.arguments,
-        call.ctx.session,
+        ctx.session,
         call.state.client,
-        call.ctx.journal.incarnation,
+        ctx.journal.incarnation,
         call.state.turn.number,
         None if deps is None else Private(deps),
         call.settings.max_result_bytes,
@@ -110,20 +99,11 @@ def _job(call: Call) -> ToolJob:
     )
 
 
-def _without_result(call: Call, harmless: Outcome, cause: str) -> Changes:
-    if not call.open.started or (call.tool and call.tool.read_only):
-        return call.result(harmless, f"The call {cause}.")
-    return call.result(
-        "unknown",
-        f"The call {cause}, so its outcome is unknown: it may or may not have taken effect. "
-        "Say so, and do not assume either.",
-    )
-
-
-async def _advance(call: Call, tool: WorkflowTool | Delegate) -> Changes:
-    ctx, state = call.ctx, call.state
+async def advance(ctx: StepContext, call: Call, sessions: ChildSessions) -> Changes:
+    state, tool = call.state, call.tool
+    assert isinstance(tool, WorkflowTool | Delegate)
     flow = TurnFlow(ctx, state, call.agent, call.open.call)
-    workflow = Child(call, tool).run if isinstance(tool, Delegate) else tool.workflow
+    workflow = Child(ctx, call, tool, sessions).run if isinstance(tool, Delegate) else tool.workflow
 
     async def to_result() -> Changes:
         try:
@@ -140,17 +120,16 @@ async def _advance(call: Call, tool: WorkflowTool | Delegate) -> Changes:
     return await flow.perform(to_result)
 
 
-def _state_changes(changes: tuple[HeldChange, ...], state: SessionState) -> Changes:
-    if any(state.scope_state.version(each.name) != each.based_on for each in changes):
-        raise Stale
-    return [ev.StateChanged(name=each.name, value=each.value) for each in changes]
+def _state_changes(held: Sequence[HeldChange]) -> Changes:
+    unmoved = [StateVersionIs(each.name, each.based_on) for each in held]
+    return [*unmoved, *(ev.StateChanged(name=each.name, value=each.value) for each in held)]
 
 
-class _StartedCall:
-    def __init__(self, call: Call) -> None:
+class StartedCall:
+    def __init__(self, ctx: StepContext, call: Call, sessions: ChildSessions) -> None:
         assert call.open.started
         self._call, self._tool, self._started = call, call.tool, call.open.started
-        self._host = call.ctx.host
+        self._ctx, self._host, self._sessions = ctx, ctx.host, sessions
 
     async def run(self) -> Changes:
         """Have the recorded runner make the attempt, or hand over what came of it."""
@@ -159,11 +138,13 @@ class _StartedCall:
             limit = _timeout(call)
             try:
                 async with asyncio.timeout(limit):
-                    lacks = call.needs_lost_deps and not await runner.call(AgentHost.knows, call.id)
+                    lacks = call.lacks_deps(self._ctx) and not await runner.call(
+                        AgentHost.knows, call.id
+                    )
                     # A client may have brought the deps while the runner was being asked.
-                    if lacks and (why := call.ctx.deps_lost(call.state)):
+                    if lacks and (why := self._ctx.deps_lost(call.state)):
                         raise UnstoredValueLost(why)
-                    ended = await runner.call(AgentHost.run_tool, _job(call))
+                    ended = await runner.call(AgentHost.run_tool, _job(self._ctx, call))
                 return await self._settle(ended, "error", "was cut off")
             except TimeoutError:
                 return await self._settle(await self._halt(), "error", f"timed out at {limit:g} s")
@@ -173,12 +154,12 @@ class _StartedCall:
             return await self._settle(await self._lost(), "error", "lost its process")
         if self._call.open.attempts > MAX_STALLS:
             return failure(STALLED)
-        return await performed(self._call.start(tool))
+        return await start(self._ctx, call)
 
     async def stop(self) -> Changes:
         call, cause = self._call, "was stopped with its turn"
         if isinstance(self._tool, Delegate):
-            ending = await Child(call, self._tool).stop()
+            ending = await Child(self._ctx, call, self._tool, self._sessions).stop()
             return [*ending, *await self._settle(Ended("still-running"), "cancelled", cause)]
         return await self._settle(await self._halt(), "cancelled", cause)
 
@@ -191,7 +172,7 @@ class _StartedCall:
         return bool(tool.approval or tool.reconcile or tool.idempotent)
 
     async def _runner(self) -> Remote[AgentHost]:
-        return await self._host.runners.find(self._call.agent.name, self._call.ctx.session)
+        return await self._host.runners.find(self._call.agent.name, self._ctx.session)
 
     async def _halt(self) -> Ended:
         try:
@@ -217,21 +198,24 @@ class _StartedCall:
         """The call's result. `harmless` is its outcome if it gave none, and that does no harm."""
         call = self._call
         if ended.how in ("stopped", "still-running", "unknown"):
-            ended = await _reconciled(call, _job(call), ended.how == "stopped") or ended
+            ended = (
+                await _reconciled(self._ctx, call, _job(self._ctx, call), ended.how == "stopped")
+                or ended
+            )
         if ended.how == "ok" or ended.how == "error":
             outcome: Outcome = "unknown" if ended.is_stale and self._acts_outside else ended.how
             verdicts, ended = await self._with_files_checked(ended)
-            facts = await self._on_current_state(outcome, ended)
-            return facts and [*verdicts, *facts]
+            changes = await self._on_current_state(outcome, ended)
+            return changes and [*verdicts, *changes]
         if ended.how == "never-started" and call.open.attempts == 1:
             return call.result(harmless, f"The call {cause}. It never took effect.")
         if ended.how == "unknown":
             cause = f"broke off ({ended.content.rstrip('.')})"
-        return _without_result(call, harmless, cause)
+        return call.without_result(harmless, cause)
 
     async def _with_files_checked(self, ended: Ended) -> tuple[Changes, Ended]:
         """The tool has run, so it keeps its result whatever the policies make of its files."""
-        ctx, state = self._call.ctx, self._call.state
+        ctx, state = self._ctx, self._call.state
         if not (ended.files and ctx.setups.checks_output):
             return [], ended
         verdicts: Changes = []
@@ -251,11 +235,11 @@ class _StartedCall:
         return verdicts, ended._replace(content=f"{note}\n{ended.content}", rollup=None, files=())
 
     async def _on_current_state(self, outcome: Outcome, ended: Ended) -> Changes:
-        call, kept = self._call, self._call.ctx.journal.state.scope_state
-        names = [each.name for each in ended.changes if kept.version(each.name) > each.based_on]
+        call, scope = self._call, self._ctx.journal.state.scope_state
+        names = [each.name for each in ended.changes if scope.version(each.name) > each.based_on]
         if not names:
             return self._with_changes(outcome, ended)
-        moved = {name: kept.states[name] for name in names}
+        moved = {name: scope.states[name] for name in names}
         is_stopping = call.state.turn.stop is not None
         limit = _STOP_SECONDS if is_stopping else _timeout(call)
         try:
@@ -279,10 +263,10 @@ class _StartedCall:
     def _with_changes(self, outcome: Outcome, ended: Ended) -> Changes:
         try:
             for each in ended.changes:
-                self._host.sessions.state_service.check_size(each.value, f"its state '{each.name}'")
+                self._sessions.state_service.check_size(each.value, f"its state '{each.name}'")
         except InvalidRequest as error:
             return self._unstored(outcome, ended, str(error))
-        facts: Changes = []
+        changes: Changes = []
         content, rollup, limit = ended.content, ended.rollup, self._call.settings.max_file_bytes
         for name, media_type, data, _ in ended.files:
             if len(data) > limit:
@@ -291,9 +275,9 @@ class _StartedCall:
                 continue
             blob = Blob.of(data)
             file = Attachment(name=name, media_type=media_type, size=len(data), data=blob.digest)
-            facts += blob, ev.FileCreated(call_id=self._call.id, file=file)
-        facts += self._call.result(outcome, content, rollup=rollup)
-        return [partial(_state_changes, ended.changes), *facts] if ended.changes else facts
+            changes += blob, ev.FileCreated(call_id=self._call.id, file=file)
+        changes += self._call.result(outcome, content, rollup=rollup)
+        return [*_state_changes(ended.changes), *changes]
 
     def _unstored(self, outcome: Outcome, ended: Ended, cause: str) -> Changes:
         """An `error` would invite the model to repeat whatever else the tool has done."""

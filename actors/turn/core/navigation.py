@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from swarmlog.actors.turn.journal import Changes
+from swarmlog.actors.turn.core.changes import Changes, failure, result
+from swarmlog.actors.turn.core.env import TurnConfig
 from swarmlog.definitions.swarm import Swarm
+from swarmlog.definitions.tool import Handoff
 from swarmlog.events import types as ev
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import OpenCall, SessionState
 
 MAX_STACK = 32
 """Past it the oldest entries go, so that a move costs the same however long the session."""
@@ -46,3 +48,19 @@ def back(swarm: Swarm, state: SessionState, by: Literal["back", "code"]) -> Chan
 
 def behind(swarm: Swarm, state: SessionState) -> str:
     return swarm.agent(state.stack[-2]).name if len(state.stack) > 1 else default(swarm, state)
+
+
+def hand_off(state: SessionState, call: OpenCall, tool: Handoff, config: TurnConfig) -> Changes:
+    """The move that a model has asked for, unless the turn would go round in circles."""
+    swarm, settings = config.setups.swarm, config.settings(state)
+    to = tool.target or behind(swarm, state)
+    if tool.target in state.turn.route:
+        hands = [
+            each.agent for each in state.turn.said if type(each) is ev.ToolCall and each.handoff
+        ]
+        route = " → ".join([*hands, to])
+        error = f"The hand-off to '{to}' was refused, as it is a recursion: {route}."
+        refusal = result(call, "error", f"{error} Answer the user yourself.", settings)
+        return [*refusal, *failure(error)] if settings.raise_on_recursion else refusal
+    move = forward(swarm, state, to, "forward") if tool.target else back(swarm, state, "back")
+    return [*result(call, "ok", f"'{to}' has the conversation now, and answers.", settings), *move]

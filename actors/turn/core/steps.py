@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from swarmlog.events.values import Ending
 from swarmlog.projections.state import OpenCall, SessionState, Turn
 
-# Work in flight is kept under its step, is dropped when that step is no longer next, and is stored
-# only if it still is. A step may take several jobs, one after the other.
+# An effect runs under its step, is cancelled when that step is no longer next, and has its changes
+# stored only if it still is. A step may take several effects, one after the other.
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class CheckInput:
 
 @dataclass(frozen=True, slots=True)
 class PrepareRequest:
-    """Or let whoever else leads the turn take its next step."""
+    """Prepare a model request, or let whoever else leads the turn take its next step."""
 
     turn: int
     agent: str
@@ -95,12 +95,21 @@ def next_steps(state: SessionState) -> list[Step]:
     return [CheckInput(turn.number) if turn.unchecked else PrepareRequest(turn.number, turn.agent)]
 
 
+def own_steps(state: SessionState, owner: str, dead_owner: str | None) -> list[Step]:
+    """The next steps, if it is for this process to take them."""
+    if state.turn.is_open:
+        is_own = state.turn.owner == owner
+    else:
+        is_own = bool(state.queue) and state.queue[0].owner in (owner, None, dead_owner)
+    return next_steps(state) if is_own else []
+
+
 def _stops(turn: Turn) -> list[Step]:
     return [StopTool(each.call.call_id) for each in _unblocked(turn.calls)]
 
 
 def _unblocked(calls: tuple[OpenCall, ...]) -> Sequence[OpenCall]:
-    """A routine waits for the call that it has made, and a hand-off for all the others."""
+    """A workflow waits for the call that it has made, and a hand-off for all the others."""
     if len(calls) < 2:
         return calls
     parents = {each.call.parent for each in calls}

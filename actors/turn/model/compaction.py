@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
+from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.flow import TurnFlow
-from swarmlog.actors.turn.journal import Changes
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream

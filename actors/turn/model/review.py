@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from swarmlog.actors.turn.calls.ids import CallIds
+from swarmlog.actors.turn.core.changes import Changes, failure
 from swarmlog.actors.turn.core.setups import Setup
-from swarmlog.actors.turn.journal import Changes
 from swarmlog.actors.turn.model.tags import Tags, without_tags
 from swarmlog.actors.turn.model.validation import fault_in, may_be_shown
 from swarmlog.actors.turn.policies import refused_output
-from swarmlog.actors.turn.step_context import StepContext, failure
+from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.model import NO_ROOM, Completion, ProposedCall
 from swarmlog.definitions.signature import corrected
 from swarmlog.definitions.tool import AnyTool, Handoff

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from swarmlog.actors.turn.core.planning import EMPTY
 from swarmlog.actors.turn.model.tags import outside_code
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.checks import problems
@@ -20,7 +21,6 @@ from swarmlog.tools.hook_calls import HookFailed, output_fault
 
 logger = logging.getLogger("swarmlog")
 
-EMPTY = "Your reply was empty. Answer the last message."
 _WRITTEN_CALL = re.compile(
     r'\{\s*(?:"type"\s*:\s*"\w+"\s*,\s*)?"(?:name|tool|function)"\s*:\s*"([\w-]+)"\s*'
     r'(?:\}|,\s*"(?:arguments|parameters|args|input)"\s*:)'

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from swarmlog import Swarm, SwarmlogError
-from swarmlog.actors.turn.calls import running as calls
-from swarmlog.actors.turn.calls.call import Call
+from swarmlog.actors.turn.core.decide import Decision
+from swarmlog.actors.turn.core.planning import plan_step
 from swarmlog.actors.turn.core.setups import Setups
-from swarmlog.actors.turn.journal import Journal, UnitOfWork
+from swarmlog.actors.turn.core.steps import RunTool
+from swarmlog.actors.turn.executor import LiveExecutor
+from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.step_context import HostContext, StepContext
 from swarmlog.events.stores.locations import open_log
 from swarmlog.projections.session import fold
@@ -47,8 +49,11 @@ def plain(events):
 async def test_each_routine_ends_as_recorded_with_no_agent_actor(store, events):
     """With no actor there is no judge, no sandbox and no source."""
     log, replayed = await open_log(str(store)), []
-    home = HostContext(
-        "replay", log, Setups(Swarm("smithy", [smith()])), SimpleNamespace(locate=None), None
+    host = HostContext(
+        "replay",
+        log,
+        Setups(Swarm("smithy", [smith()])),
+        SimpleNamespace(locate=None, ready=lambda *_: None),
     )
     tools = {each.call_id: each.tool for each in events if each.type == "tool-call"}
     for end in [each for each in events if each.type == "tool-result"]:
@@ -59,9 +64,13 @@ async def test_each_routine_ends_as_recorded_with_no_agent_actor(store, events):
             start -= 1
         journal = Journal(log, "s", Horizon(15, 32_000))
         state = journal.state = fold(SessionState(15), events[:start])
-        plan = Call(StepContext("s", home, journal), state, end.call_id).plan(calls.run)
-        (draft := UnitOfWork(state)).add(await plan())
-        assert plain(draft.events) == plain(events[start : end.seq])
+        ctx = StepContext(
+            session="s", setups=host.setups, host=host, journal=journal, executor=LiveExecutor(None)
+        )
+        env = ctx.env(state)
+        decision = Decision.empty(state, env)
+        decision.add(await ctx.perform(plan_step(state, RunTool(end.call_id, 1), env)))
+        assert plain(decision.unit.events) == plain(events[start : end.seq])
         replayed.append(tools[end.call_id])
     await log.close()
     assert set(replayed) == {"forge_tool", "c", "d", "promote_tool"}

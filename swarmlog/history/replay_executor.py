@@ -1,18 +1,22 @@
-"""All that a step can reach outside its session, answered from the recording."""
+"""The executor of a replay check: all that a step can reach outside comes from the recording."""
 
 import asyncio
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import replace
 from typing import Any, NoReturn
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate, ban_stream
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
+from swarmlog.actors.turn.core import effects
+from swarmlog.actors.turn.core.changes import Changes
+from swarmlog.actors.turn.core.effects import Effect
+from swarmlog.actors.turn.core.setups import Setups
+from swarmlog.actors.turn.executor import LiveExecutor
+from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.step_context import HostContext, StepContext
-from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
@@ -33,16 +37,28 @@ from swarmlog.tools.hook_calls import HookCaller
 _MISFIT = "answer does not fit the schema. ", "answer does not fit the output schema. "
 
 
-class RecordedContext(StepContext):
-    def __init__(self, ctx: StepContext, tape: Tape, deps: Any) -> None:
-        super().__init__(ctx.session, ctx.host, ctx.journal)
-        self._tape, self._deps = tape, deps
-        self.host.streams = _Watched(self)
+class ReplayExecutor(LiveExecutor):
+    """Users' hooks, policies and workflows run. Models, tools and children do not."""
+
+    def __init__(self, journal: Journal, tape: Tape, deps: Any) -> None:
+        nobody: Any = _Nobody(self)
+        super().__init__(nobody)
+        self._nobody = nobody
+        self.journal, self._tape, self._deps = journal, tape, deps
         self.configured: Collection[str] = ()
         """The hooks that `configure` had set for this turn, and has not in today's swarm."""
         self.has_crashed = False
         """Whether this turn has, so that it may have gone on without its `deps`."""
         self.begin_step()
+
+    def host(self, setups: Setups) -> HostContext:
+        self.setups = setups
+        return HostContext(_Nobody.id, self.journal.log, setups, self._nobody, _Watched(self))
+
+    def begin_turn(self, start: ev.Event, setups: Setups, configured: Collection[str]) -> None:
+        self.setups = setups
+        self.has_crashed = isinstance(start, ev.TurnResumed) and start.after == "crash"
+        self.configured = {*configured} - {*setups.swarm.configured_hooks}
 
     def begin_step(self) -> None:
         self.is_unsure = self.has_crashed and self._deps is not None
@@ -56,10 +72,15 @@ class RecordedContext(StepContext):
     def refusal(self, cause: str) -> ev.Refused | None:
         return next((e for e in self.ahead() if type(e) is ev.Refused and e.cause == cause), None)
 
+    async def perform(self, ctx: StepContext, effect: Effect) -> Changes:
+        if isinstance(effect, effects.RunAttempt):
+            return [*self._tape.attempt(self.journal.state.seq)]
+        return await super().perform(ctx, effect)
+
     async def remembered(self, step: str, work: Callable[[], Awaitable[Any]]) -> Any:
         for event in self.ahead():
             if type(event) is ev.Noted and event.step == step:
-                return unpack(await self.host.log.blob(event.value))
+                return unpack(await self.journal.log.blob(event.value))
         return await work()  # It is new, or it failed. It can reach no service.
 
     async def consulted(self, step: str | None, work: object) -> Answered:
@@ -85,50 +106,44 @@ class RecordedContext(StepContext):
         )
         return Answered(replied.model, completion)
 
-    def bans(self, state: SessionState) -> Aggregate[Bans]:
-        bans = ban_stream(self.host.log, state.swarm, state.client)
+    def bans(self, ctx: StepContext, state: SessionState) -> Aggregate[Bans]:
+        bans = ban_stream(self.journal.log, state.swarm, state.client)
         if refused := self.refusal("ban"):
             bans.state = (ev.Ban(client=state.client, policy=refused.policy),)
         return bans
 
     def private(self, state: SessionState) -> Private:
-        return Private(self._deps, None, _OutputClass(self) if state.turn.ask.output else None)
+        output = _OutputClass(self) if state.turn.ask.output else None
+        return Private(self._deps, output=output, in_replay=True)
 
-    def can_load_deps(self, state: SessionState) -> bool:
-        return False
+    def access(self, ctx: StepContext, state: SessionState) -> Access:
+        return _RecordedAccess(self, ctx, state)
 
-    def deps_lost(self, state: SessionState) -> None:
-        """Where a turn lacked its `deps` or its key, the recording says so."""
-
-    def check_secrets(self, state: SessionState) -> None:
-        """No request is sent, so none needs a key."""
-
-    def context(self, state: SessionState, agent: AgentDefinition) -> TurnContext:
-        return replace(super().context(state, agent), _access=_Kept(self, state))
-
-    def caller(self, state: SessionState) -> HookCaller:
-        caller = _Caller(*super().caller(state))
-        caller.ctx = self
+    def caller(self, context: TurnContext, timeout: float) -> HookCaller:
+        caller = _Caller(context, timeout)
+        caller.replay = self
         return caller
 
 
-class Nobody:
+class _Nobody:
     """In place of the agents' actors, and of the host in which children would run."""
 
     id = "replay"
-    ctx: RecordedContext
 
-    def ready(self, agent: str, session: str) -> "Nobody":
+    def __init__(self, replay: ReplayExecutor) -> None:
+        self.replay = replay
+
+    def ready(self, agent: str, session: str) -> "_Nobody":
         return self
 
-    async def find(self, agent: str, session: str) -> "Nobody":
+    async def find(self, agent: str, session: str) -> "_Nobody":
         return self
 
-    async def replicas(self, agent: str) -> list["Nobody"]:
+    async def replicas(self, agent: str) -> list["_Nobody"]:
         return []
 
     async def call(self, method: object, *args: Any, **kwargs: Any) -> Answered:
-        return self.ctx.reply() if method is AgentHost.complete else await self.send()
+        return self.replay.reply() if method is AgentHost.complete else await self.send()
 
     def tell(self, method: object, argument: str) -> None:
         """No runner holds anything that it could be told to let go of."""
@@ -139,34 +154,30 @@ class Nobody:
     answer = cancel = locate = send
 
 
-def lonely_host(log: Any, setups: Any, nobody: Any) -> HostContext:
-    return HostContext(nobody.id, log, setups, nobody, nobody)
-
-
 class _Watched(dict[str, Aggregate[Any]]):
-    """Routines' side streams are empty here. Of those, only an agent's decides anything."""
+    """Workflows' aggregates are empty here. Of those, only an agent's decides anything."""
 
-    def __init__(self, ctx: RecordedContext) -> None:
-        self._ctx = ctx
+    def __init__(self, replay: ReplayExecutor) -> None:
+        self._replay = replay
 
     def __getitem__(self, name: str) -> Aggregate[Any]:
-        self._ctx.is_unsure |= name.startswith(f"{AGENT_STREAMS}/")
+        self._replay.is_unsure |= name.startswith(f"{AGENT_STREAMS}/")
         return super().__getitem__(name)
 
 
 class _Caller(HookCaller):
     """Hooks and checks run, but for a ban adapter and the rate limit."""
 
-    ctx: RecordedContext
+    replay: ReplayExecutor
 
     async def decide(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
-        ctx = self.ctx
-        if function == method(ctx.setups.wide_hooks.ban_adapter, "get"):
-            return bool((refused := ctx.refusal("ban")) and refused.policy == ordered["policy"])
-        for policy in ctx.setups.swarm.policies.values():
+        replay = self.replay
+        if function == method(replay.setups.wide_hooks.ban_adapter, "get"):
+            return bool((refused := replay.refusal("ban")) and refused.policy == ordered["policy"])
+        for policy in replay.setups.swarm.policies.values():
             if policy.states and function == policy.check_input:
-                earlier = (each for each in ctx.ahead() if type(each) is ev.InterruptedChecked)
-                verdict = next(earlier, None) or ctx.refusal("input")
+                earlier = (each for each in replay.ahead() if type(each) is ev.InterruptedChecked)
+                verdict = next(earlier, None) or replay.refusal("input")
                 return not (verdict and verdict.policy == policy.name)
         return await super().decide(title, function, **ordered)
 
@@ -174,43 +185,43 @@ class _Caller(HookCaller):
 class _OutputClass:
     """The class that a caller gave as `output` is not recorded, but what it found fault with is."""
 
-    def __init__(self, ctx: RecordedContext) -> None:
-        self._ctx = ctx
+    def __init__(self, replay: ReplayExecutor) -> None:
+        self._replay = replay
 
     def model_validate_json(self, text: str) -> None:
-        for event in self._ctx.ahead():
-            self._ctx.is_unsure |= type(event) is ev.Rescued  # Its fault is written nowhere.
+        for event in self._replay.ahead():
+            self._replay.is_unsure |= type(event) is ev.Rescued  # Its fault is written nowhere.
             told = getattr(event, "reason", None) or getattr(event, "error", None) or ""
             if any(each in told for each in _MISFIT):
                 raise SwarmlogError(UNRECORDED)
 
 
-class _Kept(Access):
+class _RecordedAccess(Access):
     """The session's own state and storage, as they were. Any other is at its default."""
 
-    def __init__(self, ctx: RecordedContext, state: SessionState) -> None:
+    def __init__(self, replay: ReplayExecutor, ctx: StepContext, state: SessionState) -> None:
         locate = ctx.host.runners.locate
         super().__init__(locate, ctx.session, state.client, asyncio.get_running_loop())
-        self._ctx, self._kept = ctx, state.scope_state
+        self._replay, self._scope = replay, state.scope_state
 
     async def get(self, name: str) -> Any:
-        ctx, held = self._ctx, self._kept.states.get(name)
-        if name not in ctx.written:
-            declared = ctx.setups.swarm.states.get(name)
-            self._note(declared, held == ctx.journal.state.scope_state.states.get(name))
-            ctx.written[name] = held.value if held else declared and declared.default
-        return copy.deepcopy(ctx.written[name])
+        replay, held = self._replay, self._scope.states.get(name)
+        if name not in replay.written:
+            declared = replay.setups.swarm.states.get(name)
+            self._note(declared, held == replay.journal.state.scope_state.states.get(name))
+            replay.written[name] = held.value if held else declared and declared.default
+        return copy.deepcopy(replay.written[name])
 
     async def update(self, name: str, function: Callable[[Any], Any]) -> Any:
         new = function(await self.get(name))
         new = storable(await new if inspect.isawaitable(new) else new, f"The value of '{name}'")
-        self._ctx.written[name] = new
+        self._replay.written[name] = new
         return copy.deepcopy(new)
 
     async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
-        ctx, held = self._ctx, self._kept.items(name)
-        is_still = held == ctx.journal.state.scope_state.items(name)
-        self._note(ctx.setups.swarm.storages.get(name), is_still)
+        replay, held = self._replay, self._scope.items(name)
+        is_still = held == replay.journal.state.scope_state.items(name)
+        self._note(replay.setups.swarm.storages.get(name), is_still)
         chosen = held.values() if id is None else [held.get(id)]
         return copy.deepcopy([each.fields for each in chosen if each])
 
@@ -221,11 +232,11 @@ class _Kept(Access):
         """The change is in the recording."""
 
     async def search(self, name: str, *query: object) -> list[tuple[dict[str, Any], float]]:
-        self._ctx.is_unsure = True  # It would take an embedder.
+        self._replay.is_unsure = True  # It would take an embedder.
         return []
 
     def _note(self, of: State | Storage | None, is_still: bool) -> None:
         """`is_still` is false if it changed while the step ran, before or after this read."""
-        settings = self._ctx.setups.wide_settings
+        settings = self._replay.setups.wide_settings
         if not (of and of.scope == "session" and is_still and is_persisted(of, settings)):
-            self._ctx.is_unsure = True
+            self._replay.is_unsure = True

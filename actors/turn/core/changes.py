@@ -1,0 +1,134 @@
+"""What a step or a command adds to a commit: events and blobs, and the conditions for them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from swarmlog.actors.turn.core.env import Prepared
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.tool import Handoff
+from swarmlog.events import types as ev
+from swarmlog.events.codec import Blob
+from swarmlog.events.errors import safe_to_store
+from swarmlog.events.log import Append
+from swarmlog.events.values import Outcome, UnknownCall
+from swarmlog.projections.session import apply
+from swarmlog.projections.state import OpenCall, SessionState
+
+MAX_STALLS = 3
+STALLED = f"The turn was resumed {MAX_STALLS} times without progress, so it was given up."
+DENIED = "The call was denied, and did not run."
+
+
+class Stale(Exception):
+    """A precondition has failed, so the work that rested on it must be done again."""
+
+
+class UnknownCallsAre(NamedTuple):
+    """A sibling's outcome may turn out unknown while a call's admission waits for users' code."""
+
+    unknown: tuple[UnknownCall, ...]
+
+    def holds(self, state: SessionState) -> bool:
+        return state.unknown == self.unknown
+
+
+class StateVersionIs(NamedTuple):
+    name: str
+    version: int
+
+    def holds(self, state: SessionState) -> bool:
+        return state.scope_state.version(self.name) == self.version
+
+
+class Required(NamedTuple):
+    """A workflow's own condition, from `Flow.require`. It must be a pure function."""
+
+    holds: Callable[[SessionState], bool]
+
+
+Precondition = UnknownCallsAre | StateVersionIs | Required
+
+
+class HandOver(NamedTuple):
+    """A hand-off that has passed its hook. Code may have moved the session in the meantime."""
+
+    call: OpenCall
+    tool: Handoff
+
+
+class AppendBans(NamedTuple):
+    """The commit holds only if the client's bans are still `Env.bans`, and adds these to them."""
+
+    events: tuple[ev.Event, ...] = ()
+
+
+class Autoban(NamedTuple):
+    policy: str
+
+
+Stored = ev.Event | Blob | Append
+"""An event that is yet to be numbered, a blob that one names, or what another stream gets."""
+
+Changes = list[Stored | Precondition | HandOver | AppendBans | Autoban | Prepared]
+
+
+@dataclass
+class UnitOfWork:
+    """The contents of one commit, and the state that they lead to."""
+
+    base: SessionState
+    time: float = 0.0
+    commit: int = 0
+    state: SessionState = field(init=False)
+    events: list[ev.Event] = field(default_factory=list)
+    blobs: list[Blob] = field(default_factory=list)
+    others: list[Append] = field(default_factory=list)
+    done: list[SessionState] = field(default_factory=list)
+    """The state at the end of each turn that is done in it, and of each direct tool call."""
+
+    def __post_init__(self) -> None:
+        self.state = self.base
+
+    def add(self, changes: Iterable[Stored]) -> None:
+        for change in changes:
+            if isinstance(change, Blob):
+                self.blobs.append(change)
+            elif isinstance(change, Append):
+                events = [each.model_copy(update={"commit": self.commit}) for each in change.events]
+                self.others.append(change._replace(events=events) if events else change)
+            else:
+                turn = self.state.turn.number + (type(change) is ev.TurnStarted)
+                event = change.stamped(self.state.seq + 1, self.time, turn, self.commit)
+                self.events.append(event)
+                self.state = apply(self.state, event)
+                # A direct call that fails is a use of its tool all the same.
+                if type(event) is ev.TurnEnded and (
+                    event.status == "done" or self.state.turn.ask.errand
+                ):
+                    self.done.append(self.state)
+
+
+def failure(error: str) -> Changes:
+    return [ev.StopRequested(status="failed", error=safe_to_store(error))]
+
+
+def result(
+    call: OpenCall, outcome: Outcome, content: str, settings: Settings, **fields: Any
+) -> Changes:
+    blobs: Changes = []
+    # A workflow needs all of a result, and no model sees it.
+    if not call.call.step and (rest := len(content) - settings.shown_result_chars) > 0:
+        blobs.append(whole := Blob.of(content))
+        fields["whole"] = whole.digest
+        content = f"{content[: settings.shown_result_chars]}\n[{rest:,} more characters not shown]"
+    event = ev.ToolResult(
+        call_id=call.call.call_id,
+        outcome=outcome,
+        content=content,
+        waited=call.waiting is not None,
+        handoff=call.call.handoff,
+        step=call.call.step,
+        **fields,
+    )
+    return [*blobs, event]

@@ -1,0 +1,300 @@
+"""Commands, which are data, and the changes that callers' commands come to.
+
+Each function raises its refusal, or gives what the state calls for.
+"""
+
+import re
+from typing import Literal, NamedTuple, assert_never
+
+from swarmlog.actors.requests import Address, Answer, Private, SendRequest
+from swarmlog.actors.turn.core import navigation
+from swarmlog.actors.turn.core.changes import DENIED, Changes, result
+from swarmlog.actors.turn.core.env import Env
+from swarmlog.actors.turn.core.planning import resume_turn, start_turn
+from swarmlog.actors.turn.core.steps import Step
+from swarmlog.definitions.choice import check_reachable
+from swarmlog.definitions.model import IN_PROCESS
+from swarmlog.definitions.options import check_options, without_secrets
+from swarmlog.definitions.providers import split_model
+from swarmlog.definitions.settings import Settings
+from swarmlog.events import types as ev
+from swarmlog.events.codec import pack
+from swarmlog.events.errors import InvalidRequest, Overloaded, SessionBusy
+from swarmlog.events.plain import to_text
+from swarmlog.events.values import TurnOptions
+from swarmlog.projections.state import OpenCall, SessionState
+
+_MARKER = re.compile(r"\s*\[(info|debug)\]\s*(?=\S)")
+
+
+class Send(NamedTuple):
+    address: Address
+    message: SendRequest
+
+
+class Cancel(NamedTuple):
+    turn: int
+
+
+class Retry(NamedTuple):
+    pass
+
+
+class ToExisting(NamedTuple):
+    """A caller's request to a session that must exist. It may bring the turn's `deps` or key."""
+
+    address: Address
+    request: Answer | Cancel | Retry | None
+    private: Private | None = None
+
+
+class Navigate(NamedTuple):
+    way: Literal["to", "back", "default"]
+    agent: str
+
+
+class AddMessage(NamedTuple):
+    role: Literal["system", "assistant"]
+    text: str
+
+
+class Store(NamedTuple):
+    """Changes that belong to no step, such as a write of state or the work after a turn."""
+
+    changes: Changes
+
+
+SessionChange = Navigate | AddMessage | Store
+
+
+class SessionCommand(NamedTuple):
+    """A change that code makes with no model call. Its key keeps it from being made twice."""
+
+    address: Address
+    change: SessionChange
+    key: str = ""
+
+
+class Open(NamedTuple):
+    """A command, with the first events of its session in case that is still new."""
+
+    first: Changes
+    then: "Command"
+
+
+class EffectDone(NamedTuple):
+    """With no changes, the step is planned afresh, as it would be after a crash."""
+
+    step: Step
+    changes: Changes
+
+
+class EffectFailed(NamedTuple):
+    step: Step
+    error: Exception
+
+
+class Tick(NamedTuple):
+    """Nothing is asked, but time has passed, the log has moved, or the owner has died."""
+
+
+Command = Send | ToExisting | SessionCommand | Store | Open | EffectDone | EffectFailed | Tick
+
+
+def check_address(address: Address, swarm: str, recorded: SessionState | ev.SessionCreated) -> None:
+    if not recorded.seq:
+        return
+    if recorded.swarm != swarm:
+        raise InvalidRequest(
+            f"Session '{address.session}' belongs to swarm '{recorded.swarm}', not '{swarm}'. "
+            "Use another session id."
+        )
+    if address.client not in (None, recorded.client):
+        raise InvalidRequest(f"Session '{address.session}' belongs to another client.")
+
+
+def check_writer(address: Address, state: SessionState) -> None:
+    """A client can take any free id, so whoever adds to its session must say whose it is."""
+    if state.door == "client" and address.client is None and not state.in_fork:
+        raise InvalidRequest(
+            f"A client opened session '{address.session}' over HTTP, and can read it. Name the "
+            "client that you mean: client= in code, ?client= over HTTP, or --client."
+        )
+
+
+def check_exists(state: SessionState, address: Address, env: Env) -> None:
+    if not state.seq:
+        raise InvalidRequest(f"There is no session '{address.session}'.")
+    check_address(address, env.latest.swarm.name, state)
+
+
+def checked_message(
+    state: SessionState, address: Address, message: SendRequest, env: Env
+) -> tuple[TurnOptions, Private | None]:
+    """What is stored of a message beside its text, and what is only held in memory."""
+    check_address(address, env.latest.swarm.name, state)
+    if state.parent != address.parent:  # No ban or policy stands before a child.
+        raise InvalidRequest(
+            f"Session '{address.session}' serves a tool call, and takes no message."
+        )
+    check_writer(address, state)
+    agent, private, setups = env.agent(state), message.private, env.latest
+    options = check_options(IN_PROCESS, message.options) if message.options else {}
+    stored = without_secrets(options)
+    secrets = {name: options[name] for name in sorted(options.keys() - stored.keys())}
+    ask = TurnOptions(
+        key=message.key,
+        options=stored or None,
+        settings=message.settings or None,
+        output=message.schema.digest if message.schema else None,
+        model=message.model and "/".join(split_model(message.model)),
+        errand=message.errand,
+        secrets=tuple(secrets),
+        **{"has_deps": bool(private and private.deps is not None), **(message.wishes or {})},
+    )
+    settings = setups.settings(agent, ask)
+    check_text(to_text(ask.errand.arguments) if ask.errand else message.text, settings)
+    if options and len(pack(options)) > settings.max_message_bytes:
+        raise InvalidRequest(
+            f"The options are over {settings.max_message_bytes:,} bytes (max_message_bytes)."
+        )
+    if not ask.errand:
+        check_reachable(agent, settings, ask.model, options)
+    if secrets:
+        private = (private or Private())._replace(secrets=secrets)
+    return ask, private
+
+
+def send(
+    state: SessionState, address: Address, message: SendRequest, ask: TurnOptions, env: Env
+) -> Changes:
+    settings = env.latest.settings(env.agent(state), ask)
+    changes: Changes = [*message.blobs, message.schema] if message.schema else [*message.blobs]
+    marked = _MARKER.match(message.text)
+    if marked and _takes_markers(settings, address):
+        ask = ask.model_copy(update={"marker": marked[1]})
+        message = message._replace(text=message.text[marked.end() :])
+    if state.is_idle and not state.turn.calls:
+        return changes + start_turn(state, message.text, ask, env)
+    if message.on_busy == "reject" and not state.is_idle:
+        raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
+    if message.on_busy == "interrupt":
+        changes += _cancel(state, state.turn.number)
+    if len(state.queue) >= settings.max_queued and not state.is_idle:
+        raise Overloaded(
+            f"Session '{address.session}' has {len(state.queue)} messages queued (max_queued)."
+        )
+    left_waiting = state.turn.status == "waiting" and message.on_busy == "queue"
+    owner = None if left_waiting else env.owner
+    turn = state.last_accepted + 1
+    return [*changes, ev.MessageQueued(text=message.text, ask=ask, owner=owner, turn=turn)]
+
+
+def _takes_markers(settings: Settings, address: Address) -> bool:
+    chosen = settings.debug_markers
+    return address.door == "terminal" if chosen is None else chosen
+
+
+def check_text(text: str, settings: Settings) -> None:
+    if (size := len(text.encode("utf-8", "surrogatepass"))) > (limit := settings.max_message_bytes):
+        raise InvalidRequest(
+            f"The message has {size:,} bytes, and the limit is {limit:,} (max_message_bytes)."
+        )
+
+
+def serve(state: SessionState, request: Answer | Cancel | Retry | None, env: Env) -> Changes:
+    match request:
+        case Answer():
+            return _answer(state, request, env)
+        case Cancel(turn):
+            return _cancel(state, turn)
+        case Retry():
+            return retry(state, env)
+        case None:
+            return []
+    assert_never(request)
+
+
+def _cancel(state: SessionState, turn: int) -> Changes:
+    if state.turn.number == turn and state.turn.is_open and not state.turn.stop:
+        return [ev.StopRequested(status="cancelled")]
+    return []
+
+
+def retry(state: SessionState, env: Env) -> Changes:
+    if state.turn.status != "failed" or state.queue:
+        return []
+    return resume_turn("failure", env)
+
+
+def supplied(state: SessionState, given: Private, env: Env) -> Private:
+    """What the process holds for the turn once a caller has given its `deps` or key again."""
+    ask, held = state.turn.ask, env.private(state)
+    options = check_options(IN_PROCESS, given.secrets or {})
+    stored = without_secrets(options)
+    if changed := [name for name in stored if stored[name] != (ask.options or {}).get(name)]:
+        raise InvalidRequest(
+            f"A retry cannot change the turn's option '{changed[0]}'. Send a new message."
+        )
+    if added := sorted(options.keys() - stored.keys() - {*ask.secrets}):
+        raise InvalidRequest(f"The turn was sent without '{added[0]}'. Send a new message.")
+    secrets = (held.secrets or {}) | {
+        name: options[name] for name in ask.secrets if name in options
+    }
+    deps = held.deps if given.deps is None else given.deps
+    return held._replace(deps=deps, secrets=secrets or None, unloaded=None)
+
+
+def _answer(state: SessionState, given: Answer, env: Env) -> Changes:
+    """Nothing for a call that has had its answer: the first one stands."""
+    call = state.turn.call(given.call_id)
+    if call is None or not call.needs_answer or state.turn.stop:
+        return []
+    _check_kind(call, given)
+    settings = env.settings(state)
+    if given.verdict == "approve":
+        return [ev.CallApproved(call_id=given.call_id, by=given.by)]
+    if given.verdict == "deny":
+        content = f"{DENIED} {given.content}".strip()
+        return result(call, "denied", content, settings, by=given.by)
+    if call.waiting and call.waiting.kind == "operator" and not given.content.strip():
+        raise InvalidRequest("An operator's answer cannot be empty.")
+    if len(given.content.encode("utf-8", "surrogatepass")) > settings.max_result_bytes:
+        raise InvalidRequest(
+            f"The result is over {settings.max_result_bytes:,} bytes (max_result_bytes)."
+        )
+    return result(call, "ok", given.content, settings, by=given.by)
+
+
+def _check_kind(call: OpenCall, given: Answer) -> None:
+    assert call.waiting
+    fitting = "approve" if call.waiting.kind == "approval" else "answer"
+    if given.verdict not in (fitting, "deny"):
+        raise InvalidRequest(
+            f"Call {given.call_id} of '{call.call.tool}' waits for `{fitting}` or `deny`, "
+            f"not for `{given.verdict}`."
+        )
+
+
+def change_session(state: SessionState, command: SessionCommand, env: Env) -> Changes:
+    address, change, key = command
+    swarm = env.latest.swarm
+    check_address(address, swarm.name, state)
+    changes: Changes
+    match change:
+        case Navigate("back"):
+            changes = navigation.back(swarm, state, "code")
+        case Navigate():
+            to = change.agent if change.way == "to" else navigation.default(swarm, state)
+            changes = navigation.forward(swarm, state, to, "code")
+        case AddMessage(role, text):
+            if not state.is_idle or state.turn.calls:  # It could part a call from its result.
+                raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
+            changes = [ev.Message(role=role, text=text, agent=navigation.active(swarm, state))]
+        case Store():
+            changes = change.changes
+        case _:
+            assert_never(change)
+    if changes:
+        check_writer(address, state)
+    return [ev.CommandAccepted(key=key), *changes] if key and changes else changes

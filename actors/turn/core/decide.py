@@ -1,0 +1,260 @@
+"""The whole decision: from a state and a command to events to store and effects to start."""
+
+from dataclasses import dataclass, field, replace
+from typing import assert_never
+
+from swarmlog.actors.requests import Private
+from swarmlog.actors.turn.core import commands, navigation, steps
+from swarmlog.actors.turn.core.call import Call
+from swarmlog.actors.turn.core.changes import (
+    MAX_STALLS,
+    STALLED,
+    AppendBans,
+    Autoban,
+    Changes,
+    HandOver,
+    Required,
+    Stale,
+    StateVersionIs,
+    UnitOfWork,
+    UnknownCallsAre,
+    failure,
+    result,
+)
+from swarmlog.actors.turn.core.commands import (
+    Command,
+    EffectDone,
+    EffectFailed,
+    Open,
+    Send,
+    SessionCommand,
+    Store,
+    Tick,
+    ToExisting,
+)
+from swarmlog.actors.turn.core.effects import Effect
+from swarmlog.actors.turn.core.env import Env, Prepared
+from swarmlog.actors.turn.core.planning import plan_step, resume_turn
+from swarmlog.actors.turn.core.steps import Step, next_steps, own_steps
+from swarmlog.definitions.context import UnstoredValueLost
+from swarmlog.definitions.model import ProviderError
+from swarmlog.events import types as ev
+from swarmlog.events.codec import Blob
+from swarmlog.events.errors import SwarmlogError, describe
+from swarmlog.events.log import Append
+from swarmlog.events.values import Outcome
+from swarmlog.projections.bans import banning
+from swarmlog.projections.state import SessionState
+
+_NEW_WORK = (steps.StartTurn, steps.CheckInput, steps.PrepareRequest, steps.AdmitCall)
+"""The steps that a closing runtime leaves to the next one."""
+_UNAPPROVED: tuple[Outcome, str] = "denied", "Nobody approved the call in time."
+_UNANSWERED: tuple[Outcome, str] = "unknown", "No result came in time."
+
+
+@dataclass
+class Decision:
+    unit: UnitOfWork
+    """The events to append."""
+    env: Env
+    """What the process knows from now on: its `setups`, `privates`, `blocked` and `prepared`."""
+    met: SessionState
+    """The state that the command met."""
+    effects: dict[Step, Effect] = field(default_factory=dict)
+    """The effects to start once the events are stored."""
+    wanted: list[Step] = field(default_factory=list)
+    """The steps that are next by then. The effect of any other step is to be cancelled."""
+    bans: AppendBans | None = None
+    refusal: SwarmlogError | None = None
+    """The error for the caller, if the command is refused. Nothing is then stored or started."""
+    faults: list[Exception] = field(default_factory=list)
+    """The errors that have failed a step while it was planned."""
+
+    @classmethod
+    def empty(cls, state: SessionState, env: Env) -> "Decision":
+        return cls(UnitOfWork(state, env.now, env.commit), env, state)
+
+    def add(self, changes: Changes) -> None:
+        """Raises `Stale` if a precondition does not hold."""
+        for change in changes:
+            match change:
+                case ev.Event() | Blob() | Append():
+                    self.unit.add([change])
+                case Prepared():
+                    self.env = replace(self.env, prepared=change)
+                case AppendBans():
+                    self.bans = AppendBans((self.bans or AppendBans()).events + change.events)
+                case UnknownCallsAre() | StateVersionIs() | Required():
+                    if not change.holds(self.unit.state):
+                        raise Stale
+                case HandOver():
+                    self.add(navigation.hand_off(self.unit.state, *change, self.env))
+                case Autoban():
+                    self.add(_autoban(self.unit.state.client, change.policy, self.env))
+                case _:
+                    assert_never(change)
+
+
+def decide(state: SessionState, command: Command, env: Env) -> Decision:
+    """The events to append, and the effects to start once they are stored. Pure.
+
+    Raises `Stale` if the command's changes rest on something that no longer holds.
+    """
+    decision = Decision.empty(state, env)
+    _forget_what_is_over(decision)
+    if _is_due(state, env):
+        decision.add(_claim(state, decision.env))  # A late answer must find its wait ended.
+    try:
+        _carry_out(decision, command)
+    except SwarmlogError as refusal:
+        # The process keeps the `deps` of a refused message, which may be a running turn's repeat.
+        return replace(Decision.empty(state, decision.env), refusal=refusal)
+    ended = command.step if isinstance(command, EffectDone | EffectFailed) else None
+    while _take_step(decision, ended):
+        pass
+    return decision
+
+
+def _forget_what_is_over(decision: Decision) -> None:
+    state, env = decision.unit.state, decision.env
+    if env.blocked:
+        wanted = own_steps(state, env.owner, env.dead_owner)
+        decision.env = replace(env, blocked=tuple(e for e in env.blocked if e[0] in wanted))
+    if not state.turn.is_open:
+        _use_latest_setups(decision)
+
+
+def _use_latest_setups(decision: Decision) -> None:
+    if decision.env.setups is not decision.env.latest:
+        decision.env = replace(decision.env, setups=decision.env.latest)
+
+
+# Commands.
+
+
+def _carry_out(decision: Decision, command: Command) -> None:
+    state = decision.met = decision.unit.state
+    env = decision.env
+    match command:
+        case EffectDone():
+            if command.step in own_steps(state, env.owner, env.dead_owner):
+                decision.add(command.changes)
+        case EffectFailed():
+            if command.step in own_steps(state, env.owner, env.dead_owner):
+                fail_step(decision, command.step, command.error)
+        case Send(address, message):
+            ask, private = commands.checked_message(state, address, message, env)
+            if private:
+                _hold(decision, ask.key, private)
+            decision.add(commands.send(state, address, message, ask, env))
+        case ToExisting(address, request, private):
+            commands.check_exists(state, address, env)
+            if private:
+                _hold(decision, state.turn.ask.key, commands.supplied(state, private, env))
+                decision.env = replace(decision.env, blocked=())
+                decision.add(commands.retry(state, env) if state.turn.is_suspended else [])
+            decision.add(commands.serve(decision.unit.state, request, env))
+        case SessionCommand():
+            decision.add(commands.change_session(state, command, env))
+        case Store():
+            decision.add(command.changes)
+        case Open():
+            decision.add([] if state.seq else command.first)
+            _carry_out(decision, command.then)
+        case Tick():
+            pass
+        case _:
+            assert_never(command)
+
+
+def _hold(decision: Decision, key: str, private: Private) -> None:
+    decision.env = replace(decision.env, privates={**decision.env.privates, key: private})
+
+
+def _autoban(client: str, policy: str, env: Env) -> Changes:
+    reason = "A message was refused."
+    new = banning(env.bans, client, policy, reason)
+    # An adapter may have lifted the ban that the log holds, and must hear of this one.
+    return [ev.Ban(client=client, policy=policy, reason=reason), AppendBans(tuple(new))]
+
+
+# Steps.
+
+
+def _take_step(decision: Decision, ended: Step | None) -> bool:
+    """Add the changes of the first step that has some. If none has, name the effects instead."""
+    decision.add(_claim(decision.unit.state, decision.env))
+    state, env = decision.unit.state, decision.env
+    wanted, blocked = own_steps(state, env.owner, env.dead_owner), dict(env.blocked)
+    if blocked and wanted and all(step in blocked for step in wanted):
+        # The turn is suspended only once nothing else can go on, so no running call is cut off.
+        decision.add([ev.StopRequested(status="failed", error=blocked[wanted[0]], suspends=True)])
+        return True
+    effects = {}
+    for step in wanted:
+        is_under_way = step in env.in_flight and step != ended
+        if is_under_way or step in blocked or (env.closing and isinstance(step, _NEW_WORK)):
+            continue
+        if isinstance(step, steps.StartTurn):
+            _use_latest_setups(decision)
+        try:
+            plan = plan_step(state, step, decision.env)
+        except Exception as error:
+            if state.turn.stop or not state.turn.is_open:  # Failing the turn would not help.
+                raise
+            decision.faults.append(error)
+            fail_step(decision, step, error)
+            return True
+        if isinstance(plan, list):
+            decision.add(plan)
+            return True
+        effects[step] = plan
+    decision.effects, decision.wanted = effects, wanted
+    return False
+
+
+def fail_step(decision: Decision, step: Step, error: Exception) -> None:
+    why = str(error) if is_expected(error) else describe(error)
+    if isinstance(step, steps.StopTool):  # Failing the turn would only plan this step again.
+        call = Call.of(decision.unit.state, step.call_id, decision.env.setups)
+        decision.add(call.abandoned(why))
+    elif isinstance(error, UnstoredValueLost):
+        decision.env = replace(decision.env, blocked=(*decision.env.blocked, (step, why)))
+    else:
+        decision.add(failure(why))
+
+
+def is_expected(error: Exception) -> bool:
+    """Whether the error's own words say enough. Any other is a bug, and deserves a traceback."""
+    return isinstance(error, SwarmlogError | ProviderError)
+
+
+# Take-over and deadlines.
+
+
+def _claim(state: SessionState, env: Env) -> Changes:
+    """Become the owner of a turn that has work and nobody to do it, and end overdue waits."""
+    turn = state.turn
+    if env.closing:
+        return []
+    if turn.status == "running" and turn.owner == env.dead_owner:
+        given_up = failure(STALLED) if turn.stalls >= MAX_STALLS else []
+        return [*resume_turn("crash", env), *given_up]
+    expired = _expired(state, env) if _is_due(state, env) else []
+    if turn.status == "waiting" and (expired or next_steps(state)):
+        return [*resume_turn("wait", env), *expired]
+    return expired
+
+
+def _is_due(state: SessionState, env: Env) -> bool:
+    return (due := state.deadline) is not None and due <= env.now
+
+
+def _expired(state: SessionState, env: Env) -> Changes:
+    changes: Changes = []
+    for call in state.turn.calls:
+        wait = call.waiting
+        if wait and call.needs_answer and wait.deadline and wait.deadline <= env.now:
+            ending = _UNAPPROVED if wait.kind == "approval" else _UNANSWERED
+            changes += result(call, *ending, env.settings(state), expired=True)
+    return changes

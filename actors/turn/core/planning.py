@@ -1,0 +1,322 @@
+"""What each step comes to: its changes, if they follow from the state alone, or else an effect."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, assert_never
+
+from swarmlog.actors.turn.core import effects, navigation, steps
+from swarmlog.actors.turn.core.call import Call
+from swarmlog.actors.turn.core.changes import AppendBans, Changes, HandOver, failure
+from swarmlog.actors.turn.core.effects import AdmissionEffect, Effect, Plan
+from swarmlog.actors.turn.core.env import Env, Prepared
+from swarmlog.actors.turn.core.setups import Setup, Setups, all_tools, visible
+from swarmlog.actors.turn.core.steps import Step
+from swarmlog.definitions.agent import AgentDefinition, Delegate, WorkflowTool
+from swarmlog.definitions.context import UnstoredValueLost
+from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.signature import Companion, InvalidArguments
+from swarmlog.definitions.tool import Handoff
+from swarmlog.events import types as ev
+from swarmlog.events.values import TurnOptions
+from swarmlog.projections.request import in_call_order
+from swarmlog.projections.state import Said, SessionState
+from swarmlog.projections.window import Window, remembered, requested, seen_by, window_for
+
+OVERRIDES = "runtime"
+"""The `step` under which a turn notes what its runtime has changed in the swarm."""
+EMPTY = "Your reply was empty. Answer the last message."
+NEEDS_APPROVAL = "The call needs approval."
+
+_MAY_NEED_DEPS = (
+    *(steps.CheckInput, steps.PrepareRequest),
+    *(steps.AdmitCall, steps.RunTool, steps.StopTool),
+)
+
+
+def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
+    if isinstance(step, _MAY_NEED_DEPS) and env.can_load_deps(state):
+        return effects.LoadDeps(state)
+    match step:
+        case steps.StartTurn():
+            return start_turn(state, state.queue[0].text, None, env)
+        case steps.CheckInput():
+            return effects.AskInputPolicies(state)
+        case steps.PrepareRequest():
+            return _prepare_request(state, env)
+        case steps.CallModel():
+            env.check_secrets(state)
+            assert env.prepared  # A resumed turn prepares its request again.
+            return effects.AskModel(state, env.prepared)
+        case steps.AdmitCall():
+            call = Call.of(state, step.call_id, env.setups)
+            return effects.FindTool(call) if call.may_be_offered else admit(call, env)
+        case steps.RunTool():
+            call = Call.of(state, step.call_id, env.setups)
+            return effects.FindStartedTool(call) if call.may_be_offered else run(call)
+        case steps.StopTool():
+            return _stop(Call.of(state, step.call_id, env.setups))
+        case steps.Wait():
+            return [ev.TurnWaiting()]
+        case steps.EndTurn():
+            ended = ev.TurnEnded(status=step.status, error=step.error)
+            return [*_interrupted_reply(state, env), ended]
+    assert_never(step)
+
+
+# Starting, resuming and ending a turn.
+
+
+def start_turn(state: SessionState, text: str, ask: TurnOptions | None, env: Env) -> Changes:
+    """`ask` is None for the first message of the queue, whose options are stored already."""
+    setups = env.setups
+    agent = navigation.active(setups.swarm, state)
+    unchecked = not state.parent and (setups.checks_input or bool(env.bans))
+    process = setups.wide_settings.process_id
+    started = ev.TurnStarted(
+        owner=env.owner, agent=agent, ask=ask, process=process, unchecked=unchecked
+    )
+    files = (ask or state.queue[0].ask).files
+    said = [ev.Message(role="user", text=text, agent=agent, files=files)] if text else []
+    changes: Changes = [started, *said, *_overrides(setups)]
+    return changes if unchecked or state.parent else [*changes, AppendBans()]
+
+
+def resume_turn(after: Literal["crash", "wait", "failure"], env: Env) -> Changes:
+    process = env.latest.wide_settings.process_id
+    return [ev.TurnResumed(owner=env.owner, after=after, process=process), *_overrides(env.setups)]
+
+
+def _overrides(setups: Setups) -> Changes:
+    blob = setups.overrides
+    return [blob, ev.Noted(step=OVERRIDES, value=blob.digest)] if blob else []
+
+
+def _interrupted_reply(state: SessionState, env: Env) -> Changes:
+    """What a client was shown of the reply that was in flight when its turn was stopped."""
+    request, (seq, text) = state.turn.request, env.shown
+    if not (request and request.seq == seq and text.strip()):
+        return []
+    return [ev.ReplyInterrupted(agent=env.agent(state).name, text=text.strip())]
+
+
+def end_as_refused(state: SessionState, refused: ev.Refused, message: str, agent: str) -> Changes:
+    subject = "A file" if refused.file else f"The {refused.cause}"
+    error = "The client is banned" if refused.cause == "ban" else f"{subject} was refused"
+    error += f" under policy '{refused.policy}'" if refused.policy else ""
+    # A child's error goes to its parent's model, which could pass the reason on to the client.
+    error += f": {refused.reason}" if refused.reason and not state.parent else "."
+    return [
+        ev.Message(role="assistant", text=message, agent=agent),
+        ev.StopRequested(status="refused", error=error),
+    ]
+
+
+# Preparing a model request.
+
+
+def _prepare_request(state: SessionState, env: Env) -> Plan:
+    """The usual request needs no effect, and so shares the commit of what led to it."""
+    agent, settings = env.agent(state), env.settings(state)
+    if refused := state.turn.refused_file:
+        return end_as_refused(state, refused, refused.message or "", agent.name)
+    if (
+        _another_may_lead(state, agent)
+        or _has_own_setup(state, agent, env)
+        or _window_needs_more_than_state(state, settings, env)
+        or _may_have_budget(state, settings)
+    ):
+        return effects.BuildRequest(state)
+    if plan := instead_of_request(state, env):
+        return plan
+    setup, turns = env.setups.usual(agent, state), seen_by(agent.name, remembered(state))
+    return request(state, setup, window_for(setup.event.model, state, turns, settings.window))
+
+
+def _another_may_lead(state: SessionState, agent: AgentDefinition) -> bool:
+    return bool(state.turn.ask.errand or agent.operator or agent.capabilities)
+
+
+def _has_own_setup(state: SessionState, agent: AgentDefinition, env: Env) -> bool:
+    ask = state.turn.ask
+    is_asked_for = ask.options or ask.settings or ask.output or ask.model
+    return bool(is_asked_for or env.private(state).secrets or callable(agent.instructions))
+
+
+def _window_needs_more_than_state(state: SessionState, settings: Settings, env: Env) -> bool:
+    is_reworked = settings.compact or env.hooks(state).history_filter
+    return bool(is_reworked) or not state.serves(settings.window)
+
+
+def _may_have_budget(state: SessionState, settings: Settings) -> bool:
+    """A child is also held to the budgets of the sessions above it."""
+    own = settings.turn_token_budget, settings.session_token_budget, settings.client_token_budget
+    return any(own) or bool(state.parent)
+
+
+def request(state: SessionState, setup: Setup, shown: Window) -> Changes:
+    changed: Changes = [] if setup.is_in_force(state.setup) else [*setup.blobs, setup.event]
+    return [Prepared(setup), *changed, requested(state, setup.event, shown)]
+
+
+def instead_of_request(state: SessionState, env: Env) -> Plan | None:
+    """None if the model is to be asked."""
+    turn = state.turn
+    if plan := _rescue(state, env):
+        return plan
+    if rolled_up := _rollups(turn.said):
+        return effects.DeliverRollup(state, "\n\n".join(rolled_up))
+    if turn.model_calls >= env.settings(state).max_model_calls:
+        return failure(
+            f"The turn made {turn.model_calls} model calls without an answer (max_model_calls)."
+        )
+    return None
+
+
+def _rollups(said: Sequence[Said]) -> list[str]:
+    """The answers that the last reply's calls have made of their results, if each has."""
+    if not said or getattr(said[-1], "rollup", None) is None:
+        return []
+    answers: list[str] = []
+    for event in reversed(in_call_order(said)):
+        if type(event) is not ev.ToolResult:
+            break
+        if event.rollup is None:
+            return []
+        answers.insert(0, event.rollup)
+    return answers
+
+
+# Rescuing a turn whose model has used up its tries: the strategy, once, and then a placeholder.
+
+
+def _rescue(state: SessionState, env: Env) -> Plan | None:
+    turn = state.turn
+    if not turn.last_invalid or turn.invalid <= env.settings(state).retries:
+        return None
+    if turn.rescued_after is not None:
+        return None if turn.rescued_after == turn.model_calls else give_up(state, env)
+    if text := _last_text(turn.said):
+        return effects.AnswerWithLastText(state, text)
+    return rescue_strategy(state, env.settings(state))
+
+
+def rescue_strategy(state: SessionState, settings: Settings) -> Plan:
+    rescued = ev.Rescued(strategy=settings.rescue)
+    if settings.rescue == "flush":
+        return [rescued, ev.HistoryFlushed(), ev.Briefed(text=settings.flush_prompt)]
+    if settings.rescue == "recomplete":
+        return [rescued, ev.Briefed(text=settings.recomplete_prompt)]
+    return effects.AskRescueHook(state)
+
+
+def give_up(state: SessionState, env: Env) -> Changes:
+    placeholders = env.settings(state).placeholders
+    text = placeholders[env.commit % len(placeholders)]
+    error = f"The model gave {state.turn.invalid} invalid replies. The last: {last_fault(state)}"
+    return [ev.Message(role="assistant", text=text, agent=env.agent(state).name), *failure(error)]
+
+
+def _last_text(said: Sequence[Said]) -> str | None:
+    """The text that came with the last calls, if they went well and only empty replies followed."""
+    rest = [each for each in said if type(each) is not ev.ModelReplied]
+    runs: tuple[Callable[[Said], bool], ...] = (
+        lambda event: type(event) is ev.ReplyRejected and event.reason == EMPTY,
+        lambda event: type(event) is ev.ToolResult and event.outcome == "ok" and not event.handoff,
+        lambda event: type(event) is ev.ToolCall,
+    )
+    for belongs in runs:
+        if not (rest and belongs(rest[-1])):
+            return None
+        while rest and belongs(rest[-1]):
+            rest.pop()
+    last = rest[-1] if rest else None
+    return last.text if type(last) is ev.Message and last.role == "assistant" else None
+
+
+def last_fault(state: SessionState) -> str:
+    for event in reversed(state.turn.said):
+        if isinstance(event, ev.ReplyRejected):
+            return event.reason
+        if isinstance(event, ev.ToolResult) and event.invalid:
+            return event.content
+    return ""
+
+
+# Admitting a call. Each stage goes on to the next, or stops at an effect that does so later.
+
+
+def admit(call: Call, env: Env) -> Changes | AdmissionEffect:
+    tool, asked = call.tool, call.open.call
+    if asked.question:
+        return call.result("ok", "It was approved.", by=call.open.approved_by)
+    if tool is None:
+        return _no_such_tool(call)
+    try:
+        arguments = tool.parse(asked.arguments)
+    except InvalidArguments as error:
+        return call.invalid(f"The call did not run. {error}")
+    if call.setups.hooks[call.agent.name].validate_tool_call and not tool.hidden:
+        return effects.ValidateCall(call, arguments)
+    return admit_valid(call, arguments, env)
+
+
+def _no_such_tool(call: Call) -> Changes:
+    name = call.open.call.tool
+    if why := next((each.withheld[name] for each in call.offers if name in each.withheld), None):
+        return call.result("error", why)
+    tools = visible(all_tools(call.agent, call.offers))
+    names = ", ".join([*tools, *call.setups.handoffs(call.agent, call.state)]) or "none"
+    return call.invalid(f"There is no tool '{name}'. Your tools are: {names}.")
+
+
+def admit_valid(call: Call, arguments: dict[str, Any], env: Env) -> Changes | AdmissionEffect:
+    tool = call.tool
+    assert tool
+    if type(tool) is Handoff:
+        return [HandOver(call.open, tool)]
+    if tool.external:
+        return call.waiting("external", "The tool is run by the caller.", env.now)
+    if call.open.waiting and call.open.waiting.signature != tool.fingerprint:
+        return call.waiting("approval", "The tool has changed since it was approved.", env.now)
+    if call.open.approved:
+        return start_call(call, env)
+    if not tool.read_only and (call.state.unsettled or call.has_relatives()):
+        return effects.CheckRepeats(call, arguments)
+    return admit_new(call, arguments, env)
+
+
+def admit_new(call: Call, arguments: dict[str, Any], env: Env) -> Changes | AdmissionEffect:
+    """The call is known to repeat none whose outcome is unknown."""
+    tool = call.tool
+    assert tool
+    if call.state.in_fork and not tool.is_repeatable:
+        reason = "This is a fork, and the call would have its effect."
+        return call.waiting("approval", reason, env.now)
+    if isinstance(tool.approval, Companion):
+        return effects.AskIfApprovalNeeded(call, arguments)
+    if tool.approval:
+        return call.waiting("approval", NEEDS_APPROVAL, env.now)
+    return start_call(call, env)
+
+
+def start_call(call: Call, env: Env) -> Changes | effects.FindRunner:
+    if why := call.lacks_deps(env):
+        raise UnstoredValueLost(why)
+    if isinstance(call.tool, WorkflowTool | Delegate):
+        return [ev.ToolStarted(call_id=call.id, runner=env.owner)]
+    runner = env.runners.get(call.agent.name)
+    return call.started(runner) if runner else effects.FindRunner(call)
+
+
+# Running and stopping a call.
+
+
+def run(call: Call) -> Effect:
+    if isinstance(call.tool, WorkflowTool | Delegate):
+        return effects.AdvanceWorkflow(call)
+    return effects.RunAttempt(call)
+
+
+def _stop(call: Call) -> Plan:
+    if call.open.started is None:
+        return call.result("cancelled", "The turn was stopped, and this call did not run.")
+    return effects.StopAttempt(call)
