@@ -79,8 +79,9 @@ _overrides("idempotent_in_a_fork", Tool, "is_repeatable", lambda tool: tool.idem
 
 @replaces(decide, "_carry_out")
 def late_approval(real, decision, command):
-    """The deadlines that came before the command are taken back."""
-    decision.unit = decide.Decision.empty(decision.unit.base, decision.env).unit
+    """The deadlines that ended before an answer are taken back."""
+    if isinstance(command, commands.ToExisting):
+        decision.unit = decide.Decision.empty(decision.unit.base, decision.env).unit
     real(decision, command)
 
 
@@ -134,7 +135,7 @@ def every_message_interrupts(real, state, address, message, ask, env):
     return real(state, address, message._replace(on_busy="interrupt"), ask, env)
 
 
-@replaces(sweep, "_neglected")
+@replaces(sweep, "_find_stalled")
 async def orphans_are_not_swept(real, *arguments):
     return []
 
@@ -162,7 +163,7 @@ def children_are_not_erased(real, db, client, streams):
 # These bugs are in calling models, tools and policies.
 
 
-@replaces(host, "ask")
+@replaces(host, "complete_with_retries")
 async def model_is_asked_twice(real, *arguments):
     await real(*arguments)
     return await real(*arguments)
