@@ -20,7 +20,7 @@ from swarmlog.events.types import Event
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.bans import Bans, fold_bans
 from swarmlog.projections.forged import AgentState, fold_agent_state
-from swarmlog.projections.snapshot import SNAPSHOT_EVERY, seal, unseal
+from swarmlog.projections.snapshot import SNAPSHOT_EVERY, decode_state, encode_state
 
 logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Aggregate(Generic[T]):
 
     async def _read(self, resets: int) -> None:
         if self._shape and not self.seq and (snapshot := await self._log.snapshot(self.name)):
-            state = unseal(self._shape, snapshot)
+            state = decode_state(self._fold, self._shape, snapshot)
             if state is not None and snapshot.seq > self.seq and self._resets == resets:
                 self.state, self.seq, self._last_commit = state, snapshot.seq, 0
                 self._put_snapshot_off(len(snapshot.data))
@@ -100,7 +100,7 @@ class Aggregate(Generic[T]):
         stamped = [each.stamped(seq, now, 0, commit) for seq, each in numbered]
         snapshot = None
         if self._shape and events and self.seq >= self._snapshot_due:
-            snapshot = seal(self._shape, self.state, self.seq)
+            snapshot = encode_state(self._fold, self._shape, self.state, self.seq)
             self._put_snapshot_off(len(snapshot.data))
         is_new = self._client is not None and self._incarnation is None
         incarnation = new_incarnation() if is_new else self._incarnation

@@ -96,11 +96,11 @@ class ScopeState(NamedTuple):
         return self.storages.get(storage, Items())
 
 
-def fold_scope_state(kept: ScopeState, events: Iterable[ev.Event]) -> ScopeState:
-    kept = ScopeState(dict(kept.states), dict(kept.storages))
+def fold_scope_state(state: ScopeState, events: Iterable[ev.Event]) -> ScopeState:
+    state = ScopeState(dict(state.states), dict(state.storages))
     for event in events:
         if isinstance(event, ev.StateChanged):
-            kept.states[event.name] = Versioned(kept.version(event.name) + 1, event.value)
+            state.states[event.name] = Versioned(state.version(event.name) + 1, event.value)
         elif isinstance(event, ev.ItemsUpserted | ev.ItemsRemoved):
-            kept.storages[event.name] = kept.items(event.name).after(event)
-    return kept
+            state.storages[event.name] = state.items(event.name).after(event)
+    return state

@@ -22,7 +22,7 @@ Request = list[tuple[Append, list[bytes]]]
 """Appends that stand or fall together, each with its events encoded."""
 
 
-class Standing(NamedTuple):
+class StreamHead(NamedTuple):
     """Where a stream is before the group."""
 
     head: int = 0
@@ -30,11 +30,11 @@ class Standing(NamedTuple):
     last_commit: int = 0
 
 
-_NEW = Standing()
+_NEW = StreamHead()
 
 
 @dataclass(slots=True)
-class Change:
+class StreamWrite:
     """All that a group adds to one stream."""
 
     first: Append
@@ -52,7 +52,7 @@ class Change:
         return self.first.expected + len(self.events)
 
     @property
-    def belonging(self) -> tuple[str | None, str | None, str | None]:
+    def ownership(self) -> tuple[str | None, str | None, str | None]:
         """The swarm, the client and the parent's stream, should the stream be new."""
         if summary := self.first.summary:
             return summary.swarm, summary.client, summary.parent and session_stream(summary.parent)
@@ -71,11 +71,11 @@ class Batch:
     def __init__(
         self,
         group: list[Request],
-        standings: Mapping[str, Standing],
+        stored: Mapping[str, StreamHead],
         has_key: Callable[[str, str], bool],
     ) -> None:
-        self._standings, self._has_key = dict(standings), has_key
-        self.changes: dict[str, Change] = {}
+        self._stored, self._has_key = dict(stored), has_key
+        self.changes: dict[str, StreamWrite] = {}
         self.blobs: dict[Digest, bytes] = {}
         self.refusals = [self._add(request) for request in group]
 
@@ -83,7 +83,7 @@ class Batch:
         heads: dict[str, int] = {}  # as the request's own earlier appends would leave them
         keys: set[tuple[str, str]] = set()
         for append, _ in request:
-            head, incarnation, last_commit = self._standings.get(append.stream, _NEW)
+            head, incarnation, last_commit = self._stored.get(append.stream, _NEW)
             is_checked = append.expected and append.incarnation is not None
             if is_checked and append.incarnation != incarnation and append.stream not in heads:
                 return Gone(append.stream)
@@ -101,23 +101,23 @@ class Batch:
                     keys.add((append.stream, key))
         for append, encoded in request:
             if encoded:
-                self._flow(append, encoded)
+                self._accept(append, encoded)
         return None
 
     def _is_used(self, stream: str, key: str) -> bool:
         if change := self.changes.get(stream):
             return key in change.keys or (change.first.expected > 0 and self._has_key(stream, key))
-        return stream in self._standings and self._has_key(stream, key)
+        return stream in self._stored and self._has_key(stream, key)
 
-    def _flow(self, append: Append, encoded: list[bytes]) -> None:
+    def _accept(self, append: Append, encoded: list[bytes]) -> None:
         if not (change := self.changes.get(append.stream)):
             if append.expected:
-                incarnation = self._standings[append.stream].incarnation
+                incarnation = self._stored[append.stream].incarnation
             else:
                 incarnation = (
                     new_incarnation() if append.incarnation is None else append.incarnation
                 )
-            change = self.changes[append.stream] = Change(append, incarnation)
+            change = self.changes[append.stream] = StreamWrite(append, incarnation)
         for seq, event in enumerate(append.events, append.expected + 1):
             if key := event.lookup_key():
                 change.keys[key] = seq
@@ -128,7 +128,7 @@ class Batch:
         for digest, data in append.blobs:
             change.digests.add(digest)
             self.blobs[digest] = data
-        self._standings[append.stream] = Standing(
+        self._stored[append.stream] = StreamHead(
             change.head, change.incarnation, change.last_commit
         )
 

@@ -23,7 +23,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
-from swarmlog.events.stores.sqlite.owners import exclusively
+from swarmlog.events.stores.sqlite.locks import exclusively
 from swarmlog.features.graphs import plans
 from swarmlog.features.graphs.applying import NO_PLAN, Applied, apply_latest
 from swarmlog.features.graphs.plan_store import (

@@ -57,7 +57,7 @@ class Verifier:
 
     async def _in_stream(self, stream: str, entry: Entry) -> AsyncIterator[Fault]:
         self.streams += 1
-        check, end = _Stream(self, stream, entry), min(entry.head, entry.last)
+        check, end = _StreamCheck(self, stream, entry), min(entry.head, entry.last)
         for after in range(0, end, PAGE):
             faults = await check.page(after, min(PAGE, end - after))
             if faults:  # Keys and blobs also vanish when a stream is erased under way.
@@ -68,7 +68,7 @@ class Verifier:
             yield fault
 
 
-class _Stream:
+class _StreamCheck:
     def __init__(self, verifier: Verifier, name: str, entry: Entry) -> None:
         self._verifier, self._log, self._name, self._entry = verifier, verifier.log, name, entry
         self._state = SessionState(0)

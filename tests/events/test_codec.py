@@ -127,3 +127,9 @@ def test_a_value_that_names_a_class_imports_and_runs_nothing(tmp_path, monkeypat
     assert "bait" not in sys.modules
     assert type(pickle.loads(pickled)).__name__ == "Bait"  # The bait would have worked.
     del sys.modules["bait"]
+
+
+def test_every_event_class_is_in_the_union_that_the_matches_cover():
+    classes = [e for e in vars(ev).values() if isinstance(e, type) and issubclass(e, ev.Event)]
+    tagged = {each for each in classes if not each.model_fields["type"].is_required()}
+    assert tagged == set(codec.TYPES.values())

@@ -1,7 +1,13 @@
 """Snapshots save time, and change nothing."""
 
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
+import swarmlog
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
 from swarmlog.events.stores.sqlite.log import SqliteLog
@@ -75,8 +81,35 @@ async def test_a_snapshot_with_a_changed_byte_or_from_other_code_is_not_used(tal
     assert from_snapshot(taken, 15).seq == taken.seq
     changed = taken._replace(data=taken.data.replace(b"pay 100", b"pay 900"))
     assert from_snapshot(changed, 15) == SessionState(15)
-    monkeypatch.setattr(snapshot, "_fold_version", lambda: 0)
+    monkeypatch.setattr(snapshot, "_fold_version", lambda module: 0)
     assert from_snapshot(taken, 15) == SessionState(15)
+
+
+_SNAPSHOT_OF_NOTHING = """
+from swarmlog.projections.snapshot import to_snapshot
+from swarmlog.projections.state import SessionState
+print(to_snapshot(SessionState(0)).data.hex())
+"""
+
+
+def test_a_change_to_any_part_of_the_fold_outdates_snapshots_wherever_that_part_lives(tmp_path):
+    copy = tmp_path / "swarmlog"
+    shutil.copytree(Path(swarmlog.__file__).parent, copy, ignore=shutil.ignore_patterns("*.pyc"))
+
+    def snapshot_after_editing(file):
+        with (copy / file).open("a") as source:
+            source.write("# An edit.\n")
+        command = [sys.executable, "-c", _SNAPSHOT_OF_NOTHING]
+        return subprocess.check_output(command, cwd=tmp_path)
+
+    moved = "features/moved.py"
+    (copy / "projections/forged.py").rename(copy / moved)
+    for file in (copy / "projections").glob("*.py"):
+        file.write_text(file.read_text().replace("projections.forged", "features.moved"))
+    parts = moved, "projections/tokens.py", "events/types/calls.py", "events/codec.py"
+    snapshots = [snapshot_after_editing(each) for each in (moved, *parts)]
+    assert len(set(snapshots)) == len(snapshots)
+    assert snapshot_after_editing("runtime.py") == snapshots[-1]
 
 
 async def test_the_size_of_the_state_is_flat(talk):

@@ -66,7 +66,7 @@ _AWAY = ("", "08", "57")
 """The classes of SQLSTATE for no answer, a broken connection, and a server that is stopping."""
 
 
-class Address:
+class ServerAddress:
     def __init__(self, url: str, writes: bool) -> None:
         # libpq would take part of such a password for the host or database, which messages name.
         if re.search("[@/?].*@", url.partition("://")[2], re.DOTALL):
@@ -166,16 +166,16 @@ class _Silence(psycopg.OperationalError):
     pass
 
 
-class Line:
+class RetryingConnection:
     """One connection at a time, made when it is needed. For one thread at a time."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: ServerAddress) -> None:
         self._address = address
         self.connection: Connection | None = None
         self.is_closing = False
         """Set from any thread, to end the tries."""
         self._failure: tuple[float, psycopg.Error] | None = None
-        _lines.add(self)
+        _open_connections.add(self)
 
     def once(self, work: Callable[[Connection], T], seconds: float) -> T:
         """If it raises and leaves no `connection`, the work may or may not have been done."""
@@ -216,15 +216,15 @@ class Line:
             connection.close()
 
 
-_lines: weakref.WeakSet[Line] = weakref.WeakSet()
+_open_connections: weakref.WeakSet[RetryingConnection] = weakref.WeakSet()
 
 
 def _drop_inherited() -> None:
     """A child that a tool forks must not keep its dead parent's locks, nor speak for it."""
-    for line in list(_lines):
-        if line.connection:
+    for server in list(_open_connections):
+        if server.connection:
             with suppress(psycopg.Error), open(os.devnull, "wb") as nothing:
-                os.dup2(nothing.fileno(), line.connection.fileno(), inheritable=False)
+                os.dup2(nothing.fileno(), server.connection.fileno(), inheritable=False)
 
 
 os.register_at_fork(after_in_child=_drop_inherited)

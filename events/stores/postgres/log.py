@@ -16,7 +16,7 @@ from swarmlog.events.errors import StoreError
 from swarmlog.events.log import Append, Lock, Redaction
 from swarmlog.events.stores.group_commit import GroupCommit, Request
 from swarmlog.events.stores.postgres import connection, owners
-from swarmlog.events.stores.postgres.connection import Address, Connection, Line
+from swarmlog.events.stores.postgres.connection import Connection, RetryingConnection, ServerAddress
 from swarmlog.events.stores.postgres.owners import Holder
 from swarmlog.events.stores.postgres.schema import MARKS_A_FORK, NAMED_LOCKS, open_store
 from swarmlog.events.stores.postgres.writing import Writer, size
@@ -36,7 +36,7 @@ _BYTES_STAY = (
 )
 
 
-class _NamedLock(Line):
+class _NamedLock(RetryingConnection):
     """It has a connection of its own, and ends with that."""
 
     def release(self) -> None:
@@ -51,11 +51,14 @@ class PostgresLog(Tables):
     _MARKS_A_FORK = MARKS_A_FORK
 
     def __init__(self, url: str, create: bool, expendable: bool) -> None:
-        self._address = Address(url, writes=create)
+        self._address = ServerAddress(url, writes=create)
         self.title = self._address.title
         self._holder = Holder(self._address, expendable)
         self.lost = self._holder.lost
-        self._reader, self._writer = Line(self._address), Writer(self._address, self._holder)
+        self._reader, self._writer = (
+            RetryingConnection(self._address),
+            Writer(self._address, self._holder),
+        )
         self._reading = ThreadPoolExecutor(1, "swarmlog-read")
         self._writing = ThreadPoolExecutor(1, "swarmlog-write")
         self._commits = GroupCommit(self._commit)
@@ -144,7 +147,7 @@ class PostgresLog(Tables):
         self._closed = True
         self._reader.is_closing = True
         for thread, close in (
-            (self._writing, self._writer.line.close),
+            (self._writing, self._writer.server.close),
             (self._writing, self._holder.close),
             (self._reading, self._reader.close),
         ):
@@ -170,7 +173,7 @@ class PostgresLog(Tables):
             if self._revision < REVISION:
                 until = time.monotonic() + connection.PATIENCE
                 opening = partial(open_store, title=self.title, create=True)
-                self._revision = self._writer.line.call_with_retry(opening, until)
+                self._revision = self._writer.server.call_with_retry(opening, until)
             return work()
 
         return await self._run(self._writing, verb, migrated)

@@ -24,7 +24,7 @@ import psycopg
 
 from swarmlog.events.errors import StoreError
 from swarmlog.events.stores.postgres import connection
-from swarmlog.events.stores.postgres.connection import Address, Connection, Line
+from swarmlog.events.stores.postgres.connection import Connection, RetryingConnection, ServerAddress
 from swarmlog.events.stores.tables import as_bytes
 
 
@@ -54,14 +54,14 @@ _HOLDERS = (
 
 
 class Holder:
-    def __init__(self, address: Address, expendable: bool) -> None:
+    def __init__(self, address: ServerAddress, expendable: bool) -> None:
         self.id = secrets.randbits(63)
         self.has_held = False
         self.lost: Future[StoreError] = Future()
         self._address, self._expendable = address, expendable
-        self._line = Line(address)
+        self._server = RetryingConnection(address)
         self._locked_on: Connection | None = None
-        self._turn = threading.Lock()  # for the line
+        self._server_lock = threading.Lock()  # for the line
         self._held: set[str] = set()
         self._released: list[str] = []  # of which the server is yet to be told
         self._confirmed = time.monotonic()
@@ -74,9 +74,9 @@ class Holder:
                 self._register(db, owner)
             return is_alive
 
-        with self._turn:
+        with self._server_lock:
             until = time.monotonic() + connection.PATIENCE
-            if self.lost.done() or not self._line.call_with_retry(work, until):
+            if self.lost.done() or not self._server.call_with_retry(work, until):
                 raise self.give_up()
             self._held.add(owner)
             if not self.has_held:
@@ -87,8 +87,8 @@ class Holder:
 
     def is_still_alive(self, until: float) -> bool:
         """Beat now, which introduces the holder to a server that has taken another's place."""
-        with self._turn:
-            return not self._ended.is_set() and self._line.call_with_retry(self._beat, until)
+        with self._server_lock:
+            return not self._ended.is_set() and self._server.call_with_retry(self._beat, until)
 
     def release(self, owner: str) -> None:
         self._released.append(owner)
@@ -113,19 +113,19 @@ class Holder:
 
     def _tell(self) -> None:
         """At once if the server is there. If not, the caller is not kept waiting for it."""
-        if self._line.connection and self._turn.acquire(timeout=1):
+        if self._server.connection and self._server_lock.acquire(timeout=1):
             try:
-                if self._line.connection:
+                if self._server.connection:
                     self._confirm()
             finally:
-                self._turn.release()
+                self._server_lock.release()
 
     def _keep_beating(self) -> None:
         while not self._ended.is_set():
-            with self._turn:
+            with self._server_lock:
                 if not self._ended.is_set():
                     self._confirm()
-                db = self._line.connection
+                db = self._server.connection
                 socket = db and db.fileno()
             waiting = select.poll()
             if socket:  # An idle connection is readable only when it ends.
@@ -135,11 +135,11 @@ class Holder:
     def _confirm(self) -> None:
         is_over = self._closing and not self._held
         with suppress(psycopg.Error):
-            if not self._line.once(self._leave if is_over else self._beat, _ANSWER_SECONDS):
+            if not self._server.once(self._leave if is_over else self._beat, _ANSWER_SECONDS):
                 self.give_up()
         if is_over:
             self._ended.set()
-            self._line.close()
+            self._server.close()
 
     def _beat(self, db: Connection) -> bool:
         asked = time.monotonic()

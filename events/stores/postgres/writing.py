@@ -16,9 +16,14 @@ import psycopg
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.log import ANYWHERE, ERASURES, Append, Redaction, new_incarnation
-from swarmlog.events.stores.group_commit import Batch, Change, Request, Standing
+from swarmlog.events.stores.group_commit import Batch, Request, StreamHead, StreamWrite
 from swarmlog.events.stores.postgres import connection
-from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Address, Connection, Line
+from swarmlog.events.stores.postgres.connection import (
+    LONG_SECONDS,
+    Connection,
+    RetryingConnection,
+    ServerAddress,
+)
 from swarmlog.events.stores.postgres.owners import Holder
 from swarmlog.events.stores.postgres.schema import STORE_LOCK
 from swarmlog.events.stores.tables import REVISION, as_bytes, as_text
@@ -29,7 +34,7 @@ _MAX_LOCKS = 128
 """A group with more streams locks the whole store, since the server has room for few locks."""
 
 _COMMIT = "SELECT commit_batch($1, $2, $3, $4::text::jsonb, $5)"
-_STANDINGS = """
+_HEADS = """
 SELECT name, head, origin, last_commit, ARRAY(
     SELECT key FROM keys WHERE stream = id AND sha256(key) = ANY (ARRAY(
         SELECT sha256(decode(jsonb_array_elements_text(value), 'hex'))
@@ -37,7 +42,7 @@ SELECT name, head, origin, last_commit, ARRAY(
 ) FROM jsonb_each($1::text::jsonb) AS asked (hex, value)
 JOIN streams ON sha256(name) = sha256(decode(hex, 'hex'))
 """
-_DOOMED = """
+_STREAMS_TO_ERASE = """
 WITH RECURSIVE doomed AS (
     SELECT id, name FROM streams WHERE sha256(client) = sha256($1)
     OR sha256(name) = ANY (ARRAY(SELECT sha256(unnest($2::bytea[]))))
@@ -54,9 +59,9 @@ AND NOT EXISTS (SELECT FROM blob_uses WHERE digest = blobs.digest AND stream <> 
 class Writer:
     """For one thread. Its commits are numbered, so the server knows one that it has seen before."""
 
-    def __init__(self, address: Address, holder: Holder) -> None:
+    def __init__(self, address: ServerAddress, holder: Holder) -> None:
         self._address, self._holder = address, holder
-        self.line = Line(address)
+        self.server = RetryingConnection(address)
         self._numbers = itertools.count(1)
         self._is_fenced = False
         """Whether the server refused the last commit because it knew no such living holder."""
@@ -92,7 +97,7 @@ class Writer:
                     erased[:] = names
                     self._record(db, record.model_copy(update={"streams": len(names)}))
 
-        self.line.call_with_retry(work, time.monotonic() + connection.PATIENCE, LONG_SECONDS)
+        self.server.call_with_retry(work, time.monotonic() + connection.PATIENCE, LONG_SECONDS)
         return erased
 
     def _record(self, db: Connection, record: Erased) -> None:
@@ -107,7 +112,7 @@ class Writer:
         if not any(batch.refusals) and self._commit(group, batch, until):
             return batch.refusals
         while True:  # Each round that fails refuses one more request, so this ends.
-            batch = self.line.call_with_retry(lambda db: _as_stored(db, group), until)
+            batch = self.server.call_with_retry(lambda db: _as_stored(db, group), until)
             if all(batch.refusals) or self._commit(group, batch, until):
                 return batch.refusals
 
@@ -131,9 +136,9 @@ class Writer:
                 raise
 
         try:
-            outcome = self.line.call_with_retry(work, until)
+            outcome = self.server.call_with_retry(work, until)
         except psycopg.Error as error:
-            if sent > bool(error.sqlstate and self.line.connection):  # One had no answer.
+            if sent > bool(error.sqlstate and self.server.connection):  # One had no answer.
                 raise Outage(
                     f"{self._address.failure('reached', error)} The last write may have been "
                     "stored: a message that is sent again with the same key is not stored twice."
@@ -162,7 +167,7 @@ def _parts(group: list[Request]) -> Iterator[list[Request]]:
             start, total = end, 0
 
 
-class _Premise(NamedTuple):
+class _Precondition(NamedTuple):
     """What a stream must have before a group. With a default, any value will do."""
 
     head: int | None = None
@@ -170,12 +175,12 @@ class _Premise(NamedTuple):
     last_commit: int = 0
 
 
-def _expectations(requests: list[Request]) -> dict[str, _Premise]:
-    expected: dict[str, _Premise] = {}
+def _expectations(requests: list[Request]) -> dict[str, _Precondition]:
+    expected: dict[str, _Precondition] = {}
     for request in requests:
         placed = set()  # `Batch` checks no origin after an append that has named the place.
         for append, _ in request:
-            head, incarnation, last_commit = expected.get(append.stream, _Premise())
+            head, incarnation, last_commit = expected.get(append.stream, _Precondition())
             if (
                 incarnation is None
                 and append.expected
@@ -188,16 +193,16 @@ def _expectations(requests: list[Request]) -> dict[str, _Premise]:
                 if last_commit <= 0 and append.expected == head and append.stream not in placed:
                     last_commit = append.last_commit
                 placed.add(append.stream)
-            expected[append.stream] = _Premise(head, incarnation, last_commit)
+            expected[append.stream] = _Precondition(head, incarnation, last_commit)
     return expected
 
 
 def _as_expected(group: list[Request]) -> Batch:
-    standings = {
-        stream: Standing(head or 0, incarnation, last_commit)
+    stored = {
+        stream: StreamHead(head or 0, incarnation, last_commit)
         for stream, (head, incarnation, last_commit) in _expectations(group).items()
     }
-    return Batch(group, standings, lambda stream, key: False)
+    return Batch(group, stored, lambda stream, key: False)
 
 
 def _as_stored(db: Connection, group: list[Request]) -> Batch:
@@ -205,10 +210,10 @@ def _as_stored(db: Connection, group: list[Request]) -> Batch:
     for append, _ in itertools.chain(*group):
         keys = filter(None, (event.lookup_key() for event in append.events))
         asked.setdefault(_hex(append.stream), []).extend(map(_hex, keys))
-    rows = db.rows(_STANDINGS, json.dumps(asked))
-    standings = {as_text(name): Standing(*standing) for name, *standing, _ in rows}
+    rows = db.rows(_HEADS, json.dumps(asked))
+    stored = {as_text(name): StreamHead(*head_row) for name, *head_row, _ in rows}
     used = {(as_text(name), as_text(key)) for name, *_, keys in rows for key in keys}
-    return Batch(group, standings, lambda stream, key: (stream, key) in used)
+    return Batch(group, stored, lambda stream, key: (stream, key) in used)
 
 
 def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
@@ -250,7 +255,7 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
     return json.dumps(message), bytes(values)
 
 
-def _row(change: Change, values: bytearray) -> dict[str, Any]:
+def _row(change: StreamWrite, values: bytearray) -> dict[str, Any]:
     """Times go as text, since JSON has no infinity."""
     row: dict[str, Any] = {
         "name": _bytea(change.first.stream),
@@ -273,7 +278,7 @@ def _row(change: Change, values: bytearray) -> dict[str, Any]:
     if snapshot := change.snapshot:
         row["snapshot"] = snapshot.seq, *_place(values, snapshot.data)
     if not change.first.expected:
-        names = zip(("swarm", "client", "parent"), change.belonging, strict=True)
+        names = zip(("swarm", "client", "parent"), change.ownership, strict=True)
         row.update((column, _bytea(name)) for column, name in names if name is not None)
         row["fork"], row["terminal"] = change.flags
         row.update(origin=change.incarnation, created=str(change.first.events[0].time))
@@ -310,10 +315,10 @@ def _redact(db: Connection, redaction: Redaction) -> None:
 
 def _delete(db: Connection, client: str | None, streams: Collection[str]) -> list[str]:
     whose = None if client is None else as_bytes(client)
-    doomed = db.rows(_DOOMED, whose, [as_bytes(stream) for stream in streams])
-    ids = [id for id, _ in doomed]
+    erased = db.rows(_STREAMS_TO_ERASE, whose, [as_bytes(stream) for stream in streams])
+    ids = [id for id, _ in erased]
     db.rows(_ONLY_THEIR_BLOBS, ids)
     for table in ("events", "keys", "snapshots", "blob_uses"):
         db.rows(f"DELETE FROM {table} WHERE stream = ANY ($1::bigint[])", ids)
     db.rows("DELETE FROM streams WHERE id = ANY ($1::bigint[])", ids)
-    return [as_text(name) for _, name in doomed]
+    return [as_text(name) for _, name in erased]

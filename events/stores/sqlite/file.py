@@ -9,8 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from swarmlog.events.errors import NoStore, StoreError
-from swarmlog.events.stores.sqlite.locks import CommitLock, UsageLocks
-from swarmlog.events.stores.sqlite.owners import FileLocks, exclusively
+from swarmlog.events.stores.sqlite.locks import CommitLock, FileLocks, UsageLocks, exclusively
 from swarmlog.events.stores.sqlite.schema import APPLICATION_ID, migrate, revision_of
 from swarmlog.events.stores.tables import EXIT_SECONDS, REVISION, check_format, still_in_use
 
@@ -83,7 +82,9 @@ class SqliteFile:
         if create and not writable:
             raise StoreError(f"The store {path} cannot be written: it or its folder is read-only.")
         for _ in range(2):
-            self._connections.append(_connect(path, "mode=rw" if writable else _hands_off(path)))
+            self._connections.append(
+                _connect(path, "mode=rw" if writable else _read_only_mode(path))
+            )
         self.reader, self._writer = self._connections
         self.revision = revision_of(self._writer, str(path))
         if not self.revision:  # Under the same lock, so that no reader finds the file empty.
@@ -144,7 +145,7 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
     return db
 
 
-def _hands_off(path: Path) -> str:
+def _read_only_mode(path: Path) -> str:
     """The mode in which SQLite neither recovers nor checkpoints a file, nor starts a WAL for it."""
     return "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "mode=ro&immutable=1"
 
@@ -154,7 +155,7 @@ def _is_new(path: Path) -> bool:
     # SQLite takes a file of one byte for an empty database.
     if not path.is_file() or path.stat().st_size == 1:
         raise not_ours(path)
-    with closing(_connect(path, _hands_off(path))) as db:
+    with closing(_connect(path, _read_only_mode(path))) as db:
         application, version, tables = db.execute(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"

@@ -1,12 +1,14 @@
-"""Locks that keep a SQLite store safe where SQLite's own do not.
+"""The file locks around a SQLite store, which the operating system frees when a process dies.
 
-SQLite uses POSIX locks, and a process loses all of its POSIX locks on a file when it closes any
-descriptor of that file. A tool that merely reads the store does so. The locks here belong to their
-own descriptors, so they survive that.
+`CommitLock` and `UsageLocks` keep the store safe where SQLite's own locks do not. SQLite uses POSIX
+locks, and a process loses all of its POSIX locks on a file when it closes any descriptor of that
+file, as a tool that merely reads the store does. These locks belong to their own descriptors, so
+they survive that. `FileLocks` has a locked file for each owner, which shows that it is alive.
 """
 
 import errno
 import fcntl
+import hashlib
 import os
 import sqlite3
 import struct
@@ -124,12 +126,82 @@ def _lock_span(file: FileIO, kind: int, start: int, length: int) -> None:
             raise
 
 
+_held: set["FileLock"] = set()
+
+
+class FileLock:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.file = path.open("wb")
+        fcntl.flock(self.file, fcntl.LOCK_EX)
+        _held.add(self)
+
+    def release(self) -> None:
+        _held.discard(self)
+        self._path.unlink(missing_ok=True)
+        self.file.close()
+
+
+@contextmanager
+def exclusively(path: Path) -> Iterator[None]:
+    """Wait for, and hold, the lock on a file or folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+class FileLocks:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def hold(self, owner: str) -> FileLock:
+        self.folder.mkdir(exist_ok=True)
+        # Under the folder's lock, so that no file is cleared between its creation and its lock.
+        with exclusively(self.folder):
+            for path in self.folder.iterdir():
+                if not _is_locked(path):
+                    path.unlink(missing_ok=True)
+            return FileLock(self._path(owner))
+
+    def try_lock(self, name: str) -> FileLock | None:
+        self.folder.mkdir(exist_ok=True)
+        with exclusively(self.folder):
+            return None if self.is_alive(name) else FileLock(self._path(name))
+
+    def is_alive(self, owner: str) -> bool:
+        return _is_locked(self._path(owner))
+
+    def is_any_alive(self) -> bool:
+        return any(map(_is_locked, self.folder.glob("*")))
+
+    def _path(self, owner: str) -> Path:
+        # Owners' names are read from the log, so they are never used as paths.
+        return self.folder / hashlib.sha256(owner.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
 def _drop_inherited() -> None:
     """A child that a tool forks must neither keep its dead parent's locks nor release them."""
     global _registry
     inherited, _registry = _registry, _Registry()
     for file in list(inherited.files):
         file.close()
+    while _held:
+        _held.pop().file.close()
 
 
 os.register_at_fork(after_in_child=_drop_inherited)

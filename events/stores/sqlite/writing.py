@@ -7,7 +7,7 @@ from itertools import chain
 
 from swarmlog.events.codec import encode
 from swarmlog.events.log import ERASURES, PAGE, Append, Redaction, new_incarnation
-from swarmlog.events.stores.group_commit import Batch, Change, Request, Standing
+from swarmlog.events.stores.group_commit import Batch, Request, StreamHead, StreamWrite
 from swarmlog.events.stores.tables import Row, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
 
@@ -27,21 +27,21 @@ def delete(
     redactions: Sequence[Redaction],
 ) -> list[str]:
     with _atomically(db):
-        doomed = _doomed(db, client, streams)
-        if not doomed:
+        erased = _streams_to_erase(db, client, streams)
+        if not erased:
             return []
         for redaction in redactions:
             _redact(db, redaction)
-        for ids in slices(list(doomed), PAGE):
+        for ids in slices(list(erased), PAGE):
             for table in ("events", "keys", "snapshots", "blob_uses"):
                 db.execute(f"DELETE FROM {table} WHERE stream IN ({marks(len(ids))})", ids)
             db.execute(f"DELETE FROM streams WHERE id IN ({marks(len(ids))})", ids)
         db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM blob_uses)")
         query = "SELECT coalesce(max(head), 0) FROM streams WHERE name = ?"
         (head,) = db.execute(query, [as_bytes(ERASURES)]).fetchone()
-        record = record.model_copy(update={"streams": len(doomed)})
+        record = record.model_copy(update={"streams": len(erased)})
         _write(db, [[(Append(ERASURES, head, [record]), [encode(record)])]])
-    return list(doomed.values())
+    return list(erased.values())
 
 
 def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
@@ -61,18 +61,20 @@ def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
         db.execute(query, (zlib.crc32(data), data, id, event.seq))
 
 
-def _doomed(db: sqlite3.Connection, client: str | None, streams: Collection[str]) -> dict[int, str]:
+def _streams_to_erase(
+    db: sqlite3.Connection, client: str | None, streams: Collection[str]
+) -> dict[int, str]:
     def having(column: str, texts: Collection[str]) -> dict[int, str]:
         query = f"SELECT id, name FROM streams WHERE {column} = ?"
         rows = (row for text in texts for row in db.execute(query, [as_bytes(text)]))
         return {id: as_text(name) for id, name in rows}
 
-    doomed: dict[int, str] = {}
+    erased: dict[int, str] = {}
     found = having("name", streams) | having("client", [] if client is None else [client])
-    while new := {id: name for id, name in found.items() if id not in doomed}:
-        doomed |= new
+    while new := {id: name for id, name in found.items() if id not in erased}:
+        erased |= new
         found = having("parent", new.values())
-    return doomed
+    return erased
 
 
 def _atomically(db: sqlite3.Connection) -> sqlite3.Connection:
@@ -82,25 +84,25 @@ def _atomically(db: sqlite3.Connection) -> sqlite3.Connection:
 
 
 def _write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | None]:
-    ids, standings = {}, {}
+    ids, stored = {}, {}
     for names in slices([as_bytes(each.stream) for each, _ in chain(*group)], PAGE):
         query = "SELECT name, id, head, origin, last_commit FROM streams WHERE name IN "
-        for name, id, *standing in db.execute(f"{query}({marks(len(names))})", names):
+        for name, id, *head_row in db.execute(f"{query}({marks(len(names))})", names):
             stream = as_text(name)
-            ids[stream], standings[stream] = id, Standing(*standing)
+            ids[stream], stored[stream] = id, StreamHead(*head_row)
 
     def has_key(stream: str, key: str) -> bool:
         query = "SELECT 1 FROM keys WHERE stream = ? AND key = ?"
         return bool(db.execute(query, (ids[stream], as_bytes(key))).fetchone())
 
-    batch = Batch(group, standings, has_key)
+    batch = Batch(group, stored, has_key)
     _insert(db, "INSERT OR IGNORE INTO blobs", list(batch.blobs.items()))
     _change(db, {ids.get(name) or _create(db, each): each for name, each in batch.changes.items()})
     return batch.refusals
 
 
-def _create(db: sqlite3.Connection, change: Change) -> int:
-    names = [None if name is None else as_bytes(name) for name in change.belonging]
+def _create(db: sqlite3.Connection, change: StreamWrite) -> int:
+    names = [None if name is None else as_bytes(name) for name in change.ownership]
     created = change.first.events[0].time
     cursor = db.execute(
         "INSERT INTO streams (name, swarm, client, parent, fork, terminal, origin, created, "
@@ -110,7 +112,7 @@ def _create(db: sqlite3.Connection, change: Change) -> int:
     return cursor.lastrowid or 0
 
 
-def _change(db: sqlite3.Connection, changes: dict[int, Change]) -> None:
+def _change(db: sqlite3.Connection, changes: dict[int, StreamWrite]) -> None:
     events: list[Row] = []
     keys: list[Row] = []
     uses: list[Row] = []

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, suggestion
-from swarmlog.events.stores.sqlite.owners import exclusively
+from swarmlog.events.stores.sqlite.locks import exclusively
 from swarmlog.features.actor_files.config import Config
 from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import ACTOR_SUFFIXES, registry_folder

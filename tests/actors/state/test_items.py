@@ -7,7 +7,7 @@ import numpy as np
 
 from swarmlog.events import types as ev
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
-from swarmlog.projections.snapshot import seal, unseal
+from swarmlog.projections.snapshot import decode_state, encode_state
 from swarmlog.vector_search.index import Matrix
 
 
@@ -30,7 +30,8 @@ def test_any_run_of_changes_gives_what_a_dictionary_would():
             event, plain = upserted(*items), plain | {each["id"]: each for each in items}
         kept = fold_scope_state(kept, [event])
         if step % 150 == 0:
-            restored = unseal(ScopeState, seal(ScopeState, kept, step))
+            snapshot = encode_state(fold_scope_state, ScopeState, kept, step)
+            restored = decode_state(fold_scope_state, ScopeState, snapshot)
             assert restored == kept
             kept = restored
         assert [each.fields for each in kept.items("s").values()] == list(plain.values())

@@ -1,4 +1,4 @@
-"""What is done to whole streams."""
+"""What happens to a session as a whole: forks, erasures and moves between agents."""
 
 from typing import Literal
 
@@ -25,3 +25,16 @@ class Erased(Event):
     scope: Literal["client", "session"]
     sha256: str
     streams: int
+
+
+class AgentChanged(Event):
+    type: Literal["agent-changed"] = "agent-changed"
+    agent: str
+    previous: str
+    by: Literal["forward", "back", "code"] = "code"
+    """The first two are a turn's own moves."""
+
+
+class StackChanged(Event):
+    type: Literal["stack-changed"] = "stack-changed"
+    stack: list[str]
