@@ -1,4 +1,4 @@
-"""A stream that is no session's, and so has no owner: any process may append to it."""
+"""An aggregate: a stream that belongs to no session, so that any process may append to it."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -27,11 +27,11 @@ T = TypeVar("T")
 
 
 class Aggregate(Generic[T]):
-    """`state` is the fold of its events up to `seq`, and may lag behind the log.
+    """`state` is the fold of the stream's events up to `seq`, and may lag behind the log.
 
     Args:
         shape: The state's type, for a stream that grows long enough to need snapshots.
-        client: With whom the stream is erased.
+        client: The client whose erasure also erases the stream.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Aggregate(Generic[T]):
         self._log, self._fold, self._shape, self._client = log, fold, shape, client
         self._empty, self._snapshot_due = empty, SNAPSHOT_EVERY
         self._incarnation: int | None = None
-        """Kept only for a stream that can be erased, and so may start again."""
+        """This is set only for a stream that can be erased, and so may start again."""
         self._last_commit = 0
         self._resets = 0
         """How often `state` was emptied. What was read before the last time must not be folded."""
@@ -94,7 +94,7 @@ class Aggregate(Generic[T]):
         self._resets += 1
 
     def appending(self, events: Sequence[Event] = (), blobs: Sequence[Blob] = ()) -> Append:
-        """For a commit that holds only if the stream still ends at `seq`."""
+        """An append that succeeds only if the stream still ends at `seq`."""
         now, commit = ambient.now(), new_commit_id() if events else 0
         numbered = enumerate(events, self.seq + 1)
         stamped = [each.stamped(seq, now, 0, commit) for seq, each in numbered]
@@ -110,7 +110,7 @@ class Aggregate(Generic[T]):
     async def append(
         self, command: Callable[[T], Sequence[Event]], blobs: Sequence[Blob] = ()
     ) -> Sequence[Event]:
-        """Store the events that the latest state calls for, and give them."""
+        """Store the events that `command` gives for the latest state, and return them."""
         while True:
             append = self.appending(command(await self.refresh()), blobs)
             resets = self._resets

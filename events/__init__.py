@@ -1,4 +1,7 @@
-"""What is stored, and where: event types, their encoding, and the log that holds them.
+"""What is stored, and where. This is the bottom layer: it imports nothing else from swarmlog.
 
-The bottom layer. It imports nothing else from swarmlog.
+`types` and `values` define the events, `codec` encodes them, and `references` lists their blobs.
+`log` is the interface of a log, which `stores` implements. Every layer also uses `errors`, `plain`
+(conversion to plain data) and `ambient` (the clock and random numbers).
+
 """

@@ -14,7 +14,7 @@ _MAX_GROUPED = 10
 _CREDENTIALS = re.compile(
     r"://(?:([^\s:/?]{0,256}:)(?!\d+(?:[/?#\"',)]|\s))(?:(?!://)[^\s\"]){1,512}|[^\s:/?\"']{1,512})@"
 )
-"""A password, which may hold any sign, or else a token in the user's place."""
+"""This matches a URL's password, which may hold any character, or a token given as the user."""
 _QUERY = re.compile(
     r"(://(?:(?!://)[^\s\"<>?#])++\?|(?<=[^\s(])(?:\?|#(?=\w*token=))(?=&?[\w.%$\[\]-]{1,200}=))"
     r"(?:[^\s\"<>]{0,2000}(?: [^\s\"&]{1,200}){1,8}&(?=\w+=))?[^\s\"<>]*[^\s\"<>'),.:;]"
@@ -73,7 +73,7 @@ class RuntimeClosed(SwarmlogError):
 
 
 class RuntimeGone(RuntimeClosed):
-    """Its supervisor has died for good. The other actors outlive that by a moment."""
+    """The runtime's supervisor has died for good. The other actors outlive that by a moment."""
 
 
 class TurnFailed(SwarmlogError):
@@ -91,7 +91,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def describe(error: BaseException, max_chars: int = MAX_ERROR_CHARS) -> str:
     """An error in words that may be stored and sent on. It never raises.
 
-    It gives the class only where the message may not be enough, and of a group what is in it.
+    The class is named unless the error is swarmlog's own. A group is described by its members.
     """
     found = list(islice(leaves(error), _MAX_GROUPED + 1))
     texts = dict.fromkeys(_described(each, max_chars) for each in found[:_MAX_GROUPED])

@@ -15,14 +15,14 @@ STATUSES = ("running", "waiting", "done", "cancelled", "refused", "failed")
 ERASURES = "erasures"
 """The stream of `Erased` events."""
 ANYWHERE = -1
-"""As `expected`, with no events: the stream must be there with its `origin`, wherever it ends."""
+"""As `expected` in an append of no events, this checks the stream's incarnation and not its end."""
 CHILD = "child-"
-"""With a call's id, it names the session in which that call of an agent runs."""
+"""This prefix and a call's id name the child session that runs an agent as a tool."""
 _SESSION = "session/"
 
 
 def new_incarnation() -> int:
-    """What tells a stream from an erased one of the same name, which may have been as long."""
+    """A random id that tells a stream from an erased one of the same name and length."""
     return ambient.random().getrandbits(63)
 
 
@@ -43,18 +43,18 @@ def runtime_of(owner: str) -> str:
 
 
 def stream_name(kind: str, swarm: str, name: str) -> str:
-    """That of a stream which is no session's. The length keeps any two pairs of names apart."""
+    """The name of an aggregate's stream. The length keeps any two pairs of names apart."""
     return f"{kind}/{len(swarm)}:{swarm}/{name}"
 
 
 def split_stream_name(stream: str) -> tuple[str, str]:
-    """The swarm and the name that went into it."""
+    """The swarm and the name that were given to `stream_name`."""
     length, _, rest = stream.partition("/")[2].partition(":")
     return rest[: int(length)], rest[int(length) + 1 :]
 
 
 class Summary(NamedTuple):
-    """What a session's events come to, kept beside them so that lists and sweeps fold nothing."""
+    """Facts about a session, stored beside its events so that lists and sweeps need no fold."""
 
     swarm: str
     client: str
@@ -64,7 +64,7 @@ class Summary(NamedTuple):
     deadline: float | None = None
     tokens: int = 0
     parent: str | None = None
-    """The session with which it is erased. Like `swarm` and `client`, the first append fixes it."""
+    """The session whose erasure also erases this one. The first append fixes it and the names."""
     fork: bool = False
     """Whether the session is a fork, or a child of one. The first append fixes it."""
     terminal: bool = False
@@ -72,7 +72,7 @@ class Summary(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """What a log keeps beside a stream's events, as of one moment, to be checked against them."""
+    """What a log stores about a stream, read at one moment so that it can be verified."""
 
     incarnation: int
     head: int
@@ -80,7 +80,7 @@ class Entry(NamedTuple):
     """The highest `seq` that is really stored, or 0."""
     summary: Summary | None
     keys: int
-    """How many lookup keys it has."""
+    """How many lookup keys the stream has."""
 
 
 class SessionInfo(NamedTuple):
@@ -107,7 +107,7 @@ class Snapshot(NamedTuple):
 
 
 class Append(NamedTuple):
-    """Events for the end of one stream. With none, it only checks `expected`."""
+    """Events for the end of one stream. An append of no events only checks `expected`."""
 
     stream: str
     expected: int
@@ -115,12 +115,12 @@ class Append(NamedTuple):
     events: Sequence[Event] = ()
     blobs: Collection[Blob] = ()
     summary: Summary | None = None
-    """A stream is listed as a session if its first append has one. None keeps the last."""
+    """A stream is a session if its first append has a summary. None keeps the stored summary."""
     snapshot: Snapshot | None = None
     client: str | None = None
-    """For a stream that is no session: the client with whom it is erased."""
+    """For an aggregate's stream, the client whose erasure also erases it."""
     incarnation: int | None = None
-    """A new stream gets it, and any other must have it. With None, any will do."""
+    """A new stream is given this incarnation, and an existing one must have it. None takes any."""
     last_commit: int = 0
     """The `commit` of event `expected`. If it is positive, the stored event must have it too."""
 
@@ -129,21 +129,21 @@ class Redaction(NamedTuple):
     """Events that an erasure overwrites, in a stream that stays."""
 
     check: Append
-    """Where the stream must still end. It has no events."""
+    """An append of no events, which says where the stream must still end."""
     events: Sequence[Event]
     """Each replaces the one with its `seq`, and must have that one's keys and blobs."""
 
 
 class Conflict(Exception):
-    """The stream that it names does not end where the writer expected. Nothing was written."""
+    """The named stream does not end where the writer expected. Nothing was written."""
 
 
 class Gone(Exception):
-    """The stream that it names has been erased since its `origin` was read. Nothing was written."""
+    """The named stream has been erased since its incarnation was read. Nothing was written."""
 
 
 class Rewound(Exception):
-    """The stream that it names has lost events that were read from it, as in a failover."""
+    """The named stream has lost events that were read from it, as in a failover."""
 
 
 class DuplicateKey(Exception):
@@ -156,11 +156,11 @@ class Lock(Protocol):
 
 class Log(Protocol):
     shared: bool
-    """Whether processes on several machines can use it."""
+    """Whether processes on several machines can use the log."""
     title: str
     """What messages call the store. It holds no password."""
     lost: Future[StoreError]
-    """Done once its owners have been taken for dead while they live. It then refuses appends."""
+    """This is set once the log's living owners are declared dead. Appends are then refused."""
 
     async def append(self, *appends: Append) -> None:
         """Write all of them or none, and return once they are synced to disk.
@@ -180,21 +180,21 @@ class Log(Protocol):
         """Give the events that follow `after`.
 
         Raises:
-            Gone: An `origin` is given, and no stream of that name has it.
+            Gone: An `incarnation` is given, and no stream of that name has it.
             Rewound: A `last_commit` is given, and event `after` is lost or of another commit.
         """
 
     async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
-        """That of each of these streams that exists."""
+        """The incarnation of each of these streams that exists."""
 
     async def heads(self, streams: Collection[str]) -> dict[str, int]:
         """The last `seq` of each of these streams that exists."""
 
     async def streams(self, prefix: str = "") -> list[str]:
-        """The names that start so, oldest stream first."""
+        """The names of the streams that start with `prefix`, oldest first."""
 
     def stream_pages(self) -> AsyncIterator[list[str]]:
-        """All the names, oldest stream first, in bounded memory."""
+        """The names of all streams, oldest first, a page at a time."""
 
     async def find(self, stream: str, key: str) -> Event | None:
         """The event with this lookup key."""
@@ -216,16 +216,16 @@ class Log(Protocol):
         terminal: bool | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
-        """Those that match, last changed first. `due` picks those with a deadline up to then.
+        """The matching sessions, last changed first. `due` picks those with a deadline by then.
 
         `fork` and `terminal` are those of `Summary`, so `fork=False` leaves forks out.
         """
 
     async def tokens(self, swarm: str, client: str) -> int:
-        """The sum over that client's sessions."""
+        """The tokens that all of the client's sessions have used."""
 
     async def owners(self) -> list[str]:
-        """Every process that some session is counting on."""
+        """Every process that is the owner of some session."""
 
     async def erase(
         self,
@@ -234,14 +234,14 @@ class Log(Protocol):
         streams: Collection[str],
         redactions: Sequence[Redaction] = (),
     ) -> list[str]:
-        """Delete that client's streams, these, and the children of all, and give their names.
+        """Delete the client's streams, `streams` and all their children, and return their names.
 
         The same commit deletes the blobs that only they used and, unless there was nothing to
         delete, adds `record` to `ERASURES` with their number. Then the freed bytes are wiped,
         also if nothing was deleted, so that asking again finishes an erasure that was cut short.
 
         That commit also makes the redactions, or raises `Conflict` or `Gone` and does nothing. A
-        redacted stream loses its snapshot and gets a new origin, so its readers start again.
+        redacted stream loses its snapshot and gets a new incarnation, so its readers start again.
         """
 
     async def entry(self, stream: str) -> Entry | None: ...
@@ -250,13 +250,13 @@ class Log(Protocol):
         """`Summary.fork`, at a cost that does not grow with the stream."""
 
     async def client_of(self, stream: str) -> str | None:
-        """The client with whom it is erased, if there is one."""
+        """The client whose erasure also erases the stream, if there is one."""
 
     async def keyed(self, stream: str, keys: Collection[str]) -> dict[str, int]:
         """The `seq` that each of these lookup keys points to, for those that the stream has."""
 
     async def held(self, stream: str, digests: Collection[Digest]) -> set[Digest]:
-        """Those that the stream was given, which therefore stay for as long as it does."""
+        """Which of these blobs were stored with the stream, and so last as long as it does."""
 
     async def faults(self) -> list[str]:
         """Damage to the store's own structure, which belongs to no one stream."""
@@ -268,12 +268,12 @@ class Log(Protocol):
         """Take the lock of that name, unless anybody has it. It dies with the process."""
 
     async def is_alive(self, owner: str) -> bool:
-        """Whether that lock is held. Once false it stays false, for no name is used twice."""
+        """Whether the owner's lock is held. Once false it stays false: no name is used twice."""
 
     async def has_stopped(self, owner: str) -> bool:
         """Whether an owner that is not alive surely runs no tool. It may wait until that is so.
 
-        One that has only fallen silent may be frozen, or cut off from the store.
+        An owner that has only fallen silent may be frozen, or cut off from the store.
         """
 
     async def close(self) -> None: ...
@@ -282,7 +282,7 @@ class Log(Protocol):
 async def read_pages(
     log: Log, stream: str, after: int = 0, incarnation: int | None = None, last_commit: int = 0
 ) -> AsyncIterator[list[Event]]:
-    """The stream from there to its end, in bounded memory."""
+    """The events that follow `after`, a page at a time."""
     while page := await log.read(stream, after, PAGE, incarnation, last_commit):
         yield page
         if len(page) < PAGE:

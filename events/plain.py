@@ -12,7 +12,7 @@ MAX_NESTING = 250
 
 
 def labelled(value: Any) -> Any:
-    """A table or an SQL row as dictionaries and lists, with its labels. Else None.
+    """A table or an SQL row as labelled dictionaries and lists, or None for any other value.
 
     Their classes are known by name, so that their libraries are not imported.
     """
@@ -38,7 +38,7 @@ def labelled(value: Any) -> Any:
 
 
 def _by_label(labels: Iterable[Any], values: Iterable[Any]) -> Any:
-    """Where a label is repeated, as after a join, they become a list of pairs."""
+    """The values by label or, if a label is repeated as after a join, a list of pairs."""
     pairs = list(zip(labels, values, strict=True))
     return found if len(found := dict(pairs)) == len(pairs) else pairs
 

@@ -1,5 +1,6 @@
-"""What events come to: a session's state, what the model sees, history, replies, usage and tables.
+"""Pure folds of events: none does I/O, reads a clock, draws a number or calls users' code.
 
-Folds are pure: none reads a clock, draws a number or calls users' code. Beside them stands what
-reads a log into them, or writes them out. It imports only `events`.
+`session` folds a stream into the `state`, with `past`, `scope_state` and `forged` for its parts.
+`window` and `tokens` choose what the model sees, `request` renders that, and `reply` is what the
+caller gets. Only `loading` reads a log, from a `snapshot` on. This folder imports only `events`.
 """

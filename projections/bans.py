@@ -17,13 +17,13 @@ def fold_bans(bans: Bans, events: Iterable[ev.Event]) -> Bans:
 
 
 def banning(bans: Bans, client: str, policy: str | None, reason: str | None) -> list[ev.Event]:
-    """Banning twice is one ban."""
+    """The events that ban the client. There are none if that ban is in force already."""
     if any(each.policy == policy for each in bans):
         return []
     return [ev.Ban(client=client, policy=policy, reason=reason)]
 
 
 def unbanning(bans: Bans, policy: str | None, reason: str | None) -> list[ev.Event]:
-    """With no policy, every ban is lifted."""
+    """The events that lift the policy's ban or, with no policy, every ban."""
     lifted = [each for each in bans if policy in (None, each.policy)]
     return [ev.Unban(client=each.client, policy=each.policy, reason=reason) for each in lifted]

@@ -1,4 +1,4 @@
-"""The tools that agents have forged, in their two tiers, and what they made of themselves."""
+"""The folds of forging: an agent's forged tools and changes to itself, per session and overall."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar, assert_never
@@ -24,7 +24,7 @@ class Tally(NamedTuple):
 
 
 class Forged(NamedTuple):
-    """What one session holds."""
+    """One session's forged tools, and the changes that its agents have made to themselves."""
 
     tools: tuple[ev.ToolForged, ...] = ()
     inherited: dict[str, dict[str, str]] = {}
@@ -33,7 +33,7 @@ class Forged(NamedTuple):
     """For each call under way, the id of its tool."""
     tallies: dict[str, Tally] = {}
     reviews: dict[str, ev.ToolReviewed] = {}
-    """The last of each tool."""
+    """The last review of each tool, by its id."""
     changed: int = 0
     """The `seq` of the last change to the tools or the traits."""
     traits: dict[str, dict[str, float]] = {}
@@ -42,7 +42,7 @@ class Forged(NamedTuple):
     skills: dict[str, bool] = {}
     """True for a skill that is always in the prompt, and False for one that never is."""
     categories: tuple[str, ...] = ()
-    """Those in which a skill has been enabled."""
+    """The categories in which a skill has been enabled."""
     evaluations: tuple[ev.SelfEvaluated, ...] = ()
     adjustments: tuple[ev.SelfAdjusted, ...] = ()
 

@@ -7,7 +7,7 @@ from swarmlog.events.types import Event, Message
 
 
 def unrefused(events: Iterable[Event]) -> Iterator[Event]:
-    """Without the turns whose message no policy has passed. What code adds after one stays."""
+    """The events without turns whose message did not pass the policies. Later additions stay."""
     held: list[Event] | None = None
     in_turn, messages = True, dict[int, Event]()
     for event in events:

@@ -1,4 +1,4 @@
-"""Loading projections from a log. This is the only file in the folder that does I/O."""
+"""Loading projections from a log. No other file in this folder touches one."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -53,7 +53,7 @@ class RenderCache:
     async def render(
         self, log: Log, said: list[Said], asked: ev.ModelRequested, own: Sequence[Said]
     ) -> list[ModelMessage]:
-        """What `render` gives. `own` is what was said in the running turn."""
+        """Give the same as `request.render`. `own` is what was said in the running turn."""
         end = bisect_left(said, own[0].seq, key=_SEQ) if own else 0
         if end < _WORTH_CACHING or type(said[end]) is not ev.Message:
             return render(said, await file_blobs(log, said), asked)
@@ -71,7 +71,7 @@ class RenderCache:
 
 
 async def file_blobs(log: Log, said: Iterable[Said]) -> dict[Digest, Any]:
-    """What `render` needs of the files that came with these events."""
+    """The blobs that `render` needs for the files of these events."""
     return {digest: unpack(await log.blob(digest)) for digest in file_digests(said)}
 
 
@@ -101,7 +101,7 @@ async def in_full(log: Log, event: ev.Event) -> ev.Event:
 
 
 async def is_gone(log: Log, tool: ev.ForgedTool) -> bool:
-    """Whether its source has died with the last actor that held it."""
+    """Whether the tool's source was lost when the last actor that held it died."""
     if not (tool.source and is_in_memory(tool)):
         return False
     return not any([await log.is_alive(each) for each in tool.source.holders])

@@ -19,7 +19,7 @@ _MARK = re.compile(
 _GOES_ON = re.compile(r'\s*+(?:[]}]|,\s*+"[^"\n]*+"\s*+:)')
 """After a value, this shows that a bracket closed it too early."""
 _MAX_FALSE_STARTS = 200
-"""Each costs a pass over the text, in which the decoder counts lines for its error."""
+"""Each false start costs a pass over the text, in which the decoder counts lines for its error."""
 _decoder = json.JSONDecoder(strict=False, parse_int=str)  # Models put line breaks in strings.
 
 
@@ -51,8 +51,8 @@ def read_json(reply: str, max_nesting: int) -> Any:
 def json_texts(reply: str, is_prose: Callable[[str, int], bool] | None = None) -> list[str]:
     """The objects and lists outside the reply's thinking.
 
-    A broken object is a ValueError, lest a part of it pass for the whole, unless `is_prose` says
-    that a sentence merely quotes code at that place.
+    A broken object raises ValueError, so that no part of it is taken for the whole, unless
+    `is_prose` says that a sentence merely quotes code at that place.
     """
     found: list[str] = []
     fault, position, false_starts = None, 0, 0

@@ -65,7 +65,7 @@ def without_calls(turn: PastTurn) -> PastTurn:
 
 
 def without(said: Sequence[Said], hidden: Collection[int]) -> Sequence[Said]:
-    """A call and its result go together, and native parts go with any of what they came with."""
+    """Leave out the hidden events. A call and its result go together, and native parts go too."""
     if not any(event.seq in hidden for event in said):
         return said
     paired = ev.ToolCall, ev.ToolResult
@@ -115,7 +115,7 @@ def _measured(
 def _outline(said: Sequence[Said], answered: bool) -> tuple[tuple[str, ...], int, list[int]]:
     """The agents that make calls, the messages that `render` would make, and the texts' places.
 
-    Text that came with a call is not among those, unless it is all the answer that there is.
+    Text that came with a call does not count as a text, unless the turn has no other answer.
     """
     callers: tuple[str, ...] = ()
     texts: list[int] = []
@@ -156,7 +156,7 @@ def _is_users(event: Said) -> bool:
 
 
 def _as_turns(said: tuple[Said, ...], until: int) -> list[tuple[tuple[Said, ...], int]]:
-    """What came before the first turn, from a history adapter, can be cut where turns can."""
+    """Split a history adapter's messages into turns, so that a window can drop them one by one."""
     starts = [place for place, event in enumerate(said) if not place or _is_users(event)]
     return [
         (said[start:end], said[end].seq - 1 if end < len(said) else until)
@@ -167,10 +167,10 @@ def _as_turns(said: tuple[Said, ...], until: int) -> list[tuple[tuple[Said, ...]
 def _pruned(
     past: tuple[PastTurn, ...], messages: int, tokens: int
 ) -> tuple[tuple[PastTurn, ...], int]:
-    """What a window within these limits can need, and the last `seq` of the turns that lose any.
+    """The turns that a window within these limits can need, and the last `seq` that is dropped.
 
     Only questions and answers count, since no default filter hides them, and the longest turn does
-    not, since a window may shorten it. A turn with no answer and no call displaces only its like.
+    not, since a window may shorten it. A turn with no answer or call displaces only such turns.
     """
     kept: list[PastTurn] = []
     dropped = longest = idle_messages = idle_tokens = 0

@@ -133,7 +133,7 @@ def _text(turn: Turn) -> str:
 
 
 def reply_from(session: str, number: int, events: Iterable[ev.Event]) -> Reply | None:
-    """The same from the log, given at least all of that turn's events."""
+    """The reply to turn `number`, from events that include all of that turn's."""
     state = SessionState(horizon=0)
     for event in events:
         if event.turn == number:

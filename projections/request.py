@@ -53,7 +53,7 @@ class ModelMessage(NamedTuple):
     outcome: Outcome | None = None
     native: Native | None = None
     agent: str | None = None
-    """Whose it is. Only the history filter is told."""
+    """The agent that the message belongs to. It is set only for a history filter."""
     files: tuple[ModelFile, ...] = ()
 
 
@@ -76,7 +76,7 @@ class ModelRequest(NamedTuple):
     """One more than the number of replies that the session has had."""
     purpose: str = "chat"
     has_stable_start: bool = False
-    """Whether its window moves in large steps only, as it does unless `keep_messages` is set."""
+    """Whether the window moves in large steps only, as it does unless `keep_messages` is set."""
     varies_from: int | None = None
     """Where the sections of `system` begin that differ between turns or clients, if it has any."""
 
@@ -102,7 +102,7 @@ def _message_json(message: ModelMessage) -> dict[str, Any]:
 def render(
     said: Sequence[Said], blobs: Mapping[Digest, Any], asked: ev.ModelRequested
 ) -> list[ModelMessage]:
-    """Old requests are shown with this too, so a field of `asked` must turn each new rule on."""
+    """The request's messages. Old requests use this too, so a new rule needs a flag in `asked`."""
     return framed(to_messages(said, blobs, asked), asked)
 
 
@@ -235,7 +235,7 @@ def file_digests(said: Iterable[Said]) -> set[Digest]:
 
 
 def framed(messages: list[ModelMessage], asked: ev.ModelRequested) -> list[ModelMessage]:
-    """Providers refuse a request that starts or ends with the assistant, as code can make one."""
+    """Add user messages at the ends, where providers refuse one from the assistant."""
     if asked.marked:
         messages.insert(0, ModelMessage("user", _LEFT_OUT))
     if messages and messages[0].role == "assistant":
@@ -246,7 +246,7 @@ def framed(messages: list[ModelMessage], asked: ev.ModelRequested) -> list[Model
 
 
 def as_message(event: Said, agent: str) -> ModelMessage | None:
-    """One event alone, for a history filter."""
+    """One event as a message of its own, for a history filter."""
     if isinstance(event, ev.Message):
         return ModelMessage(event.role, event.text, agent=agent)
     if isinstance(event, ev.ReplyInterrupted):

@@ -40,7 +40,8 @@ class Items(NamedTuple):
     """A map that never changes, and shares most of itself with its earlier versions.
 
     Each layer is under half the size of the one below, so there are few, and a change copies a few
-    entries on average however many there are.
+    entries on average however many there are. `rpds.HashTrieMap` cannot serve here: it has no way
+    to compare two versions without visiting every item, which a search would do after each change.
     """
 
     layers: tuple[Layer, ...] = ()
@@ -56,7 +57,7 @@ class Items(NamedTuple):
         return sorted(filter(None, merged.values()), key=lambda item: item.position)
 
     def changed_since(self, other: "Items") -> list[Id]:
-        """It looks only at the layers that the two do not share."""
+        """The ids whose items differ. Only the layers that the maps do not share are read."""
         shared = sum(a is b for a, b in zip(self.layers, other.layers, strict=False))
         ids = dict.fromkeys(chain(*self.layers[shared:], *other.layers[shared:]))
         return [id for id in ids if self.get(id) is not other.get(id)]

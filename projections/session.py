@@ -186,7 +186,7 @@ def _was_refused(said: tuple[Said, ...]) -> bool:
 
 
 def _queue_released(state: SessionState, event: ev.TurnWaiting) -> SessionState:
-    # Their callers are told `waiting` and go away, so whoever ends the wait runs them.
+    # Callers of queued messages get `waiting` and leave, so whoever ends the wait runs those turns.
     return state._replace(
         queue=tuple(each.model_copy(update={"owner": None}) for each in state.queue)
     )
@@ -206,7 +206,7 @@ def _turn_resumed(turn: Turn, event: ev.TurnResumed) -> Turn:
 
 
 def _retried(state: SessionState, event: ev.TurnResumed) -> SessionState:
-    """Code may have moved the session since its turn failed."""
+    """A retried turn goes to the active agent, which code may have changed since the failure."""
     if event.after != "failure" or not state.agent:
         return state
     return state._replace(turn=state.turn._replace(agent=state.agent))
@@ -306,7 +306,7 @@ def _history_flushed(state: SessionState, event: ev.HistoryFlushed) -> SessionSt
 
 
 def _summarized(state: SessionState, event: ev.Summarized) -> SessionState:
-    if event.through <= state.forgotten.flushed:  # A flush came while it was being written.
+    if event.through <= state.forgotten.flushed:  # A flush has overtaken the summary.
         return state
     return state._replace(forgotten=state.forgotten._replace(summary=event))
 
@@ -346,7 +346,7 @@ def _repeat_approved(state: SessionState, event: ev.CallApproved) -> SessionStat
 
 
 def _call_reconciled(state: SessionState, event: ev.CallReconciled) -> SessionState:
-    """The model made the other open calls before it could learn of the effect, so they wait too."""
+    """A call that took effect still holds up the open calls: the model made them unaware of it."""
     if not event.took_effect:
         return _settled(state, (event.call_id,))
     found = {"took_effect": True}
@@ -430,7 +430,7 @@ def _model_consulted(state: SessionState, event: ev.ModelConsulted) -> SessionSt
 
 
 def _turn_handed_over(turn: Turn, event: ev.AgentChanged) -> Turn:
-    # A move from code leaves the turn to a model that is writing, or an operator who is asked.
+    # The turn keeps its agent while a model is writing, or an operator or workflow has a call open.
     is_led = any(each.call.step and not each.call.parent for each in turn.calls)
     if not turn.is_open or turn.request or is_led:
         return turn

@@ -262,7 +262,7 @@ class SessionState(NamedTuple):
         return Summary(self.swarm, self.client, status, owner, self.deadline, tokens, *fixed)
 
 
-def _speed_up_replace(kind: Any) -> None:
+def _quicken(kind: Any) -> None:
     """A fold spends half its time in `_replace`, whose own version visits every field."""
     places, new = {name: place for place, name in enumerate(kind._fields)}, tuple.__new__
 
@@ -276,4 +276,4 @@ def _speed_up_replace(kind: Any) -> None:
 
 
 for _kind in (OpenCall, Turn, SessionState):
-    _speed_up_replace(_kind)
+    _quicken(_kind)

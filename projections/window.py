@@ -26,9 +26,9 @@ class Window(NamedTuple):
     turns: Sequence[PastTurn]
     """What the model sees of the earlier turns."""
     is_cut: bool = False
-    """Whether any of them was left out or shortened for lack of tokens."""
+    """Whether any earlier turn was left out or shortened for lack of tokens."""
     cuts: tuple[ev.Cut, ...] = ()
-    """The cuts beside those that its turns hold."""
+    """The cuts that apply in addition to those in `turns`."""
 
 
 def remembered(state: SessionState) -> Sequence[PastTurn]:
@@ -96,7 +96,7 @@ def _below(
     if size > limit and (refused is state.turn.too_long or size >= refused.tokens):
         cuts = cuts_to_fit(said, limit * 3 // 4)
     room = max(limit - size + saved_tokens(cuts), 0)
-    if room > (quarter := limit // 4) > 0:  # The room must not change with every message.
+    if room > (quarter := limit // 4) > 0:  # Rounding keeps the room the same across messages.
         room -= room % quarter
     return window(turns, keep._replace(tokens=min(keep.tokens, room)))._replace(cuts=cuts)
 
@@ -268,7 +268,7 @@ def basis(setup: ev.SetupChanged, asked: ev.ModelRequested, said: Sequence[Said]
 
 
 class _Fingerprint:
-    """Stored events hold its digests, so the bytes that it hashes must not change."""
+    """A hash of a request. Stored events hold its digests, so what it hashes must not change."""
 
     def __init__(self, setup: ev.SetupChanged, asked: ev.ModelRequested, said: Sequence[Said]):
         tools: object = setup.tools

@@ -1,1 +1,4 @@
-"""The logs: what both share, and a folder for each database."""
+"""The implementations of `Log`, in a folder for each database. They import only `events`.
+
+`locations` opens a store by its name. Both read with `tables` and write with `group_commit`.
+"""

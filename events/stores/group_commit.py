@@ -1,4 +1,8 @@
-"""What a group of appends comes to: those that are refused, and the rows that the rest write."""
+"""Group commit: appends that wait together commit together, so one sync to disk serves them all.
+
+`GroupCommit` collects a group. `Batch` works out which of its appends are refused, and which rows
+the others write.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -19,11 +23,11 @@ from swarmlog.events.log import (
 from swarmlog.events.values import Digest
 
 Request = list[tuple[Append, list[bytes]]]
-"""Appends that stand or fall together, each with its events encoded."""
+"""Appends that are stored atomically, each with its encoded events."""
 
 
 class StreamHead(NamedTuple):
-    """Where a stream is before the group."""
+    """Where a stream ends before the group is written."""
 
     head: int = 0
     incarnation: int | None = None

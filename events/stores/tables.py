@@ -1,4 +1,4 @@
-"""Reading the tables that SQLite and PostgreSQL both keep a log in."""
+"""The queries that read a log's tables, which are alike in SQLite and PostgreSQL."""
 
 import hashlib
 import zlib
@@ -44,9 +44,9 @@ class Tables(ABC):
     title: str
     """What messages call the store."""
     _DATA: ClassVar[str] = "data"
-    """How that column is selected."""
+    """The expression that selects the `data` column."""
     _INDEXED: ClassVar[str] = "{}"
-    """What an index holds of a name."""
+    """The expression under which a name is indexed, with `{}` for the name."""
     _MARKS_A_FORK: ClassVar[str]
     """What `marks_a_fork` gives in the store's dialect."""
 
@@ -227,7 +227,7 @@ class Tables(ABC):
         return f"stream = (SELECT id FROM streams WHERE {self._among('name')})"
 
     def _column(self, name: str) -> str:
-        """A column that format 2 added to `streams`, or what gives its value in format 1."""
+        """A column that format 2 added to `streams` or, in format 1, an expression for it."""
         if self.revision > 1:
             return name
         is_fork = f"EXISTS (SELECT 1 FROM events WHERE stream = id AND {self._MARKS_A_FORK})"
@@ -246,7 +246,7 @@ class Tables(ABC):
     async def _numbers(
         self, query: str, column: str, names: Collection[str], *first: object
     ) -> dict[str, int]:
-        """For a query that lacks only its last test: that the column holds one of the names."""
+        """Run a query for names and numbers, adding the test that `column` is one of `names`."""
         found = {}
         for some in slices([as_bytes(name) for name in names], PAGE):
             rows = await self._query(f"{query} {self._among(column, len(some))}", *first, *some)

@@ -20,15 +20,15 @@ class ToolCall(Event):
     agent: str
     provider_id: str | None = None
     unreadable: str | None = None
-    """What the model wrote, where that was not a JSON object."""
+    """The arguments as the model wrote them, if they were not a JSON object."""
     handoff: bool = False
     """A hand-off happens once its sibling calls have their results."""
     step: str | None = None
-    """Set where a routine makes the call. The model then sees neither it nor its result."""
+    """The workflow step that made the call, if one did. The model never sees such a call."""
     parent: str | None = None
-    """The call whose routine that is."""
+    """The call whose workflow made this one."""
     question: bool = False
-    """It is there only to be answered, and runs nothing in this session."""
+    """Whether the call exists only to be answered, and runs nothing in this session."""
 
     def as_unknown(self, runner: str | None = None) -> UnknownCall:
         call = self.model_dump(include={"call_id", "tool", "agent", "arguments", "turn"})
@@ -94,8 +94,8 @@ class ToolResult(Event):
     handoff: bool = False
     step: str | None = None
     rollup: str | None = None
-    """The answer that the tool's `rollup` made of it."""
+    """The answer that the tool's `rollup` made of the result."""
 
     def lookup_key(self) -> str | None:
-        # Indexed so that a second answer, however late, can be told from a wrong id.
+        # The result is indexed so that a second answer, however late, can be told from a wrong id.
         return answer_key(self.call_id) if self.waited else None

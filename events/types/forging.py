@@ -12,7 +12,7 @@ class Verdict(Value):
     confidence: float
     reason: str
     answered: bool = True
-    """False where the model was down, or its answer unreadable."""
+    """This is False if the model was down, or its answer was unreadable."""
 
 
 class Source(Value):
@@ -21,7 +21,7 @@ class Source(Value):
     code: str | None = None
     """None unless `persist_sandbox_source` is on."""
     holders: tuple[str, ...] = ()
-    """The agent actors that had it in memory instead. Once their locks are free, it is gone."""
+    """The agent actors that hold the code in memory. Once their locks are free, it is lost."""
 
 
 class ComposedStep(Value):
@@ -31,7 +31,7 @@ class ComposedStep(Value):
 
 
 class ForgedTool(Value):
-    """It has `source` or `steps`. Its id is that of the call that forged it."""
+    """A tool with either `source` or `steps`. Its id is that of the call that forged it."""
 
     id: str
     name: str
@@ -48,7 +48,7 @@ class ToolForged(Event):
     type: Literal["tool-forged"] = "tool-forged"
     agent: str
     session: str
-    """Where it was forged, which a fork is not."""
+    """The session in which the tool was forged. A fork's copy still names that session."""
     tool: ForgedTool
 
 
@@ -60,7 +60,7 @@ class ToolReviewed(Event):
 
 
 class ToolPromoted(Event):
-    """In the agent's stream."""
+    """A tool is available in all of its agent's sessions. This is in the agent's stream."""
 
     type: Literal["tool-promoted"] = "tool-promoted"
     swarm: str
@@ -69,7 +69,7 @@ class ToolPromoted(Event):
 
 
 class ToolRemoved(Event):
-    """It leaves the tier that this stream holds."""
+    """A tool leaves the session or the agent whose stream this is."""
 
     type: Literal["tool-removed"] = "tool-removed"
     id: str
@@ -82,11 +82,11 @@ class ToolsInherited(Event):
     type: Literal["tools-inherited"] = "tools-inherited"
     agent: str
     ids: dict[str, str]
-    """By name."""
+    """The tools' ids, by their names."""
 
 
 class TraitChanged(Event):
-    """In the session's stream and, where changes are kept, in the agent's."""
+    """This is in the session's stream and, if changes persist, in the agent's too."""
 
     type: Literal["trait-changed"] = "trait-changed"
     agent: str

@@ -30,7 +30,7 @@ class Refused(Event):
     file: str | None = None
     """The name of a tool's file that was withheld. Its turn ends once the other calls have."""
     message: str | None = None
-    """With a file, what the client will then be told."""
+    """What the client is told when the turn ends because of `file`."""
 
 
 class Ban(Event):

@@ -13,13 +13,13 @@ class Forked(Event):
 
 
 class ForkInherited(Event):
-    """This child serves a fork, so its tools wait for approval as the fork's do."""
+    """This child session works for a fork, so its tools wait for approval as the fork's do."""
 
     type: Literal["fork-inherited"] = "fork-inherited"
 
 
 class Erased(Event):
-    """In a stream of its own. It holds no id, but whoever knows an id can find its erasure."""
+    """The record of an erasure, in a stream of its own. It holds only a hash of the erased id."""
 
     type: Literal["erased"] = "erased"
     scope: Literal["client", "session"]
@@ -32,7 +32,7 @@ class AgentChanged(Event):
     agent: str
     previous: str
     by: Literal["forward", "back", "code"] = "code"
-    """The first two are a turn's own moves."""
+    """`forward` and `back` are hand-offs within a turn, and `code` is a move by the app."""
 
 
 class StackChanged(Event):

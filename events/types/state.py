@@ -11,9 +11,9 @@ from swarmlog.events.values import (
 class Change(Event):
     name: str
     key: str | None = None
-    """Tells a change that is asked for again from a new one."""
+    """The idempotency key, which tells a repeated change from a new one."""
     loaded: bool = False
-    """Whether it is the starting value that an adapter gave."""
+    """Whether this is the starting value that an adapter gave."""
 
     def lookup_key(self) -> str | None:
         return self.key and change_key(self.key)
@@ -32,10 +32,10 @@ class ItemsUpserted(Change):
     type: Literal["items-upserted"] = "items-upserted"
     items: list[dict[str, Any]]
     vectors: Digest | None = None
-    """Their embeddings, under `persist_embeddings`."""
+    """The items' embeddings, if `persist_embeddings` is on."""
 
 
 class ItemsRemoved(Change):
     type: Literal["items-removed"] = "items-removed"
     ids: list[str | int] | None = None
-    """None for all of them."""
+    """None removes all of the items."""

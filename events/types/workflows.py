@@ -1,4 +1,4 @@
-"""What a routine has done, so that it does nothing twice. `step` names a place in it."""
+"""The results of a workflow's steps, so that none runs twice. `step` is the step's name."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ class ModelConsulted(Event):
 
     type: Literal["model-consulted"] = "model-consulted"
     step: str | None = None
-    """None after the turn's end, where it counts toward no reply."""
+    """This is None for a call after the turn's end, which is not counted as a reply."""
     agent: str
     purpose: str
     model: str

@@ -1,4 +1,4 @@
-"""Copying one log into another. A stream keeps its origin, by which a second run knows it again."""
+"""Copying one log into another. A stream keeps its incarnation, so a second run recognises it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -31,7 +31,7 @@ class Copy:
         self._copied = Copied()
 
     async def run(self) -> Copied:
-        """Nothing is written unless all that the two have in common agrees."""
+        """Copy the log. Nothing is written unless the streams that both logs have agree."""
         await self._check_overlap()
         if alive := [
             each for each in await self._source.owners() if await self._source.is_alive(each)
@@ -91,7 +91,7 @@ class Copy:
         self._copied.added += max(entry.head - start, 0)
 
     async def _pages(self, stream: str, entry: Entry, start: int) -> AsyncIterator[list[Event]]:
-        """Up to the entry's head, which its summary is of, however the stream has grown since."""
+        """The events up to the entry's head, which its summary describes, and none added since."""
         for after in range(start, entry.head, _PAGE):
             yield await self._source.read(
                 stream, after, min(_PAGE, entry.head - after), entry.incarnation
@@ -148,7 +148,7 @@ def _same(ours: list[Event], theirs: list[Event]) -> bool:
 
 
 async def _for_each(work: Callable[[str], Awaitable[None]], streams: Iterable[str]) -> None:
-    """Several at once, so that their appends share commits."""
+    """Work on several streams at once, so that their appends share commits."""
     remaining = iter(streams)
 
     async def worker() -> None:

@@ -95,7 +95,7 @@ class _Table:
 
 
 Cells = dict[str, Callable[[Any], Any] | None]
-"""For each field of a type, what turns its value into a cell, unless it is one already."""
+"""For each field of a type, the function that makes its value a cell, or None if it needs none."""
 
 
 def _layout(arrow: Any) -> tuple[Any, dict[type, Cells]]:

@@ -1,4 +1,4 @@
-"""Looking back at a session, from its stream and its blobs alone."""
+"""Reports on a session's state and requests, from its stream and its blobs alone."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime

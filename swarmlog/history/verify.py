@@ -21,7 +21,7 @@ class Fault(NamedTuple):
 
 
 class Verifier:
-    """It only reads, and runtimes may write meanwhile. The counts grow as it goes."""
+    """Checks a store while runtimes may write to it. `streams` and `events` count its progress."""
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -73,7 +73,7 @@ class _StreamCheck:
         self._verifier, self._log, self._name, self._entry = verifier, verifier.log, name, entry
         self._state = SessionState(0)
         self._is_whole = entry.head == entry.last
-        """Until an event is lost. What the others come to then says nothing."""
+        """This is False once an event is lost, after which folding the others proves nothing."""
         self._keys = 0
 
     async def page(self, after: int, count: int) -> list[Fault]:

@@ -155,7 +155,7 @@ def state_changes_are_lost(real, changes):
     return []
 
 
-@replaces(writing, "_doomed")
+@replaces(writing, "_streams_to_erase")
 def children_are_not_erased(real, db, client, streams):
     return {id: name for id, name in real(db, client, streams).items() if name in streams}
 

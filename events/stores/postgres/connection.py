@@ -19,7 +19,7 @@ from swarmlog.events.stores.tables import Row
 T = TypeVar("T")
 
 PATIENCE = 30.0
-"""Seconds for which a call rides out an outage."""
+"""The seconds for which a call is retried during an outage."""
 ANSWER_SECONDS = 10.0
 """A connection that is silent for so long is replaced. Each further try gets twice as long."""
 LONG_SECONDS = 600
@@ -55,7 +55,7 @@ _BAD_URL = (
     ", or has an unknown option. In a user or password, write @ as %40, / as %2F, ? as %3F, "
     "& as %26 and % as %25."
 )
-# By their text, since a refused connection has no SQLSTATE.
+# Errors are matched by their text, since a refused connection has no SQLSTATE.
 _WAYS_OUT = {
     'database ".*" does not exist': " Create it, as with `createdb`, or name another.",
     "permission denied for": " Grant the role that right, or connect as the store's owner.",
@@ -167,13 +167,13 @@ class _Silence(psycopg.OperationalError):
 
 
 class RetryingConnection:
-    """One connection at a time, made when it is needed. For one thread at a time."""
+    """A connection that is made when needed, and again once lost. It is not thread-safe."""
 
     def __init__(self, address: ServerAddress) -> None:
         self._address = address
         self.connection: Connection | None = None
         self.is_closing = False
-        """Set from any thread, to end the tries."""
+        """Any thread may set this, to stop the retries."""
         self._failure: tuple[float, psycopg.Error] | None = None
         _open_connections.add(self)
 
@@ -195,7 +195,7 @@ class RetryingConnection:
     ) -> T:
         """Do work that is safe to repeat, on one connection after another."""
         if self._failure and not self.connection and (self.is_closing or until <= self._failure[0]):
-            raise self._failure[1].with_traceback(None)  # It has waited behind those tries.
+            raise self._failure[1].with_traceback(None)  # This call was queued while those failed.
         pause, seconds = 0.0, seconds or ANSWER_SECONDS
         while True:
             try:

@@ -37,14 +37,14 @@ _BYTES_STAY = (
 
 
 class _NamedLock(RetryingConnection):
-    """It has a connection of its own, and ends with that."""
+    """An advisory lock on a connection of its own, which is released when that closes."""
 
     def release(self) -> None:
         self.close()
 
 
 class PostgresLog(Tables):
-    """It keeps at most three connections: to read, to write, and for its owners' lock."""
+    """The log keeps at most three connections: to read, to write, and for its owners' lock."""
 
     shared = True
     _INDEXED = "sha256({})"
@@ -68,7 +68,7 @@ class PostgresLog(Tables):
     @classmethod
     async def open(cls, url: str, create: bool, expendable: bool) -> Self:
         log = cls(url, create, expendable)
-        # A person wants to hear at once of a wrong address. An actor's is known to be right.
+        # A wrong address is reported at once. Only an actor retries: its address has worked before.
         until = time.monotonic() + connection.PATIENCE * expendable
 
         def work() -> None:

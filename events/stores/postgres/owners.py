@@ -1,9 +1,9 @@
 """Owners' locks on PostgreSQL.
 
-The owners of one open log share a holder: a row, an advisory lock, and a thread that beats on the
-lock's connection. A free lock alone proves nothing, for a restart or a cut connection frees it too.
-So whoever doubts a holder asks it to beat, and declares it dead only if it does not in time. That
-is recorded once, and from then on the server refuses the holder's appends.
+The owners of one open log share a holder: a row, an advisory lock, and a thread that sends
+heartbeats on the lock's connection. A free lock alone proves nothing, since a restart or a cut
+connection frees it too. So a holder that seems dead is asked for a heartbeat, and is declared dead
+only if none comes in time. That is recorded once, and the server then refuses the holder's appends.
 
 A dead holder may still be running a tool. It is known to have stopped only if its process is seen
 to be gone, or if it was beating until its connection closed and its lease has since run out.
@@ -29,16 +29,16 @@ from swarmlog.events.stores.tables import as_bytes
 
 
 class Graces(NamedTuple):
-    """In seconds."""
+    """The grace periods before a holder is declared dead, in seconds."""
 
     silence: float = 10
     """How long a holder that has its lock may go without a beat before it is asked for one."""
     cut: float = 1.5
-    """How long it has to beat once it is asked, if its lock is free."""
+    """How long a holder whose lock is free has to send the heartbeat that it was asked for."""
     restart: float = 10
-    """The same, if it has not been heard since the server started."""
+    """How long a holder has if it has not been heard since the server started."""
     answer: float = 4
-    """The same, if it has its lock."""
+    """How long a holder has if it still has its lock."""
 
 
 GRACES = Graces()
@@ -61,9 +61,9 @@ class Holder:
         self._address, self._expendable = address, expendable
         self._server = RetryingConnection(address)
         self._locked_on: Connection | None = None
-        self._server_lock = threading.Lock()  # for the line
+        self._server_lock = threading.Lock()
         self._held: set[str] = set()
-        self._released: list[str] = []  # of which the server is yet to be told
+        self._released: list[str] = []  # The server has yet to be told of these.
         self._confirmed = time.monotonic()
         self._closing = False
         self._ended = threading.Event()
@@ -112,7 +112,7 @@ class Holder:
         return error
 
     def _tell(self) -> None:
-        """At once if the server is there. If not, the caller is not kept waiting for it."""
+        """Report releases to the server now if it is connected. The caller never waits for it."""
         if self._server.connection and self._server_lock.acquire(timeout=1):
             try:
                 if self._server.connection:
@@ -175,7 +175,7 @@ class Holder:
         return True
 
     def _watch_lease(self) -> None:
-        """In a thread of its own, since connecting can take any time."""
+        """End the process once its lease runs out. This has its own thread: connecting may hang."""
         while not self._ended.wait(left := self._confirmed + LEASE_SECONDS - time.monotonic()):
             if left <= 0:
                 self.give_up()
@@ -219,7 +219,7 @@ def stops_in(db: Connection, owner: str) -> float | None:
 
 
 def _machine() -> str | None:
-    """What is the same for processes to which a process id means the same. Only Linux tells."""
+    """An id that is equal for processes that see the same process ids. Only Linux has one."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {os.readlink('/proc/self/ns/pid')} {os.getuid()}"

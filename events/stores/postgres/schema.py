@@ -90,8 +90,8 @@ MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS]
 Every migration also replaces the functions below.
 """
 
-# One call, so no lock is ever held while the server waits for a client. `batch` says what the
-# writer takes to be so and what to write if it is, and points into `bytes` for the values.
+# A commit is one call, so no lock is held while the server waits for a client. `batch` holds the
+# writer's preconditions and the rows to write if they hold, and points into `bytes` for the values.
 _COMMIT = f"""
 CREATE OR REPLACE FUNCTION commit_batch(
     me bigint, this bigint, fenced boolean, batch jsonb, bytes bytea
@@ -191,7 +191,7 @@ BEGIN
 END $$;
 """
 
-# postgres_owners.py explains these. A holder's row in `beats` makes them take turns.
+# `owners.py` explains these functions. The lock on a holder's row in `beats` serialises them.
 _LIVENESS = f"""
 CREATE OR REPLACE FUNCTION beat(me bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -252,7 +252,7 @@ DELETE FROM beats WHERE coalesce(heard, asked) < now() - interval '30 days'
 
 
 def open_store(db: Connection, title: str, create: bool) -> int:
-    """Give the store's revision. `create` is for those who mean to write, and migrates it."""
+    """Give the store's revision. A writer passes `create`, which creates or migrates the store."""
     with db.transaction():
         revision = _revision_of(db, title)
     if not create:
@@ -261,9 +261,7 @@ def open_store(db: Connection, title: str, create: bool) -> int:
         return revision
     deadline = time.monotonic() + EXIT_SECONDS
     while revision < REVISION:
-        found = (
-            verdicts(db) if revision else set()
-        )  # This records the death of those who have gone.
+        found = verdicts(db) if revision else set()  # This also records which holders have died.
         is_refused = "alive" in found and time.monotonic() > deadline
         if (revision := _migrate(db, title)) < REVISION:
             if is_refused:

@@ -1,7 +1,7 @@
 """The transactions that change a PostgreSQL store: a group of appends, or an erasure.
 
-A group is first sent as if every append in it expected rightly, which takes one round trip. The
-server writes it only if that is so. Otherwise the streams are read, and the group is checked anew.
+A group is first sent optimistically, in one round trip, and the server writes it only if every
+append's expectation holds. Otherwise the streams are read, and the group is checked anew.
 """
 
 import itertools
@@ -57,7 +57,7 @@ AND NOT EXISTS (SELECT FROM blob_uses WHERE digest = blobs.digest AND stream <> 
 
 
 class Writer:
-    """For one thread. Its commits are numbered, so the server knows one that it has seen before."""
+    """Writes from one thread. Its commits are numbered, so the server recognises a repeat."""
 
     def __init__(self, address: ServerAddress, holder: Holder) -> None:
         self._address, self._holder = address, holder
@@ -117,7 +117,7 @@ class Writer:
                 return batch.refusals
 
     def _commit(self, group: list[Request], batch: Batch, until: float) -> bool:
-        """False if the store is not as the batch takes it to be."""
+        """Write the batch, or return False if one of its preconditions does not hold."""
         values = (
             self._holder.id,
             next(self._numbers),
@@ -138,7 +138,7 @@ class Writer:
         try:
             outcome = self.server.call_with_retry(work, until)
         except psycopg.Error as error:
-            if sent > bool(error.sqlstate and self.server.connection):  # One had no answer.
+            if sent > bool(error.sqlstate and self.server.connection):  # A try had no answer.
                 raise Outage(
                     f"{self._address.failure('reached', error)} The last write may have been "
                     "stored: a message that is sent again with the same key is not stored twice."
@@ -178,7 +178,7 @@ class _Precondition(NamedTuple):
 def _expectations(requests: list[Request]) -> dict[str, _Precondition]:
     expected: dict[str, _Precondition] = {}
     for request in requests:
-        placed = set()  # `Batch` checks no origin after an append that has named the place.
+        placed = set()  # `Batch` checks no incarnation after an append that has a position.
         for append, _ in request:
             head, incarnation, last_commit = expected.get(append.stream, _Precondition())
             if (
@@ -225,7 +225,7 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
         key = zlib.crc32(as_bytes(stream)) >> 1
         locks[key] = locks.get(key, False) or stream in batch.changes
     values = bytearray()
-    # All writers take locks, and then insert blobs, in one order. So none waits in a circle.
+    # All writers take locks, and then insert blobs, in one order. So none can deadlock.
     message = {
         "locks": [{"key": key, "writes": locks[key]} for key in sorted(locks)]
         if len(locks) <= _MAX_LOCKS

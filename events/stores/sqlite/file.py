@@ -22,7 +22,7 @@ class SqliteFile:
     """An open store: a connection to read with, one to write with, and the locks on the file."""
 
     def __init__(self, path: Path, create: bool) -> None:
-        """`create` is for those who mean to write."""
+        """A caller that means to write passes `create`."""
         self._path = path
         self.revision = 0
         self._connections: list[sqlite3.Connection] = []
@@ -32,7 +32,7 @@ class SqliteFile:
             if not create:
                 raise NoStore.at(path)
             path.parent.mkdir(parents=True, exist_ok=True)
-        # SQLite does not wait its turn to switch to WAL, so those who open a store take turns here.
+        # SQLite does not wait for its lock when it switches to WAL, so one process opens at a time.
         with exclusively(path.parent):
             if not path.exists():
                 _create_file(path)
@@ -87,7 +87,7 @@ class SqliteFile:
             )
         self.reader, self._writer = self._connections
         self.revision = revision_of(self._writer, str(path))
-        if not self.revision:  # Under the same lock, so that no reader finds the file empty.
+        if not self.revision:  # The folder is still locked, so no reader finds the file empty.
             self._upgrade()
         elif self._writer.execute("PRAGMA journal_mode").fetchone() == ("wal",):
             self._usage.take(path)
@@ -119,7 +119,7 @@ def wipe(db: sqlite3.Connection) -> None:
     """
     db.execute("VACUUM")
     deadline = time.monotonic() + BUSY_SECONDS
-    # It waits for readers and writers by itself, but not for another process's checkpoint.
+    # SQLite waits for readers and writers by itself, but not for another process's checkpoint.
     while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
         if time.monotonic() > deadline:
             raise sqlite3.OperationalError("another program keeps a transaction open")

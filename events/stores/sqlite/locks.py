@@ -171,7 +171,7 @@ class FileLocks:
 
     def hold(self, owner: str) -> FileLock:
         self.folder.mkdir(exist_ok=True)
-        # Under the folder's lock, so that no file is cleared between its creation and its lock.
+        # The folder's lock keeps a new file from being cleared before it has been locked.
         with exclusively(self.folder):
             for path in self.folder.iterdir():
                 if not _is_locked(path):

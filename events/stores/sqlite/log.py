@@ -74,7 +74,7 @@ class SqliteLog(Tables):
         streams: Collection[str],
         redactions: Sequence[Redaction] = (),
     ) -> list[str]:
-        def work() -> list[str]:  # As one, so that a caller who goes away leaves no bytes behind.
+        def work() -> list[str]:  # This is one job, so that a cancel cannot skip the wipe.
             with self._file.writing() as db:
                 erased = delete(db, record, client, streams, redactions)
             try:
