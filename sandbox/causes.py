@@ -1,6 +1,6 @@
 """What an exception and its causes say about the call that raised it.
 
-Other libraries' classes are known by name, so that none is imported. The sandbox's guest imports
+Other libraries' classes are known by name, so that none is imported. `entrypoint` imports
 this module too, so it uses only the standard library.
 """
 

@@ -129,8 +129,8 @@ async def test_a_local_working_dir_is_sent_to_the_actors(store, tmp_path):
 @pytest.mark.parametrize(
     "wrong",
     [
-        {"runtime_env": {"env_vars": {"A": 1}}},
-        {"runtime_env": {"working_dir": "no such folder"}},
+        pytest.param({"runtime_env": {"env_vars": {"A": 1}}}, marks=pytest.mark.ray),
+        pytest.param({"runtime_env": {"working_dir": "no such folder"}}, marks=pytest.mark.ray),
         {"session_actors": 0},
         {"drain": float("nan")},
         {"max_busy": "3"},
