@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from swarmlog.events.errors import RuntimeClosed, SwarmlogError
+from swarmlog.events.failures import with_code
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,7 +53,9 @@ async def call_with_retry(
             return await host.call(method, *args, **kwargs)
         except ActorLost as error:
             lost = error
-    raise SwarmlogError(f"The actor of '{key}' died {_MAX_LOSSES} times.") from lost
+    raise with_code(
+        "actor_lost", SwarmlogError(f"The actor of '{key}' died {_MAX_LOSSES} times.")
+    ) from lost
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitable[T]]) -> T:

@@ -47,7 +47,7 @@ class SendRequest(NamedTuple):
     model: str | None = None
     errand: DirectToolCall | None = None
     uploads: tuple[Upload, ...] = ()
-    wishes: dict[str, Any] | None = None
+    extra: dict[str, Any] | None = None
     """Further fields of its `TurnOptions`."""
     blobs: tuple[Blob, ...] = ()
     """The blobs that the request refers to."""

@@ -1,6 +1,7 @@
 """Events and blobs as bytes: msgpack of plain values. Reading imports and runs nothing."""
 
 import hashlib
+import re
 import struct
 import threading
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 
 from swarmlog.events.errors import StoreError
 from swarmlog.events.types import AnyEvent, Event
-from swarmlog.events.values import Digest, Value
+from swarmlog.events.values import Digest, FailureCode, Value
 
 Fields = dict[str, Any]
 
@@ -21,7 +22,36 @@ TYPES: dict[str, type[Event]] = {
     kind.model_fields["type"].default: kind for kind in get_args(AnyEvent)
 }
 
-UPCASTS: dict[tuple[str, int], Callable[[Fields], Fields]] = {}
+_OLD_WORDING: dict[FailureCode, str] = {
+    "stalled": r"^The turn was resumed \d+ times without progress",
+    "values_lost": r"^The turn's .* not stored, and this process lacks",
+    "timeout": r" took over \S+ s\.$",
+    "actor_lost": r" died \d+ times\.$",
+    "client_budget": r"\(client_token_budget\)\.$",
+    "adapter": r"^The \w+ adapter's",
+    "budget": r"_token_budget\)\.$",
+    "mapper": r"^The hook map_(output|tool_calls) ",
+    "output_schema": r"^The answer does not fit the output schema\. ",
+}
+
+
+def _with_code(fields: Fields) -> Fields:
+    """Version 1 gave a cause only in words. Nothing else reads them, so errors can be reworded."""
+    if fields.get("status") == "failed":
+        error = fields.get("error") or ""
+        codes = (code for code, wording in _OLD_WORDING.items() if re.search(wording, error))
+        return fields | {"code": next(codes, "other")}
+    reason = fields.get("reason", "")
+    if reason == "Your reply was empty. Answer the last message.":
+        return fields | {"code": "empty"}
+    if re.match(r"Your answer does not fit the schema\. ", reason):
+        return fields | {"code": "output_schema"}
+    return fields
+
+
+UPCASTS: dict[tuple[str, int], Callable[[Fields], Fields]] = {
+    (name, 1): _with_code for name in ("stop-requested", "turn-ended", "reply-rejected")
+}
 """For a type and an old version, what turns its fields into those of the next version."""
 
 _LARGE = 2**20

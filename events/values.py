@@ -8,6 +8,18 @@ from swarmlog.events import ambient
 
 Outcome = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Ending = Literal["done", "cancelled", "refused", "failed"]
+FailureCode = Literal[
+    "stalled",  # The turn was resumed too often without progress.
+    "values_lost",  # The process lacks the turn's `deps` or key.
+    "timeout",  # A hook, a check or an adapter took too long.
+    "actor_lost",
+    "adapter",
+    "mapper",  # The hook `map_output` or `map_tool_calls` failed.
+    "budget",  # The turn's or the session's token budget is used up.
+    "client_budget",
+    "output_schema",
+    "other",
+]
 WaitKind = Literal["approval", "external", "operator"]
 StopReason = Literal["end", "length", "refusal", "invalid"]
 LeftOut = Literal["media", "files"]

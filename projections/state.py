@@ -245,21 +245,22 @@ class SessionState(NamedTuple):
             return self.turn.owner
         return (self.queue[0].owner or self.turn.owner) if self.queue else None
 
-    @property
-    def deadline(self) -> float | None:
-        deadlines = []
-        for each in self.turn.calls:
-            if each.waiting and each.waiting.deadline and each.needs_answer:
-                deadlines.append(each.waiting.deadline)
-        return min(deadlines) if deadlines and self.turn.is_open else None
-
     def summary(self) -> Summary:
         owner = self.owner
         status = "running" if owner else self.turn.status
         # A child's count as its parent's.
         tokens = 0 if self.parent else min(self.tokens - self.copied_tokens, _MOST_TOKENS)
         fixed = self.parent, self.in_fork, self.door == "terminal"
-        return Summary(self.swarm, self.client, status, owner, self.deadline, tokens, *fixed)
+        return Summary(self.swarm, self.client, status, owner, next_due(self), tokens, *fixed)
+
+
+def next_due(state: SessionState) -> float | None:
+    """When the session must next be woken, though nobody asks. Every kind of deadline is here."""
+    deadlines = []
+    for each in state.turn.calls:
+        if each.waiting and each.waiting.deadline and each.needs_answer:
+            deadlines.append(each.waiting.deadline)
+    return min(deadlines) if deadlines and state.turn.is_open else None
 
 
 def _quicken(kind: Any) -> None:

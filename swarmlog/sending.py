@@ -94,7 +94,7 @@ def send_request(
         private=private_of(deps, output),
         on_busy=on_busy,
         model=model,
-        wishes=_hints(surface, sources, vendors),
+        extra=_hints(surface, sources, vendors),
     )
 
 

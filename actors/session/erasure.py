@@ -178,9 +178,9 @@ def _fold_output(output: _Output, events: Iterable[ev.Event]) -> _Output:
     return output
 
 
-def _fold_relevant(kept: list[ev.Event], events: Iterable[ev.Event]) -> list[ev.Event]:
+def _fold_relevant(earlier: list[ev.Event], events: Iterable[ev.Event]) -> list[ev.Event]:
     """Keep the events about promoted tools, and those that hold the persona's notes."""
-    return kept + [
+    return earlier + [
         each
         for each in events
         if isinstance(each, ev.ToolPromoted | ev.ToolRemoved) or _notes_in(each)
@@ -223,7 +223,7 @@ class Traces:
             names.append(stream_name("client", self._single.swarm, self._single.client))
         # These are read before the sessions, since a note's cause is stored before the note.
         for name in names:
-            # Naming a client makes the reader check the stream's origin.
+            # Naming a client makes the reader check the stream's incarnation.
             holder = Aggregate[list[ev.Event]](self._log, name, [], _fold_relevant, client="")
             await self._refresh(self._holders.setdefault(name, holder))
         if self._single or any(each.state for each in self._holders.values()):

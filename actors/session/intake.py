@@ -33,25 +33,25 @@ async def made_ready(ctx: StepContext, state: SessionState, message: SendRequest
     agent = ctx.agent(state)
     settings = ctx.host.setups.settings(agent, TurnOptions(key="", settings=message.settings))
     files, blobs = await attach(ctx, agent, settings, message)
-    wishes = (message.wishes or {}) | {"files": files}
-    return message._replace(uploads=(), wishes=wishes, blobs=blobs)
+    extra = (message.extra or {}) | {"files": files}
+    return message._replace(uploads=(), extra=extra, blobs=blobs)
 
 
 async def _received(
-    ctx: StepContext, state: SessionState, errand: DirectToolCall
+    ctx: StepContext, state: SessionState, direct: DirectToolCall
 ) -> DirectToolCall:
     """Capabilities see a direct call as they see a model's, and may keep parts unstored."""
     agent = ctx.agent(state)
-    if errand.hidden and errand.tool not in agent.tools:
+    if direct.hidden and direct.tool not in agent.tools:
         raise InvalidRequest("emergent capabilities disabled")
-    completion = Completion(calls=(ProposedCall(errand.tool, to_text(errand.arguments)),))
+    completion = Completion(calls=(ProposedCall(direct.tool, to_text(direct.arguments)),))
     for capability in agent.capabilities:
         completion = await capability.receive(TurnFlow(ctx, state, agent), completion)
     try:
         arguments = parse_json(completion.calls[0].arguments, ctx.settings(state).max_nesting)
     except ValueError as error:
         raise InvalidRequest(f"The arguments cannot be used: {error}.") from None
-    return errand.model_copy(update={"arguments": arguments})
+    return direct.model_copy(update={"arguments": arguments})
 
 
 async def opening(ctx: StepContext, address: Address) -> Changes:

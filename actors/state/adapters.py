@@ -6,6 +6,7 @@ from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.definitions.state import State, Storage, is_built_in
 from swarmlog.definitions.state_handles import checked_items, storable
 from swarmlog.events import types as ev
+from swarmlog.events.failures import failing_as
 from swarmlog.projections.scope_state import ScopeState
 from swarmlog.tools.hook_calls import HookCaller
 
@@ -17,14 +18,16 @@ async def starting_value(
     if isinstance(of, Storage):
         if not (get := method(hooks.storage_adapter, "get")):
             return None
-        items = await caller.decide("The storage adapter's get", get, **who, default=[])
+        with failing_as("adapter"):
+            items = await caller.decide("The storage adapter's get", get, **who, default=[])
         return ev.ItemsUpserted(
             name=of.name, items=checked_items(items or [], of.name), loaded=True
         )
     if is_built_in(of.name) or not (get := method(hooks.state_adapter, "get")):
         return None
     default = copy.deepcopy(of.default)
-    value = await caller.decide("The state adapter's get", get, **who, default=default)
+    with failing_as("adapter"):
+        value = await caller.decide("The state adapter's get", get, **who, default=default)
     value = of.default if value is None else storable(value, f"What the adapter gave '{of.name}'")
     return ev.StateChanged(name=of.name, value=value, loaded=True)
 

@@ -1,7 +1,6 @@
-"""The one loop, and the two classes that hosts give a host: `SessionHost` and `AgentHost`.
+"""A turn: the pure `core`, which decides, and the effects that it asks for.
 
-`steps` says what a turn needs next. `driver` has each step performed, by `policies`, `model` or
-`calls`, and stores the resulting events through `journal`. `stage` runs abilities' routines.
-`commands` and `steering` turn callers' wishes into events, and `following` serves those who wait.
-Nothing here knows of Ray.
+`executor` performs each effect, through `policies`, `model` or `calls`, with what `step_context`
+lets it reach. `flow` runs workflows, and `journal` is a session's stream with its state. This
+folder may import the agents' actors and all below them, but neither `session` nor Ray.
 """

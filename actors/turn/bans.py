@@ -13,6 +13,7 @@ from swarmlog.definitions.hooks import method
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.failures import failing_as, with_code
 from swarmlog.events.log import Log, read_all, stream_name
 from swarmlog.projections.bans import Bans, banning, fold_bans, unbanning
 from swarmlog.tools.hook_calls import HookCaller, HookFailed
@@ -33,7 +34,8 @@ async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -
     get = method(swarm.in_force.hooks.ban_adapter, "get")
     if not get or policy not in asked_policies(swarm):
         return None
-    answer = await caller.decide("The ban adapter's get", get, policy=policy, swarm=swarm.name)
+    with failing_as("adapter"):
+        answer = await caller.decide("The ban adapter's get", get, policy=policy, swarm=swarm.name)
     client = caller.context.client
     if isinstance(answer, str) and answer in ("", client):  # It has looked this one client up.
         return [client] if answer else []
@@ -42,10 +44,11 @@ async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -
     clients = list(answer)
     is_list = not (clients and isinstance(answer, str | bytes | Mapping))
     if not is_list or not all(map(_is_id, clients)):
-        raise HookFailed(
+        unclear = HookFailed(
             "The ban adapter's get must give clients' ids in a list, or True or False for one "
             "client: not rows, bytes, a dictionary, a reason, or a flag with a reason."
         )
+        raise with_code("adapter", unclear)
     return [str(each) for each in clients]
 
 

@@ -1,12 +1,14 @@
 """Token budgets. They are checked before each model call, so the last call may pass the mark."""
 
 from swarmlog.actors.turn.step_context import StepContext
+from swarmlog.definitions.model import ProviderError
+from swarmlog.events.failures import with_code
 from swarmlog.events.log import session_stream
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 
 
-async def over_budget(ctx: StepContext, state: SessionState) -> str | None:
+async def over_budget(ctx: StepContext, state: SessionState) -> ProviderError | None:
     """Why no further model call may be made, if none may.
 
     A child is held to its own budgets and to those of every session above it. What it spends
@@ -22,10 +24,11 @@ async def over_budget(ctx: StepContext, state: SessionState) -> str | None:
             spent["client"] = await ctx.host.log.tokens(state.swarm, state.client) + unreported
         for scope, tokens in spent.items():
             if (budget := getattr(settings, f"{scope}_token_budget")) and tokens >= budget:
-                return (
+                error = ProviderError(
                     f"The {scope} has used {tokens:,} tokens, and its budget is {budget:,} "
                     f"({scope}_token_budget)."
                 )
+                return with_code("client_budget" if scope == "client" else "budget", error)
         below += each.tokens
     return None
 

@@ -231,7 +231,7 @@ class TurnFlow:
         reveal: Reveal | None = None,
     ) -> tuple[Blob, ev.ModelConsulted]:
         if error := await over_budget(self._ctx, self.state):
-            raise ProviderError(error)
+            raise error
         ctx, agent, settings = self._ctx, self.agent, self.settings
         choice = for_purpose(agent, ctx.choice(self.state, agent), settings, purpose, model)
         given = {} if agent.is_replaced else check_options(choice.model, options or {})

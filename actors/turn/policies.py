@@ -94,7 +94,8 @@ async def delivered(ctx: StepContext, state: SessionState, text: str) -> Changes
     if digest := state.turn.ask.output:
         schema = unpack(await ctx.host.log.blob(digest))
         if fault := schema_fault(ctx, state, text, schema):
-            return [message, *failure(f"The answer does not fit the output schema. {fault}")]
+            error = f"The answer does not fit the output schema. {fault}"
+            return [message, *failure(error, "output_schema")]
     return [message]
 
 

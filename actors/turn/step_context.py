@@ -23,6 +23,7 @@ from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.providers import split_model
 from swarmlog.events import ambient
 from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.failures import with_code
 from swarmlog.events.log import Log
 from swarmlog.events.types import Message
 from swarmlog.events.types.base import new_commit_id
@@ -202,7 +203,8 @@ class StepContext(TurnConfig):
                 return await runner.call(method, *args)
             except ActorLost:
                 continue
-        raise SwarmlogError(f"The actor of agent '{agent.name}' died {MAX_ACTOR_LOSSES} times.")
+        lost = SwarmlogError(f"The actor of agent '{agent.name}' died {MAX_ACTOR_LOSSES} times.")
+        raise with_code("actor_lost", lost)
 
     def chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Work beside the turn, which keeps the session awake and which a drain waits for."""

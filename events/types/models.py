@@ -1,6 +1,6 @@
 """Model calls, and what changes the model's view."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from swarmlog.events.types.base import Event
 from swarmlog.events.values import NO_USAGE, Digest, LeftOut, Native, Spans, StopReason, Usage
@@ -69,10 +69,13 @@ class ModelReplied(Event):
 class ReplyRejected(Event):
     """Text that the client is not given. The model sees it, and the reason, in this turn only."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["reply-rejected"] = "reply-rejected"
     agent: str
     text: str
     reason: str
+    code: Literal["empty", "output_schema"] | None = None
 
 
 class ReplyInterrupted(Event):

@@ -1,9 +1,9 @@
 """Sessions, turns and messages."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from swarmlog.events.types.base import Event, send_key
-from swarmlog.events.values import Attachment, Ending, TurnOptions
+from swarmlog.events.values import Attachment, Ending, FailureCode, TurnOptions
 
 Door = Literal["code", "terminal", "client"]
 """Who calls: the app's code or an operator, the command line, or a client over HTTP."""
@@ -64,17 +64,25 @@ class TurnResumed(Event):
 class StopRequested(Event):
     """The turn must end without an answer, once its open calls have results."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["stop-requested"] = "stop-requested"
     status: Ending
     error: str | None = None
+    code: FailureCode | None = None
+    """The kind of failure, if the status is `failed`."""
     suspends: bool = False
     """Whether the turn ends at once, and leaves its open calls as they are for a retry."""
 
 
 class TurnEnded(Event):
+    version: ClassVar[int] = 2
+
     type: Literal["turn-ended"] = "turn-ended"
     status: Ending
     error: str | None = None
+    code: FailureCode | None = None
+    """The kind of failure, if the status is `failed`."""
 
 
 class Message(Event):

@@ -26,7 +26,6 @@ _HOOKS_CAN_CHANGE = {
         ("output", "calls", "policy", "steps"),
     ),
 }
-_MAPPER_FAILED = ("The hook map_output ", "The hook map_tool_calls ")
 
 
 class Comparison:
@@ -140,7 +139,7 @@ class Comparison:
         hooks, ahead = self._ctx.hooks(self._state), self._replay.ahead()
         if not (self._state.turn.request and self._maps_calls()):
             return True
-        if any((getattr(each, "error", None) or "").startswith(_MAPPER_FAILED) for each in ahead):
+        if any(type(each) is ev.StopRequested and each.code == "mapper" for each in ahead):
             return False
         if not any(type(each) is ev.ToolCall for each in ahead):
             return True

@@ -33,6 +33,7 @@ _CONSULTATION = {"system": "instructions", "model": "model", "options": "options
 _UNCOMPARED = {"seq", "time", "turn", "commit", "call_id", "runner", "native", "basis", "written"}
 _UNCOMPARED |= {"repeats", "unknown"}  # They hold call ids, and the waits that follow are compared.
 _UNCOMPARED |= {"tokens", "through"}  # The requests that follow from them are compared.
+_UNCOMPARED |= {"code"}  # The words of an error or a rejection are compared.
 _OF_THE_CONTEXT = ("context", "marked", "cuts", "ordered")
 _OF_THE_TOOL = {"signature", "idempotent", "for_client"}
 _MOST_LINES, _WIDE = 200, 200

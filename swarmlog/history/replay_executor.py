@@ -34,8 +34,6 @@ from swarmlog.projections.state import SessionState
 from swarmlog.providers.retries import Answered
 from swarmlog.tools.hook_calls import HookCaller
 
-_MISFIT = "answer does not fit the schema. ", "answer does not fit the output schema. "
-
 
 class ReplayExecutor(LiveExecutor):
     """Users' hooks, policies and workflows run. Models, tools and children do not."""
@@ -191,8 +189,10 @@ class _OutputClass:
     def model_validate_json(self, text: str) -> None:
         for event in self._replay.ahead():
             self._replay.is_unsure |= type(event) is ev.Rescued  # Its fault is written nowhere.
-            told = getattr(event, "reason", None) or getattr(event, "error", None) or ""
-            if any(each in told for each in _MISFIT):
+            if (
+                isinstance(event, ev.ReplyRejected | ev.StopRequested)
+                and event.code == "output_schema"
+            ):
                 raise SwarmlogError(UNRECORDED)
 
 

@@ -1,10 +1,8 @@
 """Who wrote each event of a session: a step of its turn, or somebody outside it."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, takewhile
 
-from swarmlog.actors.turn.core.changes import STALLED
 from swarmlog.actors.turn.core.planning import OVERRIDES
 from swarmlog.actors.turn.core.steps import Step
 from swarmlog.events import types as ev
@@ -13,14 +11,12 @@ from swarmlog.projections.state import SessionState
 
 NOTES = (ev.Noted, ev.ToolsInherited, ev.FileCreated, ev.ReplyInterrupted)
 """What a step has learnt from outside. They are taken from the recording, and never compared."""
-_AFTERWORK = (ev.ToolReviewed, ev.ToolRemoved)
+_POST_TURN = (ev.ToolReviewed, ev.ToolRemoved)
 _OPENERS = (
     *(ev.TurnStarted, ev.SetupChanged, ev.ModelRequested, ev.ToolStarted),
     *(ev.CallWaiting, ev.TurnWaiting, ev.TurnEnded),
 )
-_ACCIDENT = re.compile(
-    r"( took over \S+ s| died \d+ times|\(client_token_budget\))\.$|^The \w+ adapter's"
-)
+_ACCIDENTS = ("timeout", "actor_lost", "adapter", "client_budget")
 
 
 class Tape:
@@ -73,13 +69,15 @@ class Tape:
             case ev.Forked():
                 return [event, *commit]
             case ev.StopRequested():
-                is_outside = event.status == "cancelled" or event.suspends or event.error == STALLED
+                is_outside = (
+                    event.status == "cancelled" or event.suspends or event.code == "stalled"
+                )
             case ev.ToolResult():
                 is_outside = bool((call := state.turn.call(event.call_id)) and call.needs_answer)
             case ev.ModelConsulted():
                 is_outside = event.step is None
             case ev.ToolReviewed() | ev.ToolRemoved():
-                is_outside = all(isinstance(each, _AFTERWORK) for each in commit)
+                is_outside = all(isinstance(each, _POST_TURN) for each in commit)
             case _:
                 is_outside = isinstance(event, ev.MessageQueued | ev.CallApproved | ev.Change)
         return [event] if is_outside else []
@@ -108,8 +106,8 @@ def opens_step(event: ev.Event) -> bool:
 
 def is_accident(event: ev.Event, state: SessionState) -> bool:
     """Whether a clock, a lost process, an adapter or other sessions' spending failed the turn."""
-    error = (event.error or "") if type(event) is ev.StopRequested else ""
-    return bool(_ACCIDENT.search(error) or (state.parent and error.endswith("_token_budget).")))
+    code = event.code if type(event) is ev.StopRequested else None
+    return code in _ACCIDENTS or (code == "budget" and state.parent is not None)
 
 
 def _comes_with_a_start(event: ev.Event) -> bool:

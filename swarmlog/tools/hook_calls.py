@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from swarmlog.definitions.context import TurnContext, UnstoredValueLost
 from swarmlog.definitions.hooks import bind
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe
+from swarmlog.events.failures import code_of, with_code
 from swarmlog.tools import user_code
 
 logger = logging.getLogger("swarmlog")
@@ -40,7 +41,8 @@ class HookCaller(NamedTuple):
             cause = (
                 f"took over {self.timeout:g} s." if limit.expired() else f"raised {describe(error)}"
             )
-            raise HookFailed(f"{title} {cause}") from error
+            code = "timeout" if limit.expired() else code_of(error)
+            raise with_code(code, HookFailed(f"{title} {cause}")) from error
 
     async def decide_each(
         self, title: str, function: Callable[..., Any], cases: Sequence[Mapping[str, Any]]

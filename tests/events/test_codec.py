@@ -133,3 +133,39 @@ def test_every_event_class_is_in_the_union_that_the_matches_cover():
     classes = [e for e in vars(ev).values() if isinstance(e, type) and issubclass(e, ev.Event)]
     tagged = {each for each in classes if not each.model_fields["type"].is_required()}
     assert tagged == set(codec.TYPES.values())
+
+
+@pytest.mark.parametrize("kind", ["stop-requested", "turn-ended"])
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        ("The turn was resumed 3 times without progress, so it was given up.", "stalled"),
+        ("The turn's api_key is not stored, and this process lacks it. Go on.", "values_lost"),
+        ("The hook rescue took over 0.5 s.", "timeout"),
+        ("The actor of agent 'a' died 10 times.", "actor_lost"),
+        ("The ban adapter's get raised KeyError: 1", "adapter"),
+        ("The hook map_tool_calls must return a list of calls.", "mapper"),
+        ("The turn has used 9 tokens, and its budget is 5 (turn_token_budget).", "budget"),
+        ("Its budget is 5 (client_token_budget).", "client_budget"),
+        ("The answer does not fit the output schema. It is not JSON.", "output_schema"),
+        ("The provider is down.", "other"),
+    ],
+)
+def test_a_failure_of_version_1_gets_its_code_from_its_words(kind, error, code):
+    old = {"type": kind, "status": "failed", "error": error}
+    assert decode(pack(old), "s", 1).code == code
+    assert decode(pack(old | {"status": "refused"}), "s", 1).code is None
+    assert decode(pack(old | {"v": 2, "code": "other"}), "s", 1).code == "other"
+
+
+@pytest.mark.parametrize(
+    ("reason", "code"),
+    [
+        ("Your reply was empty. Answer the last message.", "empty"),
+        ("Your answer does not fit the schema. It is not JSON.", "output_schema"),
+        ("Your answer cannot be used. Write another.", None),
+    ],
+)
+def test_a_rejection_of_version_1_gets_its_code_from_its_words(reason, code):
+    old = {"type": "reply-rejected", "agent": "a", "text": "", "reason": reason}
+    assert decode(pack(old), "s", 1).code == code

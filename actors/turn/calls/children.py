@@ -54,7 +54,7 @@ class Child:
                 "call",
                 options=self._connection() or None,
                 private=self._private(),
-                wishes={"has_deps": True} if self._call.state.turn.ask.has_deps else None,
+                extra={"has_deps": True} if self._call.state.turn.ask.has_deps else None,
             )
             return await self._host.send(self._address, message)
 

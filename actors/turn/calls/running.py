@@ -153,7 +153,7 @@ class StartedCall:
         if not (tool and tool.idempotent and self._started.idempotent):
             return await self._settle(await self._lost(), "error", "lost its process")
         if self._call.open.attempts > MAX_STALLS:
-            return failure(STALLED)
+            return failure(STALLED, "stalled")
         return await start(self._ctx, call)
 
     async def stop(self) -> Changes:
@@ -230,7 +230,7 @@ class StartedCall:
             except (RuntimeClosed, Outage):
                 raise
             except SwarmlogError as error:
-                verdicts = failure(str(error))
+                verdicts = failure(error)
         note = "[Its files have not passed the output policies, so the user does not get them.]"
         return verdicts, ended._replace(content=f"{note}\n{ended.content}", rollup=None, files=())
 

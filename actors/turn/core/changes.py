@@ -10,8 +10,9 @@ from swarmlog.definitions.tool import Handoff
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import safe_to_store
+from swarmlog.events.failures import code_of
 from swarmlog.events.log import Append
-from swarmlog.events.values import Outcome, UnknownCall
+from swarmlog.events.values import FailureCode, Outcome, UnknownCall
 from swarmlog.projections.session import apply
 from swarmlog.projections.state import OpenCall, SessionState
 
@@ -109,8 +110,9 @@ class UnitOfWork:
                     self.done.append(self.state)
 
 
-def failure(error: str) -> Changes:
-    return [ev.StopRequested(status="failed", error=safe_to_store(error))]
+def failure(error: str | Exception, code: FailureCode = "other") -> Changes:
+    code = code if isinstance(error, str) else code_of(error)
+    return [ev.StopRequested(status="failed", error=safe_to_store(str(error)), code=code)]
 
 
 def result(

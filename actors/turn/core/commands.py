@@ -150,7 +150,7 @@ def checked_message(
         model=message.model and "/".join(split_model(message.model)),
         errand=message.errand,
         secrets=tuple(secrets),
-        **{"has_deps": bool(private and private.deps is not None), **(message.wishes or {})},
+        **{"has_deps": bool(private and private.deps is not None), **(message.extra or {})},
     )
     settings = setups.settings(agent, ask)
     check_text(to_text(ask.errand.arguments) if ask.errand else message.text, settings)

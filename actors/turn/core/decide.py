@@ -41,10 +41,11 @@ from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import SwarmlogError, describe
+from swarmlog.events.failures import code_of
 from swarmlog.events.log import Append
 from swarmlog.events.values import Outcome
 from swarmlog.projections.bans import banning
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import SessionState, next_due
 
 _NEW_WORK = (steps.StartTurn, steps.CheckInput, steps.PrepareRequest, steps.AdmitCall)
 """The steps that a closing runtime leaves to the next one."""
@@ -188,7 +189,10 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
     wanted, blocked = own_steps(state, env.owner, env.dead_owner), dict(env.blocked)
     if blocked and wanted and all(step in blocked for step in wanted):
         # The turn is suspended only once nothing else can go on, so no running call is cut off.
-        decision.add([ev.StopRequested(status="failed", error=blocked[wanted[0]], suspends=True)])
+        why = blocked[wanted[0]]
+        decision.add(
+            [ev.StopRequested(status="failed", error=why, code="values_lost", suspends=True)]
+        )
         return True
     effects = {}
     for step in wanted:
@@ -221,7 +225,7 @@ def fail_step(decision: Decision, step: Step, error: Exception) -> None:
     elif isinstance(error, UnstoredValueLost):
         decision.env = replace(decision.env, blocked=(*decision.env.blocked, (step, why)))
     else:
-        decision.add(failure(why))
+        decision.add(failure(why, code_of(error)))
 
 
 def is_expected(error: Exception) -> bool:
@@ -238,7 +242,7 @@ def _claim(state: SessionState, env: Env) -> Changes:
     if env.closing:
         return []
     if turn.status == "running" and turn.owner == env.dead_owner:
-        given_up = failure(STALLED) if turn.stalls >= MAX_STALLS else []
+        given_up = failure(STALLED, "stalled") if turn.stalls >= MAX_STALLS else []
         return [*resume_turn("crash", env), *given_up]
     expired = _expired(state, env) if _is_due(state, env) else []
     if turn.status == "waiting" and (expired or next_steps(state)):
@@ -247,7 +251,7 @@ def _claim(state: SessionState, env: Env) -> Changes:
 
 
 def _is_due(state: SessionState, env: Env) -> bool:
-    return (due := state.deadline) is not None and due <= env.now
+    return (due := next_due(state)) is not None and due <= env.now
 
 
 def _expired(state: SessionState, env: Env) -> Changes:

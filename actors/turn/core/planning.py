@@ -23,7 +23,6 @@ from swarmlog.projections.window import Window, remembered, requested, seen_by, 
 
 OVERRIDES = "runtime"
 """The `step` under which a turn notes what its runtime has changed in the swarm."""
-EMPTY = "Your reply was empty. Answer the last message."
 NEEDS_APPROVAL = "The call needs approval."
 
 _MAY_NEED_DEPS = (
@@ -57,7 +56,7 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
         case steps.Wait():
             return [ev.TurnWaiting()]
         case steps.EndTurn():
-            ended = ev.TurnEnded(status=step.status, error=step.error)
+            ended = ev.TurnEnded(status=step.status, error=step.error, code=step.code)
             return [*_interrupted_reply(state, env), ended]
     assert_never(step)
 
@@ -219,7 +218,7 @@ def _last_text(said: Sequence[Said]) -> str | None:
     """The text that came with the last calls, if they went well and only empty replies followed."""
     rest = [each for each in said if type(each) is not ev.ModelReplied]
     runs: tuple[Callable[[Said], bool], ...] = (
-        lambda event: type(event) is ev.ReplyRejected and event.reason == EMPTY,
+        lambda event: type(event) is ev.ReplyRejected and event.code == "empty",
         lambda event: type(event) is ev.ToolResult and event.outcome == "ok" and not event.handoff,
         lambda event: type(event) is ev.ToolCall,
     )

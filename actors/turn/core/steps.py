@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from swarmlog.events.values import Ending
+from swarmlog.events.values import Ending, FailureCode
 from swarmlog.projections.state import OpenCall, SessionState, Turn
 
 # An effect runs under its step, is cancelled when that step is no longer next, and has its changes
@@ -61,6 +61,7 @@ class Wait:
 class EndTurn:
     status: Ending
     error: str | None = None
+    code: FailureCode | None = None
 
 
 Step = (
@@ -84,7 +85,7 @@ def next_steps(state: SessionState) -> list[Step]:
         return (_stops(turn) or [StartTurn(turn.number + 1)]) if state.queue else []
     if turn.stop:
         stops = [] if turn.stop.suspends else _stops(turn)
-        return stops or [EndTurn(turn.stop.status, turn.stop.error)]
+        return stops or [EndTurn(turn.stop.status, turn.stop.error, turn.stop.code)]
     if turn.calls:
         steps = [_call_step(each) for each in _unblocked(turn.calls) if not each.needs_answer]
         return steps or ([Wait()] if turn.status == "running" else [])

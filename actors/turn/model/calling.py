@@ -14,6 +14,7 @@ from swarmlog.actors.turn.step_context import MAX_ACTOR_LOSSES, StepContext, Unf
 from swarmlog.definitions.model import Completion, ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
+from swarmlog.events.failures import with_code
 from swarmlog.projections.request import request_from, within
 from swarmlog.projections.state import SessionState
 from swarmlog.projections.window import basis, known, too_long
@@ -41,7 +42,7 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
         except ProviderError as error:
             if error.too_long and (refusal := too_long(request.model, state, said, requested)):
                 return [refusal]
-            return failure(str(error))
+            return failure(error)
     model, completion = reply
     try:
         for capability in agent.capabilities:
@@ -72,7 +73,7 @@ async def _reviewed(
     except (RuntimeClosed, Outage):
         raise
     except SwarmlogError as error:
-        return failure(str(error))
+        return failure(error)
 
 
 def _text_unless_stored(completion: Completion, changes: Changes) -> str | None:
@@ -89,7 +90,8 @@ async def _ask(ctx: StepContext, job: ModelJob, request: int, show: OnText) -> A
             return await runner.call(AgentHost.complete, job, pace, progress=show)
         except ActorLost:
             show(None)
-    raise ProviderError(f"The actor of agent '{job.request.agent}' died {MAX_ACTOR_LOSSES} times.")
+    lost = ProviderError(f"The actor of agent '{job.request.agent}' died {MAX_ACTOR_LOSSES} times.")
+    raise with_code("actor_lost", lost)
 
 
 def _showing(ctx: StepContext, state: SessionState, setup: Setup) -> OnText:

@@ -13,7 +13,7 @@ from swarmlog.actors.turn.core.changes import Changes, failure
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.model.compaction import compact, summary_section
 from swarmlog.actors.turn.model.review import text_of
-from swarmlog.actors.turn.model.validation import fault_in, hooks_fault
+from swarmlog.actors.turn.model.validation import hooks_fault, rejection_of
 from swarmlog.actors.turn.policies import delivered
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition, Offer
@@ -162,7 +162,7 @@ async def answer_with_last_text(ctx: StepContext, state: SessionState, text: str
 async def _is_valid(ctx: StepContext, state: SessionState, text: str) -> bool:
     digest = state.turn.ask.output
     schema = unpack(await ctx.host.log.blob(digest)) if digest else None
-    return not await fault_in(ctx, state, text, ctx.agent(state).tools, schema)
+    return not await rejection_of(ctx, state, text, ctx.agent(state).tools, schema)
 
 
 async def ask_rescue_hook(ctx: StepContext, state: SessionState) -> Changes:

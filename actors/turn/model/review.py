@@ -7,13 +7,14 @@ from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.core.changes import Changes, failure
 from swarmlog.actors.turn.core.setups import Setup
 from swarmlog.actors.turn.model.tags import Tags, without_tags
-from swarmlog.actors.turn.model.validation import fault_in, may_be_shown
+from swarmlog.actors.turn.model.validation import may_be_shown, rejection_of
 from swarmlog.actors.turn.policies import refused_output
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.model import NO_ROOM, Completion, ProposedCall
 from swarmlog.definitions.signature import corrected
 from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events import types as ev
+from swarmlog.events.failures import failing_as
 from swarmlog.events.plain import parse_json, to_plain, to_text
 from swarmlog.projections.request import ModelCall, ModelMessage
 from swarmlog.projections.state import SessionState
@@ -94,15 +95,16 @@ async def review(
         return failure(NO_ROOM)
     reader = Reader(agent, setup.tools, settings.max_nesting, CallIds(ctx, state))
     proposals = [reader.read(each) for each in completion.calls]
-    written, proposals = await _mapped(ctx, state, reader, completion.text, proposals)
+    with failing_as("mapper"):
+        written, proposals = await _mapped(ctx, state, reader, completion.text, proposals)
     tags = Tags(() if schema else settings.disallowed_tags, setup.tools)
     text = await _transformed(ctx, state, written, tags)
     is_refusal = completion.stop == "refusal"
     if not proposals and not is_refusal:
         if written.strip() and not text.strip():
             return [ev.ReplyRejected(agent=agent, text=written, reason=ONLY_TAGS)]
-        if fault := await fault_in(ctx, state, text, setup.tools, schema):
-            return [ev.ReplyRejected(agent=agent, text=text, reason=fault)]
+        if rejection := await rejection_of(ctx, state, text, setup.tools, schema):
+            return [rejection]
     elif text.strip() and not await may_be_shown(ctx, state, text):
         text = ""
     said = [ev.Message(role="assistant", text=text, agent=agent)] if text.strip() else []

@@ -3,15 +3,16 @@
 import logging
 import re
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
-from swarmlog.actors.turn.core.planning import EMPTY
 from swarmlog.actors.turn.model.tags import outside_code
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import instance_of, misfit
+from swarmlog.events import types as ev
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import parse_json
 from swarmlog.projections.model_json import json_in, unfenced
@@ -21,6 +22,7 @@ from swarmlog.tools.hook_calls import HookFailed, output_fault
 
 logger = logging.getLogger("swarmlog")
 
+EMPTY = "Your reply was empty. Answer the last message."
 _WRITTEN_CALL = re.compile(
     r'\{\s*(?:"type"\s*:\s*"\w+"\s*,\s*)?"(?:name|tool|function)"\s*:\s*"([\w-]+)"\s*'
     r'(?:\}|,\s*"(?:arguments|parameters|args|input)"\s*:)'
@@ -30,20 +32,24 @@ _WRITTEN_CALL = re.compile(
 )
 
 
-async def fault_in(
+async def rejection_of(
     ctx: StepContext, state: SessionState, text: str, tools: Collection[str], schema: Any
-) -> str | None:
+) -> ev.ReplyRejected | None:
     settings, hook = ctx.settings(state), ctx.hooks(state).validate_output
+    rejected = partial(ev.ReplyRejected, agent=ctx.agent(state).name, text=text)
     if not text.strip():
-        return EMPTY
+        return rejected(reason=EMPTY, code="empty")
     if schema:
-        fault = schema_fault(ctx, state, text, schema)
-        fault = fault and f"Your answer does not fit the schema. {fault} Reply with the JSON alone."
-    else:
-        fault = _symbol(text, settings.disallowed_symbols) or (None if hook else _call(text, tools))
-    if fault or (reason := await hooks_fault(ctx, state, text)) is None:
-        return fault
-    return f"Your answer cannot be used. {reason or 'Write another.'}"
+        if fault := schema_fault(ctx, state, text, schema):
+            reason = f"Your answer does not fit the schema. {fault} Reply with the JSON alone."
+            return rejected(reason=reason, code="output_schema")
+    elif fault := _symbol(text, settings.disallowed_symbols) or (
+        None if hook else _call(text, tools)
+    ):
+        return rejected(reason=fault)
+    if (fault := await hooks_fault(ctx, state, text)) is None:
+        return None
+    return rejected(reason=f"Your answer cannot be used. {fault or 'Write another.'}")
 
 
 async def may_be_shown(ctx: StepContext, state: SessionState, text: str) -> bool:

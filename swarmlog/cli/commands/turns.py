@@ -22,7 +22,7 @@ from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log, runtime_of, session_stream
 from swarmlog.events.types import answer_key
 from swarmlog.projections.reply import Reply, pending_calls, reply_of
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import SessionState, next_due
 from swarmlog.runtime import Runtime
 from swarmlog.session import Session
 
@@ -299,7 +299,7 @@ async def find_orphans(store: str | None, swarm: str | None) -> dict[str, Sessio
             terminal.note(f"Sessions left to the live process that runs them: {count}.")
         found.sort(key=lambda each: each.updated)
         states = {each.id: await reading.state_of(log, each.id) for each in found}
-    return {id: state for id, state in states.items() if state.owner or state.deadline}
+    return {id: state for id, state in states.items() if state.owner or next_due(state)}
 
 
 async def _count_with_live_owner(log: Log, swarm: str | None, owners: list[str]) -> int:
