@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,6 +15,12 @@ for variable in [name for name in os.environ if name.startswith("AGENTS_")] + ["
     os.environ.pop(variable, None)
 for variable in ("no_proxy", "NO_PROXY"):
     os.environ[variable] = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get(variable)]))
+
+
+def pytest_collection_finish():
+    # Every library that any test uses is loaded by now. Full collections need not go through them.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -18,6 +18,10 @@ LONGEST = (
     "tests/actors/hosts/",
     "tests/simulator/",
     "tests/features/graphs/",
+    "tests/features/assistant/",
+    "tests/packaging/",
+    "tests/server/test_openapi.py",
+    "tests/sandbox/",
 )
 """These start first and in this order, so that no worker is left alone with one at the end."""
 
