@@ -11,7 +11,7 @@ from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.plain import parse_json
 from swarmlog.events.types import ComposedStep, ForgedTool
 from swarmlog.features.forging.request import REFERENCES
-from swarmlog.features.forging.validation import misfit, shortened
+from swarmlog.features.forging.validation import misfit, truncated
 from swarmlog.projections.forged import FORGE, WORKFLOWS
 
 MAX_CALLS = 100
@@ -69,7 +69,7 @@ async def result_of(flow: Flow, tool: AnyTool, arguments: Mapping[str, Any]) -> 
     result = await flow.call(tool.name, arguments)
     if result.outcome != "ok":
         kind = OutcomeUnknown if result.outcome == "unknown" else StepFailed
-        raise kind(shortened(result.content, 2000))
+        raise kind(truncated(result.content, 2000))
     if (forged := getattr(tool, "forged", None)) and forged.output_schema.get("type") == "string":
         return result.content
     try:
@@ -89,7 +89,7 @@ def fault_in_steps(tool: ForgedTool, tools: Mapping[str, AnyTool]) -> str | None
     for at, step in enumerate(tool.steps):
         for text in _references(step.input):
             if not (found := _REFERENCE.fullmatch(text)):
-                return f"Step '{step.name}' has the value {shortened(text, 80)!r}. {REFERENCES}"
+                return f"Step '{step.name}' has the value {truncated(text, 80)!r}. {REFERENCES}"
             if (found[1] == "prev" and not at) or (found[2] and int(found[2]) >= at):
                 return f"Step '{step.name}' uses {text}, which is no step before it."
     return None
@@ -157,7 +157,7 @@ def _filled(value: Any, input: dict[str, Any], results: Sequence[Any]) -> Any:
                 f"has {', '.join(part) or 'no keys'}" if isinstance(part, dict) else "is no object"
             )
             raise StepFailed(
-                f"{value} leads nowhere: the value before '{key}' {shortened(has, 200)}."
+                f"{value} leads nowhere: the value before '{key}' {truncated(has, 200)}."
             )
         part = part[key]
     return part

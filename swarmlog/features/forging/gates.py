@@ -16,7 +16,7 @@ from swarmlog.features.forging.inventory import ForgingBase, inventory
 from swarmlog.features.forging.judging import verdict
 from swarmlog.features.forging.redaction import parse_placeholder
 from swarmlog.features.forging.source_cache import SourceCache, SourceRequest, unavailable
-from swarmlog.features.forging.validation import ForgeRefused, difference, misfit, shortened
+from swarmlog.features.forging.validation import ForgeRefused, difference, misfit, truncated
 from swarmlog.projections.forged import is_in_memory
 
 ExtraCheck = Callable[[ForgedTool, Mapping[str, AnyTool]], str | None]
@@ -91,7 +91,7 @@ async def _pass_gates(
 async def _check_name(flow: Flow, name: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         rule = "Use up to 64 letters, digits, '_' and '-', starting with a letter."
-        raise ForgeRefused("name", f"{shortened(name, 80)!r} cannot name a tool. {rule}")
+        raise ForgeRefused("name", f"{truncated(name, 80)!r} cannot name a tool. {rule}")
     if name in await flow.tool_names():
         raise ForgeRefused(
             "name", f"A tool named '{name}' already exists. Use it, or another name."

@@ -33,8 +33,8 @@ from swarmlog.features.forging.config import (
     SelfImprovementConfig,
     SkillBounds,
 )
-from swarmlog.features.forging.inventory import ForgingBase, lasting
-from swarmlog.features.forging.validation import misfit, shortened
+from swarmlog.features.forging.inventory import ForgingBase, agent_aggregate
+from swarmlog.features.forging.validation import misfit, truncated
 from swarmlog.projections.forged import WORKFLOWS
 from swarmlog.projections.model_json import read_json
 
@@ -237,7 +237,7 @@ async def _evaluate(flow: Flow, given: dict[str, Any]) -> dict[str, Any]:
     if misfit(answer, _SCORES) or not all(0 <= answer[each] <= 1 for each in CRITERIA):
         flow.emit(SelfEvaluated(scores={}, advice=""))  # A paid call counts to the limit.
         raise SwarmlogError("The evaluator's answer was unreadable.")
-    scores, advice = {each: answer[each] for each in CRITERIA}, shortened(answer["advice"], 500)
+    scores, advice = {each: answer[each] for each in CRITERIA}, truncated(answer["advice"], 500)
     flow.emit(SelfEvaluated(scores=scores, advice=advice))
     return {"scores": scores, "advice": advice}
 
@@ -294,7 +294,7 @@ def _decayed(change: TraitChanged, now: float, rate: float) -> float:
 
 async def _traits(bounds: PersonalityBounds, flow: Flow) -> dict[str, float]:
     async def load() -> dict[str, float]:
-        stored, now = (await lasting(flow).refresh()).traits, ambient.now()
+        stored, now = (await agent_aggregate(flow).refresh()).traits, ambient.now()
         return {name: _decayed(each, now, bounds.decay_rate) for name, each in stored.items()}
 
     forged, neutral = flow.state.forged, dict.fromkeys(TRAITS, NEUTRAL)
@@ -317,7 +317,7 @@ async def _adapt_personality(
     bounds: PersonalityBounds, flow: Flow, given: dict[str, Any]
 ) -> dict[str, Any]:
     agent, trait, forged = flow.agent.name, given["trait"], flow.state.forged
-    stream = lasting(flow)
+    stream = agent_aggregate(flow)
     await stream.refresh()
     before = (await _traits(bounds, flow))[trait]
     left = max(0, bounds.max_delta_per_session - forged.moved.get(agent, {}).get(trait, 0))

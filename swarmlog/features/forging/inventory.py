@@ -29,7 +29,7 @@ class Inventory(NamedTuple):
         return {each.name: each for each in both if each.id not in self.lacking}
 
 
-def lasting(flow: Flow) -> Aggregate[AgentState]:
+def agent_aggregate(flow: Flow) -> Aggregate[AgentState]:
     name = agent_stream_name(flow.context.swarm, flow.agent.name)
     return flow.stream(name, lambda: agent_stream(flow.log, name))
 
@@ -40,7 +40,7 @@ async def inventory(forging: ForgingBase, flow: Flow) -> Inventory:
     own = {name: each.tool for name, each in forged.of(flow.agent.name).items()}
 
     async def load() -> dict[str, Any]:
-        promoted = [each.tool for each in (await lasting(flow).refresh()).tools.values()]
+        promoted = [each.tool for each in (await agent_aggregate(flow).refresh()).tools.values()]
         return {
             "promoted": [each.model_dump(exclude={"verdicts"}) for each in promoted],
             "lacking": await lacking(forging, flow, [*own.values(), *promoted]),

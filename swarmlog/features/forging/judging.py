@@ -16,7 +16,7 @@ from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.inventory import ForgingBase
 from swarmlog.features.forging.redaction import Scrubber, placeholder
 from swarmlog.features.forging.source_cache import SourceCache, SourceRequest, unavailable
-from swarmlog.features.forging.validation import shortened
+from swarmlog.features.forging.validation import truncated
 from swarmlog.projections.forged import is_in_memory
 from swarmlog.projections.model_json import json_in
 
@@ -90,7 +90,7 @@ async def verdict(
         reason = f"It gave no answer. {error}"
     else:
         if answer := _read(consulted.text):
-            answer.reason = shortened(answer.reason, 2000)
+            answer.reason = truncated(answer.reason, 2000)
             return Verdict(role=role, **dict(answer))
         reason = "Its answer was unreadable."
     return Verdict(role=role, approved=False, confidence=0, reason=reason, answered=False)

@@ -9,7 +9,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.log import Conflict
 from swarmlog.features.forging.config import DISABLED
-from swarmlog.features.forging.inventory import ForgingBase, inventory, lacking, lasting
+from swarmlog.features.forging.inventory import ForgingBase, agent_aggregate, inventory, lacking
 from swarmlog.features.forging.judging import verdict
 from swarmlog.features.forging.source_cache import SourceCache, unavailable
 from swarmlog.features.forging.validation import ForgeRefused
@@ -47,7 +47,7 @@ async def evict(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -> 
 
     async def remove() -> None:
         if not is_own:
-            await lasting(flow).append(lambda _: [removed])
+            await agent_aggregate(flow).append(lambda _: [removed])
         # A fork shares the source with the session that forged it.
         if is_in_memory(tool) and (not forged or forged.session == flow.context.session):
             await flow.serve_all(forging, SourceCache.drop, tool.id)
@@ -121,7 +121,7 @@ async def _append_promotion(
     forging: ForgingBase, flow: Flow, tool: ev.ForgedTool
 ) -> tuple[str, str] | None:
     """Promote the tool. The append is conditional, so the quota holds in a race."""
-    stream = lasting(flow)
+    stream = agent_aggregate(flow)
     tool = without_test_cases(tool)
     promoted = ev.ToolPromoted(swarm=flow.context.swarm, agent=flow.agent.name, tool=tool)
     while True:
@@ -139,7 +139,7 @@ async def _obstacle(
     forging: ForgingBase, flow: Flow, tool: ev.ForgedTool
 ) -> tuple[str, str] | None:
     """Return the gate that refuses the promotion and its reason, or None."""
-    promoted = [each.tool for each in (await lasting(flow).refresh()).tools.values()]
+    promoted = [each.tool for each in (await agent_aggregate(flow).refresh()).tools.values()]
     if any(each.id == tool.id for each in promoted):
         return None
     missing = await lacking(forging, flow, [tool, *promoted])

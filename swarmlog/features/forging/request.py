@@ -12,7 +12,7 @@ from swarmlog.events.plain import to_text
 from swarmlog.events.types import ComposedStep, ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.redaction import UNREADABLE, fingerprint, parse_placeholder
-from swarmlog.features.forging.validation import ForgeRefused, fault_in_schema, shortened
+from swarmlog.features.forging.validation import ForgeRefused, fault_in_schema, truncated
 from swarmlog.sandbox.checks import MAX_SOURCE, SUBSET
 
 MAX_STEPS = 25
@@ -128,7 +128,7 @@ def read(arguments: dict[str, Any], id: str) -> ForgedTool:
         request = _Request.model_validate(arguments)
     except ValidationError as error:
         found = problems(error, "field", _Request.model_fields)
-        raise ForgeRefused("shape", shortened(re.sub(r" or instance of _\w+", "", found))) from None
+        raise ForgeRefused("shape", truncated(re.sub(r" or instance of _\w+", "", found))) from None
     cases = tuple(
         {name: value for name, value in case if value is not None or name == "expected"}
         for case in request.test_cases

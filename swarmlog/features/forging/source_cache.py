@@ -11,7 +11,7 @@ from swarmlog.events.plain import to_text
 from swarmlog.events.types import ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.redaction import Scrubber, fingerprint
-from swarmlog.features.forging.validation import difference, misfit, shortened
+from swarmlog.features.forging.validation import difference, misfit, truncated
 from swarmlog.sandbox.checks import check_source
 from swarmlog.sandbox.errors import CodeFailed, SandboxError
 from swarmlog.sandbox.limits import Limits
@@ -170,5 +170,5 @@ def _scrubbed_error(error: SandboxError, scrub: Any) -> str:
         return str(error)
     words, at, line = str(error).rpartition(" (line ")
     if at and line.removesuffix(")").isdigit():
-        return f"{shortened(scrub(words))}{at}{line}"
-    return shortened(scrub(str(error)))
+        return f"{truncated(scrub(words))}{at}{line}"
+    return truncated(scrub(str(error)))

@@ -31,7 +31,7 @@ class ForgeRefused(SwarmlogError):
         return "Refused at the {} gate: {}".format(*self.args)
 
 
-def shortened(text: str, most: int = 1000) -> str:
+def truncated(text: str, most: int = 1000) -> str:
     return text if len(text) <= most else f"{text[:most]}..."
 
 
@@ -43,7 +43,7 @@ def fault_in_schema(schema: dict[str, Any]) -> str | None:
     try:
         Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
     except exceptions.SchemaError as error:
-        return f"it is no valid JSON Schema (at {error.json_path}: {shortened(error.message)})"
+        return f"it is no valid JSON Schema (at {error.json_path}: {truncated(error.message)})"
     for part in _parts(schema):
         if slow := [each for each in _SLOW if each in part]:
             return f"it uses {slow[0]}, which is not supported; write each part out in place"
@@ -57,7 +57,7 @@ def fault_in_schema(schema: dict[str, Any]) -> str | None:
 def misfit(value: Any, schema: dict[str, Any]) -> str | None:
     """Return a sentence that says where the value first violates the schema, or None."""
     error = next(_validator()(schema).iter_errors(value), None) if schema else None
-    return f"At {error.json_path}: {shortened(error.message)}." if error else None
+    return f"At {error.json_path}: {truncated(error.message)}." if error else None
 
 
 def _parts(schema: Any) -> Iterator[dict[str, Any]]:
@@ -95,7 +95,7 @@ def _validator() -> Any:
 def difference(output: Any, expected: Any, scrub: Callable[[str], str] = str) -> str | None:
     if _same(output, expected):
         return None
-    got, wanted = (shortened(json.dumps(each, ensure_ascii=False)) for each in (output, expected))
+    got, wanted = (truncated(json.dumps(each, ensure_ascii=False)) for each in (output, expected))
     return f"It returned {scrub(got)}, and {wanted} was expected."
 
 
