@@ -16,7 +16,6 @@ from swarmlog import (
 )
 from tests.bank import through
 from tests.history.taping import replays
-from tests.markers import needs
 from tests.providers.server import KEY, Server, call, server
 from tests.puppet import Puppet, arrival, lines, note, outcomes, pass_gate, script, use
 
@@ -167,7 +166,6 @@ async def test_a_new_message_closes_the_calls_that_were_kept(store, ledger, path
 
 
 @pytest.fixture
-@needs("postgres")
 def tenant():
     with Server() as own:
         yield own

@@ -1,4 +1,4 @@
 """The contract of `Log`, on this folder's `location`."""
 
-from tests.events.test_custody import *  # noqa: F403
+from tests.events.test_lifecycle import *  # noqa: F403
 from tests.events.test_log import *  # noqa: F403

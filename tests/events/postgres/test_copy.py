@@ -12,7 +12,7 @@ from swarmlog.events.types import ToolResult
 from swarmlog.history.copying import Copied, Copy
 from tests.cli.conftest import agents  # noqa: F401
 from tests.events.samples import keyed, note, texts
-from tests.events.test_custody import RECORD
+from tests.events.test_lifecycle import RECORD
 from tests.events.test_log import ODD_TEXT
 from tests.puppet import lines, script, use
 from tests.shop import clerk

@@ -18,7 +18,7 @@ from swarmlog.events.types import send_key
 from tests.cli.conftest import agents  # noqa: F401
 from tests.events.postgres.server import sql
 from tests.events.samples import keyed, note, output_of, texts
-from tests.events.test_custody import RECORD
+from tests.events.test_lifecycle import RECORD
 from tests.puppet import until
 
 CONNECTIONS = (

@@ -72,6 +72,7 @@ def model(request, llama):
 
 
 @pytest.mark.ray
+@pytest.mark.ray
 async def test_a_streamed_turn_calls_a_tool(model, store):
     agent = Agent("guide", model, tools=[weather], options={"max_tokens": 60})
     async with Runtime(agent, store, session_actors=1) as runtime:
