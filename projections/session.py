@@ -33,7 +33,7 @@ def fold(state: SessionState, events: Iterable[ev.Event]) -> SessionState:
     return state
 
 
-class _Case(NamedTuple):
+class _Handlers(NamedTuple):
     """What an event changes: first the turn, and then the session as a whole."""
 
     turn: Callable[[Turn, Any], Turn] | None = None
@@ -44,79 +44,79 @@ _CASES: dict[type[ev.Event], tuple[Any, Any]] = {}
 """What `_case` gave for each type, since a long `match` takes more time than most cases do."""
 
 
-def _case(event: ev.AnyEvent) -> _Case:
+def _case(event: ev.AnyEvent) -> _Handlers:
     """The result is cached by type, so no pattern here may look at an event's fields."""
     match event:
         case ev.SessionCreated():
-            return _Case(session=_session_created)
+            return _Handlers(session=_session_created)
         case ev.MessageQueued():
-            return _Case(session=_message_queued)
+            return _Handlers(session=_message_queued)
         case ev.TurnStarted():
-            return _Case(session=_turn_started)
+            return _Handlers(session=_turn_started)
         case ev.InputPassed():
-            return _Case(turn=_input_passed)
+            return _Handlers(turn=_input_passed)
         case ev.InterruptedChecked():
-            return _Case(session=_interrupted_checked)
+            return _Handlers(session=_interrupted_checked)
         case ev.Refused():
-            return _Case(turn=_refused)
+            return _Handlers(turn=_refused)
         case ev.Message():
-            return _Case(turn=_message)
+            return _Handlers(turn=_message)
         case ev.TurnWaiting():
-            return _Case(turn=_turn_waiting, session=_queue_released)
+            return _Handlers(turn=_turn_waiting, session=_queue_released)
         case ev.TurnResumed():
-            return _Case(turn=_turn_resumed, session=_retried)
+            return _Handlers(turn=_turn_resumed, session=_retried)
         case ev.StopRequested():
-            return _Case(turn=_stop_requested)
+            return _Handlers(turn=_stop_requested)
         case ev.TurnEnded():
-            return _Case(turn=_turn_ended)
+            return _Handlers(turn=_turn_ended)
         case ev.SetupChanged():
-            return _Case(session=_setup_changed)
+            return _Handlers(session=_setup_changed)
         case ev.ModelRequested():
-            return _Case(turn=_model_requested)
+            return _Handlers(turn=_model_requested)
         case ev.RequestTooLong():
-            return _Case(turn=_request_too_long)
+            return _Handlers(turn=_request_too_long)
         case ev.ModelReplied():
-            return _Case(turn=_model_replied, session=_reply_counted)
+            return _Handlers(turn=_model_replied, session=_reply_counted)
         case ev.ReplyRejected():
-            return _Case(turn=_reply_rejected)
+            return _Handlers(turn=_reply_rejected)
         case ev.ReplyInterrupted():
-            return _Case(turn=_reply_interrupted)
+            return _Handlers(turn=_reply_interrupted)
         case ev.Rescued():
-            return _Case(turn=_rescued)
+            return _Handlers(turn=_rescued)
         case ev.HistoryFlushed():
-            return _Case(session=_history_flushed)
+            return _Handlers(session=_history_flushed)
         case ev.Summarized():
-            return _Case(session=_summarized)
+            return _Handlers(session=_summarized)
         case ev.ToolCall():
-            return _Case(turn=_tool_called)
+            return _Handlers(turn=_tool_called)
         case ev.CallWaiting():
-            return _Case(turn=_call_waiting)
+            return _Handlers(turn=_call_waiting)
         case ev.CallApproved():
-            return _Case(turn=_call_approved, session=_repeat_approved)
+            return _Handlers(turn=_call_approved, session=_repeat_approved)
         case ev.ToolStarted():
-            return _Case(turn=_tool_started, session=_forging)
+            return _Handlers(turn=_tool_started, session=_forging)
         case ev.ToolResult():
-            return _Case(session=_tool_result)
+            return _Handlers(session=_tool_result)
         case ev.CallReconciled():
-            return _Case(session=_call_reconciled)
+            return _Handlers(session=_call_reconciled)
         case ev.FileCreated():
-            return _Case(turn=_file_created)
+            return _Handlers(turn=_file_created)
         case ev.ChildEnded():
-            return _Case(session=_child_ended)
+            return _Handlers(session=_child_ended)
         case ev.ModelConsulted():
-            return _Case(session=_model_consulted)
+            return _Handlers(session=_model_consulted)
         case ev.Briefed():
-            return _Case(turn=_briefed)
+            return _Handlers(turn=_briefed)
         case ev.Noted() | ev.NodeEntered():
-            return _Case(turn=_step_recorded)
+            return _Handlers(turn=_step_recorded)
         case ev.AgentChanged():
-            return _Case(turn=_turn_handed_over, session=_agent_changed)
+            return _Handlers(turn=_turn_handed_over, session=_agent_changed)
         case ev.StackChanged():
-            return _Case(session=_stack_changed)
+            return _Handlers(session=_stack_changed)
         case ev.Forked() | ev.ForkInherited():
-            return _Case(session=_forked)
+            return _Handlers(session=_forked)
         case ev.StateChanged() | ev.ItemsUpserted() | ev.ItemsRemoved():
-            return _Case(session=_scope_state_changed)
+            return _Handlers(session=_scope_state_changed)
         case (
             ev.ToolForged()
             | ev.ToolReviewed()
@@ -127,11 +127,11 @@ def _case(event: ev.AnyEvent) -> _Case:
             | ev.SelfEvaluated()
             | ev.SelfAdjusted()
         ):
-            return _Case(session=_forging)
+            return _Handlers(session=_forging)
         case ev.CommandAccepted():
-            return _Case()  # The log's index of keys is all that it changes.
+            return _Handlers()  # The log's index of keys is all that it changes.
         case ev.Ban() | ev.Unban() | ev.Erased() | ev.ToolPromoted():
-            return _Case()  # These are stored in other streams.
+            return _Handlers()  # These are stored in other streams.
         case _:
             assert_never(event)
 
