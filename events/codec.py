@@ -125,7 +125,7 @@ class Blob(NamedTuple):
 
 
 def encode(event: Event) -> bytes:
-    """The event without its `seq`, which is its place in the log."""
+    """The event's bytes. They leave out `seq`, which is the event's place in the log."""
     fields = _fields(event)
     fields.pop("seq", None)
     if fields.get("commit", 0) < 0:  # `decode` derives it again, so the event keeps its bytes.

@@ -22,9 +22,9 @@ FailureCode = Literal[
 ]
 WaitKind = Literal["approval", "external", "operator"]
 StopReason = Literal["end", "length", "refusal", "invalid"]
-LeftOut = Literal["media", "files"]
-"""Earlier turns' images, scans and search results, or those and their files' texts too."""
 """With `invalid`, the provider refused its own model's reply, and the text says why."""
+LeftOut = Literal["media", "files"]
+"""`media` is earlier turns' images, scans and search results. `files` adds their files' texts."""
 
 Digest = str
 """A blob's name: the SHA-256 of its bytes, in hex."""
@@ -75,7 +75,7 @@ class Native(Value):
     provider: str
     parts: tuple[Any, ...]
     bound: bool = False
-    """Whether the provider takes them back only after exactly what came before them."""
+    """Whether the provider accepts the parts only if all that preceded them is unchanged."""
 
 
 class DirectToolCall(Value):
@@ -84,7 +84,7 @@ class DirectToolCall(Value):
     tool: str
     arguments: dict[str, Any]
     hidden: bool = False
-    """Whether it may name a tool that the model is not shown."""
+    """Whether the call may name a tool that the model is not shown."""
 
 
 class UnknownCall(Value):
@@ -97,13 +97,13 @@ class UnknownCall(Value):
     """None stands for any arguments."""
     turn: int = 0
     runner: str | None = None
-    """The process in which it ran, if it ran in this session."""
+    """The process in which the call ran, if it ran in this session."""
     via: str | None = None
     """If a child session made the call, the tool through which this session asked the child."""
     denied_in: int | None = None
     """The turn in which a person denied a repeat. The call holds up no later turn."""
     took_effect: bool = False
-    """Whether `reconcile` has found so. The call then holds up only the calls that are open."""
+    """Whether `reconcile` found that the call took effect. It then holds up only open calls."""
 
 
 class Attachment(Value):
@@ -114,13 +114,13 @@ class Attachment(Value):
     size: int
     data: Digest
     text: Digest | None = None
-    """What a model is given of it. Without, the provider gets the file itself."""
+    """The blob that a model is given in place of the file. With None, it gets the file itself."""
     tokens: int | None = None
-    """An estimate of what it takes of a model's window."""
+    """An estimate of the tokens that the file takes up in a request."""
 
 
 class TurnOptions(Value):
-    """What a caller asked for beside the text, less what must never be stored."""
+    """The options that a caller sent with a message, except those that must never be stored."""
 
     key: str
     options: dict[str, Any] | None = None

@@ -38,7 +38,7 @@ StepResult = Annotated[
     ev.ToolResult | ev.ModelConsulted | ev.Noted | ev.NodeEntered | ev.Briefed,
     Field(discriminator="type"),
 ]
-"""What came of one step of a routine."""
+"""The recorded result of one step of a workflow."""
 
 _OPEN = "running", "waiting"
 _MOST_TOKENS = 2**40
@@ -89,22 +89,22 @@ class Turn(NamedTuple):
     """How many replies in a row were invalid."""
     last_invalid: bool = False
     stalls: int = 0
-    """How often it has been resumed since it last made progress."""
+    """How often the turn has been resumed since it last made progress."""
     stop: ev.StopRequested | None = None
     error: str | None = None
     unchecked: bool = False
     rescued_after: int | None = None
-    """How many model calls it had made when the rescue strategy applied."""
+    """How many model calls the turn had made when the rescue strategy applied."""
     flushed_at: int = 0
     """The `seq` of a rescue's flush, which hides the earlier turns from this one alone."""
     too_long: ev.RequestTooLong | None = None
-    """The last of its requests that was refused for its length."""
+    """The last of the turn's requests that was refused for its length."""
     interrupted: tuple[ev.Message, ...] = ()
-    """Earlier messages that it is yet to check, since their own turns were cancelled first."""
+    """Earlier messages that this turn must check, since their own turns were cancelled first."""
     follows_refusal: bool = False
     refused_file: ev.Refused | None = None
     route: tuple[str, ...] = ()
-    """The agents that it has moved forward to."""
+    """The agents that the turn has been handed forward to."""
     step_results: tuple[StepResult, ...] = ()
     files: tuple[Attachment, ...] = ()
 
@@ -114,7 +114,7 @@ class Turn(NamedTuple):
 
     @property
     def is_suspended(self) -> bool:
-        """Whether it has failed for want of `deps` or a key, and so may still have open calls."""
+        """Whether the turn failed for lack of `deps` or a key, and so may have open calls."""
         return self.status == "failed" and self.stop is not None and self.stop.suspends
 
     def call(self, call_id: str) -> OpenCall | None:
@@ -136,21 +136,21 @@ class _PastTurnFields(NamedTuple):
     sizes: tuple[int, ...]
     """The tokens of each event."""
     spans: Spans
-    """They hold these events, and no other that a message could be made from."""
+    """The spans cover `said`, and no other event that a message could be made from."""
     callers: tuple[str, ...]
-    """The agents whose calls it holds."""
+    """The agents that made the turn's calls."""
     answered: bool
     counts: bool
-    """False if it has neither an answer nor a call. It then never displaces a tool's result."""
+    """Whether the turn has an answer or a call. One without never displaces a tool's result."""
     tokens: int
     messages: int
     text_tokens: int
-    """The tokens of its question and its answer."""
+    """The tokens of the turn's question and answer."""
     text_messages: int
     offset: int
     """The tokens of all the session's turns that count, up to and with this one."""
     cuts: tuple[ev.Cut, ...] = ()
-    """How a window has shortened it."""
+    """How a window has shortened the turn."""
 
 
 class PastTurn(_PastTurnFields):
@@ -173,7 +173,7 @@ class Horizon(NamedTuple):
 
 
 class Forgotten(NamedTuple):
-    """What has left the model's view. The numbers are `seq`s, up to which it has."""
+    """What has left the model's view. Each number is the `seq` of the last event that left."""
 
     flushed: int = 0
     dropped: int = 0
@@ -184,7 +184,7 @@ class SessionState(NamedTuple):
     horizon: int
     """The largest `keep_messages` that `past` can serve. A parameter of the fold."""
     token_horizon: int = UNLIMITED
-    """The same for `keep_tokens`."""
+    """The largest `keep_tokens` that `past` can serve."""
     seq: int = 0
     swarm: str = ""
     client: str = ""
@@ -207,7 +207,7 @@ class SessionState(NamedTuple):
     scope_state: ScopeState = ScopeState()
     forged: Forged = Forged()
     in_fork: bool = False
-    """Whether it is a fork, or serves one."""
+    """Whether the session is a fork, or a child of one."""
     copied_tokens: int = 0
     """The part of `tokens` that another session has spent."""
     unknown: tuple[UnknownCall, ...] = ()
@@ -248,7 +248,7 @@ class SessionState(NamedTuple):
     def summary(self) -> Summary:
         owner = self.owner
         status = "running" if owner else self.turn.status
-        # A child's count as its parent's.
+        # A child's tokens are counted on its parent, so a child reports 0.
         tokens = 0 if self.parent else min(self.tokens - self.copied_tokens, _MOST_TOKENS)
         fixed = self.parent, self.in_fork, self.door == "terminal"
         return Summary(self.swarm, self.client, status, owner, next_due(self), tokens, *fixed)
@@ -263,8 +263,8 @@ def next_due(state: SessionState) -> float | None:
     return min(deadlines) if deadlines and state.turn.is_open else None
 
 
-def _quicken(kind: Any) -> None:
-    """A fold spends half its time in `_replace`, whose own version visits every field."""
+def _speed_up_replace(kind: Any) -> None:
+    """Speed up `_replace`, which visits every field and so takes half of a fold's time."""
     places, new = {name: place for place, name in enumerate(kind._fields)}, tuple.__new__
 
     def replace(self: Any, /, **changes: Any) -> Any:
@@ -277,4 +277,4 @@ def _quicken(kind: Any) -> None:
 
 
 for _kind in (OpenCall, Turn, SessionState):
-    _quicken(_kind)
+    _speed_up_replace(_kind)

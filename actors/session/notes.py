@@ -1,4 +1,4 @@
-"""What `[info]` and `[debug]` show of a turn. It is made from the log, and never stored."""
+"""The lines that `[info]` and `[debug]` show of a turn, and the masking of secrets in them."""
 
 import json
 import os
@@ -31,7 +31,7 @@ async def notes_on(
     debug: bool,
     secrets: Sequence[str],
 ) -> list[Note]:
-    """On those of a turn's events that have these `seq`s."""
+    """The notes on the events with these `seq`s. Notes are made from the log, and never stored."""
     calls = {each.call_id: each for each in turn if isinstance(each, ev.ToolCall)}
     notes = []
     stream_so_far: list[ev.Event] = []
@@ -107,7 +107,7 @@ _SHORTEST = 8  # A shorter value is also a part of ordinary text.
 
 
 def known_secrets(more: Iterable[str] = ()) -> list[str]:
-    """Those, and the values of the environment's variables that are named like secrets."""
+    """The given secrets, and the values of environment variables that are named like secrets."""
     named = (value for name, value in os.environ.items() if _NAME.search(name))
     values = {each.strip() for each in (*more, *named)}
     return sorted((each for each in values if len(each) >= _SHORTEST), key=len, reverse=True)

@@ -32,7 +32,7 @@ class ModelRequested(Event):
     context: Spans
     """The events that the request's messages were made from."""
     marked: bool = False
-    """Whether its messages start with a note that earlier ones are left out."""
+    """Whether the messages start with a note that earlier ones are left out."""
     cuts: tuple[Cut, ...] = ()
     ordered: bool = False
     """Whether results are in the order of their calls, and not in that of the log."""
@@ -46,7 +46,7 @@ class RequestTooLong(Event):
     tokens: int
     """The estimated size of the refused request's messages."""
     media: Literal["earlier", "own"] | None = None
-    """Whether it held images or scans of earlier turns, or else of its own."""
+    """Whether the request held images or scans from earlier turns, or only from its own turn."""
 
 
 class ModelReplied(Event):
@@ -115,4 +115,4 @@ class Summarized(Event):
     type: Literal["summarized"] = "summarized"
     text: str
     through: int
-    """The `seq` up to which it stands for the conversation."""
+    """The `seq` of the last event that the summary covers."""

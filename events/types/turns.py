@@ -16,7 +16,7 @@ class SessionCreated(Event):
     parent: str | None = None
     """The session whose tool call this one serves."""
     agent: str | None = None
-    """Its default agent, where that is not the swarm's."""
+    """The session's default agent, if that is not the swarm's."""
     door: Door | None = None
     """Who opened the session. A store of format 1 does not say."""
 
@@ -28,7 +28,7 @@ class MessageQueued(Event):
     text: str
     ask: TurnOptions
     owner: str | None = None
-    """The process that holds its `deps` and its caller. While that lives, no other starts it."""
+    """The process that has the `deps` and the caller. While it lives, only it starts the turn."""
 
     def lookup_key(self) -> str:
         return send_key(self.ask.key)
@@ -39,10 +39,10 @@ class TurnStarted(Event):
     owner: str
     agent: str
     ask: TurnOptions | None = None
-    """None for a message that was queued, where it already stands."""
+    """This is None for a queued message, whose `message-queued` event has the options."""
     process: str | None = None
     unchecked: bool = False
-    """Whether policies must pass its message before anything else happens."""
+    """Whether policies must pass the turn's message before anything else happens."""
 
     def lookup_key(self) -> str | None:
         return send_key(self.ask.key) if self.ask else None
@@ -92,11 +92,11 @@ class Message(Event):
     agent: str
     files: tuple[Attachment, ...] = ()
     loaded: bool = False
-    """Whether the history adapter gave it."""
+    """Whether the message came from the history adapter."""
 
 
 class CommandAccepted(Event):
-    """Code has made the change that follows. The key keeps it from being made twice."""
+    """The app's code made the change that follows. The key keeps it from being made twice."""
 
     type: Literal["steered"] = "steered"
     key: str

@@ -133,3 +133,11 @@ async def test_the_stable_part_is_cached_apart_from_skills_persona_and_summary(t
     for (stable, rest), said in ((skill, "Ask why."), (persona, "Be warm."), (summary, "Yes.")):
         assert stable == {"type": "text", "text": LONG, "cache_control": MARK}
         assert rest["text"].endswith(said) and rest["cache_control"] == MARK
+
+
+@anthropic
+async def test_instructions_are_cached_whole_whatever_headings_they_have(talk, server):
+    server.default = "Yes."
+    instructions = f"{LONG}\n\n# Memory\n\nRemember names."
+    await (await talk(instructions=instructions)).send("Well?")
+    assert [block["text"] for block in server.bodies[0]["system"]] == [instructions]

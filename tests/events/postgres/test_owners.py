@@ -13,7 +13,7 @@ from tests.events.samples import child, heard, note
 from tests.puppet import until
 
 HOLDER = """
-    from swarmlog.events import postgres_owners
+    from swarmlog.events.stores.postgres import owners as postgres_owners
     postgres_owners.LEASE_SECONDS = float(arguments[0]) or 600
     log = await open_log(location, expendable=arguments[0] != "0")
     await log.hold("o")
