@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from dataclasses import replace
-from typing import Any
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.session.hook_dispatch import HookDispatcher
@@ -15,6 +14,7 @@ from swarmlog.actors.turn.core.changes import MAX_STALLS, Changes, Stale, UnitOf
 from swarmlog.actors.turn.core.commands import Command, EffectDone, EffectFailed, Open, Store, Tick
 from swarmlog.actors.turn.core.decide import Decision, decide, is_expected
 from swarmlog.actors.turn.core.effects import Effect
+from swarmlog.actors.turn.core.env import Prepared
 from swarmlog.actors.turn.core.steps import Step, own_steps
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.live_text import Signal
@@ -26,6 +26,7 @@ from swarmlog.projections.state import SessionState
 
 logger = logging.getLogger("swarmlog")
 
+_Job = tuple[Step, Effect]
 _GOES_ON = " The turn goes on once it can be."
 _AFRESH_SECONDS = 0.25
 GONE_SECONDS = 60.0
@@ -48,8 +49,9 @@ class Driver:
         """The task of each step whose effect is running."""
         self.dispatcher = HookDispatcher(self.ctx)
         self._lock = asyncio.Lock()
-        self._known: dict[str, Any] = {"dead_owner": None}
-        """The fields of the next `Env` that the context does not hold."""
+        self._dead_owner: str | None = None
+        self._blocked: tuple[tuple[Step, str], ...] = ()
+        self._prepared: Prepared | None = None
         self._doubted_end: Step | None = None
         """The step whose job the commit in doubt would have ended."""
         self._is_behind = False
@@ -119,9 +121,9 @@ class Driver:
             if self._doubted_end in self.jobs:
                 self._drop_job(self._doubted_end)
         owner, host = self.state.owner, self.ctx.host
-        is_foreign = owner not in (None, host.owner, self._known["dead_owner"])
+        is_foreign = owner not in (None, host.owner, self._dead_owner)
         if owner and is_foreign and not await host.log.is_alive(owner):
-            self._known["dead_owner"] = owner
+            self._dead_owner = owner
 
     async def _try_to_commit(self, command: Command) -> Decision | None:
         """None after a conflict, with the state brought up to date."""
@@ -148,15 +150,22 @@ class Driver:
         except StoreError:
             self._doubted_end = ended
             raise
-        if ended:
-            self.jobs.pop(ended, None)
+        if ended and (task := self.jobs.pop(ended, None)) and decision.effects:
+            self.jobs[next(iter(decision.effects))] = task  # That saves starting a new task.
         return decision
 
     def _decide(self, command: Command) -> Decision:
         ctx, state = self.ctx, self.state
-        decision = decide(state, command, ctx.env(state, in_flight=self.jobs, **self._known))
+        env = ctx.env(
+            state,
+            in_flight=self.jobs,
+            dead_owner=self._dead_owner,
+            blocked=self._blocked,
+            prepared=self._prepared,
+        )
+        decision = decide(state, command, env)
         env = decision.env
-        self._known.update(blocked=env.blocked, prepared=env.prepared)
+        self._blocked, self._prepared = env.blocked, env.prepared
         ctx.privates.update(env.privates)
         if env.setups is not ctx.setups:
             self.ctx = self.dispatcher.ctx = replace(ctx, setups=env.setups)
@@ -172,15 +181,15 @@ class Driver:
         if decision:
             wanted, effects = decision.wanted, decision.effects
         else:
-            wanted, effects = own_steps(state, ctx.host.owner, self._known["dead_owner"]), {}
+            wanted, effects = own_steps(state, ctx.host.owner, self._dead_owner), {}
         for step in [*self.jobs]:
             if step not in wanted:
                 self._drop_job(step)
         if self._held_up:
             self._held_up = {step: by for step, by in self._held_up.items() if step in wanted}
         for step, effect in effects.items():
-            # Whoever causes a step may be another client than the turn's, so it inherits nothing.
-            self.jobs[step] = asyncio.create_task(self._run_job(step, effect), context=Context())
+            if step not in self.jobs:  # Another client may have caused it, so it inherits nothing.
+                self.jobs[step] = asyncio.create_task(self._run((step, effect)), context=Context())
         if ctx.privates and not self.journal.in_doubt:
             ctx.release_privates()
         if state.seq != before.seq:
@@ -215,19 +224,24 @@ class Driver:
         if (task := self.jobs.pop(step)) is not asyncio.current_task():
             task.cancel()
 
-    async def _run_job(self, step: Step, effect: Effect) -> None:
-        """Perform the effect, and keep what came of it until the store has taken it."""
+    async def _run(self, job: _Job | None) -> None:
+        while job:
+            job = await self._run_job(*job)
+
+    async def _run_job(self, step: Step, effect: Effect) -> _Job | None:
+        """Perform the effect, store what came of it, and give the job that this task takes next."""
         if (command := await self._perform(step, effect)) is None:
             self.jobs.pop(step, None)
-            return self.give_up_if_stuck()
+            self.give_up_if_stuck()
+            return None
         pause = 0.05
         while True:
             try:
-                await self.record(command)
-                return None
+                following = (await self.record(command)).effects.items()
+                return next((job for job in following if self._is_own_job(job[0])), None)
             except Stale:
                 command = EffectDone(step, [])
-            except StoreError as error:
+            except StoreError as error:  # What has happened is kept until the store takes it.
                 self._tell_of_outage(error)
                 await asyncio.sleep(pause := min(pause * 2, 2))
             except Exception as error:

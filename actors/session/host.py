@@ -1,6 +1,6 @@
 """What callers can ask of the sessions of one process. Each call is safe to repeat."""
 
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -10,8 +10,8 @@ from swarmlog.actors.session import forks, streaming
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.intake import made_ready, opening
-from swarmlog.actors.session.state_backend import SessionBackend
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
+from swarmlog.actors.state import backends
 from swarmlog.actors.state.backends import StateBackend, StateRef
 from swarmlog.actors.state.service import Identity, StateService
 from swarmlog.actors.turn.core import commands
@@ -34,17 +34,19 @@ from swarmlog.actors.turn.step_context import HostContext, Runners
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
-from swarmlog.events.codec import unpack
+from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.errors import (
     ConfigurationError,
     InvalidRequest,
     Overloaded,
+    RuntimeClosed,
     SessionBusy,
     SessionErased,
 )
 from swarmlog.events.log import ANYWHERE, Append, DuplicateKey, Log, session_stream
 from swarmlog.projections.loading import in_full, load_state
 from swarmlog.projections.reply import Reply
+from swarmlog.projections.scope_state import ScopeState
 from swarmlog.projections.state import SessionState
 
 P = ParamSpec("P")
@@ -209,22 +211,27 @@ class SessionHost:
     async def write_state(
         self,
         address: Address,
-        changes_for: Callable[[SessionState], Changes],
+        write: backends.Command,
+        blobs: Sequence[Blob],
         incarnations: Collection[int],
-    ) -> None:
+    ) -> Sequence[ev.Event]:
         """`incarnations` are those that the session had when the writers last saw it."""
+        events: Sequence[ev.Event] = ()
 
         def command(state: SessionState) -> SessionCommand:
+            nonlocal events
             if any(each != driver.journal.incarnation for each in incarnations):
                 raise SessionErased(erased(address.session))
             check_address(address, self.setups.swarm.name, state)
-            return SessionCommand(address, Store(changes_for(state)))
+            events = write(state.scope_state)
+            return SessionCommand(address, Store([*blobs, *events]))
 
         with self._cache.using(address.session, while_closing=True) as driver:
             await self._change(driver, address, command)
+        return events
 
     def backend(self, ref: StateRef) -> StateBackend:
-        return SessionBackend(self, ref)
+        return _SessionBackend(self, ref)
 
     @_afresh
     async def identify(
@@ -316,3 +323,24 @@ class SessionHost:
             session_stream(address.session), ev.send_key(message.key)
         ):
             raise Overloaded(f"{limit:,} sessions are busy in this actor (max_busy). Try later.")
+
+
+class _SessionBackend:
+    """A session's own state and storage, which are stored in its stream."""
+
+    def __init__(self, host: SessionHost, ref: StateRef) -> None:
+        self._host, self._address = host, Address(ref.scope_id, ref.client)
+        self._incarnations = [incarnation for _, incarnation in ref.requesters]
+
+    async def read(self) -> ScopeState:
+        state = await self._host.look(self._address)
+        if state.owner == self._host.id:  # It trusts its own copy, but others may change state.
+            with suppress(RuntimeClosed):  # Tools that are being drained still read.
+                await self._host.resume(self._address.session)
+                state = await self._host.look(self._address)
+        return state.scope_state
+
+    async def write(
+        self, command: backends.Command, blobs: Sequence[Blob] = ()
+    ) -> Sequence[ev.Event]:
+        return await self._host.write_state(self._address, command, blobs, self._incarnations)

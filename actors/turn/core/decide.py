@@ -82,7 +82,8 @@ class Decision:
                 case ev.Event() | Blob() | Append():
                     self.unit.add([change])
                 case Prepared():
-                    self.env = replace(self.env, prepared=change)
+                    if change != self.env.prepared:
+                        self.env = replace(self.env, prepared=change)
                 case AppendBans():
                     self.bans = AppendBans((self.bans or AppendBans()).events + change.events)
                 case UnknownCallsAre() | StateVersionIs() | Required():
