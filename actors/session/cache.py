@@ -45,7 +45,7 @@ class _Live:
         self.callers = 0
         self.used = ambient.monotonic()
         self.watched_at = -1
-        """Its `seq` when it was last watched."""
+        """The session's `seq` when it was last watched."""
 
     @property
     def is_busy(self) -> bool:
@@ -66,14 +66,14 @@ class SessionCache:
         self._state_service, self._new_executor = state_service, new_executor
         self._host, self._capacity = host, capacity
         self._sessions: OrderedDict[str, _Live] = OrderedDict()  # least recently used first
-        self._busy: dict[str, _Live] = {}  # and some that were busy at the last watch
+        self._busy: dict[str, _Live] = {}  # It may hold some that have since become idle.
         self._waiting: dict[str, _Waiting] = {}
         self._waiting_checked = ambient.monotonic()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._erasures = 0  # the last `seq` of their stream that has been acted on
         self._noticing = asyncio.Lock()
         self._stopping: set[asyncio.Task[None]] = set()
-        """Each ends with a tool call of an erased session."""
+        """The tasks that stop the tool calls of erased sessions."""
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self._sessions, *self._waiting])
@@ -104,7 +104,7 @@ class SessionCache:
             live.driver.interrupt(RuntimeClosed(CLOSED), for_good=True)
 
     def shielded(self, driver: Driver, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        """Work that goes on to its end, whatever becomes of the caller."""
+        """Run the work to its end, even if the caller is cancelled."""
         live = self._sessions[driver.ctx.session]
         live.callers += 1
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -157,7 +157,7 @@ class SessionCache:
             del self._busy[session]
 
     async def notice_erasures(self, heads: dict[str, int] | None = None) -> None:
-        """Let go of all that any process has erased by now."""
+        """Drop from memory every session and state that any process has erased by now."""
         log = self._host.log
         head = (await log.heads([ERASURES]) if heads is None else heads).get(ERASURES, 0)
         async with self._noticing:
@@ -193,7 +193,7 @@ class SessionCache:
                     self.shielded(driver, self._refresh(driver)).cancel()  # Nobody waits for it.
 
     def _drop(self, session: str) -> None:
-        """Whoever comes next gets a new driver. The old one can only raise."""
+        """Forget an erased session. Its driver can only raise, and the next caller gets another."""
         self._busy.pop(session, None)
         if (live := self._sessions.pop(session, None)) is None:
             return
@@ -237,7 +237,7 @@ class SessionCache:
             driver = live.driver
             if not live.is_busy:
                 del self._busy[session]
-            elif live.watched_at == driver.state.seq:  # One that commits finds out by itself.
+            elif live.watched_at == driver.state.seq:  # A commit would have met a conflict.
                 quiet[driver.journal.stream] = driver
             live.watched_at = driver.state.seq
         heads = await self._host.log.heads([*quiet, ERASURES])

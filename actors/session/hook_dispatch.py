@@ -69,7 +69,7 @@ class HookDispatcher:
             self._report(logger, unit)
 
     async def catch_up(self) -> None:
-        """A hook that changes its session's state comes here too, and must not wait for itself."""
+        """Wait briefly for the hooks, unless the caller may be a hook that is changing state."""
         may_be_a_hook, self._may_be_a_hooks = self._may_be_a_hooks, False
         if self.task and not may_be_a_hook:
             await asyncio.wait([self.task], timeout=PATIENCE)

@@ -54,7 +54,7 @@ T = TypeVar("T")
 
 
 def _afresh(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """A call that meets the copy of an erased session is for whatever has that id now."""
+    """Repeat a call that met an erased session in memory, so that it reaches the current one."""
 
     @wraps(method)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -153,7 +153,7 @@ class SessionHost:
                 try:
                     await self._cache.shielded(driver, driver.refresh())
                 except StaleCopy:
-                    if only or cursor.seq:  # Its place is in the session that has gone.
+                    if only or cursor.seq:  # The cursor points into the erased session.
                         raise SessionErased(erased(address.session)) from None
                     raise
             check_address(address, self.setups.swarm.name, driver.state)

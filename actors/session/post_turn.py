@@ -39,7 +39,7 @@ async def _work(
         await capability.after(flow)
         return []
 
-    async with ctx.post_turn:  # One turn's at a time, so that each sees what the last has done.
+    async with ctx.post_turn:  # The work of each turn must see that of the turn before it.
         while True:
             state = ctx.journal.state._replace(turn=ended.turn)
             flow = PostTurnFlow(ctx, state, ctx.setups.swarm.agent(ended.turn.agent))

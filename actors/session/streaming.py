@@ -41,7 +41,7 @@ class Cursor(NamedTuple):
     """Which attempt at a reply the follower has text of."""
     offset: int = 0
     incarnation: int | None = None
-    """That of the stream which it is in, since an erased session's id may be used again."""
+    """The stream's incarnation, since an erased session's id may be used again."""
     shows_text: bool = False
     """Whether the follower passes text in flight on to its client."""
     is_first: bool = False
@@ -136,7 +136,7 @@ async def _earlier_calls(driver: Driver, events: list[ev.Event]) -> list[ev.Tool
 
 
 async def _has_given_text(driver: Driver, seq: int) -> bool:
-    """Whether the turn that was open at this event had."""
+    """Whether the turn that was open at this event had given the client some text."""
     before, count = min(seq, driver.state.seq), 8
     while before > 0:
         after = max(0, before - count)
@@ -178,7 +178,7 @@ async def _start_of(driver: Driver, turn: int, before: int) -> int:
 
 
 async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
-    """What lies past the cursor, once there is any: of one turn, or of them all."""
+    """Wait for events or text past the cursor, of one turn or of all turns."""
     driver.ctx.live.followed = True
     over = only and _reply_is_due(driver, only)
     if not over and _position(driver, only) == cursor._replace(shows_text=False, is_first=False):

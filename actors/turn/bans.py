@@ -25,12 +25,12 @@ _telling = WeakValueDictionary()
 
 
 def asked_policies(swarm: Swarm) -> list[str | None]:
-    """Those about which a ban adapter's answer decides."""
+    """The policies that a ban adapter is asked about."""
     return [*swarm.policies] or [None]
 
 
 async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -> list[str] | None:
-    """Whom the adapter holds banned under this policy, if it has a say."""
+    """The clients that the adapter lists under this policy, or None if it is not asked."""
     get = method(swarm.in_force.hooks.ban_adapter, "get")
     if not get or policy not in asked_policies(swarm):
         return None

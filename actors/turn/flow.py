@@ -74,7 +74,7 @@ class TurnFlow:
         return [*self._notes, *self._emitted, *ending]
 
     def part(self, name: str) -> "TurnFlow":
-        """For one of several workflows that end together. Each visit to an agent starts afresh."""
+        """The flow of one of several workflows that end together. A hand-off starts it afresh."""
         visit = sum(type(each) is ev.ToolResult and each.handoff for each in self.state.turn.said)
         part = copy.copy(self)
         part._scope, part._taken = f"{visit}/{self.agent.name}/{name}", Counter()
@@ -266,7 +266,7 @@ class TurnFlow:
 
 
 class PostTurnFlow(TurnFlow):
-    """For work after a turn's end. It is never paused, and `earlier` replaces step results."""
+    """The flow of work after a turn. It never pauses, and `earlier` replaces step results."""
 
     earlier: dict[str, ev.ModelConsulted]
     record: Callable[[Changes], Awaitable[object]]

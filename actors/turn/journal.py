@@ -43,7 +43,7 @@ class Journal:
         """A commit that has failed, yet may be stored. `catch_up` must come before another."""
         self._was_unanswered = False
         self.incarnation: int | None = None
-        """That of the stream which `state` was folded from. A journal never serves a second."""
+        """The incarnation that `state` was folded from. A journal never serves a second one."""
         self.on_erased: Callable[[], None] = lambda: None
         self.on_rewound: Callable[[Outage], None] = lambda error: None
         """Called when `state` has been reloaded from a store that has lost some of its events."""
@@ -118,7 +118,7 @@ class Journal:
             self.incarnation = incarnation
 
     def lose(self) -> None:
-        """The stream has been erased."""
+        """Note that the stream has been erased, and drop its state."""
         if not self._is_erased:
             self._is_erased = True
             self.on_erased()

@@ -28,7 +28,7 @@ class _Objection(NamedTuple):
 
 
 async def check_input(ctx: StepContext, state: SessionState) -> Changes:
-    """One message at a time: first those whose own check was interrupted, and then the turn's."""
+    """Check one message: first each whose own check was interrupted, and then the turn's."""
     turn = state.turn
     own = [each for each in turn.said if isinstance(each, ev.Message)][:1]
     for name in await _bans(ctx, state):
@@ -68,7 +68,7 @@ async def _objection(
 async def refused_output(
     ctx: StepContext, state: SessionState, text: str, in_child_too: bool = False
 ) -> Changes:
-    """Nothing if the client may be given this text. A child's answer goes only to its parent."""
+    """The refusal of this text, if any. A child's answer is exempt: only its parent gets it."""
     if not ctx.setups.checks_output or (state.parent and not in_child_too):
         return []
     if found := await _objection(ctx, state, "output", text):
@@ -87,7 +87,7 @@ async def refused_file(ctx: StepContext, state: SessionState, file: NewFile) -> 
 
 
 async def delivered(ctx: StepContext, state: SessionState, text: str) -> Changes:
-    """An answer that comes from elsewhere than the agent's model."""
+    """Check and give an answer that comes from elsewhere than the agent's model."""
     message = ev.Message(role="assistant", text=text, agent=ctx.agent(state).name)
     if refusal := await refused_output(ctx, state, text):
         return refusal

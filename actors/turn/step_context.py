@@ -36,7 +36,7 @@ from swarmlog.tools.hook_calls import HookCaller
 T = TypeVar("T")
 
 MAX_ACTOR_LOSSES = 10
-"""More than a tool gets, so that a turn outlasts a neighbour whose tool keeps killing the actor."""
+"""This exceeds a tool's attempts, so a turn outlasts another whose tool keeps killing the actor."""
 CLOSED = "The runtime has closed. A turn that it accepted goes on in the next one."
 
 
@@ -196,7 +196,7 @@ class StepContext(TurnConfig):
     async def ask_agent(
         self, agent: AgentDefinition, method: Callable[..., Awaitable[T]], *args: Any
     ) -> T:
-        """For what is safe to ask again of the next actor."""
+        """Call the agent's actor, again if it dies. The call must be safe to repeat."""
         for _ in range(MAX_ACTOR_LOSSES):
             try:
                 runner = await self.host.runners.find(agent.name, self.session)
@@ -207,7 +207,7 @@ class StepContext(TurnConfig):
         raise with_code("actor_lost", lost)
 
     def chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Work beside the turn, which keeps the session awake and which a drain waits for."""
+        """Start background work, which keeps the session in memory and which a drain waits for."""
         task = asyncio.create_task(work, context=Context())
         self.chores.add(task)
         task.add_done_callback(self.chores.discard)

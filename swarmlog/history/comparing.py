@@ -102,7 +102,7 @@ class Comparison:
         return self._next()
 
     def _part_ways(self, recorded: ev.Event, today: ev.Event) -> None:
-        """If that does not count, the session goes on as it was recorded."""
+        """Note an event of another type. If that is ignored, the session goes on as recorded."""
         change = differences.in_type(recorded, today)
         if not is_accident(recorded, self._state) and self.differs(recorded, [change]):
             return

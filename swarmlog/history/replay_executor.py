@@ -46,7 +46,7 @@ class ReplayExecutor(LiveExecutor):
         self.configured: Collection[str] = ()
         """The hooks that `configure` had set for this turn, and has not in today's swarm."""
         self.has_crashed = False
-        """Whether this turn has, so that it may have gone on without its `deps`."""
+        """Whether this turn has crashed, so that it may have gone on without its `deps`."""
         self.begin_step()
 
     def host(self, setups: Setups) -> HostContext:
@@ -124,7 +124,7 @@ class ReplayExecutor(LiveExecutor):
 
 
 class _Nobody:
-    """In place of the agents' actors, and of the host in which children would run."""
+    """A stand-in for the agents' actors, and for the host in which children would run."""
 
     id = "replay"
 
@@ -164,7 +164,7 @@ class _Watched(dict[str, Aggregate[Any]]):
 
 
 class _Caller(HookCaller):
-    """Hooks and checks run, but for a ban adapter and the rate limit."""
+    """Runs hooks and checks. The recording answers for a ban adapter and the rate limit."""
 
     replay: ReplayExecutor
 

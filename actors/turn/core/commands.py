@@ -246,7 +246,7 @@ def supplied(state: SessionState, given: Private, env: Env) -> Private:
 
 
 def _answer(state: SessionState, given: Answer, env: Env) -> Changes:
-    """Nothing for a call that has had its answer: the first one stands."""
+    """A second answer to a call changes nothing: the first one stands."""
     call = state.turn.call(given.call_id)
     if call is None or not call.needs_answer or state.turn.stop:
         return []

@@ -40,7 +40,7 @@ def summary_section(state: SessionState) -> list[str]:
 
 
 async def compact(flow: TurnFlow, lost: int, hide: Hide) -> Changes:
-    """One step. Nothing if the summary already stands for all that is out of sight.
+    """Extend the summary by one step, unless it covers all that has left the window.
 
     Args:
         lost: The last `seq` of the state's turns that the window does not hold whole.

@@ -107,7 +107,7 @@ async def _instructions(agent: AgentDefinition, flow: TurnFlow) -> str:
 
 
 async def _lead(ctx: StepContext, flow: TurnFlow) -> Changes:
-    """Nothing if the model is to be asked."""
+    """The next step of whoever else leads the turn, or nothing if the model is to be asked."""
     if direct := flow.state.turn.ask.errand:
         return await _call_directly(flow.part("errand"), direct)
     if flow.agent.operator:

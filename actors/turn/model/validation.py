@@ -53,7 +53,7 @@ async def rejection_of(
 
 
 async def may_be_shown(ctx: StepContext, state: SessionState, text: str) -> bool:
-    """For text that is no answer, as beside a call. It is left out, and the calls go on."""
+    """Check text that is no answer, as beside a call. Calls go on even if it is left out."""
     if not state.turn.ask.output and _symbol(text, ctx.settings(state).disallowed_symbols):
         return False
     try:
