@@ -153,11 +153,8 @@ def _filled(value: Any, input: dict[str, Any], results: Sequence[Any]) -> Any:
         if isinstance(part, list):
             part = {str(at): each for at, each in enumerate(part)}
         if not isinstance(part, dict) or key not in part:
-            has = (
-                f"has {', '.join(part) or 'no keys'}" if isinstance(part, dict) else "is no object"
-            )
-            raise StepFailed(
-                f"{value} leads nowhere: the value before '{key}' {truncated(has, 200)}."
-            )
+            keys = isinstance(part, dict) and (", ".join(part) or "no keys")
+            has = truncated(f"has {keys}" if keys else "is no object", 200)
+            raise StepFailed(f"{value} leads nowhere: the value before '{key}' {has}.")
         part = part[key]
     return part

@@ -7,11 +7,9 @@ from typing import Any, cast
 
 from swarmlog.definitions.agent import Flow
 from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
-from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.types import ForgedTool, ToolForged
 from swarmlog.features.forging import request
 from swarmlog.features.forging.composing import Composed, StepFailed, fault_in_steps
-from swarmlog.features.forging.config import DISABLED
 from swarmlog.features.forging.inventory import ForgingBase, inventory
 from swarmlog.features.forging.judging import verdict
 from swarmlog.features.forging.redaction import parse_placeholder
@@ -29,14 +27,10 @@ async def forge(
     arguments: dict[str, Any],
     extra_check: ExtraCheck | None = None,
 ) -> dict[str, Any]:
-    if not forging.config.enabled:
-        raise SwarmlogError(DISABLED)
+    forging.check_enabled()
     assert flow.caller
-    id, session, given = (
-        flow.caller.call_id,
-        flow.context.session,
-        arguments.get("implementation"),
-    )
+    id, session = flow.caller.call_id, flow.context.session
+    given = arguments.get("implementation")
     given = given if isinstance(given, dict) else {}
     try:
         if given.get("mode") == "sandbox" and not forging.config.allow_sandbox_tools:
@@ -125,9 +119,8 @@ async def _failure(
 
 async def _cache_source(forging: ForgingBase, flow: Flow, tool: ForgedTool) -> ForgedTool:
     async def keep() -> list[str]:
-        accepted = await flow.serve_all(
-            forging, SourceCache.accept, SourceRequest(flow.context.session, tool)
-        )
+        claim = SourceRequest(flow.context.session, tool)
+        accepted = await flow.serve_all(forging, SourceCache.accept, claim)
         return await flow.replicas() if any(accepted) else []
 
     assert tool.source

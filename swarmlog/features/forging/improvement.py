@@ -27,16 +27,17 @@ from swarmlog.events.types import (
 )
 from swarmlog.features.forging import gates, request
 from swarmlog.features.forging.composing import Composed, result_of
-from swarmlog.features.forging.config import (
-    DISABLED,
-    PersonalityBounds,
-    SelfImprovementConfig,
-    SkillBounds,
-)
+from swarmlog.features.forging.config import PersonalityBounds, SelfImprovementConfig, SkillBounds
 from swarmlog.features.forging.inventory import ForgingBase, agent_aggregate
 from swarmlog.features.forging.validation import misfit, truncated
 from swarmlog.projections.forged import WORKFLOWS
 from swarmlog.projections.model_json import read_json
+
+
+def _actions(*actions: str, **fields: Any) -> dict[str, Any]:
+    action = {"type": "string", "enum": list(actions)}
+    return {"type": "object", "properties": {"action": action, **fields}, "required": ["action"]}
+
 
 _TEXT = {"type": "string"}
 _INPUT = {"type": "object", "description": "To run it."}
@@ -64,22 +65,20 @@ VERBOSITY = {
     "normal": "",
     "detailed": "Answer in detail, with reasons and examples.",
 }
-_EVALUATION = {
-    "type": "object",
-    "properties": {
-        "action": {"type": "string", "enum": ["evaluate", "adjust", "report"]},
-        "query": {"type": "string", "description": "To evaluate: what was asked."},
-        "response": {"type": "string", "description": "To evaluate: your answer."},
-        "param": {"type": "string", "description": "To adjust."},
-        "value": {
-            "type": ["number", "string"],
-            "description": f"temperature: 0 to 1. verbosity: {', '.join(VERBOSITY)}. "
-            "personality: how far to move the trait.",
-        },
-        "trait": TRAIT,
+_EVALUATION = _actions(
+    "evaluate",
+    "adjust",
+    "report",
+    query={"type": "string", "description": "To evaluate: what was asked."},
+    response={"type": "string", "description": "To evaluate: your answer."},
+    param={"type": "string", "description": "To adjust."},
+    value={
+        "type": ["number", "string"],
+        "description": f"temperature: 0 to 1. verbosity: {', '.join(VERBOSITY)}. "
+        "personality: how far to move the trait.",
     },
-    "required": ["action"],
-}
+    trait=TRAIT,
+)
 _RANGES: dict[str, dict[str, Any]] = {
     "temperature": {"type": "number", "minimum": 0, "maximum": 1},
     "verbosity": {"enum": list(VERBOSITY)},
@@ -92,13 +91,6 @@ _TASK = (
     "to 1, and advice, one sentence on how to do better."
 )
 _FIXED_TEMPERATURE = re.compile(r"claude-\w+-[5-9]|/gpt-[5-9]|/o\d")
-
-
-def _actions(*actions: str, **fields: Any) -> dict[str, Any]:
-    action = {"type": "string", "enum": list(actions)}
-    return {"type": "object", "properties": {"action": action, **fields}, "required": ["action"]}
-
-
 _SKILLS = _actions("list", "search", "enable", "disable", name=_TEXT, query=_TEXT)
 _WORKFLOWS = _actions("create", "run", "list", **request.FIELDS, steps=request.STEPS, input=_INPUT)
 
@@ -147,14 +139,11 @@ class Improvement(Capability):
             prompt.append(style)
         if forged.evaluations and (advice := forged.evaluations[-1].advice):
             prompt.append(f"Your last self-evaluation advised: {advice!r}")
-        options: dict[str, Any] = {
-            name: value for name, value in adjusted.items() if name == "temperature"
-        }
+        options = {"temperature": adjusted["temperature"]} if "temperature" in adjusted else {}
         return Offer(prompt=prompt, options=options)
 
     async def _workflow(self, flow: Flow, given: dict[str, Any]) -> Any:
-        if not self._forging.config.enabled:
-            raise SwarmlogError(DISABLED)
+        self._forging.check_enabled()
         if given["action"] == "create":
             fields = {name: given[name] for name in request.FIELDS if name in given}
             fields["implementation"] = {"mode": "compose", "steps": given.get("steps")}
@@ -243,11 +232,8 @@ async def _evaluate(flow: Flow, given: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _adjust(config: SelfImprovementConfig, flow: Flow, given: dict[str, Any]) -> Any:
-    name, value, allowed = (
-        given.get("param"),
-        given.get("value"),
-        config.self_eval.adjustable_params,
-    )
+    name, value = given.get("param"), given.get("value")
+    allowed = config.self_eval.adjustable_params
     if name is None or name not in allowed:
         raise SwarmlogError(f"param must be one of: {', '.join(allowed) or '(none)'}.")
     if value is None or misfit(value, _RANGES[name]):

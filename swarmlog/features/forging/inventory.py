@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from swarmlog.actors.aggregate import Aggregate, agent_stream
 from swarmlog.definitions.agent import Capability, Flow
+from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.types import ForgedTool
-from swarmlog.features.forging.config import EmergentConfig
+from swarmlog.features.forging.config import DISABLED, EmergentConfig
 from swarmlog.features.forging.source_cache import SourceCache
 from swarmlog.projections.forged import AgentState, agent_stream_name, is_in_memory
 
@@ -15,6 +16,10 @@ class ForgingBase(Capability):
 
     name = "forging"
     config: EmergentConfig
+
+    def check_enabled(self) -> None:
+        if not self.config.enabled:
+            raise SwarmlogError(DISABLED)
 
 
 class Inventory(NamedTuple):

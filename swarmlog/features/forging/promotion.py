@@ -8,13 +8,15 @@ from swarmlog.definitions.agent import Flow
 from swarmlog.events import types as ev
 from swarmlog.events.errors import SwarmlogError, suggestion
 from swarmlog.events.log import Conflict
-from swarmlog.features.forging.config import DISABLED
 from swarmlog.features.forging.inventory import ForgingBase, agent_aggregate, inventory, lacking
 from swarmlog.features.forging.judging import verdict
 from swarmlog.features.forging.source_cache import SourceCache, unavailable
 from swarmlog.features.forging.validation import ForgeRefused
 from swarmlog.projections.forged import is_in_memory, without_test_cases
 from swarmlog.projections.loading import is_gone
+
+Refusal = tuple[str, str]
+"""The gate that refuses a promotion, and its reason."""
 
 _NOT_IN_FORK = "Do that in a session that is no fork."
 
@@ -59,8 +61,7 @@ async def evict(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -> 
 
 async def _named(forging: ForgingBase, flow: Flow, name: str) -> tuple[ev.ForgedTool, bool]:
     """Wait for any review to end. Return the tool, and whether it is in the session's tier."""
-    if not forging.config.enabled:
-        raise SwarmlogError(DISABLED)
+    forging.check_enabled()
     await flow.catch_up()
     held = await inventory(forging, flow)
     if (tool := (held.promoted | held.own).get(name)) is None:
@@ -102,24 +103,21 @@ async def _promote(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Non
         flow.emit(review := await _reviewed(forging, flow, tool))
         _check_approved(review)
     tool = tool.model_copy(update={"verdicts": (*tool.verdicts, *review.verdicts)})
-    if refusal := await flow.remember("promote", partial(_append_promotion, forging, flow, tool)):
+    if refusal := await flow.remember("promote", partial(_add_to_agent, forging, flow, tool)):
         raise ForgeRefused(*refusal)
     flow.emit(ev.ToolRemoved(id=tool.id, cause="promoted"))
 
 
 async def _reviewed(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> ev.ToolReviewed:
     tally = flow.state.forged.tally(tool.id)
-    verdicts = [await verdict(forging, flow, "safety", tool, statistics=tally._asdict())]
+    review = partial(verdict, forging, flow, tool=tool, statistics=tally._asdict())
+    verdicts = [await review("safety")]
     if verdicts[0].answered:
-        verdicts.append(
-            await verdict(forging, flow, "correctness", tool, statistics=tally._asdict())
-        )
+        verdicts.append(await review("correctness"))
     return ev.ToolReviewed(id=tool.id, uses=tally.uses, verdicts=tuple(verdicts))
 
 
-async def _append_promotion(
-    forging: ForgingBase, flow: Flow, tool: ev.ForgedTool
-) -> tuple[str, str] | None:
+async def _add_to_agent(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:
     """Promote the tool. The append is conditional, so the quota holds in a race."""
     stream = agent_aggregate(flow)
     tool = without_test_cases(tool)
@@ -135,10 +133,7 @@ async def _append_promotion(
             await flow.log.append(append)
 
 
-async def _obstacle(
-    forging: ForgingBase, flow: Flow, tool: ev.ForgedTool
-) -> tuple[str, str] | None:
-    """Return the gate that refuses the promotion and its reason, or None."""
+async def _obstacle(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:
     promoted = [each.tool for each in (await agent_aggregate(flow).refresh()).tools.values()]
     if any(each.id == tool.id for each in promoted):
         return None

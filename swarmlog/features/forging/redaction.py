@@ -126,9 +126,8 @@ class _Redactor:
         return public
 
     def _take(self, value: Any) -> Any:
-        if not (value and isinstance(value, str | list | dict)) or parse_placeholder(
-            text := to_text(value)
-        ):
+        is_text_or_data = value and isinstance(value, str | list | dict)
+        if not is_text_or_data or parse_placeholder(text := to_text(value)):
             return value
         self.taken.append(text)
         return placeholder(fingerprint(text))

@@ -1,5 +1,6 @@
 """The built-in graphs: first their nodes (analysis, planning, execution), then their tables."""
 
+import os
 import re
 from contextlib import suppress
 
@@ -43,7 +44,8 @@ _FENCED = re.compile(r"(?ms)^```(?:python3?|py)?[ \t]*\r?\n(.*?)^```")
 
 
 async def list_files(run: GraphRun) -> None:
-    await run.find_folder()
+    # The folder is recorded, so that a turn keeps it when it resumes elsewhere.
+    run.folder = await run.read(os.getcwd)
     run.paths = await run.read(ranking.list_files, run.folder)
 
 
@@ -120,10 +122,9 @@ async def finalize(run: GraphRun) -> None:
     flow, blob, marks = run.flow, Blob.of(run.plan.plain()), run.uses_up
     plans = flow.stream(plan_store.STREAM, lambda: plan_store.plan_store_of(flow.log))
     await plans.refresh()
-    events = [
-        plan_store.planned(blob.digest, run.folder),
-        *([plan_store.built(marks)] if marks else []),
-    ]
+    events = [plan_store.planned(blob.digest, run.folder)]
+    if marks:
+        events.append(plan_store.built(marks))
     flow.emit(blob, plans.appending(events))
     run.answer = _answer(run.plan, bool(run.options.check))
 

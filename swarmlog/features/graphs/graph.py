@@ -1,7 +1,6 @@
 """A graph as a table of nodes and edges, and running one as a workflow of the turn loop."""
 
 import asyncio
-import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,8 +20,6 @@ from swarmlog.projections.request import shortened, with_files
 from swarmlog.projections.window import remembered, window
 
 _FLAGS = ("streaming", "retry", "validation", "tools", "memory", "context")
-
-
 _EARLIER_CHARS = 4000
 _EARLIER_TOKENS = 8000
 """A node's prompt needs most of the window for the project's files."""
@@ -177,10 +174,6 @@ class GraphRun:
             function.__name__,
             lambda: self.flow.serve(self.runner, _in_thread, function, *arguments),
         )
-
-    async def find_folder(self) -> None:
-        """A step: record the working folder, so that a turn keeps it when it resumes elsewhere."""
-        self.folder = await self.read(os.getcwd)
 
     async def ask(self, task: str, sections: list[str], schema: Mapping[str, Any]) -> None:
         """A step: have the agent's model do a task, under the agent's own instructions too."""

@@ -76,9 +76,8 @@ def _fold(state: PlanStore, events: Iterable[Event]) -> PlanStore:
     for event in events:
         match event:
             case StateChanged(name="plan", value=[digest, folder]):
-                state = state._replace(
-                    latest=StoredPlan(event.seq, digest, folder), is_applied=False
-                )
+                latest = StoredPlan(event.seq, digest, folder)
+                state = state._replace(latest=latest, is_applied=False)
             case StateChanged(name="built"):
                 marks |= {name: max(seq, marks.get(name, 0)) for name, seq in event.value.items()}
             case StateChanged(name="apply", value=[plan, phase, changes, folders]):

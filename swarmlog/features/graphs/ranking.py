@@ -52,8 +52,8 @@ def list_files(folder: str) -> list[str]:
 
 
 def read_imports(folder: str, paths: Sequence[str]) -> dict[str, list[str]]:
-    modules, sources = Modules(paths), [each for each in paths if each.endswith(SOURCES)]
-    pairs = ((path, modules.imported(path, text)) for path, text in _scan(folder, sources))
+    known, sources = set(paths), [each for each in paths if each.endswith(SOURCES)]
+    pairs = ((path, _imported(path, text, known)) for path, text in _scan(folder, sources))
     return {path: imported for path, imported in pairs if imported}
 
 
@@ -139,24 +139,19 @@ def _scan(folder: str, paths: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield path, text.content
 
 
-class Modules:
-    """Finds a file's imports by pattern, so that a file with a syntax error has them too."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._paths = set(paths)
-
-    def imported(self, path: str, source: str) -> list[str]:
-        folder = posixpath.dirname(path)
-        if path.endswith(".py"):
-            wanted = _python(folder, source)
-        else:
-            pattern = _INCLUDE if path.endswith(_C) else _SCRIPT
-            wanted = (_beside(folder, each[1]) for each in pattern.finditer(source))
-        found = (
-            next((each for each in spellings if each in self._paths), path)
-            for spellings in islice(wanted, _MOST)
-        )
-        return sorted(set(found) - {path})
+def _imported(path: str, source: str, known: set[str]) -> list[str]:
+    """Find a file's imports by pattern, so that a file with a syntax error has them too."""
+    folder = posixpath.dirname(path)
+    if path.endswith(".py"):
+        wanted = _python(folder, source)
+    else:
+        pattern = _INCLUDE if path.endswith(_C) else _SCRIPT
+        wanted = (_beside(folder, each[1]) for each in pattern.finditer(source))
+    found = (
+        next((each for each in spellings if each in known), path)
+        for spellings in islice(wanted, _MOST)
+    )
+    return sorted(set(found) - {path})
 
 
 def _python(folder: str, source: str) -> Iterator[Iterable[str]]:

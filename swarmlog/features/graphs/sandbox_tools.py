@@ -87,6 +87,7 @@ async def _run_check(
 ) -> dict[str, Any]:
     from swarmlog.sandbox.dispatch import outlast
     from swarmlog.sandbox.process_group import remove
+    from swarmlog.sandbox.runs import run_shell
 
     # Named for the call, so that the next attempt clears up after one that was killed.
     home = Path(tempfile.gettempdir(), f"swarmlog-check-{context.call_id}")
@@ -95,19 +96,13 @@ async def _run_check(
     copying = asyncio.ensure_future(asyncio.to_thread(_copy, arguments, home))
     try:
         copy, linked = await asyncio.shield(copying)
-        ran = await _ended(_run_in(copy, linked, arguments["command"], _limits(options)))
+        first = "".join(f"{shlex.quote(each)}:" for each in linked.programs)
+        script = f'{_PRELUDE}PATH={first}"$PATH"; {arguments["command"]}'
+        ran = await _ended(run_shell(script, copy, _limits(options), readable=linked.readable))
         return ran | {"output": ran["output"].replace(f"{copy}/", "")}
     finally:
         await outlast(copying)
         await asyncio.to_thread(remove, str(home))
-
-
-async def _run_in(copy: Path, linked: LinkedPackages, command: str, limits: "Limits") -> "Finished":
-    from swarmlog.sandbox.runs import run_shell
-
-    first = "".join(f"{shlex.quote(each)}:" for each in linked.programs)
-    script = f'{_PRELUDE}PATH={first}"$PATH"; {command}'
-    return await run_shell(script, copy, limits, readable=linked.readable)
 
 
 def _copy(arguments: dict[str, Any], home: Path) -> tuple[Path, LinkedPackages]:
@@ -127,9 +122,8 @@ def _copy(arguments: dict[str, Any], home: Path) -> tuple[Path, LinkedPackages]:
                 (copy / change.path).unlink(missing_ok=True)
             else:
                 write_atomically(copy / change.path, change.after)
-    return copy, _link_packages(
-        space.root, copy, files
-    )  # Last, so that no link is written through.
+    # The links come last, so that nothing is written through one.
+    return copy, _link_packages(space.root, copy, files)
 
 
 def _limits(options: GraphOptions) -> "Limits":

@@ -53,7 +53,8 @@ def validate(folder: str, proposal: PlanProposal, seen: Mapping[str, str]) -> di
             faults.setdefault(path, f"it cannot be read or made: {error.strerror}.")
     real = tuple(each for each in changes.values() if each.before != each.after)
     for change in real:
-        above = (f"{each} would be a file." for each in _parents(change.path) if each in changes)
+        parents = map(str, PurePosixPath(change.path).parents)
+        above = (f"{each} would be a file." for each in parents if each in changes)
         if change.path not in faults and (fault := next(above, None) or syntax_fault(change)):
             faults[change.path] = fault
     if faults:
@@ -66,10 +67,6 @@ def _namesakes(space: Workspace, path: str) -> list[str]:
     name = os.path.basename(path).casefold()
     found = (each for each in space.files() if os.path.basename(each).casefold() == name)
     return list(islice(found, 3))
-
-
-def _parents(path: str) -> list[str]:
-    return [str(each) for each in PurePosixPath(path).parents]
 
 
 def _located(space: Workspace, step: Step) -> str:
