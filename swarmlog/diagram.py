@@ -37,9 +37,12 @@ class DiagramEdge(NamedTuple):
 
 
 class Diagram(NamedTuple):
+    swarm: str
     title: str
     nodes: list[DiagramNode]
     edges: list[DiagramEdge]
+    agents: dict[str, str]
+    """The id of each agent's node."""
 
 
 def _title(name: str) -> str:
@@ -69,24 +72,22 @@ async def describe(swarm: Swarm) -> Diagram:
         nodes.append(DiagramNode(f"s{number}", "store", name, detail))
 
     async def titled(name: str) -> str:
-        return (
-            str(await _caller(swarm).decide("The hook title", hook, name=name))
-            if hook
-            else _title(name)
-        )
+        if not hook:
+            return _title(name)
+        return str(await _caller(swarm).decide("The hook title", hook, name=name))
 
     nodes = [each._replace(title=await titled(each.title)) for each in nodes]
-    return Diagram(await titled(swarm.name), nodes, edges)
+    return Diagram(swarm.name, await titled(swarm.name), nodes, edges, ids)
 
 
 def _add_agent(
     agent: AgentDefinition, ids: dict[str, str], nodes: list[DiagramNode], edges: list[DiagramEdge]
 ) -> None:
     id = ids[agent.name]
-    shape: Shape = "operator" if agent.operator else "agent"
-    nodes.append(
-        DiagramNode(id, shape, agent.name, "a person" if agent.operator else agent.model_name or "")
-    )
+    if agent.operator:
+        nodes.append(DiagramNode(id, "operator", agent.name, "a person"))
+    else:
+        nodes.append(DiagramNode(id, "agent", agent.name, agent.model_name or ""))
     for number, tool in enumerate(agent.tools.values()):
         if isinstance(tool, Delegate):
             edges.append(DiagramEdge(id, ids[tool.agent.name], "calls"))

@@ -37,8 +37,8 @@ from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, pending_calls
-from swarmlog.sending import checked_id
-from swarmlog.session import AgentHandle, Session
+from swarmlog.sending import checked_id, optional_id
+from swarmlog.session import AgentHandle, RuntimeRef, Session
 
 Kind = Literal["ray", "inline"]
 _MIN_SEND_SLOTS = 10_000
@@ -99,7 +99,7 @@ class Runtime(HasState):
         self._kind, self._drain = runtime, drain
         self._session_actors: int | Literal["dedicated"] | None = session_actors
         self._runtime_env = runtime_env
-        self._ref = _RuntimeRef(self, max(3 * max_busy, _MIN_SEND_SLOTS))
+        self._ref = RuntimeRef(self.start, max(3 * max_busy, _MIN_SEND_SLOTS))
         self._lifecycle_lock = threading.Lock()
         self._opened = AsyncExitStack()
 
@@ -176,9 +176,8 @@ class Runtime(HasState):
 
         It reaches every swarm in the store, and gives the number of sessions that have gone.
         """
-        for subject, id in (("A client", client), ("A session id", session)):
-            if id is not None:
-                checked_id(id, subject)
+        optional_id(client, "A client")
+        optional_id(session, "A session id")
         with self._store() as log:
             return sum(session_of(each) is not None for each in await erase(log, client, session))
 
@@ -214,9 +213,8 @@ class Runtime(HasState):
         self, client: str, banned: bool, policy: str | None, reason: str | None
     ) -> None:
         checked_id(client, "A client")
-        for subject, text in (("A policy", policy), ("A reason", reason or None)):
-            if text is not None:
-                checked_id(text, subject)
+        optional_id(policy, "A policy")
+        optional_id(reason or None, "A reason")
         with self._store() as log:
             await change_bans(log, self.swarm, client, banned, policy, reason)
 
@@ -275,53 +273,3 @@ def _check_number(name: str, value: object, least: float) -> None:
 def _remove(folder: str, process: int) -> None:
     if os.getpid() == process:  # A forked child runs its parent's exit handlers too.
         shutil.rmtree(folder, ignore_errors=True)
-
-
-class _RuntimeRef:
-    """The part of a runtime that handles hold. On Ray it can be pickled, unlike the runtime."""
-
-    def __init__(
-        self, runtime: Runtime | None, send_slots: int, hosting: Hosting | None = None
-    ) -> None:
-        self._runtime, self._size = runtime, send_slots
-        self.send_slots = threading.Semaphore(send_slots)
-        self.open = hosting
-        self.closed = False
-        self.process: int | None = None
-        """The id of the process in which the runtime is open, or is starting."""
-        self.outputs: dict[tuple[str, int], Any] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _RuntimeRef, (None, self._size, self.hosting())
-
-    @property
-    def is_inherited(self) -> bool:
-        return self.process not in (None, os.getpid())
-
-    def check_not_inherited(self) -> None:
-        if self.is_inherited:
-            raise ConfigurationError(
-                f"This runtime was started in process {self.process}, and does not work in a fork "
-                "of it. Start it only after the fork: with gunicorn, drop --preload, or send "
-                "nothing while the app is imported."
-            )
-
-    def hosting(self) -> Hosting:
-        self.check_not_inherited()
-        if self.open is None:
-            unstarted = "The runtime has not started. Use `async with`, or await `start()`."
-            raise RuntimeClosed(CLOSED if self.closed else unstarted)
-        return self.open
-
-    def prepare_to_block(self) -> None:
-        if self._runtime and not self.open and not self.closed:
-            blocking.run(self._runtime.start())
-            atexit.unregister(self.abandon)
-            atexit.register(self.abandon)  # The last handler runs first, so before Ray's.
-        if (loop := blocking.current_loop()) and self.hosting().needs(loop):
-            raise InvalidRequest("send_sync would block the runtime itself here. Use `await send`.")
-
-    def abandon(self) -> None:
-        """End the lifespans of a script that never closes. Its exit waits for no turn."""
-        if self.open and not self.is_inherited:
-            blocking.run(self.open.close(0))

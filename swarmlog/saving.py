@@ -54,18 +54,6 @@ def saving(
         raise InvalidRequest(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def save(
-    path: str | Path,
-    data: bytes,
-    settings: Settings | None = None,
-    *,
-    force: bool = False,
-    source: str | None = None,
-) -> None:
-    with saving(Path(path), settings, force=force, source=source) as file:
-        file.write(data)
-
-
 def _check_not_a_store(path: Path, source: str | None = None) -> None:
     """The stores in use are known by their paths, even before they exist, and others by content."""
     place, in_use = Path(os.path.realpath(path)), {source}

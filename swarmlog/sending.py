@@ -50,6 +50,10 @@ def checked_id(value: object, subject: str) -> str:
     return value
 
 
+def optional_id(value: object, subject: str) -> str | None:
+    return None if value is None else checked_id(value, subject)
+
+
 def private_of(deps: Any, output: Any = None) -> Private | None:
     return None if deps is None and output is None else Private(deps, None, output)
 
@@ -99,9 +103,9 @@ def send_request(
 
 
 def _hints(surface: str | None, sources: Any, vendors: Any) -> dict[str, Any] | None:
-    hints: dict[str, Any] = (
-        {} if surface is None else {"surface": checked_id(surface, "surface").lower()}
-    )
+    hints: dict[str, Any] = {}
+    if surface is not None:
+        hints["surface"] = checked_id(surface, "surface").lower()
     for name, given in (("sources", sources), ("vendors", vendors)):
         if given is not None:
             several = isinstance(given, Iterable) and not isinstance(given, str)
@@ -148,9 +152,8 @@ def sources_of(files: Any) -> list[UploadSource]:
 
 def are_small(sources: list[UploadSource]) -> bool:
     """Whether reading the files costs less than asking the session for its limit would."""
-    return (
-        sum(SMALL_BYTES + 1 if each.size is None else each.size for each in sources) <= SMALL_BYTES
-    )
+    sizes = (SMALL_BYTES + 1 if each.size is None else each.size for each in sources)
+    return sum(sizes) <= SMALL_BYTES
 
 
 def uploads_of(sources: list[UploadSource], limit: int) -> tuple[Upload, ...]:
@@ -165,10 +168,10 @@ def uploads_of(sources: list[UploadSource], limit: int) -> tuple[Upload, ...]:
 
 
 def _is_pair(file: Any) -> bool:
-    is_two = isinstance(file, tuple | list) and len(file) == 2
-    return (
-        is_two and isinstance(file[0], str) and isinstance(file[1], bytes | bytearray | memoryview)
-    )
+    match file:
+        case tuple([str(), data]) | list([str(), data]):
+            return isinstance(data, bytes | bytearray | memoryview)
+    return False
 
 
 def _source(file: Any) -> UploadSource:
@@ -186,9 +189,8 @@ def _source(file: Any) -> UploadSource:
     name = Path(path).name if isinstance(path, str | os.PathLike) else "file"
     with _naming(name):
         size = file.seek(0, os.SEEK_END) if getattr(file, "seekable", bool)() else None
-    return UploadSource(
-        name, size, partial(_read_open, getattr(file, "buffer", file), size is not None)
-    )
+    read = partial(_read_open, getattr(file, "buffer", file), size is not None)
+    return UploadSource(name, size, read)
 
 
 def _of_path(typed: str) -> UploadSource:

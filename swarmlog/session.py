@@ -1,17 +1,11 @@
 """The handle through which callers talk to a session."""
 
 import asyncio
+import atexit
+import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import (
-    Any,
-    Concatenate,
-    Literal,
-    ParamSpec,
-    Protocol,
-    TypeVar,
-    Unpack,
-)
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
 from pydantic import BaseModel, ValidationError
 
@@ -22,12 +16,20 @@ from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.session import session_commands
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.state.access import Access
+from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.chunks import Chunk, Chunker, check_modes
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import instance_of
 from swarmlog.definitions.state_handles import HasState, StateAccess, storable
 from swarmlog.events.codec import Blob
-from swarmlog.events.errors import InvalidRequest, Overloaded, SwarmlogError, TurnFailed
+from swarmlog.events.errors import (
+    ConfigurationError,
+    InvalidRequest,
+    Overloaded,
+    RuntimeClosed,
+    SwarmlogError,
+    TurnFailed,
+)
 from swarmlog.events.log import PAGE, new_incarnation
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.types import Event, Message
@@ -42,6 +44,7 @@ from swarmlog.sending import (
     are_small,
     check_message,
     checked_id,
+    optional_id,
     private_of,
     send_request,
     sources_of,
@@ -50,23 +53,60 @@ from swarmlog.sending import (
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Start = Callable[[], Coroutine[Any, Any, object]]
 
 _MAX_OUTPUTS = 100_000
 _SENDING: tuple[object, ...] = (SessionHost.send, SessionHost.accept)
 
 
-class RuntimeRef(Protocol):
-    """What a handle needs of its runtime."""
+class RuntimeRef:
+    """The part of a runtime that handles hold. On Ray it can be pickled, unlike the runtime."""
 
-    outputs: dict[tuple[str, int], type[BaseModel]]
-    """The `output` classes of the latest turns, by session and turn."""
+    def __init__(self, start: Start | None, slots: int, hosting: Hosting | None = None) -> None:
+        self._start, self._size = start, slots
+        self.send_slots = threading.Semaphore(slots)
+        """Bounds the number of messages that this process has under way."""
+        self.open = hosting
+        self.closed = False
+        self.process: int | None = None
+        """The id of the process in which the runtime is open, or is starting."""
+        self.outputs: dict[tuple[str, int], type[BaseModel]] = {}
+        """The `output` classes of the latest turns, by session and turn."""
 
-    send_slots: threading.Semaphore
-    """Bounds the number of messages that this process has under way."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RuntimeRef, (None, self._size, self.hosting())
 
-    def hosting(self) -> Hosting: ...
+    @property
+    def is_inherited(self) -> bool:
+        return self.process not in (None, os.getpid())
 
-    def prepare_to_block(self) -> None: ...
+    def check_not_inherited(self) -> None:
+        if self.is_inherited:
+            raise ConfigurationError(
+                f"This runtime was started in process {self.process}, and does not work in a fork "
+                "of it. Start it only after the fork: with gunicorn, drop --preload, or send "
+                "nothing while the app is imported."
+            )
+
+    def hosting(self) -> Hosting:
+        self.check_not_inherited()
+        if self.open is None:
+            unstarted = "The runtime has not started. Use `async with`, or await `start()`."
+            raise RuntimeClosed(CLOSED if self.closed else unstarted)
+        return self.open
+
+    def prepare_to_block(self) -> None:
+        if self._start and not self.open and not self.closed:
+            blocking.run(self._start())
+            atexit.unregister(self.abandon)
+            atexit.register(self.abandon)  # The last handler runs first, so before Ray's.
+        if (loop := blocking.current_loop()) and self.hosting().needs(loop):
+            raise InvalidRequest("send_sync would block the runtime itself here. Use `await send`.")
+
+    def abandon(self) -> None:
+        """End the lifespans of a script that never closes. Its exit waits for no turn."""
+        if self.open and not self.is_inherited:
+            blocking.run(self.open.close(0))
 
 
 class Session(HasState):
@@ -81,9 +121,7 @@ class Session(HasState):
         door: Door = "code",
     ) -> None:
         self.id = checked_id(id, "A session id")
-        self._address = Address(
-            id, client if client is None else checked_id(client, "A client"), agent, door=door
-        )
+        self._address = Address(id, optional_id(client, "A client"), agent, door=door)
         self._ref = ref
 
     def __repr__(self) -> str:
@@ -211,9 +249,8 @@ class Session(HasState):
         if not isinstance(arguments, Mapping | None):
             raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
         plain = storable(dict(arguments or {}), "The arguments")
-        return await self._run(
-            DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain), deps
-        )
+        call = DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain)
+        return await self._run(call, deps)
 
     async def forge(self, request: Mapping[str, Any]) -> Any:
         """Forge a tool for the active agent in this session, through all the gates."""
@@ -285,11 +322,9 @@ class Session(HasState):
 
     async def _answer(self, given: Answer, deps: Any) -> Reply:
         checked_id(given.call_id, "A call id")
-        if given.by is not None:
-            checked_id(given.by, "by")
-        return self._typed(
-            await self._call(SessionHost.answer, self._address, given, private_of(deps))
-        )
+        optional_id(given.by, "by")
+        reply = await self._call(SessionHost.answer, self._address, given, private_of(deps))
+        return self._typed(reply)
 
     async def _call(
         self,

@@ -20,7 +20,7 @@ from swarmlog.events.values import new_id
 from swarmlog.projections.reply import File, Reply
 from swarmlog.projections.state import SessionState
 from swarmlog.runtime import Runtime
-from swarmlog.saving import PathTaken, save
+from swarmlog.saving import PathTaken, saving
 from swarmlog.session import Session
 
 _UNSAFE = re.compile(r'[<>:"|?*]')
@@ -178,7 +178,8 @@ def save_new(
             return path
         if not os.path.lexists(path):  # A link is not followed, and a pipe is not written to.
             with suppress(PathTaken):
-                save(path, data, settings, source=source)
+                with saving(path, settings, source=source) as file:
+                    file.write(data)
                 return path
     raise InvalidRequest(f"No name is free for {stem}{suffix} in {Path.cwd()}. Use another folder.")
 

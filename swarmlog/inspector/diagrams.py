@@ -2,37 +2,22 @@
 
 from collections import Counter
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from swarmlog.definitions.swarm import Swarm
-from swarmlog.diagram import Diagram, DiagramEdge, DiagramNode, Shape, describe
+from swarmlog.diagram import Diagram, DiagramEdge, DiagramNode, Shape
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import CHILD, Log, session_stream
 from swarmlog.inspector.sessions import LoadedSession
 
 
-class PageDiagram(NamedTuple):
-    swarm: str
-    diagram: Diagram
-    agents: dict[str, str]
-    """The id of each agent's node."""
-    source: str
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "title": self.diagram.title,
-            "nodes": [each._asdict() for each in self.diagram.nodes],
-            "edges": [each._asdict() for each in self.diagram.edges],
-            "agents": list(self.agents.items()),
-            "source": self.source,
-        }
-
-
-async def of_swarm(swarm: Swarm) -> PageDiagram:
-    diagram = await describe(swarm)
-    ids = [each.id for each in diagram.nodes if each.shape in ("agent", "operator")]
-    return PageDiagram(swarm.name, diagram, dict(zip(swarm.everyone, ids, strict=True)), "app")
+def as_json(diagram: Diagram) -> dict[str, Any]:
+    return {
+        "title": diagram.title,
+        "nodes": [each._asdict() for each in diagram.nodes],
+        "edges": [each._asdict() for each in diagram.edges],
+        "agents": list(diagram.agents.items()),
+    }
 
 
 class _Drawing:
@@ -50,7 +35,7 @@ class _Drawing:
         self.edges[DiagramEdge(self.node("agent", agent), target, label)] = None
 
 
-async def of_session(log: Log, session: LoadedSession) -> PageDiagram:
+async def of_session(log: Log, session: LoadedSession) -> Diagram:
     drawing = _Drawing()
     asked: set[str] = set()  # the calls that are questions to an operator
     for event in session.events:
@@ -76,9 +61,7 @@ async def of_session(log: Log, session: LoadedSession) -> PageDiagram:
     await _add_tools(log, drawing, [each for each in calls if each.call_id not in asked])
     swarm = session.state(1).swarm
     agents = {key[1]: node.id for key, node in drawing.nodes.items() if key[0] == "agent"}
-    return PageDiagram(
-        swarm, Diagram(swarm, [*drawing.nodes.values()], [*drawing.edges]), agents, "log"
-    )
+    return Diagram(swarm, swarm, [*drawing.nodes.values()], [*drawing.edges], agents)
 
 
 async def _add_tools(log: Log, drawing: _Drawing, calls: list[ev.ToolCall]) -> None:
@@ -87,9 +70,8 @@ async def _add_tools(log: Log, drawing: _Drawing, calls: list[ev.ToolCall]) -> N
     for (agent, tool), count in Counter((each.agent, each.tool) for each in calls).items():
         created = None
         if stream := children.get((agent, tool)):
-            with suppress(
-                StoreError
-            ):  # A damaged child is drawn as the tool that it was called as.
+            # A damaged child is drawn as the tool that it was called as.
+            with suppress(StoreError):
                 created = next(iter(await log.read(stream, 0, 1)), None)
         if type(created) is ev.SessionCreated and created.agent:
             drawing.edge(agent, drawing.node("agent", created.agent), "calls")

@@ -3,12 +3,13 @@
 import json
 from collections.abc import AsyncIterator, Callable
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 
+from swarmlog.diagram import Diagram
 from swarmlog.events.errors import InvalidRequest, StoreError, SwarmlogError, suggestion
 from swarmlog.events.log import STATUSES, Log
 from swarmlog.inspector import diagrams, event_detail, outline, requests, search, timing
@@ -25,11 +26,7 @@ api = APIRouter(prefix="/api")
 
 
 def inspector(
-    log: Log,
-    location: str,
-    token: str,
-    commands: Commands,
-    swarm: diagrams.PageDiagram | None = None,
+    log: Log, location: str, token: str, commands: Commands, swarm: Diagram | None = None
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.log, app.state.commands, app.state.swarm = log, commands, swarm
@@ -132,11 +129,11 @@ async def turn_timing(session: Session, at: int) -> Response:
 
 @api.get("/swarm")
 async def diagram(request: Request, session: Session, at: int) -> Response:
-    drawn: diagrams.PageDiagram | None = request.app.state.swarm
+    drawn, source = request.app.state.swarm, "app"
     if drawn is None or drawn.swarm != session.state(1).swarm:
-        drawn = await diagrams.of_session(request.app.state.log, session)
-    active: dict[str, Any] = {"active": event_detail.state_at(session, at)["agent"]}
-    return _json(drawn.as_json() | active)
+        drawn, source = await diagrams.of_session(request.app.state.log, session), "log"
+    active = event_detail.state_at(session, at)["agent"]
+    return _json(diagrams.as_json(drawn) | {"source": source, "active": active})
 
 
 @api.get("/commands")

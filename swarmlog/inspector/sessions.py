@@ -82,14 +82,12 @@ class LoadedSessions:
             session = self._loaded.pop(id, None)
             if (incarnation := (await self._log.incarnations([stream])).get(stream)) is None:
                 raise NotFound(f"There is no session '{id}'.")
-            if (
-                session is None or session.incarnation != incarnation
-            ):  # An erased id can be used again.
+            # An erased id can be used again.
+            if session is None or session.incarnation != incarnation:
                 session = LoadedSession(id, incarnation)
             try:
-                async for page in readable_pages(
-                    self._log, stream, len(session.events), incarnation
-                ):
+                after = len(session.events)
+                async for page in readable_pages(self._log, stream, after, incarnation):
                     session.extend(page)
                 session.damage = None
             except Gone:

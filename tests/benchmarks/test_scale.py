@@ -70,7 +70,7 @@ async def test_sessions_come_and_go_and_leave_neither_objects_nor_dead_actors(st
 
 
 async def test_a_caller_refuses_a_flood_without_waiting_for_its_actors(store, gate, monkeypatch):
-    monkeypatch.setattr("swarmlog.runtime._LEAST_ROOM", 0)
+    monkeypatch.setattr("swarmlog.runtime._MIN_SEND_SLOTS", 0)
     async with Runtime(clerk(), store, "inline", max_busy=2) as runtime:
         session = runtime.session("a")
         sends = [asyncio.create_task(session.send(script(held(gate)))) for _ in range(6)]

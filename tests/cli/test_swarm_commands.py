@@ -1,7 +1,7 @@
 import pytest
 
 from swarmlog import InvalidRequest, Settings
-from swarmlog.saving import save, saving
+from swarmlog.saving import saving
 
 APP = """
 from pathlib import Path
@@ -70,7 +70,8 @@ def test_hooks_title_and_render_a_diagram(agents, folder):
 @pytest.mark.parametrize(("skip", "left"), [(False, b"old"), (True, b"ha")])
 def test_a_file_is_replaced_whole_unless_renaming_is_skipped(folder, skip, left):
     (folder / "out").mkdir()
-    save(path := folder / "out" / "a.pdf", b"old")
+    with saving(path := folder / "out" / "a.pdf") as file:
+        file.write(b"old")
     with (
         pytest.raises(ZeroDivisionError),
         saving(path, Settings(skip_rename=skip), force=True) as file,
@@ -78,8 +79,11 @@ def test_a_file_is_replaced_whole_unless_renaming_is_skipped(folder, skip, left)
         file.write(b"ha")
         raise ZeroDivisionError
     assert [each.read_bytes() for each in path.parent.iterdir()] == [left]
-    with pytest.raises(InvalidRequest, match="cannot be written"):
-        save(folder / "missing" / "a.pdf", b"")
+    with (
+        pytest.raises(InvalidRequest, match="cannot be written"),
+        saving(folder / "missing" / "a.pdf"),
+    ):
+        pass
 
 
 def test_chat_answers_as_the_operator(agents, folder):

@@ -9,11 +9,12 @@ import pytest
 
 from swarmlog.cli.commands.inspect import command_lines
 from swarmlog.cli.targets import load_app
+from swarmlog.diagram import describe
 from swarmlog.events import types as ev
 from swarmlog.events.log import session_stream
 from swarmlog.events.stores.locations import open_log
 from swarmlog.history.reports import recorded_request, state_report
-from swarmlog.inspector import diagrams, routes, sessions
+from swarmlog.inspector import routes, sessions
 from tests.inspector.samples import BIG, MARKUP, ODD_ID, damage, events_of, say, write
 from tests.inspector.support import APP
 
@@ -175,7 +176,7 @@ async def test_the_diagram_is_the_apps_for_its_sessions_and_else_the_logs(site, 
         ("triage", "hands off", "billing"),
         *(("triage", "", "find_order"), ("triage", "", "search_faq"), ("billing", "", "refund")),
     }
-    async with serving(filled, await diagrams.of_swarm(load_app(APP))) as site:
+    async with serving(filled, await describe(load_app(APP))) as site:
         drawn = await site.get("swarm", "alice", at=await site.seq("alice", "refund"))
         assert ("Triage", "hands off", "Operator") in arrows(drawn)
         active = dict(drawn["agents"])[drawn["active"]]

@@ -11,7 +11,7 @@ from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Force
 from swarmlog.cli.targets import RunTarget
 from swarmlog.diagram import Format, draw, render
-from swarmlog.saving import save
+from swarmlog.saving import saving
 
 commands = typer.Typer()
 
@@ -31,8 +31,8 @@ def diagram(
         swarm = RunTarget(app, actor).swarm()
         picture = asyncio.run(render(swarm) if format == "plantuml" else draw(swarm, format))
     if to:
-        data = picture.encode() if isinstance(picture, str) else picture
-        save(to.expanduser(), data, swarm.in_force.settings, force=force)
+        with saving(to.expanduser(), swarm.in_force.settings, force=force) as file:
+            file.write(picture.encode() if isinstance(picture, str) else picture)
     elif isinstance(picture, bytes):
         raise UsageError("The hook render_plantuml gave bytes. Name a file for them with --to.")
     else:

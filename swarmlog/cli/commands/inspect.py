@@ -43,9 +43,10 @@ async def _inspect(
     async with reading.opened(store) as log:
         if session is not None:
             await reading.stream_of(log, session)
-        from swarmlog.inspector import diagrams, routes, serving
+        from swarmlog.diagram import describe
+        from swarmlog.inspector import routes, serving
 
-        drawn = await diagrams.of_swarm(swarm) if swarm else None
+        drawn = await describe(swarm) if swarm else None
         token, lines = secrets.token_hex(24), partial(command_lines, store)
         app = routes.inspector(log, locate_store(store), token, lines, drawn)
         with serving.listen(port) as listener:

@@ -390,5 +390,6 @@ async def test_skip_rename(configure, runtime, ledger):
     for skips in False, True:
         await configure(CC_SKIP_POSIX_RENAME=skips)
         before = os.stat(ledger).st_ino
-        saving.save(ledger, b"data", runtime.swarm.settings, force=True)
+        with saving.saving(ledger, runtime.swarm.settings, force=True) as file:
+            file.write(b"data")
         assert (os.stat(ledger).st_ino == before, ledger.read_bytes()) == (skips, b"data")
