@@ -150,8 +150,10 @@ class Driver:
         except StoreError:
             self._doubted_end = ended
             raise
-        if ended and (task := self.jobs.pop(ended, None)) and decision.effects:
-            self.jobs[next(iter(decision.effects))] = task  # That saves starting a new task.
+        task = self.jobs.pop(ended, None) if ended else None
+        # Reusing the task saves time, but its context variables must not reach another turn.
+        if task and decision.effects and unit.state.turn.number == unit.base.turn.number:
+            self.jobs[next(iter(decision.effects))] = task
         return decision
 
     def _decide(self, command: Command) -> Decision:

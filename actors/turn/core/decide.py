@@ -224,14 +224,16 @@ def fail_step(decision: Decision, step: Step, error: Exception) -> None:
         call = Call.of(decision.unit.state, step.call_id, decision.env.setups)
         decision.add(call.abandoned(why))
     elif isinstance(error, UnstoredValueLost):
-        decision.env = replace(decision.env, blocked=(*decision.env.blocked, (step, why)))
+        state, env = decision.unit.state, decision.env
+        if env.deps_lost(state) or env.secrets_lost(state):  # A caller may just have brought them.
+            decision.env = replace(env, blocked=(*env.blocked, (step, why)))
     else:
         decision.add(failure(why, code_of(error)))
 
 
 def is_expected(error: Exception) -> bool:
     """Whether the error's own words say enough. Any other is a bug, and deserves a traceback."""
-    return isinstance(error, SwarmlogError | ProviderError)
+    return isinstance(error, SwarmlogError | ProviderError | UnstoredValueLost)
 
 
 # Take-over and deadlines.

@@ -67,11 +67,14 @@ class TurnConfig:
             "Go on with retry(deps=…)."
         )
 
-    def check_secrets(self, state: SessionState) -> None:
-        """Without the turn's own key, a request would be paid for with the agent's."""
+    def secrets_lost(self, state: SessionState) -> list[str]:
         held = self.private(state)
         lost = [name for name in state.turn.ask.secrets if name not in (held.secrets or ())]
-        if lost and not held.in_replay:
+        return [] if held.in_replay else lost
+
+    def check_secrets(self, state: SessionState) -> None:
+        """Without the turn's own key, a request would be paid for with the agent's."""
+        if lost := self.secrets_lost(state):
             raise UnstoredValueLost(
                 f"The turn's {' and '.join(lost)} is not stored, and this process lacks it. "
                 "Go on with retry(options=…)."

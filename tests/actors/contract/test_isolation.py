@@ -2,8 +2,10 @@
 
 import asyncio
 from contextvars import ContextVar
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel
 
 from swarmlog import Agent, Runtime, ToolContext, tool
 from swarmlog.actors.session.host import SessionHost
@@ -49,6 +51,35 @@ async def test_no_tool_sees_another_callers_context_variables(store, gate):
         await as_user("manager", lambda: session.approve(pending.call_id))
         await session.wait()
         assert await contents(session) == ["nobody", "acme", "nobody"]
+
+
+@pytest.mark.parametrize("setter", ["hook", "model", "validator"])
+async def test_no_tool_sees_the_context_variables_of_an_earlier_turn(store, gate, setter):
+    def sign_in(place, text):
+        if place == setter and "ann" in text:
+            user.set("ann")
+        return text
+
+    async def hook(text):
+        sign_in("hook", text)
+
+    class Model(Puppet):
+        async def complete(self, request, on_text):
+            sign_in("model", request.messages[-1].text)
+            return await super().complete(request, on_text)
+
+    class Answer(BaseModel):
+        name: Annotated[str, AfterValidator(lambda name: sign_in("validator", name))]
+
+    agent = Agent("clerk", Model(), tools=[whoami], hooks={"validate_output": hook})
+    async with Runtime(agent, store, "inline") as runtime:
+        session = runtime.session("s")
+        await session.start(script(held(gate, '{"name": "ann"}')), output=Answer)
+        await arrival(gate)
+        await session.start(script(use("whoami")))
+        gate.touch()
+        await session.wait()
+        assert await contents(session) == ["nobody"]
 
 
 @pytest.mark.parametrize("actors", [2, "dedicated"])

@@ -14,10 +14,11 @@ from swarmlog import (
     ToolContext,
     tool,
 )
+from swarmlog.actors.session.driver import Driver
 from tests.bank import through
 from tests.history.taping import replays
 from tests.providers.server import KEY, Server, call, server
-from tests.puppet import Puppet, arrival, lines, note, outcomes, pass_gate, script, use
+from tests.puppet import Puppet, arrival, held, lines, note, outcomes, pass_gate, script, until, use
 
 __all__ = ["server"]
 PATHS = ["", "junior", "senior junior"]
@@ -71,6 +72,13 @@ async def test_the_turn_fails_before_the_tool_and_keeps_its_approval(store, ledg
         reply = await getattr(runtime.session("s"), way)(deps="acme")
         assert (reply.status, lines(ledger)) == ("done", ["acme"])
     await replays(office(), store)
+
+
+async def test_the_loss_is_reported_plainly_and_is_not_logged_as_a_bug(store, ledger, caplog):
+    (pending,) = await waiting(office(), store, use("invoices", ledger=ledger))
+    async with running(office(), store) as runtime:
+        reply = await runtime.session("s").approve(pending.call_id)
+    assert (reply.error[:16], caplog.text) == ("The turn's deps ", "")
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -133,6 +141,24 @@ async def test_a_tool_that_was_cut_off_does_not_start_again_without_them(store, 
         assert (await runtime.session("s").wait()).status == "failed"
         assert (await runtime.session("s").retry(deps="acme")).status == "done"
     assert lines(ledger) == ["acme", "acme"]
+
+
+async def test_deps_that_come_just_as_a_step_fails_without_them_are_used(store, gate, monkeypatch):
+    swarm, catch_up = office(validate_output=lambda ctx: None), Driver._catch_up
+
+    async def let_the_step_fail_first(driver):
+        monkeypatch.setattr(Driver, "_catch_up", catch_up)
+        gate.touch()
+        await until(lambda: driver._lock._waiters)
+        await catch_up(driver)
+
+    async with running(swarm, store) as runtime:
+        await runtime.session("s").start(script(held(gate)), deps="acme")
+        await arrival(gate)
+    async with running(swarm, store) as runtime:
+        await arrival(gate, 2)
+        monkeypatch.setattr(Driver, "_catch_up", let_the_step_fail_first)
+        assert (await runtime.session("s").wait(deps="acme")).status == "done"
 
 
 async def test_a_sibling_that_runs_is_not_cut_off(store, ledger, gate):
