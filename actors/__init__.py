@@ -1,5 +1,5 @@
-"""What runs: sessions and agents, and all that they call.
+"""The actors of sessions and agents, and the runtimes that host them.
 
-Imports go one way: hosts → actor_files → turn → graphs, forging → assistant → kept → providers,
-tools, files → definitions, then the sandbox, projections and events.
+Imports go one way: hosts → session → turn → agent → state → remote, requests → aggregate. Below
+those come providers, tools and definitions. Nothing here imports a feature.
 """

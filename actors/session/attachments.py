@@ -31,7 +31,7 @@ logger = logging.getLogger("swarmlog")
 
 CONVERSION_SECONDS = 60
 CONVERSION_MB = 1024
-"""The least. A large file gets more: a table takes some 15 times its size."""
+"""The least memory for a conversion. A large table gets more, since it takes 15 times its size."""
 
 _LOCAL = "whisper"
 _MOST_AUDIO_BYTES = 25 * 2**20  # What OpenAI and Groq take.
@@ -43,7 +43,7 @@ async def attach(
     ctx: StepContext, agent: AgentDefinition, settings: Settings, message: SendRequest
 ) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
     if await ctx.host.log.find(ctx.journal.stream, ev.send_key(message.key)):
-        return (), ()  # Storing it will find the first one.
+        return (), ()  # The key is a repeat, so no file is read.
     for name, data in message.uploads:
         check_size(name, len(data), settings.max_file_bytes)
     chat = for_chat(agent, settings, message.model, message.options or {})

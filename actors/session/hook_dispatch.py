@@ -211,7 +211,7 @@ def report(to: Any, settings: Settings, about: dict[str, Any], events: Iterable[
 def _emit(
     to: Any, settings: Settings, level: int, text: str, extra: dict[str, Any], asked: bool
 ) -> None:
-    """What was asked for by a setting passes the logger's own level, which nobody may have set."""
+    """A line that a setting asks for is logged whatever the logger's level, which may be unset."""
     record = logger.makeRecord(
         getattr(to, "name", "swarmlog"), level, __file__, 0, text, (), None, extra=extra
     )

@@ -18,7 +18,7 @@ class Position(NamedTuple):
 
 async def position(host: SessionHost, address: Address) -> Position:
     hooks = host.setups.wide_hooks
-    if hooks.default_agent or hooks.default_stack:  # They are asked once, so it must be recorded.
+    if hooks.default_agent or hooks.default_stack:  # Their answers must be stored.
         return _position(host, await host.run_command(address, Store([])))
     return _position(host, await host.look(address))
 

@@ -37,9 +37,9 @@ async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -
     with failing_as("adapter"):
         answer = await caller.decide("The ban adapter's get", get, policy=policy, swarm=swarm.name)
     client = caller.context.client
-    if isinstance(answer, str) and answer in ("", client):  # It has looked this one client up.
+    if isinstance(answer, str) and answer in ("", client):  # It answers for this client alone.
         return [client] if answer else []
-    if not isinstance(answer, Iterable):  # So has one that gives a flag or a count.
+    if not isinstance(answer, Iterable):  # A flag or a count is about this client too.
         return [client] if answer else []
     clients = list(answer)
     is_list = not (clients and isinstance(answer, str | bytes | Mapping))

@@ -50,7 +50,7 @@ class LiveExecutor:
                 | effects.AskIfApprovalNeeded(call)
                 | effects.FindRunner(call)
             ):
-                return [UnknownCallsAre(call.state.unknown), *await admission.go_on(ctx, effect)]
+                return [UnknownCallsAre(call.state.unknown), *await admission.finish(ctx, effect)]
             case effects.BuildRequest(state):
                 return await preparing.build_request(ctx, state)
             case effects.DeliverRollup():

@@ -1,4 +1,4 @@
-"""Recordings, and holding today's code against one.
+"""Recordings, and comparing today's code with one.
 
 `recording` is a session with all that it names, and `files` its form as text. `check` has `rerun`
 take the recorded steps again: `tape` says who wrote each event, `replay_executor` answers for all

@@ -1,4 +1,4 @@
-"""Holding the events of one step against the recording."""
+"""Comparing the events of one step with the recorded ones."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

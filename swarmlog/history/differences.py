@@ -57,7 +57,7 @@ class Mismatch(NamedTuple):
 class Difference(NamedTuple):
     session: str
     event: ev.Event
-    """The recorded one."""
+    """The recorded event."""
     changes: list[Mismatch]
 
     def __str__(self) -> str:

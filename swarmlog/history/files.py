@@ -118,7 +118,7 @@ def _events(session: str, length: int, lines: Iterator[tuple[int, bytes]]) -> li
 
 
 def _blobs(lines: Iterator[tuple[int, bytes]]) -> dict[Digest, bytes]:
-    """A damaged one is left out here, so that the error can name the event which needs it."""
+    """A damaged blob is left out here, so that the error can name the event which needs it."""
     blobs = {}
     for number, line in lines:
         with suppress(*_UNREADABLE):

@@ -40,7 +40,7 @@ from swarmlog.providers.scripted import ScriptedModel
 
 
 class Rerun:
-    """Holds today's code against one session of a recording.
+    """Compares today's code with one session of a recording.
 
     Args:
         above: For a child, the sessions above it, as they were when it began.

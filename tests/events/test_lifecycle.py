@@ -58,7 +58,7 @@ async def test_erasing_nothing_records_nothing(log):
 
 
 @pytest.mark.parametrize("comes_again", [False, True])
-async def test_an_origin_tells_a_stream_from_its_successor(log, comes_again):
+async def test_an_incarnation_tells_a_stream_from_its_successor(log, comes_again):
     await log.append(Append("s", 0, [note("old")], incarnation=7))
     await log.append(Append("s", ANYWHERE, incarnation=7), Append("s", 1, incarnation=7))
     assert await log.incarnations(["s", "none"]) == {"s": 7}

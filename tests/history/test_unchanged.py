@@ -186,7 +186,7 @@ async def test_bans_the_rate_limit_and_a_clients_budget(store):
     assert not told
 
 
-async def test_state_files_rollups_and_errands(store):
+async def test_state_files_rollups_and_direct_calls(store):
     @tool
     async def count(ctx: ToolContext) -> int:
         return await ctx.state("n").update(lambda n: n + 1)

@@ -29,14 +29,14 @@ from swarmlog.tools import user_code
 from swarmlog.tools.hook_calls import objection
 
 
-async def go_on(ctx: StepContext, plan: Changes | AdmissionEffect) -> Changes:
-    """Take an admission from this stage to its end."""
+async def finish(ctx: StepContext, plan: Changes | AdmissionEffect) -> Changes:
+    """Perform this effect of an admission, and any that follow it."""
     match plan:
         case list():
             return plan
         case effects.FindTool(call):
             call = await with_offers(ctx, call)
-            return await go_on(ctx, planning.admit(call, ctx.env(call.state)))
+            return await finish(ctx, planning.admit(call, ctx.env(call.state)))
         case effects.ValidateCall():
             return await _validate(ctx, *plan)
         case effects.CheckRepeats(call, arguments):
@@ -65,7 +65,7 @@ async def _validate(ctx: StepContext, call: Call, arguments: dict[str, Any]) -> 
     )
     if (reason := objection(title, verdict)) is not None:
         return call.invalid(f"The call did not run. {reason or 'It is not allowed as it stands.'}")
-    return await go_on(ctx, planning.admit_valid(call, arguments, ctx.env(call.state)))
+    return await finish(ctx, planning.admit_valid(call, arguments, ctx.env(call.state)))
 
 
 async def _unless_a_repeat(
@@ -92,7 +92,7 @@ async def _unless_a_repeat(
     if missing := await missing_tool(ctx, call, unknown):
         reason = f"A call of '{missing}', a tool that is gone, may or may not have taken effect."
         return [*settled, *call.waiting("approval", reason, ambient.now())]
-    return [*settled, *await go_on(ctx, planning.admit_new(call, arguments, ctx.env(call.state)))]
+    return [*settled, *await finish(ctx, planning.admit_new(call, arguments, ctx.env(call.state)))]
 
 
 async def _reconciled(

@@ -71,8 +71,8 @@ class Child:
             if given.outcome == "denied" and not given.expired:
                 denied.update(repeats)
             has_expired = left and given.outcome == "unknown"  # The child's wait ends likewise.
-            go_on = ask if has_expired else partial(self._pass_on, pending, given)
-            seen = await flow.remember("child", partial(self._seen, go_on))
+            resume = ask if has_expired else partial(self._pass_on, pending, given)
+            seen = await flow.remember("child", partial(self._seen, resume))
         unknown = [UnknownCall(**each) for each in seen.get("unknown", ())]
         turn = {"denied_in": self._call.state.turn.number}
         unknown = [e.model_copy(update=turn) if e.call_id in denied else e for e in unknown]
@@ -87,7 +87,7 @@ class Child:
         return text
 
     async def stop(self) -> list[ev.Event | Blob]:
-        with suppress(InvalidRequest):  # It had not begun.
+        with suppress(InvalidRequest):  # The child had not begun.
             reply = await self._host.cancel(self._address, 1)
             return await self._ending(reply, await self._unknown(await self._state(), False))
         return []

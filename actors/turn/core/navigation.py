@@ -10,7 +10,7 @@ from swarmlog.events import types as ev
 from swarmlog.projections.state import OpenCall, SessionState
 
 MAX_STACK = 32
-"""Past it the oldest entries go, so that a move costs the same however long the session."""
+"""A longer stack loses its oldest entries, so that a move costs the same in any session."""
 
 
 def active(swarm: Swarm, state: SessionState) -> str:

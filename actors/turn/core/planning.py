@@ -240,7 +240,7 @@ def last_fault(state: SessionState) -> str:
     return ""
 
 
-# Admitting a call. Each stage goes on to the next, or stops at an effect that does so later.
+# Admitting a call. Each check leads to the next, or gives an effect that leads to it later.
 
 
 def admit(call: Call, env: Env) -> Changes | AdmissionEffect:

@@ -30,7 +30,7 @@ _CALL = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _LOOSE_CALL = re.compile(r"[{<`]|\[\s*+\{|[\w.-]*+(?:\(|\Z)")
-"""Less is enough in a tag whose own name says that it is a call."""
+"""A looser pattern for a call, used in a tag whose own name says that it holds one."""
 _NAMED = re.compile(r"""\b(?:name|tool|function)["']?\s*+[=:>]\s*+["']?([\w-]++)|\A([\w-]++)""")
 
 
@@ -48,7 +48,7 @@ class Tags(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _patterns(tags: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """For a tag, and for a tag or the start of code."""
+    """One pattern that finds a tag, and one that finds a tag or the start of code."""
     names = "|".join(map(re.escape, tags))
     tag = rf"<(?P<closes>/)?(?P<tag>{names})(?:\s[^<>]{{0,{_LONGEST_TAG}}}+|/)?>"
     flags = re.IGNORECASE | re.MULTILINE
@@ -66,7 +66,7 @@ def outside_code(text: str) -> str:
 
 
 def without_tags(text: str, tags: Tags, whole: bool = True) -> str:
-    """Of text that is not yet whole, only what no later text would remove."""
+    """From unfinished text, this gives only the part that no later text could remove."""
     if tags.names and not whole:
         text = text[: _partial_tag(text, tags.names)]
     if not tags.names or not _patterns(tags.names)[0].search(text):

@@ -46,7 +46,7 @@ def plain(events):
     ]
 
 
-async def test_each_routine_ends_as_recorded_with_no_agent_actor(store, events):
+async def test_each_workflow_ends_as_recorded_with_no_agent_actor(store, events):
     """With no actor there is no judge, no sandbox and no source."""
     log, replayed = await open_log(str(store)), []
     host = HostContext(
