@@ -14,7 +14,6 @@ import copy
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from types import NoneType
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 from swarmlog.definitions.checks import (
@@ -91,9 +90,7 @@ class AgentDefinition:
         self.name = check_line(name, "an agent")
         self.model = model
         self.instructions, self.description = instructions, description
-        self.tools, self.capabilities = _tools_and_capabilities(
-            name, tools, self._forging(emergent)
-        )
+        self.tools, self.capabilities = _split_tools(name, tools, self._forging(emergent))
         targets = listed(
             handoffs, str | AgentDefinition, f"The hand-offs of '{name}'", "agents' names"
         )
@@ -151,8 +148,7 @@ class AgentDefinition:
         else:
             check_type(self.instructions, str, f"The instructions {of}", "text or a function")
         check_type(self.description, str, f"The description {of}", "text")
-        if not callable(self.lifespan):
-            check_type(self.lifespan, NoneType, f"The lifespan {of}", "a function")
+        check_type(self.lifespan, Callable | None, f"The lifespan {of}", "a function")
         check_count(self.replicas, f"replicas {of}")
         if self.max_concurrency is not None:
             check_count(self.max_concurrency, f"max_concurrency {of}")
@@ -176,7 +172,7 @@ class Delegate(AnyTool):
         self.schema = record(input={"type": "string", "minLength": 1, "description": about})
 
 
-def _tools_and_capabilities(
+def _split_tools(
     agent: str, given: Any, more: list["Capability"]
 ) -> tuple[dict[str, AnyTool], tuple["Capability", ...]]:
     if isinstance(given, str) or not isinstance(given, Iterable):
@@ -306,7 +302,7 @@ class WorkflowTool(AnyTool):
         schema: dict[str, Any],
         workflow: Callable[[Flow, dict[str, Any]], Awaitable[Any]],
     ) -> None:
-        self.name, self.description, self.schema = name, description, schema
+        super().__init__(name, description, schema)
         self.workflow = workflow
 
 

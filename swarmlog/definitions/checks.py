@@ -5,7 +5,6 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable
-from types import UnionType
 from typing import Any
 
 from pydantic import ValidationError
@@ -76,7 +75,7 @@ def check_count(value: object, subject: str) -> None:
         raise ConfigurationError(f"{subject} must be a whole number, 1 or more, not {value!r}.")
 
 
-def check_type(value: object, kind: type | UnionType, subject: str, wanted: str) -> None:
+def check_type(value: object, kind: Any, subject: str, wanted: str) -> None:
     """`subject` starts the sentence. The value is not quoted, since it may be a secret."""
     if not isinstance(value, kind):
         raise ConfigurationError(f"{subject} must be {wanted}, not {type(value).__name__}.")

@@ -38,11 +38,9 @@ def for_chat(
     if agent.takes_defaults:
         merged = check_options(model, merged)
         merged = default_options(model, merged) | merged
-    return Choice(
-        model,
-        merged if model == own and not options else check_options(model, merged),
-        agent.fallback,
-    )
+    if options or model != own:
+        merged = check_options(model, merged)
+    return Choice(model, merged, agent.fallback)
 
 
 def check_reachable(

@@ -77,15 +77,14 @@ class Configuration(NamedTuple):
         for key, value in changes.items():
             name, _, method_name = CC_KEYS.get(key, key).partition(".")
             if method_name:
-                hooks[name] = _with_method(
-                    hooks.get(name, getattr(self.hooks, name)), method_name, value
-                )
+                adapter = hooks.get(name, getattr(self.hooks, name))
+                hooks[name] = _with_method(adapter, method_name, value)
             elif name in Settings.model_fields and not _means_the_hook(key, value):
                 settings[name] = value
+            elif key in _CONVERTERS and callable(value):
+                hooks[name] = _CONVERTERS[key](value)
             elif name in Hooks.model_fields:
-                hooks[name] = (
-                    _CONVERTERS[key](value) if key in _CONVERTERS and callable(value) else value
-                )
+                hooks[name] = value
             else:
                 known = [*Settings.model_fields, *Hooks.model_fields, *CC_KEYS]
                 raise ConfigurationError(

@@ -37,8 +37,7 @@ class Embedder:
         api_key: str | None = None,
         extra_headers: Mapping[str, str] | None = None,
     ) -> None:
-        if not callable(model):
-            check_type(model, str, "An embedder", "'provider/model' or a function")
+        check_type(model, str | Callable, "An embedder", "'provider/model' or a function")
         self.model = model if callable(model) else _checked_model(model)
         given = {"base_url": base_url, "api_key": api_key, "extra_headers": extra_headers}
         self.options = {option: value for option, value in given.items() if value is not None}

@@ -28,12 +28,12 @@ class Policy:
         autoban: bool | None = None,
     ) -> None:
         self.name = check_line(name, "a policy")
+        of = f"of policy '{name}'"
         for role, check in (("check_input", check_input), ("check_output", check_output)):
             if check is not None and not callable(check):
-                raise ConfigurationError(f"{role} of policy '{name}' must be a function.")
-        if not callable(message):
-            check_type(message, str | None, f"The message of policy '{name}'", "text or a function")
-        check_type(autoban, bool | None, f"autoban of policy '{name}'", "True or False")
+                raise ConfigurationError(f"{role} {of} must be a function.")
+        check_type(message, str | Callable | None, f"The message {of}", "text or a function")
+        check_type(autoban, bool | None, f"autoban {of}", "True or False")
         self.check_input, self.check_output = check_input, check_output
         self.message, self.autoban = message, autoban
         self.states: tuple[State, ...] = ()

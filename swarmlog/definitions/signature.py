@@ -14,17 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from types import SimpleNamespace, UnionType
-from typing import (
-    Annotated,
-    Any,
-    NamedTuple,
-    NoReturn,
-    NotRequired,
-    Required,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
 import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -87,6 +77,7 @@ class Signature:
                 self.contexts.append(each.name)
             else:
                 self._fields[each.name] = hint, each.default
+        self.names = list(self._fields)
         undescribed = [name for name, each in self._fields.items() if not _is_described(*each)]
         self.description, self._documented = read_docstring(
             underlying(function), [*undescribed, *self.contexts]
@@ -107,10 +98,6 @@ class Signature:
                     f"{title} has the parameter '{name}', which JSON cannot carry: {cause}. "
                     "Pass such things as deps or resources."
                 ) from None
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._fields)
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         arguments = corrected(arguments, self.schema, MAX_NESTING)
@@ -188,11 +175,8 @@ class Companion:
                 )
 
     def bound(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
-        offered = {
-            "call_id": context.call_id,
-            **arguments,
-            **dict.fromkeys(self._contexts, context),
-        }
+        contexts = dict.fromkeys(self._contexts, context)
+        offered = {"call_id": context.call_id, **arguments, **contexts}
         return partial(self.function, **{name: offered[name] for name in self._wanted})
 
 
@@ -285,13 +269,8 @@ def for_pydantic(hint: Any, inside: tuple[Any, ...] = ()) -> Any:
     return origin[parts if len(parts) > 1 else parts[0]]
 
 
-class Docstring(NamedTuple):
-    description: str
-    parameters: dict[str, str]
-
-
-def read_docstring(function: object, names: Collection[str]) -> Docstring:
-    """`names` are the parameters whose entries are taken out of the description."""
+def read_docstring(function: object, names: Collection[str]) -> tuple[str, dict[str, str]]:
+    """Return the description, and the entries for the parameters `names`, which it then lacks."""
     call = inspect.getattr_static(type(function), "__call__", None)  # of a callable object
     text = (inspect.isfunction(call) and inspect.getdoc(call)) or inspect.getdoc(function) or ""
     lines = re.split(r"\n(?! *-{3,} *$)", text, flags=re.MULTILINE)  # An underline stays attached.
@@ -316,7 +295,7 @@ def read_docstring(function: object, names: Collection[str]) -> Docstring:
             heading, end = "" if line.strip() else heading, at + 1
             description.append(line)
         at = end
-    return Docstring(re.sub(r"\n\s*\n", "\n\n", "\n".join(description)).strip(), parameters)
+    return re.sub(r"\n\s*\n", "\n\n", "\n".join(description)).strip(), parameters
 
 
 def _ends_section(line: str, heading: str, is_entry: bool) -> bool:
@@ -348,12 +327,10 @@ def _indent(line: str) -> int:
 
 def corrected(arguments: Mapping[str, Any], schema: _Schema, max_nesting: int) -> dict[str, Any]:
     """Correct two mistakes of models: JSON sent as a string, and null for an omitted argument."""
-    if not any(map(_may_need_correction, arguments.values())):
-        return dict(arguments)
-    try:
-        return dict(_corrected(dict(arguments), schema, schema, max_nesting))
-    except (AttributeError, LookupError, TypeError):  # The schema is malformed.
-        return dict(arguments)
+    if any(map(_may_need_correction, arguments.values())):
+        with suppress(AttributeError, LookupError, TypeError):  # The schema is malformed.
+            return dict(_corrected(dict(arguments), schema, schema, max_nesting))
+    return dict(arguments)
 
 
 def _may_need_correction(value: Any) -> bool:
@@ -458,23 +435,23 @@ def _is_listed(value: Any, schema: Any) -> bool:
 def _parsed(text: str, depth_left: int) -> Any:
     """Parse unambiguous JSON, and return None for any other text."""
 
-    def refuse(_: str) -> NoReturn:
-        raise ValueError
-
     def finite(number: str) -> float:
-        return value if math.isfinite(value := float(number)) else refuse(number)
+        if not math.isfinite(value := float(number)):
+            raise ValueError
+        return value
 
     def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        return found if len(found := dict(pairs)) == len(pairs) else refuse(text)
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError
+        return found
 
-    try:
+    with suppress(ValueError, RecursionError):
         value = json.loads(
             text,
             strict=False,
-            parse_constant=refuse,
+            parse_constant=finite,
             parse_float=finite,
             object_pairs_hook=distinct,
         )
         return None if nests_deeper(value, depth_left) else value
-    except (ValueError, RecursionError):
-        return None
+    return None

@@ -9,7 +9,7 @@ from swarmlog.events.plain import to_plain
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Handle = TypeVar("Handle", bound="StateHandle | MemoryHandle | StorageHandle")
+Handle = TypeVar("Handle", bound="_Handle")
 
 Scope = Literal["session", "client", "shared"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
@@ -59,43 +59,45 @@ def _write(
 
     @wraps(method)
     def begin(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        return self._state_access.begun(method(self, *args, **kwargs))
+        return self._access.begun(method(self, *args, **kwargs))
 
     return begin
 
 
-class StateHandle:
+class _Handle:
     def __init__(self, access: StateAccess, name: str) -> None:
-        self._state_access, self._name = access, name
+        self._access, self._name = access, name
 
+
+class StateHandle(_Handle):
     async def get(self) -> Any:
-        return await self._state_access.get(self._name)
+        return await self._access.get(self._name)
 
     @_write
     async def set(self, value: Any) -> Any:
         """Store a value. It raises if this tool or hook read a value that has changed since."""
         plain = storable(value, f"The value of state '{self._name}'")
-        return await self._state_access.set(self._name, plain)
+        return await self._access.set(self._name, plain)
 
     @_write
     async def update(self, function: Callable[[Any], Any]) -> Any:
         """Store and give `function(value)`. It runs again if another change gets in between."""
         if not callable(function):
             raise InvalidRequest(f"update of state '{self._name}' takes a function. Use set.")
-        return await self._state_access.update(self._name, function)
+        return await self._access.update(self._name, function)
 
 
-class MemoryHandle:
+class MemoryHandle(_Handle):
     """The session's dictionary. Called with a scope, it gives that of the client or the swarm."""
 
     def __init__(self, access: StateAccess, scope: Scope = "session") -> None:
-        self._state_access, self._name = access, f"memory:{checked_scope(scope)}"
+        super().__init__(access, f"memory:{checked_scope(scope)}")
 
     def __call__(self, scope: Scope = "session") -> "MemoryHandle":
-        return MemoryHandle(self._state_access, scope)
+        return MemoryHandle(self._access, scope)
 
     async def read(self) -> dict[str, Any]:
-        return dict(await self._state_access.get(self._name))
+        return dict(await self._access.get(self._name))
 
     @_write
     async def write(
@@ -105,7 +107,7 @@ class MemoryHandle:
         if not isinstance(values, Mapping | None):
             raise InvalidRequest(f"Memory takes a dictionary, not {type(values).__name__}.")
         new = storable({**(values or {}), **more}, "The memory")
-        return dict(await self._state_access.merge(self._name, new))
+        return dict(await self._access.merge(self._name, new))
 
 
 class Found(dict[str, Any]):
@@ -129,25 +131,22 @@ def checked_items(given: Any, storage: str) -> list[dict[str, Any]]:
     return list(items)
 
 
-class StorageHandle:
-    def __init__(self, access: StateAccess, name: str) -> None:
-        self._state_access, self._name = access, name
-
+class StorageHandle(_Handle):
     @_write
     async def upsert(self, items: Any) -> None:
         """Add or replace one item, or a list of them in one commit."""
-        await self._state_access.upsert(self._name, checked_items(items, self._name))
+        await self._access.upsert(self._name, checked_items(items, self._name))
 
     @_write
     async def remove(self, id: str | int) -> None:
-        await self._state_access.remove(self._name, [_checked_id(id)])
+        await self._access.remove(self._name, [_checked_id(id)])
 
     @_write
     async def clear(self) -> None:
-        await self._state_access.remove(self._name, None)
+        await self._access.remove(self._name, None)
 
     async def get(self, id: str | int) -> dict[str, Any] | None:
-        return next(iter(await self._state_access.items(self._name, _checked_id(id))), None)
+        return next(iter(await self._access.items(self._name, _checked_id(id))), None)
 
     async def search(
         self, query: str, limit: int | None = None, similarity: float | None = None
@@ -163,13 +162,13 @@ class StorageHandle:
         if similarity is not None and (not is_cosine or isinstance(similarity, bool)):
             raise InvalidRequest(f"similarity must be a number from -1 to 1, not {similarity!r}.")
         found = []
-        for item, score in await self._state_access.search(self._name, query, limit, similarity):
+        for item, score in await self._access.search(self._name, query, limit, similarity):
             found.append(Found(item))
             found[-1].score = score
         return found
 
     async def list(self) -> list[dict[str, Any]]:
-        return await self._state_access.items(self._name, None)
+        return await self._access.items(self._name, None)
 
 
 def _checked_id(id: str | int) -> str | int:

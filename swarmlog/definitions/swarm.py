@@ -54,9 +54,8 @@ class Swarm:
             *(State.built_in(f"memory:{scope}", {}, scope, None) for scope in SCOPES),
             *(state for policy in self.policies.values() for state in policy.states),
         ]
-        self.states = self._by_name(states, State, "states") | {
-            each.name: each for each in built_in
-        }
+        self.states = self._by_name(states, State, "states")
+        self.states |= {each.name: each for each in built_in}
         self.storages = self._by_name(storages, Storage, "storages")
         self._check_scopes()
         self.everyone = dict(self.agents)

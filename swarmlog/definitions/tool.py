@@ -5,7 +5,6 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property, partial
-from types import NoneType
 from typing import Any, Generic, Literal, ParamSpec, SupportsIndex, TypeVar, overload
 
 from swarmlog.definitions.checks import check_name, check_seconds, check_type
@@ -27,9 +26,6 @@ class OutcomeUnknown(SwarmlogError):
 
 
 class AnyTool:
-    name: str
-    description: str
-    schema: dict[str, Any]
     idempotent = False
     read_only = False
     takes_context = False
@@ -41,6 +37,9 @@ class AnyTool:
     external: bool | Literal["client"] = False
     hidden = False
     """Only workflows can call a hidden tool. The model does not see it."""
+
+    def __init__(self, name: str, description: str, schema: dict[str, Any]) -> None:
+        self.name, self.description, self.schema = name, description, schema
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -68,18 +67,6 @@ class AnyTool:
         return dict(arguments)
 
 
-class ExternalTool(AnyTool):
-    def __init__(
-        self,
-        name: str,
-        description: str,
-        schema: dict[str, Any],
-        external: Literal[True, "client"] = True,
-    ) -> None:
-        self.name, self.description, self.schema = name, description, schema
-        self.external = external
-
-
 class ServiceTool(AnyTool):
     """Runs in the agent's actor as `method(service, payload, arguments, context)`.
 
@@ -97,17 +84,16 @@ class ServiceTool(AnyTool):
         method: Callable[[Any, Any, dict[str, Any], ToolContext], Awaitable[Any]],
         payload: Any = None,
     ) -> None:
-        self.name, self.description, self.schema = name, description, schema
+        super().__init__(name, description, schema)
         self.via = capability, method, payload
 
 
 class Handoff(AnyTool):
     """A tool that hands the conversation to `target`, or back if that is None."""
 
-    schema = NO_ARGUMENTS
-
     def __init__(self, name: str, description: str, target: str | None) -> None:
-        self.name, self.description, self.target = name, description, target
+        super().__init__(name, description, NO_ARGUMENTS)
+        self.target = target
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return {}  # Models like to give a reason, which does no harm.
@@ -143,11 +129,9 @@ class Tool(AnyTool, Generic[P, R]):
         check_type(read_only, bool, f"read_only {of}", "True or False")
         if external != "client":
             check_type(external, bool, f"external {of}", "True, False or 'client'")
-        if not callable(approval):
-            check_type(approval, bool, f"approval {of}", "True, False or a function")
-        for role, given in (("reconcile", reconcile), ("rollup", rollup)):
-            if not callable(given):
-                check_type(given, NoneType, f"{role} {of}", "a function")
+        check_type(approval, bool | Callable, f"approval {of}", "True, False or a function")
+        check_type(reconcile, Callable | None, f"reconcile {of}", "a function")
+        check_type(rollup, Callable | None, f"rollup {of}", "a function")
         check_type(sandbox, Limits | None, f"sandbox {of}", "Limits(…)")
         if timeout is not None:
             check_seconds(timeout, f"The timeout {of}")

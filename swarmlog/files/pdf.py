@@ -1,19 +1,15 @@
 """A PDF's text, and which of its pages are only pictures."""
 
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 from swarmlog.files.errors import ENCRYPTED, FileRefused, too_large
 
 _STAMP = 80  # Scanners add a line of real text, such as a date or their own name.
 
 
-class Pages(NamedTuple):
-    texts: dict[int, str]
-    scanned: list[int]
-
-
-def read_pdf(data: bytes, limit: int) -> Pages:
+def read_pdf(data: bytes, limit: int) -> tuple[dict[int, str], list[int]]:
+    """Return each page's text by its number, and the numbers of the scanned pages."""
     import pypdfium2 as pdfium  # type: ignore[import-untyped]
 
     try:
@@ -22,18 +18,18 @@ def read_pdf(data: bytes, limit: int) -> Pages:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
             raise FileRefused(ENCRYPTED) from None
         raise
-    pages, size = Pages({}, []), 0
+    texts, scanned, size = {}, [], 0
     with closing(document):
         for number, page in enumerate(document, 1):
             with closing(page):
                 text = page.get_textpage().get_text_range().replace("\r\n", "\n").strip()
                 # PDFium joins a word that a hyphen broke across lines, and marks the place.
-                pages.texts[number] = text.replace("\ufffe", "-")
+                texts[number] = text.replace("\ufffe", "-")
                 if _is_scan(page, text):
-                    pages.scanned.append(number)
+                    scanned.append(number)
             if (size := size + len(text)) > limit:
                 raise too_large("its text", limit)
-    return pages
+    return texts, scanned
 
 
 def count_pages(data: bytes) -> int:

@@ -91,11 +91,9 @@ def _spans(spans: tuple[Span, ...] | list[Span], letters: float = _LONG_IN_PROSE
 
 
 def _directed(content: str, text: str) -> str:
-    return (
-        f"{{set text(dir: rtl); block(width: 100%, {content})}}"
-        if is_right_to_left(text)
-        else content
-    )
+    if is_right_to_left(text):
+        return f"{{set text(dir: rtl); block(width: 100%, {content})}}"
+    return content
 
 
 def _block(block: Block, landscape: bool) -> str:

@@ -176,9 +176,13 @@ class ChatReader(ReplyReader):
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
-        self._calls = _PartialCalls()
+        self._partial_calls: list[_PartialCall] = []
         self._usage: Json = {}
         self._stop: StopReason = "end"
+
+    @property
+    def _calls(self) -> list["_PartialCall"]:
+        return [call for call in self._partial_calls if call.name or call.arguments]
 
     def event(self, event: Json) -> None:
         if event.get("object") == "error":
@@ -187,17 +191,15 @@ class ChatReader(ReplyReader):
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
         for choice in (event.get("choices") or ())[:1]:
             reason = str(choice.get("finish_reason") or "").lower()
-            if (
-                "malformed_function_call"
-                in f"{reason} {choice.get('native_finish_reason')}".lower()
-            ):
+            native_reason = choice.get("native_finish_reason")
+            if "malformed_function_call" in f"{reason} {native_reason}".lower():
                 raise Rejected({"code": "malformed_function_call", "message": "It is malformed."})
             if choice.get("error") or reason == "error":
                 raise Rejected(choice.get("error") or "The reply broke off.")
             if "delta" in choice or not self._text:
                 self._add(choice.get("delta", choice.get("message")) or {})
-            is_full = reason in _WINDOW_FULL or choice.get("native_finish_reason") in _WINDOW_FULL
-            if is_full and not (self._calls.found or joined(self._text).strip()):
+            is_full = reason in _WINDOW_FULL or native_reason in _WINDOW_FULL
+            if is_full and not (self._calls or joined(self._text).strip()):
                 raise window_full()
             self._stop = _STOPS.get(reason, self._stop)
             self.finished |= bool(reason)
@@ -223,15 +225,14 @@ class ChatReader(ReplyReader):
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
         for fragment in delta.get("tool_calls") or ():
-            self._calls.add(fragment)
+            _add_fragment(self._partial_calls, fragment)
         if function := delta.get("function_call"):
-            self._calls.add({"function": function})
+            _add_fragment(self._partial_calls, {"function": function})
 
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and takes it back whole."""
-        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
-            detail.get("type", "")
-        )
+        fields = {"reasoning.text": "text", "reasoning.summary": "summary"}
+        field = fields.get(detail.get("type", ""))
         last = self._details[-1] if self._details else {}
         if field and all(last.get(name) == detail.get(name) for name in ("type", "index")):
             text = (last.get(field) or "") + (detail.get(field) or "")
@@ -240,12 +241,12 @@ class ChatReader(ReplyReader):
             self._details.append(detail)
 
     def completion(self) -> Completion:
-        calls = [ProposedCall(each.name, each.arguments, each.id) for each in self._calls.found]
+        calls = [ProposedCall(each.name, each.arguments, each.id) for each in self._calls]
         usage = _usage(self._usage)
         return Completion(joined(self._text), tuple(calls), self._stop, usage, self._native())
 
     def _native(self) -> Native | None:
-        calls = self._calls.found
+        calls = self._calls
         reasoning: Json = {name: joined(bits) for name, bits in self._reasoning.items()}
         if self._details:
             reasoning.pop("reasoning", None)  # OpenRouter's details hold the same text.
@@ -300,41 +301,28 @@ class _PartialCall:
         return True
 
 
-class _PartialCalls:
-    """Assembles tool calls from the fragments of a stream."""
-
-    def __init__(self) -> None:
-        self._calls: list[_PartialCall] = []
-
-    @property
-    def found(self) -> list[_PartialCall]:
-        return [call for call in self._calls if call.name or call.arguments]
-
-    def add(self, fragment: Json) -> None:
-        function = fragment.get("function") or {}
-        new = _PartialCall(
-            fragment.get("index"),
-            str(fragment["id"]) if fragment.get("id") else None,
-            function.get("name") or "",
-            arguments_text(function.get("arguments")),
-            {"extra_content": fragment["extra_content"]} if fragment.get("extra_content") else {},
-        )
-        call = self._latest_like(new)
-        if call is None or _is_another(call, new):
-            self._calls.append(new)
-        elif not (new.arguments.lstrip().startswith("{") and call.is_whole()):
-            _extend(call, new)
-        elif (call.arguments == "{}" and not new.name) or _repeats(call, new):
-            call.arguments = ""
-            _extend(call, new)
-        else:
-            new.name = new.name or call.name
-            self._calls.append(new)
-
-    def _latest_like(self, new: _PartialCall) -> _PartialCall | None:
-        calls = [each for each in self._calls if new.index in (None, each.index)]
-        same_id = [each for each in calls if new.id and each.id == new.id]
-        return (same_id or calls)[-1] if calls else None
+def _add_fragment(calls: list[_PartialCall], fragment: Json) -> None:
+    """Add a fragment of a stream to the tool call that it continues, or start another call."""
+    function = fragment.get("function") or {}
+    new = _PartialCall(
+        fragment.get("index"),
+        str(fragment["id"]) if fragment.get("id") else None,
+        function.get("name") or "",
+        arguments_text(function.get("arguments")),
+        {"extra_content": fragment["extra_content"]} if fragment.get("extra_content") else {},
+    )
+    alike = [each for each in calls if new.index in (None, each.index)]
+    alike = [each for each in alike if new.id and each.id == new.id] or alike
+    if not alike or _is_another(call := alike[-1], new):
+        calls.append(new)
+    elif not (new.arguments.lstrip().startswith("{") and call.is_whole()):
+        _extend(call, new)
+    elif (call.arguments == "{}" and not new.name) or _repeats(call, new):
+        call.arguments = ""
+        _extend(call, new)
+    else:
+        new.name = new.name or call.name
+        calls.append(new)
 
 
 def _is_another(call: _PartialCall, new: _PartialCall) -> bool:

@@ -35,7 +35,7 @@ class Connections:
         found = endpoint(name, options)
         if found.protocol == "mock":
             return MockModel()
-        return HttpModel(found, self._borrow, self._unsupported, is_fallback)
+        return HttpModel(found, self.borrow, self._unsupported, is_fallback)
 
     def warm(self, name: str) -> None:
         """Import what this model needs, so that its first call is not slow."""
@@ -47,7 +47,7 @@ class Connections:
             await self._clients.popitem()[1].close()
 
     @asynccontextmanager
-    async def _borrow(self, endpoint: Endpoint) -> AsyncIterator[ApiClient]:
+    async def borrow(self, endpoint: Endpoint) -> AsyncIterator[ApiClient]:
         addresses = ((endpoint.protocol, endpoint.url, number) for number in itertools.count())
         address = next(each for each in addresses if self._borrowed[each] < CALLS_PER_CLIENT)
         self._borrowed[address] += 1

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from swarmlog.definitions.embedder import LOCAL, Embedder
 from swarmlog.definitions.model import ProviderError
@@ -15,12 +15,10 @@ from swarmlog.definitions.providers import Endpoint, endpoint, split_model
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.plain import well_formed
+from swarmlog.providers.connections import Connections
 from swarmlog.providers.failures import Rejected, masked
 from swarmlog.providers.protocol import present
 from swarmlog.providers.retries import RetryPolicy, call_with_retries
-
-if TYPE_CHECKING:
-    from swarmlog.providers.openai_client import OpenAIClient
 
 _LOCAL_BATCH = 16
 _LONGEST = 512
@@ -31,8 +29,7 @@ _loading = threading.Lock()
 class HttpEmbedder:
     def __init__(self, model: str, embedder: Embedder) -> None:
         self._model, self._embedder = model, embedder
-        self._client: OpenAIClient | None = None
-        self._opening = asyncio.Lock()
+        self._connections = Connections()
 
     async def embed(self, settings: Settings, texts: list[str]) -> list[Any]:
         found = endpoint(self._model, self._embedder.options)
@@ -45,13 +42,9 @@ class HttpEmbedder:
             raise error.reworded(masked(str(error), found)) from None
 
     async def close(self) -> None:
-        if client := self._client:
-            self._client = None
-            await client.close()
+        await self._connections.close()
 
     async def _once(self, found: Endpoint, texts: list[str], timeout: float) -> list[Any]:
-        async with self._opening:
-            client = self._client = self._client or await asyncio.to_thread(_client, found)
         body = present(
             model=split_model(self._model)[1],
             input=well_formed(texts),
@@ -59,18 +52,12 @@ class HttpEmbedder:
             dimensions=self._embedder.dimensions,
         )
         try:
-            async with asyncio.timeout(timeout):
+            async with self._connections.borrow(found) as client, asyncio.timeout(timeout):
                 return await asyncio.to_thread(_vectors, await client.embed(body, found))
         except TimeoutError:
             raise ProviderError(f"No reply came within {timeout:g} s.", transient=True) from None
         except Rejected as error:
             raise error.explained(self._model, found) from None
-
-
-def _client(found: Endpoint) -> "OpenAIClient":
-    from swarmlog.providers.openai_client import OpenAIClient
-
-    return OpenAIClient(found.url)
 
 
 def _vectors(answer: bytes) -> list[Any]:

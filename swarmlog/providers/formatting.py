@@ -6,7 +6,7 @@ In order: normalising messages, fitting media within limits, output schemas, and
 import base64
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.providers import MediaLimits
@@ -55,9 +55,8 @@ def conversation(messages: Sequence[ModelMessage], origin: str) -> list[ModelMes
         if message.role == "assistant":
             if not (message.calls or message.text.strip()):
                 continue
-            native = (
-                message.native if message.native and message.native.provider == origin else None
-            )
+            is_own = message.native and message.native.provider == origin
+            native = message.native if is_own else None
             named = {detail.get("id") for detail in _details(native)}
             calls = tuple(_acceptable(call, ids, taken, named) for call in message.calls)
             native = native and _with_ids(native, calls)
@@ -182,7 +181,8 @@ def lighter(messages: Sequence[ModelMessage]) -> Iterator[tuple[LeftOut, Sequenc
     """
     last = max((place for place, each in enumerate(messages) if each.role == "user"), default=0)
     earlier, current = list(messages[:last]), messages[last:]
-    for left_out, lighten in _LIGHTENINGS.items():
+    steps: dict[LeftOut, Any] = {"media": _without_media, "files": without_file_texts}
+    for left_out, lighten in steps.items():
         if (light := [lighten(each) for each in earlier]) != earlier:
             earlier = light
             yield left_out, [_unsigned(each) for each in (*earlier, *current)]
@@ -192,12 +192,6 @@ def _without_media(message: ModelMessage) -> ModelMessage:
     if message.native and any(part.get("type") in _SEARCHES for part in message.native.parts):
         return message._replace(native=None)
     return _with_only(message, [])
-
-
-_LIGHTENINGS: dict[LeftOut, Callable[[ModelMessage], ModelMessage]] = {
-    "media": _without_media,
-    "files": without_file_texts,
-}
 
 
 def _with_only(message: ModelMessage, included: list[ModelFile]) -> ModelMessage:

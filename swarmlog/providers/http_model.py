@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarmlog.definitions.model import TRANSCRIPTION, Completion, ProviderError
 from swarmlog.definitions.providers import SAMPLING, Endpoint, media_limits, split_model
@@ -43,21 +43,16 @@ class UnsupportedFields:
             del self._known[next(iter(self._known))]
 
 
-class HttpModel:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        borrow: Callable[[Endpoint], AbstractAsyncContextManager[ApiClient]],
-        unsupported: UnsupportedFields,
-        is_fallback: bool,
-    ) -> None:
-        self._is_fallback = is_fallback
-        self._endpoint, self._borrow, self._unsupported = endpoint, borrow, unsupported
+class HttpModel(NamedTuple):
+    endpoint: Endpoint
+    borrow: Callable[[Endpoint], AbstractAsyncContextManager[ApiClient]]
+    unsupported: UnsupportedFields
+    is_fallback: bool
 
     async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
-        endpoint = self._endpoint
+        endpoint = self.endpoint
         try:
-            async with self._borrow(endpoint) as client:
+            async with self.borrow(endpoint) as client:
                 if request.purpose == TRANSCRIPTION:
                     model, audio = split_model(request.model)[1], request.messages[0].files[0]
                     return Completion(await client.transcribe(model, audio, endpoint))
@@ -96,11 +91,11 @@ class HttpModel:
         self, client: ApiClient, request: ModelRequest, on_text: OnText
     ) -> Completion:
         """A server at OPENAI_BASE_URL, or a deployment on Azure, may lack Responses."""
-        endpoint = self._endpoint
+        endpoint = self.endpoint
         if endpoint.protocol != "responses" or endpoint.url == endpoint.provider.url:
             return await self._negotiate(client, endpoint, request, on_text)
         refusal = None
-        if _RESPONSES not in self._unsupported.of(endpoint.url, request.model):
+        if _RESPONSES not in self.unsupported.of(endpoint.url, request.model):
             try:
                 return await self._negotiate(client, endpoint, request, on_text)
             except Rejected as error:
@@ -113,10 +108,10 @@ class HttpModel:
             reply = await self._negotiate(client, other, request, on_text)
         except Rejected as error:
             # If both protocols refuse the request, the protocol was not the cause.
-            raise (
-                refusal if refusal and error.of_request and not error.too_long else error
-            ) from None
-        self._unsupported.add(endpoint.url, request.model, frozenset({_RESPONSES}))
+            if refusal and error.of_request and not error.too_long:
+                raise refusal from None
+            raise
+        self.unsupported.add(endpoint.url, request.model, frozenset({_RESPONSES}))
         return reply
 
     async def _negotiate(
@@ -126,15 +121,13 @@ class HttpModel:
         protocol, origin = _PROTOCOLS[endpoint.protocol], _origin(request, endpoint)
         optional = self._optional_sampling(request)
         dispensable = {**protocol.dispensable, **{name: name for name in optional}}
-        known = (endpoint.lacks | self._unsupported.of(endpoint.url, origin)) - (
-            SAMPLING - optional
-        )
+        known = endpoint.lacks | self.unsupported.of(endpoint.url, origin)
+        known -= SAMPLING - optional
         if _NO_SAMPLING.search(request.model):
             known |= optional
         target = RequestTarget(endpoint, split_model(request.model)[1], origin, known)
-        stops = _StopSequences(
-            () if protocol.has_stop else request.options.get("stop", ()), on_text
-        )
+        sequences = () if protocol.has_stop else request.options.get("stop", ())
+        stops = _StopSequences(sequences, on_text)
         while True:
             left_out = target.lacks & optional
             options = {name: each for name, each in request.options.items() if name not in left_out}
@@ -155,12 +148,12 @@ class HttpModel:
                 target = target._replace(lacks=target.lacks | refused)
             else:
                 if target.lacks != known:  # Only a reply shows that those fields were the cause.
-                    self._unsupported.add(endpoint.url, origin, target.lacks - known)
+                    self.unsupported.add(endpoint.url, origin, target.lacks - known)
                 return stops.cut(completion)
 
     def _optional_sampling(self, request: ModelRequest) -> frozenset[str]:
         """Return the sampling options that the user did not choose for this model."""
-        if self._is_fallback:
+        if self.is_fallback:
             return SAMPLING
         given = request.options.get("temperature")
         if given is not None and given == default_options(request.model, {}).get("temperature"):
@@ -173,10 +166,8 @@ async def _once(
 ) -> Completion:
     protocol = _PROTOCOLS[target.endpoint.protocol]
     reader = protocol.reader(target.origin, on_text)
-    asked: Json | None = body
+    asked = body
     for _ in range(1 + MAX_PAUSES):
-        if asked is None:
-            break
         try:
             await client.exchange(protocol.path, asked, target.endpoint, reader)
         except Disconnected:
@@ -184,15 +175,15 @@ async def _once(
                 raise
         if not reader.finished:
             raise ProviderError("The stream ended before the reply did.", transient=True)
-        asked = reader.continuation(body)
+        if not (asked := reader.continuation(body) or {}):
+            break
     return reader.completion()
 
 
 def _has(part: Any, field: str) -> bool:
     if isinstance(part, dict):
-        return field in part or any(
-            _has(each, field) for each in part.values() if type(each) is list
-        )
+        lists = [each for each in part.values() if type(each) is list]
+        return field in part or _has(lists, field)
     return isinstance(part, list) and any(_has(each, field) for each in part)
 
 

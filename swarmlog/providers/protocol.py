@@ -73,6 +73,9 @@ class ApiClient(Protocol):
         """Raises as `exchange` does."""
         raise ProviderError("The provider transcribes nothing.")
 
+    async def embed(self, body: Json, endpoint: Endpoint) -> bytes:
+        raise ProviderError("The provider embeds nothing.")
+
     async def close(self) -> None: ...
 
 
@@ -116,7 +119,9 @@ async def read(
         if "event-stream" not in response.headers.get("content-type", ""):
             content = (await response.aread()).lstrip()
             if content.startswith((b"{", b"[")):
-                return _read_whole(json.loads(content), reader)
+                if not isinstance(body := json.loads(content), dict) or body.get("error"):
+                    raise Rejected(body)
+                return reader.whole(body)
             if content and b"data:" not in content:
                 raise ProviderError("The answer is neither a stream nor JSON. Check the address.")
         async for event in events:
@@ -124,12 +129,6 @@ async def read(
                 reader.event(event)
     except (json.JSONDecodeError, UnicodeDecodeError):
         raise ProviderError("The reply was garbled: it is not JSON.", transient=True) from None
-
-
-def _read_whole(body: Any, reader: ReplyReader) -> None:
-    if not isinstance(body, dict) or body.get("error"):
-        raise Rejected(body)
-    reader.whole(body)
 
 
 def present(**fields: Any) -> Json:

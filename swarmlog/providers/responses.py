@@ -192,10 +192,9 @@ class _Streamed:
         """Return the item, and whether the server has given it whole."""
         if self.is_done or not (text := joined(self.deltas)):
             return self.item, self.is_done
-        is_message = self.item["type"] == "message"
-        return self.item | (
-            {"content": [{"text": text}]} if is_message else {"arguments": text}
-        ), False
+        if self.item["type"] == "message":
+            return self.item | {"content": [{"text": text}]}, False
+        return self.item | {"arguments": text}, False
 
 
 def _merged(streamed: list[tuple[Json, bool]], final: list[Json]) -> list[Json]:

@@ -75,14 +75,11 @@ def _completion(reply: Any, request: ModelRequest) -> Completion:
     parts = reply if isinstance(reply, list) else [reply]
     calls = tuple([part for part in parts if isinstance(part, ProposedCall)])
     text = "".join([to_text(part) for part in parts if not isinstance(part, ProposedCall)])
-    return Completion(text, calls, usage=estimated_usage(request, text, calls))
-
-
-def estimated_usage(request: ModelRequest, text: str, calls: Sequence[ProposedCall]) -> Usage:
-    """Estimate one token for every four characters."""
     read = len(request.system) + sum([len(message.text) for message in request.messages])
     written = len(text) + (len(json.dumps(calls)) if calls else 0)
-    return Usage(input_tokens=read // 4 + 1, output_tokens=written // 4 + 1)
+    # The usage is an estimate, of one token for every four characters.
+    usage = Usage(input_tokens=read // 4 + 1, output_tokens=written // 4 + 1)
+    return Completion(text, calls, usage=usage)
 
 
 class MockModel:
@@ -94,7 +91,7 @@ class MockModel:
         else:
             text = f"You said: {request.messages[-1].text[:_ECHOED]}"
         on_text(text)
-        return Completion(text, usage=estimated_usage(request, text, ()))
+        return _completion(text, request)
 
 
 def _blank(schema: Mapping[str, Any], definitions: Mapping[str, Any]) -> Any:

@@ -31,7 +31,7 @@ class Config:
                 "'provider: openai', with a space after each colon"
             )
         lines = {_folded(place): line for place, line in parsed.lines.items()}
-        return cls(_CaseNormaliser(parsed, str(path)).file(), str(path), lines)
+        return cls(_normalised(parsed.values or {}, (), parsed, str(path)), str(path), lines)
 
     @property
     def hash(self) -> str:
@@ -72,53 +72,33 @@ def _folded(place: Place) -> Place:
     return tuple(each.lower() if isinstance(each, str) else each for each in place)
 
 
-def spelled(word: Any, choices: Iterable[str]) -> Any:
-    """The choice that differs from the word only in letter case, or else the word."""
+def spelled(word: Any, place: Place) -> Any:
+    """Give a provider, a graph or a built-in tool its own letter case. Any other word stays."""
+    choices: Iterable[str] = ()
+    match place:
+        case ("provider",):
+            choices = PROVIDERS
+        case ("graph",):
+            choices = GRAPHS
+        case ("tools", _) | ("tools", _, "name"):
+            choices = BUILT_IN
     return next((each for each in choices if each.lower() == str(word).strip().lower()), word)
 
 
-class _CaseNormaliser:
-    """Normalises the case of the format's own words. Users' data, such as `context`, is left."""
-
-    def __init__(self, parsed: Parsed, source: str) -> None:
-        self._parsed, self._source = parsed, source
-
-    def file(self) -> dict[str, Any]:
-        written = self._parsed.values or {}
-        values = {}
-        for name, key in self._keys(written, ()).items():
-            value = written[key]
-            if name in ("provider", "graph"):
-                value = spelled(value, PROVIDERS if name == "provider" else GRAPHS)
-            elif name == "model":
-                value = self._parsed.spellings.get((key,), value)
-            elif name == "options" and isinstance(value, dict):
-                value = self._options(value, key)
-            elif name == "tools" and isinstance(value, list):
-                value = [self._tool(each, (key, index)) for index, each in enumerate(value)]
-            values[name] = value
-        return values
-
-    def _options(self, written: dict[str, Any], at: str) -> dict[str, Any]:
-        options = {}
-        for name, key in self._keys(written, (at,)).items():
-            spellings = self._parsed.spellings if name == "api_key" else {}
-            options[name] = spellings.get((at, key), written[key])
-        return options
-
-    def _tool(self, written: Any, place: Place) -> Any:
-        if not isinstance(written, dict):
-            return spelled(written, BUILT_IN)
-        tool = {name: written[key] for name, key in self._keys(written, place).items()}
-        return tool | ({"name": spelled(tool["name"], BUILT_IN)} if "name" in tool else {})
-
-    def _keys(self, written: dict[str, Any], place: Place) -> dict[str, str]:
-        keys: dict[str, str] = {}
-        for key in written:
-            if keys.setdefault(key.lower(), key) != key:
-                line, message = (
-                    self._parsed.lines[*place, key],
-                    "is repeated in another letter case.",
-                )
-                raise _fault(self._source, line, (*place, key), f"Key '{shown_key(key)}' {message}")
-        return keys
+def _normalised(value: Any, place: Place, parsed: Parsed, source: str) -> Any:
+    """Normalise the case of the format's own words. Users' data, such as `context`, is left."""
+    match _folded(place), value:
+        case (("model",) | ("options", "api_key"), _):
+            return parsed.spellings.get(place, value)
+        case ("tools",), list():
+            return [_normalised(v, (*place, at), parsed, source) for at, v in enumerate(value)]
+        case (() | ("options",) | ("tools", _), dict()):
+            keys: dict[str, str] = {}
+            for key in value:
+                if keys.setdefault(key.lower(), key) != key:
+                    message = f"Key '{shown_key(key)}' is repeated in another letter case."
+                    raise _fault(source, parsed.lines[*place, key], (*place, key), message)
+            return {
+                k.lower(): _normalised(v, (*place, k), parsed, source) for k, v in value.items()
+            }
+    return spelled(value, _folded(place))

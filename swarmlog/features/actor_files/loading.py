@@ -16,7 +16,7 @@ from swarmlog.definitions.agent import AgentDefinition, Capability, Flow, Offer
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.options import Options
 from swarmlog.definitions.providers import SECRET_OPTIONS
-from swarmlog.definitions.tool import NO_ARGUMENTS, AnyTool, ExternalTool, Tool
+from swarmlog.definitions.tool import NO_ARGUMENTS, AnyTool, Tool
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.plain import to_text
 from swarmlog.features.actor_files.config import Config
@@ -125,8 +125,9 @@ def tools(checked: Checked) -> Iterator[AnyTool]:
         if entry.name in BUILT_IN:
             yield built_in(entry.name, entry.description, checked.file.options.allowed_hosts)
         elif entry.external or entry.name not in installed:
-            schema = entry.parameters or NO_ARGUMENTS
-            yield ExternalTool(entry.name, entry.description, schema, entry.external or True)
+            tool = AnyTool(entry.name, entry.description, entry.parameters or NO_ARGUMENTS)
+            tool.external = entry.external or True
+            yield tool
         else:
             try:
                 yield _loaded(installed[entry.name], entry)
@@ -183,14 +184,6 @@ def _loaded(point: EntryPoint, entry: ToolEntry) -> AnyTool:
     return renamed
 
 
-def findings(checked: Checked) -> list[str]:
-    dangers = ((tool.name, _danger(tool)) for tool in checked.file.tools)
-    found = [f"tool {name} ({danger})" for name, danger in dangers if danger]
-    if reason := graph_danger(checked):
-        found.append(reason)
-    return [*found, "unsafe: true"] if checked.file.unsafe else found
-
-
 def graph_danger(checked: Checked) -> str | None:
     """Return why the graph needs consent. An option set by a variable could be anything."""
     options = checked.file.options.part(GraphOptions)
@@ -212,9 +205,8 @@ def _danger(tool: ToolEntry) -> str | None:
     return None
 
 
-def _sent_variables(checked: Checked) -> list[str]:
+def _sent_variables(config: Config) -> list[str]:
     """Find secrets sent to a URL that the file chose. `unsafe: false` cannot waive this check."""
-    config = checked.config
     if not config.sends_a_variable:
         return []
     options = config.values["options"]
@@ -226,7 +218,12 @@ def _sent_variables(checked: Checked) -> list[str]:
 
 
 def check_consent(checked: Checked, unsafe: bool, consent_hint: str = "") -> None:
-    found = _sent_variables(checked) + ([] if checked.file.unsafe is False else findings(checked))
+    file, found = checked.file, _sent_variables(checked.config)
+    if file.unsafe is not False:
+        found += [
+            f"tool {each.name} ({danger})" for each in file.tools if (danger := _danger(each))
+        ]
+        found += filter(None, [graph_danger(checked), "unsafe: true" if file.unsafe else None])
     if found and not unsafe:
         raise ConfigurationError(
             "Configuration appears unsafe. Add --unsafe flag to confirm.\n"

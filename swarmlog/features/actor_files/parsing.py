@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.composer import MaxDepthExceededError
@@ -23,16 +23,10 @@ Place = tuple[str | int, ...]
 _ALIASED_BYTES = 16
 """The least that a value counts for when an alias repeats it."""
 _PASTED = "Type a plain space for the no-break space"
+_TOO_DEEP = f"it nests more than {MAX_NESTING} deep"
 _CORE = "tag:yaml.org,2002:"
 _TYPED = ("null", "bool", "int", "float")
 _TEXTUAL = ("str", "timestamp", "value", "merge")  # YAML 1.2 has only the first.
-
-
-class Parsed(NamedTuple):
-    values: Any
-    lines: dict[Place, int]
-    spellings: dict[Place, str]
-    """How each number was written."""
 
 
 class _ParseError(Exception):
@@ -48,7 +42,7 @@ class _ParseError(Exception):
         return cls(reason, text.count("\n") + 1, len(text) - text.rfind("\n"))
 
 
-def parse_file(path: Path) -> Parsed:
+def parse_file(path: Path) -> "Parsed":
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -63,7 +57,7 @@ def parse_file(path: Path) -> Parsed:
     except _ParseError as fault:
         reason = str(fault)
     except RecursionError:
-        reason = f"it nests more than {MAX_NESTING} deep"
+        reason = _TOO_DEEP
     raise ConfigurationError(f"Failed to parse configuration: {reason}")
 
 
@@ -82,7 +76,7 @@ def _decoded(data: bytes) -> str:
         ) from None
 
 
-def _parse(text: str, is_json: bool) -> Parsed:
+def _parse(text: str, is_json: bool) -> "Parsed":
     if is_json or text.lstrip().startswith("{"):
         text = _json_as_yaml(text, is_json)
     yaml = YAML(typ="safe", pure=True)
@@ -91,7 +85,7 @@ def _parse(text: str, is_json: bool) -> Parsed:
         with warnings.catch_warnings(action="ignore", category=YAMLWarning):
             root = yaml.compose(text)
     except MaxDepthExceededError as error:
-        raise _ParseError.at(f"it nests more than {MAX_NESTING} deep", error.problem_mark) from None
+        raise _ParseError.at(_TOO_DEEP, error.problem_mark) from None
     except ReaderError as error:
         raise _ParseError.after(error.reason, text[: error.position]) from None
     except MarkedYAMLError as error:
@@ -102,8 +96,7 @@ def _parse(text: str, is_json: bool) -> Parsed:
         raise _ParseError.at(reason, error.problem_mark or error.context_mark) from None
     except AssertionError:
         raise _ParseError("its %YAML directive must name version 1.2") from None
-    reader = _NodeReader(yaml)
-    return Parsed(reader.value(root, ()) if root else None, reader.lines, reader.spellings)
+    return Parsed(yaml, root)
 
 
 def _json_as_yaml(text: str, strictly: bool) -> str:
@@ -117,14 +110,16 @@ def _json_as_yaml(text: str, strictly: bool) -> str:
     return re.sub(r"[^\x00-\x7e]", lambda found: json.dumps(found[0])[1:-1], text.expandtabs(1))
 
 
-class _NodeReader:
-    def __init__(self, yaml: YAML) -> None:
+class Parsed:
+    def __init__(self, yaml: YAML, root: Node | None) -> None:
         self.lines: dict[Place, int] = {}
         self.spellings: dict[Place, str] = {}
+        """How each number was written."""
         self._yaml, self._size = yaml, 0
         self._seen: set[int] = set()
+        self.values = self._value(root, ()) if root else None
 
-    def value(self, node: Node, place: Place, depth: int = 0) -> Any:
+    def _value(self, node: Node, place: Place, depth: int = 0) -> Any:
         self._count(node, depth)
         self.lines.setdefault(place, node.start_mark.line + 1)
         kind = str(node.tag).removeprefix(_CORE)
@@ -132,7 +127,7 @@ class _NodeReader:
             return self._mapping(node, place, depth + 1)
         if isinstance(node, SequenceNode) and kind == "seq":
             items = enumerate(node.value)
-            return [self.value(item, (*place, index), depth + 1) for index, item in items]
+            return [self._value(item, (*place, index), depth + 1) for index, item in items]
         if isinstance(node, ScalarNode) and kind in _TYPED + _TEXTUAL:
             return self._typed(node, place) if kind in _TYPED else well_formed(node.value)
         raise _ParseError.at(
@@ -147,7 +142,7 @@ class _NodeReader:
             reason = f"its aliases expand past the limit of {MAX_BYTES:,} bytes"
             raise _ParseError.at(reason, node.start_mark)
         if depth > MAX_NESTING:
-            raise _ParseError.at(f"it nests more than {MAX_NESTING} deep", node.start_mark)
+            raise _ParseError.at(_TOO_DEEP, node.start_mark)
 
     def _typed(self, node: ScalarNode, place: Place) -> Any:
         try:
@@ -175,10 +170,10 @@ class _NodeReader:
                 raise _ParseError.at(f"{reason}. A file holds one actor", key.start_mark)
             seen[name] = self.lines[*place, name] = key.start_mark.line + 1
             if key.tag != f"{_CORE}merge":
-                own[name] = self.value(item, (*place, name), depth)
+                own[name] = self._value(item, (*place, name), depth)
                 continue
             for source in item.value if isinstance(item, SequenceNode) else [item]:
                 if not isinstance(source, MappingNode):
                     raise _ParseError.at("only a mapping can be merged", source.start_mark)
-                merged = self.value(source, place, depth) | merged
+                merged = self._value(source, place, depth) | merged
         return merged | own

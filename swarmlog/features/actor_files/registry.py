@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,13 +40,11 @@ def names() -> list[str]:
 
 def get(name: str) -> RegisteredActor:
     name = _known(name)
-    try:
+    with suppress(ValueError, KeyError, TypeError):
         record = json.loads(_file(name).read_bytes())
         config = Config(record["config"], name)
         if config.hash == record["hash"]:
             return RegisteredActor(name, config, record["unsafe"] is True)
-    except (ValueError, KeyError, TypeError):
-        pass
     raise ConfigurationError(
         f"Actor '{name}' has been changed or damaged in {registry_folder()}. "
         "Add it again with --update, or remove it."
@@ -59,7 +58,9 @@ def add(entry: RegisteredActor, update: bool) -> None:
     folder.chmod(0o700)
     with exclusively(folder):
         if update or entry.name not in names():
-            _write(entry)
+            config = entry.config
+            record = {"hash": config.hash, "unsafe": entry.unsafe, "config": config.values}
+            write_atomically(_file(entry.name), json.dumps(record, indent=2).encode(), 0o600)
         elif (old := get(entry.name)).config.hash != entry.config.hash:
             raise InvalidRequest(
                 f"Actor '{entry.name}' exists with other content. Add --update to replace it."
@@ -88,8 +89,3 @@ def _known(name: str) -> str:
 
 def _file(name: str) -> Path:
     return registry_folder() / f"{name.removeprefix(PREFIX)}.json"
-
-
-def _write(entry: RegisteredActor) -> None:
-    record = {"hash": entry.config.hash, "unsafe": entry.unsafe, "config": entry.config.values}
-    write_atomically(_file(entry.name), json.dumps(record, indent=2).encode(), 0o600)

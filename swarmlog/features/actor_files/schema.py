@@ -27,7 +27,7 @@ from swarmlog.tools.builtin import BUILT_IN
 from swarmlog.tools.builtin.web import Allowance
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object")
-_ALIASES = {"str": 0, "float": 1, "int": 2, "bool": 3, "list": 4, "dict": 5}
+_ALIASES = dict(zip(("str", "float", "int", "bool", "list", "dict"), TYPES, strict=True))
 
 _SCALARS = ("number", "integer", "boolean")
 _NOTES = ("title", "description", "default")
@@ -74,8 +74,7 @@ def _field(name: str, kind: Any) -> dict[str, Any]:
     if isinstance(kind, dict):
         return kind
     word = str(kind).lower()
-    word = TYPES[_ALIASES[word]] if word in _ALIASES else word
-    if word not in TYPES:
+    if (word := _ALIASES.get(word, word)) not in TYPES:
         raise ValueError(
             f"The parameter '{shown_key(name)}' needs a type. {suggestion(word, TYPES)}"
         )
@@ -132,15 +131,13 @@ def _entry(given: Any) -> Any:
     return {"name": given} if isinstance(given, str) else given
 
 
-class OwnOptions(_Part):
+class FileOptions(_Part, Options, GraphOptions):
+    """The provider's options, the graph's, and the file's own."""
+
     system_prompt: str = Field("", description="The instructions.")
     allowed_hosts: Annotated[Texts, AfterValidator(_hosts)] = Field(
         (), description="The private hosts and networks that http_request may reach."
     )
-
-
-class FileOptions(OwnOptions, Options, GraphOptions):
-    """The provider's options, the graph's, and the file's own."""
 
     __init__ = BaseModel.__init__  # `Layer.__init__` would lose the locations of errors.
 

@@ -14,10 +14,7 @@ from swarmlog.features.actor_files.schema import ActorFile, FileOptions, ToolEnt
 from swarmlog.features.actor_files.variables import BadReference, Unresolved, expand
 from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.features.graphs.options import GraphOptions
-from swarmlog.tools.builtin import BUILT_IN
 
-_PLACEHOLDERS: dict[Place, str] = {("provider",): "mock", ("model",): "-"}
-"""Values for unresolved variables. The mock provider is used because it has every option."""
 _PLAINER = {
     "model_type": "It must hold keys and values",
     "dict_type": "It must hold keys and values",
@@ -41,66 +38,60 @@ class Checked(NamedTuple):
 
 def check(config: Config, environment: Mapping[str, str] | None = None) -> Checked:
     """Without an environment, it checks all that can be known before the actor runs."""
-    expander = _VariableExpander(config, environment)
-    values = expander.value(config.values, ())
+    values, unresolved = _expanded(config, environment)
     try:
         file = ActorFile.model_validate(values)
     except ValidationError as error:
-        first = min(error.errors(), key=_rank)
+        # Unknown keys come first, since a misspelt key explains a missing one.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         raise _explained(config, first["loc"], first["type"], first["msg"]) from None
-    checked = Checked(config, file, expander.open)
+    checked = Checked(config, file, unresolved)
     _check_tools(checked)
     _check_options(checked)
     return checked
 
 
-class _VariableExpander:
-    def __init__(self, config: Config, environment: Mapping[str, str] | None) -> None:
-        self._config, self._environment = config, environment
-        self.open: set[Place] = set()
+def _expanded(config: Config, environment: Mapping[str, str] | None) -> tuple[Any, set[Place]]:
+    """Return the values with their variables filled in, and the places that stay unresolved."""
+    unresolved: set[Place] = set()
 
-    def value(self, value: Any, place: Place) -> Any:
+    def filled(value: Any, place: Place) -> Any:
         if isinstance(value, dict):
-            return {key: self.value(item, (*place, key)) for key, item in value.items()}
+            return {key: filled(item, (*place, key)) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.value(item, (*place, index)) for index, item in enumerate(value)]
+            return [filled(item, (*place, index)) for index, item in enumerate(value)]
         if not isinstance(value, str) or "${" not in value:
             return value
         is_secret = place[0] == "options" and not SECRET_OPTIONS.isdisjoint(place[1:2])
         try:
-            return self._normalised(expand(value, self._environment, not is_secret), place)
+            text = spelled(expand(value, environment, not is_secret), place)
         except BadReference as error:
-            raise self._config.fault(place, str(error)) from None
+            raise config.fault(place, str(error)) from None
         except Unresolved:
-            self.open.add(place)
-            return self._placeholder(place)
-
-    def _normalised(self, text: str, place: Place) -> str | None:
+            unresolved.add(place)
+            return _placeholder(place)
         match place:
-            case ("provider",):
-                return str(spelled(text, PROVIDERS))
-            case ("graph",):
-                return spelled(text, GRAPHS) or None
-            case ("tools", _) | ("tools", _, "name"):
-                return str(spelled(text, BUILT_IN))
-            case ("options", _) | ("unsafe",):
+            case ("graph",) | ("options", _) | ("unsafe",):
                 return text or None
         return text
 
-    def _placeholder(self, place: Place) -> str | None:
-        match place:
-            case ("tools", index) | ("tools", index, "name"):
-                return f"variable-{index}"
-            case ("tools", _, "parameters", _, *_):
-                return "string"
-            case ("options", _, _, *_):
-                return "variable"
-        return _PLACEHOLDERS.get(place)
+    return filled(config.values, ()), unresolved
 
 
-def _rank(error: Any) -> int:
-    """Put unknown keys first, since a misspelt key explains a missing one."""
-    return 0 if error["type"] == "extra_forbidden" else 1
+def _placeholder(place: Place) -> str | None:
+    """Return a valid stand-in for an unresolved variable."""
+    match place:
+        case ("provider",):
+            return "mock"  # The mock provider has every option.
+        case ("model",):
+            return "-"
+        case ("tools", index) | ("tools", index, "name"):
+            return f"variable-{index}"
+        case ("tools", _, "parameters", _, *_):
+            return "string"
+        case ("options", _, _, *_):
+            return "variable"
+    return None
 
 
 def _explained(config: Config, place: Place, kind: str, message: str) -> ConfigurationError:
@@ -114,9 +105,7 @@ def _explained(config: Config, place: Place, kind: str, message: str) -> Configu
         written, choices = str(config.values[key]), PROVIDERS if key == "provider" else GRAPHS
         hint = suggestion(written, choices)
         return config.fault(place, f"Unknown {key} '{written[:80]}'", hint)
-    message = _PLAINER.get(kind) or message.removeprefix("Value error, ").replace(
-        "Input ", "It ", 1
-    )
+    message = _PLAINER.get(kind, message.removeprefix("Value error, ").replace("Input ", "It ", 1))
     name = next(shown_key(each) for each in reversed(place[:3]) if isinstance(each, str))
     return config.fault(place, f"Invalid '{name}': {message}{'' if message[-1] in '.?' else '.'}")
 
@@ -129,9 +118,8 @@ def _unknown_key(config: Config, place: Place) -> ConfigurationError:
         hint = f"It belongs under 'options'{', as system_prompt' * (key == 'instructions')}."
     elif kind is not ActorFile and key in ActorFile.model_fields:
         hint = "It belongs at the top, with no indent."
-    return config.fault(
-        place, f"Unknown {'option' if kind is FileOptions else 'key'} '{key}'", hint
-    )
+    noun = "option" if kind is FileOptions else "key"
+    return config.fault(place, f"Unknown {noun} '{key}'", hint)
 
 
 def _check_tools(checked: Checked) -> None:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from swarmlog.definitions.agent import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_count, listed, tool_name
@@ -32,6 +32,7 @@ _STYLING = re.compile(r"\x1b\[[0-9;]*m|.\x08")
 FLOOD_BYTES = 64 * 2**20
 """A program is stopped once its output exceeds the cap by this much."""
 _INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
+"""A program inherits only these variables, since any other may hold a secret."""
 _PLAIN = {"NO_COLOR": "1", "TERM": "dumb", "PAGER": "cat"}
 _WATCHDOG = 'read _; kill -9 "-$0"'
 """A script that kills the program's process group when this process dies and closes its input."""
@@ -95,13 +96,6 @@ def _name_of(command: list[str]) -> str:
     return tool_name(re.sub(r"\.(py|js|rb|pl|sh)$", "", Path(command[0]).name))
 
 
-class ProgramResult(NamedTuple):
-    status: int | None
-    """Negative after a signal, and None if it was stopped for flooding its output."""
-    output: str
-    errors: str
-
-
 class _Restricted(Tool[..., Any]):
     allowed: list[list[str]]
 
@@ -134,13 +128,12 @@ class _Program:
         if callable(env):
             given = await user_code.call(partial(env, ctx))
             env = external.checked_texts(given, f"env of tool '{self.name}'")
-        result, text = await self._run(args, env, self._cap)
-        status = result.status
+        status, errors, text = await self._run(args, env, self._cap)
         if status is None or status < 0:
             cause = "printed without end" if status is None else f"died of signal {-status}"
             raise OutcomeUnknown(f"{self.name} {cause}. Its output began: {text[:2000]!r}")
         if status:
-            last_line = result.errors.strip().rpartition("\n")[2]
+            last_line = errors.strip().rpartition("\n")[2]
             was_cut_off = status in _CUT_OFF or reports_interruption(last_line[-2000:])
             kind = OutcomeUnknown if was_cut_off else SwarmlogError
             raise kind(f"{self.name} ended with exit status {status}.\n{text}".rstrip())
@@ -149,20 +142,20 @@ class _Program:
     async def help(self, args: list[str]) -> str:
         """Return the program's help. The exit status is ignored: many programs fail on `--help`."""
         async with asyncio.timeout(_HELP_SECONDS):
-            _, text = await self._run(args, {} if callable(self._env) else self._env, _HELP_BYTES)
+            *_, text = await self._run(args, {} if callable(self._env) else self._env, _HELP_BYTES)
         return text.strip()
 
     async def _run(
         self, args: list[str], env: dict[str, str], cap: int
-    ) -> tuple[ProgramResult, str]:
-        env = environment() | env
+    ) -> tuple[int | None, str, str]:
+        """Return the status, standard error, and all output as the model may see it."""
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _PLAIN | env
         try:
-            result = await run([*self._command, *args], env, self._cwd, cap)
+            status, output, errors = await run([*self._command, *args], env, self._cwd, cap)
         except OSError as error:
             raise SwarmlogError(f"{self.name} could not start: {error}.") from None
-        errors = result.errors and f"[standard error]\n{result.errors}"
-        text = "\n".join(filter(None, [result.output, errors]))
-        return result, external.masked(_STYLING.sub("", text), external.secrets_of(env))
+        text = "\n".join(filter(None, [output, errors and f"[standard error]\n{errors}"]))
+        return status, errors, external.masked(_STYLING.sub("", text), external.secrets_of(env))
 
 
 class _HelpCache:
@@ -203,11 +196,6 @@ class CliTool(Capability):
         return Offer(prompt=[f"# Help for {self._program.name}\n\n{text}"] if text else [])
 
 
-def environment() -> dict[str, str]:
-    """Return the few variables that a program inherits, since any other may hold a secret."""
-    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | _PLAIN
-
-
 class _OutputCapture(asyncio.SubprocessProtocol):
     def __init__(self, cap: int) -> None:
         self._cap = cap
@@ -235,10 +223,11 @@ class _OutputCapture(asyncio.SubprocessProtocol):
 
 async def run(
     command: Sequence[str], env: Mapping[str, str], cwd: str | None, cap: int
-) -> ProgramResult:
+) -> tuple[int | None, str, str]:
     """Run a program, and end every process that it leaves. To limit its time, cancel this.
 
-    Raises OSError if the program cannot start.
+    Returns its status, standard output and standard error. The status is negative after a signal,
+    and None if it was stopped for flooding its output. Raises OSError if it cannot start.
     """
     transport, capture = await asyncio.get_running_loop().subprocess_exec(
         lambda: _OutputCapture(cap),
@@ -266,7 +255,7 @@ async def run(
                 await asyncio.wait_for(capture.closed.wait(), 1)
         finally:
             transport.close()
-    return ProgramResult(status, capture.text(1), capture.text(2))
+    return status, capture.text(1), capture.text(2)
 
 
 def _end(pid: int, status: int | None, watchdog: subprocess.Popen[bytes] | None) -> None:

@@ -8,8 +8,8 @@ import mimetypes
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -18,7 +18,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import OutcomeUnknown
-from swarmlog.events.errors import SwarmlogError, describe, without_url_secrets
+from swarmlog.events.errors import SwarmlogError, describe, leaves, without_url_secrets
 from swarmlog.events.plain import to_text, well_formed
 from swarmlog.features.assistant.external import masked, secrets_of
 from swarmlog.features.assistant.prompting import logger
@@ -26,6 +26,7 @@ from swarmlog.sandbox.causes import reports_interruption
 
 if TYPE_CHECKING:
     import mcp
+    from httpx2 import Response
     from mcp.types import CallToolResult
 
 _ATTEMPT_SECONDS = 60
@@ -42,13 +43,8 @@ _STDERR_BYTES = 4000
 _PROTOCOL_TYPES = ("application/json", "text/event-stream")
 _MAX_EVENT_BYTES = 128 * 2**20
 
-
-class _HttpResponse(NamedTuple):
-    """What the SDK's errors leave out of an HTTP response."""
-
-    status: int
-    is_protocol: bool
-    """Whether its content is JSON or a stream of events, and not a page or the like."""
+_responses: ContextVar[list["Response"] | None] = ContextVar("responses", default=None)
+"""Collects the responses to one call's requests. The SDK posts in the sender's context."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,10 +144,7 @@ class McpConnection:
             if response.request.method == "POST":  # The SDK's errors leave the status out.
                 self._refusal = str(response.status_code) if response.is_error else ""
                 if (responses := _responses.get()) is not None:
-                    kind = response.headers.get("content-type", "").lower()
-                    responses.append(
-                        _HttpResponse(response.status_code, kind.startswith(_PROTOCOL_TYPES))
-                    )
+                    responses.append(response)
 
         http = httpx2.AsyncClient(
             headers=self._address.values,
@@ -224,11 +217,15 @@ class McpClient:
         if time.monotonic() > self._last_success + _QUIET_SECONDS:
             # Listing replaces a dead connection, which would otherwise fail this call.
             await self.listing()
-        connection, responses, failure = self._usable(), None, None
+        connection, failure = self._usable(), None
+        responses: list[Response] | None = None
         try:
             async with connection.client() as client:
-                with _recording_responses() as responses:
+                token = _responses.set(responses := [])
+                try:
                     result = await client.call_tool(tool, well_formed(arguments))
+                finally:
+                    _responses.reset(token)
         except Exception as error:
             failure = self._failure(connection, error, responses)
         # Raising outside `except` keeps the lost connection out of the chain, where it would make
@@ -243,7 +240,7 @@ class McpClient:
         return text or "It succeeded, and returned nothing."
 
     def _failure(
-        self, connection: McpConnection, error: Exception, responses: list[_HttpResponse] | None
+        self, connection: McpConnection, error: Exception, responses: list["Response"] | None
     ) -> SwarmlogError:
         """Classify a failed call. `responses` is None if the call was never sent."""
         import httpx2
@@ -251,17 +248,14 @@ class McpClient:
 
         unreached = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         cause = f"MCP server '{self._name}': {connection.explain(error)}"
-        if (
-            responses is None
-            or (unreached and not responses)
-            or isinstance(error, SessionNotFoundError)
-        ):
+        is_unknown_session = isinstance(error, SessionNotFoundError)
+        if responses is None or (unreached and not responses) or is_unknown_session:
             connection.retire()
             return SwarmlogError(f"The call did not run. {cause}")
         if isinstance(error, ConnectionClosedError):
             connection.retire()
         elif _proves_refusal(error, responses):
-            is_http_error = responses and responses[-1].status != 200
+            is_http_error = responses and responses[-1].status_code != 200
             return SwarmlogError(cause if is_http_error else self._address.masked(str(error)))
         return OutcomeUnknown(cause)
 
@@ -304,7 +298,7 @@ class McpClient:
         return Listing(list(filter(None, map(_normalised_tool, texts))))
 
 
-def _proves_refusal(error: Exception, responses: list[_HttpResponse]) -> bool:
+def _proves_refusal(error: Exception, responses: list["Response"]) -> bool:
     """Return whether the server certainly did not run the tool.
 
     The error code alone is no proof: gateways, and the SDK for an odd response, use the same codes.
@@ -315,10 +309,10 @@ def _proves_refusal(error: Exception, responses: list[_HttpResponse]) -> bool:
     if not isinstance(error, MCPError) or _AFTER_THE_RUN.search(str(error)):
         return False
     if responses:
-        status, is_protocol = responses[-1]
+        status, kind = responses[-1].status_code, responses[-1].headers.get("content-type", "")
         if status == 400:
             return error.code != types.REQUEST_TIMEOUT
-        if status != 200 or not is_protocol:
+        if status != 200 or not kind.lower().startswith(_PROTOCOL_TYPES):
             return status in (307, 308) or (400 < status < 499 and status != 408)
     return error.code in (
         types.INVALID_REQUEST,
@@ -386,21 +380,6 @@ def _repeats(structured: Any, texts: list[str]) -> bool:
     return any(structured in (each, {"result": each}) for each in forms)
 
 
-_responses: ContextVar[list[_HttpResponse] | None] = ContextVar("responses", default=None)
-
-
-@contextmanager
-def _recording_responses() -> Iterator[list[_HttpResponse]]:
-    """Collect the responses to this task's requests. The SDK posts in the sender's context."""
-    responses: list[_HttpResponse] = []
-    token = _responses.set(responses)
-    try:
-        yield responses
-    finally:
-        _responses.reset(token)
-
-
 def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return str(error) or describe(error)
+    first = next(leaves(error))
+    return str(first) or describe(first)

@@ -58,7 +58,8 @@ def preset(
 
     given = listed(tools, object, f"The tools of '{name}'", "tools")
     check_type(persona, Persona | str | bool | None, "persona", "a Persona, text, True or False")
-    if not any(_name(each) == export_document.name for each in given):
+    names = [getattr(each, "name", None) or getattr(each, "__name__", None) for each in given]
+    if export_document.name not in names:
         given.append(export_document)
     if skills or not any(isinstance(each, Skills) for each in given):
         given.append(_with_reports(skills or ()))
@@ -66,20 +67,12 @@ def preset(
         given += [] if any(isinstance(each, Persona) for each in given) else [Persona()]
     elif persona:
         given.append(Persona(persona) if isinstance(persona, str) else persona)
+    given.sort(key=_changeability)
     agent: AgentDefinition = cls(
-        name,
-        model,
-        instructions=instructions,
-        tools=sorted(given, key=_changeability),
-        settings=settings,
-        **keywords,
+        name, model, instructions=instructions, tools=given, settings=settings, **keywords
     )
     agent.takes_defaults, agent.defaults = True, Settings.of(_SETTINGS)
     return agent
-
-
-def _name(tool: object) -> object:
-    return getattr(tool, "name", None) or getattr(tool, "__name__", None)
 
 
 def _with_reports(given: Any) -> Skills:

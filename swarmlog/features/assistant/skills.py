@@ -71,8 +71,7 @@ class Skill:
         words = listed(keywords, str, f"The keywords {of}", "words")
         if match is not None and (words or not callable(match)):
             raise ConfigurationError(f"match {of} must be a function, in place of keywords.")
-        if not callable(template):
-            check_type(template, str | None, f"The template {of}", "text or a function")
+        check_type(template, str | Callable | None, f"The template {of}", "text or a function")
         if not (instructions.strip() or template):
             raise ConfigurationError(f"Skill '{name}' has no instructions and no template.")
         self.description, self.instructions, self.template = description, instructions, template
@@ -163,23 +162,21 @@ def _files_in(folder: Path) -> list[Path]:
 def _read(path: Path) -> dict[str, Any]:
     from swarmlog.files.text import decode
 
-    def refusal(cause: str) -> ConfigurationError:
-        return ConfigurationError(f"Cannot read the skill {path}: {cause}.")
-
-    if path.stat().st_size > MAX_BYTES:
-        raise refusal(f"it is over {MAX_BYTES:,} bytes")
-    if not (decoded := decode(path.read_bytes())):
-        raise refusal("it is not text. Save it as UTF-8")
-    if not (parts := _PARTS.match(decoded[0])):
-        raise refusal("it must start with its name and description, between two lines of ---")
     try:
-        fields = _front_matter(parts[1])
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is over {MAX_BYTES:,} bytes")
+        if not (decoded := decode(path.read_bytes())):
+            raise ValueError("it is not text. Save it as UTF-8")
+        if not (parts := _PARTS.match(decoded[0])):
+            raise ValueError(
+                "it must start with its name and description, between two lines of ---"
+            )
+        if not (fields := _front_matter(parts[1])).get("description"):
+            raise ValueError("its front matter needs a description, which says when it applies")
+        if not parts[2].strip():
+            raise ValueError("it has no instructions after its front matter")
     except ValueError as error:
-        raise refusal(str(error)) from None
-    if not fields.get("description"):
-        raise refusal("its front matter needs a description, which says when it applies")
-    if not parts[2].strip():
-        raise refusal("it has no instructions after its front matter")
+        raise ConfigurationError(f"Cannot read the skill {path}: {error}.") from None
     return {"name": path.parent.name, **fields, "instructions": parts[2].strip()}
 
 
@@ -234,6 +231,5 @@ class Topic:
     def __call__(self, text: str) -> bool:
         said = set(_terms(text if len(text) < 2 * _ENDS else f"{text[:_ENDS]} {text[-_ENDS:]}"))
         needed = 1 if len(self._distinctive) <= _SHORT else 2
-        return len(said & self._distinctive) >= needed or any(
-            each <= said for each in self._phrases
-        )
+        is_named = any(each <= said for each in self._phrases)
+        return is_named or len(said & self._distinctive) >= needed

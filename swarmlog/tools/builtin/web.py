@@ -43,9 +43,8 @@ class _Hop(NamedTuple):
         hop = self._replace(url=url, headers=self.headers if stays else {})
         if status in (307, 308) or self.method == "HEAD":
             return hop
-        return (
-            hop._replace(method="GET", body=None) if status == 303 or self.method == "POST" else hop
-        )
+        becomes_get = status == 303 or self.method == "POST"
+        return hop._replace(method="GET", body=None) if becomes_get else hop
 
 
 class Web:
@@ -123,23 +122,15 @@ class Web:
                 )
                 try:
                     async with request as response:
-                        if response.has_redirect_location:
-                            return hop.redirected(
-                                response.status_code, response.headers["location"]
-                            )
-                        shown = await _shown(response)
-                        if (
-                            response.status_code in GATEWAY_FAILURES
-                            and hop.method not in _SAFE_METHODS
-                        ):
-                            raise OutcomeUnknown(shown[:2000])
-                        return shown
+                        return await _outcome(hop, response)
                 except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
                     failure = describe(error)
         raise InvalidRequest(f"No connection could be made to '{host}': {failure}")
 
 
-async def _shown(response: "Response") -> str:
+async def _outcome(hop: _Hop, response: "Response") -> str | _Hop:
+    if response.has_redirect_location:
+        return hop.redirected(response.status_code, response.headers["location"])
     data = bytearray()
     async with aclosing(cast(Any, response.aiter_bytes())) as parts:
         async for part in parts:
@@ -152,7 +143,10 @@ async def _shown(response: "Response") -> str:
     if len(data) > MAX_BYTES:
         head += f"\n[The response is cut at {MAX_BYTES:,} bytes.]"
     text = data[:MAX_BYTES].decode(response.encoding or "utf-8", "replace")
-    return f"{head}\n\n" + ("[The response is not text.]" if "\0" in text else text)
+    shown = f"{head}\n\n" + ("[The response is not text.]" if "\0" in text else text)
+    if response.status_code in GATEWAY_FAILURES and hop.method not in _SAFE_METHODS:
+        raise OutcomeUnknown(shown[:2000])
+    return shown
 
 
 class Allowance(NamedTuple):
@@ -164,9 +158,8 @@ class Allowance(NamedTuple):
         """Raises ValueError."""
         with suppress(ValueError):
             return cls(ip_network(entry.strip(), strict=False))
-        if not (
-            found := re.fullmatch(r"([\w.-]+|\[[\da-f:.]+\])(?::(\d+))?", entry.strip().lower())
-        ):
+        found = re.fullmatch(r"([\w.-]+|\[[\da-f:.]+\])(?::(\d+))?", entry.strip().lower())
+        if not found:
             raise ValueError("Each must be a host, host:port, or a network such as 10.0.0.0/8")
         host, port = found[1].strip("[]."), int(found[2]) if found[2] else None
         with suppress(ValueError):
