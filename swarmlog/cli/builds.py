@@ -26,13 +26,7 @@ from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
 from swarmlog.events.stores.sqlite.locks import exclusively
 from swarmlog.features.graphs import plans
 from swarmlog.features.graphs.applying import NO_PLAN, Applied, apply_latest
-from swarmlog.features.graphs.plan_store import (
-    PlanStore,
-    StoredPlan,
-    built,
-    load_plan,
-    plan_store_of,
-)
+from swarmlog.features.graphs.plan_store import PlanStore, built, load_plan, plan_store_of
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.projections.loading import file_blobs, load_state
 from swarmlog.projections.reply import Reply
@@ -106,9 +100,8 @@ async def _instructions(log: Log, session: SessionInfo, after: int) -> list[Inst
             elif isinstance(event, ev.Message) and event.role == "user":
                 latest = max(latest, event.time)  # The order holds even if the clock steps back.
                 text = with_files(event, await file_blobs(log, [event])).text
-                found.append(
-                    Instruction(text, session.swarm, session.id, latest, urls.get(event.turn))
-                )
+                url = urls.get(event.turn)
+                found.append(Instruction(text, session.swarm, session.id, latest, url))
     return found
 
 
@@ -162,8 +155,8 @@ def build(target: RunTarget, options: Mapping[str, Any], as_json: bool) -> int:
     folder, (stored, told) = os.getcwd(), blocking.run(_pending(target.store))
     if folder in stored.unfinished:
         raise InvalidRequest("A plan is half applied. Run `agents apply` to finish it first.")
-    waiting = stored.latest if not stored.is_applied else None
-    earlier = waiting and waiting.folder == folder and blocking.run(_plan(target.store, waiting))
+    is_waiting = stored.latest and stored.latest.folder == folder and not stored.is_applied
+    earlier = blocking.run(_latest_plan(target.store)) if is_waiting else None
     if not told.instructions:
         if not (earlier and earlier.changes):
             raise InvalidRequest(_NOTHING_TOLD)
@@ -179,8 +172,7 @@ def build(target: RunTarget, options: Mapping[str, Any], as_json: bool) -> int:
         return exits.FAILED
     if earlier and earlier.changes:
         terminal.note("This plan takes the place of one that was not applied.")
-    latest = blocking.run(_pending(target.store))[0].latest
-    _show(latest and blocking.run(_plan(target.store, latest)), target, as_json)
+    _show(blocking.run(_latest_plan(target.store)), target, as_json)
     return exits.DONE
 
 
@@ -203,7 +195,7 @@ async def discard(store: str | None) -> int:
     return len(told.instructions)
 
 
-def apply(store: str | None, as_json: bool) -> int:
+def apply(store: str | None, as_json: bool) -> None:
     plan, is_new = blocking.run(_apply(store))
     with suppress(BrokenPipeError):
         if as_json:
@@ -212,7 +204,6 @@ def apply(store: str | None, as_json: bool) -> int:
             terminal.out("\n".join(f"{_DONE[c.action]} {line(c.path)}" for c in plan.changes))
         else:
             terminal.note("The plan is applied already." if plan.changes else "The plan is empty.")
-    return exits.DONE
 
 
 async def _apply(store: str | None) -> Applied:
@@ -231,11 +222,12 @@ async def _pending(store: str | None) -> tuple[PlanStore, PendingInstructions]:
         return stored, await pending_instructions(log, stored)
 
 
-async def _plan(store: str | None, entry: StoredPlan) -> Plan | None:
-    """The stored plan, or None if it has been erased."""
+async def _latest_plan(store: str | None) -> Plan | None:
+    """The latest plan, or None if it has been erased."""
     async with reading.opened(store) as log:
-        with suppress(InvalidRequest):
-            return await load_plan(log, entry)
+        if entry := (await plan_store_of(log).refresh()).latest:
+            with suppress(InvalidRequest):
+                return await load_plan(log, entry)
     return None
 
 
@@ -256,9 +248,7 @@ def _show(plan: Plan | None, target: RunTarget, as_json: bool) -> None:
         terminal.note("The plan changes no file.")
         return
     answers = terminal.answers()
-    shown = (
-        _coloured(plan).encode(answers.encoding, "backslashreplace") if answers.isatty() else b""
-    )
+    shown = answers.isatty() and _coloured(plan).encode(answers.encoding, "backslashreplace")
     with open(answers.fileno(), "wb", closefd=False) as raw:
         raw.write(shown or plans.patch(plan))
     command = RunTarget(store=target.store).command("apply")

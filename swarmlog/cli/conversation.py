@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +44,14 @@ class Conversation:
         self.session = Session(runtime._ref, session, client, door="terminal")
         self._view = View(quiet, stream)
         self._view.seq = state.seq
-        self._downloads = Downloads(runtime)
-
-    @property
-    def replies(self) -> list[Reply]:
+        self.replies = self._view.replies
         """The replies that have been shown."""
-        return self._view.replies
+        self._downloads = Downloads(runtime)
 
     @property
     def last(self) -> Reply:
         """The reply that was shown last, which may be to a message that was queued."""
-        return self._view.replies[-1]
+        return self.replies[-1]
 
     def say(
         self,
@@ -80,7 +78,7 @@ class Conversation:
         return self.continue_turn(lambda: asyncio.sleep(0, reply))
 
     async def _continue_turn(self, action: Callable[[], Awaitable[Reply]]) -> Reply:
-        after, shown = self._view.seq, len(self._view.replies)
+        after, shown = self._view.seq, len(self.replies)
         following = asyncio.create_task(self._show(self.session.follow(after)))
         try:
             reply = await action()
@@ -89,7 +87,7 @@ class Conversation:
         finally:
             following.cancel()
             await asyncio.gather(following, return_exceptions=True)
-        if reply.turn not in [each.turn for each in self._view.replies[shown:]]:
+        if reply.turn not in [each.turn for each in self.replies[shown:]]:
             self._view.show_reply(reply)
             await self._downloads.save(reply)
         return reply
@@ -153,16 +151,14 @@ class Downloads:
     """Saves each file of a turn once, though a turn that waits lists it in several replies."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._settings, self._store = runtime.swarm.in_force.settings, runtime._deployment.store
+        settings, store = runtime.swarm.in_force.settings, runtime._deployment.store
+        self._save_new = partial(save_new, settings=settings, source=store)
         self._saved: set[File] = set()
 
     async def save(self, reply: Reply) -> None:
         for file in reply.files:
             if file not in self._saved:
-                data = await file.read()
-                path = await asyncio.to_thread(
-                    save_new, file.name, data, self._settings, self._store
-                )
+                path = await asyncio.to_thread(self._save_new, file.name, await file.read())
                 terminal.note(f"Saved {terminal.line(str(path))}")
                 self._saved.add(file)
 

@@ -1,9 +1,11 @@
 """The log, read without a runtime. Only a command that writes creates a store."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TypeVar
 
 from swarmlog.events.errors import InvalidRequest, NoStore
 from swarmlog.events.log import Log, session_stream
@@ -11,6 +13,7 @@ from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 
+T = TypeVar("T")
 _COMPARED = 2000  # This many of the latest sessions are searched for a similar id.
 
 
@@ -31,6 +34,16 @@ async def opened(store: str | None, writing: bool = False) -> AsyncIterator[Log]
         yield log
     finally:
         await log.close()
+
+
+def run(store: str | None, work: Callable[[Log], Awaitable[T]]) -> T:
+    """Call `work` with the log, which is open for that long, and wait for its result."""
+
+    async def with_log() -> T:
+        async with opened(store) as log:
+            return await work(log)
+
+    return asyncio.run(with_log())
 
 
 async def stream_of(log: Log, session: str) -> str:

@@ -7,12 +7,14 @@ and the swarm and its agent are then both called `local/NAME`, `file/ABSOLUTE/PA
 
 import copy
 import importlib
+import inspect
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,6 +22,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import swarmlog
 from swarmlog.cli import terminal
 from swarmlog.cli.exits import UsageError
+from swarmlog.cli.options import Actor, App, RuntimeKind, Store
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import check_reachable
 from swarmlog.definitions.providers import PROVIDERS, split_model
@@ -30,7 +33,7 @@ from swarmlog.projections.state import SessionState
 from swarmlog.tools.workspace import ACTOR_SUFFIXES
 
 if TYPE_CHECKING:
-    from swarmlog.runtime import Kind, Runtime
+    from swarmlog.runtime import Runtime
 
 _LIBRARIES = (
     "<",
@@ -38,6 +41,7 @@ _LIBRARIES = (
     os.path.dirname(swarmlog.__file__) + os.sep,
 )
 LOCAL, FILE = "local", "file"
+_APP = (Swarm, AgentDefinition)
 
 
 def _actor_name(state: SessionState) -> str:
@@ -48,10 +52,10 @@ def _actor_name(state: SessionState) -> str:
 class RunTarget(NamedTuple):
     """What a command line says about which swarm runs, on what store, and where."""
 
-    app: str | None = None
-    actor: str | None = None
-    store: str | None = None
-    runtime: "Kind | None" = None
+    app: App = None
+    actor: Actor = None
+    store: Store = None
+    runtime: RuntimeKind = None
 
     def settled(self, state: SessionState | None = None) -> "RunTarget":
         """The target with at most one swarm, from a flag, the session's log or a variable."""
@@ -93,7 +97,8 @@ class RunTarget(NamedTuple):
             return planner(swarm)
         if swarm.name == state.swarm:
             return swarm
-        if _has_moved(file_of(name), file_of(swarm.name)):
+        old, new = file_of(name), file_of(swarm.name)
+        if old and new and old.stem == new.stem and not old.exists():  # The file has moved.
             return Swarm(state.swarm, agents=[swarm.default])
         raise InvalidRequest(f"{belongs}, not '{swarm.name}'. Pass {_way_to(name)}.")
 
@@ -118,6 +123,20 @@ class RunTarget(NamedTuple):
         return " ".join(["agents", name, *map(terminal.shell_word, words)])
 
 
+def with_target(command: Callable[..., int]) -> Callable[..., int]:
+    """Replace a command's first parameter, a `RunTarget`, with an option for each of its fields."""
+
+    @wraps(command)
+    def run(**given: Any) -> int:
+        target = RunTarget(*(given.pop(name) for name in RunTarget._fields))
+        return command(target, **given)
+
+    _, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(RunTarget).parameters.values()
+    vars(run)["__signature__"] = inspect.Signature([*own, *shared])  # Typer reads this.
+    return run
+
+
 def planner(actor: Swarm, uses_up: Mapping[str, int] | None = None) -> Swarm:
     """The swarm that plans a build. It has the actor's model and instructions, and no tools."""
     from swarmlog.features.graphs.builtin import PLANNING
@@ -135,10 +154,6 @@ def _way_to(name: str) -> str:
     if file_of(name):
         return "the --actor FILE that defines it"
     return f"--actor {name}" if actor_named(name) else "the --app module:name that defines it"
-
-
-def _has_moved(old: Path | None, new: Path | None) -> bool:
-    return bool(old and new and old.stem == new.stem and not old.exists())
 
 
 def answering(swarm: Swarm, state: SessionState) -> tuple[AgentDefinition, Settings]:
@@ -166,11 +181,9 @@ def apply_options(swarm: Swarm, state: SessionState, given: Mapping[str, Any]) -
 def load_app(reference: str) -> Swarm:
     place, module, name = _module_of(reference, "--app", "Swarm or Agent")
     if not hasattr(module, name):
-        fitting = [
-            key for key, value in vars(module).items() if isinstance(value, Swarm | AgentDefinition)
-        ]
+        fitting = [key for key, value in vars(module).items() if isinstance(value, _APP)]
         raise ConfigurationError(f"{place} has no '{name}'. {suggestion(name, fitting)}")
-    if not isinstance(found := getattr(module, name), Swarm | AgentDefinition):
+    if not isinstance(found := getattr(module, name), _APP):
         raise ConfigurationError(
             f"{reference} is of type {type(found).__name__}, not a Swarm or an Agent."
         )

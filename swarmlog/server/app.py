@@ -1,7 +1,7 @@
 """Putting the app together."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -37,9 +37,7 @@ def create_app(
         max_body_bytes: The limit of a request's body, with all its files.
     """
     authenticator = Authenticator(token, identify)
-    return assemble(
-        runtime, authenticator, origins, max_body_bytes, local_host=authenticator.is_open
-    )
+    return assemble(runtime, authenticator, origins, max_body_bytes, authenticator.is_open)
 
 
 def assemble(
@@ -81,7 +79,5 @@ def assemble(
 async def _running(app: FastAPI) -> AsyncIterator[None]:
     """The app's lifespan. It closes the runtime only if it started it."""
     runtime: Runtime = app.state.context.runtime
-    async with AsyncExitStack() as stack:
-        if runtime._ref.open is None:
-            await stack.enter_async_context(runtime)
+    async with nullcontext() if runtime._ref.open else runtime:
         yield

@@ -50,18 +50,13 @@ class Rights(NamedTuple):
     """Whether the swarm has turned `[info]` and `[debug]` on for remote callers."""
 
 
-def check_token(token: object) -> None:
-    if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
-        raise ConfigurationError(
-            "The token must be one word of visible ASCII characters, so that a header can carry "
-            "it. Make one with: openssl rand -hex 32"
-        )
-
-
 class Authenticator:
     def __init__(self, token: str | None, identify: Identify | None) -> None:
-        if token is not None:
-            check_token(token)
+        if token is not None and not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
+            raise ConfigurationError(
+                "The token must be one word of visible ASCII characters, so that a header can "
+                "carry it. Make one with: openssl rand -hex 32"
+            )
         if identify is not None and not callable(identify):
             raise ConfigurationError("identify must be a function from a request to a Caller.")
         self._token, self._identify = token, identify

@@ -141,11 +141,6 @@ class WatchedQuery(QueryParams):
         return super().getlist(key)
 
 
-def watch_query(request: Request) -> None:
-    if request.scope["query_string"]:
-        request._query_params = WatchedQuery(request)
-
-
 def check_query(request: Request) -> None:
     """Refuse a query parameter that nothing reads, since its sender expects an effect."""
     if not request.scope["query_string"]:

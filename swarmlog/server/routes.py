@@ -67,7 +67,8 @@ async def _refuse_unread(request: Request) -> None:
 async def _rights(
     request: Request, context: Context, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]
 ) -> Rights:
-    parsing.watch_query(request)
+    if request.scope["query_string"]:
+        request._query_params = parsing.WatchedQuery(request)
     rights = await context.authenticator.admit(request)
     request.state.is_operator = rights.operator
     parsing.check_query(request)
@@ -257,9 +258,8 @@ async def deny(
     await access.check_call(call_id)
     limit = min(context.max_body_bytes, context.widest_limit("max_message_bytes"))
     reason = (await parsing.read_json(request, schemas.Denial, limit)).reason
-    return _reply(
-        await access.visible(await access.session.deny(call_id, reason, **_answering(access)))
-    )
+    denied = await access.session.deny(call_id, reason, **_answering(access))
+    return _reply(await access.visible(denied))
 
 
 @router.post(
@@ -272,9 +272,8 @@ async def answer(
 ) -> Response:
     """Give the result that a call waits for. A client may, if its tool has `external="client"`."""
     await access.check_call(call_id)
-    limit = min(
-        context.max_body_bytes, parsing.max_json_bytes(context.widest_limit("max_result_bytes"))
-    )
+    widest = parsing.max_json_bytes(context.widest_limit("max_result_bytes"))
+    limit = min(context.max_body_bytes, widest)
     result = (await parsing.read_json(request, schemas.AnswerSchema, limit)).result
     given = await access.session.answer(call_id, result, **_answering(access))
     return _reply(await access.visible(given))
@@ -318,10 +317,8 @@ async def pending(context: Context, rights: RightsWithoutBody, client: Client) -
     """The calls that the caller's sessions wait for, oldest first. An operator gets all."""
     found = await context.runtime.pending(client=client)
     if not rights.operator:
-        own = {
-            each.id
-            for each in await visible_sessions(context.runtime, rights, client, "waiting", None)
-        }
+        waiting = await visible_sessions(context.runtime, rights, client, "waiting", None)
+        own = {each.id for each in waiting}
         found = [each for each in found if each.session in own]
     visible = [schemas.visible_pending(each, rights) for each in found]
     return _json(schemas.Waits(pending=visible))

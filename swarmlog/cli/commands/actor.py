@@ -32,14 +32,13 @@ def add(
         ),
     ] = False,
     update: Annotated[bool, typer.Option("--update", help="Replace an actor that exists.")] = False,
-) -> int:
+) -> None:
     """Register a copy of an actor file, and print its name."""
     from swarmlog.features.actor_files import loading, registry, validation
     from swarmlog.features.actor_files.config import Config
 
-    entry = registry.RegisteredActor(
-        registry.full_name(name), Config.read(config.expanduser()), unsafe
-    )
+    full_name = registry.full_name(name)
+    entry = registry.RegisteredActor(full_name, Config.read(config.expanduser()), unsafe)
     loading.check_consent(checked := validation.check(entry.config), unsafe)
     remarks = list(loading.remarks(checked, unsafe))
     if not unsafe and (danger := loading.graph_danger(checked)):
@@ -48,7 +47,6 @@ def add(
     for remark in remarks:
         terminal.note(remark)
     terminal.out(entry.name)
-    return exits.DONE
 
 
 @_actor.command("list")
@@ -74,27 +72,25 @@ def list_actors(as_json: Json = False) -> int:
 
 
 @_actor.command()
-def show(name: Name, as_json: Json = False) -> int:
+def show(name: Name, as_json: Json = False) -> None:
     """Print an actor's hash, its file less any secrets, and its graph's descriptor."""
     about = _described(name)
     if as_json:
         terminal.out_json(about)
-        return exits.DONE
+        return
     for key, value in about.items():
         text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
         terminal.out(f"{key}: {text}")
-    return exits.DONE
 
 
 @_actor.command()
-def remove(name: Name) -> int:
+def remove(name: Name) -> None:
     """Take an actor out of the registry. Its sessions stay."""
     from swarmlog.features.actor_files import registry
 
     if _is_built_in(name):
         raise InvalidRequest(f"'{name}' is built in, and so is not in the registry.")
     terminal.note(f"Removed {registry.remove(name)}.")
-    return exits.DONE
 
 
 def _is_built_in(name: str) -> bool:

@@ -53,12 +53,7 @@ def unban(
 @commands.command()
 def bans(as_json: Json = False, store: Store = None) -> None:
     """List the bans in force."""
-
-    async def read() -> list[dict[str, Any]]:
-        async with reading.opened(store) as log:
-            return await _in_force(log)
-
-    found = asyncio.run(read())
+    found = reading.run(store, _in_force)
     if as_json:
         terminal.out_json([each | {"time": iso_time(each["time"])} for each in found])
     elif found:

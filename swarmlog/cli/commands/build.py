@@ -37,8 +37,8 @@ def build(
 
 
 @commands.command()
-def apply(as_json: Json = False, store: Store = None) -> int:
+def apply(as_json: Json = False, store: Store = None) -> None:
     """Write the latest plan to the files: all of it, or none."""
     from swarmlog.cli import builds
 
-    return builds.apply(store, as_json)
+    builds.apply(store, as_json)

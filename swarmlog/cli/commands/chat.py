@@ -4,7 +4,7 @@ import hashlib
 import sys
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 import typer
 
@@ -12,8 +12,8 @@ from swarmlog import blocking
 from swarmlog.cli import endpoints, exits, reading, terminal
 from swarmlog.cli.conversation import Conversation, conclude
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Actor, App, Json, ModelOptions, RuntimeKind, Store, model_options
-from swarmlog.cli.targets import RunTarget, answering, apply_options
+from swarmlog.cli.options import Json, ModelOptions, model_options
+from swarmlog.cli.targets import RunTarget, answering, apply_options, with_target
 from swarmlog.cli.terminal import line, piped_text
 from swarmlog.cli.view import awaited, show_next_commands
 from swarmlog.definitions.swarm import Swarm
@@ -53,17 +53,10 @@ Stream = Annotated[
 _ID_CHARS = 12
 
 
-class _Destination(NamedTuple):
-    """Where a message goes."""
-
-    target: RunTarget
-    swarm: Swarm
-    session: str
-    state: SessionState
-
-
 @commands.command()
+@with_target
 def tell(
+    target: RunTarget,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The message.")] = "",
     session: Named = None,
     new: New = False,
@@ -74,55 +67,45 @@ def tell(
     stdin: Stdin = None,
     stream: Stream = False,
     as_json: Json = False,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
 ) -> int:
     """Send a message, with any piped input, and print the answer."""
-    options = model_options(option)
-    destination = _destination(RunTarget(app, actor, store, runtime), session, new, client, key)
-    options = _options(destination, options, is_named=session is not None)
-    message = _message(text, destination, stdin, bool(file))
-    if not destination.state.is_idle and not as_json:
-        terminal.note(
-            f"Turn {destination.state.turn.number} is not finished, so this message is queued."
-        )
-    with destination.target.running(destination.swarm) as running:
-        conversation = Conversation(
-            running, destination.session, destination.state, as_json, stream, client
-        )
+    given = model_options(option)
+    target, swarm, id, state = _destination(target, session, new, client, key)
+    options = endpoints.for_session(target.store, id, state, given, is_named=session is not None)
+    options = apply_options(swarm, state, options)
+    message = _message(text, answering(swarm, state)[1].max_message_bytes, stdin, bool(file))
+    if not state.is_idle and not as_json:
+        terminal.note(f"Turn {state.turn.number} is not finished, so this message is queued.")
+    with target.running(swarm) as running:
+        conversation = Conversation(running, id, state, as_json, stream, client)
         reply = conversation.say(message, options, key, file or ())
-    if session is None and not destination.state.seq and not as_json:
-        terminal.note(f"New session: {destination.session}")
-    return conclude(reply, [reply], destination.target, as_json)
+    if session is None and not state.seq and not as_json:
+        terminal.note(f"New session: {id}")
+    return conclude(reply, [reply], target, as_json)
 
 
 @commands.command()
+@with_target
 def chat(
+    target: RunTarget,
     session: Named = None,
     new: New = False,
     client: Client = None,
     option: ModelOptions = None,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
 ) -> int:
     """Talk, and approve calls. Ctrl-C cancels a turn, and Ctrl-D leaves."""
-    options = model_options(option)
-    destination = _destination(RunTarget(app, actor, store, runtime), session, new, client, None)
-    options = _options(destination, options, is_named=session is not None)
+    given = model_options(option)
+    target, swarm, id, state = _destination(target, session, new, client, None)
+    options = endpoints.for_session(target.store, id, state, given, is_named=session is not None)
+    options = apply_options(swarm, state, options)
     if sys.stdin.isatty():
         import readline  # noqa: F401  (gives `input` its line editing)
-    with destination.target.running(destination.swarm) as running:
-        conversation = Conversation(running, destination.session, destination.state, client=client)
-        terminal.note(
-            f"Session {line(destination.session)}. Ctrl-C cancels a turn, and Ctrl-D leaves."
-        )
+    with target.running(swarm) as running:
+        conversation = Conversation(running, id, state, client=client)
+        terminal.note(f"Session {line(id)}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
         last = None
         with suppress(EOFError):
-            if not destination.state.is_idle:
+            if not state.is_idle:
                 conversation.continue_turn(conversation.session.wait)
                 last = conversation.last
             while True:
@@ -134,35 +117,29 @@ def chat(
                 except (InvalidRequest, Overloaded) as error:
                     exits.error(str(error))
         terminal.note("")
-    show_next_commands(last.pending if last else [], destination.target)
+    show_next_commands(last.pending if last else [], target)
     ending = [last] if last and last.status != "cancelled" else []
     return exits.status_of([*ending, *filter(exits.is_cut, conversation.replies)])
 
 
 def _destination(
     target: RunTarget, session: str | None, new: bool, client: str | None, key: str | None
-) -> _Destination:
+) -> tuple[RunTarget, Swarm, str, SessionState]:
+    """Where a message goes: the settled target, its swarm, and the session's id and state."""
     if session is None:
         swarm = (target := target.settled()).swarm()
         session = None if new else blocking.run(_latest(target.store, swarm, client))
         session = session or _fresh_id(swarm, client, key)
         state = blocking.run(reading.state_or_empty(target.store, session))
-        return _Destination(target, swarm, session, state)
+        return target, swarm, session, state
     state = blocking.run(reading.state_or_empty(target.store, session))
     if not state.seq:
-        return _Destination(target.settled(), target.swarm(), session, state)
+        return target.settled(), target.swarm(), session, state
     if new and key is None:
         raise InvalidRequest(f"Session '{session}' exists. Leave out --new, or use another id.")
     if client not in (None, state.client):
         raise InvalidRequest(f"Session '{session}' belongs to another client.")
-    return _Destination(target.settled(state), target.swarm_of(session, state), session, state)
-
-
-def _options(destination: _Destination, given: dict[str, Any], is_named: bool) -> dict[str, Any]:
-    options = endpoints.for_session(
-        destination.target.store, destination.session, destination.state, given, is_named
-    )
-    return apply_options(destination.swarm, destination.state, options)
+    return target.settled(state), target.swarm_of(session, state), session, state
 
 
 def _fresh_id(swarm: Swarm, client: str | None, key: str | None) -> str:
@@ -184,12 +161,11 @@ async def _latest(store: str | None, swarm: Swarm, client: str | None) -> str | 
     return None if last.surface == "web" else found[0].id
 
 
-def _message(text: str, destination: _Destination, stdin: bool | None, has_files: bool) -> str:
-    _, settings = answering(destination.swarm, destination.state)
+def _message(text: str, limit: int, stdin: bool | None, has_files: bool) -> str:
     parts = ["" if text == "-" else text]
     if stdin is not False:
         wait = bool(stdin) or text == "-" or not (has_files or text.strip())
-        parts.append(piped_text(settings.max_message_bytes, "max_message_bytes", wait))
+        parts.append(piped_text(limit, "max_message_bytes", wait))
     if not (message := "\n\n".join(part for part in parts if part.strip())) and not has_files:
         raise UsageError("The message is empty. Give it as an argument, or pipe it in.")
     return message

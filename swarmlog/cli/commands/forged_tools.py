@@ -17,18 +17,7 @@ from swarmlog.projections.loading import is_gone, load_state
 
 commands = typer.Typer()
 
-_HEADINGS = (
-    "NAME",
-    "TIER",
-    "SWARM",
-    "AGENT",
-    "SESSION",
-    "MODE",
-    "STATUS",
-    "USES",
-    "OK",
-    "VERDICTS",
-)
+_COLUMNS = ("name", "tier", "swarm", "agent", "session", "mode", "status", "uses")
 
 
 class _Found(NamedTuple):
@@ -64,7 +53,7 @@ def tools(
     elif retire is not None:
         terminal.note(f"Retired '{reports[0]['name']}'.")
     elif reports:
-        terminal.out_table([_HEADINGS, *map(_row, reports)])
+        terminal.out_table([(*map(str.upper, _COLUMNS), "OK", "VERDICTS"), *map(_row, reports)])
     else:
         terminal.note("No forged tools.")
 
@@ -142,9 +131,9 @@ async def _report(log: Log, found: _Found) -> dict[str, Any]:
 
 
 def _row(report: dict[str, Any]) -> list[Any]:
-    cells = list((report | {"session": report["session"] or "-"}).values())[: len(_HEADINGS) - 1]
+    shown = report | {"session": report["session"] or "-"}
     verdicts = (
         f"{each['role']} {'yes' if each['approved'] else 'no'} {each['confidence']:.2f}"
         for each in report["verdicts"]
     )
-    return [*cells, ", ".join(verdicts)]
+    return [*(shown[each] for each in _COLUMNS), report["successes"], ", ".join(verdicts)]

@@ -54,7 +54,7 @@ def sessions(
     if status is not None and (status := status.lower()) not in STATUSES:
         raise UsageError(f"Unknown status '{status}'. {suggestion(status, STATUSES)}")
     start = None if since is None else times.parse_since(since, datetime.now())
-    found = asyncio.run(_sessions(store, client=client, status=status, since=start))
+    found = reading.run(store, lambda log: log.sessions(client=client, status=status, since=start))
     if as_json:
         terminal.out_json([_session_json(each) for each in found])
     elif found:
@@ -149,11 +149,6 @@ def _check(target: RunTarget, recording: Recording, ignored: frozenset[str], as_
     else:
         terminal.out(str(verdict.difference or f"No difference in {verdict.events:,} events."))
     return FAILED if verdict.difference else DONE
-
-
-async def _sessions(store: str | None, **filters: Any) -> list[SessionInfo]:
-    async with reading.opened(store) as log:
-        return await log.sessions(**filters)
 
 
 def _session_json(info: SessionInfo) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`fork`, `erase` and `verify`. They work on the log alone, and start no runtime."""
 
-import asyncio
 import json
 import sys
 from typing import Annotated
@@ -11,7 +10,7 @@ from swarmlog.actors.session import erasure, forks
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.options import Json, SessionId, Store
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.log import new_incarnation, session_of
+from swarmlog.events.log import Log, new_incarnation, session_of
 from swarmlog.history.verify import Fault, Verifier
 from swarmlog.sending import checked_id
 
@@ -29,13 +28,12 @@ def fork(
 ) -> None:
     """Start a new session as a copy of another."""
 
-    async def copy() -> int:
-        async with reading.opened(store) as log:
-            await reading.stream_of(log, session)
-            return await forks.fork(log, session, new, at, new_incarnation())
+    async def copy(log: Log) -> int:
+        await reading.stream_of(log, session)
+        return await forks.fork(log, session, new, at, new_incarnation())
 
     checked_id(new, "A session id")
-    last = asyncio.run(copy())
+    last = reading.run(store, copy)
     terminal.note(terminal.line(f"Forked '{session}' at event {last} as '{new}'."))
 
 
@@ -49,22 +47,16 @@ def erase(
     store: Store = None,
 ) -> None:
     """Delete a client's sessions, forks and state for good, in every swarm. Bans stay."""
-
-    async def count() -> int:
-        async with reading.opened(store) as log:
-            return len(await erasure.doomed(log, client, session))
-
-    async def delete() -> list[str]:
-        async with reading.opened(store) as log:
-            return await erasure.erase(log, client, session)
-
     if client is None and session is None:
         raise exits.UsageError("Name a CLIENT, or a session with --session.")
     kind, id = ("client", client) if session is None else ("session", session)
     subject = f"{kind} '{terminal.line(checked_id(id, f'A {kind} id'))}'"
     if not yes:
-        _ask(f"Erase {subject} for good ({_counted(asyncio.run(count()), 'session')})? [y/N]")
-    if not (streams := asyncio.run(delete())):
+        doomed = reading.run(store, lambda log: erasure.doomed(log, client, session))
+        terminal.note(f"Erase {subject} for good ({_counted(len(doomed), 'session')})? [y/N]")
+        if not sys.stdin or sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise InvalidRequest("Nothing was erased. Answer yes, or pass --yes.")
+    if not (streams := reading.run(store, lambda log: erasure.erase(log, client, session))):
         raise InvalidRequest(f"The store holds nothing of {subject}.")
     sessions = sum(session_of(each) is not None for each in streams)
     state = " and its state" * (sessions < len(streams))
@@ -74,22 +66,21 @@ def erase(
 @commands.command()
 def verify(as_json: Json = False, store: Store = None) -> int:
     """Check every event, blob, key and summary in the store."""
-    return exits.FAILED if asyncio.run(_report(store, as_json)) else exits.DONE
+    return exits.FAILED if reading.run(store, lambda log: _report(log, as_json)) else exits.DONE
 
 
-async def _report(store: str | None, as_json: bool) -> int:
+async def _report(log: Log, as_json: bool) -> int:
     """Each fault is written as it is found, since there may be more than memory holds."""
     found = 0
-    async with reading.opened(store) as log:
-        verifier = Verifier(log)
+    verifier = Verifier(log)
+    if as_json:
+        terminal.out('{"faults": [', end="")
+    async for fault in verifier.faults():
         if as_json:
-            terminal.out('{"faults": [', end="")
-        async for fault in verifier.faults():
-            if as_json:
-                terminal.out(", " * bool(found) + json.dumps(fault._asdict()), end="")
-            else:
-                terminal.out(terminal.line(f"{_place(fault)}: {fault.problem}"))
-            found += 1
+            terminal.out(", " * bool(found) + json.dumps(fault._asdict()), end="")
+        else:
+            terminal.out(terminal.line(f"{_place(fault)}: {fault.problem}"))
+        found += 1
     checked = f"{_counted(verifier.events, 'event')} of {_counted(verifier.streams, 'stream')}"
     if as_json:
         terminal.out(f'], "streams": {verifier.streams}, "events": {verifier.events}}}')
@@ -102,12 +93,6 @@ async def _report(store: str | None, as_json: bool) -> int:
 
 def _place(fault: Fault) -> str:
     return (fault.stream or "The store") + ("" if fault.seq is None else f", event {fault.seq}")
-
-
-def _ask(question: str) -> None:
-    terminal.note(question)
-    if not sys.stdin or sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise InvalidRequest("Nothing was erased. Answer yes, or pass --yes.")
 
 
 def _counted(count: int, noun: str) -> str:

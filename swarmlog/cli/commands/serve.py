@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from swarmlog.cli import exits, targets, terminal
+from swarmlog.cli import targets, terminal
 from swarmlog.cli.options import Actor, App, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.events.errors import ConfigurationError
@@ -49,7 +49,7 @@ def serve(
     origin: Origins = None,
     store: Store = None,
     runtime: RuntimeKind = "ray",
-) -> int:
+) -> None:
     """Serve a swarm over HTTP, until SIGTERM or Ctrl-C."""
     from swarmlog.server import process  # FastAPI is slow to import.
     from swarmlog.server.app import MAX_BODY_BYTES, assemble
@@ -58,14 +58,10 @@ def serve(
     token = _token(token_file)
     with process.listen(host, port, token is not None) as listener, terminal.only_answers():
         served = Runtime(RunTarget(app, actor, store, runtime).swarm(), store, runtime)
-        authenticator = Authenticator(
-            token, None if identify is None else targets.load_function(identify, "--identify")
-        )
-        api = assemble(
-            served, authenticator, origin or (), MAX_BODY_BYTES, local_host=token is None
-        )
+        hook = None if identify is None else targets.load_function(identify, "--identify")
+        authenticator, origins = Authenticator(token, hook), origin or ()
+        api = assemble(served, authenticator, origins, MAX_BODY_BYTES, local_host=token is None)
         asyncio.run(process.Server(api, served, terminal.note).run_on(listener))
-    return exits.DONE
 
 
 def _token(file: Path | None) -> str | None:

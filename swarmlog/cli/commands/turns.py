@@ -13,8 +13,8 @@ from swarmlog import blocking
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.conversation import Conversation, Downloads, conclude
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Actor, App, Json, RuntimeKind, SessionId, Store, model_options
-from swarmlog.cli.targets import RunTarget, answering, check_model
+from swarmlog.cli.options import Json, SessionId, model_options
+from swarmlog.cli.targets import RunTarget, answering, check_model, with_target
 from swarmlog.cli.terminal import line, piped_text
 from swarmlog.cli.view import View, show_next_commands
 from swarmlog.definitions.swarm import Swarm
@@ -45,58 +45,42 @@ GRACE = 5.0
 
 
 @commands.command()
+@with_target
 def approve(
+    target: RunTarget,
     session: SessionId,
     call_id: CallId,
     by: By = None,
     option: Secrets = None,
     as_json: Json = False,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
 ) -> int:
     """Let a call that waits run, and go on with its turn."""
-    target = RunTarget(app, actor, store, runtime)
-    state = blocking.run(_state(store, session, call_id))
-    return _continue_turn(
-        target,
-        session,
-        state,
-        as_json,
-        lambda each: each.approve(call_id, by),
-        model_options(option),
-    )
+    state = blocking.run(_state(target.store, session, call_id))
+    action = partial(Session.approve, call_id=call_id, by=by)
+    return _continue_turn(target, session, state, as_json, action, model_options(option))
 
 
 @commands.command()
+@with_target
 def deny(
+    target: RunTarget,
     session: SessionId,
     call_id: CallId,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the model.")] = None,
     by: By = None,
     option: Secrets = None,
     as_json: Json = False,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
 ) -> int:
     """Refuse a call that waits, and go on with its turn."""
-    target = RunTarget(app, actor, store, runtime)
-    state = blocking.run(_state(store, session, call_id))
-    return _continue_turn(
-        target,
-        session,
-        state,
-        as_json,
-        lambda each: each.deny(call_id, reason, by),
-        model_options(option),
-    )
+    state = blocking.run(_state(target.store, session, call_id))
+    action = partial(Session.deny, call_id=call_id, reason=reason, by=by)
+    return _continue_turn(target, session, state, as_json, action, model_options(option))
 
 
 @commands.command()
+@with_target
 def answer(
+    target: RunTarget,
     session: SessionId,
     call_id: CallId,
     result: Annotated[
@@ -105,40 +89,23 @@ def answer(
     by: By = None,
     option: Secrets = None,
     as_json: Json = False,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
 ) -> int:
     """Give an external tool's result, and go on with its turn."""
-    target = RunTarget(app, actor, store, runtime)
-    state = blocking.run(_state(store, session, call_id))
+    state = blocking.run(_state(target.store, session, call_id))
     if result is None:
         _, settings = answering(target.swarm_of(session, state), state)
         if not (result := piped_text(settings.max_result_bytes, "max_result_bytes")):
             raise UsageError("The result is missing. Give it as an argument, or pipe it in.")
-    return _continue_turn(
-        target,
-        session,
-        state,
-        as_json,
-        lambda each: each.answer(call_id, result, by),
-        model_options(option),
-    )
+    action = partial(Session.answer, call_id=call_id, result=result, by=by)
+    return _continue_turn(target, session, state, as_json, action, model_options(option))
 
 
 @commands.command()
-def cancel(
-    session: SessionId,
-    as_json: Json = False,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
-) -> int:
+@with_target
+def cancel(target: RunTarget, session: SessionId, as_json: Json = False) -> int:
     """Stop a session's turn, whichever process runs it."""
-    state = blocking.run(_state(store, session))
-    target = RunTarget(app, actor, store, runtime).settled(state)
+    state = blocking.run(_state(target.store, session))
+    target = target.settled(state)
     if state.is_idle and (reply := reply_of(session, state.turn, state.turn.number)):
         terminal.note(f"Nothing to cancel: turn {reply.turn} ended as {reply.status}.")
         conclude(reply, [reply], target, as_json)
@@ -155,44 +122,36 @@ def cancel(
 
 
 @commands.command()
+@with_target
 def resume(
+    target: RunTarget,
     session: Annotated[
         str | None, typer.Argument(metavar="SESSION", help="By default, all of the swarm's.")
     ] = None,
     as_json: Json = False,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
 ) -> int:
     """Finish the turns whose process has died."""
-    target = RunTarget(app, actor, store, runtime)
     if session is None:
         return _resume_all(target.settled(), as_json)
-    state = blocking.run(_state(store, session))
+    state = blocking.run(_state(target.store, session))
     if state.is_idle:
         terminal.note(f"Nothing to resume: turn {state.turn.number} has ended.")
     return _continue_turn(target, session, state, as_json, Session.wait)
 
 
 @commands.command()
+@with_target
 def retry(
-    session: SessionId,
-    option: Secrets = None,
-    as_json: Json = False,
-    app: App = None,
-    actor: Actor = None,
-    store: Store = None,
-    runtime: RuntimeKind = None,
+    target: RunTarget, session: SessionId, option: Secrets = None, as_json: Json = False
 ) -> int:
     """Go on with a session's last turn, which failed, from where it stopped."""
-    state = blocking.run(_state(store, session))
+    state = blocking.run(_state(target.store, session))
     if not state.is_idle:
         raise InvalidRequest(f"Session '{session}' has a turn to finish. Use `agents resume`.")
     if state.turn.status != "failed":
         ending = f"turn {state.turn.number} ended as {state.turn.status}"
         raise InvalidRequest(f"Nothing to retry: {ending}.")
-    target, options = RunTarget(app, actor, store, runtime), model_options(option)
+    options = model_options(option)
     action = partial(Session.retry, options=options)
     return _continue_turn(target, session, state, as_json, action, options, is_retry=True)
 
@@ -285,9 +244,7 @@ async def _finish(
 async def find_orphans(store: str | None, swarm: str | None) -> dict[str, SessionState]:
     """The sessions whose owner has died or whose wait has run out, oldest first."""
     async with reading.opened(store) as log:
-        owners = [
-            each for each in await log.owners() if await log.sessions(swarm=swarm, owner=each)
-        ]
+        owners = [it for it in await log.owners() if await log.sessions(swarm=swarm, owner=it)]
         deadline = time.monotonic() + GRACE
         while await _count_with_live_owner(log, swarm, owners) and time.monotonic() < deadline:
             await asyncio.sleep(0.05)

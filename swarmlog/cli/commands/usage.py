@@ -1,6 +1,5 @@
 """`usage`. It only reads, and starts no runtime."""
 
-import asyncio
 from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Annotated
@@ -11,6 +10,7 @@ from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json, Store
 from swarmlog.events.errors import suggestion
+from swarmlog.events.log import Log
 from swarmlog.history.usage import GROUPS, costs
 
 commands = typer.Typer()
@@ -43,7 +43,7 @@ def usage(
     if (by := by.lower()) not in GROUPS:
         raise UsageError(f"Tokens cannot be summed by '{by}'. {suggestion(by, GROUPS)}")
     start = None if since is None else times.parse_since(since, datetime.now())
-    sums = asyncio.run(_sums(store, by, client, start))
+    sums = reading.run(store, lambda log: _sums(log, by, client, start))
     names = sorted(sums, key=lambda name: (by != "day" and -sums[name]["total_tokens"], name))
     if as_json:
         terminal.out_json([{by: name, **sums[name]} for name in names])
@@ -57,11 +57,10 @@ def usage(
 
 
 async def _sums(
-    store: str | None, by: str, client: str | None, since: float | None
+    log: Log, by: str, client: str | None, since: float | None
 ) -> dict[str, Counter[str]]:
     sums: dict[str, Counter[str]] = defaultdict(Counter)
-    async with reading.opened(store) as log:
-        async for cost in costs(log, client, since):
-            used = cost.usage
-            sums[getattr(cost, by)].update(calls=1, **used.model_dump(), total_tokens=used.total)
+    async for cost in costs(log, client, since):
+        used = cost.usage
+        sums[getattr(cost, by)].update(calls=1, **used.model_dump(), total_tokens=used.total)
     return sums
