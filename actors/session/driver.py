@@ -127,13 +127,13 @@ class Driver:
 
     async def _try_to_commit(self, command: Command) -> Decision | None:
         """None after a conflict, with the state brought up to date."""
-        ended = command.step if isinstance(command, EffectDone | EffectFailed) else None
+        ended = command.step if isinstance(command, (EffectDone, EffectFailed)) else None
         if ended and not self._is_own_job(ended):  # The job has been dropped in the meantime.
             command, ended = Tick(), None
         decision = self._decide(command)
         unit = decision.unit
         if decision.bans:
-            unit.add([self.ctx.bans(unit.state).appending(decision.bans.events)])
+            unit.add(self.ctx.bans(unit.state).appending(decision.bans.events))
         try:
             if unit.events or unit.others:
                 await self.journal.commit(unit)
@@ -239,8 +239,8 @@ class Driver:
         pause = 0.05
         while True:
             try:
-                following = (await self.record(command)).effects.items()
-                return next((job for job in following if self._is_own_job(job[0])), None)
+                job = next(iter((await self.record(command)).effects.items()), None)
+                return job if job and self._is_own_job(job[0]) else None
             except Stale:
                 command = EffectDone(step, [])
             except StoreError as error:  # What has happened is kept until the store takes it.
@@ -256,7 +256,7 @@ class Driver:
     async def _perform(self, step: Step, effect: Effect) -> Command | None:
         """None if the step is left to the next runtime."""
         try:
-            changes = await self.ctx.perform(effect)
+            changes = await self.ctx.executor.perform(self.ctx, effect)
         except Exception as raised:
             error, changes = raised.args if isinstance(raised, Unfinished) else (raised, [])
             if isinstance(error, RuntimeClosed) and self.ctx.host.closing:

@@ -36,8 +36,9 @@ async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int
         digests = {digest for event in events for digest in blobs_named(event)}
         blobs = [Blob(digest, await log.blob(digest)) for digest in digests]
         unit = UnitOfWork(fold(SessionState(0), events), ambient.now(), new_commit_id())
-        unit.add([ev.Forked(source=source)])
-        unit.add(_closing(unit.state))
+        unit.add(ev.Forked(source=source))
+        for event in _closing(unit.state):
+            unit.add(event)
         events += unit.events
         await log.append(
             Append(

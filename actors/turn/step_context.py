@@ -93,7 +93,7 @@ class HostContext:
     closing: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class StepContext(TurnConfig):
     """One session in one process. A copy with other `setups` shares all the rest."""
 

@@ -84,7 +84,7 @@ async def test_a_rivals_commit_is_not_taken_for_one_that_is_in_doubt(log):
         UnitOfWork(theirs.state, time=1.0, commit=2),
     ]
     for draft in drafts:
-        draft.add([ev.SessionCreated(swarm="shop", client="c")])
+        draft.add(ev.SessionCreated(swarm="shop", client="c"))
     await theirs.commit(drafts[1])
     ours.in_doubt = drafts[0]
     assert await ours.catch_up() is None

@@ -27,7 +27,7 @@ def comparable(decision):
 
 
 def contents(state, command, env):
-    held = env.privates, env.runners, dict.fromkeys(env.in_flight)
+    held = env, env.privates, env.runners, dict.fromkeys(env.in_flight)
     return repr(state.turn), repr(state.queue), repr(command), [*map(copy.copy, held)]
 
 

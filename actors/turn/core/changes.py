@@ -1,6 +1,6 @@
 """What a step or a command adds to a commit: events and blobs, and the conditions for them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -91,23 +91,20 @@ class UnitOfWork:
     def __post_init__(self) -> None:
         self.state = self.base
 
-    def add(self, changes: Iterable[Stored]) -> None:
-        for change in changes:
-            if isinstance(change, Blob):
-                self.blobs.append(change)
-            elif isinstance(change, Append):
-                events = [each.model_copy(update={"commit": self.commit}) for each in change.events]
-                self.others.append(change._replace(events=events) if events else change)
-            else:
-                turn = self.state.turn.number + (type(change) is ev.TurnStarted)
-                event = change.stamped(self.state.seq + 1, self.time, turn, self.commit)
-                self.events.append(event)
-                self.state = apply(self.state, event)
-                # A direct call that fails is a use of its tool all the same.
-                if type(event) is ev.TurnEnded and (
-                    event.status == "done" or self.state.turn.ask.errand
-                ):
-                    self.done.append(self.state)
+    def add(self, change: Stored) -> None:
+        if isinstance(change, ev.Event):
+            turn = self.state.turn.number + (type(change) is ev.TurnStarted)
+            event = change.stamped(self.state.seq + 1, self.time, turn, self.commit)
+            self.events.append(event)
+            self.state = state = apply(self.state, event)
+            # A direct call that fails is a use of its tool all the same.
+            if type(event) is ev.TurnEnded and (event.status == "done" or state.turn.ask.errand):
+                self.done.append(state)
+        elif isinstance(change, Blob):
+            self.blobs.append(change)
+        else:
+            events = [each.model_copy(update={"commit": self.commit}) for each in change.events]
+            self.others.append(change._replace(events=events) if events else change)
 
 
 def failure(error: str | Exception, code: FailureCode = "other") -> Changes:

@@ -80,7 +80,7 @@ class Decision:
         for change in changes:
             match change:
                 case ev.Event() | Blob() | Append():
-                    self.unit.add([change])
+                    self.unit.add(change)
                 case Prepared():
                     if change != self.env.prepared:
                         self.env = replace(self.env, prepared=change)
@@ -103,7 +103,11 @@ def decide(state: SessionState, command: Command, env: Env) -> Decision:
     Raises `Stale` if the command's changes rest on something that no longer holds.
     """
     decision = Decision.empty(state, env)
-    _forget_what_is_over(decision)
+    if env.blocked:
+        wanted = own_steps(state, env.owner, env.dead_owner)
+        decision.env = replace(env, blocked=tuple(e for e in env.blocked if e[0] in wanted))
+    if not state.turn.is_open:
+        _use_latest_setups(decision)
     if _is_due(state, env):
         decision.add(_claim(state, decision.env))  # A late answer must find its wait ended.
     try:
@@ -111,19 +115,10 @@ def decide(state: SessionState, command: Command, env: Env) -> Decision:
     except SwarmlogError as refusal:
         # The process keeps the `deps` of a refused message, which may be a running turn's repeat.
         return replace(Decision.empty(state, decision.env), refusal=refusal)
-    ended = command.step if isinstance(command, EffectDone | EffectFailed) else None
+    ended = command.step if isinstance(command, (EffectDone, EffectFailed)) else None
     while _take_step(decision, ended):
         pass
     return decision
-
-
-def _forget_what_is_over(decision: Decision) -> None:
-    state, env = decision.unit.state, decision.env
-    if env.blocked:
-        wanted = own_steps(state, env.owner, env.dead_owner)
-        decision.env = replace(env, blocked=tuple(e for e in env.blocked if e[0] in wanted))
-    if not state.turn.is_open:
-        _use_latest_setups(decision)
 
 
 def _use_latest_setups(decision: Decision) -> None:
@@ -185,7 +180,8 @@ def _autoban(client: str, policy: str, env: Env) -> Changes:
 
 def _take_step(decision: Decision, ended: Step | None) -> bool:
     """Add the changes of the first step that has some. If none has, name the effects instead."""
-    decision.add(_claim(decision.unit.state, decision.env))
+    if claim := _claim(decision.unit.state, decision.env):
+        decision.add(claim)
     state, env = decision.unit.state, decision.env
     wanted, blocked = own_steps(state, env.owner, env.dead_owner), dict(env.blocked)
     if blocked and wanted and all(step in blocked for step in wanted):
@@ -197,8 +193,8 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
         return True
     effects = {}
     for step in wanted:
-        is_under_way = step in env.in_flight and step != ended
-        if is_under_way or step in blocked or (env.closing and isinstance(step, _NEW_WORK)):
+        is_held = (blocked and step in blocked) or (env.closing and isinstance(step, _NEW_WORK))
+        if is_held or (step in env.in_flight and step != ended):
             continue
         if isinstance(step, steps.StartTurn):
             _use_latest_setups(decision)

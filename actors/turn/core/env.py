@@ -26,7 +26,7 @@ class Prepared(NamedTuple):
     """A request's `seq` and its reply, so that an outage in the review costs no second call."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # It is never changed, but a frozen one is slow to make.
 class TurnConfig:
     """The configuration and the private values that a turn runs under."""
 
@@ -81,7 +81,7 @@ class TurnConfig:
             )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Env(TurnConfig):
     """The time, the ids, and what this process knows at one moment."""
 

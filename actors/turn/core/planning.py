@@ -114,35 +114,31 @@ def end_as_refused(state: SessionState, refused: ev.Refused, message: str, agent
 
 def _prepare_request(state: SessionState, env: Env) -> Plan:
     """The usual request needs no effect, and so shares the commit of what led to it."""
-    agent, settings = env.agent(state), env.settings(state)
+    agent = env.agent(state)
+    settings = env.setups.settings(agent, state.turn.ask)
     if refused := state.turn.refused_file:
         return end_as_refused(state, refused, refused.message or "", agent.name)
+    keep = settings.window
+    another_may_lead = state.turn.ask.errand or agent.operator or agent.capabilities
+    is_reworked = settings.compact or env.setups.hooks[agent.name].history_filter
     if (
-        _another_may_lead(state, agent)
+        another_may_lead
         or _has_own_setup(state, agent, env)
-        or _window_needs_more_than_state(state, settings, env)
+        or is_reworked
+        or not state.serves(keep)
         or _may_have_budget(state, settings)
     ):
         return effects.BuildRequest(state)
     if plan := instead_of_request(state, env):
         return plan
     setup, turns = env.setups.usual(agent, state), seen_by(agent.name, remembered(state))
-    return request(state, setup, window_for(setup.event.model, state, turns, settings.window))
-
-
-def _another_may_lead(state: SessionState, agent: AgentDefinition) -> bool:
-    return bool(state.turn.ask.errand or agent.operator or agent.capabilities)
+    return request(state, setup, window_for(setup.event.model, state, turns, keep))
 
 
 def _has_own_setup(state: SessionState, agent: AgentDefinition, env: Env) -> bool:
     ask = state.turn.ask
     is_asked_for = ask.options or ask.settings or ask.output or ask.model
     return bool(is_asked_for or env.private(state).secrets or callable(agent.instructions))
-
-
-def _window_needs_more_than_state(state: SessionState, settings: Settings, env: Env) -> bool:
-    is_reworked = settings.compact or env.hooks(state).history_filter
-    return bool(is_reworked) or not state.serves(settings.window)
 
 
 def _may_have_budget(state: SessionState, settings: Settings) -> bool:

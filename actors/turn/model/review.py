@@ -93,12 +93,19 @@ async def review(
         return [ev.ReplyRejected(agent=agent, text="", reason=refused)]
     if completion.stop == "length" and not (completion.calls or completion.text.strip()):
         return failure(NO_ROOM)
-    reader = Reader(agent, setup.tools, settings.max_nesting, CallIds(ctx, state))
-    proposals = [reader.read(each) for each in completion.calls]
-    with failing_as("mapper"):
-        written, proposals = await _mapped(ctx, state, reader, completion.text, proposals)
-    tags = Tags(() if schema else settings.disallowed_tags, setup.tools)
-    text = await _transformed(ctx, state, written, tags)
+    hooks, written = ctx.hooks(state), completion.text
+    proposals: list[Proposal] = []
+    if completion.calls or hooks.map_output:
+        reader = Reader(agent, setup.tools, settings.max_nesting, CallIds(ctx, state))
+        proposals = [reader.read(each) for each in completion.calls]
+        with failing_as("mapper"):
+            written, proposals = await _mapped(ctx, state, reader, written, proposals)
+    text = without_tags(written, Tags(() if schema else settings.disallowed_tags, setup.tools))
+    if text and (hook := hooks.transform_output):
+        caller = ctx.caller(state)
+        who = {"client": state.client, "agent": caller.context.agent}
+        changed = await caller.decide("The hook transform_output", hook, text=text, **who)
+        text = text_of(changed, "transform_output")
     is_refusal = completion.stop == "refusal"
     if not proposals and not is_refusal:
         if written.strip() and not text.strip():
@@ -146,16 +153,6 @@ async def _mapped(
             raise HookFailed("The hook map_tool_calls must return a list of calls.")
         proposals = reader.read_back(given, proposals, "map_tool_calls")
     return text, proposals
-
-
-async def _transformed(ctx: StepContext, state: SessionState, text: str, tags: Tags) -> str:
-    text = without_tags(text, tags)
-    if not (hook := ctx.hooks(state).transform_output) or not text:
-        return text
-    caller = ctx.caller(state)
-    who = {"client": state.client, "agent": caller.context.agent}
-    changed = await caller.decide("The hook transform_output", hook, text=text, **who)
-    return text_of(changed, "transform_output")
 
 
 def text_of(message: Any, hook: str) -> str:
