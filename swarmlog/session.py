@@ -15,6 +15,7 @@ from swarmlog.actors.remote import Remote, call_with_retry
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.session import session_commands
 from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.session.streaming import Accepted
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.chunks import Chunk, Chunker, check_modes
@@ -141,18 +142,13 @@ class Session(HasState):
 
     async def start(self, text: str, **keywords: Unpack[SendOptions]) -> int:
         """Return the turn's number as soon as the message is stored."""
-        message = await self._send_request(text, **keywords)
-        accepted = await self._call(SessionHost.accept, self._address, message, False)
-        self._expect(accepted.turn, keywords)
-        return accepted.turn
+        return (await self._accept(text, False, keywords)).turn
 
     async def stream(
         self, text: str, modes: str | Iterable[str] | None = None, **keywords: Unpack[SendOptions]
     ) -> AsyncIterator[Chunk]:
         """Run a turn, and yield its chunks. The last one carries the `Reply`."""
-        chosen, message = check_modes(modes), await self._send_request(text, **keywords)
-        accepted = await self._call(SessionHost.accept, self._address, message, True)
-        self._expect(accepted.turn, keywords)
+        chosen, accepted = check_modes(modes), await self._accept(text, True, keywords)
         chunker = Chunker(accepted.after, chosen)
         while True:
             update = await self._call(SessionHost.poll, self._address, chunker.cursor, accepted)
@@ -278,6 +274,12 @@ class Session(HasState):
         await self._call(SessionHost.fork, self._address, new_id, at, new_incarnation())
         return fork
 
+    async def _accept(self, text: str, followed: bool, keywords: Any) -> Accepted:
+        message = await self._send_request(text, **keywords)
+        accepted = await self._call(SessionHost.accept, self._address, message, followed)
+        self._expect(accepted.turn, keywords)
+        return accepted
+
     async def _send_request(self, text: str, files: Any = None, **keywords: Any) -> SendRequest:
         if not (sources := sources_of(files)):
             return send_request(text, **keywords)
@@ -370,9 +372,9 @@ class Session(HasState):
         return reply.model_copy(update={"output": parsed})
 
     def _with_typed_reply(self, chunk: Chunk) -> Chunk:
-        return (
-            chunk.model_copy(update={"reply": self._typed(chunk.reply)}) if chunk.reply else chunk
-        )
+        if not chunk.reply:
+            return chunk
+        return chunk.model_copy(update={"reply": self._typed(chunk.reply)})
 
 
 async def _file_limit(host: SessionHost, address: Address, settings: dict[str, Any] | None) -> int:

@@ -56,9 +56,8 @@ def _said(event: ev.Event) -> Row | None:
             return _row("model", title, event.text, tokens=event.usage.total)
         stop = {"length": " was cut short", "refusal": " refused"}.get(event.stop)
         title = event.model + (stop or " replied")
-        return _row(
-            "trouble" if stop else "model", title, used, tokens=event.usage.total, quiet=not stop
-        )
+        kind = "trouble" if stop else "model"
+        return _row(kind, title, used, tokens=event.usage.total, quiet=not stop)
     if type(event) is ev.MessageQueued:
         return _row("note", "Message queued", event.text)
     if type(event) is ev.ReplyRejected:

@@ -48,11 +48,9 @@ def _contents(request: ModelRequest, before: ModelRequest | None) -> dict[str, A
             key = json_text(message)
             message["new"] = not left[key]
             left[key] -= not message["new"]
-        added, dropped = sum(each["new"] for each in messages), left.total()
-        if counts := [
-            f"{n} {how}" for n, how in ((added, "new"), (dropped, "no longer sent")) if n
-        ]:
-            changes.append({"what": "Messages", "text": ", ".join(counts)})
+        counts = {"new": sum(each["new"] for each in messages), "no longer sent": left.total()}
+        if text := ", ".join(f"{count} {how}" for how, count in counts.items() if count):
+            changes.append({"what": "Messages", "text": text})
     return {
         "agent": request.agent,
         "model": request.model,

@@ -88,10 +88,7 @@ class SessionAccess:
 
     async def accept(self, text: str, followed: bool, **keywords: Any) -> Accepted:
         try:
-            message = await self.session._send_request(text, **self._keywords(text, keywords))
-            return await self.session._call(
-                SessionHost.accept, self.session._address, message, followed
-            )
+            return await self.session._accept(text, followed, self._keywords(text, keywords))
         except InvalidRequest:
             await self._check_again()
             raise
@@ -172,10 +169,10 @@ class SessionAccess:
         """A file of this session. Sessions share blobs, so a digest alone gives no right."""
         async with aclosing(self._backwards()) as events:
             async for event in events:
-                for file in _files_of(event):
-                    if file.data == digest and await self._is_visible(event):
-                        with self._runtime._store() as log:
-                            return file, bytes(unpack(await log.blob(digest)))
+                file = next((each for each in _files_of(event) if each.data == digest), None)
+                if file and not self._is_hidden(await self._opening(event.turn)):
+                    with self._runtime._store() as log:
+                        return file, bytes(unpack(await log.blob(digest)))
         raise HTTPException(404, "The session has no such file.")
 
     def _keywords(self, text: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -192,9 +189,6 @@ class SessionAccess:
     async def _state(self) -> SessionState:
         with self._runtime._store() as log:
             return await load_state(log, self._stream)
-
-    async def _is_visible(self, event: ev.Event) -> bool:
-        return not self._is_hidden(await self._opening(event.turn))
 
     def _is_hidden(self, opening: TurnOpening | None) -> bool:
         """Whether the turn is a direct tool call, whose result a client may not see."""

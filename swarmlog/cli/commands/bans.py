@@ -98,7 +98,6 @@ async def _in_force(log: Log, client: str | None = None) -> list[dict[str, Any]]
     for stream in await log.streams("bans/"):
         swarm, whose = split_stream_name(stream)
         for each in fold_bans((), await read_all(log, stream)) if client in (None, whose) else ():
-            found.append(
-                {"swarm": swarm} | each.model_dump(include={"client", "policy", "reason", "time"})
-            )
+            fields = each.model_dump(include={"client", "policy", "reason", "time"})
+            found.append({"swarm": swarm} | fields)
     return found

@@ -1,6 +1,5 @@
 """`export`: a session as a recording, or events as a Parquet table."""
 
-import asyncio
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -9,6 +8,7 @@ import typer
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Force, Store
+from swarmlog.events.log import Log
 from swarmlog.events.stores.locations import locate_store
 from swarmlog.history.files import write_recording
 from swarmlog.history.recording import recording_of
@@ -35,17 +35,16 @@ def export(
     with saving(to.expanduser(), force=force, source=locate_store(store)) as file:
         if session is None and not is_table:
             raise UsageError("A recording holds one session. Name it, or name a .parquet file.")
-        asyncio.run(_write(store, session, is_table, file))
+        reading.run(store, lambda log: _write(log, session, is_table, file))
     terminal.note(f"Wrote {to}.")
 
 
-async def _write(store: str | None, session: str | None, is_table: bool, file: BinaryIO) -> None:
-    async with reading.opened(store) as log:
-        if session is not None:
-            await reading.stream_of(log, session)
-        if session is None or is_table:
-            from swarmlog.history.parquet import write_parquet  # pyarrow is slow to import.
+async def _write(log: Log, session: str | None, is_table: bool, file: BinaryIO) -> None:
+    if session is not None:
+        await reading.stream_of(log, session)
+    if session is None or is_table:
+        from swarmlog.history.parquet import write_parquet  # pyarrow is slow to import.
 
-            await write_parquet(log, None if session is None else [session], file)
-        else:
-            write_recording(await recording_of(log, session), file)
+        await write_parquet(log, None if session is None else [session], file)
+    else:
+        write_recording(await recording_of(log, session), file)
