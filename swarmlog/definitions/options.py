@@ -70,8 +70,8 @@ class Options(BaseModel):
     @classmethod
     def _holds_no_secret(cls, url: str | None) -> str | None:
         url = url and url.strip()
-        parts = urlsplit(url or "http://unset")
-        if not is_http(url or "http://unset"):
+        parts = urlsplit(url or "")
+        if url and not is_http(url):
             raise ValueError("It must start with http:// or https://")
         if "@" in parts.netloc or parts.query:
             raise ValueError("It is stored, so put credentials in api_key or extra_headers")

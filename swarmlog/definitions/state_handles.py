@@ -117,16 +117,15 @@ class Found(dict[str, Any]):
 
 
 def checked_items(given: Any, storage: str) -> list[dict[str, Any]]:
-    several = isinstance(given, Iterable) and not isinstance(given, Mapping | str)
-    one_model = hasattr(given, "model_dump")
+    subject = f"An item of storage '{storage}'"
+    is_one = isinstance(given, Mapping | str) or hasattr(given, "model_dump")
     items = storable(
-        list(given) if several and not one_model else [given], f"An item of storage '{storage}'"
+        list(given) if isinstance(given, Iterable) and not is_one else [given], subject
     )
     for item in items:
         if not isinstance(item, dict) or type(item.get("id")) not in (str, int):
             raise InvalidRequest(
-                f"An item of storage '{storage}' must be a dictionary with an 'id', "
-                "which is text or an integer."
+                f"{subject} must be a dictionary with an 'id', which is text or an integer."
             )
     return list(items)
 

@@ -7,21 +7,9 @@ from typing import Any
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.events.values import Native, StopReason, Usage
 from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
+from swarmlog.providers import formatting
 from swarmlog.providers.failures import Rejected, window_full
-from swarmlog.providers.formatting import (
-    CACHED,
-    cached_system,
-    caches_conversation,
-    call_slot,
-    conversation,
-    data_url,
-    is_caching,
-    pdf_name,
-    pieces,
-    strict_schema,
-    system_with_schema,
-    user_text,
-)
+from swarmlog.providers.formatting import CACHED
 from swarmlog.providers.protocol import (
     ApiProtocol,
     Json,
@@ -75,7 +63,7 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
     tools = [{"type": "function", "function": dict(tool)} for tool in request.tools]
     # Most servers enforce a format with a grammar, which leaves no way to call a tool, and
     # which the model never sees. So the prompt has the schema either way.
-    schema = None if tools else strict_schema(request.output)
+    schema = None if tools else formatting.strict_schema(request.output)
     shape = {"name": "answer", "strict": True, "schema": schema}
     cap = "max_completion_tokens" if "max_tokens" in target.lacks else "max_tokens"
     body = present(
@@ -93,9 +81,9 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
 
 
 def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
-    system = system_with_schema(request)
+    system = formatting.system_with_schema(request)
     messages: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
-    for given in conversation(request.messages, target.origin):
+    for given in formatting.conversation(request.messages, target.origin):
         message = _message(given, target)
         if messages and messages[-1]["role"] == message["role"] != "tool":
             # Many chat templates demand that the roles take turns.
@@ -108,7 +96,7 @@ def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
     for name in target.lacks.intersection(_REASONING):
         for message in messages:
             message.pop(name, None)
-    if _is_routed_claude(target) and is_caching(request, target):
+    if _is_routed_claude(target) and formatting.is_caching(request, target):
         _mark_for_cache(request, messages)
     return messages
 
@@ -130,8 +118,9 @@ def _is_routed_claude(target: RequestTarget) -> bool:
 def _mark_for_cache(request: ModelRequest, messages: list[Json]) -> None:
     first, last = messages[0], messages[-1]
     if first["role"] == "system":
-        first["content"] = cached_system(request, first["content"], len(str(request.tools)))
-    if caches_conversation(request):
+        tools_size = len(str(request.tools))
+        first["content"] = formatting.cached_system(request, first["content"], tools_size)
+    if formatting.caches_conversation(request):
         *parts, end = _merged([], last["content"])
         last["content"] = [*parts, end | CACHED]
 
@@ -145,8 +134,8 @@ def _merged(*contents: Any) -> Any:
 
 def _file_part(file: ModelFile) -> Json:
     if file.media_type == PDF:
-        return {"type": "file", "file": {"filename": pdf_name(file), "file_data": data_url(file)}}
-    return {"type": "image_url", "image_url": {"url": data_url(file)}}
+        return {"type": "file", "file": formatting.pdf_fields(file)}
+    return {"type": "image_url", "image_url": {"url": formatting.data_url(file)}}
 
 
 def _message(message: ModelMessage, target: RequestTarget) -> Json:
@@ -155,9 +144,9 @@ def _message(message: ModelMessage, target: RequestTarget) -> Json:
     if message.files:
         return {"role": "user", "content": _merged([*map(_file_part, message.files)], message.text)}
     if message.role != "assistant":
-        return {"role": "user", "content": user_text(message)}
+        return {"role": "user", "content": formatting.user_text(message)}
     reply: Json = {"role": "assistant", "content": message.text or None}
-    for content, fields in pieces(message):
+    for content, fields in formatting.pieces(message):
         if isinstance(content, ModelCall):
             function = {"name": content.tool, "arguments": arguments_text(content.arguments)}
             call = {"id": content.call_id, "type": "function", "function": function, **fields}
@@ -253,7 +242,7 @@ class ChatReader(ReplyReader):
             reasoning["reasoning_details"] = self._details
         if not (reasoning or any(call.fields for call in calls)):
             return None
-        parts = reasoning, *[call_slot(**call.fields) for call in calls]
+        parts = reasoning, *[formatting.call_slot(**call.fields) for call in calls]
         signed = any(detail.get("signature") for detail in self._details)
         return Native(provider=self._origin, parts=parts, bound=signed)
 

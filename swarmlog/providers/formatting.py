@@ -152,8 +152,9 @@ def data_url(file: ModelFile) -> str:
     return f"data:{file.media_type};base64,{encoded(file)}"
 
 
-def pdf_name(file: ModelFile) -> str:
-    return file.name if file.name.endswith(".pdf") else f"{file.name}.pdf"
+def pdf_fields(file: ModelFile) -> Json:
+    """Return a PDF as both of OpenAI's protocols take it."""
+    return {"filename": file.name.removesuffix(".pdf") + ".pdf", "file_data": data_url(file)}
 
 
 def fitted(messages: Sequence[ModelMessage], limits: MediaLimits) -> Sequence[ModelMessage]:

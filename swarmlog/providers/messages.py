@@ -8,24 +8,9 @@ from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.definitions.purposes import thinking_tokens
 from swarmlog.events.values import NO_USAGE, Native, StopReason, Usage
 from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
+from swarmlog.providers import formatting
 from swarmlog.providers.failures import window_full
-from swarmlog.providers.formatting import (
-    CACHED,
-    GAP,
-    WORTH_CACHING,
-    Piece,
-    cached_system,
-    caches_conversation,
-    call_slot,
-    conversation,
-    encoded,
-    is_caching,
-    pieces,
-    strict_schema,
-    system_with_schema,
-    text_slot,
-    user_text,
-)
+from swarmlog.providers.formatting import CACHED, GAP, WORTH_CACHING, Piece
 from swarmlog.providers.protocol import (
     ApiProtocol,
     Json,
@@ -39,7 +24,10 @@ from swarmlog.providers.protocol import (
 DEFAULT_MAX_TOKENS = 16_000
 """The protocol demands a cap. Room for thinking comes on top of this one."""
 
-_NO_FORMAT = r"output_config|output.format|\bschema|grammar"
+_DISPENSABLE = {
+    "output_config": r"output_config|output.format|\bschema|grammar",
+    "cache_control": "cache.control",
+}
 # A direct web search works with every model, and needs no container for code.
 _WEB_SEARCH = {"type": "web_search_20260318", "name": "web_search", "allowed_callers": ["direct"]}
 
@@ -53,10 +41,11 @@ _STOPS: dict[str | None, StopReason] = {
 
 
 def write(request: ModelRequest, target: RequestTarget) -> Json:
-    options, said = request.options, conversation(request.messages, target.origin)
+    options, said = request.options, formatting.conversation(request.messages, target.origin)
     searches = bool(options.get("web_search"))  # Its citations and a format exclude each other.
-    schema = None if searches or "output_config" in target.lacks else strict_schema(request.output)
-    system = request.system if schema else system_with_schema(request)
+    takes_format = not searches and "output_config" not in target.lacks
+    schema = formatting.strict_schema(request.output) if takes_format else None
+    system = request.system if schema else formatting.system_with_schema(request)
     output = present(
         format=schema and {"type": "json_schema", "schema": schema},
         effort=options.get("reasoning_effort"),
@@ -72,7 +61,7 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
         **{name: options.get(name) for name in ("temperature", "top_p", "top_k", "thinking")},
         **_tools(request, said),
     )
-    return body | _cache_marks(request, body) if is_caching(request, target) else body
+    return body | _cache_marks(request, body) if formatting.is_caching(request, target) else body
 
 
 def _cache_marks(request: ModelRequest, body: Json) -> Json:
@@ -81,8 +70,8 @@ def _cache_marks(request: ModelRequest, body: Json) -> Json:
     if size >= WORTH_CACHING:  # The tools stay cached when the system prompt changes.
         marks["tools"] = [*body["tools"][:-1], body["tools"][-1] | CACHED]
     if "system" in body:
-        marks["system"] = cached_system(request, body["system"], size)
-    return marks | CACHED if caches_conversation(request) else marks
+        marks["system"] = formatting.cached_system(request, body["system"], size)
+    return marks | CACHED if formatting.caches_conversation(request) else marks
 
 
 def _tools(request: ModelRequest, said: list[ModelMessage]) -> Json:
@@ -142,15 +131,16 @@ def _with_whole_searches(messages: list[Json], searches: bool) -> list[Json]:
 
 def _blocks(message: ModelMessage) -> list[Json]:
     if message.role == "assistant":
-        return [_reply_block(piece) for piece in pieces(message)]
+        return [_reply_block(piece) for piece in formatting.pieces(message)]
     if message.role == "tool":
         result = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
         return [{**result, "is_error": message.outcome != "ok"}]
-    return [*map(_file_block, message.files), {"type": "text", "text": user_text(message)}]
+    text = {"type": "text", "text": formatting.user_text(message)}
+    return [*map(_file_block, message.files), text]
 
 
 def _file_block(file: ModelFile) -> Json:
-    source = {"type": "base64", "media_type": file.media_type, "data": encoded(file)}
+    source = {"type": "base64", "media_type": file.media_type, "data": formatting.encoded(file)}
     return {"type": "document" if file.media_type == PDF else "image", "source": source}
 
 
@@ -245,16 +235,15 @@ class MessageReader:
         for place, block in enumerate(self._gathered):
             if _starts_a_paragraph(block, self._gathered[:place]):
                 texts.append(GAP)
-                parts.append(text_slot(GAP))  # A blank slot is not sent back.
+                parts.append(formatting.text_slot(GAP))  # A blank slot is not sent back.
             if block["type"] == "text":
                 texts.append(block.get("text") or "")
-                parts.append(
-                    text_slot(texts[-1], **present(citations=block.get("citations") or None))
-                )
+                cited = present(citations=block.get("citations") or None)
+                parts.append(formatting.text_slot(texts[-1], **cited))
             elif block["type"] == "tool_use":
                 arguments = block.get("partial_json") or arguments_text(block.get("input"))
                 calls.append(ProposedCall(block.get("name") or "", arguments, block.get("id")))
-                parts.append(call_slot())
+                parts.append(formatting.call_slot())
             elif block["type"] in (SEARCH, FOUND):
                 parts.append(block)
             elif block.get("signature") or block["type"] == "redacted_thinking":
@@ -287,9 +276,4 @@ def _usage(counts: Json) -> Usage:
     )
 
 
-PROTOCOL = ApiProtocol(
-    "/v1/messages",
-    write,
-    MessageReader,
-    {"output_config": _NO_FORMAT, "cache_control": "cache.control"},
-)
+PROTOCOL = ApiProtocol("/v1/messages", write, MessageReader, _DISPENSABLE)

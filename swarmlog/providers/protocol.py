@@ -2,19 +2,19 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from swarmlog.definitions.model import Completion, ProviderError
 from swarmlog.definitions.providers import Endpoint
 from swarmlog.projections.request import ModelFile, ModelRequest
-from swarmlog.providers.failures import Rejected
+from swarmlog.providers.failures import Disconnected, Rejected
 
 if TYPE_CHECKING:
     import ssl
-
-    import httpx2
 
 Json = dict[str, Any]
 OnText = Callable[[str], None]
@@ -61,22 +61,67 @@ class ApiProtocol(NamedTuple):
     has_stop: bool = True
 
 
-class ApiClient(Protocol):
-    """An SDK's client for one address. It holds no key: each request brings its own."""
+class ApiClient:
+    """An SDK's client for one address. It holds no key: each request brings its own.
+
+    Its requests raise `Rejected`, or a `ProviderError` that may still hold a secret.
+    """
+
+    _sdk: ModuleType
+    """The SDKs of both makers have the same names for what is used here."""
+    _client: Any
+    _stream_class: type
 
     async def exchange(
         self, path: str, body: Json, endpoint: Endpoint, reader: ReplyReader
     ) -> None:
-        """Raises `Rejected`, or a `ProviderError` that may still hold a secret."""
-
-    async def transcribe(self, model: str, audio: ModelFile, endpoint: Endpoint) -> str:
-        """Raises as `exchange` does."""
-        raise ProviderError("The provider transcribes nothing.")
+        options = {"headers": self._headers(endpoint, body)}
+        with self._translated(endpoint):
+            stream = await self._client.post(
+                path,
+                body=body,
+                options=options,
+                cast_to=object,
+                stream=True,
+                stream_cls=self._stream_class,
+            )
+            async with stream:
+                await _read(stream, reader)
 
     async def embed(self, body: Json, endpoint: Endpoint) -> bytes:
-        raise ProviderError("The provider embeds nothing.")
+        options = {"headers": self._headers(endpoint, body)}
+        with self._translated(endpoint):
+            answer: bytes = await self._client.post(
+                "/embeddings", body=body, options=options, cast_to=bytes
+            )
+        return answer
 
-    async def close(self) -> None: ...
+    async def transcribe(self, model: str, audio: ModelFile, endpoint: Endpoint) -> str:
+        raise ProviderError("The provider transcribes nothing.")
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _headers(self, endpoint: Endpoint, body: Json) -> Json:
+        """The headers that an SDK reads from the environment go to its maker only."""
+        omit, defaults = self._sdk.omit, self._client.default_headers
+        unwanted = () if endpoint.sdk_headers else {name.lower() for name in defaults} - _HARMLESS
+        headers: Json = dict.fromkeys(unwanted, omit)
+        headers["authorization"] = f"Bearer {endpoint.key}" if endpoint.key else omit
+        return headers | {name.lower(): value for name, value in endpoint.headers.items()}
+
+    @contextmanager
+    def _translated(self, endpoint: Endpoint) -> Iterator[None]:
+        import httpx2
+
+        try:
+            yield
+        except self._sdk.APIStatusError as error:
+            raise Rejected(error.body, error.status_code, error.response.headers) from None
+        except (self._sdk.APIConnectionError, httpx2.RequestError) as error:
+            raise Disconnected(endpoint, error) from None
+        except self._sdk.APIError as error:
+            raise Rejected(error.body) from None
 
 
 @cache
@@ -102,29 +147,17 @@ def http_settings() -> Json:
     }
 
 
-def headers_for(endpoint: Endpoint, defaults: Iterable[str], omit: object) -> Json:
-    """Return a request's headers. Those that an SDK reads from the environment go to its maker
-    only.
-    """
-    unwanted = set() if endpoint.sdk_headers else {name.lower() for name in defaults} - _HARMLESS
-    headers: Json = dict.fromkeys(unwanted, omit)
-    headers["authorization"] = f"Bearer {endpoint.key}" if endpoint.key else omit
-    return headers | {name.lower(): value for name, value in endpoint.headers.items()}
-
-
-async def read(
-    response: "httpx2.Response", events: AsyncIterator[Any], reader: ReplyReader
-) -> None:
+async def _read(stream: Any, reader: ReplyReader) -> None:
     try:
-        if "event-stream" not in response.headers.get("content-type", ""):
-            content = (await response.aread()).lstrip()
+        if "event-stream" not in stream.response.headers.get("content-type", ""):
+            content = (await stream.response.aread()).lstrip()
             if content.startswith((b"{", b"[")):
                 if not isinstance(body := json.loads(content), dict) or body.get("error"):
                     raise Rejected(body)
                 return reader.whole(body)
             if content and b"data:" not in content:
                 raise ProviderError("The answer is neither a stream nor JSON. Check the address.")
-        async for event in events:
+        async for event in stream:
             if isinstance(event, dict):
                 reader.event(event)
     except (json.JSONDecodeError, UnicodeDecodeError):

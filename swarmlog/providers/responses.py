@@ -5,19 +5,9 @@ from dataclasses import dataclass, field
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.events.values import Native, StopReason, Usage
 from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
+from swarmlog.providers import formatting
 from swarmlog.providers.failures import Rejected
-from swarmlog.providers.formatting import (
-    GAP,
-    Piece,
-    call_slot,
-    conversation,
-    data_url,
-    pdf_name,
-    pieces,
-    strict_schema,
-    system_with_schema,
-    text_slot,
-)
+from swarmlog.providers.formatting import GAP, Piece
 from swarmlog.providers.protocol import (
     ApiProtocol,
     Json,
@@ -31,8 +21,8 @@ from swarmlog.providers.protocol import (
 
 
 def write(request: ModelRequest, target: RequestTarget) -> Json:
-    options, said = request.options, conversation(request.messages, target.origin)
-    schema = None if "text" in target.lacks else strict_schema(request.output)
+    options, said = request.options, formatting.conversation(request.messages, target.origin)
+    schema = None if "text" in target.lacks else formatting.strict_schema(request.output)
     shape = {"type": "json_schema", "name": "answer", "strict": True, "schema": schema}
     # `strict` is on by default, and makes every optional parameter a required one.
     tools = [{"type": "function", **tool, "strict": False} for tool in request.tools]
@@ -42,7 +32,7 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
         stream=True,
         store=False,
         include=None if "include" in target.lacks else ["reasoning.encrypted_content"],
-        instructions=(request.system if schema else system_with_schema(request)) or None,
+        instructions=(request.system if schema else formatting.system_with_schema(request)) or None,
         input=[item for message in said for item in _items(message)],
         tools=[*tools, {"type": "web_search"}] if options.get("web_search") else tools or None,
         parallel_tool_calls=False if tools and request.max_tool_calls == 1 else None,
@@ -56,7 +46,7 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
 
 def _items(message: ModelMessage) -> list[Json]:
     if message.role == "assistant":
-        items = [_reply_item(piece) for piece in pieces(message)]
+        items = [_reply_item(piece) for piece in formatting.pieces(message)]
         while items[-1]["type"] == "reasoning":  # A trailing reasoning item is refused.
             items.pop()
         return items
@@ -71,8 +61,8 @@ def _items(message: ModelMessage) -> list[Json]:
 
 def _file_part(file: ModelFile) -> Json:
     if file.media_type == PDF:
-        return {"type": "input_file", "filename": pdf_name(file), "file_data": data_url(file)}
-    return {"type": "input_image", "image_url": data_url(file), "detail": "auto"}
+        return {"type": "input_file", **formatting.pdf_fields(file)}
+    return {"type": "input_image", "image_url": formatting.data_url(file), "detail": "auto"}
 
 
 def _reply_item(piece: Piece) -> Json:
@@ -144,9 +134,7 @@ class ResponseReader(ReplyReader):
             self._current_message = message
 
     def completion(self) -> Completion:
-        items = _merged(
-            [each.gathered() for each in self._items], self._response.get("output") or []
-        )
+        items = _merged(self._items, self._response.get("output") or [])
         reasoned = any(item.get("encrypted_content") for item in items)
         has_answer = any(
             item.get("phase") == "final_answer" and _message_text(item) for item in items
@@ -163,13 +151,13 @@ class ResponseReader(ReplyReader):
                     continue
                 if text and any(texts):
                     texts.append(GAP)
-                    parts.append(text_slot(GAP))  # A blank slot is not sent back.
+                    parts.append(formatting.text_slot(GAP))  # A blank slot is not sent back.
                 texts.append(text)
-                parts.append(text_slot(text, **fields))
+                parts.append(formatting.text_slot(text, **fields))
             elif item["type"] == "function_call":
                 arguments = arguments_text(item.get("arguments"))
                 calls.append(ProposedCall(item.get("name") or "", arguments, item.get("call_id")))
-                parts.append(call_slot(**fields))
+                parts.append(formatting.call_slot(**fields))
             elif item.get("encrypted_content") or item["type"] == "web_search_call":
                 parts.append(item)
         native = None
@@ -188,27 +176,27 @@ class _Streamed:
     deltas: list[str] = field(default_factory=list)
     is_done: bool = False
 
-    def gathered(self) -> tuple[Json, bool]:
-        """Return the item, and whether the server has given it whole."""
+    def gathered(self) -> Json:
         if self.is_done or not (text := joined(self.deltas)):
-            return self.item, self.is_done
+            return self.item
         if self.item["type"] == "message":
-            return self.item | {"content": [{"text": text}]}, False
-        return self.item | {"arguments": text}, False
+            return self.item | {"content": [{"text": text}]}
+        return self.item | {"arguments": text}
 
 
-def _merged(streamed: list[tuple[Json, bool]], final: list[Json]) -> list[Json]:
+def _merged(streamed: list[_Streamed], final: list[Json]) -> list[Json]:
     """Either the stream or the final response may lack an item, so the two are paired by id.
 
     Where ids are missing or differ, as through some proxies, items of one type pair in order.
     """
     by_id = {_id(item): place for place, item in enumerate(final) if _id(item)}
-    places = [by_id.get(_id(item)) for item, _ in streamed]
+    places = [by_id.get(_id(each.item)) for each in streamed]
     unpaired = [place for place in range(len(final)) if place not in places]
     slots = [[item] for item in final]
     before: list[Json] = []
     last = None
-    for (item, is_whole), place in zip(streamed, places, strict=True):
+    for given, place in zip(streamed, places, strict=True):
+        item, is_whole = given.gathered(), given.is_done
         if place is None:
             place = next((each for each in unpaired if _are_alike(final[each], item)), None)
             unpaired = [each for each in unpaired if each != place]

@@ -108,11 +108,8 @@ class Workspace:
             yield self._registry
         folders = [self.root]
         while folders:
-            stores = _store_files(entries := _entries(folders.pop()))
-            if any(
-                each.name == "pyvenv.cfg" and each.path != str(self.root / each.name)
-                for each in entries
-            ):
+            stores = _store_files(entries := _entries(folder := folders.pop()))
+            if folder != self.root and any(each.name == "pyvenv.cfg" for each in entries):
                 continue
             for entry in entries:
                 if _is_off_limits(entry.name, stores):

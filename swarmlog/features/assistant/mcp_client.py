@@ -189,7 +189,7 @@ class McpClient:
         self._failed = self._imported = False
         self._deadline = self._due = self._last_success = 0.0
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         if self._attempt:
             self._attempt.cancel()
             await asyncio.wait([self._attempt])

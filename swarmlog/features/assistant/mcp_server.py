@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
@@ -97,10 +97,8 @@ class MCPServer(Capability):
     @asynccontextmanager
     async def service(self) -> AsyncIterator[McpClient]:
         client = McpClient(self._source.server, self._address, self._patience)
-        try:
+        async with aclosing(client):
             yield client
-        finally:
-            await client.close()
 
     async def offer(self, flow: Flow) -> Offer:
         """The agent's first server offers the tools of all, since their names must not collide."""
