@@ -108,16 +108,21 @@ class Aggregate(Generic[T]):
         return Append(*own, self._client, incarnation, self._last_commit)
 
     async def append(
-        self, command: Callable[[T], Sequence[Event]], blobs: Sequence[Blob] = ()
+        self, command: Callable[[T], Sequence[Event]], blobs: Sequence[Blob] = (), *checks: Append
     ) -> Sequence[Event]:
-        """Store the events that `command` gives for the latest state, and return them."""
+        """Store the events that `command` gives for the latest state, and return them.
+
+        It raises `Gone` if the stream of one of the `checks` has been erased.
+        """
         while True:
             append = self.appending(command(await self.refresh()), blobs)
             resets = self._resets
             try:
                 if append.events:
-                    await self._log.append(append)
-            except (Conflict, Gone):
+                    await self._log.append(append, *checks)
+            except (Conflict, Gone) as refusal:
+                if isinstance(refusal, Gone) and refusal.args != (self.name,):
+                    raise
                 continue
             if append.events and not append.expected and self._incarnation is None:
                 self._incarnation = append.incarnation

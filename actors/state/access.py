@@ -155,7 +155,7 @@ class Access:
         return found
 
     async def _value(self, name: str) -> Any:
-        return (await self._get(await self._resolve("state", name))).value
+        return (await self._call(await self._resolve("state", name), StateService.get)).value
 
     async def _replace(self, name: str, function: Function, keys: Collection[str] | None) -> Any:
         """Apply a function that overwrites these keys, or the whole value, unless it is stale."""
@@ -176,15 +176,15 @@ class Access:
                 f"The function that updates state '{outer[0]}' cannot change a state."
             )
         ref = await self._resolve("state", name, writing=True)
-        value = await self._on_loop(lambda: self._update(ref, _Update(function, ref, expected)))
+        value = await self._on_loop(lambda: self._update(_Update(function, ref, expected)))
         if self._reads and name in (read := self._reads.states):  # Its own change is not stale.
             new, keys = copy.deepcopy(value), expected.keys if expected else None
             read[name] = new if keys is None else read[name] | {key: new[key] for key in keys}
         return value
 
-    async def _update(self, ref: StateRef, update: _Update) -> Any:
-        common = ref._replace(requesters=frozenset())
-        key = asyncio.get_running_loop(), (await self._locate(ref.scope_id)).id, common
+    async def _update(self, update: _Update) -> Any:
+        ref = update.ref._replace(requesters=frozenset())
+        key = asyncio.get_running_loop(), (await self._locate(ref.scope_id)).id, ref
         queue = _queues.setdefault(key, GroupCommit(self._write))
         try:
             await queue.submit(update)
@@ -204,7 +204,7 @@ class Access:
 
     async def _write_as_one(self, ref: StateRef, group: list[_Update]) -> list[Exception | None]:
         while True:
-            version, before = await self._get(ref)
+            version, before = await self._call(ref, StateService.get)
             value, refusals = before, list[Exception | None]()
             for update in group:
                 try:
@@ -218,24 +218,10 @@ class Access:
             if is_same or await self._call(ref, StateService.put, value, version, new_id()):
                 return refusals
 
-    async def _get(self, ref: StateRef) -> Versioned:
-        return await self._call(ref, StateService.get)
-
     async def _resolve(self, kind: Kind, name: str, writing: bool = False) -> StateRef:
-        asked = (
-            kind,
-            name,
-            self._session,
-            self._client,
-            self._incarnation and self._incarnation(),
-            writing,
-        )
+        who = self._session, self._client, self._incarnation and self._incarnation()
         scope_id = self._session or f"{kind}/{name}"
-        ref: StateRef = await self._on_loop(
-            lambda: call_with_retry(
-                self._locate, scope_id, call_service, StateService.resolve, *asked
-            )
-        )
+        ref = await self._call_at(scope_id, StateService.resolve, kind, name, *who, writing)
         # A fork reads the original until its first write, which copies that.
         if not (original := ref.original) or await self._call(ref, StateService.has):
             return ref
@@ -247,8 +233,11 @@ class Access:
         return ref
 
     async def _call(self, ref: StateRef, method: Callable[..., Awaitable[T]], *args: Any) -> T:
+        return await self._call_at(ref.scope_id, method, ref, *args)
+
+    async def _call_at(self, scope_id: str, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         return await self._on_loop(
-            lambda: call_with_retry(self._locate, ref.scope_id, call_service, method, ref, *args)
+            lambda: call_with_retry(self._locate, scope_id, call_service, method, *args)
         )
 
     async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -306,12 +295,13 @@ class ToolAccess(Access):
                 self._held[name] = held._replace(base=base, value=value)
             self.seconds_reapplying += ambient.monotonic() - began
 
-    async def _update(self, ref: StateRef, update: _Update) -> Any:
+    async def _update(self, update: _Update) -> Any:
+        ref = update.ref
         if ref.scope != "session" or ref.original or not ref.is_stored:
-            return await super()._update(ref, update)
+            return await super()._update(update)
         async with self._holding:
             if not (held := self._held.get(ref.name)):
-                base = await self._get(ref)
+                base = await self._call(ref, StateService.get)
                 held = _Pending(ref, base, base.value, [])
             value = await _applied(update.function, held.value, ref)
             if update.expected:

@@ -20,9 +20,8 @@ async def starting_value(
             return None
         with failing_as("adapter"):
             items = await caller.decide("The storage adapter's get", get, **who, default=[])
-        return ev.ItemsUpserted(
-            name=of.name, items=checked_items(items or [], of.name), loaded=True
-        )
+        items = checked_items(items or [], of.name)
+        return ev.ItemsUpserted(name=of.name, items=items, loaded=True)
     if is_built_in(of.name) or not (get := method(hooks.state_adapter, "get")):
         return None
     default = copy.deepcopy(of.default)

@@ -9,7 +9,7 @@ from swarmlog.definitions.state_handles import Scope
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob, pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
-from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, Log, session_stream
+from swarmlog.events.log import ANYWHERE, Append, Gone, Log, session_stream
 from swarmlog.events.plain import nests_deeper
 from swarmlog.events.types import Change, Event, StateChanged
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
@@ -67,8 +67,8 @@ class StateBackend(Protocol):
 
 
 class StreamBackend:
-    def __init__(self, log: Log, stream: Aggregate[ScopeState], ref: StateRef) -> None:
-        self._log, self._stream, self._ref = log, stream, ref
+    def __init__(self, stream: Aggregate[ScopeState], ref: StateRef) -> None:
+        self._stream, self._ref = stream, ref
 
     async def read(self) -> ScopeState:
         return await self._stream.refresh()
@@ -78,18 +78,10 @@ class StreamBackend:
             Append(name, ANYWHERE, incarnation=incarnation)
             for name, incarnation in self._ref.requesters
         ]
-        if not checks:
-            return await self._stream.append(command, blobs)
-        while (append := self._stream.appending(command(await self.read()), blobs)).events:
-            try:
-                await self._log.append(append, *checks)
-                break
-            except Conflict:
-                continue
-            except Gone as gone:
-                if gone.args != (append.stream,):
-                    raise self._ref.erased() from None
-        return append.events
+        try:
+            return await self._stream.append(command, blobs, *checks)
+        except Gone:
+            raise self._ref.erased() from None
 
 
 class MemoryBackend:

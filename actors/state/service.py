@@ -311,11 +311,7 @@ class StateService:
         cache = self.caches.pop(key) if key in self.caches else ScopeCache(self._log, ref)
         self.caches[key] = cache
         cache.used = ambient.monotonic()
-        stored = (
-            StreamBackend(self._log, cache.stream, ref)
-            if cache.stream
-            else self._sessions.backend(ref)
-        )
+        stored = StreamBackend(cache.stream, ref) if cache.stream else self._sessions.backend(ref)
         return cache, stored if ref.is_stored else MemoryBackend(stored, cache)
 
     def _caller(self, ref: StateRef) -> HookCaller:
@@ -325,14 +321,12 @@ class StateService:
 
 
 def _in_session(ref: StateRef, session: str, who: Identity) -> StateRef:
-    requesters = frozenset(
-        [] if who.incarnation is None else [(session_stream(session), who.incarnation)]
-    )
+    requesters = [] if who.incarnation is None else [(session_stream(session), who.incarnation)]
     return ref._replace(
         scope="session",
         scope_id=session,
         client=who.client,
-        requesters=requesters,
+        requesters=frozenset(requesters),
         in_fork=who.in_fork,
     )
 
