@@ -171,9 +171,8 @@ def fold_agent_state(lasting: AgentState, events: Iterable[ev.Event]) -> AgentSt
     tools, traits = dict(lasting.tools), dict(lasting.traits)
     for event in events:
         if isinstance(event, ev.ToolPromoted):
-            tools[event.tool.name] = event.model_copy(
-                update={"tool": without_test_cases(event.tool)}
-            )
+            tool = without_test_cases(event.tool)
+            tools[tool.name] = event.model_copy(update={"tool": tool})
         elif isinstance(event, ev.ToolRemoved):
             tools = {name: each for name, each in tools.items() if each.tool.id != event.id}
         elif isinstance(event, ev.TraitChanged):

@@ -68,9 +68,8 @@ class Items(NamedTuple):
         if isinstance(event, ev.ItemsUpserted):
             for fields in event.items:
                 before = top.get(fields["id"]) or self.get(fields["id"])
-                top[fields["id"]] = Item(
-                    fields, event.vectors, before.position if before else added
-                )
+                position = before.position if before else added
+                top[fields["id"]] = Item(fields, event.vectors, position)
                 added += before is None
         elif event.ids is None:
             return Items()

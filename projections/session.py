@@ -10,7 +10,7 @@ from swarmlog.events.values import NO_USAGE, UnknownCall
 from swarmlog.projections.forged import ForgingEvent, apply_forging
 from swarmlog.projections.past import with_turn, with_turn_ended
 from swarmlog.projections.scope_state import fold_scope_state
-from swarmlog.projections.state import Forgotten, OpenCall, Said, SessionState, StepResult, Turn
+from swarmlog.projections.state import Forgotten, OpenCall, SessionState, StepResult, Turn
 
 _MOST_INTERRUPTED = 100
 _MOST_UNKNOWN = 20
@@ -181,10 +181,6 @@ def _interrupted_checked(state: SessionState, event: ev.InterruptedChecked) -> S
     return state._replace(past=past, turn=turn)
 
 
-def _was_refused(said: tuple[Said, ...]) -> bool:
-    return len(said) == 1 and type(said[0]) is ev.Refused
-
-
 def _queue_released(state: SessionState, event: ev.TurnWaiting) -> SessionState:
     # Callers of queued messages get `waiting` and leave, so whoever ends the wait runs those turns.
     return state._replace(
@@ -223,7 +219,8 @@ def _turn_ended(turn: Turn, event: ev.TurnEnded) -> Turn:
 def _message(turn: Turn, event: ev.Message) -> Turn:
     if event.role != "assistant" or not turn.is_open:
         return turn._replace(said=(*turn.said, event))
-    said = turn.said if _was_refused(turn.said) else (*turn.said, event)
+    was_refused = len(turn.said) == 1 and type(turn.said[0]) is ev.Refused
+    said = turn.said if was_refused else (*turn.said, event)
     return turn._replace(said=said, text=event.text, answered=True)
 
 
@@ -255,11 +252,8 @@ def _request_too_long(turn: Turn, event: ev.RequestTooLong) -> Turn:
 def _reply_counted(state: SessionState, event: ev.ModelReplied) -> SessionState:
     # Only a reply shows that the messages were the cause, and not the instructions or the tools.
     if refusal := state.turn.too_long:
-        others = (
-            each
-            for each in state.too_long
-            if (each.model, each.media) != (refusal.model, refusal.media)
-        )
+        kind = refusal.model, refusal.media
+        others = (each for each in state.too_long if (each.model, each.media) != kind)
         state = state._replace(too_long=(refusal, *others))
     return state._replace(replies=state.replies + 1, tokens=state.tokens + event.usage.total)
 
@@ -349,11 +343,7 @@ def _call_reconciled(state: SessionState, event: ev.CallReconciled) -> SessionSt
     """A call that took effect still holds up the open calls: the model made them unaware of it."""
     if not event.took_effect:
         return _settled(state, (event.call_id,))
-    found = {"took_effect": True}
-    unknown = (
-        e.model_copy(update=found) if e.call_id == event.call_id else e for e in state.unknown
-    )
-    return state._replace(unknown=tuple(unknown))
+    return _with_marked(state, (event.call_id,), took_effect=True)
 
 
 def _child_ended(state: SessionState, event: ev.ChildEnded) -> SessionState:
@@ -368,7 +358,8 @@ def _tool_result(state: SessionState, event: ev.ToolResult) -> SessionState:
             runner = ended.started.runner if ended.started else None
             state = _with_unknown(state, ended.call.as_unknown(runner))
         elif event.outcome == "denied" and ended.waiting and not event.expired:
-            state = _denied(state, ended.waiting.repeats)
+            # A denial counts from the next turn on, or the model could get past it by asking again.
+            state = _with_marked(state, ended.waiting.repeats, denied_in=state.turn.number)
     state = _forging(state._replace(turn=_with_result(state.turn, event)), event)
     if state.unknown and not state.turn.calls:
         return _settled(state, tuple(each.call_id for each in state.unknown if each.took_effect))
@@ -379,10 +370,8 @@ def _settled(state: SessionState, ids: tuple[str, ...]) -> SessionState:
     return state._replace(unknown=tuple(each for each in state.unknown if each.call_id not in ids))
 
 
-def _denied(state: SessionState, ids: tuple[str, ...]) -> SessionState:
-    """A denial counts from the next turn on, or the model could get past it by asking again."""
-    denial = {"denied_in": state.turn.number}
-    unknown = (e.model_copy(update=denial) if e.call_id in ids else e for e in state.unknown)
+def _with_marked(state: SessionState, ids: tuple[str, ...], **fields: Any) -> SessionState:
+    unknown = (e.model_copy(update=fields) if e.call_id in ids else e for e in state.unknown)
     return state._replace(unknown=tuple(unknown))
 
 
@@ -450,9 +439,7 @@ def _forked(state: SessionState, event: ev.Forked | ev.ForkInherited) -> Session
     return state._replace(in_fork=True, copied_tokens=state.tokens)
 
 
-def _scope_state_changed(
-    state: SessionState, event: ev.StateChanged | ev.ItemsUpserted | ev.ItemsRemoved
-) -> SessionState:
+def _scope_state_changed(state: SessionState, event: ev.Change) -> SessionState:
     return state._replace(scope_state=fold_scope_state(state.scope_state, [event]))
 
 

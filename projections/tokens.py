@@ -46,16 +46,15 @@ def saved_tokens(cuts: Iterable[ev.Cut]) -> int:
 def cuts_to_fit(said: Sequence[Said], room: int) -> tuple[ev.Cut, ...]:
     """The longest parts are cut to one length. Many short parts may still exceed `room`."""
     parts = sorted(
-        (size, event.seq, part, _is_whole_or_nothing(event, part))
-        for event in said
-        for part, size in enumerate(_parts(event))
+        (size, event.seq, part) for event in said for part, size in enumerate(_parts(event))
     )
+    media = {cut[:2] for cut in media_cuts(said)}
     room -= total_tokens(said) - sum(size for size, *_ in parts)
     cuts = []
-    for place, (size, seq, part, is_media) in enumerate(parts):
+    for place, (size, seq, part) in enumerate(parts):
         share = max(room // (len(parts) - place) - _MARK_TOKENS, _SHORTEST_TOKENS)
         if size > share + _MARK_TOKENS:
-            kept = 0 if is_media else share
+            kept = 0 if (seq, part) in media else share
             cuts.append((seq, part, kept, size))
             size = kept + _MARK_TOKENS
         room -= size
@@ -84,10 +83,6 @@ def _parts(event: Said) -> list[int]:
     if isinstance(event, ev.ReplyRejected | ev.ReplyInterrupted | ev.Briefed):
         return [text_tokens(event.text)]
     return []
-
-
-def _is_whole_or_nothing(event: Said, part: int) -> bool:
-    return part > 0 and isinstance(event, ev.Message) and _is_media(event.files[part - 1])
 
 
 def _is_media(file: Attachment) -> bool:
