@@ -94,12 +94,6 @@ class SessionInfo(NamedTuple):
     created: float
     updated: float
 
-    @classmethod
-    def of(
-        cls, stream: str, swarm: str, client: str, status: str, seq: int, *times: float
-    ) -> "SessionInfo":
-        return cls(stream.removeprefix(_SESSION), swarm, client, status, seq, *times)
-
 
 class Snapshot(NamedTuple):
     seq: int

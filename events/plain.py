@@ -80,12 +80,10 @@ def to_plain(value: object, room: int = MAX_NESTING) -> Any:
         case _ if room == 0:
             raise ValueError(f"it holds itself, or nests more than {MAX_NESTING} deep")
         case dict():
-            plain = {
-                key if type(key) is str else json_key(to_plain(key, room - 1)): to_plain(
-                    item, room - 1
-                )
-                for key, item in value.items()
-            }
+            plain = {}
+            for key, item in value.items():
+                name = key if type(key) is str else json_key(to_plain(key, room - 1))
+                plain[name] = to_plain(item, room - 1)
             if len(plain) < len(value):
                 raise ValueError("two of its keys are the same in JSON")
             return plain

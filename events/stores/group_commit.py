@@ -117,10 +117,8 @@ class Batch:
         if not (change := self.changes.get(append.stream)):
             if append.expected:
                 incarnation = self._stored[append.stream].incarnation
-            else:
-                incarnation = (
-                    new_incarnation() if append.incarnation is None else append.incarnation
-                )
+            elif (incarnation := append.incarnation) is None:
+                incarnation = new_incarnation()
             change = self.changes[append.stream] = StreamWrite(append, incarnation)
         for seq, event in enumerate(append.events, append.expected + 1):
             if key := event.lookup_key():

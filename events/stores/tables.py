@@ -18,6 +18,7 @@ from swarmlog.events.log import (
     Snapshot,
     Summary,
     session_of,
+    session_stream,
 )
 from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
@@ -42,7 +43,6 @@ class Tables(ABC):
     """The part of `Log` that only reads. Names are bytes, since an id may be any text at all."""
 
     title: str
-    """What messages call the store."""
     _DATA: ClassVar[str] = "data"
     """The expression that selects the `data` column."""
     _INDEXED: ClassVar[str] = "{}"
@@ -80,9 +80,8 @@ class Tables(ABC):
             raise Gone(stream)
         head, *_, found = rows[0] if rows else (0, 0)
         if last_commit > 0 and head > after:
-            found = next(
-                (each.commit for each in await self.read(stream, after - 1, 1, incarnation)), 0
-            )
+            last = await self.read(stream, after - 1, 1, incarnation)
+            found = last[0].commit if last else 0
         if last_commit and (head < after or 0 < last_commit != found):
             raise Rewound(stream)
         due = range(after + 1, min(head, after + limit) + 1)
@@ -161,8 +160,10 @@ class Tables(ABC):
             *given.values(),
             _LARGEST if limit is None else min(max(limit, 0), _LARGEST),
         )
+        prefix = session_stream("")
         return [
-            SessionInfo.of(as_text(a), as_text(b), as_text(c), *rest) for a, b, c, *rest in rows
+            SessionInfo(as_text(name).removeprefix(prefix), as_text(swarm), as_text(client), *rest)
+            for name, swarm, client, *rest in rows
         ]
 
     async def tokens(self, swarm: str, client: str) -> int:
@@ -187,12 +188,10 @@ class Tables(ABC):
         )
         if not rows:
             return None
-        incarnation, head, last, keys, *names, status, owner, deadline, tokens, fork, terminal = (
-            rows[0]
-        )
+        incarnation, head, last, keys, *names, status, owner, due, tokens, fork, terminal = rows[0]
         swarm, client, parent = (as_text(each or b"") for each in names)
         fixed = session_of(parent), bool(fork), bool(terminal)
-        summary = Summary(swarm, client, status, owner, deadline, tokens, *fixed)
+        summary = Summary(swarm, client, status, owner, due, tokens, *fixed)
         return Entry(incarnation, head, last, None if names[0] is None else summary, keys)
 
     async def is_fork(self, stream: str) -> bool:

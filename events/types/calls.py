@@ -3,13 +3,7 @@
 from typing import Any, Literal
 
 from swarmlog.events.types.base import Event, answer_key
-from swarmlog.events.values import (
-    Attachment,
-    Digest,
-    Outcome,
-    UnknownCall,
-    WaitKind,
-)
+from swarmlog.events.values import Attachment, Digest, Outcome, UnknownCall, WaitKind
 
 
 class ToolCall(Event):

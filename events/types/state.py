@@ -3,9 +3,7 @@
 from typing import Any, Literal
 
 from swarmlog.events.types.base import Event
-from swarmlog.events.values import (
-    Digest,
-)
+from swarmlog.events.values import Digest
 
 
 class Change(Event):

@@ -191,9 +191,10 @@ class RetryingConnection:
             raise
 
     def call_with_retry(
-        self, work: Callable[[Connection], T], until: float, seconds: float | None = None
+        self, work: Callable[[Connection], T], until: float = 0, seconds: float | None = None
     ) -> T:
         """Do work that is safe to repeat, on one connection after another."""
+        until = until or time.monotonic() + PATIENCE
         if self._failure and not self.connection and (self.is_closing or until <= self._failure[0]):
             raise self._failure[1].with_traceback(None)  # This call was queued while those failed.
         pause, seconds = 0.0, seconds or ANSWER_SECONDS

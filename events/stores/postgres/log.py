@@ -6,6 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import lru_cache, partial
 from typing import Self, TypeVar
 
@@ -47,6 +48,7 @@ class PostgresLog(Tables):
     """The log keeps at most three connections: to read, to write, and for its owners' lock."""
 
     shared = True
+    revision = 0
     _INDEXED = "sha256({})"
     _MARKS_A_FORK = MARKS_A_FORK
 
@@ -55,15 +57,12 @@ class PostgresLog(Tables):
         self.title = self._address.title
         self._holder = Holder(self._address, expendable)
         self.lost = self._holder.lost
-        self._reader, self._writer = (
-            RetryingConnection(self._address),
-            Writer(self._address, self._holder),
-        )
+        self._reader = RetryingConnection(self._address)
+        self._writer = Writer(self._address, self._holder)
         self._reading = ThreadPoolExecutor(1, "swarmlog-read")
         self._writing = ThreadPoolExecutor(1, "swarmlog-write")
         self._commits = GroupCommit(self._commit)
         self._closed = False
-        self._revision = 0
 
     @classmethod
     async def open(cls, url: str, create: bool, expendable: bool) -> Self:
@@ -71,24 +70,16 @@ class PostgresLog(Tables):
         # A wrong address is reported at once. Only an actor retries: its address has worked before.
         until = time.monotonic() + connection.PATIENCE * expendable
 
-        def work() -> None:
-            try:
-                log._revision = log._reader.call_with_retry(
-                    lambda db: open_store(db, log.title, create), until
-                )
-            finally:
-                log._reader.close()  # Some processes never read.
+        def work() -> int:
+            with closing(log._reader) as reader:  # Some processes never read.
+                return reader.call_with_retry(lambda db: open_store(db, log.title, create), until)
 
         try:
-            await log._run(log._reading, "opened", work)
+            log.revision = await log._run(log._reading, "opened", work)
         except BaseException:
             await log.close()
             raise
         return log
-
-    @property
-    def revision(self) -> int:
-        return self._revision
 
     async def append(self, *appends: Append) -> None:
         request = [(each, list(map(encode, each.events))) for each in appends]
@@ -146,12 +137,9 @@ class PostgresLog(Tables):
             return
         self._closed = True
         self._reader.is_closing = True
-        for thread, close in (
-            (self._writing, self._writer.server.close),
-            (self._writing, self._holder.close),
-            (self._reading, self._reader.close),
-        ):
-            await asyncio.wrap_future(thread.submit(close))
+        await asyncio.wrap_future(self._writing.submit(self._writer.server.close))
+        await asyncio.wrap_future(self._writing.submit(self._holder.close))
+        await asyncio.wrap_future(self._reading.submit(self._reader.close))
         self._reading.shutdown()
         self._writing.shutdown()
 
@@ -170,10 +158,9 @@ class PostgresLog(Tables):
 
     async def _write(self, work: Callable[[], T], verb: str = "written") -> T:
         def migrated() -> T:
-            if self._revision < REVISION:
-                until = time.monotonic() + connection.PATIENCE
+            if self.revision < REVISION:
                 opening = partial(open_store, title=self.title, create=True)
-                self._revision = self._writer.server.call_with_retry(opening, until)
+                self.revision = self._writer.server.call_with_retry(opening)
             return work()
 
         return await self._run(self._writing, verb, migrated)

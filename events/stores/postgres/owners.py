@@ -23,7 +23,6 @@ import psutil  # type: ignore[import-untyped]
 import psycopg
 
 from swarmlog.events.errors import StoreError
-from swarmlog.events.stores.postgres import connection
 from swarmlog.events.stores.postgres.connection import Connection, RetryingConnection, ServerAddress
 from swarmlog.events.stores.tables import as_bytes
 
@@ -75,8 +74,7 @@ class Holder:
             return is_alive
 
         with self._server_lock:
-            until = time.monotonic() + connection.PATIENCE
-            if self.lost.done() or not self._server.call_with_retry(work, until):
+            if self.lost.done() or not self._server.call_with_retry(work):
                 raise self.give_up()
             self._held.add(owner)
             if not self.has_held:

@@ -97,7 +97,7 @@ class Writer:
                     erased[:] = names
                     self._record(db, record.model_copy(update={"streams": len(names)}))
 
-        self.server.call_with_retry(work, time.monotonic() + connection.PATIENCE, LONG_SECONDS)
+        self.server.call_with_retry(work, seconds=LONG_SECONDS)
         return erased
 
     def _record(self, db: Connection, record: Erased) -> None:
@@ -118,12 +118,8 @@ class Writer:
 
     def _commit(self, group: list[Request], batch: Batch, until: float) -> bool:
         """Write the batch, or return False if one of its preconditions does not hold."""
-        values = (
-            self._holder.id,
-            next(self._numbers),
-            self._holder.has_held,
-            *_message(group, batch),
-        )
+        message = _message(group, batch)
+        values = self._holder.id, next(self._numbers), self._holder.has_held, *message
         sent = 0
 
         def work(db: Connection) -> str:
@@ -181,16 +177,12 @@ def _expectations(requests: list[Request]) -> dict[str, _Precondition]:
         placed = set()  # `Batch` checks no incarnation after an append that has a position.
         for append, _ in request:
             head, incarnation, last_commit = expected.get(append.stream, _Precondition())
-            if (
-                incarnation is None
-                and append.expected
-                and head != 0
-                and append.stream not in placed
-            ):
+            is_first = append.stream not in placed
+            if is_first and incarnation is None and append.expected and head != 0:
                 incarnation = append.incarnation
             if append.expected != ANYWHERE:
                 head = append.expected if head is None else head
-                if last_commit <= 0 and append.expected == head and append.stream not in placed:
+                if is_first and last_commit <= 0 and append.expected == head:
                     last_commit = append.last_commit
                 placed.add(append.stream)
             expected[append.stream] = _Precondition(head, incarnation, last_commit)

@@ -46,12 +46,8 @@ class SqliteFile:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """Every commit and checkpoint is made inside this, by one thread."""
-        lock = self.prepare_to_write()
-        lock.acquire(BUSY_SECONDS)
-        try:
+        with self.prepare_to_write().held(BUSY_SECONDS):
             yield self._writer
-        finally:
-            lock.release()
 
     def prepare_to_write(self) -> CommitLock:
         """Migrate the store if its format is older, unless a runtime of that format is using it."""
@@ -82,9 +78,8 @@ class SqliteFile:
         if create and not writable:
             raise StoreError(f"The store {path} cannot be written: it or its folder is read-only.")
         for _ in range(2):
-            self._connections.append(
-                _connect(path, "mode=rw" if writable else _read_only_mode(path))
-            )
+            mode = "mode=rw" if writable else _read_only_mode(path)
+            self._connections.append(_connect(path, mode))
         self.reader, self._writer = self._connections
         self.revision = revision_of(self._writer, str(path))
         if not self.revision:  # The folder is still locked, so no reader finds the file empty.
@@ -104,11 +99,8 @@ class SqliteFile:
         if self.revision < REVISION:
             if self.revision:
                 logger.info("Migrating the store %s.", self._path)
-            self._commit_lock.acquire(BUSY_SECONDS)
-            try:
+            with self._commit_lock.held(BUSY_SECONDS):
                 migrate(db, self.revision)
-            finally:
-                self._commit_lock.release()
             self.revision = REVISION
 
 

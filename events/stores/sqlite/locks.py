@@ -36,19 +36,21 @@ class CommitLock:
     def __init__(self, store: Path) -> None:
         self._file = _open(f"{store}-wal")  # SQLite itself never locks this file.
 
-    def acquire(self, patience: float) -> None:
+    @contextmanager
+    def held(self, patience: float) -> Iterator[None]:
         deadline, pause = time.monotonic() + patience, 0.0001
         while True:
             try:
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
+                break
             except BlockingIOError:
                 if time.monotonic() > deadline:
                     raise sqlite3.OperationalError("database is locked") from None
             time.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
-
-    def release(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_UN)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def close(self) -> None:
         self._file.close()

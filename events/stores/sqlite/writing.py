@@ -53,11 +53,9 @@ def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
     (id,) = db.execute(query, [as_bytes(redaction.check.stream)]).fetchone()
     db.execute("UPDATE streams SET origin = ? WHERE id = ?", (new_incarnation(), id))
     db.execute("DELETE FROM snapshots WHERE stream = ?", [id])
+    query = "UPDATE events SET crc = ?, data = ? WHERE stream = ? AND seq = ?"
     for event in redaction.events:
-        query, data = (
-            "UPDATE events SET crc = ?, data = ? WHERE stream = ? AND seq = ?",
-            encode(event),
-        )
+        data = encode(event)
         db.execute(query, (zlib.crc32(data), data, id, event.seq))
 
 
