@@ -108,22 +108,18 @@ def perform(job: Job, stop: threading.Event) -> Outcome:
             busy = f"Nothing ran: {_AT_ONCE} other runs kept the sandbox full. Try again later."
             return Outcome(SandboxBusy(busy))
     try:
-        return _perform(job, stop)
+        idle = _idle[job.kind == "interpreted"]
+        connection = _take(idle)
+        outcome = _await_outcome(connection, job, stop)
+        if outcome.last or len(idle) >= _WARM:
+            _close(connection)
+        else:
+            idle.append(connection)
+        return outcome
     except OSError as error:
         return Outcome(SandboxUnavailable(f"The sandbox could not start: {error}."))
     finally:
         _capacity.release()
-
-
-def _perform(job: Job, stop: threading.Event) -> Outcome:
-    idle = _idle[job.kind == "interpreted"]
-    connection = _take(idle)
-    outcome = _await_outcome(connection, job, stop)
-    if outcome.last or len(idle) >= _WARM:
-        _close(connection)
-    else:
-        idle.append(connection)
-    return outcome
 
 
 def _await_outcome(connection: socket.socket, job: Job, stop: threading.Event) -> Outcome:
@@ -141,9 +137,11 @@ def _await_outcome(connection: socket.socket, job: Job, stop: threading.Event) -
                     return message._replace(last=message.last or stopping)
                 started = message
     if started:
-        from swarmlog.sandbox.process_group import clear_up
+        from swarmlog.sandbox import process_group
 
-        clear_up(started)
+        process_group.end(started.session)
+        if started.scratch:
+            process_group.remove(started.scratch)
     lost = "The process that watched the run died or stopped answering. Try again."
     return Outcome(SandboxLost(lost), last=True)
 

@@ -11,6 +11,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from importlib.machinery import ModuleSpec
     from typing import Any
 
@@ -18,10 +19,10 @@ _FILE = "<code>"
 _EFBIG = 27
 
 
-class _Finder:
-    """Finds the app's modules without listing their folders, which is not allowed."""
+class ModuleFinder:
+    """Finds the app's modules without listing their folders, which the sandbox forbids."""
 
-    def __init__(self, files: dict[str, str | None], namespaces: bool) -> None:
+    def __init__(self, files: Mapping[str, str | None], namespaces: bool = False) -> None:
         self._files = {name: file for name, file in files.items() if (file is None) == namespaces}
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
@@ -32,7 +33,7 @@ class _Finder:
 
         if (file := self._files[name]) is None:
             return ModuleSpec(name, None, is_package=True)
-        loader = SourceFileLoader(name, file) if file.endswith(".py") else None
+        loader = None if file.endswith((".pyc", ".so")) else SourceFileLoader(name, file)
         return spec_from_file_location(name, file, loader=loader)
 
 
@@ -66,8 +67,8 @@ def _code(request: dict[str, Any]) -> bytes:
 def _function(request: dict[str, Any]) -> bytes:
     import pickle
 
-    sys.meta_path.insert(0, _Finder(request["modules"], namespaces=False))
-    sys.meta_path.append(_Finder(request["modules"], namespaces=True))
+    sys.meta_path.insert(0, ModuleFinder(request["modules"]))
+    sys.meta_path.append(ModuleFinder(request["modules"], namespaces=True))
     result = _awaited(pickle.loads(request.pop("program"))())
     if request["kind"] == "function":
         return _tool_result(result, request["max_bytes"] - 1)

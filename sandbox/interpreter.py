@@ -60,15 +60,12 @@ def _binary() -> str | None:
 def run(job: Job, connection: socket.socket) -> Outcome:
     send(connection, Started(os.getsid(0), None))
     limits = ResourceLimits(max_memory=job.limits.memory_mb * MB, max_suspensions=2**31)
-    session = (
-        _pool()
-        .checkout(
-            limits=limits,
-            assert_message_annotations=False,  # They quote the source.
-            os_policy={"sleep_system_max": float("inf")},
-        )
-        .__enter__()
+    checkout = _pool().checkout(
+        limits=limits,
+        assert_message_annotations=False,  # They quote the source.
+        os_policy={"sleep_system_max": float("inf")},
     )
+    session = checkout.__enter__()
     worker = session.worker_pid
     assert worker
     ended: Future[Outcome] = Future()
@@ -81,14 +78,10 @@ def run(job: Job, connection: socket.socket) -> Outcome:
         session.__exit__(None, None, None)
         return ended.result()
     outcome = ended.result() if ended.done() else Outcome(TimeExceeded.of(job.limits), last=True)
-    _kill(worker)
-    return outcome
-
-
-def _kill(worker: int) -> None:
     with suppress(ProcessLookupError, ChildProcessError):  # Monty may reap it first.
         os.kill(worker, signal.SIGKILL)
         os.waitpid(worker, 0)
+    return outcome
 
 
 def _feed(session: MontySession, job: Job, ended: Future[Outcome], tell: socket.socket) -> None:

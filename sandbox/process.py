@@ -45,7 +45,7 @@ def run(job: Job, connection: socket.socket) -> Outcome:
             child.watch(connection)
         except Breach as breach:
             return Outcome(breach, printed=child.printed)
-        return Outcome(None, child.status or 0, child.printed, child.answer)
+        return Outcome(None, child.status or 0, child.printed, bytes(child.answer))
 
 
 def _command(job: Job, answers: int) -> list[str]:
@@ -82,7 +82,7 @@ class _Child:
         self._writable = [self._scratch, *([job.folder] if self._confined and job.folder else [])]
         self._disk = DiskWatch(self._writable, job.limits.disk_mb * MB)
         self._selector = stack.enter_context(selectors.PollSelector())
-        self._printed, self._answer = bytearray(), bytearray()
+        self._printed, self.answer = bytearray(), bytearray()
         self._most, self._peak = job.limits.output_kb * 1024, 0
         self.status: int | None = None
 
@@ -90,10 +90,6 @@ class _Child:
     def printed(self) -> bytes:
         """What a script or a command printed. Other runs' output may hold secrets."""
         return bytes(self._printed[: self._most]) if self._job.kind in ("script", "shell") else b""
-
-    @property
-    def answer(self) -> bytes:
-        return bytes(self._answer)
 
     def _on(
         self, source: int, handle: Callable[[], object], event: int = selectors.EVENT_READ
@@ -127,7 +123,7 @@ class _Child:
         self._await_exec(report)
         self._reads = [
             partial(self._read, printed, self._printed),
-            partial(self._read, answer, self._answer),
+            partial(self._read, answer, self.answer),
         ]
         self._on(printed, self._reads[0])
         self._on(answer, self._reads[1])
@@ -227,9 +223,9 @@ class _Child:
             return False
         if not data and source in self._selector.get_map():
             self._selector.unregister(source)
-        if self._confined or into is self._answer:  # Our own libraries may chatter as they like.
+        if self._confined or into is self.answer:  # Our own libraries may chatter as they like.
             into += data
-        if len(into) > self._most + (into is self._answer):
+        if len(into) > self._most + (into is self.answer):
             raise OutputExceeded.of(self._limits)
         return bool(data)
 

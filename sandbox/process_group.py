@@ -8,8 +8,6 @@ from contextlib import suppress
 
 import psutil  # type: ignore[import-untyped]
 
-from swarmlog.sandbox.job import Started
-
 _DYING_SECONDS = 5
 
 
@@ -80,9 +78,3 @@ def remove(scratch: str) -> None:
     except OSError:  # These two manage any depth and any modes, and follow no link inside.
         for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
             subprocess.run([*command, scratch], capture_output=True, env={"PATH": os.defpath})
-
-
-def clear_up(started: Started) -> None:
-    end(started.session)
-    if started.scratch:
-        remove(started.scratch)

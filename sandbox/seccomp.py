@@ -68,11 +68,12 @@ def _by_number(names: str | tuple[str, ...]) -> dict[int, str]:
     """The calls' names by their numbers on this architecture, which may lack the older ones."""
     found = {}
     for name in names.split() if isinstance(names, str) else names:
-        try:
+        with suppress(ValueError):
             found[syscall_nr(name)] = name
-        except ValueError:
-            continue
     return found
+
+
+_NOTIFIED = _by_number((*_STARTS, *_SIGNALS, *_METADATA))
 
 
 def _equals(index: int, value: int, mask: int = _INT) -> ArgCmp:
@@ -86,7 +87,7 @@ def filters() -> tuple[Filter, Filter]:
     guarded = Filter(flags=FilterFlag.NEW_LISTENER)
     for number in _by_number(_ALLOWED):
         allowed.allow(number)
-    for number in _by_number((*_STARTS, *_SIGNALS, *_METADATA)):
+    for number in _NOTIFIED:
         allowed.allow(number)
         guarded.notify(number)
     for error, names in _REFUSED.items():
@@ -125,9 +126,6 @@ def _guard_files(guarded: Filter) -> None:
                 guarded.errno(number, errno.EPERM, args=conditions)
 
 
-_NAMES = _by_number((*_STARTS, *_SIGNALS, *_METADATA))
-
-
 class SeccompNotifier:
     """Answers, in the monitor, the calls that the filter holds back."""
 
@@ -149,7 +147,7 @@ class SeccompNotifier:
         with suppress(OSError):  # The caller was killed or interrupted meanwhile.
             call = self._listener.recv()
             try:
-                flags = self._decide(_NAMES[call.nr], call)
+                flags = self._decide(_NOTIFIED[call.nr], call)
             except OSError as error:
                 self._listener.respond(call.id, error=error.errno or errno.EPERM)
             else:

@@ -66,23 +66,23 @@ class AgentHost:
             await asyncio.wait([self._lifespan])
             raise
 
-    async def close(self) -> None:
+    async def close(self) -> str | None:
+        """Return the error's text, if any, so that one faulty lifespan keeps no other open."""
         self._closing.set()
-        await self._lifespan
+        try:
+            await self._lifespan
+        except Exception as error:
+            return f"Agent '{self._agent.name}' did not close cleanly: {describe(error)}"
+        return None
 
     async def complete(self, job: ModelJob, pace: float, *, progress: OnText) -> Answered:
         """Ask the model. Its text goes to `progress`, gathered for `pace` seconds at a time."""
         buffer = _TextBuffer(progress, pace)
+        on_text = buffer if pace else progress
+        asking = partial(
+            complete_with_retries, self._agent, self._connections, job, on_text, self._concurrency
+        )
         try:
-            on_text = buffer if pace else progress
-            asking = partial(
-                complete_with_retries,
-                self._agent,
-                self._connections,
-                job,
-                on_text,
-                self._concurrency,
-            )
             answered: Answered = await user_code.call(asking)  # The model may be the user's own.
             return answered
         except user_code.Aborted as error:

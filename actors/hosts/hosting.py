@@ -3,13 +3,11 @@
 import asyncio
 from typing import NamedTuple, Protocol
 
-from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.remote import Remote
 from swarmlog.actors.session.cache import Capacity
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
-from swarmlog.events.errors import describe
 
 
 class Deployment(NamedTuple):
@@ -30,12 +28,3 @@ class Hosting(Protocol):
         """Return once every session host has the configuration."""
 
     async def close(self, drain: float) -> None: ...
-
-
-async def close_agent(name: str, host: AgentHost) -> str | None:
-    """Return the error's text, if any, so that one faulty lifespan keeps no other open."""
-    try:
-        await host.close()
-    except Exception as error:
-        return f"Agent '{name}' did not close cleanly: {describe(error)}"
-    return None

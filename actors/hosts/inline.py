@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.hosts.hosting import Deployment, close_agent
+from swarmlog.actors.hosts.hosting import Deployment
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import Remote, on_loop
 from swarmlog.actors.session.host import SessionHost
@@ -62,18 +62,17 @@ class InlineHosting:
         self._agents: dict[str, InlineRemote[AgentHost]] = {}
         for number, name in enumerate(deployment.swarm.hosted, 1):
             runner = owner_name(self._id, number)
-            self._agents[name] = InlineRemote(
-                AgentHost(deployment.swarm, name, runner, self.locate), runner, log
-            )
+            agent = AgentHost(deployment.swarm, name, runner, self.locate)
+            self._agents[name] = InlineRemote(agent, runner, log)
         owner = owner_name(self._id, 0)
         host = SessionHost(deployment.swarm, log, owner, self, deployment.capacity)
         self._sessions = InlineRemote(host, owner, log)
 
     async def start(self) -> Self:
         async with AsyncExitStack() as stack:
-            for name, each in self._agents.items():
+            for each in self._agents.values():
                 await each.host.start(self._log)
-                stack.push_async_callback(self._close_agent, name)
+                stack.push_async_callback(self._close_agent, each.host)
             await self._sessions.host.start()
             self._started = stack.pop_all()
         self._sweep = asyncio.create_task(self._keep_sweeping())
@@ -133,8 +132,8 @@ class InlineHosting:
                 await self._sessions.host.close(0)
                 raise
 
-    async def _close_agent(self, name: str) -> None:
-        if fault := await close_agent(name, self._agents[name].host):
+    async def _close_agent(self, host: AgentHost) -> None:
+        if fault := await host.close():
             logger.warning("%s", fault)
 
     def __reduce__(self) -> NoReturn:

@@ -91,7 +91,8 @@ async def close_session_host(remote, drain):
 
 
 async def close_agent_host(remote):
-    await remote.call(AgentHost.close)
+    fault = await remote.call(AgentHost.close)
+    assert fault is None, fault
 
 
 async def sweep(swarm, log, runtime, hosting):

@@ -5,7 +5,6 @@ import asyncio
 from ray import cloudpickle
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.hosts.hosting import close_agent
 from swarmlog.actors.hosts.ray import internals
 from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory
 from swarmlog.actors.hosts.ray.log_forwarding import LogForwarder
@@ -68,7 +67,6 @@ class AgentActor(RpcServer):
     ) -> SwarmlogError | None:
         serving.add(asyncio.get_running_loop())
         host_sandbox_on_ray()
-        self._agent = agent
         try:
             deployment = environment.unpack()
             self._forwarder = LogForwarder(supervisor, environment.log_level)
@@ -80,7 +78,7 @@ class AgentActor(RpcServer):
         return None
 
     async def close(self, drain: float) -> str | None:
-        fault = await close_agent(self._agent, self.host)
+        fault = await self.host.close()
         await self._log.close()
         await self._forwarder.drain()
         return fault

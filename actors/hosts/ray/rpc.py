@@ -15,6 +15,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -113,8 +114,9 @@ class RpcClient(Generic[Host]):
             raise InvalidRequest(
                 f"deps and output must be picklable to reach an actor: {describe(error)}"
             ) from error
-        if not self._calls and not self._exchanges:
-            self._renew()
+        is_idle = not self._calls and not self._exchanges
+        if is_idle and time.monotonic() - self._last_sent > FORGET_SECONDS / 2:
+            self._caller, self._sent = new_id(), 0  # The actor may have dropped the old caller id.
         number = next(self._numbers)
         reply: asyncio.Future[T] = self._loop.create_future()
         self._calls[number] = reply, progress
@@ -136,11 +138,6 @@ class RpcClient(Generic[Host]):
             self._break()
 
         self._watcher = self._loop.create_task(watch())
-
-    def _renew(self) -> None:
-        """Take a new caller id after a long silence, since the actor may have dropped the old."""
-        if time.monotonic() - self._last_sent > FORGET_SECONDS / 2:
-            self._caller, self._sent = new_id(), 0
 
     def _post(self, request: Request) -> None:
         self._requests.append(request)
@@ -203,10 +200,8 @@ class RpcClient(Generic[Host]):
 
 
 async def until_death(actor: Any) -> None:
-    try:
+    with suppress(RayError):
         await actor.wait_forever.remote()
-    except RayError:
-        return
 
 
 def _picklable(number: int, kind: int, value: Any) -> Response:

@@ -187,11 +187,9 @@ class Supervisor(RpcServer):
         await self._take_lock(retry=is_restart)
         log = self._log
         for agent, count in config.replicas.items():
+            spawn, title = partial(self._spawn, _AGENT, [agent]), f"The actor of agent '{agent}'"
             for replica in range(count):
-                spawn = partial(self._spawn, _AGENT, [agent])
-                self._agents[agent, replica] = SupervisedActor(
-                    spawn, f"The actor of agent '{agent}'"
-                )
+                self._agents[agent, replica] = SupervisedActor(spawn, title)
         for _ in range(config.session_actors or _SPARE):
             self._grow()
         sweep = keep_sweeping(log, config.swarm, config.name, config.resume, self._resume)

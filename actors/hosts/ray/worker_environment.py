@@ -6,7 +6,6 @@ actor on another machine gets fewer variables, and an archive of the app's Pytho
 
 import hashlib
 import importlib
-import importlib.util
 import io
 import logging
 import os
@@ -18,7 +17,7 @@ import threading
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -29,6 +28,7 @@ from swarmlog.actors.hosts.hosting import Deployment
 from swarmlog.actors.hosts.ray import internals
 from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.errors import ConfigurationError, describe
+from swarmlog.sandbox.entrypoint import ModuleFinder
 from swarmlog.sandbox.imports import attributes, import_path, own_modules
 
 logger = logging.getLogger("swarmlog")
@@ -172,7 +172,7 @@ class WorkerEnvironment(NamedTuple):
         paths = [*sys.path, *self.path] if self.has_own_code else [*self.path, *sys.path]
         sys.path[:] = dict.fromkeys(paths)
         position = len(sys.meta_path) if self.has_own_code else 0
-        sys.meta_path.insert(position, _FileFinder(self.modules))
+        sys.meta_path.insert(position, ModuleFinder(self.modules))
         importlib.invalidate_caches()
 
 
@@ -189,19 +189,6 @@ def _loaded_by_path() -> dict[str, str]:
             if found is None or found.origin != spec.origin:
                 files[name] = os.path.abspath(spec.origin)
     return files
-
-
-class _FileFinder:
-    def __init__(self, files: dict[str, str]) -> None:
-        self._files = files
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name not in self._files:
-            return None
-        file = self._files[name]
-        return importlib.util.spec_from_file_location(
-            name, file, loader=SourceFileLoader(name, file)
-        )
 
 
 def pack_sources() -> bytes:
