@@ -65,7 +65,7 @@ class RenderCache:
         blobs = await file_blobs(log, said[start:])
         added = to_messages(said[start:end], blobs, asked)
         earlier = earlier + added
-        if not any(each.files for each in added):  # Images would take too much memory.
+        if not (blobs and any(each.files for each in added)):  # Images would take too much memory.
             self._said, self._cuts, self._messages = said[:end], cuts, earlier
         return framed(earlier + to_messages(said[end:], blobs, asked), asked)
 

@@ -147,7 +147,8 @@ def to_messages(
 
 def in_call_order(said: Sequence[Said]) -> Sequence[Said]:
     """Calls that run side by side end in any order, and some models pair results by place."""
-    ordered, places, first = None, dict[str, int](), 0
+    places: dict[str, int] = {}
+    ordered, first = None, 0
     for place, event in enumerate(said):
         if type(event) is not ev.ToolResult:
             first = place + 1

@@ -227,15 +227,11 @@ class Driver:
             task.cancel()
 
     async def _run(self, job: _Job | None) -> None:
-        while job:
-            job = await self._run_job(*job)
+        while job and (command := await self._perform(*job)):
+            job = await self._store(job[0], command)
 
-    async def _run_job(self, step: Step, effect: Effect) -> _Job | None:
-        """Perform the effect, store what came of it, and give the job that this task takes next."""
-        if (command := await self._perform(step, effect)) is None:
-            self.jobs.pop(step, None)
-            self.give_up_if_stuck()
-            return None
+    async def _store(self, step: Step, command: Command) -> _Job | None:
+        """Store what came of an effect, and give the job that this task takes next."""
         pause = 0.05
         while True:
             try:
@@ -253,13 +249,15 @@ class Driver:
             if not self._is_own_job(step):  # Nothing would cancel it now. A refresh does the rest.
                 return None
 
-    async def _perform(self, step: Step, effect: Effect) -> Command | None:
+    async def _perform(self, step: Step, effect: Effect) -> EffectDone | EffectFailed | None:
         """None if the step is left to the next runtime."""
         try:
             changes = await self.ctx.executor.perform(self.ctx, effect)
         except Exception as raised:
             error, changes = raised.args if isinstance(raised, Unfinished) else (raised, [])
             if isinstance(error, RuntimeClosed) and self.ctx.host.closing:
+                self.jobs.pop(step, None)
+                self.give_up_if_stuck()
                 return None
             if not self._can_wait_out(step, error):
                 self._log_if_a_bug(error)

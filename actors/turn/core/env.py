@@ -74,7 +74,7 @@ class TurnConfig:
 
     def check_secrets(self, state: SessionState) -> None:
         """Without the turn's own key, a request would be paid for with the agent's."""
-        if lost := self.secrets_lost(state):
+        if state.turn.ask.secrets and (lost := self.secrets_lost(state)):
             raise UnstoredValueLost(
                 f"The turn's {' and '.join(lost)} is not stored, and this process lacks it. "
                 "Go on with retry(options=…)."

@@ -168,7 +168,7 @@ def instead_of_request(state: SessionState, env: Env) -> Plan | None:
 
 def _rollups(said: Sequence[Said]) -> list[str]:
     """The answers that the last reply's calls have made of their results, if each has."""
-    if not said or getattr(said[-1], "rollup", None) is None:
+    if not said or type(said[-1]) is not ev.ToolResult or said[-1].rollup is None:
         return []
     answers: list[str] = []
     for event in reversed(in_call_order(said)):

@@ -1,7 +1,5 @@
 """Making the model request that has been prepared."""
 
-from typing import Any
-
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.remote import ActorLost
 from swarmlog.actors.turn.core.changes import Changes, failure
@@ -11,7 +9,7 @@ from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.model.review import review
 from swarmlog.actors.turn.model.tags import TagFilter, Tags
 from swarmlog.actors.turn.step_context import MAX_ACTOR_LOSSES, StepContext, Unfinished
-from swarmlog.definitions.model import Completion, ProviderError
+from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
 from swarmlog.events.failures import with_code
@@ -47,10 +45,16 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
     try:
         for capability in agent.capabilities:
             completion = await capability.receive(TurnFlow(ctx, state, agent), completion)
-        changes = await _reviewed(ctx, state, setup, completion, request.output)
+        try:
+            changes = await review(ctx, state, setup, completion, request.output)
+        except (RuntimeClosed, Outage):
+            raise
+        except SwarmlogError as error:  # The turn fails, but the reply was paid for and is stored.
+            changes = failure(error)
     except (RuntimeClosed, Outage) as error:
         raise Unfinished(error, [Prepared(setup, (requested.seq, reply))]) from error
     native = completion.native if isinstance(changes[0], _CARRIES_NATIVE) else None
+    is_stored = not completion.text or getattr(changes[0], "text", None) == completion.text
     replied = ev.ModelReplied(
         agent=agent.name,
         model=model,
@@ -58,27 +62,10 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
         usage=completion.usage,
         native=native,
         basis=basis(setup.event, requested, said) if native and native.bound else None,
-        written=_text_unless_stored(completion, changes),
+        written=None if is_stored else completion.text,
         left_out=completion.left_out,
     )
     return [replied, *changes]
-
-
-async def _reviewed(
-    ctx: StepContext, state: SessionState, setup: Setup, completion: Completion, schema: Any
-) -> Changes:
-    """A hook that fails ends the turn, but the reply is stored, since it was paid for."""
-    try:
-        return await review(ctx, state, setup, completion, schema)
-    except (RuntimeClosed, Outage):
-        raise
-    except SwarmlogError as error:
-        return failure(error)
-
-
-def _text_unless_stored(completion: Completion, changes: Changes) -> str | None:
-    is_stored = not completion.text or getattr(changes[0], "text", None) == completion.text
-    return None if is_stored else completion.text
 
 
 async def _ask(ctx: StepContext, job: ModelJob, request: int, show: OnText) -> Answered:

@@ -27,10 +27,10 @@ MAX_VALUE_BYTES = 999_000_000
 
 
 class _Worker:
-    """A thread that does jobs in order, at a tenth of what `run_in_executor` costs for each."""
+    """A thread that does jobs in order, at a fraction of what `run_in_executor` costs for each."""
 
     def __init__(self, name: str) -> None:
-        self.jobs = jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]()
+        self._jobs = jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]()
 
         def serve() -> None:
             while job := jobs.get():
@@ -41,15 +41,15 @@ class _Worker:
         self._thread.start()
 
     def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        self.jobs.put((work, done := asyncio.get_running_loop().create_future()))
+        self._jobs.put((work, done := asyncio.get_running_loop().create_future()))
         return done
 
     def shutdown(self) -> None:
-        self.jobs.put(None)
+        self._jobs.put(None)
         self._thread.join()
 
     def __del__(self) -> None:
-        self.jobs.put(None)
+        self._jobs.put(None)
 
 
 def _do(work: Callable[[], Any], done: asyncio.Future[Any]) -> None:
