@@ -248,9 +248,9 @@ def _show(plan: Plan | None, target: RunTarget, as_json: bool) -> None:
         terminal.note("The plan changes no file.")
         return
     answers = terminal.answers()
-    shown = answers.isatty() and _coloured(plan).encode(answers.encoding, "backslashreplace")
+    shown = _coloured(plan).encode(answers.encoding, "backslashreplace")
     with open(answers.fileno(), "wb", closefd=False) as raw:
-        raw.write(shown or plans.patch(plan))
+        raw.write(shown if answers.isatty() else plans.patch(plan))
     command = RunTarget(store=target.store).command("apply")
     terminal.note(f"Nothing is written until you run: {command}")
 
