@@ -3,26 +3,53 @@
 It comes before the first commit, so that a refusal leaves nothing stored.
 """
 
-from collections.abc import Mapping
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from swarmlog.actors.requests import Address, SendRequest
-from swarmlog.actors.session.attachments import attach
+from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.requests import Address, SendRequest, Upload
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.step_context import StepContext
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.checks import listed
+from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.hooks import method
-from swarmlog.definitions.model import Completion, ProposedCall
+from swarmlog.definitions.model import TRANSCRIPTION, Completion, ProposedCall, ProviderError
+from swarmlog.definitions.providers import CONNECTION, endpoint, media_limits, split_model
+from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.codec import Blob, unpack
+from swarmlog.events.errors import ConfigurationError, InvalidRequest, suggestion
 from swarmlog.events.plain import parse_json, to_text
-from swarmlog.events.values import DirectToolCall, TurnOptions
+from swarmlog.events.values import Attachment, DirectToolCall, TurnOptions
+from swarmlog.files import presentation
+from swarmlog.files.convert import needs_process
+from swarmlog.files.errors import check_size, refused
+from swarmlog.files.presentation import Shown
+from swarmlog.projections.request import PDF, ModelFile, ModelMessage, ModelRequest
 from swarmlog.projections.state import SessionState
+from swarmlog.projections.tokens import IMAGE_TOKENS, text_tokens
+from swarmlog.providers.retries import ModelJob
+from swarmlog.sandbox.errors import CodeFailed, Crashed, MemoryExceeded, TimeExceeded
+from swarmlog.sandbox.limits import Limits
 from swarmlog.tools.hook_calls import HookFailed
 
 ROLES = ("user", "assistant", "system")
+
+logger = logging.getLogger("swarmlog")
+
+CONVERSION_SECONDS = 60
+CONVERSION_MB = 1024
+"""The least memory for a conversion. A large table gets more, since it takes 15 times its size."""
+
+_LOCAL = "whisper"
+_MOST_AUDIO_BYTES = 25 * 2**20  # What OpenAI and Groq take.
+_MOST_SCANNED_PAGES = 100  # What Anthropic takes.
+_RAISED = {each.__name__: each for each in (InvalidRequest, ConfigurationError)}
 
 
 async def made_ready(ctx: StepContext, state: SessionState, message: SendRequest) -> SendRequest:
@@ -104,3 +131,137 @@ def _message(given: Any, agent: str) -> ev.Message:
             f"of {', '.join(ROLES)}."
         )
     return ev.Message(role=role, text=text, agent=agent, loaded=True)
+
+
+async def attach(
+    ctx: StepContext, agent: AgentDefinition, settings: Settings, message: SendRequest
+) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
+    if await ctx.host.log.find(ctx.journal.stream, ev.send_key(message.key)):
+        return (), ()  # The key is a repeat, so no file is read.
+    for name, data in message.uploads:
+        check_size(name, len(data), settings.max_file_bytes)
+    chat = for_chat(agent, settings, message.model, message.options or {})
+    read = [(each, await _converted(each, settings)) for each in message.uploads]
+    if not agent.operator:
+        _check_sight(chat, read)
+    files: list[Attachment] = []
+    blobs: list[Blob] = []
+    for upload, seen in read:  # Last, since it is slow and may cost money.
+        if seen.kind == "audio":
+            said = await _transcript(ctx, agent, settings, chat, upload, seen.media_type)
+            seen = presentation.of_speech(seen.media_type, said, settings.shown_file_chars)
+        for warning in seen.warnings:
+            logger.warning("%r: %s", upload.name, warning, extra={"session": ctx.session})
+        original = await asyncio.to_thread(Blob.of, upload.data)
+        given = Blob.of(stored) if (stored := seen.stored()) else None
+        blobs += [original, given] if given else [original]
+        about: Any = {"name": upload.name, "media_type": seen.media_type, "size": len(upload.data)}
+        pictures = seen.pages or seen.kind == "image"
+        about["tokens"] = text_tokens(seen.text) + IMAGE_TOKENS * pictures
+        files.append(Attachment(**about, data=original.digest, text=given and given.digest))
+    return tuple(files), tuple(blobs)
+
+
+async def _converted(upload: Upload, settings: Settings) -> Shown:
+    caps = settings.max_unpacked_bytes, settings.shown_file_chars
+    if not needs_process(*upload):
+        return await asyncio.to_thread(presentation.read, *upload, *caps)
+    limits = Limits(
+        memory_mb=max(CONVERSION_MB, 30 * len(upload.data) // 2**20),
+        timeout_ms=int(CONVERSION_SECONDS * 1000),
+        output_kb=8192 + min(caps) // 256,
+    )
+    return Shown(*unpack(await _limited(presentation.read_packed, upload, *caps, limits=limits)))
+
+
+async def _limited(function: Callable[..., Any], file: Upload, *more: Any, limits: Limits) -> Any:
+    from swarmlog.sandbox.runs import run_limited  # Few sessions need it, and it is not light.
+
+    try:
+        return await run_limited(function, *file, *more, limits=limits)
+    except CodeFailed as error:
+        if error.raised in _RAISED:
+            raise _RAISED[error.raised](error.reason) from None
+        cause = f"its reader failed ({error})."
+    except MemoryExceeded:
+        cause = f"it is too large: reading it takes over {limits.memory_mb:,} MB of memory."
+    except TimeExceeded:
+        cause = f"it is too large: reading it takes over {limits.timeout_ms / 1000:g} s."
+    except Crashed:
+        cause = "it is corrupt: its reader crashed."
+    raise refused(file.name, cause)
+
+
+def _check_sight(chat: Choice, read: list[tuple[Upload, Shown]]) -> None:
+    """Refuse what would go to the provider as it is, and that the provider would not take."""
+    seeing, size = media_limits(chat.model, chat.options), 0
+    media = [(upload, seen) for upload, seen in read if seen.kind in ("image", "document")]
+    for count, ((name, data), seen) in enumerate(media, 1):
+        scan = "it is a scan, with no text, and"
+        if seen.media_type == PDF and not seeing.documents:
+            way_out = "Run it through OCR, or send its pages as images."
+            raise refused(name, f"{scan} '{chat.model}' does not read PDFs. {way_out}")
+        if seen.pages > _MOST_SCANNED_PAGES:
+            raise refused(name, f"{scan} has over {_MOST_SCANNED_PAGES} pages. Split it.")
+        if (size := size + len(seen.jpeg or data)) > seeing.bytes or count > seeing.files:
+            raise refused(
+                name,
+                f"it is too much for '{chat.model}', which takes {seeing.files} images and scans "
+                f"at once, of {seeing.bytes:,} bytes together.",
+            )
+
+
+async def _transcript(
+    ctx: StepContext,
+    agent: AgentDefinition,
+    settings: Settings,
+    chat: Choice,
+    upload: Upload,
+    media_type: str,
+) -> str:
+    model = settings.transcription_model.strip()
+    maker, _, name = model.partition("/")
+    if maker.lower() == _LOCAL and name:
+        return await _transcribed_here(upload, name, settings)
+    options = _connection(model, chat)
+    if len(upload.data) > _MOST_AUDIO_BYTES:
+        raise refused(
+            upload.name, f"it is too large: '{model}' takes {_MOST_AUDIO_BYTES:,} bytes. Split it."
+        )
+    heard = ModelMessage("user", "", files=(ModelFile(upload.name, media_type, upload.data),))
+    request = ModelRequest(agent.name, model, "", [heard], purpose=TRANSCRIPTION)
+    job = ModelJob.of(request, options, settings)
+    try:
+        return (await ctx.ask_agent(agent, AgentHost.consult, job)).completion.text
+    except ProviderError as error:
+        raise refused(upload.name, f"it could not be transcribed. {error}") from None
+
+
+def _connection(model: str, chat: Choice) -> dict[str, Any]:
+    """On the agent's own provider, the agent's address and key hold."""
+    try:
+        is_own = split_model(model)[0] == split_model(chat.model)[0]
+        options = {name: chat.options[name] for name in CONNECTION & chat.options.keys() if is_own}
+        if not endpoint(model, options).provider.transcribes:
+            raise ConfigurationError(f"The provider of '{model}' transcribes nothing.")
+    except ConfigurationError as error:
+        raise ConfigurationError(
+            f"{error} The setting transcription_model takes a model such as 'whisper/base' or "
+            "'openai/gpt-transcribe'."
+        ) from None
+    return options
+
+
+async def _transcribed_here(upload: Upload, model: str, settings: Settings) -> str:
+    from swarmlog.files.speech import transcribe
+
+    is_large = any(size in model.lower() for size in ("medium", "large", "turbo"))
+    limits = Limits(
+        memory_mb=(4096 if is_large else 1536) + 30 * len(upload.data) // 2**20,
+        timeout_ms=min(int(settings.model_timeout * 1000) + 1, 2**31 - 1),
+        disk_mb=8192,  # The first use downloads the model.
+        cpus=1,
+    )
+    return str(
+        await _limited(transcribe, upload, model, settings.max_unpacked_bytes, limits=limits)
+    )

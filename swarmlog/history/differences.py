@@ -99,7 +99,7 @@ def in_type(recorded: ev.Event, today: ev.Event) -> Mismatch:
 def in_fields(recorded: ev.Event, today: ev.Event, kind: str) -> Iterator[Mismatch]:
     was, now = (each.model_dump(exclude=_UNCOMPARED) for each in (recorded, today))
     for each in (was, now):
-        if "deadline" in each:  # When it falls was a clock's answer.
+        if "deadline" in each:  # Its time came from a clock, so only its presence is compared.
             each["deadline"] = each["deadline"] is not None
     changed = {name for name in was if not _matches(was[name], now[name])}
     if "text" in changed:
@@ -138,7 +138,7 @@ def in_consultation(
 def in_context(
     recorded: ev.ModelRequested, today: ev.ModelRequested, events: Sequence[ev.Event], value: Values
 ) -> Iterator[Mismatch]:
-    """Signed thinking comes and goes with the setup, so it counts for nothing here."""
+    """Compare the messages, but not signed thinking, which comes and goes with the setup."""
     if all(getattr(recorded, name) == getattr(today, name) for name in _OF_THE_CONTEXT):
         return
     first = min((span[0] for each in (recorded, today) for span in each.context), default=1)

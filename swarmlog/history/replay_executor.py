@@ -79,7 +79,7 @@ class ReplayExecutor(LiveExecutor):
         for event in self.ahead():
             if type(event) is ev.Noted and event.step == step:
                 return unpack(await self.journal.log.blob(event.value))
-        return await work()  # It is new, or it failed. It can reach no service.
+        return await work()  # The step is new or had failed. Its work can reach no service.
 
     async def consulted(self, step: str | None, work: object) -> Answered:
         for event in self.ahead():
@@ -153,7 +153,7 @@ class _Nobody:
 
 
 class _Watched(dict[str, Aggregate[Any]]):
-    """Workflows' aggregates are empty here. Of those, only an agent's decides anything."""
+    """Workflows' aggregates, which are empty here. Reading an agent's makes a step unsure."""
 
     def __init__(self, replay: ReplayExecutor) -> None:
         self._replay = replay
@@ -188,7 +188,7 @@ class _OutputClass:
 
     def model_validate_json(self, text: str) -> None:
         for event in self._replay.ahead():
-            self._replay.is_unsure |= type(event) is ev.Rescued  # Its fault is written nowhere.
+            self._replay.is_unsure |= type(event) is ev.Rescued  # A rescue records no fault.
             if (
                 isinstance(event, ev.ReplyRejected | ev.StopRequested)
                 and event.code == "output_schema"
@@ -232,11 +232,11 @@ class _RecordedAccess(Access):
         """The change is in the recording."""
 
     async def search(self, name: str, *query: object) -> list[tuple[dict[str, Any], float]]:
-        self._replay.is_unsure = True  # It would take an embedder.
+        self._replay.is_unsure = True  # A search would need an embedder.
         return []
 
     def _note(self, of: State | Storage | None, is_still: bool) -> None:
-        """`is_still` is false if it changed while the step ran, before or after this read."""
+        """Note a read that may differ. `is_still` says that the step saw no change of the value."""
         settings = self._replay.setups.wide_settings
         if not (of and of.scope == "session" and is_still and is_persisted(of, settings)):
             self._replay.is_unsure = True

@@ -20,7 +20,7 @@ _ACCIDENTS = ("timeout", "actor_lost", "adapter", "client_budget")
 
 
 class Tape:
-    """Each method takes the `seq` of the last event that has been played."""
+    """A session's recorded events. Methods take the `seq` of the last one that was played."""
 
     def __init__(self, events: Sequence[ev.Event]) -> None:
         self.events = events
@@ -44,7 +44,7 @@ class Tape:
         return taken
 
     def attempt(self, seq: int) -> list[ev.Event]:
-        """What came of running or stopping a tool."""
+        """The recorded events that came of running or stopping a tool."""
         taken = []
         for event in self.commit(seq):
             taken.append(event)
@@ -62,10 +62,10 @@ class Tape:
                 change = list(islice(commit, 2))
                 return [event, *change[:1], *(e for e in change[1:] if type(e) is ev.StackChanged)]
             case ev.SessionCreated() if (self.source(0) or "").startswith(CHILD):
-                # These were made by a child's rules, and their fork is no child.
+                # The copied events followed a child's rules, which do not hold for its fork.
                 return list(takewhile(lambda each: type(each) is not ev.Forked, self.events))
             case ev.Ban():
-                is_outside = type(self.next(event.seq)) is ev.Forked  # Its cause was not copied.
+                is_outside = type(self.next(event.seq)) is ev.Forked  # A fork cut off its cause.
             case ev.Forked():
                 return [event, *commit]
             case ev.StopRequested():

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from swarmlog.diagram import Diagram
 from swarmlog.events.errors import InvalidRequest, StoreError, SwarmlogError, suggestion
 from swarmlog.events.log import STATUSES, Log
-from swarmlog.inspector import diagrams, event_detail, outline, requests, search, timing
+from swarmlog.inspector import diagrams, event_detail, outline, search, timing
 from swarmlog.inspector.serving import TokenGuard
 from swarmlog.inspector.sessions import LoadedSession, LoadedSessions, NotFound
 
@@ -119,7 +119,7 @@ async def state(session: Session, at: int) -> Response:
 
 @api.get("/request")
 async def model_request(request: Request, session: Session, at: int) -> Response:
-    return _json(await requests.request_view(request.app.state.log, session, at))
+    return _json(await event_detail.request_view(request.app.state.log, session, at))
 
 
 @api.get("/timing")

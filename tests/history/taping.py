@@ -3,8 +3,7 @@
 from swarmlog import Runtime, Swarm
 from swarmlog.cli.reading import opened
 from swarmlog.history.check import check
-from swarmlog.history.files import read_recording, write_recording
-from swarmlog.history.recording import recording_of
+from swarmlog.history.recording import read_recording, recording_of, write_recording
 
 
 def running(swarm, store, **more):

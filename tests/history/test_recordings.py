@@ -5,8 +5,7 @@ import pytest
 
 from swarmlog import Agent
 from swarmlog.cli.reading import opened
-from swarmlog.history.files import read_recording
-from swarmlog.history.recording import recording_of
+from swarmlog.history.recording import read_recording, recording_of
 from tests.history.taping import running, taped
 from tests.puppet import script, use
 from tests.shop import clerk

@@ -15,7 +15,7 @@ from swarmlog.actors.turn.journal import Journal
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.stores.sqlite import writing
+from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.values import new_id
 from swarmlog.testing import ScriptedModel
 from swarmlog.tools import user_code
@@ -155,7 +155,7 @@ def state_changes_are_lost(real, changes):
     return []
 
 
-@replaces(writing, "_streams_to_erase")
+@replaces(sqlite_log, "_streams_to_erase")
 def children_are_not_erased(real, db, client, streams):
     return {id: name for id, name in real(db, client, streams).items() if name in streams}
 

@@ -14,7 +14,8 @@ from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage
 from swarmlog.events.log import CHILD, owner_name, read_all, session_of
 from swarmlog.events.stores.locations import open_log
-from swarmlog.events.stores.sqlite import schema, writing
+from swarmlog.events.stores.sqlite import log as sqlite_log
+from swarmlog.events.stores.sqlite import schema
 from swarmlog.events.stores.tables import REVISION, Tables
 from swarmlog.history.check import check
 from swarmlog.history.recording import recording_of
@@ -43,14 +44,14 @@ class MemoryTables:
     def write(self, appends):
         request = [(each, [encode(event) for event in each.events]) for each in appends]
         try:
-            (refusal,) = writing.write(self.db, [request])
+            (refusal,) = sqlite_log.write(self.db, [request])
         except sqlite3.Error as error:
             raise StoreError(f"The simulated store cannot be written: {error}.") from error
         if refusal:
             raise refusal
 
     def delete(self, *what):
-        return writing.delete(self.db, *what)
+        return sqlite_log.delete(self.db, *what)
 
 
 class TableReader(Tables):

@@ -11,8 +11,8 @@ from swarmlog.actors.turn.budgets import over_budget
 from swarmlog.actors.turn.core import navigation, planning
 from swarmlog.actors.turn.core.changes import Changes, failure
 from swarmlog.actors.turn.flow import TurnFlow
+from swarmlog.actors.turn.model.calling import text_of
 from swarmlog.actors.turn.model.compaction import compact, summary_section
-from swarmlog.actors.turn.model.review import text_of
 from swarmlog.actors.turn.model.validation import hooks_fault, rejection_of
 from swarmlog.actors.turn.policies import delivered
 from swarmlog.actors.turn.step_context import StepContext

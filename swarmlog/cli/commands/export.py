@@ -10,8 +10,7 @@ from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Force, Store
 from swarmlog.events.log import Log
 from swarmlog.events.stores.locations import locate_store
-from swarmlog.history.files import write_recording
-from swarmlog.history.recording import recording_of
+from swarmlog.history.recording import recording_of, write_recording
 from swarmlog.saving import saving
 
 commands = typer.Typer()

@@ -18,8 +18,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
 from swarmlog.history.differences import KINDS, checked_kinds
-from swarmlog.history.files import read_recording
-from swarmlog.history.recording import Recording, recording_of
+from swarmlog.history.recording import Recording, read_recording, recording_of
 from swarmlog.history.reports import event_json, iso_time, recorded_request, state_report
 from swarmlog.projections.loading import in_full
 from swarmlog.projections.session import fold

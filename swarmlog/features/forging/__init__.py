@@ -1,8 +1,8 @@
 """Agents that forge their own tools, and improve themselves within bounds.
 
     config, capability                     what is allowed, and how it joins the turn loop
-    request, gates, validation, judging    from a request to a tool
-    inventory, promotion, composing        the two tiers, and tools made of tools
+    request, validation, lifecycle         from a request to a tool, and the two tiers of tools
+    composing                              tools made of tools
     redaction, source_cache                source that is not persisted
     improvement                            how an agent changes itself
 

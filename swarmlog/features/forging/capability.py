@@ -9,10 +9,10 @@ from swarmlog.definitions.agent import Flow, Offer, WorkflowTool
 from swarmlog.definitions.model import Completion
 from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.types import ForgedTool, ToolsInherited
-from swarmlog.features.forging import gates, promotion, request
+from swarmlog.features.forging import lifecycle, request
 from swarmlog.features.forging.composing import Composed, checked_input
 from swarmlog.features.forging.config import DISABLED, EmergentConfig
-from swarmlog.features.forging.inventory import ForgingBase, inventory
+from swarmlog.features.forging.lifecycle import ForgingBase, inventory
 from swarmlog.features.forging.redaction import holds_code, without_source
 from swarmlog.features.forging.source_cache import SourceCache, unavailable
 from swarmlog.projections.forged import FORGE
@@ -43,9 +43,9 @@ class Forging(ForgingBase):
     def __init__(self, config: EmergentConfig) -> None:
         self.config = config
         about, schema = request.forge_description(config), request.forge_schema(config)
-        forge = _ForgeTool(FORGE, about, schema, partial(gates.forge, self))
-        promote = WorkflowTool("promote_tool", "", _BY_NAME, partial(promotion.promote, self))
-        evict = WorkflowTool("evict_tool", "", _BY_NAME, partial(promotion.evict, self))
+        forge = _ForgeTool(FORGE, about, schema, partial(lifecycle.forge, self))
+        promote = WorkflowTool("promote_tool", "", _BY_NAME, partial(lifecycle.promote, self))
+        evict = WorkflowTool("evict_tool", "", _BY_NAME, partial(lifecycle.evict, self))
         forge.hidden, promote.hidden, evict.hidden = not config.enabled, True, True
         self.tools = forge, promote, evict
 
@@ -86,7 +86,7 @@ class Forging(ForgingBase):
 
     async def after(self, flow: Flow) -> None:
         if self.config.enabled:
-            await promotion.promote_eligible(self, flow)
+            await lifecycle.promote_eligible(self, flow)
 
     def _tool(self, flow: Flow, forged: ForgedTool) -> AnyTool:
         if forged.steps:

@@ -25,10 +25,10 @@ from swarmlog.events.types import (
     SkillSwitched,
     TraitChanged,
 )
-from swarmlog.features.forging import gates, request
+from swarmlog.features.forging import lifecycle, request
 from swarmlog.features.forging.composing import Composed, result_of
 from swarmlog.features.forging.config import PersonalityBounds, SelfImprovementConfig, SkillBounds
-from swarmlog.features.forging.inventory import ForgingBase, agent_aggregate
+from swarmlog.features.forging.lifecycle import ForgingBase, agent_aggregate
 from swarmlog.features.forging.validation import misfit, truncated
 from swarmlog.projections.forged import WORKFLOWS
 from swarmlog.projections.model_json import read_json
@@ -147,7 +147,7 @@ class Improvement(Capability):
         if given["action"] == "create":
             fields = {name: given[name] for name in request.FIELDS if name in given}
             fields["implementation"] = {"mode": "compose", "steps": given.get("steps")}
-            return await gates.forge(self._forging, flow, fields, self._out_of_bounds)
+            return await lifecycle.forge(self._forging, flow, fields, self._out_of_bounds)
         found = {name: it for name, it in (await flow.tools()).items() if isinstance(it, Composed)}
         if given["action"] == "list":
             return [

@@ -1,8 +1,8 @@
 """The graphs that an actor file can name, and the plans of changes that some of them make.
 
     graph, options, builtin          what a graph is, and the graphs with their nodes
-    ranking, excerpts, texts         reading the project
-    proposals, validation            from a model's reply to a plan
+    excerpts, texts                  reading the project
+    proposals                        from a model's reply to a plan
     plans, plan_store, applying      a plan, storing it, and writing it to the project
     sandbox_tools                    running code in the sandbox
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import SwarmlogError
-from swarmlog.features.graphs import plan_store, ranking, sandbox_tools, validation
-from swarmlog.features.graphs.excerpts import AS_DATA, as_data, excerpts
+from swarmlog.features.graphs import excerpts, plan_store, proposals, sandbox_tools
+from swarmlog.features.graphs.excerpts import AS_DATA, as_data
 from swarmlog.features.graphs.graph import Graph, GraphEdge, GraphNode, GraphRun
 from swarmlog.features.graphs.plans import Plan, readable
 from swarmlog.features.graphs.proposals import (
@@ -46,21 +46,23 @@ _FENCED = re.compile(r"(?ms)^```(?:python3?|py)?[ \t]*\r?\n(.*?)^```")
 async def list_files(run: GraphRun) -> None:
     # The folder is recorded, so that a turn keeps it when it resumes elsewhere.
     run.folder = await run.read(os.getcwd)
-    run.paths = await run.read(ranking.list_files, run.folder)
+    run.paths = await run.read(excerpts.list_files, run.folder)
 
 
 async def read_imports(run: GraphRun) -> None:
-    run.imports = await run.read(ranking.read_imports, run.folder, run.paths)
+    run.imports = await run.read(excerpts.read_imports, run.folder, run.paths)
 
 
 async def rank(run: GraphRun) -> None:
-    run.ranked = await run.read(ranking.rank, run.folder, run.paths, run.imports, _topic(run))
+    run.ranked = await run.read(excerpts.rank, run.folder, run.paths, run.imports, _topic(run))
     await show(run)
 
 
 async def show(run: GraphRun) -> None:
     budget = run.options.context_tokens
-    run.shown = await run.read(excerpts, run.folder, run.ranked, run.paths, _topic(run), budget)
+    run.shown = await run.read(
+        excerpts.excerpts, run.folder, run.ranked, run.paths, _topic(run), budget
+    )
 
 
 async def summarize(run: GraphRun) -> None:
@@ -154,7 +156,7 @@ async def _examine(run: GraphRun) -> None:
         run.faults = ["It only asked for files. Those that can be shown now are."]
         run.wanted = [each.removeprefix("./") for each in proposal["read"]]
         return
-    found = await run.read(validation.validate, run.folder, proposal, run.shown["whole"])
+    found = await run.read(proposals.validate, run.folder, proposal, run.shown["whole"])
     run.faults, run.wanted = found.get("faults", [])[:_MAX_FAULTS], found.get("wanted", [])
     run.plan = None if run.faults else Plan.of(found)
 

@@ -17,7 +17,7 @@ from swarmlog.features.graphs.excerpts import as_data, clipped
 from swarmlog.features.graphs.graph import GraphRun, GraphRunner
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.plans import Plan
-from swarmlog.features.graphs.validation import validate
+from swarmlog.features.graphs.proposals import validate
 from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import Workspace
 
