@@ -69,10 +69,8 @@ class Journal:
 
     async def confirm(self) -> None:
         """Raise `StaleCopy` if the session has been erased. It folds nothing."""
-        if self.incarnation not in (
-            None,
-            (await self.log.incarnations([self.stream])).get(self.stream),
-        ):
+        held, stored = self.incarnation, await self.log.incarnations([self.stream])
+        if held not in (None, stored.get(self.stream)):
             self.lose()
         self._check()
 
