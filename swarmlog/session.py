@@ -13,7 +13,6 @@ from swarmlog import blocking
 from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.remote import Remote, call_with_retry
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
-from swarmlog.actors.session import session_commands
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.session.streaming import Accepted
 from swarmlog.actors.state.access import Access
@@ -222,21 +221,21 @@ class Session(HasState):
         return await self._go("default")
 
     async def active_agent(self) -> str:
-        return (await self._call(session_commands.position, self._address)).agent
+        return (await self._call(SessionHost.position, self._address)).agent
 
     async def stack(self) -> list[str]:
-        return (await self._call(session_commands.position, self._address)).stack
+        return (await self._call(SessionHost.position, self._address)).stack
 
     async def add_message(self, text: str, role: Literal["system", "assistant"] = "system") -> None:
         """Add to the conversation between turns, with no model call."""
         check_message(text)
         if role not in ("system", "assistant"):
             raise InvalidRequest(f"role must be 'system' or 'assistant', not {role!r}.")
-        await self._call(session_commands.add_message, self._address, role, text, new_id())
+        await self._call(SessionHost.add_message, self._address, role, text, new_id())
 
     async def flush(self) -> None:
         """Take the earlier turns out of the model's view. The log and `history` keep them."""
-        await self._call(session_commands.flush, self._address, new_id())
+        await self._call(SessionHost.flush, self._address, new_id())
 
     async def call_tool(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, deps: Any = None
@@ -292,7 +291,7 @@ class Session(HasState):
         return message._replace(uploads=await asyncio.to_thread(uploads_of, sources, limit))
 
     async def _go(self, way: Literal["to", "back", "default"], name: str = "") -> str:
-        return (await self._call(session_commands.go, self._address, way, name, new_id())).agent
+        return (await self._call(SessionHost.go, self._address, way, name, new_id())).agent
 
     async def _forging(self, tool: str, arguments: dict[str, Any]) -> Any:
         return await self._run(DirectToolCall(tool=tool, arguments=arguments, hidden=True))

@@ -41,9 +41,8 @@ async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int
             unit.add(event)
         events += unit.events
         await log.append(
-            Append(
-                stream, ANYWHERE, incarnation=entry.incarnation
-            ),  # No copy may outrun an erasure.
+            # This fails if the source has been erased, so that no copy of it outlives that.
+            Append(stream, ANYWHERE, incarnation=entry.incarnation),
             Append(target, 0, events, blobs, unit.state.summary(), incarnation=incarnation),
         )
     except Gone:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.session import forks, streaming
@@ -14,11 +14,13 @@ from swarmlog.actors.session.streaming import Accepted, Cursor, Update
 from swarmlog.actors.state import backends
 from swarmlog.actors.state.backends import StateBackend, StateRef
 from swarmlog.actors.state.service import Identity, StateService
-from swarmlog.actors.turn.core import commands
+from swarmlog.actors.turn.core import commands, navigation
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.commands import (
+    AddMessage,
     Cancel,
     Command,
+    Navigate,
     Retry,
     Send,
     SessionChange,
@@ -42,6 +44,7 @@ from swarmlog.events.errors import (
     RuntimeClosed,
     SessionBusy,
     SessionErased,
+    suggestion,
 )
 from swarmlog.events.log import ANYWHERE, Append, DuplicateKey, Log, session_stream
 from swarmlog.projections.loading import in_full, load_state
@@ -65,6 +68,11 @@ def _afresh(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any
                 continue
 
     return call
+
+
+class Position(NamedTuple):
+    agent: str
+    stack: list[str]
 
 
 class SessionHost:
@@ -199,6 +207,31 @@ class SessionHost:
             check_address(address, self.setups.swarm.name, driver.state)
             return driver.state
 
+    async def position(self, address: Address) -> Position:
+        hooks = self.setups.wide_hooks
+        if hooks.default_agent or hooks.default_stack:  # Their answers must be stored.
+            return self._position(await self.run_command(address, Store([])))
+        return self._position(await self.look(address))
+
+    async def go(
+        self, address: Address, way: Literal["to", "back", "default"], name: str, key: str
+    ) -> Position:
+        swarm = self.setups.swarm
+        if way == "to" and name not in swarm.agents:
+            raise InvalidRequest(
+                f"Swarm '{swarm.name}' has no agent {name!r}. {suggestion(name, swarm.agents)}"
+            )
+        return self._position(await self.run_command(address, Navigate(way, name), key))
+
+    async def add_message(
+        self, address: Address, role: Literal["system", "assistant"], text: str, key: str
+    ) -> None:
+        commands.check_text(text, self.setups.wide_settings)
+        await self.run_command(address, AddMessage(role, text), key)
+
+    async def flush(self, address: Address, key: str) -> None:
+        await self.run_command(address, Store([ev.HistoryFlushed()]), key)
+
     @_afresh
     async def run_command(
         self, address: Address, change: SessionChange, key: str = ""
@@ -252,6 +285,9 @@ class SessionHost:
 
     async def notice_erasures(self) -> None:
         await self._cache.notice_erasures()
+
+    def _position(self, state: SessionState) -> Position:
+        return Position(navigation.active(self.setups.swarm, state), list(state.stack))
 
     async def _check_recorded(self, address: Address) -> None:
         for first in await self._context.log.read(session_stream(address.session), 0, 1):

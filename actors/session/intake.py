@@ -26,10 +26,9 @@ from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, suggestion
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.values import Attachment, DirectToolCall, TurnOptions
-from swarmlog.files import presentation
-from swarmlog.files.convert import needs_process
+from swarmlog.files import convert
+from swarmlog.files.convert import Shown, needs_process
 from swarmlog.files.errors import check_size, refused
-from swarmlog.files.presentation import Shown
 from swarmlog.projections.request import PDF, ModelFile, ModelMessage, ModelRequest
 from swarmlog.projections.state import SessionState
 from swarmlog.projections.tokens import IMAGE_TOKENS, text_tokens
@@ -149,7 +148,7 @@ async def attach(
     for upload, seen in read:  # Last, since it is slow and may cost money.
         if seen.kind == "audio":
             said = await _transcript(ctx, agent, settings, chat, upload, seen.media_type)
-            seen = presentation.of_speech(seen.media_type, said, settings.shown_file_chars)
+            seen = convert.of_speech(seen.media_type, said, settings.shown_file_chars)
         for warning in seen.warnings:
             logger.warning("%r: %s", upload.name, warning, extra={"session": ctx.session})
         original = await asyncio.to_thread(Blob.of, upload.data)
@@ -165,13 +164,13 @@ async def attach(
 async def _converted(upload: Upload, settings: Settings) -> Shown:
     caps = settings.max_unpacked_bytes, settings.shown_file_chars
     if not needs_process(*upload):
-        return await asyncio.to_thread(presentation.read, *upload, *caps)
+        return await asyncio.to_thread(convert.read, *upload, *caps)
     limits = Limits(
         memory_mb=max(CONVERSION_MB, 30 * len(upload.data) // 2**20),
         timeout_ms=int(CONVERSION_SECONDS * 1000),
         output_kb=8192 + min(caps) // 256,
     )
-    return Shown(*unpack(await _limited(presentation.read_packed, upload, *caps, limits=limits)))
+    return Shown(*unpack(await _limited(convert.read_packed, upload, *caps, limits=limits)))
 
 
 async def _limited(function: Callable[..., Any], file: Upload, *more: Any, limits: Limits) -> Any:

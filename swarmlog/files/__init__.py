@@ -1,6 +1,6 @@
 """Files that people attach, and documents that agents hand back: bytes in, plain data out.
 
-`convert` reads a file, `presentation` fits that to a model, `speech` transcribes one and `export`
-writes one. All are synchronous and keep no state, so that a limited child process can run them.
-They import only `events`, and each library only when a file needs it.
+`convert` reads a file for a model, `speech` transcribes one and `export` writes one. All are
+synchronous and keep no state, so that a limited child process can run them. They import only
+`events`, and each library only when a file needs it.
 """

@@ -34,12 +34,12 @@ def add(
     update: Annotated[bool, typer.Option("--update", help="Replace an actor that exists.")] = False,
 ) -> None:
     """Register a copy of an actor file, and print its name."""
-    from swarmlog.features.actor_files import loading, registry, validation
+    from swarmlog.features.actor_files import loading, registry, schema
     from swarmlog.features.actor_files.config import Config
 
     full_name = registry.full_name(name)
     entry = registry.RegisteredActor(full_name, Config.read(config.expanduser()), unsafe)
-    loading.check_consent(checked := validation.check(entry.config), unsafe)
+    loading.check_consent(checked := schema.check(entry.config), unsafe)
     remarks = list(loading.remarks(checked, unsafe))
     if not unsafe and (danger := loading.graph_danger(checked)):
         remarks.append(f"The actor will not run until it is added with --unsafe: {danger}.")
@@ -99,7 +99,7 @@ def _is_built_in(name: str) -> bool:
 
 
 def _described(name: str) -> dict[str, Any]:
-    from swarmlog.features.actor_files import registry, validation
+    from swarmlog.features.actor_files import registry, schema
     from swarmlog.features.actor_files.config import Config
 
     if _is_built_in(name):
@@ -113,7 +113,7 @@ def _described(name: str) -> dict[str, Any]:
         "hash": entry.config.hash,
         "unsafe": entry.unsafe,
         "config": entry.config.public,
-        "descriptor": validation.check(entry.config).descriptor,
+        "descriptor": schema.check(entry.config).descriptor,
     }
 
 

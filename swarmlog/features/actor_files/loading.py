@@ -20,8 +20,7 @@ from swarmlog.definitions.tool import NO_ARGUMENTS, AnyTool, Tool
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.plain import to_text
 from swarmlog.features.actor_files.config import Config
-from swarmlog.features.actor_files.schema import ToolEntry
-from swarmlog.features.actor_files.validation import Checked, check
+from swarmlog.features.actor_files.schema import Checked, ToolEntry, check
 from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.tools.builtin import BUILT_IN, built_in

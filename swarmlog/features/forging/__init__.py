@@ -3,7 +3,7 @@
     config, capability                     what is allowed, and how it joins the turn loop
     request, validation, lifecycle         from a request to a tool, and the two tiers of tools
     composing                              tools made of tools
-    redaction, source_cache                source that is not persisted
+    source                                 source that is not persisted
     improvement                            how an agent changes itself
 
 The folder may import `tools`, `definitions` and what lies below.

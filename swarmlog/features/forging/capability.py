@@ -13,8 +13,7 @@ from swarmlog.features.forging import lifecycle, request
 from swarmlog.features.forging.composing import Composed, checked_input
 from swarmlog.features.forging.config import DISABLED, EmergentConfig
 from swarmlog.features.forging.lifecycle import ForgingBase, inventory
-from swarmlog.features.forging.redaction import holds_code, without_source
-from swarmlog.features.forging.source_cache import SourceCache, unavailable
+from swarmlog.features.forging.source import SourceCache, holds_code, unavailable, without_source
 from swarmlog.projections.forged import FORGE
 from swarmlog.sandbox.checks import MAX_SOURCE
 

@@ -25,8 +25,14 @@ from swarmlog.events.types import ForgedTool, ToolForged, Verdict
 from swarmlog.features.forging import request
 from swarmlog.features.forging.composing import Composed, StepFailed, fault_in_steps
 from swarmlog.features.forging.config import DISABLED, EmergentConfig
-from swarmlog.features.forging.redaction import Scrubber, parse_placeholder, placeholder
-from swarmlog.features.forging.source_cache import SourceCache, SourceRequest, unavailable
+from swarmlog.features.forging.source import (
+    Scrubber,
+    SourceCache,
+    SourceRequest,
+    parse_placeholder,
+    placeholder,
+    unavailable,
+)
 from swarmlog.features.forging.validation import ForgeRefused, difference, misfit, truncated
 from swarmlog.projections.forged import (
     AgentState,

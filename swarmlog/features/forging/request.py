@@ -11,7 +11,7 @@ from swarmlog.definitions.settings import Text
 from swarmlog.events.plain import to_text
 from swarmlog.events.types import ComposedStep, ForgedTool
 from swarmlog.features.forging.config import EmergentConfig
-from swarmlog.features.forging.redaction import UNREADABLE, fingerprint, parse_placeholder
+from swarmlog.features.forging.source import UNREADABLE, fingerprint, parse_placeholder
 from swarmlog.features.forging.validation import ForgeRefused, fault_in_schema, truncated
 from swarmlog.sandbox.checks import MAX_SOURCE, SUBSET
 

@@ -3,7 +3,7 @@
     graph, options, builtin          what a graph is, and the graphs with their nodes
     excerpts, texts                  reading the project
     proposals                        from a model's reply to a plan
-    plans, plan_store, applying      a plan, storing it, and writing it to the project
+    plans, applying                  a plan, storing it, and writing it to the project
     sandbox_tools                    running code in the sandbox
 
 The folder may import `actors`, `tools`, `definitions` and what lies below.

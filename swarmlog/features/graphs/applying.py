@@ -13,15 +13,16 @@ from typing import Literal, NamedTuple
 
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log
-from swarmlog.features.graphs.plan_store import (
+from swarmlog.features.graphs.plans import (
     Attempt,
+    FileChange,
     Phase,
+    Plan,
     StoredPlan,
     load_plan,
     plan_store_of,
     reached,
 )
-from swarmlog.features.graphs.plans import FileChange, Plan
 from swarmlog.tools.atomic_write import sync_folder, write_synced
 from swarmlog.tools.workspace import OutOfBounds, Workspace
 

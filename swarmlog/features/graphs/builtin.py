@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import SwarmlogError
-from swarmlog.features.graphs import excerpts, plan_store, proposals, sandbox_tools
+from swarmlog.features.graphs import excerpts, plans, proposals, sandbox_tools
 from swarmlog.features.graphs.excerpts import AS_DATA, as_data
 from swarmlog.features.graphs.graph import Graph, GraphEdge, GraphNode, GraphRun
 from swarmlog.features.graphs.plans import Plan, readable
@@ -122,12 +122,12 @@ async def finalize(run: GraphRun) -> None:
             "\n".join([f"No valid plan came of {attempts} attempts. In the last:", *run.faults])
         )
     flow, blob, marks = run.flow, Blob.of(run.plan.plain()), run.uses_up
-    plans = flow.stream(plan_store.STREAM, lambda: plan_store.plan_store_of(flow.log))
-    await plans.refresh()
-    events = [plan_store.planned(blob.digest, run.folder)]
+    store = flow.stream(plans.STREAM, lambda: plans.plan_store_of(flow.log))
+    await store.refresh()
+    events = [plans.planned(blob.digest, run.folder)]
     if marks:
-        events.append(plan_store.built(marks))
-    flow.emit(blob, plans.appending(events))
+        events.append(plans.built(marks))
+    flow.emit(blob, store.appending(events))
     run.answer = _answer(run.plan, bool(run.options.check))
 
 

@@ -11,7 +11,7 @@ from swarmlog.actors.session import intake
 from swarmlog.cli.reading import opened
 from swarmlog.events.codec import unpack
 from swarmlog.events.log import read_all, session_stream
-from swarmlog.files import presentation
+from swarmlog.files import convert
 from swarmlog.history.reports import recorded_request
 from tests.actors.attachments.conftest import reader, seen
 from tests.files import samples
@@ -134,7 +134,7 @@ async def test_neither_text_nor_name_can_close_the_wrapper(session):
 
 async def test_a_repeated_key_converts_nothing_and_neither_does_replay(session, store, monkeypatch):
     first = await session.send("Read.", files=("note.txt", "Grüße".encode()), key="k")
-    monkeypatch.delattr(presentation, "convert")
+    monkeypatch.delattr(convert, "convert")
     assert await session.send("Read.", files=("note.txt", "Grüße".encode()), key="k") == first
     async with opened(str(store)) as log:
         request = await recorded_request(log, await read_all(log, session_stream(session.id)), 1)

@@ -9,9 +9,9 @@ import pytest
 from swarmlog import Agent, Runtime, SwarmlogError, tool
 from swarmlog.definitions.model import Completion
 from swarmlog.events.values import Native
-from swarmlog.features.forging import source_cache
+from swarmlog.features.forging import source
 from swarmlog.features.forging.config import EmergentConfig
-from swarmlog.features.forging.redaction import Scrubber
+from swarmlog.features.forging.source import Scrubber
 from swarmlog.testing import ScriptedModel, call
 from tests.actors.cluster.namespace import isolated
 from tests.features.forging.leaks import try_every_way
@@ -93,7 +93,7 @@ async def test_however_a_reply_brings_it(store, reply, enabled):
 
 async def test_memory_keeps_only_the_source_of_tools_that_exist(store, monkeypatch):
     held = []
-    monkeypatch.setattr(source_cache.SourceCache, "close", lambda self: held.append(vars(self)))
+    monkeypatch.setattr(source.SourceCache, "close", lambda self: held.append(vars(self)))
     async with running(store) as runtime:
         session = runtime.session("s")
         for refused in (sandboxed("add"), sandboxed(description=cues(judge="no"))):
@@ -106,8 +106,8 @@ async def test_memory_keeps_only_the_source_of_tools_that_exist(store, monkeypat
 
 
 async def test_the_source_of_a_call_that_never_ends_expires(monkeypatch):
-    monkeypatch.setattr(source_cache, "WAITING_SECONDS", 0.01)
-    await (holder := source_cache.SourceCache(EmergentConfig())).hold("s", CODE)
+    monkeypatch.setattr(source, "WAITING_SECONDS", 0.01)
+    await (holder := source.SourceCache(EmergentConfig())).hold("s", CODE)
     assert MARKER in repr(vars(holder))
     await until(lambda: MARKER not in repr(vars(holder)))
 
