@@ -61,6 +61,8 @@ class Transcript:
             self._text += chunk.text
             self._draw(self._speech())
             return
+        if chunk.node == "model":  # The end of the reply's text may follow it.
+            return
         if chunk.type == "discard":
             self._text = ""
         self.finish_speech()
