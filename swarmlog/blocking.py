@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
+from concurrent.futures import wait
 from typing import Any, TypeVar
 
 from swarmlog.events.errors import InvalidRequest
@@ -26,6 +27,9 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         raise InvalidRequest("A blocking call here would wait for itself. Use the async form.")
     future = asyncio.run_coroutine_threadsafe(work, _loop)
     try:
+        # A Ctrl-C that comes just as a wait begins does not wake it, so no wait is endless.
+        while not wait([future], timeout=0.2).done:
+            pass
         return future.result()
     finally:
         future.cancel()
