@@ -236,11 +236,12 @@ def is_expected(error: Exception) -> bool:
 
 
 def _claim(state: SessionState, env: Env) -> Changes:
-    """Become the owner of a turn that has work and nobody to do it, and end overdue waits."""
+    """Become the owner of a turn that has work and nobody to do it, and end overdue waits.
+
+    A closing runtime also claims a turn whose wait has ended, since no sweep finds an unowned one.
+    """
     turn = state.turn
-    if env.closing:
-        return []
-    if turn.status == "running" and turn.owner == env.dead_owner:
+    if turn.status == "running" and turn.owner == env.dead_owner and not env.closing:
         given_up = failure(STALLED, "stalled") if turn.stalls >= MAX_STALLS else []
         return [*resume_turn("crash", env), *given_up]
     expired = _expired(state, env) if _is_due(state, env) else []

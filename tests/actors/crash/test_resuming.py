@@ -1,8 +1,10 @@
 """A turn that was cut off goes on under today's code."""
 
+import asyncio
+
 from swarmlog import Agent, Runtime, tool
 from swarmlog.definitions.swarm import Swarm
-from tests.puppet import Puppet, arrival, held, lines, note, outcomes, script, use
+from tests.puppet import Puppet, arrival, held, lines, note, of_type, outcomes, script, until, use
 from tests.shop import clerk, nothing
 
 
@@ -44,3 +46,18 @@ async def test_an_approval_holds_only_for_the_schema_that_it_was_asked_under(sto
         (again,) = (await session.approve(reply.pending[0].call_id)).pending
         assert ("changed" in again.reason, lines(ledger)) == (True, [])
         assert ((await session.approve(again.call_id)).status, lines(ledger)) == ("done", ["EUR"])
+
+
+async def test_an_approval_that_is_stored_as_its_runtime_closes_is_acted_on(store, ledger):
+    runtime = await Runtime(clerk(), store, "inline").start()
+    (pending,) = (
+        await runtime.session("s").send(script(use("pay_approved", ledger=ledger)))
+    ).pending
+    approving = asyncio.create_task(runtime.session("s").approve(pending.call_id))
+    await asyncio.sleep(0)  # The approval is let in, and is stored only once the closing has begun.
+    await runtime.close()
+    await asyncio.gather(approving, return_exceptions=True)
+    async with Runtime(clerk(), store, "inline") as runtime:
+        assert await of_type(runtime.session("s"), "call-approved")
+        assert await runtime.sessions(status="waiting") == []
+        await until(lambda: lines(ledger))
