@@ -23,6 +23,9 @@ _QUERY = re.compile(
 _PASSWORD = re.compile(r"(?i)((?:\w=[^\s;]{0,256}[ ;] ?)(?:password|pwd)=)('[^']*'|[^\s;\"']+)")
 """A database's connection string may be keys and values in place of a URL."""
 
+FORGING_DISABLED = "emergent capabilities disabled"
+"""Both the session's host and the forging feature refuse with these words."""
+
 
 class SwarmlogError(Exception):
     """The base of every error that swarmlog raises."""

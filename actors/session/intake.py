@@ -23,7 +23,7 @@ from swarmlog.definitions.providers import CONNECTION, endpoint, media_limits, s
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
-from swarmlog.events.errors import ConfigurationError, InvalidRequest, suggestion
+from swarmlog.events.errors import FORGING_DISABLED, ConfigurationError, InvalidRequest, suggestion
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.values import Attachment, DirectToolCall, TurnOptions
 from swarmlog.files import convert
@@ -69,7 +69,7 @@ async def _received(
     """Capabilities see a direct call as they see a model's, and may keep parts unstored."""
     agent = ctx.agent(state)
     if direct.hidden and direct.tool not in agent.tools:
-        raise InvalidRequest("emergent capabilities disabled")
+        raise InvalidRequest(FORGING_DISABLED)
     completion = Completion(calls=(ProposedCall(direct.tool, to_text(direct.arguments)),))
     for capability in agent.capabilities:
         completion = await capability.receive(TurnFlow(ctx, state, agent), completion)

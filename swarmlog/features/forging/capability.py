@@ -8,10 +8,11 @@ from typing import Any
 from swarmlog.definitions.agent import Flow, Offer, WorkflowTool
 from swarmlog.definitions.model import Completion
 from swarmlog.definitions.tool import AnyTool, ServiceTool
+from swarmlog.events.errors import FORGING_DISABLED
 from swarmlog.events.types import ForgedTool, ToolsInherited
 from swarmlog.features.forging import lifecycle, request
 from swarmlog.features.forging.composing import Composed, checked_input
-from swarmlog.features.forging.config import DISABLED, EmergentConfig
+from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.lifecycle import ForgingBase, inventory
 from swarmlog.features.forging.source import SourceCache, holds_code, unavailable, without_source
 from swarmlog.projections.forged import FORGE
@@ -60,7 +61,7 @@ class Forging(ForgingBase):
         held, agent = await inventory(self, flow), flow.agent.name
         names = held.promoted | held.own
         if not self.config.enabled:
-            return Offer(withheld=dict.fromkeys([FORGE, *names], DISABLED))
+            return Offer(withheld=dict.fromkeys([FORGE, *names], FORGING_DISABLED))
         ids = {name: each.id for name, each in held.promoted.items()}
         if ids != flow.state.forged.inherited.get(agent, {}):
             flow.note(ToolsInherited(agent=agent, ids=ids))

@@ -13,8 +13,6 @@ from swarmlog.definitions.purposes import JUDGE, REVIEWER, current, is_like_defa
 from swarmlog.definitions.settings import Count, Limit, Text, Texts
 from swarmlog.events.errors import ConfigurationError
 
-DISABLED = "emergent capabilities disabled"
-
 Share = Annotated[float, BeforeValidator(not_a_flag), Field(ge=0, le=1)]
 Parameter = Literal["temperature", "verbosity", "personality"]
 

@@ -19,12 +19,12 @@ from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.definitions.schemas import record
 from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
 from swarmlog.events import types as ev
-from swarmlog.events.errors import ConfigurationError, SwarmlogError, suggestion
+from swarmlog.events.errors import FORGING_DISABLED, ConfigurationError, SwarmlogError, suggestion
 from swarmlog.events.log import Conflict
 from swarmlog.events.types import ForgedTool, ToolForged, Verdict
 from swarmlog.features.forging import request
 from swarmlog.features.forging.composing import Composed, StepFailed, fault_in_steps
-from swarmlog.features.forging.config import DISABLED, EmergentConfig
+from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.source import (
     Scrubber,
     SourceCache,
@@ -87,7 +87,7 @@ class ForgingBase(Capability):
 
     def check_enabled(self) -> None:
         if not self.config.enabled:
-            raise SwarmlogError(DISABLED)
+            raise SwarmlogError(FORGING_DISABLED)
 
 
 class Inventory(NamedTuple):
