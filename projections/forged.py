@@ -1,13 +1,15 @@
 """The folds of forging: an agent's forged tools and changes to itself, per session and overall."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar, assert_never
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import stream_name
+from swarmlog.projections.state import SessionState, Turn
 
 T = TypeVar("T")
 
+FORGING = "forging"
 FORGE = "forge_tool"
 WORKFLOWS = "create_workflow"
 AGENT_STREAMS = "agent"
@@ -68,19 +70,23 @@ ForgingEvent = (
     | ev.SelfEvaluated
     | ev.SelfAdjusted
 )
-FindCall = Callable[[str], ev.ToolCall | None]
 
 
-def apply_forging(forged: Forged, event: ForgingEvent, open_call: FindCall) -> Forged:
-    """The fold of `Forged`. Of the rest of the session it sees only the open calls, by id."""
-    # Every tool call comes by here twice, and `isinstance` is slow on a pydantic model.
-    if type(event) is ev.ToolStarted and not (forged.tools or forged.inherited):
-        return forged
-    if type(event) is ev.ToolResult and not forged.running:
-        return forged
+def forged_in(state: SessionState) -> Forged:
+    return state.features.get(FORGING) or Forged()
+
+
+def apply_forging(state: SessionState, event: ForgingEvent) -> SessionState:
+    if FORGING not in state.features and type(event) in (ev.ToolStarted, ev.ToolResult):
+        return state  # Every tool call comes by here twice.
+    forged = _changed(forged_in(state), event, state.turn)
+    return state._replace(features={**state.features, FORGING: forged})
+
+
+def _changed(forged: Forged, event: ForgingEvent, turn: Turn) -> Forged:
     match event:
         case ev.ToolStarted():
-            return _use_started(forged, event, open_call)
+            return _use_started(forged, event, turn)
         case ev.ToolResult():
             return _use_ended(forged, event)
         case ev.ToolForged():
@@ -115,19 +121,20 @@ def apply_forging(forged: Forged, event: ForgingEvent, open_call: FindCall) -> F
             assert_never(event)
 
 
-def _use_started(forged: Forged, event: ev.ToolStarted, open_call: FindCall) -> Forged:
-    if not (call := open_call(event.call_id)):
+def _use_started(forged: Forged, event: ev.ToolStarted, turn: Turn) -> Forged:
+    if not (started := turn.call(event.call_id)):
         return forged
+    call = started.call
     own = forged.of(call.agent).get(call.tool)
     id = own.tool.id if own else forged.inherited.get(call.agent, {}).get(call.tool)
-    if id is None or _is_a_test(call, open_call):
+    if id is None or _is_a_test(call, turn):
         return forged
     return forged._replace(running=forged.running | {call.call_id: id})
 
 
-def _is_a_test(call: ev.ToolCall, open_call: FindCall) -> bool:
-    while call.parent and (parent := open_call(call.parent)):
-        call = parent
+def _is_a_test(call: ev.ToolCall, turn: Turn) -> bool:
+    while call.parent and (parent := turn.call(call.parent)):
+        call = parent.call
     is_creating = call.tool == WORKFLOWS and call.arguments.get("action") == "create"
     return call.tool == FORGE or is_creating
 

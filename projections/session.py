@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, assert_never, cast
 from swarmlog.events import types as ev
 from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.events.values import NO_USAGE, UnknownCall
-from swarmlog.projections.forged import ForgingEvent, apply_forging
+from swarmlog.projections.forged import FORGING, Forged, apply_forging
 from swarmlog.projections.past import with_turn, with_turn_ended
 from swarmlog.projections.scope_state import fold_scope_state
 from swarmlog.projections.state import Forgotten, OpenCall, SessionState, StepResult, Turn
 
+FEATURE_STATES = {FORGING: Forged}
+"""The type of each entry of `SessionState.features`, by which a snapshot is read."""
 _MOST_INTERRUPTED = 100
 _MOST_UNKNOWN = 20
 """How many unknown calls of one tool are told apart. Past that, every call of the tool waits."""
@@ -94,7 +96,7 @@ def _case(event: ev.AnyEvent) -> _Handlers:
         case ev.CallApproved():
             return _Handlers(turn=_call_approved, session=_repeat_approved)
         case ev.ToolStarted():
-            return _Handlers(turn=_tool_started, session=_forging)
+            return _Handlers(turn=_tool_started, session=apply_forging)
         case ev.ToolResult():
             return _Handlers(session=_tool_result)
         case ev.CallReconciled():
@@ -127,7 +129,7 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             | ev.SelfEvaluated()
             | ev.SelfAdjusted()
         ):
-            return _Handlers(session=_forging)
+            return _Handlers(session=apply_forging)
         case ev.CommandAccepted():
             return _Handlers()  # The log's index of keys is all that it changes.
         case ev.Ban() | ev.Unban() | ev.Erased() | ev.ToolPromoted():
@@ -360,7 +362,7 @@ def _tool_result(state: SessionState, event: ev.ToolResult) -> SessionState:
         elif event.outcome == "denied" and ended.waiting and not event.expired:
             # A denial counts from the next turn on, or the model could get past it by asking again.
             state = _with_marked(state, ended.waiting.repeats, denied_in=state.turn.number)
-    state = _forging(state._replace(turn=_with_result(state.turn, event)), event)
+    state = apply_forging(state._replace(turn=_with_result(state.turn, event)), event)
     if state.unknown and not state.turn.calls:
         return _settled(state, tuple(each.call_id for each in state.unknown if each.took_effect))
     return state
@@ -441,8 +443,3 @@ def _forked(state: SessionState, event: ev.Forked | ev.ForkInherited) -> Session
 
 def _scope_state_changed(state: SessionState, event: ev.Change) -> SessionState:
     return state._replace(scope_state=fold_scope_state(state.scope_state, [event]))
-
-
-def _forging(state: SessionState, event: ForgingEvent) -> SessionState:
-    forged = apply_forging(state.forged, event, state.turn.tool_call)
-    return state if forged is state.forged else state._replace(forged=forged)

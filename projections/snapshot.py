@@ -33,7 +33,9 @@ def from_snapshot(
     """The snapshot's state, or the empty state if it is unusable or holds too few earlier turns."""
     state = decode_state(session.fold, SessionState, snapshot) if snapshot else None
     if state and state.serves(Horizon(messages, tokens)):
-        return state
+        shapes, held = session.FEATURE_STATES, state.features
+        features = {name: _adapter(shapes[name]).validate_python(held[name]) for name in held}
+        return state._replace(features=features)
     return SessionState(messages, tokens)
 
 

@@ -1,6 +1,6 @@
 """A session's state. Its size does not grow with the session's length."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -18,7 +18,6 @@ from swarmlog.events.values import (
     UnknownCall,
     Usage,
 )
-from swarmlog.projections.forged import Forged
 from swarmlog.projections.scope_state import ScopeState
 
 Said = Annotated[
@@ -123,10 +122,6 @@ class Turn(NamedTuple):
                 return each
         return None
 
-    def tool_call(self, call_id: str) -> ev.ToolCall | None:
-        found = self.call(call_id)
-        return found.call if found else None
-
 
 NO_TURN = Turn(0, TurnOptions(key=""), "", None, "done")
 
@@ -205,7 +200,8 @@ class SessionState(NamedTuple):
     too_long: tuple[ev.RequestTooLong, ...] = ()
     """For each model, the last refusal for length that a smaller request has overcome."""
     scope_state: ScopeState = ScopeState()
-    forged: Forged = Forged()
+    features: Mapping[str, Any] = {}
+    """What each feature has folded from the session, by its name. The core never looks inside."""
     in_fork: bool = False
     """Whether the session is a fork, or a child of one."""
     copied_tokens: int = 0

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.turn.budgets import over_budget
 from swarmlog.actors.turn.calls.ids import CallIds
-from swarmlog.actors.turn.core.changes import Changes, Required
+from swarmlog.actors.turn.core.changes import Changes, FeatureStateIs
 from swarmlog.actors.turn.core.setups import all_tools, visible
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition, Capability, Offer, Reveal
@@ -169,8 +169,8 @@ class TurnFlow:
         if event not in self._notes:
             self._notes.append(event)
 
-    def require(self, holds: Callable[[SessionState], bool]) -> None:
-        self._emitted.insert(0, Required(holds))
+    def require(self, feature: str, **fields: object) -> None:
+        self._emitted.insert(0, FeatureStateIs(feature, fields))
 
     async def catch_up(self) -> None:
         async with self._ctx.post_turn:

@@ -253,8 +253,8 @@ class Flow(Protocol):
     def note(self, event: Event) -> None:
         """Store an event along with the `remember`ed results, at the next pause or at the end."""
 
-    def require(self, holds: Callable[[SessionState], bool]) -> None:
-        """Let the workflow end only if `holds` is true at the commit. Otherwise it runs again."""
+    def require(self, feature: str, **fields: object) -> None:
+        """End only if the feature's state still has these fields at the commit. Else run again."""
 
     async def catch_up(self) -> None:
         """Wait for earlier turns' post-turn work, and renew `state`. `after` must not call it."""

@@ -1,6 +1,5 @@
 """What a step or a command adds to a commit: events and blobs, and the conditions for them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,13 +41,18 @@ class StateVersionIs(NamedTuple):
         return state.scope_state.version(self.name) == self.version
 
 
-class Required(NamedTuple):
-    """A workflow's own condition, from `Flow.require`. It must be a pure function."""
+class FeatureStateIs(NamedTuple):
+    """What a workflow has read of its feature's state. One that is absent has never changed."""
 
-    holds: Callable[[SessionState], bool]
+    feature: str
+    fields: dict[str, object]
+
+    def holds(self, state: SessionState) -> bool:
+        held = state.features.get(self.feature)
+        return held is None or all(getattr(held, k) == v for k, v in self.fields.items())
 
 
-Precondition = UnknownCallsAre | StateVersionIs | Required
+Precondition = UnknownCallsAre | StateVersionIs | FeatureStateIs
 
 
 class HandOver(NamedTuple):

@@ -12,8 +12,8 @@ from swarmlog.actors.turn.core.changes import (
     AppendBans,
     Autoban,
     Changes,
+    FeatureStateIs,
     HandOver,
-    Required,
     Stale,
     StateVersionIs,
     UnitOfWork,
@@ -86,7 +86,7 @@ class Decision:
                         self.env = replace(self.env, prepared=change)
                 case AppendBans():
                     self.bans = AppendBans((self.bans or AppendBans()).events + change.events)
-                case UnknownCallsAre() | StateVersionIs() | Required():
+                case UnknownCallsAre() | StateVersionIs() | FeatureStateIs():
                     if not change.holds(self.unit.state):
                         raise Stale
                 case HandOver():

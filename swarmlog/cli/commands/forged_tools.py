@@ -12,7 +12,7 @@ from swarmlog.cli.options import Json, Store
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, session_stream
-from swarmlog.projections.forged import AGENT_STREAMS, Tally
+from swarmlog.projections.forged import AGENT_STREAMS, Tally, forged_in
 from swarmlog.projections.loading import is_gone, load_state
 
 commands = typer.Typer()
@@ -80,7 +80,7 @@ async def _all(log: Log, swarm: str | None, session: str | None) -> list[_Found]
     for info in await log.sessions(swarm=swarm):
         if session not in (None, info.id):
             continue
-        forged = (await load_state(log, stream := session_stream(info.id))).forged
+        forged = forged_in(await load_state(log, stream := session_stream(info.id)))
         for id, tally in forged.tallies.items():
             totals[id] = totals[id].plus(tally)
         for each in forged.tools:

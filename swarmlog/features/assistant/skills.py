@@ -17,6 +17,7 @@ from swarmlog.definitions.agent import Capability, Flow, Offer
 from swarmlog.definitions.checks import check_distinct, check_line, check_type, listed
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.features.assistant.prompting import asked_text, contribution
+from swarmlog.projections.forged import forged_in
 
 MAX_BYTES = 2**20
 _FILE = "skill.md"
@@ -93,7 +94,7 @@ class Skills(Capability):
 
     async def offer(self, flow: Flow) -> Offer:
         # Pins are read afresh, so that a change shows in the very next request.
-        pins = flow.state.forged.skills
+        pins = forged_in(flow.state).skills
         texts = await flow.remember("matched", partial(self._matched, flow))
         sections = []
         for name, skill in self.skills.items():

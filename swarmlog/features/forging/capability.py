@@ -15,7 +15,7 @@ from swarmlog.features.forging.composing import Composed, checked_input
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.lifecycle import ForgingBase, inventory
 from swarmlog.features.forging.source import SourceCache, holds_code, unavailable, without_source
-from swarmlog.projections.forged import FORGE
+from swarmlog.projections.forged import FORGE, forged_in
 from swarmlog.sandbox.checks import MAX_SOURCE
 
 _BY_NAME = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
@@ -63,7 +63,7 @@ class Forging(ForgingBase):
         if not self.config.enabled:
             return Offer(withheld=dict.fromkeys([FORGE, *names], FORGING_DISABLED))
         ids = {name: each.id for name, each in held.promoted.items()}
-        if ids != flow.state.forged.inherited.get(agent, {}):
+        if ids != forged_in(flow.state).inherited.get(agent, {}):
             flow.note(ToolsInherited(agent=agent, ids=ids))
         available = held.available()
         return Offer(

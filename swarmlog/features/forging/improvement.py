@@ -30,7 +30,7 @@ from swarmlog.features.forging.composing import Composed, result_of
 from swarmlog.features.forging.config import PersonalityBounds, SelfImprovementConfig, SkillBounds
 from swarmlog.features.forging.lifecycle import ForgingBase, agent_aggregate
 from swarmlog.features.forging.validation import misfit, truncated
-from swarmlog.projections.forged import WORKFLOWS
+from swarmlog.projections.forged import FORGING, WORKFLOWS, forged_in
 from swarmlog.projections.model_json import read_json
 
 
@@ -132,7 +132,7 @@ class Improvement(Capability):
         )
 
     async def offer(self, flow: Flow) -> Offer:
-        forged, allowed = flow.state.forged, self._config.self_eval.adjustable_params
+        forged, allowed = forged_in(flow.state), self._config.self_eval.adjustable_params
         adjusted = {k: v for k, v in forged.adjusted(flow.agent.name).items() if k in allowed}
         prompt = await _personality_prompt(self._config.personality, flow)
         if style := VERBOSITY.get(str(adjusted.get("verbosity"))):
@@ -175,7 +175,7 @@ def _is_allowed(patterns: tuple[str, ...], *names: str) -> bool:
 
 
 async def _manage_skills(bounds: SkillBounds, flow: Flow, given: dict[str, Any]) -> Any:
-    forged, action = flow.state.forged, given["action"]
+    forged, action = forged_in(flow.state), given["action"]
     capability = next((each for each in flow.agent.capabilities if each.name == "skills"), None)
     skills = {
         name: {"name": name, "description": each.description, "category": each.category or ""}
@@ -202,7 +202,7 @@ async def _manage_skills(bounds: SkillBounds, flow: Flow, given: dict[str, Any])
 
 
 async def _self_evaluate(config: SelfImprovementConfig, flow: Flow, given: dict[str, Any]) -> Any:
-    forged, most = flow.state.forged, config.self_eval.max_evaluations_per_session
+    forged, most = forged_in(flow.state), config.self_eval.max_evaluations_per_session
     if given["action"] == "report":
         return await _report(config, flow)
     kind = "evaluations" if given["action"] == "evaluate" else "adjustments"
@@ -210,7 +210,7 @@ async def _self_evaluate(config: SelfImprovementConfig, flow: Flow, given: dict[
         raise SwarmlogError(
             f"The limit of {most} {kind} in a session is reached (max_evaluations_per_session)."
         )
-    flow.require(lambda state: len(getattr(state.forged, kind)) < most)
+    flow.require(FORGING, **{kind: getattr(forged, kind)})
     return await (_evaluate(flow, given) if kind == "evaluations" else _adjust(config, flow, given))
 
 
@@ -262,7 +262,7 @@ async def _check_takes_temperature(flow: Flow) -> None:
 
 
 async def _report(config: SelfImprovementConfig, flow: Flow) -> dict[str, Any]:
-    forged = flow.state.forged
+    forged = forged_in(flow.state)
     scored = [each.scores for each in forged.evaluations if each.scores]
     averages = {name: round(fmean(it[name] for it in scored), 2) for name in CRITERIA if scored}
     return {
@@ -283,7 +283,7 @@ async def _traits(bounds: PersonalityBounds, flow: Flow) -> dict[str, float]:
         stored, now = (await agent_aggregate(flow).refresh()).traits, ambient.now()
         return {name: _decayed(each, now, bounds.decay_rate) for name, each in stored.items()}
 
-    forged, neutral = flow.state.forged, dict.fromkeys(TRAITS, NEUTRAL)
+    forged, neutral = forged_in(flow.state), dict.fromkeys(TRAITS, NEUTRAL)
     own = forged.traits.get(flow.agent.name, {})
     if not bounds.persist_with_decay:
         return neutral | own
@@ -302,7 +302,7 @@ async def _personality_prompt(bounds: PersonalityBounds, flow: Flow) -> list[str
 async def _adapt_personality(
     bounds: PersonalityBounds, flow: Flow, given: dict[str, Any]
 ) -> dict[str, Any]:
-    agent, trait, forged = flow.agent.name, given["trait"], flow.state.forged
+    agent, trait, forged = flow.agent.name, given["trait"], forged_in(flow.state)
     stream = agent_aggregate(flow)
     await stream.refresh()
     before = (await _traits(bounds, flow))[trait]
@@ -310,7 +310,7 @@ async def _adapt_personality(
     value = round(min(1, max(0, before + min(left, max(-left, given["delta"])))), 4)
     if applied := round(value - before, 4):
         changed = TraitChanged(agent=agent, trait=trait, delta=applied, value=value)
-        flow.require(lambda state: state.forged.changed == forged.changed)
+        flow.require(FORGING, changed=forged.changed)
         flow.emit(changed)
         if bounds.persist_with_decay and not flow.state.in_fork:
             flow.emit(stream.appending([changed]))

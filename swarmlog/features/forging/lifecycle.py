@@ -35,8 +35,10 @@ from swarmlog.features.forging.source import (
 )
 from swarmlog.features.forging.validation import ForgeRefused, difference, misfit, truncated
 from swarmlog.projections.forged import (
+    FORGING,
     AgentState,
     agent_stream_name,
+    forged_in,
     is_in_memory,
     without_test_cases,
 )
@@ -82,7 +84,7 @@ _NOT_IN_FORK = "Do that in a session that is no fork."
 class ForgingBase(Capability):
     """What the gates and promotion need of `Forging`, whose service is the `SourceCache`."""
 
-    name = "forging"
+    name = FORGING
     config: EmergentConfig
 
     def check_enabled(self) -> None:
@@ -109,7 +111,7 @@ def agent_aggregate(flow: Flow) -> Aggregate[AgentState]:
 
 async def inventory(forging: ForgingBase, flow: Flow) -> Inventory:
     """Return the agent's forged tools, read once a turn and after each change in the session."""
-    forged = flow.state.forged
+    forged = forged_in(flow.state)
     own = {name: each.tool for name, each in forged.of(flow.agent.name).items()}
 
     async def load() -> dict[str, Any]:
@@ -162,8 +164,7 @@ async def forge(
             await flow.remember("release", release)
         raise
     # Calls run side by side, and another may have taken the name or the last place.
-    changed = flow.state.forged.changed
-    flow.require(lambda state: state.forged.changed == changed)
+    flow.require(FORGING, changed=forged_in(flow.state).changed)
     flow.emit(ToolForged(agent=flow.agent.name, session=session, tool=tool))
     judged = tool.verdicts[0].model_dump(include={"approved", "confidence", "reason"})
     return {"name": tool.name, "tier": "session", "verdict": judged}
@@ -319,7 +320,7 @@ def _redacted(text: str, scrub: Scrubber) -> str:
 
 
 async def promote_eligible(forging: ForgingBase, flow: Flow) -> None:
-    for each in flow.state.forged.of(flow.agent.name).values():
+    for each in forged_in(flow.state).of(flow.agent.name).values():
         with suppress(ForgeRefused):
             _check_eligible(forging, flow, each.tool, asked=False)
             await _promote(forging, flow, each.tool)
@@ -328,7 +329,7 @@ async def promote_eligible(forging: ForgingBase, flow: Flow) -> None:
 async def promote(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -> dict[str, Any]:
     tool, is_own = await _named(forging, flow, arguments["name"])
     if is_own:
-        review = flow.state.forged.reviews.get(tool.id)
+        review = forged_in(flow.state).reviews.get(tool.id)
         # A review ran during this call.
         if review and flow.caller and review.seq > flow.caller.seq:
             _check_approved(review)
@@ -342,7 +343,7 @@ async def evict(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -> 
     if flow.state.in_fork and not is_own:
         raise SwarmlogError(f"A fork cannot retire '{tool.name}' for all sessions. {_NOT_IN_FORK}")
     removed = ev.ToolRemoved(id=tool.id, cause="evicted" if is_own else "retired")
-    forged = flow.state.forged.of(flow.agent.name).get(tool.name)
+    forged = forged_in(flow.state).of(flow.agent.name).get(tool.name)
 
     async def remove() -> None:
         if not is_own:
@@ -372,7 +373,7 @@ def _check_eligible(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool, asked
         raise ForgeRefused(
             "fork", f"A fork cannot give '{tool.name}' to all sessions. {_NOT_IN_FORK}"
         )
-    forged, threshold = flow.state.forged, forging.config.promotion_threshold
+    forged, threshold = forged_in(flow.state), forging.config.promotion_threshold
     (uses, successes), review = forged.tally(tool.id), forged.reviews.get(tool.id)
     if uses < threshold.uses or successes / uses < threshold.confidence:
         raise ForgeRefused(
@@ -395,7 +396,7 @@ def _check_approved(review: ev.ToolReviewed, more: str = "") -> None:
 async def _promote(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> None:
     if refusal := await flow.remember("room", partial(_obstacle, forging, flow, tool)):
         raise ForgeRefused(*refusal)
-    review = flow.state.forged.reviews.get(tool.id)
+    review = forged_in(flow.state).reviews.get(tool.id)
     if not (review and all(each.approved for each in review.verdicts)):
         flow.emit(review := await _reviewed(forging, flow, tool))
         _check_approved(review)
@@ -406,7 +407,7 @@ async def _promote(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Non
 
 
 async def _reviewed(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> ev.ToolReviewed:
-    tally = flow.state.forged.tally(tool.id)
+    tally = forged_in(flow.state).tally(tool.id)
     review = partial(verdict, forging, flow, tool=tool, statistics=tally._asdict())
     verdicts = [await review("safety")]
     if verdicts[0].answered:
@@ -443,7 +444,7 @@ async def _obstacle(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Re
         return "name", f"The agent already has another tool named '{tool.name}'."
     if len(names) >= (most := forging.config.max_agent_tools):
         return "quota", f"The limit of {most} promoted tools is reached (max_agent_tools)."
-    own = flow.state.forged.of(flow.agent.name)
+    own = forged_in(flow.state).of(flow.agent.name)
     if first := [each.tool for each in tool.steps if each.tool in own]:
         return "steps", f"It calls '{first[0]}', which only this session has. Promote that first."
     return None

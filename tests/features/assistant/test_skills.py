@@ -5,7 +5,7 @@ import pytest
 from swarmlog import Agent, ConfigurationError, Runtime, TurnContext, tool
 from swarmlog.features.assistant.presets import REPORTS
 from swarmlog.features.assistant.skills import Skill, Skills
-from swarmlog.projections.forged import Forged
+from swarmlog.projections.forged import FORGING, Forged
 from swarmlog.projections.state import SessionState
 from swarmlog.testing import ScriptedModel, call
 
@@ -144,7 +144,7 @@ async def test_pins_overrule_matching():
         Skill(name, instructions="Do.", match=lambda name=name: name != "pinned")
         for name in ("pinned", "barred", "free")
     )
-    state = SessionState(15, forged=Forged(skills={"pinned": True, "barred": False}))
+    state = SessionState(15, features={FORGING: Forged(skills={"pinned": True, "barred": False})})
     context = TurnContext("s", "c", "a", None)
     offer = await skills.offer(SimpleNamespace(state=state, remember=remember, context=context))
     assert offer.prompt == ["# Skill: pinned\n\nDo.", "# Skill: free\n\nDo."]

@@ -13,7 +13,9 @@ from swarmlog.actors.turn.executor import LiveExecutor
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.step_context import HostContext, StepContext
 from swarmlog.events.stores.locations import open_log
+from swarmlog.projections.forged import forged_in
 from swarmlog.projections.session import fold
+from swarmlog.projections.snapshot import from_snapshot, to_snapshot
 from swarmlog.projections.state import Horizon, SessionState
 from tests.features.forging.smithy import MARKER, composed, cues, running, sandboxed, smith, used
 from tests.puppet import script, use
@@ -74,6 +76,15 @@ async def test_each_workflow_ends_as_recorded_with_no_agent_actor(store, events)
         replayed.append(tools[end.call_id])
     await log.close()
     assert set(replayed) == {"forge_tool", "c", "d", "promote_tool"}
+
+
+def test_a_snapshot_at_any_event_keeps_what_was_forged(events):
+    state = SessionState(15)
+    for event in events:
+        state = fold(state, [event])
+        read = from_snapshot(to_snapshot(state), 15)
+        assert read == state and repr(forged_in(read)) == repr(forged_in(state))
+    assert forged_in(state).tallies
 
 
 def test_the_command_shows_the_redaction(store, events, agents):
