@@ -80,15 +80,13 @@ class Driver:
 
     async def record(
         self,
-        command: Command | Callable[[SessionState], Command],
+        command: Command,
         refresh: bool = False,
         opening: Callable[[], Awaitable[Changes]] | None = None,
     ) -> Decision:
         """Must not be cancelled: it would leave events stored that nothing acts on.
 
-        Args:
-            command: A function is asked for the command again after each conflict.
-            opening: Gives the session's first events, should it be new.
+        `opening` gives the session's first events, should it be new.
         """
         async with self._lock:
             before, decision = self.state, None
@@ -97,8 +95,7 @@ class Driver:
                     await self._catch_up()
                 first = await opening() if opening and not self.state.seq else None
                 while decision is None:
-                    asked = command(self.state) if callable(command) else command
-                    decision = await self._try_to_commit(Open(first, asked) if first else asked)
+                    decision = await self._try_to_commit(Open(first, command) if first else command)
                 self._is_behind = False
                 return decision
             finally:

@@ -1,6 +1,6 @@
 """What callers can ask of the sessions of one process. Each call is safe to repeat."""
 
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
@@ -11,15 +11,14 @@ from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
-from swarmlog.actors.state import backends
-from swarmlog.actors.state.backends import StateBackend, StateRef
+from swarmlog.actors.state.backends import StateBackend, StateRef, StateWrite
 from swarmlog.actors.state.service import Identity, StateService
+from swarmlog.actors.turn.calls.children import ChildSessions
 from swarmlog.actors.turn.core import commands, navigation
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.commands import (
     AddMessage,
     Cancel,
-    Command,
     Navigate,
     Retry,
     Send,
@@ -32,11 +31,11 @@ from swarmlog.actors.turn.core.commands import (
 from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.actors.turn.executor import LiveExecutor
 from swarmlog.actors.turn.journal import StaleCopy, erased
-from swarmlog.actors.turn.step_context import HostContext, Runners
+from swarmlog.actors.turn.step_context import Executor, HostContext, Runners
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
-from swarmlog.events.codec import Blob, unpack
+from swarmlog.events.codec import unpack
 from swarmlog.events.errors import (
     ConfigurationError,
     InvalidRequest,
@@ -77,14 +76,21 @@ class Position(NamedTuple):
 
 class SessionHost:
     def __init__(
-        self, swarm: Swarm, log: Log, owner: str, runners: Runners, capacity: Capacity
+        self,
+        swarm: Swarm,
+        log: Log,
+        owner: str,
+        runners: Runners,
+        capacity: Capacity,
+        executor: Callable[[ChildSessions], Executor] = LiveExecutor,
     ) -> None:
+        """`executor` is called once for each session that wakes, and performs its effects."""
         self.id = owner
         self.state_service = StateService(swarm, log, self)
         self._context = HostContext(owner, log, Setups(swarm), runners)
         self._capacity = capacity
         self._cache = SessionCache(
-            self._context, capacity, self.state_service, partial(LiveExecutor, self)
+            self._context, capacity, self.state_service, partial(executor, self)
         )
 
     @property
@@ -238,30 +244,14 @@ class SessionHost:
     ) -> SessionState:
         """Make a change to a session that may be new, and give the state after it."""
         with self._cache.using(address.session, while_closing=not key) as driver:
-            return await self._change(driver, address, SessionCommand(address, change, key))
+            await self._change(driver, SessionCommand(address, change, key))
+            return driver.state
 
     @_afresh
-    async def write_state(
-        self,
-        address: Address,
-        write: backends.Command,
-        blobs: Sequence[Blob],
-        incarnations: Collection[int],
-    ) -> Sequence[ev.Event]:
-        """`incarnations` are those that the session had when the writers last saw it."""
-        events: Sequence[ev.Event] = ()
-
-        def command(state: SessionState) -> SessionCommand:
-            nonlocal events
-            if any(each != driver.journal.incarnation for each in incarnations):
-                raise SessionErased(erased(address.session))
-            check_address(address, self.setups.swarm.name, state)
-            events = write(state.scope_state)
-            return SessionCommand(address, Store([*blobs, *events]))
-
+    async def write_state(self, address: Address, write: StateWrite) -> bool:
         with self._cache.using(address.session, while_closing=True) as driver:
-            await self._change(driver, address, command)
-        return events
+            stored = await self._change(driver, SessionCommand(address, write))
+        return stored is None or any(isinstance(each, ev.Change) for each in stored)
 
     def backend(self, ref: StateRef) -> StateBackend:
         return _SessionBackend(self, ref)
@@ -342,14 +332,14 @@ class SessionHost:
         recording = driver.record(ToExisting(address, request, private), refresh=True)
         return (await self._cache.shielded(driver, recording)).met
 
-    async def _change(
-        self, driver: Driver, address: Address, command: Command | Callable[[SessionState], Command]
-    ) -> SessionState:
-        first = partial(self._opening, driver, address)
+    async def _change(self, driver: Driver, command: SessionCommand) -> list[ev.Event] | None:
+        """The events of the commit, or None if the change had been made before."""
+        first, stored = partial(self._opening, driver, command.address), None
         with suppress(DuplicateKey):
-            await self._cache.shielded(driver, driver.record(command, True, first))
+            decision = await self._cache.shielded(driver, driver.record(command, True, first))
+            stored = decision.unit.events
         await driver.dispatcher.catch_up()
-        return driver.state
+        return stored
 
     async def _check_room(self, address: Address, message: SendRequest) -> None:
         limit = self._capacity.max_busy
@@ -366,7 +356,6 @@ class _SessionBackend:
 
     def __init__(self, host: SessionHost, ref: StateRef) -> None:
         self._host, self._address = host, Address(ref.scope_id, ref.client)
-        self._incarnations = [incarnation for _, incarnation in ref.requesters]
 
     async def read(self) -> ScopeState:
         state = await self._host.look(self._address)
@@ -376,7 +365,5 @@ class _SessionBackend:
                 state = await self._host.look(self._address)
         return state.scope_state
 
-    async def write(
-        self, command: backends.Command, blobs: Sequence[Blob] = ()
-    ) -> Sequence[ev.Event]:
-        return await self._host.write_state(self._address, command, blobs, self._incarnations)
+    async def write(self, write: StateWrite) -> bool:
+        return await self._host.write_state(self._address, write)

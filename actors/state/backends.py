@@ -1,29 +1,34 @@
 """Where a scope's values are stored: in a session's stream, in their own stream, or in memory."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from swarmlog.actors.aggregate import Aggregate
+from swarmlog.actors.state.reads import ExpectedItems
+from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state_handles import Scope
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob, pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.log import ANYWHERE, Append, Gone, Log, session_stream
 from swarmlog.events.plain import nests_deeper
-from swarmlog.events.types import Change, Event, StateChanged
+from swarmlog.events.types import Change, ItemsRemoved, StateChanged
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 
 if TYPE_CHECKING:
     from swarmlog.vector_search.index import Index
 
 Kind = Literal["state", "storage"]
-Command = Callable[[ScopeState], Sequence[Event]]
 
 
 class Bounds(NamedTuple):
     size: int
     nesting: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Bounds":
+        return cls(settings.max_result_bytes, settings.max_nesting)
 
     def check(self, value: object, subject: str) -> None:
         if nests_deeper(value, self.nesting):
@@ -53,35 +58,62 @@ class StateRef(NamedTuple):
     def stream(self) -> str:
         return session_stream(self.scope_id) if self.scope == "session" else self.scope_id
 
+    def has_value(self, current: ScopeState) -> bool:
+        return self.name in (current.states if self.kind == "state" else current.storages)
+
     def erased(self) -> SessionErased:
         return SessionErased(
             f"The session or its client was erased while the {self.kind} '{self.name}' was in use."
         )
 
 
+class StateWrite(NamedTuple):
+    """A change, with what its writer has read: a state's `version`, or the `expected` items."""
+
+    ref: StateRef
+    change: Change
+    version: int = 0
+    expected: ExpectedItems | None = None
+    blobs: Sequence[Blob] = ()
+
+    def events(self, current: ScopeState) -> list[Change]:
+        """The change, unless another has overtaken it or it would change nothing. Pure."""
+        ref, change = self.ref, self.change
+        if change.loaded:
+            return [] if ref.has_value(current) else [change]
+        if isinstance(change, StateChanged):
+            if ref.is_stored and current.version(ref.name) < self.version:
+                raise ref.erased()
+            return [change] if current.version(ref.name) == self.version else []
+        held = current.items(ref.name)
+        if isinstance(change, ItemsRemoved) and not (
+            held.layers if change.ids is None else any(map(held.get, change.ids))
+        ):
+            return []
+        if self.expected:
+            self.expected.check(held, isinstance(change, ItemsRemoved))
+        return [change]
+
+
 class StateBackend(Protocol):
     async def read(self) -> ScopeState: ...
 
-    async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
-        """Run the command on the latest values, and store and return its events."""
+    async def write(self, write: StateWrite) -> bool:
+        """Store the write's events for the latest values, and return whether there were any."""
 
 
-class StreamBackend:
-    def __init__(self, stream: Aggregate[ScopeState], ref: StateRef) -> None:
-        self._stream, self._ref = stream, ref
+class StreamBackend(NamedTuple):
+    stream: Aggregate[ScopeState]
 
     async def read(self) -> ScopeState:
-        return await self._stream.refresh()
+        return await self.stream.refresh()
 
-    async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
-        checks = [
-            Append(name, ANYWHERE, incarnation=incarnation)
-            for name, incarnation in self._ref.requesters
-        ]
+    async def write(self, write: StateWrite) -> bool:
+        checks = [Append(name, ANYWHERE, incarnation=held) for name, held in write.ref.requesters]
         try:
-            return await self._stream.append(command, blobs, *checks)
+            return bool(await self.stream.append(write.events, write.blobs, *checks))
         except Gone:
-            raise self._ref.erased() from None
+            raise write.ref.erased() from None
 
 
 class MemoryBackend:
@@ -94,15 +126,14 @@ class MemoryBackend:
         stored, held = await self._below.read(), self._cache.unstored
         return ScopeState(stored.states | held.states, stored.storages | held.storages)
 
-    async def write(self, command: Command, blobs: Sequence[Blob] = ()) -> Sequence[Event]:
-        current = await self.read()
-        after, held = fold_scope_state(current, events := command(current)), self._cache.unstored
-        for event in events:
-            if isinstance(event, StateChanged):
-                held.states[event.name] = after.states[event.name]
-            elif isinstance(event, Change):
-                held.storages[event.name] = after.storages[event.name]
-        return events
+    async def write(self, write: StateWrite) -> bool:
+        current, held, name = await self.read(), self._cache.unstored, write.ref.name
+        after = fold_scope_state(current, events := write.events(current))
+        if events and write.ref.kind == "state":
+            held.states[name] = after.states[name]
+        elif events:
+            held.storages[name] = after.storages[name]
+        return bool(events)
 
 
 class ScopeCache:

@@ -1,6 +1,6 @@
 """The state service, which reads and writes the states and storages that a session host serves."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
@@ -9,12 +9,12 @@ from weakref import WeakSet
 from swarmlog.actors.state.adapters import starting_value, tell_adapter
 from swarmlog.actors.state.backends import (
     Bounds,
-    Command,
     Kind,
     MemoryBackend,
     ScopeCache,
     StateBackend,
     StateRef,
+    StateWrite,
     StreamBackend,
 )
 from swarmlog.actors.state.reads import ExpectedItems
@@ -23,7 +23,7 @@ from swarmlog.definitions.state import State, Storage, is_built_in, is_persisted
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
-from swarmlog.events.codec import Blob, pack, unpack
+from swarmlog.events.codec import pack, unpack
 from swarmlog.events.errors import InvalidRequest, StaleWrite, suggestion
 from swarmlog.events.log import DuplicateKey, Log, session_stream, stream_name
 from swarmlog.projections.scope_state import Item, Items, ScopeState, Versioned
@@ -69,7 +69,7 @@ class StateService:
     def configure(self, swarm: Swarm) -> None:
         self._swarm = swarm
         self._settings, self._hooks = swarm.in_force
-        self._bounds = Bounds(self._settings.max_result_bytes, self._settings.max_nesting)
+        self._bounds = Bounds.of(self._settings)
 
     def scope_ids(self) -> list[str]:
         return [cache.scope_id for cache in self.caches.values()]
@@ -126,7 +126,7 @@ class StateService:
 
     async def has(self, ref: StateRef) -> bool:
         """Whether a value has been written. No adapter is asked."""
-        return _has_value(ref, await self._open(ref)[1].read())
+        return ref.has_value(await self._open(ref)[1].read())
 
     async def copy(self, ref: StateRef) -> ev.Change:
         if ref.kind == "state":
@@ -134,7 +134,7 @@ class StateService:
         return ev.ItemsUpserted(name=ref.name, items=await self.items(ref, None), loaded=True)
 
     async def start_as(self, ref: StateRef, start: ev.Change) -> None:
-        await self._write(ref, lambda current: [] if _has_value(ref, current) else [start])
+        await self._write(StateWrite(ref, start))
 
     async def get(self, ref: StateRef) -> Versioned:
         state = self._swarm.states[ref.name]
@@ -144,13 +144,9 @@ class StateService:
     async def put(self, ref: StateRef, value: Any, version: int, key: str) -> bool:
         """Store the value. Return False if the state is no longer at that version."""
         change = ev.StateChanged(name=ref.name, value=_copied(value), key=key)
-
-        def command(current: ScopeState) -> list[ev.Event]:
-            if ref.is_stored and current.version(ref.name) < version:
-                raise ref.erased()
-            return [change] * (current.version(ref.name) == version)
-
-        return await self._write(ref, command) or await self._was_stored(ref, key)
+        return await self._write(StateWrite(ref, change, version)) or await self._was_stored(
+            ref, key
+        )
 
     async def upsert(
         self, ref: StateRef, items: list[dict[str, Any]], key: str, expected: ExpectedItems | None
@@ -158,7 +154,7 @@ class StateService:
         if not items:
             return
         for item in items:
-            self.check_size(item, f"Item {item['id']!r} of storage '{ref.name}'")
+            self._bounds.check(item, f"Item {item['id']!r} of storage '{ref.name}'")
             self._swarm.storages[ref.name].check_indexed(item)
         await self._sessions.notice_erasures()
         await self._read(ref)
@@ -173,20 +169,16 @@ class StateService:
             raise ref.erased()
         vectors = blobs[0].digest if blobs else None
         change = ev.ItemsUpserted(name=ref.name, items=items, key=key, vectors=vectors)
-        await self._write_items(ref, lambda _: [change], key, expected, blobs)
+        await self._write_items(StateWrite(ref, change, expected=expected, blobs=blobs), key)
         if index:
             await index.follow(partial(self._items, ref), embedded)
 
     async def remove(
         self, ref: StateRef, ids: list[str | int] | None, key: str, expected: ExpectedItems | None
     ) -> None:
-        def command(current: ScopeState) -> list[ev.Event]:
-            held = current.items(ref.name)
-            is_change = held.layers if ids is None else any(map(held.get, ids))
-            return [ev.ItemsRemoved(name=ref.name, ids=ids, key=key)] if is_change else []
-
         await self._read(ref)
-        await self._write_items(ref, command, key, expected)
+        change = ev.ItemsRemoved(name=ref.name, ids=ids, key=key)
+        await self._write_items(StateWrite(ref, change, expected=expected), key)
         if index := self._open(ref)[0].indexes.get(ref.name):
             await index.follow(partial(self._items, ref))
 
@@ -213,9 +205,6 @@ class StateService:
             self._embedding_context(ref),
         )
         return [(_copied(item.fields), score) for item, score in found]
-
-    def check_size(self, value: Any, subject: str) -> None:
-        self._bounds.check(value, subject)
 
     def _declared(self, kind: Kind, name: str) -> State | Storage:
         declared = self._swarm.states if kind == "state" else self._swarm.storages
@@ -249,46 +238,34 @@ class StateService:
         return (await self._read(ref)).items(ref.name)
 
     async def _read(self, ref: StateRef) -> ScopeState:
-        has_value = partial(_has_value, ref)
         if not ref.is_stored:  # A stored value learns of an erasure from its stream.
             await self._sessions.notice_erasures()
         cache, backend = self._open(ref)
         adapter = getattr(self._hooks, f"{ref.kind}_adapter")
-        if has_value(current := await backend.read()) or adapter is None:
+        if ref.has_value(current := await backend.read()) or adapter is None:
             return current
         async with cache.writing:
-            if not has_value(await backend.read()):
+            if not ref.has_value(await backend.read()):
                 of = self._declared(ref.kind, ref.name)
                 caller = self._caller(ref.original or ref)
                 if start := await starting_value(self._hooks, caller, of):
-                    await backend.write(lambda current: [] if has_value(current) else [start])
+                    await backend.write(StateWrite(ref, start))
         return await backend.read()
 
-    async def _write_items(
-        self,
-        ref: StateRef,
-        command: Command,
-        key: str,
-        expected: ExpectedItems | None,
-        blobs: Sequence[Blob] = (),
-    ) -> None:
-        def checked(current: ScopeState) -> Sequence[ev.Event]:
-            if (changes := command(current)) and expected:
-                expected.check(current.items(ref.name), isinstance(changes[0], ev.ItemsRemoved))
-            return changes
-
+    async def _write_items(self, write: StateWrite, key: str) -> None:
         try:
-            await self._write(ref, checked, blobs)
+            await self._write(write)
         except StaleWrite:
-            if not await self._was_stored(ref, key):
+            if not await self._was_stored(write.ref, key):
                 raise
 
     async def _was_stored(self, ref: StateRef, key: str) -> bool:
         """Whether the change is in the log already, as when a caller retries after a lost actor."""
         return await self._log.find(ref.stream, ev.change_key(key)) is not None
 
-    async def _write(self, ref: StateRef, command: Command, blobs: Sequence[Blob] = ()) -> bool:
-        """Store the command's changes, tell the adapter, and return whether there were any."""
+    async def _write(self, write: StateWrite) -> bool:
+        """Store the change, tell the adapter, and return whether it was made."""
+        ref, change = write.ref, write.change
         if ref.requesters and not ref.is_stored:  # No commit will check them.
             incarnations = await self._log.incarnations([stream for stream, _ in ref.requesters])
             if not ref.requesters <= incarnations.items():
@@ -299,11 +276,9 @@ class StateService:
         tells = adapter and not told_by_session and not ref.in_fork
         async with cache.writing:
             with suppress(DuplicateKey):  # The caller lost its actor, and has asked again.
-                changes = await backend.write(command, blobs)
-                for change in changes if tells else ():
-                    assert isinstance(change, ev.Change)
+                if (is_made := await backend.write(write)) and tells:
                     await tell_adapter(self._hooks, self._caller(ref), change, await backend.read())
-                return bool(changes)
+                return is_made
         return True
 
     def _open(self, ref: StateRef) -> tuple[ScopeCache, StateBackend]:
@@ -311,7 +286,7 @@ class StateService:
         cache = self.caches.pop(key) if key in self.caches else ScopeCache(self._log, ref)
         self.caches[key] = cache
         cache.used = ambient.monotonic()
-        stored = StreamBackend(cache.stream, ref) if cache.stream else self._sessions.backend(ref)
+        stored = StreamBackend(cache.stream) if cache.stream else self._sessions.backend(ref)
         return cache, stored if ref.is_stored else MemoryBackend(stored, cache)
 
     def _caller(self, ref: StateRef) -> HookCaller:
@@ -329,10 +304,6 @@ def _in_session(ref: StateRef, session: str, who: Identity) -> StateRef:
         requesters=frozenset(requesters),
         in_fork=who.in_fork,
     )
-
-
-def _has_value(ref: StateRef, current: ScopeState) -> bool:
-    return ref.name in (current.states if ref.kind == "state" else current.storages)
 
 
 def _copied(plain: Any) -> Any:

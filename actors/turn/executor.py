@@ -23,7 +23,7 @@ from swarmlog.tools.hook_calls import HookCaller, HookFailed
 
 
 class LiveExecutor:
-    """Serves one session. Only the effects of calls are given the host in which children run."""
+    """Serves one session. Only the effects of calls are given the means to run children."""
 
     def __init__(self, sessions: ChildSessions) -> None:
         self._sessions = sessions

@@ -127,6 +127,7 @@ class StepContext(TurnConfig):
             now=ambient.now(),
             commit=new_commit_id(),
             owner=host.owner,
+            incarnation=self.journal.incarnation,
             latest=host.setups,
             runners=runners,
             bans=self.bans(state).state,

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Protocol
 
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
-from swarmlog.actors.state.service import StateService
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import DENIED
 from swarmlog.actors.turn.step_context import StepContext
@@ -28,9 +27,7 @@ _CUT = "[The agent's answer stopped at its output limit, and is cut off here.]"
 
 
 class ChildSessions(Protocol):
-    """The session host, in which children run beside their parents."""
-
-    state_service: StateService
+    """All that an executor may ask of the host: to run a child, as a client runs a session."""
 
     async def send(self, address: Address, message: SendRequest) -> Reply: ...
 

@@ -9,6 +9,7 @@ from swarmlog.actors.agent.attempts import STOP_GRACE, Ended, ended_with
 from swarmlog.actors.agent.host import AgentHost, ToolJob
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
+from swarmlog.actors.state.backends import Bounds
 from swarmlog.actors.turn.calls.children import Child, ChildSessions
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import MAX_STALLS, STALLED, Changes, StateVersionIs, failure
@@ -261,9 +262,10 @@ class StartedCall:
         return self._with_changes(outcome, ended._replace(changes=changes))
 
     def _with_changes(self, outcome: Outcome, ended: Ended) -> Changes:
+        bounds = Bounds.of(self._host.setups.wide_settings)
         try:
             for each in ended.changes:
-                self._sessions.state_service.check_size(each.value, f"its state '{each.name}'")
+                bounds.check(each.value, f"its state '{each.name}'")
         except InvalidRequest as error:
             return self._unstored(outcome, ended, str(error))
         changes: Changes = []

@@ -7,6 +7,7 @@ import re
 from typing import Literal, NamedTuple, assert_never
 
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
+from swarmlog.actors.state.backends import StateWrite
 from swarmlog.actors.turn.core import navigation
 from swarmlog.actors.turn.core.changes import DENIED, Changes, result
 from swarmlog.actors.turn.core.env import Env
@@ -59,12 +60,12 @@ class AddMessage(NamedTuple):
 
 
 class Store(NamedTuple):
-    """Changes that belong to no step, such as a write of state or the work after a turn."""
+    """Changes that belong to no step, such as a flush or the work after a turn."""
 
     changes: Changes
 
 
-SessionChange = Navigate | AddMessage | Store
+SessionChange = Navigate | AddMessage | Store | StateWrite
 
 
 class SessionCommand(NamedTuple):
@@ -279,6 +280,10 @@ def _check_kind(call: OpenCall, given: Answer) -> None:
 def change_session(state: SessionState, command: SessionCommand, env: Env) -> Changes:
     address, change, key = command
     swarm = env.latest.swarm
+    if type(change) is StateWrite and any(
+        each != env.incarnation for _, each in change.ref.requesters
+    ):
+        raise change.ref.erased()
     check_address(address, swarm.name, state)
     changes: Changes
     match change:
@@ -293,6 +298,8 @@ def change_session(state: SessionState, command: SessionCommand, env: Env) -> Ch
             changes = [ev.Message(role=role, text=text, agent=navigation.active(swarm, state))]
         case Store():
             changes = change.changes
+        case StateWrite():
+            changes = [*change.blobs, *change.events(state.scope_state)]
         case _:
             assert_never(change)
     if changes:

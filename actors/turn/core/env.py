@@ -90,6 +90,8 @@ class Env(TurnConfig):
     """The id of the commit. It is random, so it also serves where a choice must be."""
     owner: str
     """The name of this process."""
+    incarnation: int | None
+    """Which of the sessions that have had this id it is. None until it is stored."""
     latest: Setups
     """The configuration that the next turn starts under."""
     runners: Mapping[str, str]
