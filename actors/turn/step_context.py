@@ -27,6 +27,7 @@ from swarmlog.events.failures import with_code
 from swarmlog.events.log import Log
 from swarmlog.events.types import Message
 from swarmlog.events.types.base import new_commit_id
+from swarmlog.events.values import TurnOptions
 from swarmlog.projections.bans import Bans
 from swarmlog.projections.loading import RenderCache
 from swarmlog.projections.state import Horizon, SessionState
@@ -156,20 +157,21 @@ class StepContext(TurnConfig):
     def secrets(self, state: SessionState, agent: AgentDefinition) -> dict[str, Any] | None:
         """The turn's key follows no hand-off to another provider or address than its own."""
         held, ask = self.private(state).secrets, state.turn.ask
-        if not held or "base_url" in (ask.options or ()):
-            return held
+        if not held:
+            return None
         names = (each.agent for each in state.turn.said if type(each) is Message)
         first = self.setups.swarm.agent(next(names, agent.name))
-        one, other = (
-            for_chat(each, self.setups.settings(each, ask), ask.model, {})
-            for each in (first, agent)
-        )
-        is_same = split_model(one.model)[0] == split_model(other.model)[0]
-        return (
-            held
-            if is_same and one.options.get("base_url") == other.options.get("base_url")
-            else None
-        )
+        return held if first is agent or self.key_fits(state, first, agent, ask) else None
+
+    def key_fits(
+        self, state: SessionState, holder: AgentDefinition, other: AgentDefinition, ask: TurnOptions
+    ) -> bool:
+        """Whether `other`, under `ask`, has the provider and the address that `holder` has."""
+        turn, places = state.turn.ask, set()
+        for agent, its in (holder, turn), (other, ask):
+            model, options, _ = for_chat(agent, self.setups.settings(agent, its), its.model, {})
+            places.add((split_model(model)[0], (options | (turn.options or {})).get("base_url")))
+        return len(places) == 1
 
     def choice(self, state: SessionState, agent: AgentDefinition) -> Choice:
         ask, options = state.turn.ask, self.options(state, agent)

@@ -45,8 +45,8 @@ class ReplayExecutor(LiveExecutor):
         self.journal, self._tape, self._deps = journal, tape, deps
         self.configured: Collection[str] = ()
         """The hooks that `configure` had set for this turn, and has not in today's swarm."""
-        self.has_crashed = False
-        """Whether this turn has crashed, so that it may have gone on without its `deps`."""
+        self._may_lack_deps = False
+        """Whether this turn is of format 1, where one that crashed went on without its `deps`."""
         self.begin_step()
 
     def host(self, setups: Setups) -> HostContext:
@@ -55,11 +55,12 @@ class ReplayExecutor(LiveExecutor):
 
     def begin_turn(self, start: ev.Event, setups: Setups, configured: Collection[str]) -> None:
         self.setups = setups
-        self.has_crashed = isinstance(start, ev.TurnResumed) and start.after == "crash"
+        has_crashed = isinstance(start, ev.TurnResumed) and start.after == "crash"
+        self._may_lack_deps = has_crashed and self.journal.state.turn.ask.has_deps is None
         self.configured = {*configured} - {*setups.swarm.configured_hooks}
 
     def begin_step(self) -> None:
-        self.is_unsure = self.has_crashed and self._deps is not None
+        self.is_unsure = self._may_lack_deps and self._deps is not None
         """Whether the step has asked for something that no event of the session holds."""
         self.written: dict[str, Any] = {}
 

@@ -45,6 +45,20 @@ async def test_a_turn_that_lost_its_deps_in_a_crash(store, gate):
     await replays(agent, store, deps="Ada")
 
 
+async def test_a_change_after_a_crash_is_found_though_deps_are_passed(store, gate):
+    agent = Agent("a", Puppet(), instructions=lambda: "Serve.")
+    async with running(agent, store) as runtime:
+        await runtime.session("s").start(script(held(gate)))
+        await arrival(gate)
+    gate.touch()
+    async with running(agent, store) as runtime:
+        assert (await runtime.session("s").wait()).status == "done"
+    asked = iter(["Serve.", "Refuse."])
+    changed = Agent("a", Puppet(), instructions=lambda: next(asked))
+    found = await verdict(changed, store, deps="Ada")
+    assert found.difference and not found.unchecked
+
+
 async def test_a_turn_that_stalls_and_is_retried(store, gate):
     for life in range(1, 5):
         async with running(clerk(), store) as runtime:

@@ -10,8 +10,7 @@ from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import DENIED
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate, Flow
-from swarmlog.definitions.choice import for_chat
-from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS, split_model
+from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS
 from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
@@ -102,11 +101,7 @@ class Child:
         given = {name: value for name, value in options.items() if name in CONNECTION}
         if not given or child.operator:
             return {}
-        parent = ctx.choice(state, self._call.agent)
-        own = for_chat(child, ctx.setups.settings(child, TurnOptions(key="")), None, {})
-        is_same_provider = split_model(own.model)[0] == split_model(parent.model)[0]
-        address = (own.options | given).get("base_url")
-        return given if is_same_provider and address == parent.options.get("base_url") else {}
+        return given if ctx.key_fits(state, self._call.agent, child, TurnOptions(key="")) else {}
 
     async def _ending(self, reply: Reply, unknown: list[UnknownCall]) -> list[ev.Event | Blob]:
         """The child's tokens, files and unknown calls become its parent's."""

@@ -226,10 +226,26 @@ async def test_a_key_follows_no_child_to_another_provider(store, server, monkeyp
     assert (reply.text, server.requests[1].headers["authorization"]) == ("Done.", f"Bearer {KEY}")
 
 
-async def test_a_key_follows_no_hand_off_to_another_provider(store, server, monkeypatch):
+@pytest.mark.parametrize("second", ["messages", "responses"])
+async def test_a_key_beside_an_address_stays_with_its_provider(
+    store, server, tenant, monkeypatch, second
+):
+    first = Agent("first", **server.model("messages", monkeypatch), handoffs=["second"])
+    swarm = Swarm("desk", [first, Agent("second", **server.model(second, monkeypatch))])
+    tenant.script(call("transfer_to_second"), "Done.")
+    async with running(swarm, store) as runtime:
+        options = {"api_key": "sk-tenant", "base_url": tenant.url}
+        assert (await runtime.session("s").send("Ask.", options=options)).text == "Done."
+    keys = [each.headers.get("authorization") for each in tenant.requests]
+    assert keys == ["Bearer sk-tenant", "Bearer sk-tenant" if second == "messages" else None]
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("address", [{}, {"base_url": None}])
+async def test_a_key_follows_no_hand_off_to_another_provider(store, server, monkeypatch, address):
     first = Agent("first", **server.model("messages", monkeypatch), handoffs=["second"])
     swarm = Swarm("desk", [first, Agent("second", **server.model("responses", monkeypatch))])
     server.script(call("transfer_to_second"), "Done.")
     async with running(swarm, store) as runtime:
-        reply = await runtime.session("s").send("Ask.", options={"api_key": "sk-tenant"})
+        reply = await runtime.session("s").send("Ask.", options={"api_key": "sk-tenant"} | address)
     assert (reply.text, server.requests[1].headers["authorization"]) == ("Done.", f"Bearer {KEY}")
