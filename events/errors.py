@@ -3,7 +3,7 @@
 import logging
 import re
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 
@@ -89,6 +89,13 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), by_lower_case, n=1):
         return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     return f"Choose from: {', '.join(sorted(by_lower_case.values())) or '(none)'}."
+
+
+def check_choice(
+    value: object, choices: Collection[str], noun: str, error: type[Exception] = InvalidRequest
+) -> None:
+    if value not in choices:
+        raise error(f"Unknown {noun} {value!r}. {suggestion(str(value), choices)}")
 
 
 def describe(error: BaseException, max_chars: int = MAX_ERROR_CHARS) -> str:

@@ -1,5 +1,7 @@
 """How a run can fail. The words are for the model that wrote the code."""
 
+from typing import Self
+
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.sandbox.limits import Limits
 
@@ -47,41 +49,36 @@ class Breach(SandboxError):
     """The run was cut short, wherever it had got to."""
 
 
-class TimeExceeded(Breach):
+class LimitExceeded(Breach):
+    words: str
+    """The message, in which the fields of `Limits` stand in braces."""
+
     @classmethod
-    def of(cls, limits: Limits) -> "TimeExceeded":
-        return cls(
-            f"The run timed out: it passed its time limit of {limits.timeout_ms} ms. "
-            "Look for an endless loop or a wait, or do less at once."
-        )
+    def of(cls, limits: Limits) -> Self:
+        return cls(cls.words.format_map(vars(limits)))
 
 
-class MemoryExceeded(Breach):
-    @classmethod
-    def of(cls, limits: Limits) -> "MemoryExceeded":
-        return cls(
-            f"The run passed its memory limit of {limits.memory_mb} MB. Hold less data at once."
-        )
+class TimeExceeded(LimitExceeded):
+    words = (
+        "The run timed out: it passed its time limit of {timeout_ms} ms. "
+        "Look for an endless loop or a wait, or do less at once."
+    )
 
 
-class RecursionExceeded(Breach):
-    @classmethod
-    def of(cls) -> "RecursionExceeded":
-        return cls("The run passed its recursion limit. Add a base case, or use a loop.")
+class MemoryExceeded(LimitExceeded):
+    words = "The run passed its memory limit of {memory_mb} MB. Hold less data at once."
 
 
-class OutputExceeded(Breach):
-    @classmethod
-    def of(cls, limits: Limits) -> "OutputExceeded":
-        return cls(
-            f"The run passed its output limit of {limits.output_kb} KB. Print or return less."
-        )
+class RecursionExceeded(LimitExceeded):
+    words = "The run passed its recursion limit. Add a base case, or use a loop."
 
 
-class DiskExceeded(Breach):
-    @classmethod
-    def of(cls, limits: Limits) -> "DiskExceeded":
-        return cls(f"The run passed its disk limit of {limits.disk_mb} MB. Write less to files.")
+class OutputExceeded(LimitExceeded):
+    words = "The run passed its output limit of {output_kb} KB. Print or return less."
+
+
+class DiskExceeded(LimitExceeded):
+    words = "The run passed its disk limit of {disk_mb} MB. Write less to files."
 
 
 class ChildrenExceeded(Breach):
@@ -107,7 +104,7 @@ def from_exception(
     if raised == "MemoryError":
         return MemoryExceeded.of(limits)
     if raised == "RecursionError":
-        return RecursionExceeded.of()
+        return RecursionExceeded.of(limits)
     raised, reason = raised[:200], reason[:2000]
     error = (Interrupted if interrupted else CodeFailed)(
         f"{raised}: {reason}".removesuffix(": ") + (f" (line {line})" if line else "")

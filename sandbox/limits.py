@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, fields
+from typing import Self
 
-from swarmlog.events.errors import ConfigurationError, suggestion
+from swarmlog.events.errors import ConfigurationError, check_choice
 
 _MOST = 2**31 - 1
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, kw_only=True)
 class Limits:
     """What one sandboxed run may use. Past a limit it is stopped, with an error that names it.
 
@@ -21,35 +22,28 @@ class Limits:
         cpus: What it reserves on Ray. Rounded up, it also sizes numeric libraries' thread pools.
     """
 
-    memory_mb: int
-    timeout_ms: int
-    output_kb: int
-    disk_mb: int
-    children: int | None
-    cpus: float
+    memory_mb: int = 128
+    timeout_ms: int = 5000
+    output_kb: int = 1024
+    disk_mb: int = 256
+    children: int | None = None
+    cpus: float = 0.25
 
-    def __init__(
-        self,
-        *,
-        memory_mb: int = 128,
-        timeout_ms: int = 5000,
-        output_kb: int = 1024,
-        disk_mb: int = 256,
-        children: int | None = None,
-        cpus: float = 0.25,
-        **unknown: object,
-    ) -> None:
-        for name in unknown:
-            known = (each.name for each in fields(self))
-            raise ConfigurationError(f"Unknown limit '{name}'. {suggestion(name, known)}")
-        vars(self).update(
-            memory_mb=_whole("memory_mb", memory_mb, 1),
-            timeout_ms=_whole("timeout_ms", timeout_ms, 1),
-            output_kb=_whole("output_kb", output_kb, 1),
-            disk_mb=_whole("disk_mb", disk_mb, 1),
-            children=None if children is None else _whole("children", children, 0),
-            cpus=_cpus(cpus),
-        )
+    def __new__(cls, **given: object) -> Self:
+        for name in given:
+            check_choice(name, [each.name for each in fields(cls)], "limit", ConfigurationError)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name in ("memory_mb", "timeout_ms", "output_kb", "disk_mb"):
+            vars(self)[name] = _whole(name, getattr(self, name), 1)
+        if self.children is not None:
+            vars(self)["children"] = _whole("children", self.children, 0)
+        cpus = self.cpus
+        if type(cpus) not in (int, float) or not 0.01 <= cpus < math.inf or (cpus > 1 and cpus % 1):
+            raise ConfigurationError(
+                f"Limit 'cpus' must be a fraction from 0.01 to 1, or a whole number, not {cpus!r}."
+            )
 
 
 def _whole(name: str, value: object, least: int) -> int:
@@ -58,13 +52,5 @@ def _whole(name: str, value: object, least: int) -> int:
     if type(value) is not int or not least <= value <= _MOST:
         raise ConfigurationError(
             f"Limit '{name}' must be a whole number from {least} to {_MOST}, not {value!r}."
-        )
-    return value
-
-
-def _cpus(value: float) -> float:
-    if type(value) not in (int, float) or not 0.01 <= value < math.inf or (value > 1 and value % 1):
-        raise ConfigurationError(
-            f"Limit 'cpus' must be a fraction from 0.01 to 1, or a whole number, not {value!r}."
         )
     return value

@@ -8,6 +8,7 @@ from concurrent.futures import wait
 from typing import Any, TypeVar
 
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.tools.user_code import current_loop
 
 T = TypeVar("T")
 
@@ -42,10 +43,3 @@ def _forget() -> None:
 
 
 os.register_at_fork(after_in_child=_forget)
-
-
-def current_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None

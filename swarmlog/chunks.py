@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from swarmlog.actors.session.streaming import Cursor, Update
 from swarmlog.events import types as ev
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.errors import check_choice
 from swarmlog.events.values import Outcome, Usage, Value
 from swarmlog.projections.reply import Encodable, Reply
 
@@ -42,8 +42,7 @@ class Chunk(Value):
 def check_modes(modes: str | Iterable[str] | None) -> list[Mode]:
     given = MODES if modes is None else [modes] if isinstance(modes, str) else list(modes)
     for mode in given:
-        if mode not in MODES:
-            raise InvalidRequest(f"Unknown stream mode {mode!r}. {suggestion(str(mode), MODES)}")
+        check_choice(mode, MODES, "stream mode")
     return [mode for mode in MODES if mode in given]
 
 

@@ -30,6 +30,7 @@ from swarmlog.events.errors import (
     InvalidRequest,
     RuntimeClosed,
     StoreError,
+    check_choice,
     suggestion,
 )
 from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, session_stream
@@ -77,10 +78,7 @@ class Runtime(HasState):
         max_sessions: int = 10_000,
         max_busy: int = 10_000,
     ) -> None:
-        if runtime not in get_args(Kind):
-            raise ConfigurationError(
-                f"Unknown runtime {runtime!r}. {suggestion(str(runtime), get_args(Kind))}"
-            )
+        check_choice(runtime, get_args(Kind), "runtime", ConfigurationError)
         counted = type(session_actors) is int and session_actors > 0
         if not counted and session_actors not in (None, "dedicated"):
             raise ConfigurationError('session_actors must be 1 or more, or "dedicated".')
@@ -190,8 +188,8 @@ class Runtime(HasState):
         limit: int | None = None,
     ) -> list[SessionInfo]:
         """This swarm's sessions, last changed first."""
-        if status not in (None, *STATUSES):
-            raise InvalidRequest(f"Unknown status {status!r}. {suggestion(str(status), STATUSES)}")
+        if status is not None:
+            check_choice(status, STATUSES, "status")
         start = since.timestamp() if isinstance(since, datetime) else since
         with self._store() as log:
             return await log.sessions(

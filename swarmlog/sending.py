@@ -14,12 +14,13 @@ from pydantic import BaseModel, PydanticUserError
 from swarmlog.actors.requests import OnBusy, Private, SendRequest, Upload
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.codec import Blob
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.plain import to_plain
 from swarmlog.events.values import new_id
 from swarmlog.files.errors import check_size, refused
 
 MAX_ID_CHARS = 1024
+_ON_BUSY = get_args(OnBusy)
 
 FileLike = str | os.PathLike[str] | BinaryIO | tuple[str, bytes]
 MAX_FILES = 100
@@ -83,10 +84,7 @@ def send_request(
     check_message(text)
     if not isinstance(model, str | None) or not isinstance(options, Mapping | None):
         raise InvalidRequest("model must be 'provider/model', and options a dictionary.")
-    if on_busy != "queue" and on_busy not in get_args(OnBusy):
-        raise InvalidRequest(
-            f"Unknown on_busy {on_busy!r}. {suggestion(str(on_busy), get_args(OnBusy))}"
-        )
+    check_choice(on_busy, _ON_BUSY, "on_busy")
     if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
         raise InvalidRequest(f"output must be a pydantic model, not {output!r}.")
     return SendRequest(

@@ -50,6 +50,7 @@ from swarmlog.sending import (
     sources_of,
     uploads_of,
 )
+from swarmlog.tools.user_code import current_loop
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -100,7 +101,7 @@ class RuntimeRef:
             blocking.run(self._start())
             atexit.unregister(self.abandon)
             atexit.register(self.abandon)  # The last handler runs first, so before Ray's.
-        if (loop := blocking.current_loop()) and self.hosting().needs(loop):
+        if (loop := current_loop()) and self.hosting().needs(loop):
             raise InvalidRequest("send_sync would block the runtime itself here. Use `await send`.")
 
     def abandon(self) -> None:

@@ -74,13 +74,6 @@ class _Completed(Coroutine[Any, Any, T]):
         pass
 
 
-def _can_await() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
-
-
 class Access:
     """Reads and changes the states and storages that one session, or the swarm, can reach.
 
@@ -106,7 +99,8 @@ class Access:
 
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Return the write to be awaited, or run it now in the thread of a sync tool or hook."""
-        return write if self._loop is None or _can_await() else _Completed(asyncio.run(write))
+        can_await = self._loop is None or user_code.current_loop()
+        return write if can_await else _Completed(asyncio.run(write))
 
     async def get(self, name: str) -> Any:
         value = await self._value(name)

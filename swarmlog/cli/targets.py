@@ -253,11 +253,26 @@ def _import(name: str, place: str) -> ModuleType:
 def load_actor(name: str) -> Swarm:
     kind, slash, _ = name.strip().lower().partition("/")
     path, has_suffix = Path(os.path.expanduser(name)), name.lower().endswith(ACTOR_SUFFIXES)
-    if slash and kind in PROVIDERS and not (has_suffix and os.path.isfile(path)):
-        return _built_in(name)
-    if has_suffix or name.startswith(("/", "./", "../", "~")):
-        return _from_file(path)
-    return _registered(name.strip()) if kind == LOCAL or not slash else _built_in(name)
+    is_model = slash and kind in PROVIDERS and not (has_suffix and os.path.isfile(path))
+    is_file = not is_model and (has_suffix or name.startswith(("/", "./", "../", "~")))
+    if slash and kind != LOCAL and not is_file:
+        model = "/".join(split_model(name))
+        return Swarm.of(AgentDefinition(model, model))
+    from swarmlog.features.actor_files import registry
+    from swarmlog.features.actor_files.config import Config
+    from swarmlog.features.actor_files.loading import assemble
+
+    if is_file:
+        adding = f"agents actor add --name NAME --config {terminal.shell_word(str(path))} --unsafe"
+        way_out = f"Such an actor runs only by its name, after `{adding}`."
+        name = FILE + os.path.realpath(path)
+        name = name if name.isprintable() else ascii(name)[1:-1]
+        config, unsafe = Config.read(path), False
+    else:
+        name, config, unsafe = registry.get(name.strip())
+        way_out = "Add the actor again with --unsafe --update."
+    with terminal.only_answers():  # An installed tool may print as it is imported.
+        return Swarm.of(assemble(AgentDefinition, config, name, unsafe, way_out))
 
 
 def is_actor(swarm_name: str) -> bool:
@@ -280,29 +295,3 @@ def actor_named(name: str) -> str | None:
     from swarmlog.features.actor_files.config import Config
 
     return str(path) if path.is_file() and not Config.read(path).sends_a_variable else None
-
-
-def _built_in(name: str) -> Swarm:
-    model = "/".join(split_model(name))
-    return Swarm.of(AgentDefinition(model, model))
-
-
-def _from_file(path: Path) -> Swarm:
-    from swarmlog.features.actor_files.config import Config
-    from swarmlog.features.actor_files.loading import assemble
-
-    adding = f"agents actor add --name NAME --config {terminal.shell_word(str(path))} --unsafe"
-    way_out = f"Such an actor runs only by its name, after `{adding}`."
-    name = FILE + os.path.realpath(path)
-    name = name if name.isprintable() else ascii(name)[1:-1]
-    with terminal.only_answers():  # An installed tool may print as it is imported.
-        return Swarm.of(assemble(AgentDefinition, Config.read(path), name, False, way_out))
-
-
-def _registered(name: str) -> Swarm:
-    from swarmlog.features.actor_files import registry
-    from swarmlog.features.actor_files.loading import assemble
-
-    entry, way_out = registry.get(name), "Add the actor again with --unsafe --update."
-    with terminal.only_answers():
-        return Swarm.of(assemble(AgentDefinition, entry.config, entry.name, entry.unsafe, way_out))

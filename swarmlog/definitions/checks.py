@@ -23,7 +23,8 @@ def problems(error: ValidationError, noun: str, known: Iterable[str]) -> str:
             sentences.append(f"Unknown {noun} '{name}'. {suggestion(name, known)}")
         else:
             subject = f"{noun.capitalize()} '{name}': " if name else ""
-            sentences.append(f"{subject}{each['msg'].removeprefix('Value error, ')}.")
+            said = subject + each["msg"].removeprefix("Value error, ")
+            sentences.append(said if said.endswith((".", "?")) else f"{said}.")
     return safe_to_store(" ".join(sentences[:10]))
 
 

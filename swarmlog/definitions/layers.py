@@ -16,7 +16,7 @@ class Layer(BaseModel):
     swarm_wide: ClassVar[frozenset[str]]
     """The fields that cannot differ from one agent or turn to the next."""
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:

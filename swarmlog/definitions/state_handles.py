@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, get_args
 
-from swarmlog.events.errors import ConfigurationError, InvalidRequest, suggestion
+from swarmlog.events.errors import ConfigurationError, InvalidRequest, check_choice
 from swarmlog.events.plain import to_plain
 
 P = ParamSpec("P")
@@ -16,8 +16,7 @@ SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
 def checked_scope(scope: Scope) -> Scope:
-    if scope not in SCOPES:
-        raise ConfigurationError(f"Unknown scope {scope!r}. {suggestion(str(scope), SCOPES)}")
+    check_choice(scope, SCOPES, "scope", ConfigurationError)
     return scope
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.values import Digest
 from swarmlog.projections.request import ModelMessage, file_digests, render, within
 from swarmlog.projections.state import all_said
@@ -73,12 +73,13 @@ class Difference(NamedTuple):
         return about | {"changes": [each._asdict() for each in self.changes]}
 
 
-def checked_kinds(given: str | Iterable[str] | None) -> frozenset[str]:
+def checked_kinds(
+    given: str | Iterable[str] | None, error: type[Exception] = InvalidRequest
+) -> frozenset[str]:
     names = [given] if isinstance(given, str) else given or ()
     kinds = [part.strip().lower() for each in names for part in str(each).split(",")]
     for kind in kinds:
-        if kind not in KINDS:
-            raise InvalidRequest(f"Unknown kind of difference '{kind}'. {suggestion(kind, KINDS)}")
+        check_choice(kind, KINDS, "kind of difference", error)
     return frozenset(kinds)
 
 

@@ -10,7 +10,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 
 from swarmlog.diagram import Diagram
-from swarmlog.events.errors import InvalidRequest, StoreError, SwarmlogError, suggestion
+from swarmlog.events.errors import (
+    StoreError,
+    SwarmlogError,
+    check_choice,
+)
 from swarmlog.events.log import STATUSES, Log
 from swarmlog.inspector import diagrams, event_detail, outline, search, timing
 from swarmlog.inspector.serving import TokenGuard
@@ -87,8 +91,8 @@ async def sessions(
     until: Time = None,
     limit: Annotated[int, Query(ge=1, le=5000)] = 50,
 ) -> Response:
-    if status and status not in STATUSES:
-        raise InvalidRequest(f"Unknown status '{status}'. {suggestion(status, STATUSES)}")
+    if status:
+        check_choice(status, STATUSES, "status")
     query = search.Query(q, _id(client) or None, status or None, since, until, limit)
 
     async def lines() -> AsyncIterator[str]:

@@ -146,10 +146,13 @@ def _new_task(loop: asyncio.AbstractEventLoop, coro: Any, **keywords: Any) -> as
 
 def _is_cancel(error: BaseException) -> bool:
     """Whether the running task is being cancelled, which users' code can only imitate."""
-    if not isinstance(error, asyncio.CancelledError):
+    if not (isinstance(error, asyncio.CancelledError) and current_loop()):
         return False
+    return (task := asyncio.current_task()) is not None and task.cancelling() > 0
+
+
+def current_loop() -> asyncio.AbstractEventLoop | None:
     try:
-        task = asyncio.current_task()
+        return asyncio.get_running_loop()
     except RuntimeError:
-        return False
-    return task is not None and task.cancelling() > 0
+        return None

@@ -15,7 +15,7 @@ from swarmlog.cli.options import Actor, App, Json, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.cli.terminal import hanging, line
 from swarmlog.events import types as ev
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
 from swarmlog.history.differences import KINDS, checked_kinds
 from swarmlog.history.recording import Recording, read_recording, recording_of
@@ -50,8 +50,8 @@ def sessions(
     store: Store = None,
 ) -> None:
     """List sessions, last changed first."""
-    if status is not None and (status := status.lower()) not in STATUSES:
-        raise UsageError(f"Unknown status '{status}'. {suggestion(status, STATUSES)}")
+    if status is not None:
+        check_choice(status := status.lower(), STATUSES, "status", UsageError)
     start = None if since is None else times.parse_since(since, datetime.now())
     found = reading.run(store, lambda log: log.sessions(client=client, status=status, since=start))
     if as_json:
@@ -105,10 +105,7 @@ def replay(
         return DONE
     if to is not None or request is not None:
         raise UsageError("--check takes the whole session, without --to or --request.")
-    try:
-        ignored = checked_kinds(ignore)
-    except InvalidRequest as error:
-        raise UsageError(str(error)) from None
+    ignored = checked_kinds(ignore, UsageError)
     recording = asyncio.run(_recorded(store, session))
     return _check(RunTarget(app, actor, store), recording, ignored, as_json)
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_snake
 
-from swarmlog.definitions.checks import check_type, not_a_flag, problems
+from swarmlog.definitions.checks import check_type, not_a_flag
+from swarmlog.definitions.layers import Layer
 from swarmlog.definitions.options import check_options
 from swarmlog.definitions.providers import CONNECTION
 from swarmlog.definitions.purposes import JUDGE, REVIEWER, current, is_like_defaults
@@ -17,20 +18,12 @@ Share = Annotated[float, BeforeValidator(not_a_flag), Field(ge=0, le=1)]
 Parameter = Literal["temperature", "verbosity", "personality"]
 
 
-class _Config(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
-
-    noun: ClassVar[str]
-
+class _Config(Layer):
     def __init__(self, /, **values: Any) -> None:
         fields = {to_snake(name): value for name, value in values.items()}
         if len(fields) < len(values):
             raise ConfigurationError(f"One {self.noun} is given twice, in two spellings.")
-        try:
-            super().__init__(**fields)
-        except ValidationError as error:
-            found = problems(error, self.noun, type(self).model_fields)
-            raise ConfigurationError(found.replace("..", ".").replace("?.", "?")) from None
+        super().__init__(**fields)
 
 
 class PromotionThreshold(_Config):
@@ -104,11 +97,11 @@ class EmergentConfig(_Config):
     self_improvement: SelfImprovementConfig | None = None
 
     @classmethod
-    def of(cls, given: "Self | Mapping[str, Any]") -> Self:
+    def of(cls, given: "Self | Mapping[str, Any] | None") -> Self:
         if isinstance(given, cls):
             return given
         check_type(given, Mapping, "emergent", "an EmergentConfig or a dictionary")
-        return cls(**{str(name): value for name, value in dict(given).items()})
+        return cls(**{str(name): value for name, value in dict(given or {}).items()})
 
     @property
     def judge(self) -> str:

@@ -18,11 +18,12 @@ from swarmlog.features.graphs.graph import GraphRun, GraphRunner
 from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.features.graphs.proposals import validate
+from swarmlog.sandbox.errors import Breach, CodeFailed
+from swarmlog.sandbox.limits import Limits
 from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import Workspace
 
 if TYPE_CHECKING:
-    from swarmlog.sandbox.limits import Limits
     from swarmlog.sandbox.runs import Finished
 
 _SHOWN_CHARS = 12_000
@@ -126,17 +127,13 @@ def _copy(arguments: dict[str, Any], home: Path) -> tuple[Path, LinkedPackages]:
     return copy, _link_packages(space.root, copy, files)
 
 
-def _limits(options: GraphOptions) -> "Limits":
-    from swarmlog.sandbox.limits import Limits
-
+def _limits(options: GraphOptions) -> Limits:
     milliseconds = max(1, round(options.run_timeout * 1000))
     return Limits(memory_mb=options.run_memory_mb, timeout_ms=milliseconds, output_kb=16 * 1024)
 
 
 async def _ended(running: Awaitable["Finished"]) -> dict[str, Any]:
     """Return how a run ended. Exceeding a limit is the code's failure, and other errors raise."""
-    from swarmlog.sandbox.errors import Breach, CodeFailed
-
     status: int | None
     try:
         status, output = await running
