@@ -19,7 +19,7 @@ from pathlib import Path
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
 from swarmlog.features.graphs.excerpts import BYTES_PER_TOKEN
-from swarmlog.features.graphs.options import GraphOptions
+from swarmlog.features.graphs.graph import GraphOptions
 
 RUNS = 5
 QUESTION = "Why is the refund of an expired voucher rounded down when a customer cancels an order?"

@@ -44,8 +44,8 @@ class Agent(agent.AgentDefinition):
     def _forging(self, emergent: Any) -> list[Capability]:
         if emergent is None:
             return []
-        from swarmlog.features.forging.capability import Forging
         from swarmlog.features.forging.improvement import Improvement
+        from swarmlog.features.forging.lifecycle import Forging
 
         config = EmergentConfig.of(emergent)
         forging, bounds = Forging(config), config.self_improvement

@@ -4,9 +4,8 @@
 
     options, times      parsing options and times
     targets             from --app or --actor to a swarm and its runtime
-    endpoints           keeping a conversation with the base_url that it was sent to
     reading             the log, without a runtime
-    conversation        running a turn, and saving its files
+    conversation        running a turn at the right base_url, and saving its files
     view, markdown      showing a turn on a terminal or in a pipe
     builds              `build` and `apply`
     terminal, exits     standard input, output and error; exit statuses

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from swarmlog import blocking
 from swarmlog.chunks import Chunk
-from swarmlog.cli import endpoints, exits, reading, terminal
-from swarmlog.cli.conversation import Conversation
-from swarmlog.cli.endpoints import url_of
+from swarmlog.cli import exits, reading, terminal
+from swarmlog.cli.conversation import Conversation, options_for_build, url_of
 from swarmlog.cli.targets import RunTarget, actor_named, apply_options, is_actor, planner
 from swarmlog.cli.terminal import line
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
@@ -25,7 +24,7 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
 from swarmlog.events.stores.sqlite.locks import exclusively
 from swarmlog.features.graphs import plans
-from swarmlog.features.graphs.applying import NO_PLAN, Applied, apply_latest
+from swarmlog.features.graphs.applying import NO_PLAN, apply_latest
 from swarmlog.features.graphs.plans import Plan, PlanStore, built, load_plan, plan_store_of
 from swarmlog.projections.loading import file_blobs, load_state
 from swarmlog.projections.reply import Reply
@@ -129,7 +128,7 @@ def run_build(
     state = blocking.run(reading.state_or_empty(target.store, session))
     # Only --actor names a provider for what was told to another actor, at another address.
     urls = [each.base_url for each in told.instructions if each.actor == agent.name or not is_named]
-    options = endpoints.for_build(urls, options)
+    options = options_for_build(urls, options)
     for_model = apply_options(swarm, state, options)
     # The turn records the options for `resume`. The agent gets them too, as a key is not recorded.
     agent.options = merge_options(agent.options, check_options(agent.model_name or "", for_model))
@@ -205,7 +204,7 @@ def apply(store: str | None, as_json: bool) -> None:
             terminal.note("The plan is applied already." if plan.changes else "The plan is empty.")
 
 
-async def _apply(store: str | None) -> Applied:
+async def _apply(store: str | None) -> tuple[Plan, bool]:
     if not await reading.store_exists(store):
         raise InvalidRequest(NO_PLAN)
     async with reading.opened(store) as log:

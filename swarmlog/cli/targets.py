@@ -140,8 +140,7 @@ def with_target(command: Callable[..., int]) -> Callable[..., int]:
 def planner(actor: Swarm, uses_up: Mapping[str, int] | None = None) -> Swarm:
     """The swarm that plans a build. It has the actor's model and instructions, and no tools."""
     from swarmlog.features.graphs.builtin import PLANNING
-    from swarmlog.features.graphs.graph import GraphRunner
-    from swarmlog.features.graphs.options import GraphOptions
+    from swarmlog.features.graphs.graph import GraphOptions, GraphRunner
 
     agent = copy.copy(actor.default)
     graphs = [each.options for each in agent.capabilities if isinstance(each, GraphRunner)]

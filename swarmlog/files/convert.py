@@ -25,15 +25,24 @@ _RULE = "<hr />"
 _UNTITLED = re.compile(r"^\s*<h2>Slide \d+</h2>")
 
 
-class Converted(NamedTuple):
-    """`text` is empty unless `kind` is "text". An "image", and a "document" (a scanned PDF), go
-    to the provider as they are; "audio" is still to be transcribed. `warnings` are sentences
-    about the file, for both the user and the model."""
+class Shown(NamedTuple):
+    """`text` is the file's own if `kind` is "text". An "image", and a "document" (a scanned PDF),
+    go to the provider as they are; "audio" is still to be transcribed. `warnings` are sentences
+    about the file, for both the user and the model. `read` adds them to the text, with a note of
+    any cut, and sets the last two fields."""
 
     media_type: str
     kind: Literal["text", "image", "document", "audio"]
     text: str = ""
     warnings: tuple[str, ...] = ()
+    jpeg: bytes = b""
+    """A copy that stands in for the image."""
+    pages: int = 0
+    """The number of pages, if the file is a scanned PDF."""
+
+    def stored(self) -> Any:
+        """The value of the blob that `Attachment.text` names, or "" if there is to be none."""
+        return {"text": self.text, "jpeg": self.jpeg} if self.jpeg else self.text
 
 
 def needs_process(name: str, data: bytes) -> bool:
@@ -51,7 +60,7 @@ def convert(
     data: bytes,
     max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
     most_chars: int = sys.maxsize,
-) -> Converted:
+) -> Shown:
     """Read a file, or raise `InvalidRequest` with its name and the cause.
 
     Only a workbook is cut to `most_chars` here, since it is slow to read whole.
@@ -71,7 +80,7 @@ def convert(
         return converted
 
 
-def _textual(name: str, data: bytes, limit: int) -> Converted:
+def _textual(name: str, data: bytes, limit: int) -> Shown:
     if (decoded := decode(data)) is None:
         raise formats.not_as_named(name)
     text, warnings = decoded
@@ -80,32 +89,32 @@ def _textual(name: str, data: bytes, limit: int) -> Converted:
         text = read_html(text, limit)
     elif found in ("csv", "tsv"):
         text = read_delimited(text, limit)
-    return Converted(MEDIA_TYPES[found], "text", text, warnings)
+    return Shown(MEDIA_TYPES[found], "text", text, warnings)
 
 
-def _binary(found: str, data: bytes, limit: int, most_chars: int) -> Converted:
+def _binary(found: str, data: bytes, limit: int, most_chars: int) -> Shown:
     media_type = MEDIA_TYPES[found]
     if media_type.startswith("audio/"):
-        return Converted(media_type, "audio")
+        return Shown(media_type, "audio")
     if media_type.startswith("image/"):
         check_image(data, limit)
-        return Converted(media_type, "image")
+        return Shown(media_type, "image")
     if found == "pdf":
         return _pdf(data, limit)
     if found in ("xlsx", "xls"):
-        return Converted(media_type, "text", *read_workbook(data, found, limit, most_chars))
-    return Converted(media_type, "text", read_office(data, found, limit))
+        return Shown(media_type, "text", *read_workbook(data, found, limit, most_chars))
+    return Shown(media_type, "text", read_office(data, found, limit))
 
 
-def _pdf(data: bytes, limit: int) -> Converted:
+def _pdf(data: bytes, limit: int) -> Shown:
     texts, scanned = read_pdf(data, limit)
     if scanned and not any(texts[number] for number in texts.keys() - scanned):
-        return Converted(MEDIA_TYPES["pdf"], "document")
+        return Shown(MEDIA_TYPES["pdf"], "document")
     for number in scanned:
         texts[number] = f"{texts[number]}\n[This page is scanned, and was not read.]".lstrip()
     text = "\n\n".join(f"[Page {number}]\n{text}" for number, text in texts.items() if text)
     warnings = (f"It is partly scanned. These pages were not read: {_ranges(scanned)}.",)
-    return Converted(MEDIA_TYPES["pdf"], "text", text, warnings if scanned else ())
+    return Shown(MEDIA_TYPES["pdf"], "text", text, warnings if scanned else ())
 
 
 def _ranges(numbers: list[int]) -> str:
@@ -134,24 +143,8 @@ def _labels(document: Any) -> Iterator[str]:
             yield f"<p>[Slide {number}{', hidden' if slide.get('hidden') else ''}]</p>"
 
 
-class Shown(NamedTuple):
-    media_type: str
-    kind: str
-    text: str = ""
-    """The text includes the warnings, and a note of any cut."""
-    warnings: tuple[str, ...] = ()
-    jpeg: bytes = b""
-    """A copy that stands in for the image."""
-    pages: int = 0
-    """The number of pages, if the file is a scanned PDF."""
-
-    def stored(self) -> Any:
-        """The value of the blob that `Attachment.text` names, or "" if there is to be none."""
-        return {"text": self.text, "jpeg": self.jpeg} if self.jpeg else self.text
-
-
 def read(name: str, data: bytes, max_unpacked_bytes: int, most_chars: int) -> Shown:
-    media_type, kind, text, warnings = convert(name, data, max_unpacked_bytes, most_chars)
+    media_type, kind, text, warnings, *_ = convert(name, data, max_unpacked_bytes, most_chars)
     with refusing(name, extra="documents"):
         if kind == "document":
             return Shown(media_type, kind, pages=count_pages(data))

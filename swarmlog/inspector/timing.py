@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from swarmlog.events import types as ev
-from swarmlog.history.usage import usage_by_model
+from swarmlog.history.reports import usage_by_model
 from swarmlog.inspector.sessions import LoadedSession
 
 Span = dict[str, Any]

@@ -7,7 +7,7 @@ from swarmlog import Runtime
 from swarmlog.cli.reading import opened
 from swarmlog.events.log import Append, Summary, read_all, session_stream
 from swarmlog.events.types import Forked
-from swarmlog.history.usage import costs
+from swarmlog.history.reports import costs
 from tests.actors.swarms.test_budgets import family
 from tests.cli.conftest import agents
 

@@ -8,7 +8,7 @@ import docx
 import pptx
 import pytest
 
-from swarmlog.files.convert import Converted, convert, needs_process
+from swarmlog.files.convert import Shown, convert, needs_process
 from tests.files import samples
 
 TABLE = "| Code | Price |\n| --- | --- |\n| 007 | 1,50 |\n| a\\|b | one<br>two |"
@@ -32,7 +32,7 @@ HTML_TABLE = (
 def test_text_arrives_as_it_was_written(name, media_type, encoding):
     text = '{\n\t"Grüße 東京": 1.50, "<b>": 12345678901234567890\n}\n'
     data = text.replace("\n", "\r\n").encode(encoding)
-    assert convert(name, data) == Converted(media_type, "text", text)
+    assert convert(name, data) == Shown(media_type, "text", text)
     assert not needs_process(name, data)
 
 
@@ -60,7 +60,7 @@ def test_html_gives_what_a_browser_shows_and_fetches_nothing():
         with pytest.raises(BlockingIOError):
             server.accept()
     text = f"Shop\n\n# Привет\n\nQ&A [here]({url}) [Image: logo]\n\n{TABLE}"
-    assert converted == Converted("text/html", "text", text)
+    assert converted == Shown("text/html", "text", text)
 
 
 @pytest.mark.parametrize("text", [HTML_TABLE, 'Code\tPrice\n007\t1,50\na|b\t"one\ntwo"\n'])
@@ -93,12 +93,12 @@ def test_a_pptx_table_keeps_its_rows():
 def test_a_pdf_gives_its_pages_and_a_blank_one_is_no_scan():
     text = "[Page 1]\nGrüße, Привет\n\n[Page 3]\nThe end"
     data = samples.pdf("Grüße, Привет", "", "The end")
-    assert convert("a.pdf", data) == Converted("application/pdf", "text", text)
+    assert convert("a.pdf", data) == Shown("application/pdf", "text", text)
 
 
 @pytest.mark.parametrize("page", ["#scan", "#scan Scanned with a phone"])
 def test_a_scanned_pdf_goes_as_a_document(page):
-    assert convert("a.pdf", samples.pdf(page, page)) == Converted("application/pdf", "document")
+    assert convert("a.pdf", samples.pdf(page, page)) == Shown("application/pdf", "document")
 
 
 def test_a_scan_with_recognised_text_is_text():
@@ -113,7 +113,7 @@ def test_a_partly_scanned_pdf_says_which_pages_were_not_read():
 
 @pytest.mark.parametrize("format", ["jpeg", "png", "gif", "webp"])
 def test_an_image_has_the_type_of_its_content(format):
-    assert convert("photo.JPG", samples.picture(format)) == Converted(f"image/{format}", "image")
+    assert convert("photo.JPG", samples.picture(format)) == Shown(f"image/{format}", "image")
 
 
 def test_whatever_needs_a_parser_needs_a_process_under_any_name():

@@ -9,7 +9,7 @@ import av
 import pytest
 
 from swarmlog import ConfigurationError, InvalidRequest
-from swarmlog.files.convert import Converted, convert
+from swarmlog.files.convert import Shown, convert
 from swarmlog.files.speech import transcribe
 from tests.markers import needs
 from tests.programs import missing, program
@@ -61,7 +61,7 @@ def silence(seconds):
 def test_each_type_is_recognised_and_transcribed(extension, speech, model):
     container, codec, media_type = TYPES[extension]
     data = encoded(speech, container, codec)
-    assert convert("recording", data) == Converted(media_type, "audio")
+    assert convert("recording", data) == Shown(media_type, "audio")
     said = transcribe(f"recording.{extension}", data, model).lower()
     assert "the report" in said and "tomorrow morning" in said
 

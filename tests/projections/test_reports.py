@@ -2,7 +2,7 @@
 
 from swarmlog import Agent, Runtime, Usage
 from swarmlog.definitions.model import Completion
-from swarmlog.history.usage import usage_by_model
+from swarmlog.history.reports import usage_by_model
 from swarmlog.testing import ScriptedModel, call
 from tests.projections.conftest import look
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from swarmlog import blocking
-from swarmlog.cli import endpoints, exits, reading, terminal
-from swarmlog.cli.conversation import Conversation, conclude
+from swarmlog.cli import exits, reading, terminal
+from swarmlog.cli.conversation import Conversation, conclude, options_for_session
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json, ModelOptions, model_options
 from swarmlog.cli.targets import RunTarget, answering, apply_options, with_target
@@ -71,7 +71,7 @@ def tell(
     """Send a message, with any piped input, and print the answer."""
     given = model_options(option)
     target, swarm, id, state = _destination(target, session, new, client, key)
-    options = endpoints.for_session(target.store, id, state, given, is_named=session is not None)
+    options = options_for_session(target.store, id, state, given, is_named=session is not None)
     options = apply_options(swarm, state, options)
     message = _message(text, answering(swarm, state)[1].max_message_bytes, stdin, bool(file))
     if not state.is_idle and not as_json:
@@ -96,7 +96,7 @@ def chat(
     """Talk, and approve calls. Ctrl-C cancels a turn, and Ctrl-D leaves."""
     given = model_options(option)
     target, swarm, id, state = _destination(target, session, new, client, None)
-    options = endpoints.for_session(target.store, id, state, given, is_named=session is not None)
+    options = options_for_session(target.store, id, state, given, is_named=session is not None)
     options = apply_options(swarm, state, options)
     if sys.stdin.isatty():
         import readline  # noqa: F401  (gives `input` its line editing)

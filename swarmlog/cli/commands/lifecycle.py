@@ -1,20 +1,31 @@
-"""`fork`, `erase` and `verify`. They work on the log alone, and start no runtime."""
+"""`fork`, `erase`, `verify`, `copy` and `export`. They work on the log, with no runtime."""
 
+import asyncio
 import json
 import sys
-from typing import Annotated
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, BinaryIO
 
 import typer
 
 from swarmlog.actors.session import erasure, forks
 from swarmlog.cli import exits, reading, terminal
-from swarmlog.cli.options import Json, SessionId, Store
+from swarmlog.cli.exits import UsageError
+from swarmlog.cli.options import Force, Json, SessionId, Store
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, new_incarnation, session_of
+from swarmlog.events.stores.locations import MEMORY, locate_store
+from swarmlog.history.copying import Copied, Copy
+from swarmlog.history.recording import recording_of, write_recording
 from swarmlog.history.verify import Fault, Verifier
+from swarmlog.saving import is_companion, saving
 from swarmlog.sending import checked_id
 
 commands = typer.Typer()
+
+
+_STORE = "A SQLite file or a postgresql:// URL."
 
 
 @commands.command()
@@ -97,3 +108,64 @@ def _place(fault: Fault) -> str:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@commands.command()
+def copy(
+    source: Annotated[str, typer.Argument(metavar="FROM", help=_STORE)],
+    target: Annotated[str, typer.Argument(metavar="TO", help=_STORE)],
+    as_json: Json = False,
+) -> None:
+    """Copy one store into another, and check the copy. Run it again to go on or catch up."""
+    if {source.strip(), target.strip()} & {"", MEMORY}:
+        raise UsageError("FROM and TO must each be a SQLite file or a postgresql:// URL.")
+    if locate_store(source) == locate_store(target):
+        raise UsageError("FROM and TO are the same store.")
+    if "://" not in (location := locate_store(target)) and is_companion(Path(location)):
+        raise UsageError(f"{target} is a part of another store. Name another file.")
+    copied = asyncio.run(_copy(source, target))
+    if as_json:
+        terminal.out_json(asdict(copied))
+    else:
+        terminal.out(
+            f"Copied and checked. Streams: {copied.streams:,}. "
+            f"Events: {copied.events:,}, of which {copied.added:,} new."
+        )
+
+
+async def _copy(source: str, target: str) -> Copied:
+    async with reading.opened(source) as ours, reading.opened(target, writing=True) as theirs:
+        return await Copy(ours, theirs, lambda text: terminal.note(f"WARNING: {text}")).run()
+
+
+@commands.command()
+def export(
+    to: Annotated[
+        Path,
+        typer.Option(metavar="PATH", help="*.parquet for a table; any other for a recording."),
+    ],
+    session: Annotated[
+        str | None,
+        typer.Argument(metavar="[SESSION]", help="Without one, a table holds every session."),
+    ] = None,
+    force: Force = False,
+    store: Store = None,
+) -> None:
+    """Write a session as a recording, or events as Parquet."""
+    is_table = to.suffix.lower() == ".parquet"
+    with saving(to.expanduser(), force=force, source=locate_store(store)) as file:
+        if session is None and not is_table:
+            raise UsageError("A recording holds one session. Name it, or name a .parquet file.")
+        reading.run(store, lambda log: _write(log, session, is_table, file))
+    terminal.note(f"Wrote {to}.")
+
+
+async def _write(log: Log, session: str | None, is_table: bool, file: BinaryIO) -> None:
+    if session is not None:
+        await reading.stream_of(log, session)
+    if session is None or is_table:
+        from swarmlog.history.parquet import write_parquet  # pyarrow is slow to import.
+
+        await write_parquet(log, None if session is None else [session], file)
+    else:
+        write_recording(await recording_of(log, session), file)

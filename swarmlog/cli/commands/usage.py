@@ -11,7 +11,7 @@ from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json, Store
 from swarmlog.events.errors import suggestion
 from swarmlog.events.log import Log
-from swarmlog.history.usage import GROUPS, costs
+from swarmlog.history.reports import GROUPS, costs
 
 commands = typer.Typer()
 

@@ -1,7 +1,11 @@
-"""An actor file as it was written, without variables or defaults, in normalised letter case."""
+"""An actor file as it was written, in normalised letter case, and the variables in it.
+
+`${VAR}`, `${VAR:-default}` and `${VAR:?message}` are expanded in one pass. `$${` is a literal `${`.
+"""
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +14,20 @@ from typing import Any, Self
 from swarmlog.definitions.providers import PROVIDERS, SECRET_OPTIONS
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.features.actor_files.parsing import Parsed, Place, parse_file, shown_key
-from swarmlog.features.actor_files.variables import masked
 from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.tools.builtin import BUILT_IN
+
+MASK = "********"
+
+_REFERENCE = re.compile(
+    r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::(?P<how>[-?])(?P<rest>(?:(?!\$\{)[^}])*))?\})?",
+    re.ASCII,
+)
+_SECRET_NAME = re.compile(
+    r"(API_?KEY|(ACCESS|PRIVATE|SECRET)_KEY|SECRET|PASSWORD|(?<!MAX_)(?<!STOP_)(?<!EOS_)TOKEN)$",
+    re.IGNORECASE,
+)
+_SCHEMES = ("", "Bearer ", "Basic ")
 
 
 @dataclass(frozen=True, repr=False)  # It may hold a key.
@@ -102,3 +117,60 @@ def _normalised(value: Any, place: Place, parsed: Parsed, source: str) -> Any:
                 k.lower(): _normalised(v, (*place, k), parsed, source) for k, v in value.items()
             }
     return spelled(value, _folded(place))
+
+
+class BadReference(Exception):
+    pass
+
+
+class Unresolved(Exception):
+    """The text is not known until the actor runs."""
+
+
+def expand(text: str, environment: Mapping[str, str] | None, stored: bool) -> str:
+    """Expand variables, with only their defaults if there is no environment.
+
+    `stored` says that the text goes into the log, so that it may not name a secret.
+    """
+    for found in _REFERENCE.finditer(text):
+        if found[0] == "${":
+            raise BadReference(
+                "A variable is written ${NAME}, ${NAME:-default} or ${NAME:?message}, and none "
+                "can stand inside another. For a literal ${, write $${."
+            )
+        if stored and _SECRET_NAME.search(found["name"] or ""):
+            raise BadReference(
+                f"By its name, {found['name']} holds a secret, and this value is stored in the "
+                "log. Secrets belong in options.api_key or options.extra_headers."
+            )
+    return _REFERENCE.sub(lambda found: _value(found, environment), text)
+
+
+def _value(found: re.Match[str], environment: Mapping[str, str] | None) -> str:
+    name, how, rest = found.group("name", "how", "rest")
+    if not name:
+        return "${"
+    if value := (environment or {}).get(name):
+        return value
+    if how == "-":
+        return rest
+    if environment is None:
+        raise Unresolved
+    if not how and name in environment:
+        return ""
+    raise BadReference(f"The environment variable {name} is not set{f': {rest}' if rest else '.'}")
+
+
+def masked(value: Any) -> Any:
+    """Mask a secret for display. References to variables stay, without their defaults."""
+    if isinstance(value, dict):
+        return {name: masked(item) for name, item in value.items()}
+    if value is None or value == "":
+        return value
+    if not isinstance(value, str) or "$${" in value or _REFERENCE.sub("", value) not in _SCHEMES:
+        return MASK
+    return _REFERENCE.sub(_less_default, value)
+
+
+def _less_default(found: re.Match[str]) -> str:
+    return f"${{{found['name']}:-{MASK}}}" if found["how"] == "-" and found["rest"] else found[0]

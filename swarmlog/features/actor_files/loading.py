@@ -22,7 +22,7 @@ from swarmlog.events.plain import to_text
 from swarmlog.features.actor_files.config import Config
 from swarmlog.features.actor_files.schema import Checked, ToolEntry, check
 from swarmlog.features.graphs.builtin import GRAPHS
-from swarmlog.features.graphs.options import GraphOptions
+from swarmlog.features.graphs.graph import GraphOptions
 from swarmlog.tools.builtin import BUILT_IN, built_in
 
 A = TypeVar("A", bound=AgentDefinition)

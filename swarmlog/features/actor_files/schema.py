@@ -1,9 +1,5 @@
-"""What an actor file may hold, and checking a file against that once its variables are filled in.
+"""What an actor file may hold, and checking a file once its variables are filled in."""
 
-Run as a module, it prints the JSON Schema for editors, `docs/actor.schema.json`.
-"""
-
-import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -22,21 +18,15 @@ from swarmlog.definitions.options import Options
 from swarmlog.definitions.providers import PROVIDERS, SECRET_OPTIONS
 from swarmlog.definitions.settings import Text, Texts
 from swarmlog.events.errors import ConfigurationError, suggestion
-from swarmlog.features.actor_files.config import Config, spelled
+from swarmlog.features.actor_files.config import BadReference, Config, Unresolved, expand, spelled
 from swarmlog.features.actor_files.parsing import Place, shown_key
-from swarmlog.features.actor_files.variables import BadReference, Unresolved, expand
 from swarmlog.features.graphs.builtin import GRAPHS
-from swarmlog.features.graphs.options import GraphOptions
+from swarmlog.features.graphs.graph import GraphOptions
 from swarmlog.tools.builtin import BUILT_IN
 from swarmlog.tools.builtin.web import Allowance
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object")
 _ALIASES = dict(zip(("str", "float", "int", "bool", "list", "dict"), TYPES, strict=True))
-
-_SCALARS = ("number", "integer", "boolean")
-_NOTES = ("title", "description", "default")
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum"}
-"""Pydantic leaves its own names on bounds that follow a validator."""
 
 _PLAINER = {
     "model_type": "It must hold keys and values",
@@ -182,26 +172,6 @@ class ActorFile(_Part):
         return self.graph or ("ToolAgentGraph" if self.tools else "BasicChatGraph")
 
 
-def editor_schema() -> dict[str, Any]:
-    """The JSON Schema of a file as it is written, in which a variable can stand for any value."""
-    schema = ActorFile.model_json_schema()
-    variable = {"type": "string", "pattern": r"\$\{"}
-    for part in (schema, *schema["$defs"].values()):
-        for name, field in part["properties"].items():
-            notes = {key: field.pop(key) for key in _NOTES if key in field}
-            notes = {key: note for key, note in notes.items() if key != "title" and note}
-            kinds = [each for each in field.get("anyOf", [field]) if each != {"type": "null"}]
-            kinds = [{_BOUNDS.get(key, key): each[key] for key in each} for each in kinds]
-            if any(each.get("items", {}).get("type") == "string" for each in kinds):
-                kinds.append({"type": "string"})
-            elif any("enum" in each or each.get("type") in _SCALARS for each in kinds):
-                kinds.append(variable)
-            if name not in part.get("required", ()):
-                kinds.append({"type": "null"})
-            part["properties"][name] = notes | ({"anyOf": kinds} if len(kinds) > 1 else kinds[0])
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
-
-
 class Checked(NamedTuple):
     config: Config
     file: ActorFile
@@ -327,7 +297,3 @@ def _check_options(checked: Checked) -> None:
             able = " and ".join(each for each, graph in GRAPHS.items() if name in graph.options)
             message = f"{file.graph_name} has no option '{name}'."
             raise config.fault(("options", name), message, f"It is for {able}.")
-
-
-if __name__ == "__main__":
-    print(json.dumps(editor_schema(), indent=2))

@@ -1,6 +1,6 @@
 """Agents that forge their own tools, and improve themselves within bounds.
 
-    config, capability                     what is allowed, and how it joins the turn loop
+    config                                 what is allowed
     request, validation, lifecycle         from a request to a tool, and the two tiers of tools
     composing                              tools made of tools
     source                                 source that is not persisted

@@ -28,7 +28,7 @@ from swarmlog.events.types import (
 from swarmlog.features.forging import lifecycle, request
 from swarmlog.features.forging.composing import Composed, result_of
 from swarmlog.features.forging.config import PersonalityBounds, SelfImprovementConfig, SkillBounds
-from swarmlog.features.forging.lifecycle import ForgingBase, agent_aggregate
+from swarmlog.features.forging.lifecycle import Forging, agent_aggregate
 from swarmlog.features.forging.validation import misfit, truncated
 from swarmlog.projections.forged import FORGING, WORKFLOWS, forged_in
 from swarmlog.projections.model_json import read_json
@@ -98,7 +98,7 @@ _WORKFLOWS = _actions("create", "run", "list", **request.FIELDS, steps=request.S
 class Improvement(Capability):
     name = "self-improvement"
 
-    def __init__(self, forging: ForgingBase, config: SelfImprovementConfig) -> None:
+    def __init__(self, forging: Forging, config: SelfImprovementConfig) -> None:
         self._forging, self._config = forging, config
         self.tools = (
             WorkflowTool(

@@ -1,40 +1,43 @@
-"""The life of a forged tool: its gates, its judges, its promotion and its removal.
+"""Forging as a capability, and a forged tool's life: its gates, judges, promotion and removal.
 
 A tool starts in its session's tier, and a promotion moves it to its agent's.
 """
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.actors.aggregate import Aggregate, agent_stream
-from swarmlog.definitions.agent import AgentDefinition, Capability, Flow
-from swarmlog.definitions.model import ProviderError
+from swarmlog.definitions.agent import AgentDefinition, Capability, Flow, Offer, WorkflowTool
+from swarmlog.definitions.model import Completion, ProviderError
 from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.definitions.schemas import record
-from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
+from swarmlog.definitions.tool import AnyTool, OutcomeUnknown, ServiceTool
 from swarmlog.events import types as ev
 from swarmlog.events.errors import FORGING_DISABLED, ConfigurationError, SwarmlogError, suggestion
 from swarmlog.events.log import Conflict
-from swarmlog.events.types import ForgedTool, ToolForged, Verdict
+from swarmlog.events.types import ForgedTool, ToolForged, ToolsInherited, Verdict
 from swarmlog.features.forging import request
-from swarmlog.features.forging.composing import Composed, StepFailed, fault_in_steps
+from swarmlog.features.forging.composing import Composed, StepFailed, checked_input, fault_in_steps
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.source import (
     Scrubber,
     SourceCache,
     SourceRequest,
+    holds_code,
     parse_placeholder,
     placeholder,
     unavailable,
+    without_source,
 )
 from swarmlog.features.forging.validation import ForgeRefused, difference, misfit, truncated
 from swarmlog.projections.forged import (
+    FORGE,
     FORGING,
     AgentState,
     agent_stream_name,
@@ -44,6 +47,9 @@ from swarmlog.projections.forged import (
 )
 from swarmlog.projections.loading import is_gone
 from swarmlog.projections.model_json import json_in
+from swarmlog.sandbox.checks import MAX_SOURCE
+
+_BY_NAME = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 
 ExtraCheck = Callable[[ForgedTool, Mapping[str, AnyTool]], str | None]
 """A static check that the caller adds, which returns the fault or None."""
@@ -81,15 +87,83 @@ Refusal = tuple[str, str]
 _NOT_IN_FORK = "Do that in a session that is no fork."
 
 
-class ForgingBase(Capability):
-    """What the gates and promotion need of `Forging`, whose service is the `SourceCache`."""
+class _ForgeTool(WorkflowTool):
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        # The shape gate checks the arguments, after the gate for sandbox tools.
+        return dict(arguments)
 
-    name = FORGING
-    config: EmergentConfig
+
+class Sandboxed(ServiceTool):
+    idempotent = read_only = True  # Sandboxed code can have no effect.
+
+    def __init__(self, forged: ForgedTool, timeout: float) -> None:
+        spec = forged.name, forged.description, forged.input_schema
+        super().__init__(*spec, Forging.name, SourceCache.run, forged)
+        self.forged, self.timeout = forged, timeout
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return checked_input(self.forged, arguments)
+
+
+class Forging(Capability):
+    name = "forging"
+
+    def __init__(self, config: EmergentConfig) -> None:
+        self.config = config
+        about, schema = request.forge_description(config), request.forge_schema(config)
+        forging = _ForgeTool(FORGE, about, schema, partial(forge, self))
+        promoting = WorkflowTool("promote_tool", "", _BY_NAME, partial(promote, self))
+        evicting = WorkflowTool("evict_tool", "", _BY_NAME, partial(evict, self))
+        forging.hidden, promoting.hidden, evicting.hidden = not config.enabled, True, True
+        self.tools = forging, promoting, evicting
 
     def check_enabled(self) -> None:
         if not self.config.enabled:
             raise SwarmlogError(FORGING_DISABLED)
+
+    @asynccontextmanager
+    async def service(self) -> AsyncIterator[SourceCache]:
+        cache = SourceCache(self.config)
+        try:
+            yield cache
+        finally:
+            cache.close()
+
+    async def offer(self, flow: Flow) -> Offer:
+        held, agent = await inventory(self, flow), flow.agent.name
+        names = held.promoted | held.own
+        if not self.config.enabled:
+            return Offer(withheld=dict.fromkeys([FORGE, *names], FORGING_DISABLED))
+        ids = {name: each.id for name, each in held.promoted.items()}
+        if ids != forged_in(flow.state).inherited.get(agent, {}):
+            flow.note(ToolsInherited(agent=agent, ids=ids))
+        available = held.available()
+        return Offer(
+            tools=[self._tool(flow, each) for each in available.values()],
+            withheld={name: unavailable(name) for name in names if name not in available},
+        )
+
+    async def receive(self, flow: Flow, completion: Completion) -> Completion:
+        config = self.config
+        if config.persist_sandbox_source:
+            return completion
+        is_in_doubt = any(it.tool != FORGE and holds_code(it.arguments) for it in completion.calls)
+        tools = await flow.tool_names() if is_in_doubt else ()
+        completion, taken = without_source(completion, flow.settings.max_nesting, tools)
+        may_run = config.enabled and config.allow_sandbox_tools and completion.stop == "end"
+        for code in taken:
+            if may_run and len(code) <= MAX_SOURCE:
+                await flow.serve_all(self, SourceCache.hold, flow.context.session, code)
+        return completion
+
+    async def after(self, flow: Flow) -> None:
+        if self.config.enabled:
+            await promote_eligible(self, flow)
+
+    def _tool(self, flow: Flow, forged: ForgedTool) -> AnyTool:
+        if forged.steps:
+            return Composed(forged)
+        return Sandboxed(forged, flow.settings.tool_timeout + self.config.sandbox_timeout_ms / 1000)
 
 
 class Inventory(NamedTuple):
@@ -109,7 +183,7 @@ def agent_aggregate(flow: Flow) -> Aggregate[AgentState]:
     return flow.stream(name, lambda: agent_stream(flow.log, name))
 
 
-async def inventory(forging: ForgingBase, flow: Flow) -> Inventory:
+async def inventory(forging: Forging, flow: Flow) -> Inventory:
     """Return the agent's forged tools, read once a turn and after each change in the session."""
     forged = forged_in(flow.state)
     own = {name: each.tool for name, each in forged.of(flow.agent.name).items()}
@@ -126,7 +200,7 @@ async def inventory(forging: ForgingBase, flow: Flow) -> Inventory:
     return Inventory(own, promoted, seen["lacking"])
 
 
-async def lacking(forging: ForgingBase, flow: Flow, tools: list[ForgedTool]) -> list[str]:
+async def lacking(forging: Forging, flow: Flow, tools: list[ForgedTool]) -> list[str]:
     ids = [each.id for each in tools if is_in_memory(each)]
     ids = await flow.serve(forging, SourceCache.lacking, ids) if ids else []
     # A replica that has restarted copies the source from the others.
@@ -139,7 +213,7 @@ async def lacking(forging: ForgingBase, flow: Flow, tools: list[ForgedTool]) -> 
 
 
 async def forge(
-    forging: ForgingBase,
+    forging: Forging,
     flow: Flow,
     arguments: dict[str, Any],
     extra_check: ExtraCheck | None = None,
@@ -171,7 +245,7 @@ async def forge(
 
 
 async def _pass_gates(
-    forging: ForgingBase, flow: Flow, tool: ForgedTool, extra_check: ExtraCheck | None
+    forging: Forging, flow: Flow, tool: ForgedTool, extra_check: ExtraCheck | None
 ) -> ForgedTool:
     await _check_name(flow, tool.name)
     await _check_quota(forging, flow)
@@ -208,7 +282,7 @@ async def _check_name(flow: Flow, name: str) -> None:
         )
 
 
-async def _check_quota(forging: ForgingBase, flow: Flow) -> None:
+async def _check_quota(forging: Forging, flow: Flow) -> None:
     held, most = await inventory(forging, flow), forging.config.max_session_tools
     if sum(each.id not in held.lacking for each in held.own.values()) >= most:
         raise ForgeRefused(
@@ -219,7 +293,7 @@ async def _check_quota(forging: ForgingBase, flow: Flow) -> None:
 
 
 async def _failure(
-    forging: ForgingBase, flow: Flow, claim: SourceRequest, case: dict[str, Any]
+    forging: Forging, flow: Flow, claim: SourceRequest, case: dict[str, Any]
 ) -> str | None:
     if fault := misfit(case["input"], claim.tool.input_schema):
         return f"Its input does not fit input_schema. {fault}"
@@ -233,7 +307,7 @@ async def _failure(
     return difference(output, case["expected"])
 
 
-async def _cache_source(forging: ForgingBase, flow: Flow, tool: ForgedTool) -> ForgedTool:
+async def _cache_source(forging: Forging, flow: Flow, tool: ForgedTool) -> ForgedTool:
     async def keep() -> list[str]:
         claim = SourceRequest(flow.context.session, tool)
         accepted = await flow.serve_all(forging, SourceCache.accept, claim)
@@ -262,7 +336,7 @@ def _read(text: str) -> _Answer | None:
 
 
 async def verdict(
-    forging: ForgingBase, flow: Flow, role: Role, tool: ForgedTool, **evidence: Any
+    forging: Forging, flow: Flow, role: Role, tool: ForgedTool, **evidence: Any
 ) -> Verdict:
     """Ask a model for its verdict. No answer, or an unreadable one, counts as a refusal."""
     config, claim = forging.config, SourceRequest(flow.context.session, tool)
@@ -319,14 +393,14 @@ def _redacted(text: str, scrub: Scrubber) -> str:
     return scrub(text)
 
 
-async def promote_eligible(forging: ForgingBase, flow: Flow) -> None:
+async def promote_eligible(forging: Forging, flow: Flow) -> None:
     for each in forged_in(flow.state).of(flow.agent.name).values():
         with suppress(ForgeRefused):
             _check_eligible(forging, flow, each.tool, asked=False)
             await _promote(forging, flow, each.tool)
 
 
-async def promote(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -> dict[str, Any]:
+async def promote(forging: Forging, flow: Flow, arguments: dict[str, Any]) -> dict[str, Any]:
     tool, is_own = await _named(forging, flow, arguments["name"])
     if is_own:
         review = forged_in(flow.state).reviews.get(tool.id)
@@ -338,7 +412,7 @@ async def promote(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -
     return {"name": tool.name, "tier": "agent"}
 
 
-async def evict(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -> dict[str, Any]:
+async def evict(forging: Forging, flow: Flow, arguments: dict[str, Any]) -> dict[str, Any]:
     tool, is_own = await _named(forging, flow, arguments["name"])
     if flow.state.in_fork and not is_own:
         raise SwarmlogError(f"A fork cannot retire '{tool.name}' for all sessions. {_NOT_IN_FORK}")
@@ -357,7 +431,7 @@ async def evict(forging: ForgingBase, flow: Flow, arguments: dict[str, Any]) -> 
     return {"name": tool.name, "tier": "session" if is_own else "agent"}
 
 
-async def _named(forging: ForgingBase, flow: Flow, name: str) -> tuple[ev.ForgedTool, bool]:
+async def _named(forging: Forging, flow: Flow, name: str) -> tuple[ev.ForgedTool, bool]:
     """Wait for any review to end. Return the tool, and whether it is in the session's tier."""
     forging.check_enabled()
     await flow.catch_up()
@@ -368,7 +442,7 @@ async def _named(forging: ForgingBase, flow: Flow, name: str) -> tuple[ev.Forged
     return tool, name in held.own
 
 
-def _check_eligible(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool, asked: bool) -> None:
+def _check_eligible(forging: Forging, flow: Flow, tool: ev.ForgedTool, asked: bool) -> None:
     if flow.state.in_fork:
         raise ForgeRefused(
             "fork", f"A fork cannot give '{tool.name}' to all sessions. {_NOT_IN_FORK}"
@@ -393,7 +467,7 @@ def _check_approved(review: ev.ToolReviewed, more: str = "") -> None:
         raise ForgeRefused("review", reasons + more)
 
 
-async def _promote(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> None:
+async def _promote(forging: Forging, flow: Flow, tool: ev.ForgedTool) -> None:
     if refusal := await flow.remember("room", partial(_obstacle, forging, flow, tool)):
         raise ForgeRefused(*refusal)
     review = forged_in(flow.state).reviews.get(tool.id)
@@ -406,7 +480,7 @@ async def _promote(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Non
     flow.emit(ev.ToolRemoved(id=tool.id, cause="promoted"))
 
 
-async def _reviewed(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> ev.ToolReviewed:
+async def _reviewed(forging: Forging, flow: Flow, tool: ev.ForgedTool) -> ev.ToolReviewed:
     tally = forged_in(flow.state).tally(tool.id)
     review = partial(verdict, forging, flow, tool=tool, statistics=tally._asdict())
     verdicts = [await review("safety")]
@@ -415,7 +489,7 @@ async def _reviewed(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> ev
     return ev.ToolReviewed(id=tool.id, uses=tally.uses, verdicts=tuple(verdicts))
 
 
-async def _add_to_agent(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:
+async def _add_to_agent(forging: Forging, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:
     """Promote the tool. The append is conditional, so the quota holds in a race."""
     stream = agent_aggregate(flow)
     tool = without_test_cases(tool)
@@ -431,7 +505,7 @@ async def _add_to_agent(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -
             await flow.log.append(append)
 
 
-async def _obstacle(forging: ForgingBase, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:
+async def _obstacle(forging: Forging, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:
     promoted = [each.tool for each in (await agent_aggregate(flow).refresh()).tools.values()]
     if any(each.id == tool.id for each in promoted):
         return None

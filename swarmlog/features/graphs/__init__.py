@@ -1,6 +1,6 @@
 """The graphs that an actor file can name, and the plans of changes that some of them make.
 
-    graph, options, builtin          what a graph is, and the graphs with their nodes
+    graph, builtin                   what a graph is, and the graphs with their nodes
     excerpts, texts                  reading the project
     proposals                        from a model's reply to a plan
     plans, applying                  a plan, storing it, and writing it to the project

@@ -9,7 +9,7 @@ import os
 import stat
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log
@@ -30,29 +30,23 @@ NO_PLAN = "There is no plan to apply. Make one with `agents build`."
 _AGAIN = "Undo that and apply again, or ask for a new plan."
 
 
-class Applied(NamedTuple):
-    plan: Plan
-    is_new: bool
-    """False if the whole plan had been written before."""
-
-
-async def apply_latest(log: Log, folder: str) -> Applied:
-    """Apply the latest plan. The caller must hold the folder's lock."""
+async def apply_latest(log: Log, folder: str) -> tuple[Plan, bool]:
+    """Apply the latest plan, and say whether it wrote anything. Hold the folder's lock first."""
     stored = await plan_store_of(log).refresh()
     if not (entry := stored.latest):
         raise InvalidRequest(NO_PLAN)
     if attempt := stored.unfinished.get(folder):
         writer = _PlanWriter(log, await load_plan(log, attempt.plan), attempt)
         if await writer.recover() and attempt.plan == entry:
-            return Applied(writer.plan, True)
+            return writer.plan, True
     if entry.folder != folder:
         raise InvalidRequest(f"The latest plan was made for {entry.folder}. Apply it from there.")
     plan = await load_plan(log, entry)
     if stored.is_applied:
-        return Applied(plan, False)
+        return plan, False
     attempt = _begin(entry, plan)
     await _PlanWriter(log, plan, attempt).write()
-    return Applied(plan, bool(attempt.changes))
+    return plan, bool(attempt.changes)
 
 
 def _begin(entry: StoredPlan, plan: Plan) -> Attempt:

@@ -1,17 +1,20 @@
-"""A graph as a table of nodes and edges, and running one as a workflow of the turn loop."""
+"""A graph as a table of nodes and edges, its options, and running it as a workflow."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import Field
 
 from swarmlog.definitions.agent import AgentDefinition, Capability, Flow
+from swarmlog.definitions.layers import Layer
+from swarmlog.definitions.settings import Limit, Seconds, Text
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.events.errors import ConfigurationError, suggestion
 from swarmlog.events.types import Message, ModelConsulted
 from swarmlog.features.graphs.excerpts import AS_DATA, Excerpts
-from swarmlog.features.graphs.options import GraphOptions
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.features.graphs.proposals import PlanProposal
 from swarmlog.projections.loading import file_blobs
@@ -23,6 +26,19 @@ _FLAGS = ("streaming", "retry", "validation", "tools", "memory", "context")
 _EARLIER_CHARS = 4000
 _EARLIER_TOKENS = 8000
 """A node's prompt needs most of the window for the project's files."""
+
+
+class GraphOptions(Layer):
+    """The options of an actor that configure its graph, and not its provider."""
+
+    noun: ClassVar = "option"
+
+    allow_exec: bool = True
+    """If false, each run of code waits for approval."""
+    check: Text | None = None
+    context_tokens: Annotated[Limit, Field(ge=500)] = 24_000
+    run_timeout: Annotated[Seconds, Field(le=86_400)] = 120
+    run_memory_mb: Annotated[Limit, Field(le=2**20)] = 1024
 
 
 class GraphNode(NamedTuple):

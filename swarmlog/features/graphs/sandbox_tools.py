@@ -14,8 +14,7 @@ from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.features.graphs.excerpts import as_data, clipped
-from swarmlog.features.graphs.graph import GraphRun, GraphRunner
-from swarmlog.features.graphs.options import GraphOptions
+from swarmlog.features.graphs.graph import GraphOptions, GraphRun, GraphRunner
 from swarmlog.features.graphs.plans import Plan
 from swarmlog.features.graphs.proposals import validate
 from swarmlog.sandbox.errors import Breach, CodeFailed

@@ -6,9 +6,9 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from swarmlog import Agent, ConfigurationError
-from swarmlog.features.actor_files.schema import editor_schema
 from tests.cli.conftest import ROOT
 from tests.features.actor_files.conftest import MOCK
+from tests.features.actor_files.editor_schema import editor_schema
 
 MINIMAL = "# The least\nprovider: openai\nmodel: gpt-4\n"
 FULL = """\
@@ -197,7 +197,7 @@ def test_a_missing_file_is_named():
 
 
 def test_the_schema_for_editors_is_current():
-    """Renew it with: python -m swarmlog.features.actor_files.schema > docs/actor.schema.json"""
+    """Renew it with: python -m tests.features.actor_files.editor_schema > docs/actor.schema.json"""
     assert json.loads((ROOT / "docs/actor.schema.json").read_text()) == editor_schema()
 
 
