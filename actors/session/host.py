@@ -11,7 +11,7 @@ from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
-from swarmlog.actors.state.backends import StateBackend, StateRef, StateWrite
+from swarmlog.actors.state.backends import StateRef, StateWrite
 from swarmlog.actors.state.service import Identity, StateService
 from swarmlog.actors.turn.calls.children import ChildSessions
 from swarmlog.actors.turn.core import commands, navigation
@@ -248,13 +248,19 @@ class SessionHost:
             return driver.state
 
     @_afresh
-    async def write_state(self, address: Address, write: StateWrite) -> bool:
+    async def write_state(self, write: StateWrite) -> bool:
+        address = Address(write.ref.scope_id, write.ref.client)
         with self._cache.using(address.session, while_closing=True) as driver:
             stored = await self._change(driver, SessionCommand(address, write))
         return stored is None or any(isinstance(each, ev.Change) for each in stored)
 
-    def backend(self, ref: StateRef) -> StateBackend:
-        return _SessionBackend(self, ref)
+    async def read_state(self, ref: StateRef) -> ScopeState:
+        state = await self.look(address := Address(ref.scope_id, ref.client))
+        if state.owner == self.id:  # It trusts its own copy, but others may change state.
+            with suppress(RuntimeClosed):  # Tools that are being drained still read.
+                await self.resume(address.session)
+                state = await self.look(address)
+        return state.scope_state
 
     @_afresh
     async def identify(
@@ -349,21 +355,3 @@ class SessionHost:
             session_stream(address.session), ev.send_key(message.key)
         ):
             raise Overloaded(f"{limit:,} sessions are busy in this actor (max_busy). Try later.")
-
-
-class _SessionBackend:
-    """A session's own state and storage, which are stored in its stream."""
-
-    def __init__(self, host: SessionHost, ref: StateRef) -> None:
-        self._host, self._address = host, Address(ref.scope_id, ref.client)
-
-    async def read(self) -> ScopeState:
-        state = await self._host.look(self._address)
-        if state.owner == self._host.id:  # It trusts its own copy, but others may change state.
-            with suppress(RuntimeClosed):  # Tools that are being drained still read.
-                await self._host.resume(self._address.session)
-                state = await self._host.look(self._address)
-        return state.scope_state
-
-    async def write(self, write: StateWrite) -> bool:
-        return await self._host.write_state(self._address, write)

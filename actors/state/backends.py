@@ -96,19 +96,19 @@ class StateWrite(NamedTuple):
 
 
 class StateBackend(Protocol):
-    async def read(self) -> ScopeState: ...
+    async def read_state(self, ref: StateRef) -> ScopeState: ...
 
-    async def write(self, write: StateWrite) -> bool:
+    async def write_state(self, write: StateWrite) -> bool:
         """Store the write's events for the latest values, and return whether there were any."""
 
 
 class StreamBackend(NamedTuple):
     stream: Aggregate[ScopeState]
 
-    async def read(self) -> ScopeState:
+    async def read_state(self, ref: StateRef) -> ScopeState:
         return await self.stream.refresh()
 
-    async def write(self, write: StateWrite) -> bool:
+    async def write_state(self, write: StateWrite) -> bool:
         checks = [Append(name, ANYWHERE, incarnation=held) for name, held in write.ref.requesters]
         try:
             return bool(await self.stream.append(write.events, write.blobs, *checks))
@@ -122,17 +122,17 @@ class MemoryBackend:
     def __init__(self, below: StateBackend, cache: "ScopeCache") -> None:
         self._below, self._cache = below, cache
 
-    async def read(self) -> ScopeState:
-        stored, held = await self._below.read(), self._cache.unstored
+    async def read_state(self, ref: StateRef) -> ScopeState:
+        stored, held = await self._below.read_state(ref), self._cache.unstored
         return ScopeState(stored.states | held.states, stored.storages | held.storages)
 
-    async def write(self, write: StateWrite) -> bool:
-        current, held, name = await self.read(), self._cache.unstored, write.ref.name
+    async def write_state(self, write: StateWrite) -> bool:
+        current = await self.read_state(ref := write.ref)
         after = fold_scope_state(current, events := write.events(current))
-        if events and write.ref.kind == "state":
-            held.states[name] = after.states[name]
+        if events and ref.kind == "state":
+            self._cache.unstored.states[ref.name] = after.states[ref.name]
         elif events:
-            held.storages[name] = after.storages[name]
+            self._cache.unstored.storages[ref.name] = after.storages[ref.name]
         return bool(events)
 
 

@@ -44,8 +44,8 @@ class Identity(NamedTuple):
     in_fork: bool
 
 
-class SessionSource(Protocol):
-    def backend(self, ref: StateRef) -> StateBackend: ...
+class SessionSource(StateBackend, Protocol):
+    """The session host. It is the backend of the values that a session's own stream stores."""
 
     async def identify(
         self, session: str, client: str | None, incarnation: int | None, writing: bool = False
@@ -126,7 +126,7 @@ class StateService:
 
     async def has(self, ref: StateRef) -> bool:
         """Whether a value has been written. No adapter is asked."""
-        return ref.has_value(await self._open(ref)[1].read())
+        return ref.has_value(await self._open(ref)[1].read_state(ref))
 
     async def copy(self, ref: StateRef) -> ev.Change:
         if ref.kind == "state":
@@ -242,15 +242,15 @@ class StateService:
             await self._sessions.notice_erasures()
         cache, backend = self._open(ref)
         adapter = getattr(self._hooks, f"{ref.kind}_adapter")
-        if ref.has_value(current := await backend.read()) or adapter is None:
+        if ref.has_value(current := await backend.read_state(ref)) or adapter is None:
             return current
         async with cache.writing:
-            if not ref.has_value(await backend.read()):
+            if not ref.has_value(await backend.read_state(ref)):
                 of = self._declared(ref.kind, ref.name)
                 caller = self._caller(ref.original or ref)
                 if start := await starting_value(self._hooks, caller, of):
-                    await backend.write(StateWrite(ref, start))
-        return await backend.read()
+                    await backend.write_state(StateWrite(ref, start))
+        return await backend.read_state(ref)
 
     async def _write_items(self, write: StateWrite, key: str) -> None:
         try:
@@ -276,8 +276,10 @@ class StateService:
         tells = adapter and not told_by_session and not ref.in_fork
         async with cache.writing:
             with suppress(DuplicateKey):  # The caller lost its actor, and has asked again.
-                if (is_made := await backend.write(write)) and tells:
-                    await tell_adapter(self._hooks, self._caller(ref), change, await backend.read())
+                if (is_made := await backend.write_state(write)) and tells:
+                    await tell_adapter(
+                        self._hooks, self._caller(ref), change, await backend.read_state(ref)
+                    )
                 return is_made
         return True
 
@@ -286,7 +288,7 @@ class StateService:
         cache = self.caches.pop(key) if key in self.caches else ScopeCache(self._log, ref)
         self.caches[key] = cache
         cache.used = ambient.monotonic()
-        stored = StreamBackend(cache.stream) if cache.stream else self._sessions.backend(ref)
+        stored = StreamBackend(cache.stream) if cache.stream else self._sessions
         return cache, stored if ref.is_stored else MemoryBackend(stored, cache)
 
     def _caller(self, ref: StateRef) -> HookCaller:
