@@ -28,6 +28,7 @@ class InlineRemote(Generic[Host]):
     def __init__(self, host: Host, id: str, log: Log) -> None:
         self.host, self.id, self._lost = host, id, log.lost
         self._loop = asyncio.get_running_loop()
+        self.is_closed = False
 
     async def call(
         self,
@@ -44,6 +45,10 @@ class InlineRemote(Generic[Host]):
         except RuntimeClosed:
             if self._lost.done():
                 raise self._closed() from None
+            raise
+        except StoreError as error:
+            if self.is_closed:  # The store was closed while this call was reading it.
+                raise self._closed() from error
             raise
 
     def _closed(self) -> RuntimeClosed:
@@ -83,6 +88,7 @@ class InlineHosting:
         async def close() -> None:
             self._sweep.cancel()
             await self._close(drain)
+            self._sessions.is_closed = True
 
         if not self._closed:
             await on_loop(self._loop, close)

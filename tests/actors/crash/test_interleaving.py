@@ -16,6 +16,7 @@ from swarmlog.actors.session import cache
 from swarmlog.actors.turn import journal
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.events.stores.locations import open_log
+from swarmlog.events.stores.sqlite.log import SqliteLog
 from swarmlog.history.reports import recorded_request
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
@@ -152,7 +153,7 @@ def hurried():
         max_size=14,
     ),
 )
-def test_the_promises_hold_in_any_order(replies, moves):
+def test_the_promises_hold_in_any_order(tmp_path_factory, replies, moves):
     async def run(folder):
         world = World(Path(folder) / "log.db", replies)
         first, second = await world.play(moves)
@@ -162,5 +163,20 @@ def test_the_promises_hold_in_any_order(replies, moves):
         check_turns(world, events)
         check_calls(world, events)
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=tmp_path_factory.getbasetemp()) as folder:
         asyncio.run(run(folder))
+
+
+async def test_a_cancel_that_the_close_overtakes_is_told_of_the_close(store, monkeypatch):
+    runtime = await Runtime(Agent("a", "mock/echo"), store, "inline").start()
+    await runtime.session("s").send("Hi.")
+    read = SqliteLog.read
+
+    async def close_and_read(*arguments):
+        monkeypatch.undo()
+        await runtime.close()
+        return await read(*arguments)
+
+    monkeypatch.setattr(SqliteLog, "read", close_and_read)
+    with pytest.raises(RuntimeClosed):
+        await runtime.session("s").cancel()
