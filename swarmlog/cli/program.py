@@ -5,11 +5,13 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import typer
 from typer.completion import shell_complete
+from typer.core import TyperGroup
 
 from swarmlog.cli import commands, exits, terminal
 
@@ -25,25 +27,23 @@ _QUICK = {
 _COMPLETING = "_AGENTS_COMPLETE"
 
 
-def _command_groups(arguments: Sequence[str]) -> list[typer.Typer]:
-    """The `commands` of each module that this command line needs."""
-    if arguments and arguments[0] in _QUICK:
-        names = [_QUICK[arguments[0]]]
-    else:
-        names = [*_FIRST, *(each.name for each in pkgutil.iter_modules(commands.__path__))]
-    return [import_module(f"{commands.__name__}.{name}").commands for name in dict.fromkeys(names)]
-
-
-def run(arguments: Sequence[str]) -> int:
-    """Carry out a command line, and give its exit status."""
+@cache
+def _program(module: str | None) -> TyperGroup:
+    """The commands of one module, or of all."""
     program = typer.Typer(
         help="Run LLM agents on a log that loses nothing.",
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for group in _command_groups(arguments):
-        program.add_typer(group)
-    command = typer.main.get_command(program)
+    found = (each.name for each in pkgutil.iter_modules(commands.__path__))
+    for name in [module] if module else dict.fromkeys([*_FIRST, *found]):
+        program.add_typer(import_module(f"{commands.__name__}.{name}").commands)
+    return cast(TyperGroup, typer.main.get_command(program))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Carry out a command line, and give its exit status."""
+    command = _program(_QUICK.get(arguments[0]) if arguments else None)
     if asked := os.environ.get(_COMPLETING):
         return shell_complete(command, {}, "agents", _COMPLETING, asked)
     try:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from swarmlog import Runtime, Swarm
@@ -81,6 +82,8 @@ def apply_on_demand():
     """Run `apply` in a child for each line of input, which spares the imports."""
     import swarmlog.cli.builds  # noqa: F401
 
+    with redirect_stdout(None):
+        run(["apply", "--help"])
     for steps in sys.stdin:
         if not (child := os.fork()):
             os.dup2(2, 1)
