@@ -7,7 +7,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 CORE := .venv/.core
 EVERYTHING := .venv/.installed
 # The tests start hundreds of Python processes, each of which would compile swarmlog again.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n logical --dist loadgroup --no-loadscope-reorder
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+# The extra worker uses the core of a test that waits for a timeout.
+QUICK_WORKERS = $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
 
 .PHONY: install demo quick test bench simulate chaos lint format
 
@@ -33,10 +35,10 @@ demo: $(or $(wildcard $(EVERYTHING)),$(CORE))
 	@$(BIN)/python examples/support/demo.py $${MODEL:+--model "$$MODEL"}
 
 quick: $(EVERYTHING)
-	$(PYTEST) -m "not (ray or postgres or browser or model)" $(ARGS)
+	$(PYTEST) -n $(QUICK_WORKERS) -m "not (ray or postgres or browser or model)" $(ARGS)
 
 test: $(EVERYTHING)
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -n logical $(ARGS)
 
 bench: $(EVERYTHING)
 	@$(BIN)/python benchmarks/compare.py $(ARGS)

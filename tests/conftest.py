@@ -7,6 +7,8 @@ from swarmlog.definitions.providers import PROVIDERS
 
 pytest_plugins = ["tests.markers", "tests.scheduling"]
 
+MEMORY = "/dev/shm"
+
 # No test may reach a live provider, a real store or somebody's cluster.
 for provider in PROVIDERS.values():
     for variable in (*provider.key_variables, provider.url_variable or ""):
@@ -17,10 +19,25 @@ for variable in ("no_proxy", "NO_PROXY"):
     os.environ[variable] = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get(variable)]))
 
 
-def pytest_collection_finish():
-    # Every library that any test uses is loaded by now. Full collections need not go through them.
-    gc.collect()
-    gc.freeze()
+def pytest_configure():
+    """Puts `tmp_path` in memory, where a commit does not wait for a disk, unless TMPDIR is set."""
+    if "TMPDIR" not in os.environ and os.access(MEMORY, os.W_OK):
+        mount = os.statvfs(MEMORY)
+        # A container's /dev/shm is often small, and runs no programs.
+        if mount.f_bavail * mount.f_frsize > 2 * 2**30 and not mount.f_flag & os.ST_NOEXEC:
+            os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries and tests that are loaded here stay, so the garbage collector skips them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ LONGEST = (
     "tests/packaging/",
     "tests/server/test_openapi.py",
     "tests/sandbox/",
+    "tests/tools/",
 )
 """These start first and in this order, so that no worker is left alone with one at the end."""
 

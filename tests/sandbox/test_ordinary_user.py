@@ -40,6 +40,7 @@ def test_limits_and_bounds_hold_for_an_ordinary_user():
         environment = os.environ | {
             "HOME": home,
             "TMPDIR": home,
+            "PYTEST_DEBUG_TEMPROOT": home,
             "PYTHONPATH": ":".join([str(HERE.parents[1]), *path]),
         }
         tests = [HERE / "test_limits.py", HERE / "test_bounds.py"]
