@@ -5,46 +5,9 @@ Of their attributes, only those that the manual names are: see `docs/architectur
 The modules of this folder implement that API. They import the kernel, which never imports them.
 """
 
+import re
 from importlib import import_module
 from typing import TYPE_CHECKING
-
-# A name is imported on first use, so that a command loads only what it needs.
-_MODULES = {
-    "features.assistant.cli": ("cli_tool",),
-    "features.assistant.documents": ("export_document",),
-    "features.assistant.mcp_server": ("MCPServer",),
-    "features.assistant.persona": ("Persona",),
-    "features.assistant.skills": ("Skill", "Skills"),
-    "definitions.context": ("ToolContext", "TurnContext"),
-    "definitions.embedder": ("Embedder",),
-    "definitions.hooks": ("Hooks",),
-    "definitions.state": ("State", "Storage"),
-    "definitions.policy": ("Policy",),
-    "definitions.settings": ("Settings",),
-    "definitions.swarm": ("Swarm",),
-    "definitions.tool": ("OutcomeUnknown", "Tool", "tool"),
-    "features.forging.config": ("EmergentConfig", "SelfImprovementConfig"),
-    "agent": ("Agent",),
-    "chunks": ("Chunk",),
-    "events.errors": (
-        "ConfigurationError",
-        "InvalidRequest",
-        "Overloaded",
-        "RuntimeClosed",
-        "SessionBusy",
-        "SessionErased",
-        "StoreError",
-        "SwarmlogError",
-        "TurnFailed",
-    ),
-    "events.log": ("SessionInfo",),
-    "events.types": ("Event",),
-    "events.values": ("Usage",),
-    "projections.reply": ("Pending", "Reply"),
-    "runtime": ("Runtime",),
-    "sandbox.limits": ("Limits",),
-    "session": ("Session",),
-}
 
 if TYPE_CHECKING:  # `as` tells a type checker that the name is exported.
     from swarmlog.agent import Agent as Agent
@@ -87,14 +50,16 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported.
     from swarmlog.sandbox.limits import Limits as Limits
     from swarmlog.session import Session as Session
 else:  # A type checker that saw `__getattr__` would accept any name.
-    __all__ = sorted(name for names in _MODULES.values() for name in names)
+    # A name is imported on first use, so that a command loads only what it needs. The lines above
+    # say from where, so that there is no second list to keep in step with them.
+    _lines = re.findall(r"from (\S+) import (\w+) as ", __loader__.get_data(__file__).decode())
+    _MODULES = {name: module for module, name in _lines}
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
-        for module, names in _MODULES.items():
-            if name in names:
-                found = globals()[name] = getattr(import_module(f"swarmlog.{module}"), name)
-                return found
-        raise AttributeError(f"module 'swarmlog' has no attribute {name!r}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'swarmlog' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(_MODULES[name]), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

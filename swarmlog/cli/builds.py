@@ -24,8 +24,15 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
 from swarmlog.events.stores.sqlite.locks import exclusively
 from swarmlog.features.graphs import plans
-from swarmlog.features.graphs.applying import NO_PLAN, apply_latest
-from swarmlog.features.graphs.plans import Plan, PlanStore, built, load_plan, plan_store_of
+from swarmlog.features.graphs.plans import (
+    NO_PLAN,
+    Plan,
+    PlanStore,
+    apply_latest,
+    built,
+    load_plan,
+    plan_store_of,
+)
 from swarmlog.projections.loading import file_blobs, load_state
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.request import with_files

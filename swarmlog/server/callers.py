@@ -73,7 +73,9 @@ class Authenticator:
         if self._identify is None:
             # Without a token, the caller could be any local program, even an agent's own tool.
             return Rights(None, True) if self._token else Rights(LOCAL, False)
-        caller = await _call_identify(self._identify, request)
+        is_async = inspect.iscoroutinefunction(identify := self._identify)
+        found = identify(request) if is_async else await run_in_threadpool(identify, request)
+        caller = await found if inspect.isawaitable(found) else found
         if caller is None:
             raise _unauthorized("The request does not show who is asking.")
         if not isinstance(caller, Caller):
@@ -81,13 +83,6 @@ class Authenticator:
                 f"identify must return a Caller or None, not {type(caller).__name__}."
             )
         return Rights(caller.client, caller.operator, caller.deps)
-
-
-async def _call_identify(identify: Identify, request: Request) -> object:
-    if inspect.iscoroutinefunction(identify):
-        return await identify(request)
-    given = await run_in_threadpool(identify, request)
-    return await given if inspect.isawaitable(given) else given
 
 
 def _unauthorized(message: str) -> HTTPException:

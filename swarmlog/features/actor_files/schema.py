@@ -18,8 +18,15 @@ from swarmlog.definitions.options import Options
 from swarmlog.definitions.providers import PROVIDERS, SECRET_OPTIONS
 from swarmlog.definitions.settings import Text, Texts
 from swarmlog.events.errors import ConfigurationError, suggestion
-from swarmlog.features.actor_files.config import BadReference, Config, Unresolved, expand, spelled
-from swarmlog.features.actor_files.parsing import Place, shown_key
+from swarmlog.features.actor_files.config import (
+    BadReference,
+    Config,
+    Place,
+    Unresolved,
+    expand,
+    shown_key,
+    spelled,
+)
 from swarmlog.features.graphs.builtin import GRAPHS
 from swarmlog.features.graphs.graph import GraphOptions
 from swarmlog.tools.builtin import BUILT_IN

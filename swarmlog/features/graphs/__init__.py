@@ -3,7 +3,7 @@
     graph, builtin                   what a graph is, and the graphs with their nodes
     excerpts, texts                  reading the project
     proposals                        from a model's reply to a plan
-    plans, applying                  a plan, storing it, and writing it to the project
+    plans                            a plan, storing it, and writing it to the project
     sandbox_tools                    running code in the sandbox
 
 The folder may import `actors`, `tools`, `definitions` and what lies below.
