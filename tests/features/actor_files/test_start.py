@@ -12,9 +12,9 @@ import swarmlog
 
 
 def test_every_export_is_there_for_programs_and_type_checkers():
-    tree = ast.parse(Path(swarmlog.__file__).read_text())
+    tree = ast.parse(Path(swarmlog.__file__).with_suffix(".pyi").read_text())
     imports = [each for each in ast.walk(tree) if isinstance(each, ast.ImportFrom)]
-    typed = {n.name: each.module for each in imports for n in each.names if "." in each.module}
+    typed = {n.name: f"swarmlog.{each.module}" for each in imports for n in each.names}
     assert sorted(typed) == sorted(swarmlog.__all__) and set(typed) <= set(dir(swarmlog))
     for name, module in typed.items():
         assert getattr(swarmlog, name) is getattr(sys.modules[module], name)
