@@ -13,7 +13,7 @@ from swarmlog.events.values import TurnOptions
 
 _PROGRAM = """
 import asyncio, os, sys
-from swarmlog import *
+from swarmlog import StoreError
 from swarmlog.events.log import *
 from swarmlog.events.stores.locations import open_log
 from tests.events.samples import *

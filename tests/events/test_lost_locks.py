@@ -14,6 +14,7 @@ from tests.events.samples import child, heard, note, output_of, texts
 
 READS_EVERY_FILE = """
     from pathlib import Path
+    from swarmlog import Agent, Runtime, tool
     from swarmlog.testing import ScriptedModel, call
 
     @tool

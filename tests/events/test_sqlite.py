@@ -235,6 +235,7 @@ async def test_a_backup_of_a_store_in_use_is_a_store(connect, store, tmp_path):
 
 FILL_THE_DISK = """
     import resource
+    from swarmlog import Agent, Runtime
     from swarmlog.testing import ScriptedModel
 
     def room(size):
