@@ -157,8 +157,8 @@ class StepContext(TurnConfig):
     def secrets(self, state: SessionState, agent: AgentDefinition) -> dict[str, Any] | None:
         """The turn's key follows no hand-off to another provider or address than its own."""
         held, ask = self.private(state).secrets, state.turn.ask
-        if not held:
-            return None
+        if not held or (ask.options or {}).get("base_url"):  # The address follows every hand-off.
+            return held
         names = (each.agent for each in state.turn.said if type(each) is Message)
         first = self.setups.swarm.agent(next(names, agent.name))
         return held if first is agent or self.key_fits(state, first, agent, ask) else None

@@ -227,7 +227,7 @@ async def test_a_key_follows_no_child_to_another_provider(store, server, monkeyp
 
 
 @pytest.mark.parametrize("second", ["messages", "responses"])
-async def test_a_key_beside_an_address_stays_with_its_provider(
+async def test_a_key_beside_an_address_follows_every_hand_off_there(
     store, server, tenant, monkeypatch, second
 ):
     first = Agent("first", **server.model("messages", monkeypatch), handoffs=["second"])
@@ -237,7 +237,7 @@ async def test_a_key_beside_an_address_stays_with_its_provider(
         options = {"api_key": "sk-tenant", "base_url": tenant.url}
         assert (await runtime.session("s").send("Ask.", options=options)).text == "Done."
     keys = [each.headers.get("authorization") for each in tenant.requests]
-    assert keys == ["Bearer sk-tenant", "Bearer sk-tenant" if second == "messages" else None]
+    assert keys == ["Bearer sk-tenant"] * 2
     assert server.requests == []
 
 
