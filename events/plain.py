@@ -94,15 +94,16 @@ def to_plain(value: object, room: int = MAX_NESTING) -> Any:
     return to_plain(to_jsonable_python(value, fallback=_unknown), room)
 
 
+_encode = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would build one each time.
+
+
 def json_key(plain: object) -> str:
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return plain if isinstance(plain, str) else _encode(plain)
 
 
 def to_text(value: object) -> str:
     """Text as it is, and anything else as JSON."""
-    if type(value) is str:
-        return value
-    return json.dumps(to_plain(value), ensure_ascii=False)
+    return value if type(value) is str else _encode(to_plain(value))
 
 
 def _float(text: str) -> float | str:

@@ -45,7 +45,7 @@ from swarmlog.events.failures import code_of
 from swarmlog.events.log import Append
 from swarmlog.events.values import Outcome
 from swarmlog.projections.bans import banning
-from swarmlog.projections.state import SessionState, next_due
+from swarmlog.projections.state import SessionState
 
 _NEW_WORK = (steps.StartTurn, steps.CheckInput, steps.PrepareRequest, steps.AdmitCall)
 """The steps that a closing runtime leaves to the next one."""
@@ -108,7 +108,7 @@ def decide(state: SessionState, command: Command, env: Env) -> Decision:
         decision.env = replace(env, blocked=tuple(e for e in env.blocked if e[0] in wanted))
     if not state.turn.is_open:
         _use_latest_setups(decision)
-    if _is_due(state, env):
+    if _expired(state, env):
         decision.add(_claim(state, decision.env))  # A late answer must find its wait ended.
     try:
         _carry_out(decision, command)
@@ -244,19 +244,15 @@ def _claim(state: SessionState, env: Env) -> Changes:
     if turn.status == "running" and turn.owner == env.dead_owner and not env.closing:
         given_up = failure(STALLED, "stalled") if turn.stalls >= MAX_STALLS else []
         return [*resume_turn("crash", env), *given_up]
-    expired = _expired(state, env) if _is_due(state, env) else []
+    expired = _expired(state, env)
     if turn.status == "waiting" and (expired or next_steps(state)):
         return [*resume_turn("wait", env), *expired]
     return expired
 
 
-def _is_due(state: SessionState, env: Env) -> bool:
-    return (due := next_due(state)) is not None and due <= env.now
-
-
 def _expired(state: SessionState, env: Env) -> Changes:
     changes: Changes = []
-    for call in state.turn.calls:
+    for call in state.turn.calls if state.turn.is_open else ():
         wait = call.waiting
         if wait and call.needs_answer and wait.deadline and wait.deadline <= env.now:
             ending = _UNAPPROVED if wait.kind == "approval" else _UNANSWERED

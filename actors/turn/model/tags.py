@@ -69,7 +69,7 @@ def without_tags(text: str, tags: Tags, whole: bool = True) -> str:
     """From unfinished text, this gives only the part that no later text could remove."""
     if tags.names and not whole:
         text = text[: _partial_tag(text, tags.names)]
-    if not tags.names or not _patterns(tags.names)[0].search(text):
+    if "<" not in text or not tags.names or not _patterns(tags.names)[0].search(text):
         return text if whole else text.rstrip()
     pieces = _between_tags(text, tags, whole)
     clean = "".join(pieces)
