@@ -55,6 +55,7 @@ def private_environment() -> Iterator[None]:
         "RAY_AUTH_MODE": "token",  # so that other users of this machine cannot submit work
         "RAY_AUTH_TOKEN_PATH": str(home / "token"),
         "RAY_worker_niceness": "0",  # At Ray's 15, busy callers starve the actors that they call.
+        "RAY_event_stats": "0",  # Ray would time each step of each call, only for its debug logs.
     }
     internals.listen_on_loopback_only()
     # Only the head asks. Workers, which run users' code, inherit the real HOME from the raylet.
