@@ -1,4 +1,4 @@
-"""The base of `Settings` and `Hooks`. A layer overrides only the fields that it sets."""
+"""The base of settings, hooks and features' options. A layer overrides only what it sets."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
