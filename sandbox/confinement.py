@@ -114,7 +114,8 @@ def _readable(job: Job) -> Iterator[str]:
     for prefix in {sys.prefix, sys.base_prefix}:
         yield from (os.path.join(prefix, name) for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
     for file in filter(None, job.modules.values()):
-        yield from (file, cache_from_source(file))
+        # A package that loads lazily, as swarmlog does, reads its names from its .pyi stub.
+        yield from (file, cache_from_source(file), f"{file}i")
 
 
 def _ruleset(abi: int, readable: list[str], writable: list[str]) -> "Ruleset":
