@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import StoreError
+from swarmlog.events.feed import FEED_PAGE, FeedItem
 from swarmlog.events.types import Erased, Event
 from swarmlog.events.values import Digest
 
@@ -117,6 +118,8 @@ class Append(NamedTuple):
     """A new stream is given this incarnation, and an existing one must have it. None takes any."""
     last_commit: int = 0
     """The `commit` of event `expected`. If it is positive, the stored event must have it too."""
+    position: int = 0
+    """For a copy, the position that the first event had. It gets it unless the log is past it."""
 
 
 class Redaction(NamedTuple):
@@ -177,6 +180,18 @@ class Log(Protocol):
             Gone: An `incarnation` is given, and no stream of that name has it.
             Rewound: A `last_commit` is given, and event `after` is lost or of another commit.
         """
+
+    async def feed(self, after: int = 0, limit: int = FEED_PAGE) -> list[FeedItem]:
+        """The next events of all streams, by position. Only the last page is short.
+
+        Positions may have holes, and no event ever appears at or below one that has been given.
+        """
+
+    async def last_position(self) -> int:
+        """The highest position, or 0. Each event that was stored before the call has one."""
+
+    async def wait_for_position(self, after: int) -> int:
+        """Give `last_position` as soon as it is above `after`, whichever process wrote."""
 
     async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
         """The incarnation of each of these streams that exists."""
@@ -282,6 +297,21 @@ async def read_pages(
         if len(page) < PAGE:
             return
         after, last_commit = page[-1].seq, 0
+
+
+async def feed_pages(
+    log: Log, after: int = 0, follow: bool = False
+) -> AsyncIterator[list[FeedItem]]:
+    """The items that follow `after`. Without `follow`, they end where the log did at the start."""
+    end = await log.last_position()
+    while follow or after < end:
+        if page := await log.feed(after):
+            after = page[-1].position
+            yield page if follow else [each for each in page if each.position <= end]
+        if len(page) < FEED_PAGE:
+            if not follow:
+                return
+            await log.wait_for_position(after)
 
 
 async def read_all(log: Log, stream: str) -> list[Event]:

@@ -130,6 +130,8 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             | ev.SelfAdjusted()
         ):
             return _Handlers(session=apply_forging)
+        case ev.Custom():
+            return _Handlers()  # Only the app's own projections read it.
         case ev.CommandAccepted():
             return _Handlers()  # The log's index of keys is all that it changes.
         case ev.Ban() | ev.Unban() | ev.Erased() | ev.ToolPromoted():

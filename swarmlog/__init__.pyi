@@ -23,6 +23,7 @@ from .events.errors import SessionErased as SessionErased
 from .events.errors import StoreError as StoreError
 from .events.errors import SwarmlogError as SwarmlogError
 from .events.errors import TurnFailed as TurnFailed
+from .events.feed import FeedItem as FeedItem
 from .events.log import SessionInfo as SessionInfo
 from .events.types import Event as Event
 from .events.values import Usage as Usage

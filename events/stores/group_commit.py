@@ -37,6 +37,16 @@ class StreamHead(NamedTuple):
 _NEW = StreamHead()
 
 
+class Run(NamedTuple):
+    """The events of one append, which get consecutive positions."""
+
+    stream: str
+    seq: int
+    length: int
+    wanted: int
+    """`Append.position`."""
+
+
 @dataclass(slots=True)
 class StreamWrite:
     """All that a group adds to one stream."""
@@ -81,6 +91,7 @@ class Batch:
         self._stored, self._has_key = dict(stored), has_key
         self.changes: dict[str, StreamWrite] = {}
         self.blobs: dict[Digest, bytes] = {}
+        self.runs: list[Run] = []
         self.refusals = [self._add(request) for request in group]
 
     def _add(self, request: Request) -> Exception | None:
@@ -124,6 +135,7 @@ class Batch:
             if key := event.lookup_key():
                 change.keys[key] = seq
         change.events += encoded
+        self.runs.append(Run(append.stream, append.expected + 1, len(encoded), append.position))
         change.updated, change.last_commit = append.events[-1].time, append.events[-1].commit
         change.summary = append.summary or change.summary
         change.snapshot = append.snapshot or change.snapshot

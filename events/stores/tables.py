@@ -1,5 +1,6 @@
 """The queries that read a log's tables, which are alike in SQLite and PostgreSQL."""
 
+import asyncio
 import hashlib
 import zlib
 from abc import ABC, abstractmethod
@@ -7,8 +8,10 @@ from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
+from swarmlog.events import types as ev
 from swarmlog.events.codec import decode
 from swarmlog.events.errors import StoreError
+from swarmlog.events.feed import FEED_PAGE, FeedItem, is_reply, item_id
 from swarmlog.events.log import (
     PAGE,
     Entry,
@@ -19,6 +22,7 @@ from swarmlog.events.log import (
     Summary,
     session_of,
     session_stream,
+    split_stream_name,
 )
 from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
@@ -27,12 +31,16 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 FORMAT = 2
-REVISION = 2
+REVISION = 3
 """How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
 
 To change the tables, add a step to each store's list and count it here. A store of an earlier
 revision then gets only the steps that it lacks, whether or not `FORMAT` changes.
 """
+HAS_POSITIONS = 3
+"""The first revision with the table `positions`."""
+POLL_SECONDS = 0.04
+"""How often an idle follower asks for the last position."""
 EXIT_SECONDS = 3.0
 """How long a migration waits for older runtimes, whose actors outlive a kill by a moment."""
 
@@ -49,6 +57,8 @@ class Tables(ABC):
     """The expression under which a name is indexed, with `{}` for the name."""
     _MARKS_A_FORK: ClassVar[str]
     """What `marks_a_fork` gives in the store's dialect."""
+    _BEFORE_MIGRATION: ClassVar[tuple[str, str]]
+    """Queries for a page of the positions that the migration will give, and for the last one."""
 
     @property
     @abstractmethod
@@ -91,6 +101,79 @@ class Tables(ABC):
                 raise StoreError(f"Event {seq} of {stream!r} is missing from {self.title}.")
             events.append(self._event(stream, *row[1:4]))
         return events
+
+    async def feed(self, after: int = 0, limit: int = FEED_PAGE) -> list[FeedItem]:
+        page = "SELECT * FROM positions WHERE position > ? ORDER BY position LIMIT ?"
+        rows = await self._query(
+            f"SELECT position, name, swarm, client, parent, {self._column('fork')}, "
+            f"page.seq, crc, {self._DATA} "
+            f"FROM ({page if self.revision >= HAS_POSITIONS else self._BEFORE_MIGRATION[0]}) page "
+            "LEFT JOIN streams ON id = page.stream LEFT JOIN events "
+            "ON events.stream = page.stream AND events.seq = page.seq ORDER BY position",
+            *(min(max(after, 0), _LARGEST // 2), limit),
+        )
+        items: list[FeedItem] = []
+        latest: dict[str, Event | None] = {}
+        forked: dict[str, Event | None] = {}
+        for position, name, swarm, client, parent, is_fork, *stored in rows:
+            if name is None:
+                raise StoreError(f"The stream of position {position} is lost from {self.title}.")
+            stream = as_text(name)
+            event, session = self._event(stream, *stored), session_of(stream)
+            if is_fork and stream not in forked:
+                forked[stream] = await self._forked(stream)
+            copier = end if (end := forked.get(stream)) and event.seq < end.seq else None
+            replies = not (is_fork or parent) and is_reply(event, latest.get(stream))
+            if replies and stream not in latest and event.seq > 1:
+                before = await self.read(stream, event.seq - 2, 1)
+                replies = is_reply(event, before[0] if before else None)
+            latest[stream] = event
+            if swarm is not None:
+                swarm = as_text(swarm)
+            elif session is None and ":" in stream:
+                swarm = split_stream_name(stream)[0]
+            client = None if client is None else as_text(client)
+            item = FeedItem(
+                id=item_id(stream, event, copier),
+                position=position,
+                session=session,
+                client=event.client if isinstance(event, ev.Ban | ev.Unban) else client,
+                event=event,
+                stream=stream,
+                swarm=swarm,
+                parent=session_of(as_text(parent)) if parent else None,
+                fork=bool(is_fork),
+                copied=copier is not None,
+                is_reply=replies,
+            )
+            items.append(item)
+        return items
+
+    async def last_position(self) -> int:
+        query = "SELECT coalesce(max(position), 0) FROM positions"
+        query = query if self.revision >= HAS_POSITIONS else self._BEFORE_MIGRATION[1]
+        return int((await self._query(query))[0][0])
+
+    async def wait_for_position(self, after: int) -> int:
+        if self.revision < HAS_POSITIONS:
+            raise StoreError(
+                f"The store {self.title} is of an older format, whose feed can be read but not "
+                "followed. Stop the older runtimes, and run `agents migrate`."
+            )
+        while (last := await self.last_position()) <= after:
+            await asyncio.sleep(POLL_SECONDS)
+        return last
+
+    async def _forked(self, stream: str) -> Event | None:
+        """The event that ends a fork's copies. Those of a fork's fork hold an earlier one."""
+        rows = await self._query(
+            f"SELECT seq, crc, {self._DATA} FROM events WHERE {self._of_stream} "
+            f"AND {self._MARKS_A_FORK} ORDER BY seq DESC LIMIT 1",
+            as_bytes(stream),
+            stream=stream,
+        )
+        mark = self._event(stream, *rows[0]) if rows else None
+        return mark if isinstance(mark, ev.Forked) else None
 
     async def heads(self, streams: Collection[str]) -> dict[str, int]:
         return await self._numbers("SELECT name, head FROM streams WHERE", "name", streams)

@@ -6,6 +6,7 @@ the shape of a type, raise its `version` and add an upcast to the codec.
 
 from swarmlog.events.types.base import *
 from swarmlog.events.types.calls import *
+from swarmlog.events.types.custom import *
 from swarmlog.events.types.forging import *
 from swarmlog.events.types.models import *
 from swarmlog.events.types.policies import *
@@ -68,5 +69,6 @@ AnyEvent = (
     | Noted
     | NodeEntered
     | ChildEnded
+    | Custom
 )
 """Every type that can be stored. Parquet's columns follow this order."""

@@ -58,6 +58,7 @@ class TableReader(Tables):
     """The reading half of a log, for a subclass that has `query`."""
 
     revision = REVISION
+    _MARKS_A_FORK = schema.MARKS_A_FORK
 
     async def _query(self, query, *values, stream=None):
         return await self.query(query, values)

@@ -25,13 +25,19 @@ class MemoryStore:
         self.latency, self.on_commit = latency, on_commit
         self.point = point or (lambda name: asyncio.sleep(0))
         self.outages = 0
+        self.changed = asyncio.Event()
         self.locks = {}
         self.silent = set()
         """The owners that were taken for dead, and may still run."""
 
     def write(self, appends):
         self.tables.write(appends)
+        self.wake_followers()
         self.on_commit(appends)
+
+    def wake_followers(self):
+        self.changed.set()
+        self.changed = asyncio.Event()
 
 
 class MemoryLog(TableReader):
@@ -79,7 +85,16 @@ class MemoryLog(TableReader):
     async def erase(self, record, client, streams, redactions=()):
         self._check_open()
         await self._travel()
+        self._store.wake_followers()
         return self._store.tables.delete(record, client, streams, redactions)
+
+    async def wait_for_position(self, after):
+        """Polling would keep the virtual clock from skipping ahead."""
+        while True:
+            changed = self._store.changed
+            if (last := await self.last_position()) > after:
+                return last
+            await changed.wait()
 
     async def query(self, query, values):
         self._check_open()

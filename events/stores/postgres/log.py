@@ -12,7 +12,7 @@ import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -20,9 +20,10 @@ import psycopg
 
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
+from swarmlog.events.feed import FEED_PAGE, FeedItem
 from swarmlog.events.log import ANYWHERE, ERASURES, Append, Lock, Redaction, new_incarnation
 from swarmlog.events.stores.group_commit import Batch, GroupCommit, Request, StreamHead, StreamWrite
-from swarmlog.events.stores.postgres import connection, owners
+from swarmlog.events.stores.postgres import connection, owners, positions
 from swarmlog.events.stores.postgres.connection import (
     LONG_SECONDS,
     Connection,
@@ -30,8 +31,14 @@ from swarmlog.events.stores.postgres.connection import (
     ServerAddress,
 )
 from swarmlog.events.stores.postgres.owners import Holder
-from swarmlog.events.stores.postgres.schema import MARKS_A_FORK, NAMED_LOCKS, STORE_LOCK, open_store
-from swarmlog.events.stores.tables import REVISION, Row, Tables, as_bytes, as_text
+from swarmlog.events.stores.postgres.schema import (
+    MARKS_A_FORK,
+    NAMED_LOCKS,
+    NUMBERING_LOCK,
+    STORE_LOCK,
+    open_store,
+)
+from swarmlog.events.stores.tables import HAS_POSITIONS, REVISION, Row, Tables, as_bytes, as_text
 from swarmlog.events.types import Erased
 
 logger = logging.getLogger("swarmlog")
@@ -87,6 +94,7 @@ class PostgresLog(Tables):
     revision = 0
     _INDEXED = "sha256({})"
     _MARKS_A_FORK = MARKS_A_FORK
+    _BEFORE_MIGRATION = positions.BEFORE_MIGRATION, positions.LAST_BEFORE_MIGRATION
 
     def __init__(self, url: str, create: bool, expendable: bool) -> None:
         self._address = ServerAddress(url, writes=create)
@@ -98,6 +106,7 @@ class PostgresLog(Tables):
         self._reading = ThreadPoolExecutor(1, "swarmlog-read")
         self._writing = ThreadPoolExecutor(1, "swarmlog-write")
         self._commits = GroupCommit(self._commit)
+        self._numbering: asyncio.TimerHandle | None = None
         self._closed = False
 
     @classmethod
@@ -139,6 +148,14 @@ class PostgresLog(Tables):
             logger.warning(_BYTES_STAY, self.title)
         return erased
 
+    async def feed(self, after: int = 0, limit: int = FEED_PAGE) -> list[FeedItem]:
+        return await super().feed(after, limit) if await self.last_position() > after else []
+
+    async def last_position(self) -> int:
+        if self.revision < HAS_POSITIONS:
+            return await super().last_position()
+        return int((await self._query("SELECT number_events(true)"))[0][0])
+
     async def hold(self, owner: str) -> Lock:
         return await self._write(lambda: self._holder.hold(owner), "locked")
 
@@ -173,6 +190,7 @@ class PostgresLog(Tables):
             return
         self._closed = True
         self._reader.is_closing = True
+        self._number()
         await asyncio.wrap_future(self._writing.submit(self._writer.server.close))
         await asyncio.wrap_future(self._writing.submit(self._holder.close))
         await asyncio.wrap_future(self._reading.submit(self._reader.close))
@@ -199,7 +217,18 @@ class PostgresLog(Tables):
                 self.revision = self._writer.server.call_with_retry(opening)
             return work()
 
-        return await self._run(self._writing, verb, migrated)
+        try:
+            return await self._run(self._writing, verb, migrated)
+        finally:
+            if not (self._numbering or self._closed):
+                later = asyncio.get_running_loop().call_later
+                self._numbering = later(positions.NUMBERING_SECONDS, self._number)
+
+    def _number(self) -> None:
+        if self._numbering:
+            self._numbering.cancel()
+            self._numbering = None
+            self._writing.submit(self._writer.number)
 
     async def _run(self, thread: ThreadPoolExecutor, verb: str, work: Callable[[], T]) -> T:
         if self._closed:
@@ -261,6 +290,13 @@ class Writer:
 
         self.server.call_with_retry(work, seconds=LONG_SECONDS)
         return erased
+
+    def number(self) -> None:
+        """A failure loses nothing: the next writer or reader numbers the same events."""
+        if self.server.connection:
+            with suppress(psycopg.Error):
+                query = "SELECT number_events(false)"
+                self.server.once(lambda db: db.rows(query), connection.ANSWER_SECONDS)
 
     def _record(self, db: Connection, record: Erased) -> None:
         query = "SELECT coalesce(max(head), 0) FROM streams WHERE sha256(name) = sha256($1)"
@@ -379,6 +415,9 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
         key = zlib.crc32(as_bytes(stream)) >> 1
         locks[key] = locks.get(key, False) or stream in batch.changes
     values = bytearray()
+    runs: dict[str, list[tuple[int, ...]]] = {stream: [] for stream in batch.changes}
+    for order, run in enumerate(batch.runs):
+        runs[run.stream].append((order, run.seq, run.length, run.wanted))
     # All writers take locks, and then insert blobs, in one order. So none can deadlock.
     message = {
         "locks": [{"key": key, "writes": locks[key]} for key in sorted(locks)]
@@ -398,7 +437,10 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
             {"digest": digest, "at": _place(values, data)[0], "size": len(data)}
             for digest, data in sorted(batch.blobs.items())
         ],
-        "changes": [_row(change, values) for change in batch.changes.values()],
+        "changes": [
+            _row(change, values) | {"runs": runs[stream]}
+            for stream, change in batch.changes.items()
+        ],
         "places": {
             _hex(stream): place
             for place, (stream, change) in enumerate(batch.changes.items())
@@ -475,4 +517,7 @@ def _delete(db: Connection, client: str | None, streams: Collection[str]) -> lis
     for table in ("events", "keys", "snapshots", "blob_uses"):
         db.rows(f"DELETE FROM {table} WHERE stream = ANY ($1::bigint[])", ids)
     db.rows("DELETE FROM streams WHERE id = ANY ($1::bigint[])", ids)
+    db.rows(f"SELECT pg_advisory_xact_lock({NUMBERING_LOCK})")  # Late, since followers wait for it.
+    for table in ("unnumbered", "positions"):
+        db.rows(f"DELETE FROM {table} WHERE stream = ANY ($1::bigint[])", ids)
     return [as_text(name) for _, name in erased]

@@ -7,6 +7,7 @@ import logging
 import time
 
 from swarmlog.events.errors import NoStore, StoreError
+from swarmlog.events.stores.postgres import positions
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
 from swarmlog.events.stores.postgres.owners import verdicts
 from swarmlog.events.stores.tables import (
@@ -26,6 +27,7 @@ STREAM_LOCKS = 0x53574C47  # "SWLG"
 _OTHER_LOCKS = STREAM_LOCKS + 1
 NAMED_LOCKS = STREAM_LOCKS + 2
 STORE_LOCK, _JUDGE_LOCK, _SCHEMA_LOCK = (f"{_OTHER_LOCKS}, {number}" for number in range(3))
+NUMBERING_LOCK = f"{_OTHER_LOCKS}, 3"
 
 # Names are indexed by their hashes, because an index entry ends at 2,704 bytes and an id does not.
 _FORMAT_1 = """
@@ -84,7 +86,7 @@ UPDATE streams SET fork = true WHERE id IN (SELECT stream FROM events WHERE {MAR
 ALTER TABLE swarmlog_format ADD PRIMARY KEY (version), ADD revision integer;
 """
 
-MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS]
+MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, positions.TABLES]
 """The steps from an empty schema to today's tables. `REVISION` says how to add one.
 
 Every migration also replaces the functions below.
@@ -147,7 +149,7 @@ BEGIN
                 name bytea, origin int8, head int8, swarm bytea, client bytea, parent bytea,
                 status text, owner text, deadline float8, tokens int8, created float8,
                 updated float8, last_commit int8, fork boolean, terminal boolean,
-                events jsonb, keys jsonb, digests jsonb, snapshot jsonb
+                runs jsonb, events jsonb, keys jsonb, digests jsonb, snapshot jsonb
             )
         ), made AS (
             INSERT INTO streams (name, origin, head, swarm, client, parent, status, owner,
@@ -162,10 +164,10 @@ BEGIN
                 tokens = coalesce(c.tokens, s.tokens), updated = c.updated,
                 last_commit = c.last_commit
             FROM changes c WHERE c.created IS NULL AND sha256(s.name) = sha256(c.name)
-            RETURNING s.id, c.events, c.keys, c.digests, c.snapshot
+            RETURNING s.id, c.runs, c.events, c.keys, c.digests, c.snapshot
         ), written AS (
             SELECT * FROM moved UNION ALL
-            SELECT id, own->'events', own->'keys', own->'digests', own->'snapshot'
+            SELECT id, own->'runs', own->'events', own->'keys', own->'digests', own->'snapshot'
             FROM made, LATERAL (
                 SELECT all_changes->(places->>encode(name, 'hex'))::int OFFSET 0
             ) AS place (own)
@@ -173,6 +175,10 @@ BEGIN
             INSERT INTO events
             SELECT id, (e->0)::int8, (e->1)::int8, substr(bytes, (e->2)::int, (e->3)::int)
             FROM written, jsonb_array_elements(events) e
+        ), new_runs AS (
+            INSERT INTO unnumbered (stream, seq, count, wanted)
+            SELECT id, (r->1)::int8, (r->2)::int8, (r->3)::int8
+            FROM written, jsonb_array_elements(runs) r ORDER BY (r->0)::int
         ), new_keys AS (
             INSERT INTO keys SELECT id, decode(key, 'hex'), value::int8
             FROM written, jsonb_each(keys)
@@ -293,7 +299,8 @@ def _migrate(db: Connection, title: str) -> int:
         # IF NOT EXISTS would want the right to create one, even where it has been made for us.
         elif not db.rows("SELECT FROM pg_namespace WHERE nspname = 'swarmlog'"):
             db.execute("CREATE SCHEMA swarmlog")
-        for step in ("SET LOCAL enable_seqscan = on", *MIGRATIONS[revision:], _COMMIT, _LIVENESS):
+        functions = _COMMIT, _LIVENESS, positions.function(NUMBERING_LOCK)
+        for step in ("SET LOCAL enable_seqscan = on", *MIGRATIONS[revision:], *functions):
             db.execute(step)
         db.rows("UPDATE swarmlog_format SET version = $1, revision = $2", FORMAT, REVISION)
     return REVISION

@@ -15,9 +15,16 @@ from typing import Any, Self, TypeVar
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import ERASURES, PAGE, Append, Lock, Redaction, new_incarnation
-from swarmlog.events.stores.group_commit import Batch, GroupCommit, Request, StreamHead, StreamWrite
+from swarmlog.events.stores.group_commit import (
+    Batch,
+    GroupCommit,
+    Request,
+    Run,
+    StreamHead,
+    StreamWrite,
+)
 from swarmlog.events.stores.sqlite import file
-from swarmlog.events.stores.sqlite.schema import MARKS_A_FORK
+from swarmlog.events.stores.sqlite.schema import BEFORE_MIGRATION, MARKS_A_FORK
 from swarmlog.events.stores.tables import Row, Tables, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
 
@@ -70,6 +77,7 @@ class SqliteLog(Tables):
     shared = False
     _DATA = "CAST(data AS BLOB)"  # Damage may change a value's type as well as its bytes.
     _MARKS_A_FORK = MARKS_A_FORK
+    _BEFORE_MIGRATION = BEFORE_MIGRATION
 
     def __init__(self, path: Path, create: bool) -> None:
         self._path = path = path.resolve()
@@ -213,15 +221,17 @@ def delete(
             return []
         for redaction in redactions:
             _redact(db, redaction)
+        # The record comes first, so that its position is above those that are about to be freed.
+        query = "SELECT coalesce(max(head), 0) FROM streams WHERE name = ?"
+        (head,) = db.execute(query, [as_bytes(ERASURES)]).fetchone()
+        record = record.model_copy(update={"streams": len(erased)})
+        _write(db, [[(Append(ERASURES, head, [record]), [encode(record)])]])
         for ids in slices(list(erased), PAGE):
             for table in ("events", "keys", "snapshots", "blob_uses"):
                 db.execute(f"DELETE FROM {table} WHERE stream IN ({marks(len(ids))})", ids)
             db.execute(f"DELETE FROM streams WHERE id IN ({marks(len(ids))})", ids)
         db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM blob_uses)")
-        query = "SELECT coalesce(max(head), 0) FROM streams WHERE name = ?"
-        (head,) = db.execute(query, [as_bytes(ERASURES)]).fetchone()
-        record = record.model_copy(update={"streams": len(erased)})
-        _write(db, [[(Append(ERASURES, head, [record]), [encode(record)])]])
+        db.execute("DELETE FROM positions WHERE stream NOT IN (SELECT id FROM streams)")
     return list(erased.values())
 
 
@@ -276,8 +286,24 @@ def _write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | Non
 
     batch = Batch(group, stored, has_key)
     _insert(db, "INSERT OR IGNORE INTO blobs", list(batch.blobs.items()))
-    _change(db, {ids.get(name) or _create(db, each): each for name, each in batch.changes.items()})
+    ids |= {name: _create(db, each) for name, each in batch.changes.items() if name not in ids}
+    _change(db, {ids[name]: each for name, each in batch.changes.items()})
+    if any(run.wanted for run in batch.runs):
+        _renumber(db, batch.runs, ids)
     return batch.refusals
+
+
+def _renumber(db: sqlite3.Connection, runs: list[Run], ids: dict[str, int]) -> None:
+    """Replace the positions that the trigger has just given with those that a copy asks for."""
+    (last,) = db.execute("SELECT max(position) FROM positions").fetchone()
+    last -= sum(run.length for run in runs)
+    db.execute("DELETE FROM positions WHERE position > ?", [last])
+    rows: list[Row] = []
+    for stream, seq, length, wanted in runs:
+        first = max(wanted, last + 1)
+        rows += [(first + step, ids[stream], seq + step) for step in range(length)]
+        last = first + length - 1
+    _insert(db, "INSERT INTO positions", rows)
 
 
 def _create(db: sqlite3.Connection, change: StreamWrite) -> int:

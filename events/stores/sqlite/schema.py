@@ -43,7 +43,24 @@ ALTER TABLE streams ADD COLUMN fork INTEGER NOT NULL DEFAULT 0;
 UPDATE streams SET fork = 1 WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK})
 """
 
-MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS]
+# Writers take turns, so a trigger can number each event as it is inserted. SQLite gives out the
+# highest number plus one, and an erasure adds its record first, so no number is used twice. The
+# row ids of `events` are in the order of the commits, but an erasure frees the last ones.
+_POSITIONS = """
+CREATE TABLE positions (
+    position INTEGER PRIMARY KEY, stream INTEGER NOT NULL, seq INTEGER NOT NULL
+);
+INSERT INTO positions SELECT rowid, stream, seq FROM events NOT INDEXED ORDER BY rowid;
+CREATE TRIGGER number_event AFTER INSERT ON events BEGIN
+    INSERT INTO positions (stream, seq) VALUES (new.stream, new.seq);
+END
+"""
+BEFORE_MIGRATION = (
+    "SELECT rowid AS position, stream, seq FROM events WHERE rowid > ? ORDER BY rowid LIMIT ?",
+    "SELECT coalesce(max(rowid), 0) FROM events",
+)
+
+MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, _POSITIONS]
 """The steps from an empty file to today's tables. `REVISION` says how to add one."""
 
 

@@ -2,3 +2,4 @@
 
 from tests.events.test_lifecycle import *  # noqa: F403
 from tests.events.test_log import *  # noqa: F403
+from tests.events.test_positions import *  # noqa: F403

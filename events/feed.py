@@ -1,0 +1,109 @@
+"""The feed: all of a store's events in one order, and the filter that picks among them."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from swarmlog.events import types as ev
+from swarmlog.events.codec import TYPES, pack
+from swarmlog.events.errors import InvalidRequest
+
+FEED_PAGE = 500
+REPLY = "reply"
+BUILT_IN = frozenset([*TYPES, REPLY])
+"""The names that `types` never takes for a custom event's."""
+_CUSTOM = "custom:"
+_MISSPELT = 0.91
+"""How alike two names must be to pass for one. At this ratio, `note` is not `noted` misspelt."""
+
+
+@dataclass(frozen=True, slots=True)
+class FeedItem:
+    """An event, with its place in the store's feed and what is known of its stream."""
+
+    id: str
+    """This names one event for ever, whereas a restored backup gives a position out again."""
+    position: int
+    session: str | None
+    client: str | None
+    event: ev.Event
+    stream: str = ""
+    swarm: str | None = None
+    parent: str | None = None
+    """For a child session, the session whose tool call it serves."""
+    fork: bool = False
+    """Whether the session is a fork, or a child of one."""
+    copied: bool = False
+    """Whether the event is a fork's copy of an event of its source."""
+    is_reply: bool = False
+
+
+def item_id(stream: str, event: ev.Event, forked: ev.Event | None) -> str:
+    """The id rests on the random id of a commit, so it outlasts a copy and a redaction.
+
+    Args:
+        forked: For a fork's copy, the event that ends the copies. Their own commits are the
+            source's, which a later fork of the same name would have too.
+    """
+    origin = forked or event
+    return hashlib.sha256(pack([stream, event.seq, origin.commit, origin.time])).hexdigest()[:32]
+
+
+def is_reply(event: ev.Event, previous: ev.Event | None) -> bool:
+    """Whether an event of a session that is no child or fork is text for the client.
+
+    Refused and rejected text never becomes a `message`, so it needs no case here.
+    """
+    if not isinstance(event, ev.Message) or event.role != "assistant" or event.loaded:
+        return False
+    # `add_message` changes what the model remembers, and says nothing to the client.
+    return not isinstance(previous, ev.CommandAccepted)
+
+
+class TypeFilter:
+    """Picks items by event types, names of custom events and `reply`. None picks all."""
+
+    def __init__(
+        self, types: Iterable[str] | str | None, error: type[Exception] = InvalidRequest
+    ) -> None:
+        self.names = None if types is None else _checked(types, error)
+        given = self.names or ()
+        self._built_in = BUILT_IN.intersection(given)
+        self.custom = {each.removeprefix(_CUSTOM) for each in given if each not in BUILT_IN}
+
+    def __call__(self, item: FeedItem) -> bool:
+        event = item.event
+        return (
+            self.names is None
+            or event.type in self._built_in
+            or (item.is_reply and REPLY in self._built_in)
+            or (isinstance(event, ev.Custom) and event.name in self.custom)
+        )
+
+
+def _checked(types: object, error: type[Exception]) -> tuple[str, ...]:
+    is_many = isinstance(types, Iterable) and not isinstance(types, str)
+    names = list(types) if is_many and isinstance(types, Iterable) else [types]
+    if not names:
+        raise error("types is empty, so it would pick nothing. Leave it out to get every event.")
+    for name in names:
+        if not isinstance(name, str) or not name.removeprefix(_CUSTOM).strip():
+            raise error(f"types must hold names such as 'reply' or 'tool-result', not {name!r}.")
+        if name not in BUILT_IN and (meant := _meant(name)):
+            raise error(
+                f"Unknown event type {name!r}. Did you mean '{meant}'? "
+                f"For a custom event of that name, write '{_CUSTOM}{name}'."
+            )
+    return tuple(sorted(set(map(str, names))))
+
+
+def _meant(name: str) -> str | None:
+    """A custom event may have any name, so only a near miss of a built-in one is a mistake."""
+    if name.startswith(_CUSTOM):
+        return None
+    spellings = {each.replace("-", ""): each for each in BUILT_IN}
+    spellings |= dict.fromkeys(("replies", "replys"), REPLY)
+    letters = "".join(filter(str.isalnum, name.lower()))
+    nearest = get_close_matches(letters, spellings, 1, _MISSPELT)
+    return spellings[nearest[0]] if nearest else None
