@@ -6,7 +6,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import DirectToolCall
 
-OnBusy = Literal["queue", "interrupt", "reject"]
+OnBusy = Literal["queue", "interrupt", "reject", "merge"]
 
 
 class Private(NamedTuple):

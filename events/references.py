@@ -16,7 +16,7 @@ def _named(event: ev.AnyEvent) -> list[Digest | None]:
     match event:
         case ev.Message():
             return _of_files(event.files)
-        case ev.TurnStarted() | ev.MessageQueued():
+        case ev.TurnStarted() | ev.MessageQueued() | ev.MessageReceived():
             return [event.ask.output, *_of_files(event.ask.files)] if event.ask else []
         case ev.SetupChanged():
             return [event.system, event.tools, event.options, event.settings, event.output]
@@ -42,6 +42,7 @@ def _named(event: ev.AnyEvent) -> list[Digest | None]:
             | ev.Ban() | ev.Unban() | ev.StateChanged() | ev.ItemsRemoved() | ev.SessionCreated()
             | ev.TurnWaiting() | ev.TurnResumed() | ev.StopRequested() | ev.CommandAccepted()
             | ev.NodeEntered() | ev.ChildEnded() | ev.Custom()
+            | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired()
         ):  # fmt: skip
             return []
         case _:

@@ -138,6 +138,9 @@ class TurnOptions(Value):
     """Whether the caller passed `deps`. Format 1 does not say."""
     secrets: tuple[str, ...] = ()
     """The names of the options that the caller passed, and that are not stored."""
+    notice: bool = False
+    """Whether the text comes from the app, and not from the client."""
+    debounce: float | None = None
 
 
 def new_id() -> str:

@@ -15,7 +15,7 @@ def unrefused(events: Iterable[Event]) -> Iterator[Event]:
             yield from filter(None, [messages.pop(event.message, None)])
         if isinstance(event, ev.TurnStarted):
             held = [] if event.unchecked else None
-        elif isinstance(event, ev.Refused) and event.cause != "output":
+        elif isinstance(event, ev.Refused) and event.cause != "output" and not event.received:
             held = []
         if isinstance(event, ev.TurnStarted | ev.TurnResumed | ev.TurnEnded):
             in_turn = not isinstance(event, ev.TurnEnded)

@@ -53,6 +53,12 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             return _Handlers(session=_session_created)
         case ev.MessageQueued():
             return _Handlers(session=_message_queued)
+        case ev.MessageReceived():
+            return _Handlers(session=_message_received)
+        case ev.TimerSet():
+            return _Handlers(session=_timer_set)
+        case ev.TimerCancelled() | ev.TimerFired():
+            return _Handlers(session=_timer_ended)
         case ev.TurnStarted():
             return _Handlers(session=_turn_started)
         case ev.InputPassed():
@@ -60,9 +66,9 @@ def _case(event: ev.AnyEvent) -> _Handlers:
         case ev.InterruptedChecked():
             return _Handlers(session=_interrupted_checked)
         case ev.Refused():
-            return _Handlers(turn=_refused)
+            return _Handlers(turn=_refused, session=_left_inbox)
         case ev.Message():
-            return _Handlers(turn=_message)
+            return _Handlers(turn=_message, session=_left_inbox)
         case ev.TurnWaiting():
             return _Handlers(turn=_turn_waiting, session=_queue_released)
         case ev.TurnResumed():
@@ -152,7 +158,31 @@ def _message_queued(state: SessionState, event: ev.MessageQueued) -> SessionStat
     return state._replace(queue=(*state.queue, event))
 
 
+def _message_received(state: SessionState, event: ev.MessageReceived) -> SessionState:
+    return state._replace(inbox=(*state.inbox, event))
+
+
+def _left_inbox(
+    state: SessionState, event: ev.TurnStarted | ev.Message | ev.Refused
+) -> SessionState:
+    if not event.received:
+        return state
+    return state._replace(inbox=tuple(each for each in state.inbox if each.seq != event.received))
+
+
+def _timer_set(state: SessionState, event: ev.TimerSet) -> SessionState:
+    timers = [*_timer_ended(state, event).timers, event]
+    return state._replace(timers=tuple(sorted(timers, key=lambda each: each.due)))
+
+
+def _timer_ended(
+    state: SessionState, event: ev.TimerSet | ev.TimerCancelled | ev.TimerFired
+) -> SessionState:
+    return state._replace(timers=tuple(each for each in state.timers if each.key != event.key))
+
+
 def _turn_started(state: SessionState, event: ev.TurnStarted) -> SessionState:
+    state = _left_inbox(state, event)
     if not state.door:
         # Format 1 records no door, but its HTTP server gave every message the surface `web`.
         is_from_web = event.ask is not None and event.ask.surface == "web"
@@ -188,7 +218,8 @@ def _interrupted_checked(state: SessionState, event: ev.InterruptedChecked) -> S
 def _queue_released(state: SessionState, event: ev.TurnWaiting) -> SessionState:
     # Callers of queued messages get `waiting` and leave, so whoever ends the wait runs those turns.
     return state._replace(
-        queue=tuple(each.model_copy(update={"owner": None}) for each in state.queue)
+        queue=tuple(each.model_copy(update={"owner": None}) for each in state.queue),
+        inbox=tuple(each.model_copy(update={"owner": None}) for each in state.inbox),
     )
 
 
@@ -221,6 +252,8 @@ def _turn_ended(turn: Turn, event: ev.TurnEnded) -> Turn:
 
 
 def _message(turn: Turn, event: ev.Message) -> Turn:
+    if event.received:  # A reply that was asked for without this message is of no use.
+        turn = turn._replace(request=None, merged=turn.merged + 1, stalls=0)
     if event.role != "assistant" or not turn.is_open:
         return turn._replace(said=(*turn.said, event))
     was_refused = len(turn.said) == 1 and type(turn.said[0]) is ev.Refused
@@ -233,6 +266,8 @@ def _input_passed(turn: Turn, event: ev.InputPassed) -> Turn:
 
 
 def _refused(turn: Turn, event: ev.Refused) -> Turn:
+    if event.received:
+        return turn._replace(stalls=0)
     if event.file:
         return turn._replace(refused_file=turn.refused_file or event)
     return turn if event.cause == "output" else turn._replace(said=(event,), unchecked=False)
@@ -440,7 +475,7 @@ def _stack_changed(state: SessionState, event: ev.StackChanged) -> SessionState:
 
 
 def _forked(state: SessionState, event: ev.Forked | ev.ForkInherited) -> SessionState:
-    return state._replace(in_fork=True, copied_tokens=state.tokens)
+    return state._replace(in_fork=True, copied_tokens=state.tokens, inbox=(), timers=())
 
 
 def _scope_state_changed(state: SessionState, event: ev.Change) -> SessionState:

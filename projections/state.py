@@ -40,6 +40,7 @@ StepResult = Annotated[
 """The recorded result of one step of a workflow."""
 
 _OPEN = "running", "waiting"
+_DEBOUNCE_PERIODS = 5
 _MOST_TOKENS = 2**40
 """Whatever a provider reports, the sum over a client's summaries must fit a log's 64 bits."""
 
@@ -106,6 +107,8 @@ class Turn(NamedTuple):
     """The agents that the turn has been handed forward to."""
     step_results: tuple[StepResult, ...] = ()
     files: tuple[Attachment, ...] = ()
+    merged: int = 0
+    """How many messages and notices have joined the turn."""
 
     @property
     def is_open(self) -> bool:
@@ -115,6 +118,13 @@ class Turn(NamedTuple):
     def is_suspended(self) -> bool:
         """Whether the turn failed for lack of `deps` or a key, and so may have open calls."""
         return self.status == "failed" and self.stop is not None and self.stop.suspends
+
+    @property
+    def may_be_silent(self) -> bool:
+        """Whether the turn holds only notices, so that no client waits for an answer."""
+        return self.ask.notice and not any(
+            type(each) is ev.Message and each.role == "user" for each in self.said
+        )
 
     def call(self, call_id: str) -> OpenCall | None:
         for each in self.calls:
@@ -212,13 +222,32 @@ class SessionState(NamedTuple):
     """Who opened the session, or the one that it was forked from."""
     last_commit: int = 0
     """The `commit` of event `seq`."""
+    inbox: tuple[ev.MessageReceived, ...] = ()
+    """The notices, and the messages to be merged, that no turn has taken in yet."""
+    timers: tuple[ev.TimerSet, ...] = ()
+    """The pending timers, earliest first."""
 
     def serves(self, horizon: Horizon) -> bool:
         return horizon.messages <= self.horizon and horizon.tokens <= self.token_horizon
 
     @property
     def is_idle(self) -> bool:
-        return not self.turn.is_open and not self.queue
+        return not self.turn.is_open and not self.next_message
+
+    @property
+    def next_message(self) -> ev.MessageQueued | ev.MessageReceived | None:
+        """What starts the next turn. A notice does not, if that would end a suspended turn."""
+        if self.queue:
+            return self.queue[0]
+        if not self.inbox or (self.turn.is_suspended and all(e.ask.notice for e in self.inbox)):
+            return None
+        return self.inbox[0]
+
+    @property
+    def unread(self) -> list[ev.MessageQueued | ev.MessageReceived]:
+        """The messages and notices that no model has seen yet, oldest first."""
+        waiting: list[ev.MessageQueued | ev.MessageReceived] = [*self.queue, *self.inbox]
+        return sorted((each for each in waiting if each.text), key=lambda each: each.seq)
 
     @property
     def unsettled(self) -> list[UnknownCall]:
@@ -239,7 +268,7 @@ class SessionState(NamedTuple):
         """The process that must act next."""
         if self.turn.status in _OPEN:
             return self.turn.owner
-        return (self.queue[0].owner or self.turn.owner) if self.queue else None
+        return (first.owner or self.turn.owner) if (first := self.next_message) else None
 
     def summary(self) -> Summary:
         owner = self.owner
@@ -250,13 +279,26 @@ class SessionState(NamedTuple):
         return Summary(self.swarm, self.client, status, owner, next_due(self), tokens, *fixed)
 
 
+def debounced_until(state: SessionState) -> float | None:
+    """When the next turn may start, if its message asked to wait for the client to be quiet."""
+    if state.turn.is_open or not (first := state.next_message) or not first.ask.debounce:
+        return None
+    last = next((each for each in reversed(state.inbox) if not each.ask.notice), first)
+    quiet = last.time + (last.ask.debounce or first.ask.debounce)
+    return min(quiet, first.time + _DEBOUNCE_PERIODS * first.ask.debounce)
+
+
 def next_due(state: SessionState) -> float | None:
     """When the session must next be woken, though nobody asks. Every kind of deadline is here."""
     deadlines = []
-    for each in state.turn.calls:
+    for each in state.turn.calls if state.turn.is_open else ():
         if each.waiting and each.waiting.deadline and each.needs_answer:
             deadlines.append(each.waiting.deadline)
-    return min(deadlines) if deadlines and state.turn.is_open else None
+    if state.timers:
+        deadlines.append(state.timers[0].due)
+    if (start := debounced_until(state)) is not None:
+        deadlines.append(start)
+    return min(deadlines) if deadlines else None
 
 
 def _speed_up_replace(kind: Any) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypedDict, get_args
+from typing import Any, BinaryIO, NamedTuple, TypedDict, cast, get_args
 
 from pydantic import BaseModel, PydanticUserError
 
@@ -20,6 +20,7 @@ from swarmlog.events.values import new_id
 from swarmlog.files.errors import check_size, refused
 
 MAX_ID_CHARS = 1024
+MAX_DEBOUNCE = 3600
 _ON_BUSY = get_args(OnBusy)
 
 FileLike = str | os.PathLike[str] | BinaryIO | tuple[str, bytes]
@@ -39,6 +40,8 @@ class SendOptions(TypedDict, total=False):
     deps: Any
     """For tools and instructions. It is never stored."""
     on_busy: OnBusy
+    debounce: float | None
+    """Seconds for which the client must be quiet before the turn starts. It implies `merge`."""
     surface: str | None
     sources: Iterable[str] | None
     vendors: Iterable[str] | None
@@ -76,6 +79,7 @@ def send_request(
     settings: Settings | Mapping[str, Any] | None = None,
     deps: Any = None,
     on_busy: OnBusy = "queue",
+    debounce: float | None = None,
     surface: str | None = None,
     sources: Iterable[str] | None = None,
     vendors: Iterable[str] | None = None,
@@ -87,6 +91,8 @@ def send_request(
     check_choice(on_busy, _ON_BUSY, "on_busy")
     if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
         raise InvalidRequest(f"output must be a pydantic model, not {output!r}.")
+    if debounce is not None:
+        _check_debounce(debounce, on_busy)
     return SendRequest(
         text=text,
         key=new_id() if key is None else checked_id(key, "A key"),
@@ -94,14 +100,30 @@ def send_request(
         settings=_given(Settings.of(settings)) if settings else None,
         schema=_schema(output) if output else None,
         private=private_of(deps, output),
-        on_busy=on_busy,
+        on_busy=on_busy if debounce is None else "merge",
         model=model,
-        extra=_hints(surface, sources, vendors),
+        extra=_hints(surface, sources, vendors, debounce),
     )
 
 
-def _hints(surface: str | None, sources: Any, vendors: Any) -> dict[str, Any] | None:
-    hints: dict[str, Any] = {}
+def notice_request(text: str, key: str | None, deps: Any) -> SendRequest:
+    # No client brings a notice's `deps`, so the hook `load_deps` is asked for them.
+    extra = {"notice": True, "has_deps": None if deps is None else True}
+    return send_request(text, key=key, deps=deps)._replace(extra=extra)
+
+
+def _check_debounce(seconds: object, on_busy: OnBusy) -> None:
+    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
+    if not (is_number and 0 <= cast(float, seconds) <= MAX_DEBOUNCE):
+        raise InvalidRequest(f"debounce must be 0 to {MAX_DEBOUNCE:,} seconds, not {seconds!r}.")
+    if on_busy in ("interrupt", "reject"):
+        raise InvalidRequest(f"debounce merges messages, so it cannot go with on_busy={on_busy!r}.")
+
+
+def _hints(
+    surface: str | None, sources: Any, vendors: Any, debounce: float | None
+) -> dict[str, Any] | None:
+    hints: dict[str, Any] = {"debounce": debounce} if debounce else {}
     if surface is not None:
         hints["surface"] = checked_id(surface, "surface").lower()
     for name, given in (("sources", sources), ("vendors", vendors)):

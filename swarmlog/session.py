@@ -44,6 +44,7 @@ from swarmlog.sending import (
     are_small,
     check_message,
     checked_id,
+    notice_request,
     optional_id,
     private_of,
     send_request,
@@ -170,6 +171,11 @@ class Session(HasState):
                 yield self._with_typed_reply(chunk)
             if update.at_rest and update.events:
                 return
+
+    async def notify(self, text: str, key: str | None = None, *, deps: Any = None) -> Reply:
+        """Tell the agent something, in the running turn or in a new one. It need not answer."""
+        notice = notice_request(text, key, deps)
+        return self._typed(await self._call(SessionHost.send, self._address, notice))
 
     async def wait(self, *, deps: Any = None) -> Reply:
         """The reply to the last message that was accepted, once there is one."""

@@ -193,7 +193,8 @@ class Driver:
             ctx.release_privates()
         if state.seq != before.seq:
             ctx.live.moved.fire()
-            if state.turn.status != "running" or state.turn.number != before.turn.number:
+            has_moved_on = state.turn.number != before.turn.number or before.inbox
+            if state.turn.status != "running" or has_moved_on:
                 self.settled.fire()
         if ctx.host.closing:
             self.give_up_if_stuck()

@@ -132,7 +132,7 @@ class SessionHost:
     async def wait(self, address: Address, private: Private | None) -> Reply:
         with self._cache.using(address.session) as driver:
             state = await self._command(driver, address, None, private)
-            return await streaming.wait_for_reply(driver, Accepted(state.last_accepted, 0))
+            return await streaming.wait_for_reply(driver, Accepted.last(state))
 
     @_afresh
     async def cancel(self, address: Address, turn: int) -> Reply:
@@ -316,6 +316,9 @@ class SessionHost:
             # A refusal must rest on fresh state. An acceptance is checked by its commit.
             first = partial(self._opening, driver, address)
             decision = await driver.record(Send(address, message), not driver.state.is_idle, first)
+            for event in decision.unit.events:
+                if type(event) is ev.MessageReceived and event.ask.key == message.key:
+                    return Accepted.of(event)
             return Accepted(decision.met.last_accepted + 1, decision.unit.base.seq)
         except (InvalidRequest, ConfigurationError):
             await driver.journal.confirm()
@@ -325,7 +328,7 @@ class SessionHost:
             if sent is None:
                 raise
         await driver.refresh()
-        return Accepted(sent.turn, sent.seq - 1)
+        return Accepted.of(sent)
 
     async def _command(
         self,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.notes import Note, known_secrets, notes_on
+from swarmlog.actors.turn.core.planning import refusal_error
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages
 from swarmlog.events.values import TurnOptions
@@ -33,6 +34,21 @@ class Accepted(NamedTuple):
     turn: int
     after: int
     """A `seq` that comes before all of the turn's events, or 0 if it is to be searched for."""
+    received: int | None = None
+    """The `seq` of a message for the inbox. Its `turn` is only the one that it is meant for."""
+
+    @classmethod
+    def of(cls, event: ev.Event) -> "Accepted":
+        """From the event that stored the message."""
+        return cls(
+            event.turn, event.seq - 1, event.seq if type(event) is ev.MessageReceived else None
+        )
+
+    @classmethod
+    def last(cls, state: SessionState) -> "Accepted":
+        if state.inbox and not (state.queue and state.queue[-1].seq > state.inbox[-1].seq):
+            return cls.of(state.inbox[-1])
+        return cls(state.last_accepted, 0)
 
 
 class Cursor(NamedTuple):
@@ -63,10 +79,33 @@ class Update(NamedTuple):
 
 
 async def wait_for_reply(driver: Driver, accepted: Accepted) -> Reply:
-    while (reply := await _reply(driver, accepted)) is None:
+    while True:
+        turn = await _located(driver, accepted)
+        if reply := turn if isinstance(turn, Reply) else await _reply(driver, turn):
+            await driver.dispatcher.catch_up()
+            return reply
         await driver.settled.wait()
-    await driver.dispatcher.catch_up()
-    return reply
+
+
+async def _located(driver: Driver, accepted: Accepted) -> Accepted | Reply:
+    """The turn that has a message from the inbox or is next to get it, or the message's refusal."""
+    if not (seq := accepted.received):
+        return accepted
+    state = driver.state
+    if any(each.seq == seq for each in state.inbox):
+        return Accepted(state.turn.number + (not state.turn.is_open and not state.is_idle), 0)
+    taken = await driver.journal.log.find(driver.journal.stream, ev.received_key(seq))
+    if not isinstance(taken, ev.Refused):  # A fork has dropped its inbox, and finds no event.
+        return Accepted(taken.turn if taken else min(accepted.turn, state.turn.number), 0)
+    return Reply(
+        text=taken.message or "",
+        agent=state.turn.agent,
+        status="refused",
+        error=refusal_error(state, taken),
+        pending=[],
+        turn=taken.turn,
+        session=driver.ctx.session,
+    )
 
 
 async def _reply(driver: Driver, accepted: Accepted) -> Reply | None:
@@ -180,11 +219,14 @@ async def _start_of(driver: Driver, turn: int, before: int) -> int:
 async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     """Wait for events or text past the cursor, of one turn or of all turns."""
     driver.ctx.live.followed = True
-    over = only and _reply_is_due(driver, only)
-    if not over and _position(driver, only) == cursor._replace(shows_text=False, is_first=False):
+    turn = only and await _located(driver, only)
+    if not isinstance(turn, Reply) and _has_nothing_new(driver, cursor, turn):
         with suppress(TimeoutError):
             await asyncio.wait_for(driver.ctx.live.moved.wait(), POLL_SECONDS)
-    update = await _update(driver, cursor, only)
+        turn = only and await _located(driver, only)
+    if isinstance(turn, Reply):  # The cursor drops its attempt, so that shown text is taken back.
+        return Update([], {cursor.seq: turn}, "", Cursor(cursor.seq), True)
+    update = await _update(driver, cursor, turn)
     update = update._replace(cursor=update.cursor._replace(shows_text=cursor.shows_text))
     if notes := await _notes_at(driver, update.events):
         update = update._replace(notes=notes)
@@ -195,6 +237,12 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     if update.at_rest:
         await driver.dispatcher.catch_up()
     return update
+
+
+def _has_nothing_new(driver: Driver, cursor: Cursor, only: Accepted | None) -> bool:
+    if only and _reply_is_due(driver, only):
+        return False
+    return _position(driver, only) == cursor._replace(shows_text=False, is_first=False)
 
 
 def _reply_is_due(driver: Driver, accepted: Accepted) -> bool:

@@ -61,6 +61,8 @@ class LiveExecutor:
                 return await preparing.ask_rescue_hook(ctx, state)
             case effects.AskInputPolicies(state):
                 return await policies.check_input(ctx, state)
+            case effects.CheckMerged(state):
+                return await policies.check_merged(ctx, state)
             case effects.LoadDeps(state):
                 async with self._loading:  # Calls that go side by side ask the hook once.
                     await _load_deps(ctx, state)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.core.changes import Autoban, Changes, failure
+from swarmlog.actors.turn.core.inbox import merged
 from swarmlog.actors.turn.core.planning import end_as_refused
 from swarmlog.actors.turn.model.validation import schema_fault
 from swarmlog.actors.turn.step_context import StepContext
@@ -41,10 +42,30 @@ async def check_input(ctx: StepContext, state: SessionState) -> Changes:
         )
         return [*_autoban(ctx, state, policy), verdict] if policy else [verdict]
     text = await _text(ctx, own)
-    if not turn.ask.errand and (found := await _objection(ctx, state, "input", text)):
+    is_clients = not (turn.ask.errand or turn.ask.notice)
+    if is_clients and (found := await _objection(ctx, state, "input", text)):
         refusal = await _refusal(ctx, state, found.policy.name, "input", text, found.reason)
         return [*_autoban(ctx, state, found.policy), *refusal]
     return [ev.InputPassed()]
+
+
+async def check_merged(ctx: StepContext, state: SessionState) -> Changes:
+    """Add the first of the inbox to the turn, or refuse it and leave the turn as it is."""
+    message = merged(state)
+    text = await _text(ctx, [message])
+
+    async def refused(name: str | None, cause: Literal["ban", "input"], why: str = "") -> ev.Event:
+        told = await _message(ctx, state, name, text)
+        return ev.Refused(
+            policy=name, cause=cause, reason=why or None, message=told, received=message.received
+        )
+
+    for name in await _bans(ctx, state):
+        return [await refused(name, "ban")]
+    if found := await _objection(ctx, state, "input", text):
+        refusal = await refused(found.policy.name, "input", found.reason)
+        return [*_autoban(ctx, state, found.policy), refusal]
+    return [message]
 
 
 async def _text(ctx: StepContext, messages: Sequence[ev.Message]) -> str:

@@ -144,6 +144,7 @@ class StepContext(TurnConfig):
         """Forget the `deps` and keys of the turns that can have no more use for them."""
         state = self.journal.state
         keys = {*self.in_post_turn, *(each.ask.key for each in state.queue)}
+        keys.update(each.ask.key for each in state.inbox)
         if state.turn.is_open or state.turn.status == "failed":
             keys.add(state.turn.ask.key)
         for key in self.privates.keys() - keys:

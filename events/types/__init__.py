@@ -12,6 +12,7 @@ from swarmlog.events.types.models import *
 from swarmlog.events.types.policies import *
 from swarmlog.events.types.sessions import *
 from swarmlog.events.types.state import *
+from swarmlog.events.types.timers import *
 from swarmlog.events.types.turns import *
 from swarmlog.events.types.workflows import *
 
@@ -69,6 +70,10 @@ AnyEvent = (
     | Noted
     | NodeEntered
     | ChildEnded
+    | MessageReceived
+    | TimerSet
+    | TimerCancelled
+    | TimerFired
     | Custom
 )
 """Every type that can be stored. Parquet's columns follow this order."""

@@ -46,5 +46,10 @@ def send_key(key: str) -> str:
     return f"s{key}"
 
 
+def received_key(seq: int) -> str:
+    """The key of the event that takes a `message-received` out of the inbox."""
+    return f"i{seq}"
+
+
 def answer_key(call_id: str) -> str:
     return f"a{call_id}"

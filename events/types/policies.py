@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from swarmlog.events.types.base import Event
+from swarmlog.events.types.base import Event, received_key
 
 
 class InputPassed(Event):
@@ -30,7 +30,12 @@ class Refused(Event):
     file: str | None = None
     """The name of a tool's file that was withheld. Its turn ends once the other calls have."""
     message: str | None = None
-    """What the client is told when the turn ends because of `file`."""
+    """What the client is told, with `file` or `received`."""
+    received: int | None = None
+    """The `seq` of a message that was to be merged. The turn goes on without it."""
+
+    def lookup_key(self) -> str | None:
+        return received_key(self.received) if self.received else None
 
 
 class Ban(Event):

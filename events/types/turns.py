@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from swarmlog.events.types.base import Event, send_key
+from swarmlog.events.types.base import Event, received_key, send_key
 from swarmlog.events.values import Attachment, Ending, FailureCode, TurnOptions
 
 Door = Literal["code", "terminal", "client"]
@@ -34,6 +34,19 @@ class MessageQueued(Event):
         return send_key(self.ask.key)
 
 
+class MessageReceived(Event):
+    """A notice, or a message to be merged. It waits in the inbox until a turn takes it in."""
+
+    type: Literal["message-received"] = "message-received"
+    text: str
+    ask: TurnOptions
+    owner: str | None = None
+    """As for a queued message. It counts only if this one has to start a turn."""
+
+    def lookup_key(self) -> str:
+        return send_key(self.ask.key)
+
+
 class TurnStarted(Event):
     type: Literal["turn-started"] = "turn-started"
     owner: str
@@ -43,8 +56,12 @@ class TurnStarted(Event):
     process: str | None = None
     unchecked: bool = False
     """Whether policies must pass the turn's message before anything else happens."""
+    received: int | None = None
+    """The `seq` of the `message-received` event, if the turn's message comes from the inbox."""
 
     def lookup_key(self) -> str | None:
+        if self.received:
+            return received_key(self.received)
         return send_key(self.ask.key) if self.ask else None
 
 
@@ -93,6 +110,13 @@ class Message(Event):
     files: tuple[Attachment, ...] = ()
     loaded: bool = False
     """Whether the message came from the history adapter."""
+    notice: bool = False
+    """Whether the message is a notice, which the agent may answer."""
+    received: int | None = None
+    """The `seq` of the `message-received` event, if the message has joined a running turn."""
+
+    def lookup_key(self) -> str | None:
+        return received_key(self.received) if self.received else None
 
 
 class CommandAccepted(Event):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, takewhile
 
 from swarmlog.actors.turn.core.planning import OVERRIDES
-from swarmlog.actors.turn.core.steps import Step
+from swarmlog.actors.turn.core.steps import CallModel, MergeMessage, Step
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
 from swarmlog.projections.state import SessionState
@@ -74,6 +74,8 @@ class Tape:
                 )
             case ev.ToolResult():
                 is_outside = bool((call := state.turn.call(event.call_id)) and call.needs_answer)
+            case ev.MessageReceived() | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired():
+                is_outside = True
             case ev.ModelConsulted():
                 is_outside = event.step is None
             case ev.ToolReviewed() | ev.ToolRemoved():
@@ -86,6 +88,9 @@ class Tape:
         """Calls run side by side, and the recording says which of them went on first."""
         if len(under_way) == 1:
             return next(iter(under_way))
+        if merge := next((each for each in under_way if type(each) is MergeMessage), None):
+            is_verdict = type(first := self.events[seq]) is ev.Ban or vars(first).get("received")
+            return merge if is_verdict else next(e for e in under_way if type(e) is CallModel)
         by_call = {getattr(each, "call_id", None): each for each in under_way}
         for event in self.commit(seq):
             if type(event) is ev.StopRequested:
@@ -113,4 +118,4 @@ def is_accident(event: ev.Event, state: SessionState) -> bool:
 def _comes_with_a_start(event: ev.Event) -> bool:
     if type(event) is ev.Noted:
         return event.step == OVERRIDES
-    return type(event) is ev.Message and event.role == "user"
+    return type(event) is ev.Message and event.role != "assistant" and not event.received

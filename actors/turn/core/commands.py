@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, assert_never
 
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.state.backends import StateWrite
-from swarmlog.actors.turn.core import navigation
+from swarmlog.actors.turn.core import inbox, navigation, timers
 from swarmlog.actors.turn.core.changes import DENIED, Changes, result
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.actors.turn.core.planning import resume_turn, start_turn
@@ -171,20 +171,22 @@ def send(
 ) -> Changes:
     settings = env.latest.settings(env.agent(state), ask)
     changes: Changes = [*message.blobs, message.schema] if message.schema else [*message.blobs]
-    marked = _MARKER.match(message.text)
+    if not ask.notice and not ask.errand:
+        changes += timers.cancelled_by_message(state)
+    marked = None if ask.notice else _MARKER.match(message.text)
     if marked and _takes_markers(settings, address):
         ask = ask.model_copy(update={"marker": marked[1]})
         message = message._replace(text=message.text[marked.end() :])
-    if state.is_idle and not state.turn.calls:
+    if state.is_idle and not (state.turn.calls or ask.debounce or ask.notice):
         return changes + start_turn(state, message.text, ask, env)
     if message.on_busy == "reject" and not state.is_idle:
         raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
     if message.on_busy == "interrupt":
         changes += _cancel(state, state.turn.number)
-    if len(state.queue) >= settings.max_queued and not state.is_idle:
-        raise Overloaded(
-            f"Session '{address.session}' has {len(state.queue)} messages queued (max_queued)."
-        )
+    if (queued := len(state.queue) + len(state.inbox)) >= settings.max_queued and not state.is_idle:
+        raise Overloaded(f"Session '{address.session}' has {queued} messages queued (max_queued).")
+    if ask.notice or (message.on_busy == "merge" and not state.is_idle):
+        return changes + inbox.receive(state, message.text, ask, env)
     left_waiting = state.turn.status == "waiting" and message.on_busy == "queue"
     owner = None if left_waiting else env.owner
     turn = state.last_accepted + 1
@@ -223,7 +225,7 @@ def _cancel(state: SessionState, turn: int) -> Changes:
 
 
 def retry(state: SessionState, env: Env) -> Changes:
-    if state.turn.status != "failed" or state.queue:
+    if state.turn.status != "failed" or state.next_message:
         return []
     return resume_turn("failure", env)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 from swarmlog.actors.requests import Private
-from swarmlog.actors.turn.core import commands, navigation, steps
+from swarmlog.actors.turn.core import commands, inbox, navigation, steps, timers
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import (
     MAX_STALLS,
@@ -45,9 +45,15 @@ from swarmlog.events.failures import code_of
 from swarmlog.events.log import Append
 from swarmlog.events.values import Outcome
 from swarmlog.projections.bans import banning
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import SessionState, debounced_until
 
-_NEW_WORK = (steps.StartTurn, steps.CheckInput, steps.PrepareRequest, steps.AdmitCall)
+_NEW_WORK = (
+    steps.StartTurn,
+    steps.CheckInput,
+    steps.MergeMessage,
+    steps.PrepareRequest,
+    steps.AdmitCall,
+)
 """The steps that a closing runtime leaves to the next one."""
 _UNAPPROVED: tuple[Outcome, str] = "denied", "Nobody approved the call in time."
 _UNANSWERED: tuple[Outcome, str] = "unknown", "No result came in time."
@@ -135,7 +141,7 @@ def _carry_out(decision: Decision, command: Command) -> None:
     match command:
         case EffectDone():
             if command.step in own_steps(state, env.owner, env.dead_owner):
-                decision.add(command.changes)
+                decision.add(inbox.held_if_overtaken(state, command.step, command.changes, env))
         case EffectFailed():
             if command.step in own_steps(state, env.owner, env.dead_owner):
                 fail_step(decision, command.step, command.error)
@@ -182,8 +188,12 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
     """Add the changes of the first step that has some. If none has, name the effects instead."""
     if claim := _claim(decision.unit.state, decision.env):
         decision.add(claim)
+    while fired := timers.fire_next(decision.unit.state, decision.env):
+        decision.add(fired)
     state, env = decision.unit.state, decision.env
     wanted, blocked = own_steps(state, env.owner, env.dead_owner), dict(env.blocked)
+    if len(wanted) > 1 and inbox.held_reply(wanted[-1], env):
+        wanted.pop()  # The reply waits for the verdict on the message that may replace it.
     if blocked and wanted and all(step in blocked for step in wanted):
         # The turn is suspended only once nothing else can go on, so no running call is cut off.
         why = blocked[wanted[0]]
@@ -197,6 +207,8 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
         if is_held or (step in env.in_flight and step != ended):
             continue
         if isinstance(step, steps.StartTurn):
+            if (debounced_until(state) or 0) > env.now:
+                continue
             _use_latest_setups(decision)
         try:
             plan = plan_step(state, step, decision.env)

@@ -19,6 +19,12 @@ class AskInputPolicies(NamedTuple):
     state: SessionState
 
 
+class CheckMerged(NamedTuple):
+    """Hold the first of the inbox to the bans and policies."""
+
+    state: SessionState
+
+
 class BuildRequest(NamedTuple):
     """Prepare a model request with the help of users' code or the log, or let another lead."""
 
@@ -102,6 +108,7 @@ AdmissionEffect = FindTool | ValidateCall | CheckRepeats | AskIfApprovalNeeded |
 Effect = (
     LoadDeps
     | AskInputPolicies
+    | CheckMerged
     | BuildRequest
     | AskModel
     | DeliverRollup

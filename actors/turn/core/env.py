@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swarmlog.actors.requests import Private
 from swarmlog.actors.turn.core.setups import Setup, Setups
@@ -24,6 +24,8 @@ class Prepared(NamedTuple):
     setup: Setup
     unreviewed: tuple[int, Answered] | None = None
     """A request's `seq` and its reply, so that an outage in the review costs no second call."""
+    held: tuple[int, list[Any]] | None = None
+    """A request's `seq` and its reply's changes, while a message that came later is checked."""
 
 
 @dataclass(slots=True, kw_only=True)  # It is never changed, but a frozen one is slow to make.

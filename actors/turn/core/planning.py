@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, assert_never
 
-from swarmlog.actors.turn.core import effects, navigation, steps
+from swarmlog.actors.turn.core import effects, inbox, navigation, steps
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import AppendBans, Changes, HandOver, failure
 from swarmlog.actors.turn.core.effects import AdmissionEffect, Effect, Plan
@@ -26,7 +26,7 @@ OVERRIDES = "runtime"
 NEEDS_APPROVAL = "The call needs approval."
 
 _MAY_NEED_DEPS = (
-    *(steps.CheckInput, steps.PrepareRequest),
+    *(steps.CheckInput, steps.MergeMessage, steps.PrepareRequest),
     *(steps.AdmitCall, steps.RunTool, steps.StopTool),
 )
 
@@ -36,7 +36,12 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
         return effects.LoadDeps(state)
     match step:
         case steps.StartTurn():
-            return start_turn(state, state.queue[0].text, None, env)
+            if state.queue:
+                return start_turn(state, state.queue[0].text, None, env)
+            first = state.inbox[0]
+            return start_turn(state, first.text, first.ask, env, first.seq)
+        case steps.MergeMessage():
+            return inbox.plan_merge(state, env)
         case steps.CheckInput():
             return effects.AskInputPolicies(state)
         case steps.PrepareRequest():
@@ -44,7 +49,7 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
         case steps.CallModel():
             env.check_secrets(state)
             assert env.prepared  # A resumed turn prepares its request again.
-            return effects.AskModel(state, env.prepared)
+            return inbox.held_reply(step, env) or effects.AskModel(state, env.prepared)
         case steps.AdmitCall():
             call = Call.of(state, step.call_id, env.setups)
             return effects.FindTool(call) if call.may_be_offered else admit(call, env)
@@ -64,17 +69,23 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
 # Starting, resuming and ending a turn.
 
 
-def start_turn(state: SessionState, text: str, ask: TurnOptions | None, env: Env) -> Changes:
+def start_turn(
+    state: SessionState, text: str, ask: TurnOptions | None, env: Env, received: int | None = None
+) -> Changes:
     """`ask` is None for the first message of the queue, whose options are stored already."""
     setups = env.setups
     agent = navigation.active(setups.swarm, state)
     unchecked = not state.parent and (setups.checks_input or bool(env.bans))
     process = setups.wide_settings.process_id
     started = ev.TurnStarted(
-        owner=env.owner, agent=agent, ask=ask, process=process, unchecked=unchecked
+        owner=env.owner,
+        agent=agent,
+        ask=ask,
+        process=process,
+        unchecked=unchecked,
+        received=received,
     )
-    files = (ask or state.queue[0].ask).files
-    said = [ev.Message(role="user", text=text, agent=agent, files=files)] if text else []
+    said = [inbox.as_message(text, ask or state.queue[0].ask, agent)] if text else []
     changes: Changes = [started, *said, *_overrides(setups)]
     return changes if unchecked or state.parent else [*changes, AppendBans()]
 
@@ -97,16 +108,19 @@ def _interrupted_reply(state: SessionState, env: Env) -> Changes:
     return [ev.ReplyInterrupted(agent=env.agent(state).name, text=text.strip())]
 
 
-def end_as_refused(state: SessionState, refused: ev.Refused, message: str, agent: str) -> Changes:
+def refusal_error(state: SessionState, refused: ev.Refused) -> str:
     subject = "A file" if refused.file else f"The {refused.cause}"
     error = "The client is banned" if refused.cause == "ban" else f"{subject} was refused"
     error += f" under policy '{refused.policy}'" if refused.policy else ""
     # A child's error goes to its parent's model, which could pass the reason on to the client.
-    error += f": {refused.reason}" if refused.reason and not state.parent else "."
-    return [
-        ev.Message(role="assistant", text=message, agent=agent),
-        ev.StopRequested(status="refused", error=error),
-    ]
+    return error + (f": {refused.reason}" if refused.reason and not state.parent else ".")
+
+
+def end_as_refused(state: SessionState, refused: ev.Refused, message: str, agent: str) -> Changes:
+    stop = ev.StopRequested(status="refused", error=refusal_error(state, refused))
+    if state.turn.may_be_silent:  # The client has asked nothing, and so is told nothing.
+        return [stop]
+    return [ev.Message(role="assistant", text=message, agent=agent), stop]
 
 
 # Preparing a model request.
@@ -207,6 +221,8 @@ def give_up(state: SessionState, env: Env) -> Changes:
     placeholders = env.settings(state).placeholders
     text = placeholders[env.commit % len(placeholders)]
     error = f"The model gave {state.turn.invalid} invalid replies. The last: {last_fault(state)}"
+    if state.turn.may_be_silent:
+        return failure(error)
     return [ev.Message(role="assistant", text=text, agent=env.agent(state).name), *failure(error)]
 
 

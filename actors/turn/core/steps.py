@@ -1,10 +1,16 @@
 """What a session needs next. Pure, so that live, resumed and replayed turns agree."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from swarmlog.events.types import Noted
 from swarmlog.events.values import Ending, FailureCode
 from swarmlog.projections.state import OpenCall, SessionState, Turn
+
+_LED = re.compile(r"\d+/[^/]+/(operator|[^/]+/lead)/")
+_MOST_MERGED = 100
+"""A turn takes in no more messages than this, so that it ends. The rest go to the next turn."""
 
 # An effect runs under its step, is cancelled when that step is no longer next, and has its changes
 # stored only if it still is. A step may take several effects, one after the other.
@@ -21,11 +27,20 @@ class CheckInput:
 
 
 @dataclass(frozen=True, slots=True)
+class MergeMessage:
+    """Check the first of the inbox, and add it to the running turn."""
+
+    received: int
+
+
+@dataclass(frozen=True, slots=True)
 class PrepareRequest:
     """Prepare a model request, or let whoever else leads the turn take its next step."""
 
     turn: int
     agent: str
+    merged: int
+    """A request that is being prepared when a message joins must be prepared afresh."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +82,7 @@ class EndTurn:
 Step = (
     StartTurn
     | CheckInput
+    | MergeMessage
     | PrepareRequest
     | CallModel
     | AdmitCall
@@ -82,7 +98,7 @@ def next_steps(state: SessionState) -> list[Step]:
     turn = state.turn
     if not turn.is_open:
         # A suspended turn keeps its open calls until another turn is to start.
-        return (_stops(turn) or [StartTurn(turn.number + 1)]) if state.queue else []
+        return (_stops(turn) or [StartTurn(turn.number + 1)]) if state.next_message else []
     if turn.stop:
         stops = [] if turn.stop.suspends else _stops(turn)
         return stops or [EndTurn(turn.stop.status, turn.stop.error, turn.stop.code)]
@@ -91,9 +107,26 @@ def next_steps(state: SessionState) -> list[Step]:
         return steps or ([Wait()] if turn.status == "running" else [])
     if turn.answered:
         return [EndTurn("done")]
-    if turn.request:
-        return [CallModel(turn.request.seq)]
-    return [CheckInput(turn.number) if turn.unchecked else PrepareRequest(turn.number, turn.agent)]
+    if turn.unchecked:
+        return [CheckInput(turn.number)]
+    merge: list[Step] = [MergeMessage(state.inbox[0].seq)] if can_merge(state) else []
+    if turn.request:  # The call goes on during the check, since the message may be refused.
+        return [*merge, CallModel(turn.request.seq)]
+    return merge or [PrepareRequest(turn.number, turn.agent, turn.merged)]
+
+
+def can_merge(state: SessionState) -> bool:
+    """Whether a turn with no open calls can take in the first of the inbox."""
+    if not state.inbox:
+        return False
+    turn, ask = state.turn, state.inbox[0].ask
+    if turn.request and all(each.ask.notice for each in state.inbox):
+        return False  # A notice is no reason to drop a reply.
+    if turn.ask.notice and (ask.has_deps or ask.secrets or ask.output):
+        return False  # The turn would run without what this message brings.
+    # An operator or a graph that has begun to answer would never read the message.
+    is_led = any(_LED.match(e.step or "") for e in turn.step_results if type(e) is not Noted)
+    return not (turn.ask.errand or is_led or turn.refused_file) and turn.merged < _MOST_MERGED
 
 
 def own_steps(state: SessionState, owner: str, dead_owner: str | None) -> list[Step]:
@@ -101,7 +134,8 @@ def own_steps(state: SessionState, owner: str, dead_owner: str | None) -> list[S
     if state.turn.is_open:
         is_own = state.turn.owner == owner
     else:
-        is_own = bool(state.queue) and state.queue[0].owner in (owner, None, dead_owner)
+        first = state.next_message
+        is_own = first is not None and first.owner in (owner, None, dead_owner)
     return next_steps(state) if is_own else []
 
 

@@ -186,6 +186,8 @@ async def review(
         text = text_of(changed, "transform_output")
     is_refusal = completion.stop == "refusal"
     if not proposals and not is_refusal:
+        if not text.strip() and state.turn.may_be_silent:
+            return [ev.StopRequested(status="done")]
         if written.strip() and not text.strip():
             return [ev.ReplyRejected(agent=agent, text=written, reason=ONLY_TAGS)]
         if rejection := await rejection_of(ctx, state, text, setup.tools, schema):
