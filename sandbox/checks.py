@@ -13,9 +13,20 @@ MODULES = tuple(_MODULES.split())
 SUBSET = (
     "The code runs in a subset of Python, with no files, network, environment or processes, no "
     "yield or del, no decorators on methods and no subclasses of built-in types or exceptions; "
+    "generator expressions, map and filter are not lazy, so give any, all and next a list; "
     f"it can import only {', '.join(MODULES)}."
 )
-_UNUSABLE = "ctypes ftplib http httpx multiprocessing requests smtplib socket subprocess"
+_UNUSABLE = """aiohttp ftplib http.client http.server httpx multiprocessing requests smtplib
+    subprocess urllib.request urllib3"""
+_READ_ALL = frozenset(
+    {"Counter", "OrderedDict", "bytes", "deque", "dict", "extend", "frozenset", "fsum", "join"}
+    | {"list", "max", "mean", "median", "min", "prod", "set", "sorted", "sum", "tuple", "update"}
+)
+"""These take every item at once, so it cannot show that the interpreter has made them early."""
+_EAGER = (
+    "generator expressions, map() and filter() run all at once here; use a list comprehension, "
+    "or a for loop where the work must stop early"
+)
 _BUILTINS = frozenset({"open", "eval", "exec", "compile", "__import__"})
 
 
@@ -37,6 +48,8 @@ def check_source(source: str, runner: Runner = "interpreter") -> list[str]:
         for node in ast.walk(tree)
         if (fault := _in_subset(node) if runner == "interpreter" else _in_process(node))
     }
+    if runner == "interpreter":
+        found |= {(line, _EAGER) for line in _lines_that_need_laziness(tree)}
     problems = [f"Line {line}: {fault}." for line, fault in sorted(found)[:10]]
     if not any(map(_is_entry, tree.body)):
         problems.insert(0, "The code must define run(input), with one parameter, at its top level.")
@@ -59,9 +72,29 @@ def _imported(node: ast.AST) -> set[str]:
 
 
 def _in_process(node: ast.AST) -> str | None:
-    if unusable := _imported(node) & set(_UNUSABLE.split()):
+    names = _imported(node)
+    if isinstance(node, ast.Import):
+        names |= {each.name for each in node.names}
+    elif isinstance(node, ast.ImportFrom):
+        names |= {node.module or "", *(f"{node.module}.{each.name}" for each in node.names)}
+    if unusable := names & set(_UNUSABLE.split()):
         return f"{min(unusable)} is of no use, since the sandbox has no network and no processes"
     return None
+
+
+def _lines_that_need_laziness(tree: ast.AST) -> set[int]:
+    lazy, read_whole = set[ast.expr](), set[ast.expr]()
+    for node in ast.walk(tree):
+        match node:
+            case ast.GeneratorExp() | ast.Call(func=ast.Name(id="map" | "filter")):
+                lazy.add(node)
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _READ_ALL:
+                read_whole.update(node.args[:1])
+            case ast.ListComp() | ast.SetComp() | ast.DictComp():
+                read_whole.update(each.iter for each in node.generators)
+            case ast.Starred(value=value) | ast.Assign(targets=[ast.Tuple()], value=value):
+                read_whole.add(value)
+    return {each.lineno for each in lazy - read_whole}
 
 
 def _in_subset(node: ast.AST) -> str | None:

@@ -75,6 +75,18 @@ def _landlock_abi() -> int:
     return abi
 
 
+@cache
+def can_confine() -> bool:
+    try:
+        _landlock_abi()
+        from swarmlog.sandbox.seccomp import filters
+
+        filters()
+    except (SandboxUnavailable, OSError, ImportError):
+        return False
+    return True
+
+
 @contextmanager
 def prepare(job: Job, writable: list[str], entrypoint: str) -> Iterator[Callable[[], int]]:
     """In the monitor, build the function that confines the child and returns its listener."""

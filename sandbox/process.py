@@ -51,7 +51,8 @@ def run(job: Job, connection: socket.socket) -> Outcome:
 def _command(job: Job, answers: int) -> list[str]:
     if job.kind == "shell":
         return [shutil.which("bash", path=_PROGRAMS) or "/bin/sh", "-c", "--", str(job.program)]
-    flags = ["-P"] if job.kind == "limited" else ["-ISBu", "-Xutf8"]
+    # -I would ignore PYTHONHASHSEED, and the rest of the environment is ours too.
+    flags = ["-P"] if job.kind == "limited" else ["-PsSBu", "-Xutf8"]
     return [sys.executable, *flags, ENTRYPOINT, str(answers)]
 
 
@@ -66,6 +67,8 @@ def _environment(job: Job, scratch: str) -> dict[str, str]:
         "LANG": "C.UTF-8",
         "TAR_OPTIONS": "--no-same-owner",  # For root, who may not give files away here.
         "PYTHONUNBUFFERED": "1",  # So that a run that is stopped has shown how far it got.
+        # A forged tool must not pass its tests by the luck of a set's order.
+        **({"PYTHONHASHSEED": "0"} if job.kind == "code" else {}),
         **dict.fromkeys(_POOLS, str(math.ceil(job.limits.cpus))),
         **{name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
     }

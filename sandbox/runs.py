@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -39,6 +40,15 @@ class Finished(NamedTuple):
     """The exit status. After a signal it is 128 plus the signal's number, as in a shell."""
     output: str
     """Standard output and standard error, as they came."""
+
+
+def best_runner() -> Runner:
+    """The process runner, which has all of Python, wherever the kernel can confine it."""
+    if sys.platform != "linux":
+        return "interpreter"
+    from swarmlog.sandbox.confinement import can_confine
+
+    return "process" if can_confine() else "interpreter"
 
 
 async def run_code(source: str, input: Any, limits: Limits, runner: Runner = "interpreter") -> Any:

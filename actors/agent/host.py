@@ -13,7 +13,7 @@ from swarmlog.actors.remote import Locate
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import ToolAccess
 from swarmlog.definitions.context import NewFile, ToolContext
-from swarmlog.definitions.model import ProviderError
+from swarmlog.definitions.model import Disclosure, ProviderError
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.tool import Tool
@@ -77,6 +77,21 @@ class AgentHost:
 
     async def complete(self, job: ModelJob, pace: float, *, progress: OnText) -> Answered:
         """Ask the model. Its text goes to `progress`, gathered for `pace` seconds at a time."""
+        for capability in self._agent.capabilities:
+            if disclosure := capability.disclose(self._services[capability.name], job.request):
+                return await self._complete_redacted(job, disclosure)
+        return await self._complete(job, pace, progress)
+
+    async def _complete_redacted(self, job: ModelJob, disclosure: Disclosure) -> Answered:
+        """Neither text deltas nor thinking can be redacted, so none are passed on."""
+        request, redact = disclosure
+        try:
+            model, reply = await self._complete(job._replace(request=request), 0, lambda _: None)
+        except ProviderError as error:
+            raise error.reworded(redact(str(error))) from None
+        return Answered(model, reply._replace(text=redact(reply.text), native=None))
+
+    async def _complete(self, job: ModelJob, pace: float, progress: OnText) -> Answered:
         buffer = _TextBuffer(progress, pace)
         on_text = buffer if pace else progress
         asking = partial(

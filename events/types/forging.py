@@ -22,6 +22,8 @@ class Source(Value):
     """None unless `persist_sandbox_source` is on."""
     holders: tuple[str, ...] = ()
     """The agent actors that hold the code in memory. Once their locks are free, it is lost."""
+    runner: Literal["interpreter", "process"] | None = None
+    """The runner in which the tool passed its tests, and so stays. Format 1 does not say."""
 
 
 class ComposedStep(Value):

@@ -28,7 +28,7 @@ from swarmlog.definitions.checks import (
 )
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import Hooks
-from swarmlog.definitions.model import IN_PROCESS, Completion, Model
+from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model
 from swarmlog.definitions.options import carry_options, check_options
 from swarmlog.definitions.providers import split_model
 from swarmlog.definitions.schemas import record
@@ -39,6 +39,7 @@ from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.log import Append, Log
 from swarmlog.events.types import Event, ModelConsulted, ToolCall, ToolResult
 from swarmlog.events.values import WaitKind
+from swarmlog.projections.request import ModelRequest
 from swarmlog.projections.state import SessionState
 
 P = ParamSpec("P")
@@ -343,6 +344,10 @@ class Capability:
     async def offer(self, flow: Flow) -> Offer:
         """Run before each request, and to look a tool up. Its only step may be `remember`."""
         return Offer()
+
+    def disclose(self, service: Any, request: ModelRequest) -> Disclosure | None:
+        """In the agent's actor, add to a request what the model may read and the log may not."""
+        return None
 
     async def receive(self, flow: Flow, completion: Completion) -> Completion:
         """Change a reply before any of it is stored. It may take no step."""

@@ -61,3 +61,10 @@ class ProviderError(Exception):
 class Model(Protocol):
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Completion:
         """Make one attempt, passing on text as it comes. Raises `ProviderError`."""
+
+
+class Disclosure(NamedTuple):
+    """A request that holds what is not stored, and the function that takes it out of a text."""
+
+    request: ModelRequest
+    redact: Callable[[str], str]

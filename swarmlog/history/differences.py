@@ -99,6 +99,8 @@ def in_type(recorded: ev.Event, today: ev.Event) -> Mismatch:
 
 def in_fields(recorded: ev.Event, today: ev.Event, kind: str) -> Iterator[Mismatch]:
     was, now = (each.model_dump(exclude=_UNCOMPARED) for each in (recorded, today))
+    if isinstance(recorded, ev.ToolForged) and was["tool"]["source"] and now["tool"]["source"]:
+        now["tool"]["source"]["runner"] = was["tool"]["source"]["runner"]  # The machine chose it.
     for each in (was, now):
         if "deadline" in each:  # Its time came from a clock, so only its presence is compared.
             each["deadline"] = each["deadline"] is not None

@@ -13,6 +13,7 @@ from swarmlog.definitions.providers import CONNECTION
 from swarmlog.definitions.purposes import JUDGE, REVIEWER, current, is_like_defaults
 from swarmlog.definitions.settings import Count, Limit, Text, Texts
 from swarmlog.events.errors import ConfigurationError
+from swarmlog.sandbox.runs import Runner, best_runner
 
 Share = Annotated[float, BeforeValidator(not_a_flag), Field(ge=0, le=1)]
 Parameter = Literal["temperature", "verbosity", "personality"]
@@ -89,7 +90,7 @@ class EmergentConfig(_Config):
     persist_sandbox_source: bool = False
     sandbox_memory_mb: Annotated[Limit, Field(lt=2**31)] = 128
     sandbox_timeout_ms: Annotated[Limit, Field(lt=2**31)] = 5000
-    sandbox_runner: Literal["interpreter", "process"] = "interpreter"
+    sandbox_runner: Runner = Field(default_factory=best_runner)
     promotion_threshold: PromotionThreshold = Field(default_factory=PromotionThreshold)
     judge_model: Text = JUDGE
     promotion_judge_model: Text = REVIEWER

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.actors.aggregate import Aggregate, agent_stream
 from swarmlog.definitions.agent import AgentDefinition, Capability, Flow, Offer, WorkflowTool
-from swarmlog.definitions.model import Completion, ProviderError
+from swarmlog.definitions.model import Completion, Disclosure, ProviderError
 from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.definitions.schemas import record
 from swarmlog.definitions.tool import AnyTool, OutcomeUnknown, ServiceTool
@@ -25,8 +25,8 @@ from swarmlog.events.types import ForgedTool, ToolForged, ToolsInherited, Verdic
 from swarmlog.features.forging import request
 from swarmlog.features.forging.composing import Composed, StepFailed, checked_input, fault_in_steps
 from swarmlog.features.forging.config import EmergentConfig
+from swarmlog.features.forging.scrubber import Scrubber
 from swarmlog.features.forging.source import (
-    Scrubber,
     SourceCache,
     SourceRequest,
     holds_code,
@@ -47,6 +47,7 @@ from swarmlog.projections.forged import (
 )
 from swarmlog.projections.loading import is_gone
 from swarmlog.projections.model_json import json_in
+from swarmlog.projections.request import ModelRequest
 from swarmlog.sandbox.checks import MAX_SOURCE
 
 _BY_NAME = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
@@ -143,6 +144,9 @@ class Forging(Capability):
             withheld={name: unavailable(name) for name in names if name not in available},
         )
 
+    def disclose(self, service: SourceCache, request: ModelRequest) -> Disclosure | None:
+        return service.refusals.disclose(request)
+
     async def receive(self, flow: Flow, completion: Completion) -> Completion:
         config = self.config
         if config.persist_sandbox_source:
@@ -229,12 +233,12 @@ async def forge(
                 "allow_sandbox_tools",
                 "This agent may not forge sandbox tools. Use mode compose, with tools that it has.",
             )
-        tool = await _pass_gates(forging, flow, request.read(arguments, id), extra_check)
+        candidate = request.read(arguments, id, forging.config.sandbox_runner)
+        tool = await _pass_gates(forging, flow, candidate, extra_check)
     except ForgeRefused:
         if source := parse_placeholder(str(given.get("code"))):
-            release = partial(
-                flow.serve_all, forging, SourceCache.refuse, session, source.sha256, id
-            )
+            refused = session, source.sha256, id, flow.caller.step is None
+            release = partial(flow.serve_all, forging, SourceCache.refuse, *refused)
             await flow.remember("release", release)
         raise
     # Calls run side by side, and another may have taken the name or the last place.

@@ -14,6 +14,7 @@ from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.source import UNREADABLE, fingerprint, parse_placeholder
 from swarmlog.features.forging.validation import ForgeRefused, fault_in_schema, truncated
 from swarmlog.sandbox.checks import MAX_SOURCE, SUBSET
+from swarmlog.sandbox.runs import Runner
 
 MAX_STEPS = 25
 MAX_CASES = 20
@@ -120,7 +121,7 @@ class _Request(_Shape):
     test_cases: Annotated[list[_Case], Field(max_length=MAX_CASES)] = []
 
 
-def read(arguments: dict[str, Any], id: str) -> ForgedTool:
+def read(arguments: dict[str, Any], id: str, runner: Runner) -> ForgedTool:
     """Return the candidate tool, or refuse the request at the shape gate."""
     if isinstance(broken := arguments.get(UNREADABLE), dict):
         raise ForgeRefused("shape", f"The arguments are not a JSON object: {broken.get('error')}.")
@@ -145,7 +146,7 @@ def read(arguments: dict[str, Any], id: str) -> ForgedTool:
         input_schema=input_schema,
         output_schema=_schema(request, "output_schema"),
         test_cases=cases,
-        **_implementation(request.implementation),
+        **_implementation(request.implementation, runner),
     )
 
 
@@ -156,7 +157,7 @@ def _schema(request: _Request, field: str) -> dict[str, Any]:
     return schema
 
 
-def _implementation(given: _Implementation) -> dict[str, Any]:
+def _implementation(given: _Implementation, runner: Runner) -> dict[str, Any]:
     if given.mode == "sandbox":
         if not given.code or given.steps:
             raise ForgeRefused("shape", "In mode sandbox, implementation has code, and no steps.")
@@ -164,7 +165,7 @@ def _implementation(given: _Implementation) -> dict[str, Any]:
         source = parse_placeholder(code) or fingerprint(code).model_copy(update={"code": code})
         if source.length > MAX_SOURCE:
             raise ForgeRefused("shape", f"The code is longer than {MAX_SOURCE:,} characters.")
-        return {"source": source}
+        return {"source": source.model_copy(update={"runner": runner})}
     if not given.steps or given.code:
         raise ForgeRefused("shape", "In mode compose, implementation has steps, and no code.")
     steps = tuple(

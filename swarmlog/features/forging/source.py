@@ -5,15 +5,11 @@ cache in the agent's actor, which also runs it.
 """
 
 import asyncio
-import builtins
 import hashlib
-import keyword
 import re
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_snake
@@ -24,12 +20,14 @@ from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.types import ForgedTool, Source
 from swarmlog.features.forging.config import EmergentConfig
+from swarmlog.features.forging.refusals import Refusals
+from swarmlog.features.forging.scrubber import QUOTE, Scrubber
 from swarmlog.features.forging.validation import difference, misfit, truncated
 from swarmlog.projections.forged import FORGE, WORKFLOWS
 from swarmlog.sandbox.checks import check_source
 from swarmlog.sandbox.errors import CodeFailed, SandboxError
 from swarmlog.sandbox.limits import Limits
-from swarmlog.sandbox.runs import run_code
+from swarmlog.sandbox.runs import Runner, run_code
 
 WAITING_SECONDS = 3600.0
 """How long source is held for a call that never gets to its end."""
@@ -37,23 +35,14 @@ MAX_WAITING = 1000
 MAX_CACHED_CHARACTERS = 64_000_000
 """Past this size, the source of the least recently offered tools is dropped."""
 
+Scrub = Callable[[str], str]
+
 UNREADABLE = "unreadable"
 """The one key of a request that stands for arguments which were no JSON object."""
 
 _PUBLIC = {"name", "description", "input_schema", "output_schema", "test_cases"}
 _PLACEHOLDER = re.compile(r"\[redacted source: sha256 ([0-9a-f]{64}), (\d{1,12}) characters\]")
 _FENCED = re.compile(r"```.*?(```|\Z)", re.DOTALL)
-
-QUOTE = "[source]"
-
-_TOKEN = re.compile(r"\\+[nrt]?|(\w+|[^\w\s])")
-"""An escape is no token, so that source is also found inside JSON or a repr."""
-_OPERATORS = frozenset("()[]=+*/<>#%|&^@")
-_RUN, _LONG_RUN, _WORD, _LONG_WORD = 4, 12, 5, 16
-_EVERYDAY = "count error index items length number output result string total value values"
-_COMMON_WORDS = frozenset(
-    [*keyword.kwlist, *dir(builtins), *dir(str), *dir(list), *dir(dict), *_EVERYDAY.split()]
-)
 
 
 def unavailable(name: str) -> str:
@@ -88,7 +77,10 @@ class _PendingSource:
 
 class SourceCache:
     def __init__(self, config: EmergentConfig) -> None:
-        self._runner = config.sandbox_runner
+        self.refusals = Refusals()
+        # Format 1 does not record a tool's runner, and its default was the interpreter.
+        is_chosen = "sandbox_runner" in config.model_fields_set
+        self._unrecorded: Runner = config.sandbox_runner if is_chosen else "interpreter"
         self._limits = Limits(
             memory_mb=config.sandbox_memory_mb, timeout_ms=config.sandbox_timeout_ms
         )
@@ -100,6 +92,7 @@ class SourceCache:
         for key in list(self._pending):
             self._expire(key)
         self._sources.clear()
+        self.refusals.close()
 
     async def hold(self, session: str, code: str) -> None:
         """Hold source until its forge call has passed the gates, or failed one."""
@@ -117,7 +110,11 @@ class SourceCache:
             self._release(claim.key)
         return claim.tool.id in self._sources
 
-    async def refuse(self, session: str, sha256: str, id: str) -> None:
+    async def refuse(self, session: str, sha256: str, id: str, by_model: bool) -> None:
+        if by_model and (pending := self._pending.get((session, sha256))):
+            self.refusals.keep_code(id, pending.code)
+        else:
+            self.refusals.forget(id)
         if id in self._sources:
             await self.drop(id)
         else:
@@ -150,26 +147,40 @@ class SourceCache:
     async def check(self, claim: SourceRequest) -> str | None:
         if (code := await self.source(claim)) is None:
             return "The code is no longer in memory, or is only its stand-in. Send the code itself."
-        return " ".join(check_source(code, self._runner)) or None
+        return " ".join(check_source(code, self._runner(claim))) or None
 
     async def test(self, claim: SourceRequest, case: dict[str, Any]) -> str | None:
         """Run a test case, and return its fault or None."""
+
+        async def remembering(input: Any) -> Scrub:
+            scrub = await self._scrubber(claim, input)
+
+            def scrubbed(text: str) -> str:
+                if (stored := scrub(text)) != text:
+                    self.refusals.keep_error(claim.tool.id, truncated(stored), truncated(text))
+                return stored
+
+            return scrubbed
+
         try:
-            output = await self._output(claim, case["input"])
+            output = await self._output(claim, case["input"], await remembering(case["input"]))
         except SwarmlogError as error:
             return str(error)
-        scrub = await self._scrubber(claim, None)
-        return difference(output, case["expected"], scrub)
+        return difference(output, case["expected"], await remembering(None))
 
     async def run(self, tool: ForgedTool, arguments: dict[str, Any], context: ToolContext) -> Any:
-        return await self._output(SourceRequest(context.session, tool), arguments)
+        claim = SourceRequest(context.session, tool)
+        return await self._output(claim, arguments, await self._scrubber(claim, arguments))
 
-    async def _output(self, claim: SourceRequest, input: dict[str, Any]) -> Any:
+    def _runner(self, claim: SourceRequest) -> Runner:
+        assert claim.tool.source
+        return claim.tool.source.runner or self._unrecorded
+
+    async def _output(self, claim: SourceRequest, input: dict[str, Any], scrub: Scrub) -> Any:
         if (code := await self.source(claim)) is None:
             raise SwarmlogError(unavailable(claim.tool.name))
-        scrub = await self._scrubber(claim, input)
         try:
-            output = await run_code(code, input, self._limits, self._runner)
+            output = await run_code(code, input, self._limits, self._runner(claim))
         except SandboxError as error:
             fault = _scrubbed_error(error, scrub)
         else:
@@ -179,7 +190,7 @@ class SourceCache:
         # Raising outside `except` leaves no cause that could put source in a log record.
         raise SwarmlogError(fault)
 
-    async def _scrubber(self, claim: SourceRequest, input: Any) -> Any:
+    async def _scrubber(self, claim: SourceRequest, input: Any) -> Scrub:
         if claim.tool.source and claim.tool.source.code is not None:
             return str
         code = await self.source(claim) or ""
@@ -196,7 +207,7 @@ class SourceCache:
             pending.expiry.cancel()
 
 
-def _scrubbed_error(error: SandboxError, scrub: Any) -> str:
+def _scrubbed_error(error: SandboxError, scrub: Scrub) -> str:
     """Remove source from an error. Only `CodeFailed` can quote it, and its line number stays."""
     if not isinstance(error, CodeFailed):
         return str(error)
@@ -306,62 +317,3 @@ class _Redactor:
 
 def holds_code(value: Any) -> bool:
     return "def run(" in to_text(value)
-
-
-class Scrubber:
-    """Replaces quotations. A sentence may share words and short phrases with a comment.
-
-    Args:
-        public: What is stored anyway, such as the description and the test cases.
-    """
-
-    def __init__(self, source: str, public: str) -> None:
-        self._source, self._public = source, public
-
-    @cached_property
-    def _secret(self) -> tuple[set[str], set[tuple[str, ...]]]:
-        tokens, public = _tokens(self._source), _tokens(self._public)
-        own = {each for each in set(tokens) - _COMMON_WORDS - set(public) if len(each) >= _WORD}
-        return own, set(_runs(tokens)) - set(_runs(public))
-
-    def __call__(self, text: str) -> str:
-        tokens, found = _tokens(text), [each for each in _TOKEN.finditer(text) if each[1]]
-        hidden = {*self._passages(tokens), *self._words(tokens)}
-        parts, end = [], 0
-        for at in sorted(hidden):
-            if at - 1 not in hidden:
-                parts += [text[end : found[at].start()], QUOTE]
-            end = found[at].end()
-        return "".join([*parts, text[end:]])
-
-    def _passages(self, tokens: list[str]) -> Iterator[int]:
-        """Yield the positions of quoted runs that are code, or are too long to be chance."""
-        runs = self._secret[1]
-        for is_shared, group in groupby(enumerate(_runs(tokens)), lambda each: each[1] in runs):
-            starts = [at for at, _ in group]
-            places = range(starts[0], starts[-1] + _RUN)
-            is_code = any(tokens[at] in _OPERATORS for at in places)
-            if is_shared and (is_code or len(places) >= _LONG_RUN):
-                yield from places
-
-    def _words(self, tokens: list[str]) -> Iterator[int]:
-        """Yield the positions of the source's own words, except plain ones within a sentence."""
-        for at, token in enumerate(tokens):
-            if token in self._secret[0]:
-                beside = tokens[max(0, at - 1) : at] + tokens[at + 1 : at + 2]
-                is_in_prose = any(each == "," or each.isalnum() for each in beside)
-                if not (is_in_prose and _is_plain(token)):
-                    yield at
-
-
-def _is_plain(word: str) -> bool:
-    return word.isalpha() and word[1:] == word[1:].lower() and len(word) < _LONG_WORD
-
-
-def _tokens(text: str) -> list[str]:
-    """Split text into tokens, treating single and double quotation marks alike."""
-    return [each for each in _TOKEN.findall(text.replace("'", '"')) if each]
-
-
-def _runs(tokens: list[str]) -> list[tuple[str, ...]]:
-    return [tuple(tokens[at : at + _RUN]) for at in range(len(tokens) - _RUN + 1)]

@@ -16,7 +16,7 @@ def test_the_defaults():
         "persist_sandbox_source": False,
         "sandbox_memory_mb": 128,
         "sandbox_timeout_ms": 5000,
-        "sandbox_runner": "interpreter",
+        "sandbox_runner": "process",
         "promotion_threshold": {"uses": 5, "confidence": 0.8},
         "judge_model": "gpt-4o-mini",
         "promotion_judge_model": "gpt-4o",

@@ -11,7 +11,7 @@ from swarmlog.definitions.model import Completion
 from swarmlog.events.values import Native
 from swarmlog.features.forging import source
 from swarmlog.features.forging.config import EmergentConfig
-from swarmlog.features.forging.source import Scrubber
+from swarmlog.features.forging.scrubber import Scrubber
 from swarmlog.testing import ScriptedModel, call
 from tests.actors.cluster.namespace import isolated
 from tests.features.forging.leaks import try_every_way
