@@ -108,7 +108,7 @@ def _changed(forged: Forged, event: ForgingEvent, turn: Turn) -> Forged:
         case ev.TraitChanged():
             return _trait_changed(forged, event)
         case ev.SkillSwitched():
-            is_new = event.enabled and event.category not in forged.categories
+            is_new = event.enabled and not event.loaded and event.category not in forged.categories
             return forged._replace(
                 skills=forged.skills | {event.skill: event.enabled},
                 categories=(*forged.categories, event.category) if is_new else forged.categories,

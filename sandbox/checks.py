@@ -16,8 +16,8 @@ SUBSET = (
     "generator expressions, map and filter are not lazy, so give any, all and next a list; "
     f"it can import only {', '.join(MODULES)}."
 )
-_UNUSABLE = """aiohttp ftplib http.client http.server httpx multiprocessing requests smtplib
-    subprocess urllib.request urllib3"""
+_UNUSABLE = """aiohttp ctypes ftplib http.client http.server httpx multiprocessing requests
+    smtplib socket subprocess urllib.request urllib3"""
 _READ_ALL = frozenset(
     {"Counter", "OrderedDict", "bytes", "deque", "dict", "extend", "frozenset", "fsum", "join"}
     | {"list", "max", "mean", "median", "min", "prod", "set", "sorted", "sum", "tuple", "update"}

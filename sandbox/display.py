@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Set, ValuesView
 from contextlib import suppress
@@ -18,6 +19,12 @@ _MAX_NESTING = 64
 _MAX_HEX_BYTES = 256
 _MAX_INT_BITS = 14_000
 """Python refuses to write a larger number in decimal."""
+_IMAGES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
 
 
 def display(value: object, max_bytes: int) -> str:
@@ -30,6 +37,11 @@ def display(value: object, max_bytes: int) -> str:
 def displayable(value: object, max_bytes: int) -> Any:
     """The value in JSON's types. Items are left out only once its JSON is over `max_bytes`."""
     return _Converter(max_bytes).convert(value)
+
+
+def image_type(data: bytes) -> str | None:
+    """The media type, if the bytes start as an image of a format that providers take."""
+    return next((kind for kind, start in _IMAGES.items() if re.match(start, data, re.DOTALL)), None)
 
 
 def cut(text: str, max_bytes: int) -> str:

@@ -102,6 +102,8 @@ class SkillSwitched(Event):
     skill: str
     category: str
     enabled: bool
+    loaded: bool = False
+    """Whether `load_skill` enabled it. That needs no approval, and so gives its category none."""
 
 
 class SelfEvaluated(Event):

@@ -10,7 +10,7 @@ from swarmlog.definitions.model import Model
 from swarmlog.definitions.settings import Settings
 from swarmlog.features.assistant.cli import CliTool
 from swarmlog.features.assistant.persona import Persona
-from swarmlog.features.assistant.skills import Skill, Skills
+from swarmlog.features.assistant.skills import Skill, Skills, Topic
 
 BASE_PROMPT = """\
 You are an assistant who gets things done for the user with the tools that you have.
@@ -103,6 +103,6 @@ REPORTS = Skill(
     "Writes a report, with findings, tables and sources.",
     _REPORT_INSTRUCTIONS,
     category="writing",
-    keywords=["report", "briefing", "executive summary", "one-pager"],
+    match=Topic("report", "briefing", "executive summary", "one-pager"),
     template=_outline,
 )

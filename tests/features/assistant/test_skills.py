@@ -27,23 +27,20 @@ async def prompts(skills, *texts):
 async def test_a_skill_is_in_the_prompt_only_in_turns_that_call_for_it(tmp_path):
     skills = Skills(saved(tmp_path, CLEAN), REPORTS)
     refund, hello, report = await prompts(skills, "I want a REFUND", "Hello", "Two reports, please")
-    assert refund == "Base.\n\n# Skill: refunds\n\nAsk why.\nPay."
-    assert hello == "Base."
-    assert "## Findings" in report and "refunds" not in report
+    assert refund == f"{hello}\n\n# Skill: refunds\n\nAsk why.\nPay."
+    assert hello.endswith("\n\n- refunds: Paying money back for a café order")
+    assert "## Findings" in report and "Ask why" not in report
 
 
 @pytest.mark.parametrize(
     ("description", "keywords", "text", "matches"),
     [
-        ("Use when the user asks about invoices", (), "Where is my invoice?", True),
-        ("Use when the user asks about invoices", (), "What about the user?", False),
-        ("Finding companies", (), "Which company is that?", True),
+        ("Use for any code in a file", (), "Fix the code in this file", False),
+        ("Use for any code in a file", (), "Use X1", True),
         ("Finding companies", ["term sheet"], "Which company is that?", False),
         ("", ["term sheet"], "Draft two term sheets", True),
         ("", ["term sheet"], "A sheet of paper", False),
         ("", ["請求書"], "請求書を送って", True),
-        ("red green blue cyan pink grey black white brown", (), "Is it red?", False),
-        ("red green blue cyan pink grey black white brown", (), "Red or blue?", True),
     ],
 )
 def test_matching_by_words(description, keywords, text, matches):
@@ -60,6 +57,9 @@ def test_matching_by_words(description, keywords, text, matches):
         CLEAN.replace("name: refunds\n", "license: MIT\nmetadata:\n  version: 1\n"),
         CLEAN.replace("description: Paying", "Description: >\n  Paying\n "),
         CLEAN.replace("Paying", "Paying\n "),
+        CLEAN.replace("Paying", "Paying\n\n "),
+        CLEAN.replace("Paying", "\n  Paying\n \n "),
+        CLEAN.replace("Paying", "|\n  Paying\n\n "),
     ],
 )
 def test_a_skill_file_as_people_save_it(tmp_path, data):
@@ -86,7 +86,7 @@ def test_a_folder_of_folders_and_front_matter_that_stays_text(tmp_path):
     [
         ("Just prose.", "between two lines of ---"),
         ("---\nname: a\n---\nDo.", "needs a description"),
-        ("---\nname: a\ndescription: b\n---\n", "no instructions"),
+        ("---\ndescription: b\nkeywords: {a: b}\n---\n", "keywords must be"),
         ("---\ndescription: b\nname: a: b\n---\nDo.", "not valid YAML at line 3"),
         ("---\nname: [a]\ndescription: b\n---\nDo.", "name must be text"),
         (b"\0\1", "not text"),

@@ -83,8 +83,8 @@ return SimpleCookie("a=1; b=2")["b"].value
 import ipaddress
 return ipaddress.ip_address("192.0.2.7") in ipaddress.ip_network("192.0.2.0/24")
 ---
-import socket
-return socket.inet_aton("192.0.2.7").hex()
+import mimetypes
+return mimetypes.guess_type("a.json")[0]
 ---
 import calendar
 return [calendar.monthrange(2024, 2)[1], calendar.month_name[3]]
