@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from datetime import datetime
 from typing import Any, Literal, NoReturn, Self, get_args
@@ -33,9 +33,11 @@ from swarmlog.events.errors import (
     check_choice,
     suggestion,
 )
+from swarmlog.events.feed import FeedItem, TypeFilter
 from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, session_stream
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
+from swarmlog.projections.feed import checked_position, read_feed
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, pending_calls
 from swarmlog.sending import checked_id, optional_id
@@ -206,6 +208,17 @@ class Runtime(HasState):
                 began = {c.call.call_id: c.waiting.time for c in state.turn.calls if c.waiting}
                 calls += [(began[p.call_id], p) for p in pending_calls(each.id, state.turn)]
         return [pending for _, pending in sorted(calls, key=lambda each: each[0])]
+
+    def feed(
+        self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False
+    ) -> AsyncIterator[FeedItem]:
+        """This swarm's events after a position, in order. With `follow`, new ones come too."""
+        return self._feed(checked_position(after), TypeFilter(types), follow)
+
+    async def _feed(self, after: int, picks: TypeFilter, follow: bool) -> AsyncIterator[FeedItem]:
+        with self._store() as log:
+            async for item in read_feed(log, after, picks, follow, self.swarm.name):
+                yield item
 
     async def _change_bans(
         self, client: str, banned: bool, policy: str | None, reason: str | None

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 from pydantic import BaseModel, ValidationError
 
 from swarmlog import blocking
+from swarmlog.actors.agent.emitted import custom_event
 from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.remote import Remote, call_with_retry
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
@@ -239,6 +240,10 @@ class Session(HasState):
         if role not in ("system", "assistant"):
             raise InvalidRequest(f"role must be 'system' or 'assistant', not {role!r}.")
         await self._call(SessionHost.add_message, self._address, role, text, new_id())
+
+    async def emit(self, name: str, data: Any = None) -> None:
+        """Add a custom event, for the feed's readers. No model sees it."""
+        await self._call(SessionHost.emit, self._address, custom_event(name, data), new_id())
 
     async def flush(self) -> None:
         """Take the earlier turns out of the model's view. The log and `history` keep them."""

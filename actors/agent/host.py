@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.actors.agent.attempts import Attempts, Ended, Work, ended_with
+from swarmlog.actors.agent.emitted import Emitted
 from swarmlog.actors.remote import Locate
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import ToolAccess
@@ -47,8 +48,8 @@ class AgentHost:
         self._swarm, self._agent, self._locate = swarm.name, swarm.hosted[agent], locate
         self._connections = Connections()
         self._attempts = Attempts()
-        self._held: dict[str, tuple[ToolAccess, list[NewFile]]] = {}
-        """Each call's state changes and files, which are stored with its result."""
+        self._held: dict[str, tuple[ToolAccess, list[NewFile], Emitted]] = {}
+        """Each call's state changes, files and events, which are stored with its result."""
         self._services: dict[str, Any] = {}
         limit = self._agent.max_concurrency
         self._concurrency = asyncio.Semaphore(limit) if limit else nullcontext()
@@ -150,7 +151,7 @@ class AgentHost:
         """
         if call_id not in self._held:
             return None
-        access, _ = self._held[call_id]
+        access, *_ = self._held[call_id]
         if access.seconds_reapplying > seconds:
             return f"the state kept changing for {seconds:g} s."
         try:
@@ -179,7 +180,7 @@ class AgentHost:
             return work._replace(may_leave_work=not tool.read_only)
         from swarmlog.sandbox.runs import run_function  # Few agents need it, and it is not light.
 
-        bare = replace(context, deps=None, resources=None, _access=None, _files=None)
+        bare = replace(context, deps=None, resources=None, _access=None, _files=None, _emit=None)
         function = partial(run_function, tool.bound(arguments, bare), tool.sandbox)
         return work._replace(function=function, sandboxed=True)
 
@@ -188,8 +189,8 @@ class AgentHost:
             access = ToolAccess(
                 self._locate, job.session, job.client, job.incarnation, self._accesses
             )
-            self._held[job.call_id] = access, []
-        access, files = self._held[job.call_id]
+            self._held[job.call_id] = access, [], Emitted(job.max_bytes)
+        access, files, emitted = self._held[job.call_id]
         deps = job.private.deps if job.private else None
         return ToolContext(
             *(job.session, job.client, self._agent.name, deps, job.call_id, self._resources),
@@ -197,20 +198,21 @@ class AgentHost:
             turn=job.turn,
             _access=access,
             _files=files,
+            _emit=emitted.add,
         )
 
     def _accesses(self) -> list[ToolAccess]:
-        return [access for access, _ in self._held.values()]
+        return [access for access, *_ in self._held.values()]
 
     def _with_changes(self, call_id: str, ended: Ended) -> Ended:
-        """Add the call's changes and files. Nothing is read, so an outage loses no result."""
+        """Add what the call holds back. Nothing is read, so an outage loses no result."""
         if call_id not in self._held:
             return ended
-        access, files = self._held[call_id]
+        access, files, emitted = self._held[call_id]
         if ended.how not in ("ok", "error"):
             access.is_void = True
             return ended
-        return ended._replace(changes=access.changes(), files=tuple(files))
+        return ended._replace(changes=access.changes(), files=tuple(files), events=emitted.take())
 
     async def _run_lifespan(self, lock: Lock, entered: asyncio.Future[None]) -> None:
         """One task enters and leaves the lifespan, as task groups and cancel scopes require."""

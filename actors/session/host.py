@@ -11,7 +11,7 @@ from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
-from swarmlog.actors.state.backends import StateRef, StateWrite
+from swarmlog.actors.state.backends import Bounds, StateRef, StateWrite
 from swarmlog.actors.state.service import Identity, StateService
 from swarmlog.actors.turn.calls.children import ChildSessions
 from swarmlog.actors.turn.core import commands, navigation
@@ -234,6 +234,10 @@ class SessionHost:
     ) -> None:
         commands.check_text(text, self.setups.wide_settings)
         await self.run_command(address, AddMessage(role, text), key)
+
+    async def emit(self, address: Address, event: ev.Custom, key: str) -> None:
+        Bounds.of(self.setups.wide_settings).check(event.data, f"The data of event '{event.name}'")
+        await self.run_command(address, Store([event]), key)
 
     async def flush(self, address: Address, key: str) -> None:
         await self.run_command(address, Store([ev.HistoryFlushed()]), key)

@@ -2,6 +2,7 @@
 
 import codecs
 import mimetypes
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, NamedTuple
@@ -84,6 +85,17 @@ class ToolContext(TurnContext):
     resources: Any = field(default=None, repr=False)
     """What the agent's `lifespan` yielded."""
     _files: list[NewFile] | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _emit: Callable[[str, Any], None] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
+
+    def emit(self, name: str, data: Any = None) -> None:
+        """Add a custom event to the session. It is stored with the call's result."""
+        if self._emit is None:
+            raise InvalidRequest(
+                "An event can be emitted only by a running tool, outside a sandbox."
+            )
+        self._emit(name, data)
 
     def attach(
         self, name: str, data: bytes, media_type: str | None = None, *, text: str | None = None

@@ -207,7 +207,7 @@ class StartedCall:
             outcome: Outcome = "unknown" if ended.is_stale and self._acts_outside else ended.how
             verdicts, ended = await self._with_files_checked(ended)
             changes = await self._on_current_state(outcome, ended)
-            return changes and [*verdicts, *changes]
+            return changes and [*verdicts, *ended.events, *changes]
         if ended.how == "never-started" and call.open.attempts == 1:
             return call.result(harmless, f"The call {cause}. It never took effect.")
         if ended.how == "unknown":
