@@ -4,10 +4,11 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import TYPES, pack
-from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.errors import InvalidRequest, StoreError
 
 FEED_PAGE = 500
 REPLY = "reply"
@@ -37,6 +38,26 @@ class FeedItem:
     copied: bool = False
     """Whether the event is a fork's copy of an event of its source."""
     is_reply: bool = False
+
+
+class Damage(NamedTuple):
+    """An event that cannot be read."""
+
+    session: str | None
+    seq: int
+    error: StoreError
+
+
+class FeedPage(NamedTuple):
+    items: list[FeedItem]
+    damage: list[Damage]
+    end: int
+    """The position that has been read up to, whether or not its event is among the items."""
+    is_full: bool
+
+    def check(self) -> None:
+        if self.damage:
+            raise self.damage[0].error
 
 
 def item_id(stream: str, event: ev.Event, forked: ev.Event | None) -> str:
@@ -71,6 +92,14 @@ class TypeFilter:
         given = self.names or ()
         self._built_in = BUILT_IN.intersection(given)
         self.custom = {each.removeprefix(_CUSTOM) for each in given if each not in BUILT_IN}
+
+    @property
+    def stored(self) -> set[str] | None:
+        """The types of the events that it may pick."""
+        if self.names is None:
+            return None
+        types = {"message" if each == REPLY else each for each in self._built_in}
+        return types | {"custom"} if self.custom else types
 
     def __call__(self, item: FeedItem) -> bool:
         event = item.event

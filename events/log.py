@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import StoreError
-from swarmlog.events.feed import FEED_PAGE, FeedItem
+from swarmlog.events.feed import FEED_PAGE, FeedItem, FeedPage
 from swarmlog.events.types import Erased, Event
 from swarmlog.events.values import Digest
 
@@ -185,6 +185,22 @@ class Log(Protocol):
         """The next events of all streams, by position. Only the last page is short.
 
         Positions may have holes, and no event ever appears at or below one that has been given.
+        """
+
+    async def scan(
+        self,
+        after: int,
+        limit: int = FEED_PAGE,
+        *,
+        types: Collection[str] | None = None,
+        stream: str | None = None,
+        client: str | None = None,
+    ) -> FeedPage:
+        """As `feed`, but it goes on past damage. It has all that `last_position` has covered.
+
+        Args:
+            types: Events of other types may be left out, which saves decoding them.
+            stream: Only this stream's events, and those of the streams of `client`.
         """
 
     async def last_position(self) -> int:

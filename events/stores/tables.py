@@ -4,14 +4,15 @@ import asyncio
 import hashlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 from swarmlog.events import types as ev
-from swarmlog.events.codec import decode
+from swarmlog.events.codec import TYPES, decode, pack
 from swarmlog.events.errors import StoreError
-from swarmlog.events.feed import FEED_PAGE, FeedItem, is_reply, item_id
+from swarmlog.events.feed import FEED_PAGE, Damage, FeedItem, FeedPage, is_reply, item_id
 from swarmlog.events.log import (
     PAGE,
     Entry,
@@ -29,9 +30,11 @@ from swarmlog.events.values import Digest
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Sql = Callable[..., list[Row]]
+"""Runs a statement in a transaction. Each `?` stands for the next value."""
 
 FORMAT = 2
-REVISION = 3
+REVISION = 4
 """How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
 
 To change the tables, add a step to each store's list and count it here. A store of an earlier
@@ -69,6 +72,10 @@ class Tables(ABC):
     async def _query(self, query: str, *values: object, stream: str | None = None) -> list[Row]:
         """Each `?` stands for the next value. `stream` is for error messages."""
 
+    @abstractmethod
+    async def _transact(self, work: Callable[[Sql], T]) -> T:
+        """Do the work in one transaction. If an answer is lost, it may be done a second time."""
+
     async def read(
         self,
         stream: str,
@@ -103,23 +110,53 @@ class Tables(ABC):
         return events
 
     async def feed(self, after: int = 0, limit: int = FEED_PAGE) -> list[FeedItem]:
-        page = "SELECT * FROM positions WHERE position > ? ORDER BY position LIMIT ?"
+        page = await self.scan(after, limit)
+        page.check()
+        return page.items
+
+    async def scan(
+        self,
+        after: int,
+        limit: int = FEED_PAGE,
+        *,
+        types: Collection[str] | None = None,
+        stream: str | None = None,
+        client: str | None = None,
+    ) -> FeedPage:
+        page, names = "SELECT * FROM positions WHERE", []
+        if stream is not None:
+            names = [as_bytes(each) for each in (stream, client) if each is not None]
+            tests = " OR ".join(map(self._among, ("name", "client")[: len(names)]))
+            page += f" stream IN (SELECT id FROM streams WHERE {tests}) AND"
+        page += " position > ? ORDER BY position LIMIT ?"
         rows = await self._query(
             f"SELECT position, name, swarm, client, parent, {self._column('fork')}, "
             f"page.seq, crc, {self._DATA} "
             f"FROM ({page if self.revision >= HAS_POSITIONS else self._BEFORE_MIGRATION[0]}) page "
             "LEFT JOIN streams ON id = page.stream LEFT JOIN events "
             "ON events.stream = page.stream AND events.seq = page.seq ORDER BY position",
-            *(min(max(after, 0), _LARGEST // 2), limit),
+            *(*names, min(max(after, 0), _LARGEST // 2), limit),
         )
+        unwanted = () if types is None else _starts_of_others(frozenset(types))
         items: list[FeedItem] = []
+        damage: list[Damage] = []
         latest: dict[str, Event | None] = {}
         forked: dict[str, Event | None] = {}
         for position, name, swarm, client, parent, is_fork, *stored in rows:
             if name is None:
-                raise StoreError(f"The stream of position {position} is lost from {self.title}.")
-            stream = as_text(name)
-            event, session = self._event(stream, *stored), session_of(stream)
+                lost = StoreError(f"The stream of position {position} is lost from {self.title}.")
+                damage.append(Damage(None, stored[0], lost))
+                continue
+            stream, (seq, crc, data) = as_text(name), stored
+            if data and data.startswith(unwanted, 1) and zlib.crc32(data) == crc:
+                latest[stream] = None
+                continue
+            session = session_of(stream)
+            try:
+                event = self._event(stream, seq, crc, data)
+            except StoreError as error:
+                damage.append(Damage(session, seq, error))
+                continue
             if is_fork and stream not in forked:
                 forked[stream] = await self._forked(stream)
             copier = end if (end := forked.get(stream)) and event.seq < end.seq else None
@@ -147,7 +184,7 @@ class Tables(ABC):
                 is_reply=replies,
             )
             items.append(item)
-        return items
+        return FeedPage(items, damage, rows[-1][0] if rows else after, len(rows) == limit)
 
     async def last_position(self) -> int:
         query = "SELECT coalesce(max(position), 0) FROM positions"
@@ -334,6 +371,13 @@ class Tables(ABC):
             rows = await self._query(f"{query} {self._among(column, len(some))}", *first, *some)
             found.update({as_text(name): number for name, number in rows})
         return found
+
+
+@lru_cache(64)
+def _starts_of_others(types: frozenset[str]) -> tuple[bytes, ...]:
+    """How the events of the other types begin, after their first byte. `is_reply` needs one."""
+    others = TYPES.keys() - types - {ev.CommandAccepted(key="").type}
+    return tuple(pack("type") + pack(name) for name in others)
 
 
 def marks_a_fork(literal: str) -> str:

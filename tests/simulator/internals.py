@@ -50,6 +50,9 @@ class MemoryTables:
         if refusal:
             raise refusal
 
+    def transact(self, work):
+        return sqlite_log.transact(self.db, work)
+
     def delete(self, *what):
         return sqlite_log.delete(self.db, *what)
 
@@ -62,6 +65,9 @@ class TableReader(Tables):
 
     async def _query(self, query, *values, stream=None):
         return await self.query(query, values)
+
+    async def _transact(self, work):
+        return await self.transact(work)
 
 
 class HostedRuntime(Runtime):

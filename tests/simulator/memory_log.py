@@ -96,6 +96,17 @@ class MemoryLog(TableReader):
                 return last
             await changed.wait()
 
+    async def transact(self, work):
+        self._check_open()
+        await self._travel()
+        if await self._store.point("before commit"):
+            raise Outage(OUT_OF_REACH)
+        result = self._store.tables.transact(work)
+        if await self._store.point("after commit"):
+            raise Outage(OUT_OF_REACH)
+        await self._travel()
+        return result
+
     async def query(self, query, values):
         self._check_open()
         await self._travel()

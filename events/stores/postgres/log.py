@@ -38,7 +38,16 @@ from swarmlog.events.stores.postgres.schema import (
     STORE_LOCK,
     open_store,
 )
-from swarmlog.events.stores.tables import HAS_POSITIONS, REVISION, Row, Tables, as_bytes, as_text
+from swarmlog.events.stores.projection_tables import on_erasure, on_redaction
+from swarmlog.events.stores.tables import (
+    HAS_POSITIONS,
+    REVISION,
+    Row,
+    Sql,
+    Tables,
+    as_bytes,
+    as_text,
+)
 from swarmlog.events.types import Erased
 
 logger = logging.getLogger("swarmlog")
@@ -50,7 +59,8 @@ _BYTES_STAY = (
     "The erased text stays in the files of %s until their space is used again, and in its WAL "
     "archives, replicas and backups. To remove it from the tables' files, which blocks the store "
     "meanwhile, run in psql: VACUUM (FULL, ANALYZE) swarmlog.streams, swarmlog.events, "
-    "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots;"
+    "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots, "
+    "swarmlog.projection_values, swarmlog.forging_sessions, swarmlog.search_signatures;"
 )
 
 _COMMIT_BYTES = 32_000_000
@@ -201,6 +211,13 @@ class PostgresLog(Tables):
         verb = "read" if stream is None else f"read at {stream!r}"
         return await self._ask(lambda db: db.rows(_numbered(query), *values), verb)
 
+    async def _transact(self, work: Callable[[Sql], T]) -> T:
+        def job(db: Connection) -> T:
+            with db.transaction():
+                return work(lambda query, *values: db.rows(_numbered(query), *values))
+
+        return await self._write(lambda: self._writer.server.call_with_retry(job))
+
     async def _ask(self, work: Callable[[Connection], T], verb: str = "read") -> T:
         until = time.monotonic() + connection.PATIENCE  # Time in the queue counts.
         return await self._run(
@@ -282,9 +299,10 @@ class Writer:
             with db.transaction():
                 db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
                 # If a try whose answer was lost did commit, this one finds nothing.
-                if names := _delete(db, client, streams):
-                    for redaction in redactions:
+                if found := _streams_to_erase(db, client, streams):
+                    for redaction in redactions:  # They may check a stream that is to go.
                         _redact(db, redaction)
+                    names = _delete(db, found)
                     erased[:] = names
                     self._record(db, record.model_copy(update={"streams": len(names)}))
 
@@ -503,16 +521,23 @@ def _redact(db: Connection, redaction: Redaction) -> None:
     query = "UPDATE streams SET origin = $1 WHERE sha256(name) = sha256($2) RETURNING id"
     ((id,),) = db.rows(query, new_incarnation(), as_bytes(redaction.check.stream))
     db.rows("DELETE FROM snapshots WHERE stream = $1", id)
+    for statement in on_redaction(id):
+        db.rows(statement)
     query = "UPDATE events SET crc = $1, data = $2 WHERE stream = $3 AND seq = $4"
     for event in redaction.events:
         data = encode(event)
         db.rows(query, zlib.crc32(data), data, id, event.seq)
 
 
-def _delete(db: Connection, client: str | None, streams: Collection[str]) -> list[str]:
+def _streams_to_erase(db: Connection, client: str | None, streams: Collection[str]) -> list[Row]:
     whose = None if client is None else as_bytes(client)
-    erased = db.rows(_STREAMS_TO_ERASE, whose, [as_bytes(stream) for stream in streams])
+    return db.rows(_STREAMS_TO_ERASE, whose, [as_bytes(stream) for stream in streams])
+
+
+def _delete(db: Connection, erased: list[Row]) -> list[str]:
     ids = [id for id, _ in erased]
+    for statement in on_erasure(ids):
+        db.rows(statement)
     db.rows(_ONLY_THEIR_BLOBS, ids)
     for table in ("events", "keys", "snapshots", "blob_uses"):
         db.rows(f"DELETE FROM {table} WHERE stream = ANY ($1::bigint[])", ids)

@@ -10,6 +10,7 @@ from swarmlog.events.errors import NoStore, StoreError
 from swarmlog.events.stores.postgres import positions
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
 from swarmlog.events.stores.postgres.owners import verdicts
+from swarmlog.events.stores.projection_tables import projection_schema
 from swarmlog.events.stores.tables import (
     EXIT_SECONDS,
     FORMAT,
@@ -86,7 +87,14 @@ UPDATE streams SET fork = true WHERE id IN (SELECT stream FROM events WHERE {MAR
 ALTER TABLE swarmlog_format ADD PRIMARY KEY (version), ADD revision integer;
 """
 
-MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, positions.TABLES]
+_PROJECTIONS = f"""
+{projection_schema("bytea", "")};
+ALTER TABLE projection_values ALTER data SET STATISTICS 0, ALTER client SET STATISTICS 0;
+ALTER TABLE forging_sessions ALTER data SET STATISTICS 0;
+ALTER TABLE search_signatures ALTER data SET STATISTICS 0;
+"""
+
+MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, positions.TABLES, _PROJECTIONS]
 """The steps from an empty schema to today's tables. `REVISION` says how to add one.
 
 Every migration also replaces the functions below.

@@ -23,9 +23,10 @@ from swarmlog.events.stores.group_commit import (
     StreamHead,
     StreamWrite,
 )
+from swarmlog.events.stores.projection_tables import on_erasure, on_redaction
 from swarmlog.events.stores.sqlite import file
 from swarmlog.events.stores.sqlite.schema import BEFORE_MIGRATION, MARKS_A_FORK
-from swarmlog.events.stores.tables import Row, Tables, as_bytes, as_text, marks, slices
+from swarmlog.events.stores.tables import Row, Sql, Tables, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
 
 T = TypeVar("T")
@@ -177,6 +178,13 @@ class SqliteLog(Tables):
             self._reading, verb, lambda: self._file.reader.execute(query, values).fetchall()
         )
 
+    async def _transact(self, work: Callable[[Sql], T]) -> T:
+        def job() -> T:
+            with self._file.writing() as db:
+                return transact(db, work)
+
+        return await self._run(self._writing, "written", job)
+
     async def _commit(self, group: list[Request]) -> list[Exception | None]:
         def work() -> list[Exception | None]:
             with self._file.writing() as db:
@@ -208,6 +216,11 @@ def write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | None
         return _write(db, group)
 
 
+def transact(db: sqlite3.Connection, work: Callable[[Sql], T]) -> T:
+    with _atomically(db):
+        return work(lambda query, *values: db.execute(query, values).fetchall())
+
+
 def delete(
     db: sqlite3.Connection,
     record: Erased,
@@ -227,6 +240,8 @@ def delete(
         record = record.model_copy(update={"streams": len(erased)})
         _write(db, [[(Append(ERASURES, head, [record]), [encode(record)])]])
         for ids in slices(list(erased), PAGE):
+            for statement in on_erasure(ids):
+                db.execute(statement)
             for table in ("events", "keys", "snapshots", "blob_uses"):
                 db.execute(f"DELETE FROM {table} WHERE stream IN ({marks(len(ids))})", ids)
             db.execute(f"DELETE FROM streams WHERE id IN ({marks(len(ids))})", ids)
@@ -244,6 +259,8 @@ def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
     (id,) = db.execute(query, [as_bytes(redaction.check.stream)]).fetchone()
     db.execute("UPDATE streams SET origin = ? WHERE id = ?", (new_incarnation(), id))
     db.execute("DELETE FROM snapshots WHERE stream = ?", [id])
+    for statement in on_redaction(id):
+        db.execute(statement)
     query = "UPDATE events SET crc = ?, data = ? WHERE stream = ? AND seq = ?"
     for event in redaction.events:
         data = encode(event)

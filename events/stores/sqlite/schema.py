@@ -5,6 +5,7 @@ A new store is an empty one of format 1 that is migrated, so every store has the
 
 import sqlite3
 
+from swarmlog.events.stores.projection_tables import projection_schema
 from swarmlog.events.stores.tables import FORMAT, REVISION, check_format, marks_a_fork
 
 APPLICATION_ID = 0x53574C47  # "SWLG"
@@ -60,7 +61,7 @@ BEFORE_MIGRATION = (
     "SELECT coalesce(max(rowid), 0) FROM events",
 )
 
-MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, _POSITIONS]
+MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, _POSITIONS, projection_schema("BLOB", "WITHOUT ROWID")]
 """The steps from an empty file to today's tables. `REVISION` says how to add one."""
 
 

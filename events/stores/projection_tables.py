@@ -1,0 +1,406 @@
+"""The tables of stored projections, whose SQL is alike in SQLite and PostgreSQL.
+
+Their rows are derived from events, except the usage of erased sessions. A write moves a checkpoint
+and its rows in one transaction. It names the epoch in which its events were read, and each erasure
+or redaction begins a new epoch, so nothing that was read before one is stored after it.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from swarmlog.events.codec import pack, unpack
+from swarmlog.events.log import Log, session_of, session_stream
+from swarmlog.events.stores.tables import REVISION, Row, Sql, Tables, as_bytes, as_text, slices
+from swarmlog.events.values import Usage
+
+QUARTER = 900
+"""Usage is summed by quarters of an hour, since the day of every time zone begins at one."""
+USAGE = "usage"
+"""The checkpoint of the usage tables."""
+COUNTS = tuple(Usage.model_fields)
+_ROWS_PER_STATEMENT = 100
+_MOST_TOKENS = 2**40
+"""A provider may report any number, and sums must fit 64 bits."""
+
+_POSITION = "SELECT coalesce(max(position), 0) FROM report_checkpoints WHERE name = ?"
+_MOVE = "ON CONFLICT (name) DO UPDATE SET position = excluded.position"
+_COUNTS = ", ".join(COUNTS)
+_SUMS = ", ".join(f"sum({name})" for name in COUNTS)
+_ADD_TO_TOTALS = "ON CONFLICT (erased, quarter, kind) DO UPDATE SET " + ", ".join(
+    f"{name} = usage_totals.{name} + excluded.{name}" for name in ("calls", *COUNTS)
+)
+_NEW_EPOCH = "UPDATE projection_epoch SET epoch = epoch + 1"
+_LATEST = (
+    "latest = CASE WHEN excluded.latest > usage_totals.latest "
+    "THEN excluded.latest ELSE usage_totals.latest END"
+)
+
+
+def projection_schema(binary: str, clustered: str) -> str:
+    """
+    Args:
+        binary: The dialect's type for bytes.
+        clustered: What makes a table keep its rows in its primary key.
+    """
+    counts = ", ".join(f"{name} bigint NOT NULL" for name in COUNTS)
+    return f"""
+CREATE TABLE projection_epoch (id integer PRIMARY KEY, epoch bigint NOT NULL);
+INSERT INTO projection_epoch VALUES (1, 0);
+CREATE TABLE report_checkpoints (name text PRIMARY KEY, position bigint NOT NULL);
+CREATE TABLE projection_values (
+    key {binary} PRIMARY KEY, stream bigint, client {binary}, position bigint NOT NULL,
+    data {binary} NOT NULL
+);
+CREATE INDEX projection_values_by_stream ON projection_values (stream);
+CREATE TABLE usage_kinds (id bigint PRIMARY KEY, data {binary} NOT NULL);
+CREATE TABLE usage_calls (
+    session bigint, position bigint, time float8 NOT NULL, quarter bigint NOT NULL,
+    kind bigint NOT NULL, {counts}, PRIMARY KEY (session, position)
+) {clustered};
+CREATE INDEX usage_calls_by_quarter ON usage_calls (quarter);
+CREATE TABLE usage_totals (
+    erased integer, quarter bigint, kind bigint, latest float8 NOT NULL, calls bigint NOT NULL,
+    {counts}, PRIMARY KEY (erased, quarter, kind)
+) {clustered};
+CREATE TABLE forging_sessions (stream bigint PRIMARY KEY, data {binary} NOT NULL);
+CREATE TABLE search_signatures (
+    stream bigint, first_seq bigint, last_seq bigint NOT NULL, data {binary} NOT NULL,
+    PRIMARY KEY (stream, first_seq)
+) {clustered}
+"""
+
+
+def on_erasure(ids: Sequence[int]) -> list[str]:
+    """The statements that must run before these streams are deleted."""
+    listed = ",".join(map(str, ids))
+    theirs = f"FROM usage_calls WHERE session IN ({listed})"
+    negated = ", ".join(f"-sum({name})" for name in COUNTS)
+    return [
+        _NEW_EPOCH,
+        f"INSERT INTO usage_totals SELECT 1, quarter, kind, max(time), count(*), {_SUMS} {theirs} "
+        f"GROUP BY quarter, kind {_ADD_TO_TOTALS}, {_LATEST}",
+        f"INSERT INTO usage_totals SELECT 0, quarter, kind, 0, -count(*), {negated} {theirs} "
+        f"GROUP BY quarter, kind {_ADD_TO_TOTALS}",
+        f"DELETE {theirs}",
+        *_without_values(listed),
+        f"DELETE FROM forging_sessions WHERE stream IN ({listed})",
+        f"DELETE FROM search_signatures WHERE stream IN ({listed})",
+    ]
+
+
+def on_redaction(id: int) -> list[str]:
+    """The statements that must run when events of this stream are overwritten.
+
+    An empty signature matches every search, and empty data makes `agents tools` fold the session.
+    """
+    return [
+        _NEW_EPOCH,
+        *_without_values(str(id)),
+        f"UPDATE forging_sessions SET data = substr(data, 1, 0) WHERE stream = {id}",
+        f"UPDATE search_signatures SET data = substr(data, 1, 0) WHERE stream = {id}",
+    ]
+
+
+def _without_values(ids: str) -> list[str]:
+    """A fold cannot be undone, so each value that the streams had a part in is built anew."""
+    return [
+        f"DELETE FROM projection_values WHERE stream IN ({ids})",
+        "DELETE FROM projection_values WHERE stream IS NULL AND "
+        f"(client IS NULL OR client IN (SELECT client FROM streams WHERE id IN ({ids})))",
+    ]
+
+
+class Checkpoint(NamedTuple):
+    position: int
+    epoch: int | None
+    """None if the store's format has no tables for projections."""
+
+
+class Insert(NamedTuple):
+    table: str
+    values: str
+    """The expressions of one row, with a `?` for each of its values."""
+    rows: Sequence[Row]
+    conflict: str = ""
+
+
+class CallKind(NamedTuple):
+    """What many model calls have in common. It names no client and no session."""
+
+    swarm: str
+    agent: str
+    model: str
+    purpose: str
+    tier: int
+
+
+class UsageSum(NamedTuple):
+    """One or more model calls. What they differ in, or what has been erased, is None."""
+
+    session: str | None
+    client: str | None
+    time: float
+    kind: CallKind
+    counts: Sequence[int]
+    """The number of calls, and then each of `COUNTS`."""
+
+
+class Signature(NamedTuple):
+    """Which runs of characters may be in the texts of a session's events, both ends included."""
+
+    session: str
+    first: int
+    last: int
+    data: bytes
+
+
+class ProjectionTables:
+    def __init__(self, log: Log) -> None:
+        assert isinstance(log, Tables)
+        self._query, self._transact, self._among = log._query, log._transact, log._among
+        self._id = f"(SELECT id FROM streams WHERE {self._among('name')})"
+        self.exist = log.revision == REVISION
+        """Whether the store has the tables. One of an older format is read without them."""
+        self._is_shared = log.shared
+
+    async def checkpoint(self, report: str) -> Checkpoint:
+        if not self.exist:
+            return Checkpoint(0, None)
+        rows = await self._query(f"SELECT ({_POSITION}), epoch FROM projection_epoch", report)
+        return Checkpoint(*rows[0])
+
+    async def advance(
+        self, report: str, seen: Checkpoint, position: int, inserts: Sequence[Insert]
+    ) -> bool:
+        """Store all of it or, if the checkpoint is no longer the one that was seen, none."""
+        moved = Insert("report_checkpoints", "?, ?", [(report, position)], _MOVE)
+
+        def work(sql: Sql) -> bool:
+            if _locked_epoch(sql) != seen.epoch or sql(_POSITION, report)[0][0] != seen.position:
+                return False
+            _insert(sql, *inserts, moved)
+            return True
+
+        return await self._transact(work)
+
+    async def index_positions(self) -> None:
+        """Let `Log.scan` find one session's or one client's events without reading the others'.
+
+        PostgreSQL's erasure needs that index anyway. On SQLite it would slow every turn a little,
+        so only a store whose users have such projections gets it.
+        """
+        if not self._is_shared:
+            query = "CREATE INDEX IF NOT EXISTS positions_by_stream ON positions (stream)"
+            await self._transact(lambda sql: sql(query))
+
+    async def value(self, key: bytes) -> tuple[Checkpoint, bytes | None]:
+        """A value of a user's projection. Each has a checkpoint of its own, in its row."""
+        ((position, epoch, data),) = await self._query(
+            "SELECT coalesce(position, 0), epoch, data FROM projection_epoch "
+            "LEFT JOIN projection_values ON key = ?",
+            key,
+        )
+        return Checkpoint(position, epoch), data
+
+    async def set_value(
+        self, key: bytes, session: str | None, client: str | None, at: Checkpoint, data: bytes
+    ) -> None:
+        """The erasure of that session or client, or with neither any erasure, deletes it."""
+        whose = (
+            None if session is None else _name(session),
+            None if client is None else as_bytes(client),
+        )
+        insert = Insert(
+            "projection_values",
+            f"?, {self._id}, ?, ?, ?",
+            [(key, *whose, at.position, data)],
+            "ON CONFLICT (key) DO UPDATE SET position = excluded.position, data = excluded.data "
+            "WHERE projection_values.position < excluded.position",
+        )
+        await self._transact(lambda sql: _locked_epoch(sql) != at.epoch or _insert(sql, insert))
+
+    def add_calls(self, calls: Iterable[tuple[int, UsageSum]]) -> list[Insert]:
+        """Each call follows its event's position."""
+        kinds: dict[CallKind, int] = {}
+        totals: dict[tuple[int, int], list[int]] = {}
+        rows = []
+        for position, call in calls:
+            kind = kinds[call.kind] = kinds.get(call.kind) or _id_of(call.kind)
+            quarter = int(call.time // QUARTER)
+            counts = [max(min(count, _MOST_TOKENS), 0) for count in call.counts]
+            rows.append(
+                (_name(call.session or ""), position, call.time, quarter, kind, *counts[1:])
+            )
+            before = totals.get((quarter, kind), [0] * len(counts))
+            totals[quarter, kind] = [a + b for a, b in zip(before, counts, strict=True)]
+        marks = ", ".join("?" * len(COUNTS))
+        sums = [(*key, *counts) for key, counts in totals.items()]
+        return [
+            _add_kinds(kinds),
+            Insert("usage_calls", f"{self._id}, ?, ?, ?, ?, {marks}", rows),
+            Insert("usage_totals", f"0, ?, ?, 0, ?, {marks}", sums, _ADD_TO_TOTALS),
+        ]
+
+    async def usage(
+        self,
+        *,
+        by_session: bool,
+        by_client: bool,
+        period: int,
+        since: float,
+        client: str | None,
+        sessions: Collection[str] | None,
+    ) -> tuple[int, list[UsageSum]]:
+        """The position that the tables have reached, and their sums for each `period` of seconds.
+
+        It is one query, since a checkpoint that moved between two would count calls twice.
+        """
+        first, step = int(since // QUARTER), period // QUARTER
+        start = f"quarter / {step} * {step}"
+        tests, values = self._calls_of(since, client)
+        if sessions is not None:
+            tests += f" AND {self._among('name', len(sessions))}"
+            values += map(_name, sessions)
+        is_narrowed = client is not None or sessions is not None
+        # Without names, the totals serve for all but the quarter in which `since` falls.
+        has_names = by_session or by_client or is_narrowed
+        tests += "" if has_names else f" AND quarter = {first}"
+        who = f"{'name' if by_session else 'client'}, client" if has_names else "0, 0"
+        parts = [
+            f"SELECT {who}, {start}, kind, count(*), {_SUMS} FROM usage_calls "
+            f"JOIN streams ON id = session WHERE {tests} GROUP BY 1, 2, 3, 4",
+            f"SELECT NULL, NULL, position, NULL{', 0' * (1 + len(COUNTS))} "
+            f"FROM report_checkpoints WHERE name = '{USAGE}'",
+        ]
+        if not is_narrowed:
+            live = "" if has_names else f" OR (erased = 0 AND quarter > {first} AND calls > 0)"
+            parts.append(
+                f"SELECT NULL, NULL, {start}, kind, sum(calls), {_SUMS} FROM usage_totals "
+                f"WHERE (erased = 1 AND latest >= ?){live} GROUP BY 3, 4"
+            )
+            values.append(since)
+        rows = await self._query(" UNION ALL ".join(parts), *values)
+        kinds, position, sums = await self._kinds(), 0, []
+        for name, whose, quarter, kind, *counts in rows:
+            if kind is None:
+                position = quarter
+                continue
+            session = _session(name) if by_session and name else None
+            whose = as_text(whose) if by_client and whose else None
+            sums.append(
+                UsageSum(session, whose, quarter * QUARTER, kinds[kind], [*map(int, counts)])
+            )
+        return position, sums
+
+    async def heaviest(self, count: int, since: float, client: str | None) -> list[str]:
+        """The sessions whose calls have the most tokens."""
+        tests, values = self._calls_of(since, client)
+        rows = await self._query(
+            "SELECT name FROM streams JOIN (SELECT session FROM usage_calls "
+            f"WHERE {tests} GROUP BY session "
+            "ORDER BY sum(input_tokens + output_tokens) DESC LIMIT ?) AS top ON id = session",
+            *values,
+            count,
+        )
+        return [_session(name) for (name,) in rows]
+
+    async def erased_usage(self) -> list[Row]:
+        """What erasures have left of usage, in the form that `set_erased_usage` takes."""
+        query = f"SELECT kind, quarter, latest, calls, {_COUNTS} FROM usage_totals WHERE erased = 1"
+        rows, kinds = await self._query(query), await self._kinds()
+        return [(kinds[kind], *rest) for kind, *rest in rows]
+
+    async def set_erased_usage(self, rows: list[Row]) -> None:
+        kinds = {kind: _id_of(kind) for kind, *_ in rows}
+        totals = Insert(
+            f"usage_totals (erased, kind, quarter, latest, calls, {_COUNTS})",
+            f"1, ?, ?, ?, ?{', ?' * len(COUNTS)}",
+            [(kinds[kind], *rest) for kind, *rest in rows],
+            "ON CONFLICT DO NOTHING",
+        )
+        await self._transact(lambda sql: _insert(sql, _add_kinds(kinds), totals))
+
+    async def forging(self) -> list[tuple[str, str, bytes]]:
+        """The id, the swarm and the data of each session that has had a forged tool."""
+        rows = await self._query(
+            "SELECT name, swarm, data FROM forging_sessions JOIN streams ON id = stream "
+            "ORDER BY updated DESC, id DESC"
+        )
+        return [(_session(name), as_text(swarm), data) for name, swarm, data in rows]
+
+    async def among_forging(self, sessions: Collection[str]) -> set[str]:
+        rows = await self._query(
+            "SELECT name FROM forging_sessions JOIN streams ON id = stream "
+            f"WHERE {self._among('name', len(sessions))}",
+            *map(_name, sessions),
+        )
+        return {_session(name) for (name,) in rows}
+
+    def set_forging(self, data: dict[str, bytes]) -> Insert:
+        rows = [(_name(session), each) for session, each in data.items()]
+        replace = "ON CONFLICT (stream) DO UPDATE SET data = excluded.data"
+        return Insert("forging_sessions", f"{self._id}, ?", rows, replace)
+
+    async def signatures(self, after: Row, limit: int) -> list[Row]:
+        """Rows of a stream's number, the first and last `seq`, and the data, in that order."""
+        return await self._query(
+            "SELECT stream, first_seq, last_seq, data FROM search_signatures "
+            "WHERE (stream, first_seq) > (?, ?) ORDER BY stream, first_seq LIMIT ?",
+            *after[:2],
+            limit,
+        )
+
+    async def named(self, rows: list[Row]) -> list[Signature]:
+        """The signatures of these rows, for the sessions that are still there."""
+        ids = ",".join(str(int(id)) for id in {row[0] for row in rows}) or "0"
+        names = dict(await self._query(f"SELECT id, name FROM streams WHERE id IN ({ids})"))
+        return [Signature(_session(names[id]), *rest) for id, *rest in rows if id in names]
+
+    def add_signatures(self, signatures: Iterable[Signature]) -> Insert:
+        rows = [(_name(session), *rest) for session, *rest in signatures]
+        return Insert("search_signatures", f"{self._id}, ?, ?, ?", rows)
+
+    def _calls_of(self, since: float, client: str | None) -> tuple[str, list[object]]:
+        tests, values = "time >= ?", list[object]([since])
+        if since > 0:
+            tests += f" AND quarter >= {int(since // QUARTER)}"
+        if client is not None:
+            tests += f" AND session IN (SELECT id FROM streams WHERE {self._among('client')})"
+            values.append(as_bytes(client))
+        return tests, values
+
+    async def _kinds(self) -> dict[int, CallKind]:
+        rows = await self._query("SELECT id, data FROM usage_kinds")
+        return {id: CallKind(*unpack(data)) for id, data in rows}
+
+
+def _add_kinds(kinds: dict[CallKind, int]) -> Insert:
+    rows = [(id, pack([*kind])) for kind, id in kinds.items()]
+    return Insert("usage_kinds", "?, ?", rows, "ON CONFLICT DO NOTHING")
+
+
+def _locked_epoch(sql: Sql) -> int:
+    """The update keeps erasures and other writers waiting until the transaction ends."""
+    sql("UPDATE projection_epoch SET epoch = epoch")
+    return int(sql("SELECT epoch FROM projection_epoch")[0][0])
+
+
+def _insert(sql: Sql, *inserts: Insert) -> None:
+    for table, values, rows, conflict in inserts:
+        for some in slices(rows, _ROWS_PER_STATEMENT):
+            listed = ",".join([f"({values})"] * len(some))
+            sql(f"INSERT INTO {table} VALUES {listed} {conflict}", *chain(*some))
+
+
+def _id_of(kind: CallKind) -> int:
+    return int.from_bytes(hashlib.sha256(pack([*kind])).digest()[:8], signed=True)
+
+
+def _name(session: str) -> bytes:
+    return as_bytes(session_stream(session))
+
+
+def _session(name: bytes) -> str:
+    return session_of(as_text(name)) or ""
