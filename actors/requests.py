@@ -7,6 +7,7 @@ from swarmlog.events.types.turns import Door
 from swarmlog.events.values import DirectToolCall
 
 OnBusy = Literal["queue", "interrupt", "reject", "merge"]
+LAST_MESSAGE = 0
 
 
 class Private(NamedTuple):
@@ -51,6 +52,8 @@ class SendRequest(NamedTuple):
     """Further fields of its `TurnOptions`."""
     blobs: tuple[Blob, ...] = ()
     """The blobs that the request refers to."""
+    edits: int | None = None
+    """The turn whose message this one replaces, or `LAST_MESSAGE` to send the last one again."""
 
 
 class Answer(NamedTuple):
@@ -58,3 +61,11 @@ class Answer(NamedTuple):
     verdict: Literal["approve", "deny", "answer"]
     content: str = ""
     by: str | None = None
+
+
+class Rating(NamedTuple):
+    key: str
+    turn: int
+    score: float
+    comment: str | None
+    by: str | None

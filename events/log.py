@@ -1,6 +1,6 @@
 """What every log offers. `tests/events/test_log.py` is the contract."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
@@ -224,6 +224,12 @@ class Log(Protocol):
     async def find(self, stream: str, key: str) -> Event | None:
         """The event with this lookup key."""
 
+    async def find_all(self, prefix: str, stream: str | None = None) -> list[tuple[str, Event]]:
+        """The events whose lookup keys start with `prefix`, each after the name of its stream.
+
+        They are those of one stream or of all, and each stream's are in order.
+        """
+
     async def blob(self, digest: Digest) -> bytes: ...
 
     async def snapshot(self, stream: str) -> Snapshot | None: ...
@@ -328,6 +334,16 @@ async def feed_pages(
             if not follow:
                 return
             await log.wait_for_position(after)
+
+
+async def read_backwards(log: Log, stream: str, end: int) -> AsyncGenerator[Event, None]:
+    """The events from `end` down. The pages grow, so that finding a recent event reads little."""
+    count = 16
+    while end > 0:
+        start = max(0, end - count)
+        for event in reversed(await log.read(stream, start, end - start)):
+            yield event
+        end, count = start, min(count * 2, PAGE)
 
 
 async def read_all(log: Log, stream: str) -> list[Event]:

@@ -138,6 +138,12 @@ class TurnOptions(Value):
     """Whether the caller passed `deps`. Format 1 does not say."""
     secrets: tuple[str, ...] = ()
     """The names of the options that the caller passed, and that are not stored."""
+    metadata: dict[str, Any] | None = None
+    """The caller's own data on the message. No model sees it."""
+    replaces: int | None = None
+    """For an edit, the first of the turns that it drops."""
+    held_tools: tuple[str, ...] = ()
+    """For a child, the tools whose calls wait for a person because its parent's turn is an edit."""
     notice: bool = False
     """Whether the text comes from the app, and not from the client."""
     debounce: float | None = None

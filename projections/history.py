@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from swarmlog.events import types as ev
 from swarmlog.events.types import Event, Message
+from swarmlog.projections.branch import on_branch
 
 
 def unrefused(events: Iterable[Event]) -> Iterator[Event]:
@@ -31,4 +32,6 @@ def unrefused(events: Iterable[Event]) -> Iterator[Event]:
 
 
 def history(events: Iterable[Event]) -> list[Message]:
-    return [event for event in events if isinstance(event, Message)]
+    """The messages that are left, once the edits among these events have dropped theirs."""
+    events = [event for event in events if isinstance(event, Message | ev.TurnsDropped)]
+    return [event for event in filter(on_branch(events), events) if isinstance(event, Message)]

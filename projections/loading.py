@@ -1,7 +1,7 @@
 """Loading projections from a log. No other file in this folder touches one."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -9,6 +9,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.log import Log, read_pages
 from swarmlog.events.values import Digest
+from swarmlog.projections.branch import on_branch
 from swarmlog.projections.forged import is_in_memory
 from swarmlog.projections.request import (
     ModelMessage,
@@ -35,6 +36,11 @@ async def load_state(
     async for page in read_pages(log, stream, state.seq, incarnation):
         state = fold(state, page)
     return state
+
+
+async def load_branch(log: Log, stream: str) -> Callable[[ev.Event], bool]:
+    """A test that no edit has dropped an event, for a reader that goes forward page by page."""
+    return on_branch(event for _, event in await log.find_all(ev.DROP_KEY, stream))
 
 
 _SEQ = attrgetter("seq")

@@ -12,11 +12,15 @@ _PASSING = frozenset({ev.ReplyRejected, ev.Briefed, ev.Refused})
 _PRUNE_EVERY = 16
 
 
-def with_turn_ended(state: SessionState, until: int) -> SessionState:
-    """The state with its last turn among the earlier ones. The next turn starts after `until`."""
+def with_turn_ended(state: SessionState, until: int, is_replaced: bool = False) -> SessionState:
+    """The state with its last turn among the earlier ones. The next turn starts after `until`.
+
+    Args:
+        is_replaced: Whether the next turn is to drop the last, which must then displace no other.
+    """
     turn, past, flushed = state.turn, state.past, state.forgotten.flushed
-    for said, end in [(turn.said, until)] if turn.number else _as_turns(turn.said, until):
-        kept = _lasting(said, flushed)
+    for said, end in [(turn.said, until)] if turn.number else as_turns(turn.said, until):
+        kept = lasting(said, flushed)
         if turn.unchecked and kept and _is_users(kept[0]):  # No policy has passed it.
             kept = kept[1:]
         if turn.rescued_after is not None:  # The model would take its mistakes as examples.
@@ -26,11 +30,13 @@ def with_turn_ended(state: SessionState, until: int) -> SessionState:
             past = with_turn(past, kept, spans, turn.status == "done")
     if past is state.past:
         return state
+    if is_replaced:
+        return state._replace(past=past)
     # A window of tokens may hold thousands of turns, so most turns do not walk it.
     is_due = not turn.number % _PRUNE_EVERY or past[-1].tokens * _PRUNE_EVERY > state.token_horizon
     if state.horizon == UNLIMITED and not is_due:
         return state._replace(past=past)
-    past, dropped = _pruned(past, state.horizon, state.token_horizon)
+    past, dropped = pruned(past, state.horizon, state.token_horizon)
     if dropped <= state.forgotten.dropped:
         return state._replace(past=past)
     return state._replace(past=past, forgotten=state.forgotten._replace(dropped=dropped))
@@ -137,7 +143,7 @@ def _outline(said: Sequence[Said], answered: bool) -> tuple[tuple[str, ...], int
     return callers, messages, [*texts, aside] if answered and aside is not None else texts
 
 
-def _lasting(said: Sequence[Said], flushed: int) -> Sequence[Said]:
+def lasting(said: Sequence[Said], flushed: int) -> Sequence[Said]:
     """What later turns may see of a turn."""
     if not said or (said[0].seq > flushed and _PASSING.isdisjoint(map(type, said))):
         return said
@@ -146,16 +152,20 @@ def _lasting(said: Sequence[Said], flushed: int) -> Sequence[Said]:
         if type(event) is ev.ReplyRejected:
             if kept and type(kept[-1]) is ev.ModelReplied:
                 kept.pop()
-        elif event.seq > flushed and type(event) not in _PASSING:
+        elif event.seq > flushed and (type(event) not in _PASSING or is_lasting_note(event)):
             kept.append(event)
     return kept
+
+
+def is_lasting_note(event: Said) -> bool:
+    return type(event) is ev.Briefed and event.lasting
 
 
 def _is_users(event: Said) -> bool:
     return type(event) is ev.Message and event.role == "user"
 
 
-def _as_turns(said: tuple[Said, ...], until: int) -> list[tuple[tuple[Said, ...], int]]:
+def as_turns(said: tuple[Said, ...], until: int) -> list[tuple[tuple[Said, ...], int]]:
     """Split a history adapter's messages into turns, so that a window can drop them one by one."""
     starts = [place for place, event in enumerate(said) if not place or _is_users(event)]
     return [
@@ -164,7 +174,7 @@ def _as_turns(said: tuple[Said, ...], until: int) -> list[tuple[tuple[Said, ...]
     ]
 
 
-def _pruned(
+def pruned(
     past: tuple[PastTurn, ...], messages: int, tokens: int
 ) -> tuple[tuple[PastTurn, ...], int]:
     """The turns that a window within these limits can need, and the last `seq` that is dropped.

@@ -140,7 +140,8 @@ def to_messages(
         elif type(event) is ev.ReplyInterrupted:
             messages.append(ModelMessage("assistant", f"{event.text}\n{CUT_OFF}"))
         elif type(event) is ev.Briefed:
-            messages.append(ModelMessage("user", event.text))
+            is_ahead = event.lasting and bool(messages) and messages[-1].role == "user"
+            messages.insert(len(messages) - is_ahead, ModelMessage("user", event.text))
         reply_open = type(event) is ev.ModelReplied
     return messages
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, assert_never, cast
 from swarmlog.events import types as ev
 from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.events.values import NO_USAGE, UnknownCall
+from swarmlog.projections.branch import turns_dropped, window_restored
 from swarmlog.projections.forged import FORGING, Forged, apply_forging
 from swarmlog.projections.past import with_turn, with_turn_ended
 from swarmlog.projections.scope_state import fold_scope_state
@@ -95,6 +96,10 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             return _Handlers(session=_history_flushed)
         case ev.Summarized():
             return _Handlers(session=_summarized)
+        case ev.TurnsDropped():
+            return _Handlers(session=turns_dropped)
+        case ev.WindowRestored():
+            return _Handlers(session=window_restored)
         case ev.ToolCall():
             return _Handlers(turn=_tool_called)
         case ev.CallWaiting():
@@ -138,7 +143,7 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             return _Handlers(session=apply_forging)
         case ev.Custom():
             return _Handlers()  # Only the app's own projections read it.
-        case ev.CommandAccepted():
+        case ev.CommandAccepted() | ev.Rated():
             return _Handlers()  # The log's index of keys is all that it changes.
         case ev.Ban() | ev.Unban() | ev.Erased() | ev.ToolPromoted():
             return _Handlers()  # These are stored in other streams.
@@ -190,11 +195,15 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> SessionState:
     ask, queue = (event.ask, state.queue) if event.ask else (state.queue[0].ask, state.queue[1:])
     last = state.turn
     turn = Turn(event.turn, ask, event.agent, event.owner, unchecked=event.unchecked)
+    if ask.replaces or ask.held_tools:
+        turn = turn._replace(must_drop=bool(ask.replaces), held_tools=ask.held_tools)
     if event.unchecked:
         interrupted = _interrupted(last) if event.ask is None else ()
         follows_refusal = bool(last.said) and type(last.said[0]) is ev.Refused
         turn = turn._replace(interrupted=interrupted, follows_refusal=follows_refusal)
-    return with_turn_ended(state, event.seq)._replace(turn=turn, queue=queue)
+    return with_turn_ended(state, event.seq, ask.replaces == last.number)._replace(
+        turn=turn, queue=queue
+    )
 
 
 def _interrupted(turn: Turn) -> tuple[ev.Message, ...]:

@@ -107,6 +107,10 @@ class Turn(NamedTuple):
     """The agents that the turn has been handed forward to."""
     step_results: tuple[StepResult, ...] = ()
     files: tuple[Attachment, ...] = ()
+    must_drop: bool = False
+    """Whether the turn is an edit that has yet to drop the turns that it replaces."""
+    held_tools: tuple[str, ...] = ()
+    """The tools that had effects in dropped turns, and whose calls wait for a person."""
     merged: int = 0
     """How many messages and notices have joined the turn."""
 

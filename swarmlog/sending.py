@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import islice
+from numbers import Real
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypedDict, cast, get_args
 
 from pydantic import BaseModel, PydanticUserError
 
-from swarmlog.actors.requests import OnBusy, Private, SendRequest, Upload
+from swarmlog.actors.requests import LAST_MESSAGE, OnBusy, Private, Rating, SendRequest, Upload
 from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.state_handles import storable
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.plain import to_plain
@@ -46,6 +48,8 @@ class SendOptions(TypedDict, total=False):
     sources: Iterable[str] | None
     vendors: Iterable[str] | None
     web_search: bool
+    metadata: Mapping[str, Any] | None
+    """Plain data that is stored with the message, for tools and exports. No model sees it."""
 
 
 def checked_id(value: object, subject: str) -> str:
@@ -84,8 +88,11 @@ def send_request(
     sources: Iterable[str] | None = None,
     vendors: Iterable[str] | None = None,
     web_search: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    _edits: int | None = None,
 ) -> SendRequest:
-    check_message(text)
+    if _edits != LAST_MESSAGE:
+        check_message(text)
     if not isinstance(model, str | None) or not isinstance(options, Mapping | None):
         raise InvalidRequest("model must be 'provider/model', and options a dictionary.")
     check_choice(on_busy, _ON_BUSY, "on_busy")
@@ -102,7 +109,8 @@ def send_request(
         private=private_of(deps, output),
         on_busy=on_busy if debounce is None else "merge",
         model=model,
-        extra=_hints(surface, sources, vendors, debounce),
+        extra=_hints(surface, sources, vendors, debounce, metadata),
+        edits=_edits,
     )
 
 
@@ -120,10 +128,37 @@ def _check_debounce(seconds: object, on_busy: OnBusy) -> None:
         raise InvalidRequest(f"debounce merges messages, so it cannot go with on_busy={on_busy!r}.")
 
 
+def checked_turn(turn: object) -> int:
+    if type(turn) is not int or turn < 1:
+        raise InvalidRequest(f"A turn is a number from 1, as in `Reply.turn`, not {turn!r}.")
+    return turn
+
+
+def as_edit(turn: int, keywords: Mapping[str, Any]) -> Any:
+    """The keywords of a send that replaces a turn. It stops whatever it would drop anyway."""
+    if keywords.get("debounce") is not None:
+        raise InvalidRequest("An edit is answered at once, and so takes no debounce.")
+    on_busy = keywords.get("on_busy", "interrupt")
+    check_choice(on_busy, ("interrupt", "reject"), "on_busy")
+    return {**keywords, "on_busy": on_busy, "_edits": turn}
+
+
+def rating_of(turn: int, score: float, comment: str | None, by: str | None) -> Rating:
+    if not isinstance(score, Real) or not 0 <= score <= 1:
+        raise InvalidRequest(f"A score must be a number from 0 to 1, not {score!r}.")
+    if not isinstance(comment, str | None):
+        raise InvalidRequest(f"A comment must be text, not {type(comment).__name__}.")
+    return Rating(new_id(), checked_turn(turn), float(score), comment, optional_id(by, "by"))
+
+
 def _hints(
-    surface: str | None, sources: Any, vendors: Any, debounce: float | None
+    surface: str | None, sources: Any, vendors: Any, debounce: float | None, metadata: Any
 ) -> dict[str, Any] | None:
     hints: dict[str, Any] = {"debounce": debounce} if debounce else {}
+    if metadata is not None:
+        if not isinstance(metadata, Mapping) or not all(isinstance(k, str) for k in metadata):
+            raise InvalidRequest("metadata must be a dictionary whose keys are text.")
+        hints["metadata"] = storable(dict(metadata), "The metadata") or None
     if surface is not None:
         hints["surface"] = checked_id(surface, "surface").lower()
     for name, given in (("sources", sources), ("vendors", vendors)):

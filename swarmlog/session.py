@@ -13,7 +13,7 @@ from swarmlog import blocking
 from swarmlog.actors.agent.emitted import custom_event
 from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.remote import Remote, call_with_retry
-from swarmlog.actors.requests import Address, Answer, Private, SendRequest
+from swarmlog.actors.requests import LAST_MESSAGE, Address, Answer, Private, SendRequest
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.session.streaming import Accepted
 from swarmlog.actors.state.access import Access
@@ -33,7 +33,7 @@ from swarmlog.events.errors import (
 )
 from swarmlog.events.log import PAGE, new_incarnation
 from swarmlog.events.plain import parse_json, to_text
-from swarmlog.events.types import Event, Message
+from swarmlog.events.types import Event, Message, TurnsDropped
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import DirectToolCall, TurnOptions, new_id
 from swarmlog.projections.history import history
@@ -43,11 +43,14 @@ from swarmlog.sending import (
     SMALL_BYTES,
     SendOptions,
     are_small,
+    as_edit,
     check_message,
     checked_id,
+    checked_turn,
     notice_request,
     optional_id,
     private_of,
+    rating_of,
     send_request,
     sources_of,
     uploads_of,
@@ -199,6 +202,25 @@ class Session(HasState):
         private = Private(deps, dict(options or {}))
         return self._typed(await self._call(SessionHost.retry, self._address, private))
 
+    async def regenerate(self, **keywords: Unpack[SendOptions]) -> Reply:
+        """Answer the client's last message again, in a turn that replaces that message's own."""
+        if keywords.get("files") is not None:
+            raise InvalidRequest("regenerate keeps the message's files. Use `edit` to change them.")
+        return await self.send("", **as_edit(LAST_MESSAGE, keywords))
+
+    async def edit(self, turn: int, text: str, **keywords: Unpack[SendOptions]) -> Reply:
+        """Replace a turn's message, drop the turns after it, and answer. Any that run are stopped.
+
+        The message keeps its files, metadata and options, unless the keywords give others.
+        """
+        return await self.send(text, **as_edit(checked_turn(turn), keywords))
+
+    async def feedback(
+        self, turn: int, score: float, comment: str | None = None, by: str | None = None
+    ) -> None:
+        """Rate a turn from 0 to 1. It replaces an earlier rating by `by`, or else by the client."""
+        await self._call(SessionHost.rate, self._address, rating_of(turn, score, comment, by))
+
     async def approve(self, call_id: str, by: str | None = None, *, deps: Any = None) -> Reply:
         return await self._answer(Answer(call_id, "approve", "", by), deps)
 
@@ -274,7 +296,9 @@ class Session(HasState):
 
     async def history(self) -> list[Message]:
         """The messages of the conversation, each with `role`, `text`, `agent` and `seq`."""
-        return [message async for page in self._pages(0, False) for message in history(page)]
+        kinds = Message | TurnsDropped
+        pages = self._pages(0, False)
+        return history([each async for page in pages for each in page if isinstance(each, kinds)])
 
     async def events(self, after: int = 0) -> list[Event]:
         return [event async for page in self._pages(after, True) for event in page]

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -40,6 +41,7 @@ class ToolJob(NamedTuple):
     max_bytes: int
     via: tuple[str, Callable[..., Any], Any] | None
     """For a tool that a service runs: the capability's name, the method, and the payload."""
+    metadata: dict[str, Any] | None = None
 
 
 class AgentHost:
@@ -196,6 +198,7 @@ class AgentHost:
             *(job.session, job.client, self._agent.name, deps, job.call_id, self._resources),
             swarm=self._swarm,
             turn=job.turn,
+            metadata=deepcopy(job.metadata) if job.metadata else {},
             _access=access,
             _files=files,
             _emit=emitted.add,

@@ -5,11 +5,12 @@ from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
-from swarmlog.actors.requests import Address, Answer, Private, SendRequest
+from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
 from swarmlog.actors.session import forks, streaming
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.intake import made_ready, opening
+from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
 from swarmlog.actors.state.backends import Bounds, StateRef, StateWrite
 from swarmlog.actors.state.service import Identity, StateService
@@ -148,6 +149,8 @@ class SessionHost:
 
     @_afresh
     async def answer(self, address: Address, given: Answer, private: Private | None) -> Reply:
+        if address.door == "client":
+            given = given._replace(content=await self._redacted(address, given.content))
         with self._cache.using(address.session) as driver:
             state = await self._command(driver, address, given, private)
             turn = state.turn.number
@@ -159,6 +162,13 @@ class SessionHost:
                     )
                 turn = answered.turn
             return await streaming.wait_for_reply(driver, Accepted(turn, 0))
+
+    @_afresh
+    async def rate(self, address: Address, rating: Rating) -> None:
+        comment = await self._redacted(address, rating.comment or "") or None
+        with self._cache.using(address.session) as driver, suppress(DuplicateKey):
+            await self._command(driver, address, rating._replace(comment=comment))
+            await driver.dispatcher.catch_up()
 
     @_afresh
     async def poll(self, address: Address, cursor: Cursor, only: Accepted | None) -> Update:
@@ -289,6 +299,13 @@ class SessionHost:
     def _position(self, state: SessionState) -> Position:
         return Position(navigation.active(self.setups.swarm, state), list(state.stack))
 
+    async def _redacted(self, address: Address, text: str) -> str:
+        """A client's text that is no message, as the hook `transform_input` leaves it."""
+        if not (text and self.setups.transforms_input):
+            return text
+        state = await load_state(self._context.log, session_stream(address.session))
+        return await Redactor.of(self.setups, address, state, state.answering).apply(text)
+
     async def _check_recorded(self, address: Address) -> None:
         for first in await self._context.log.read(session_stream(address.session), 0, 1):
             assert isinstance(first, ev.SessionCreated)
@@ -309,10 +326,11 @@ class SessionHost:
 
     async def _accept(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:
         arriving = driver.ctx.arriving
-        if not (message.uploads or message.errand or arriving.locked()):
+        is_slow = message.uploads or message.errand or message.edits is not None
+        if not (is_slow or self.setups.transforms_input or arriving.locked()):
             return await self._store(driver, address, message)
         async with arriving:  # A later message must not overtake one whose files are being read.
-            message = await made_ready(driver.ctx, await self.look(address), message)
+            message = await made_ready(driver.ctx, address, await self.look(address), message)
             return await self._store(driver, address, message)
 
     async def _store(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:
@@ -338,7 +356,7 @@ class SessionHost:
         self,
         driver: Driver,
         address: Address,
-        request: Answer | Cancel | Retry | None,
+        request: Rating | Answer | Cancel | Retry | None,
         private: Private | None = None,
     ) -> SessionState:
         """Serve a request to a session that exists, and give the state that it met."""

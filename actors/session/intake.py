@@ -11,7 +11,10 @@ from typing import Any
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.requests import Address, SendRequest, Upload
+from swarmlog.actors.session.edits import Original, original_of, replacing
+from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn.core.changes import Changes
+from swarmlog.actors.turn.core.commands import check_text
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition
@@ -30,6 +33,7 @@ from swarmlog.files import convert
 from swarmlog.files.convert import Shown, needs_process
 from swarmlog.files.errors import check_size, refused
 from swarmlog.projections.request import PDF, ModelFile, ModelMessage, ModelRequest
+from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 from swarmlog.projections.tokens import IMAGE_TOKENS, text_tokens
 from swarmlog.providers.retries import ModelJob
@@ -51,16 +55,72 @@ _MOST_SCANNED_PAGES = 100  # What Anthropic takes.
 _RAISED = {each.__name__: each for each in (InvalidRequest, ConfigurationError)}
 
 
-async def made_ready(ctx: StepContext, state: SessionState, message: SendRequest) -> SendRequest:
+async def made_ready(
+    ctx: StepContext, address: Address, state: SessionState, message: SendRequest
+) -> SendRequest:
     if message.errand:
         return message._replace(errand=await _received(ctx, state, message.errand))
+    setups, edits = ctx.host.setups, message.edits
+    if not (message.uploads or edits is not None or setups.transforms_input):
+        return message
+    if await ctx.host.log.find(ctx.journal.stream, ev.send_key(message.key)):
+        # The key is a repeat, so nothing is read. Nor may its text be stored as it came.
+        return message._replace(text="", uploads=())
+    original = None if edits is None else await original_of(ctx, state, edits)
+    redactor = await _redactor(ctx, address, state, message, original)
+    if redactor.hook and not (message.extra or {}).get("notice"):
+        ask = TurnOptions(key="", settings=message.settings)
+        check_text(message.text, setups.settings(ctx.agent(state), ask))
+        uploads = [
+            each._replace(name=(await redactor.apply(each.name)).strip() or "file")
+            for each in message.uploads
+        ]
+        message = message._replace(text=await redactor.message(message.text), uploads=(*uploads,))
+    if original:
+        message = await replacing(ctx, message, original)
     if not message.uploads:
         return message
     agent = ctx.agent(state)
     settings = ctx.host.setups.settings(agent, TurnOptions(key="", settings=message.settings))
-    files, blobs = await attach(ctx, agent, settings, message)
+    files, blobs = await attach(ctx, agent, settings, message, redactor)
     extra = (message.extra or {}) | {"files": files}
     return message._replace(uploads=(), extra=extra, blobs=blobs)
+
+
+async def _redactor(
+    ctx: StepContext,
+    address: Address,
+    state: SessionState,
+    message: SendRequest,
+    original: Original | None,
+) -> Redactor:
+    """The hook is that of the agent which is to answer."""
+    setups, agent = ctx.host.setups, state.answering
+    if original and setups.hooks[setups.swarm.agent(original.agent).name].transform_input:
+        agent = original.agent
+    elif not state.seq and len({id(each.transform_input) for each in setups.hooks.values()}) > 1:
+        first = [each for each in await opening(ctx, address) if isinstance(each, ev.Event)]
+        agent = fold(state, first).agent
+    return Redactor.of(setups, address, state, agent, message.private and message.private.deps)
+
+
+async def _redacted(
+    redactor: Redactor, upload: Upload, seen: Shown, shown_chars: int
+) -> tuple[Upload, Shown]:
+    """A file whose text the hook changes is kept only as that text."""
+    text, warnings = await redactor.apply(seen.text), seen.warnings
+    if text == seen.text:
+        return upload, _cut_to(seen, shown_chars)
+    text = text if text.strip() else "[Nothing of this file's text was kept.]"
+    warnings = tuple([await redactor.apply(each) for each in warnings])
+    seen = _cut_to(Shown("text/plain", "text", text, warnings), shown_chars)
+    return upload._replace(data=text.encode("utf-8", "replace")), seen
+
+
+def _cut_to(whole: Shown, most_chars: int) -> Shown:
+    """Cut a text that was read whole, and that has its warnings in it already."""
+    cut = convert._of_text(whole.media_type, whole.text, (), most_chars)
+    return cut._replace(warnings=(*whole.warnings, *cut.warnings))
 
 
 async def _received(
@@ -115,7 +175,10 @@ async def opening(ctx: StepContext, address: Address) -> Changes:
     if get := method(hooks.history_adapter, "get"):
         name = agent or (stack[-1] if stack else swarm.default.name)
         earlier = await caller.decide("The history adapter's get", get, client=client, agent=name)
-        changes += [_message(each, name) for each in earlier or ()]
+        redactor = Redactor.of(setups, address, SessionState(0), name)
+        for said in [_message(each, name) for each in earlier or ()]:
+            text = await redactor.apply(said.text) if said.role == "user" else said.text
+            changes += [said.model_copy(update={"text": text})] if text.strip() else []
     return changes
 
 
@@ -133,13 +196,18 @@ def _message(given: Any, agent: str) -> ev.Message:
 
 
 async def attach(
-    ctx: StepContext, agent: AgentDefinition, settings: Settings, message: SendRequest
+    ctx: StepContext,
+    agent: AgentDefinition,
+    settings: Settings,
+    message: SendRequest,
+    redactor: Redactor,
 ) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
-    if await ctx.host.log.find(ctx.journal.stream, ev.send_key(message.key)):
-        return (), ()  # The key is a repeat, so no file is read.
     for name, data in message.uploads:
         check_size(name, len(data), settings.max_file_bytes)
     chat = for_chat(agent, settings, message.model, message.options or {})
+    shown_chars = settings.shown_file_chars
+    if redactor.hook:  # The hook must see what is past the cut, since the file itself holds it.
+        settings = settings.model_copy(update={"shown_file_chars": settings.max_unpacked_bytes})
     read = [(each, await _converted(each, settings)) for each in message.uploads]
     if not agent.operator:
         _check_sight(chat, read)
@@ -149,6 +217,8 @@ async def attach(
         if seen.kind == "audio":
             said = await _transcript(ctx, agent, settings, chat, upload, seen.media_type)
             seen = convert.of_speech(seen.media_type, said, settings.shown_file_chars)
+        if redactor.hook and seen.kind == "text":
+            upload, seen = await _redacted(redactor, upload, seen, shown_chars)
         for warning in seen.warnings:
             logger.warning("%r: %s", upload.name, warning, extra={"session": ctx.session})
         original = await asyncio.to_thread(Blob.of, upload.data)

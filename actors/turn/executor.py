@@ -7,7 +7,7 @@ from typing import Any, assert_never
 
 from swarmlog.actors.aggregate import Aggregate, ban_stream
 from swarmlog.actors.state.access import Access
-from swarmlog.actors.turn import policies
+from swarmlog.actors.turn import dropping, policies
 from swarmlog.actors.turn.calls import admission, running
 from swarmlog.actors.turn.calls.children import ChildSessions
 from swarmlog.actors.turn.core import effects, planning
@@ -63,6 +63,8 @@ class LiveExecutor:
                 return await policies.check_input(ctx, state)
             case effects.CheckMerged(state):
                 return await policies.check_merged(ctx, state)
+            case effects.ReadDroppedTurns(state):
+                return await dropping.drop_turns(ctx, state)
             case effects.LoadDeps(state):
                 async with self._loading:  # Calls that go side by side ask the hook once.
                     await _load_deps(ctx, state)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -186,6 +187,7 @@ class StepContext(TurnConfig):
             *(self.session, state.client, agent.name, self.private(state).deps),
             swarm=self.setups.swarm.name,
             turn=state.turn.number,
+            metadata=deepcopy(metadata) if (metadata := state.turn.ask.metadata) else {},
             _access=self.executor.access(self, state),
             _deps_lost=self.deps_lost(state) if state.turn.is_open else None,
         )

@@ -238,6 +238,19 @@ class Tables(ABC):
         )
         return self._event(stream, *rows[0]) if rows else None
 
+    async def find_all(self, prefix: str, stream: str | None = None) -> list[tuple[str, Event]]:
+        # SQLite joins in this order, and so seeks each stream's keys instead of reading them all.
+        test, names = ("", []) if stream is None else (f"AND {self._among('name')}", [stream])
+        rows = await self._query(
+            f"SELECT name, events.seq, crc, {self._DATA} "
+            "FROM streams CROSS JOIN keys CROSS JOIN events "
+            "WHERE keys.stream = id AND events.stream = id AND events.seq = keys.seq "
+            f"AND key >= ? AND key < ? {test} ORDER BY id, events.seq",
+            *(as_bytes(prefix), as_bytes(prefix) + b"\xff", *map(as_bytes, names)),
+            stream=stream,
+        )
+        return [(as_text(name), self._event(as_text(name), *rest)) for name, *rest in rows]
+
     async def blob(self, digest: Digest) -> bytes:
         rows = await self._query(f"SELECT {self._DATA} FROM blobs WHERE digest = ?", digest)
         if not rows or hashlib.sha256(rows[0][0]).hexdigest() != digest:

@@ -7,6 +7,7 @@ the shape of a type, raise its `version` and add an upcast to the codec.
 from swarmlog.events.types.base import *
 from swarmlog.events.types.calls import *
 from swarmlog.events.types.custom import *
+from swarmlog.events.types.edits import *
 from swarmlog.events.types.forging import *
 from swarmlog.events.types.models import *
 from swarmlog.events.types.policies import *
@@ -70,6 +71,9 @@ AnyEvent = (
     | Noted
     | NodeEntered
     | ChildEnded
+    | TurnsDropped
+    | WindowRestored
+    | Rated
     | MessageReceived
     | TimerSet
     | TimerCancelled

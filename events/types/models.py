@@ -103,6 +103,8 @@ class Briefed(Event):
     type: Literal["briefed"] = "briefed"
     text: str
     step: str | None = None
+    lasting: bool = False
+    """Whether later turns see it too. It is then shown ahead of its turn's message."""
 
 
 class HistoryFlushed(Event):

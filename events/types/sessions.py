@@ -31,8 +31,9 @@ class AgentChanged(Event):
     type: Literal["agent-changed"] = "agent-changed"
     agent: str
     previous: str
-    by: Literal["forward", "back", "code"] = "code"
-    """`forward` and `back` are hand-offs within a turn, and `code` is a move by the app."""
+    by: Literal["forward", "back", "code", "edit"] = "code"
+    """`forward` and `back` are hand-offs within a turn, and `code` is a move by the app.
+    `edit` takes back the hand-offs of dropped turns."""
 
 
 class StackChanged(Event):

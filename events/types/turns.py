@@ -1,6 +1,6 @@
 """Sessions, turns and messages."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from swarmlog.events.types.base import Event, received_key, send_key
 from swarmlog.events.values import Attachment, Ending, FailureCode, TurnOptions
@@ -110,6 +110,7 @@ class Message(Event):
     files: tuple[Attachment, ...] = ()
     loaded: bool = False
     """Whether the message came from the history adapter."""
+    metadata: dict[str, Any] | None = None
     notice: bool = False
     """Whether the message is a notice, which the agent may answer."""
     received: int | None = None

@@ -53,6 +53,8 @@ class TurnContext(HasState):
     """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
     swarm: str = field(default="", kw_only=True)
     turn: int = field(default=0, kw_only=True)
+    metadata: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False, hash=False)
+    """What was sent as `metadata` with the turn's message."""
     _access: StateAccess | None = field(default=None, kw_only=True, repr=False, compare=False)
     _deps_lost: str | None = field(default=None, kw_only=True, repr=False, compare=False)
 

@@ -36,6 +36,7 @@ class Hooks(Layer):
 
     history_filter: Function = None
     map_output: Function = None
+    transform_input: Function = None
     transform_output: Function = None
     validate_output: Function = None
     map_tool_calls: Function = None

@@ -89,6 +89,10 @@ class ScratchLog:
     ) -> list[ev.Event]:
         return self._streams.get(stream, [])[after : after + limit]
 
+    async def find_all(self, prefix: str, stream: str) -> list[tuple[str, ev.Event]]:
+        events = self._streams.get(stream, [])
+        return [(stream, each) for each in events if (each.lookup_key() or "").startswith(prefix)]
+
     async def heads(self, streams: Collection[str]) -> dict[str, int]:
         return {each: len(self._streams[each]) for each in streams if self._streams.get(each)}
 

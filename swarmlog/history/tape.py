@@ -64,6 +64,10 @@ class Tape:
             case ev.SessionCreated() if (self.source(0) or "").startswith(CHILD):
                 # The copied events followed a child's rules, which do not hold for its fork.
                 return list(takewhile(lambda each: type(each) is not ev.Forked, self.events))
+            case ev.TurnsDropped():  # It was read from the children's streams too.
+                return [event, *takewhile(_comes_with_a_drop, commit)]
+            case ev.Rated():
+                is_outside = True
             case ev.Ban():
                 is_outside = type(self.next(event.seq)) is ev.Forked  # A fork cut off its cause.
             case ev.Forked():
@@ -119,3 +123,8 @@ def _comes_with_a_start(event: ev.Event) -> bool:
     if type(event) is ev.Noted:
         return event.step == OVERRIDES
     return type(event) is ev.Message and event.role != "assistant" and not event.received
+
+
+def _comes_with_a_drop(event: ev.Event) -> bool:
+    kinds = ev.WindowRestored, ev.Summarized, ev.AgentChanged, ev.StackChanged
+    return isinstance(event, kinds) or (type(event) is ev.Briefed and event.lasting)

@@ -106,13 +106,25 @@ def _of_turn(event: ev.Event) -> Row | None:
         kind = "crash" if event.after == "crash" else "note"
         return _row(kind, _RESUMED[event.after], quiet=event.after == "wait")
     if type(event) is ev.AgentChanged:
-        verb = {"forward": "Handed off", "back": "Handed back", "code": "Moved by code"}[event.by]
-        return _row("handoff", verb, f"{event.previous} → {event.agent}")
+        verb = {"forward": "Handed off", "back": "Handed back", "code": "Moved by code"}
+        return _row(
+            "handoff",
+            verb.get(event.by, "Moved back by the edit"),
+            f"{event.previous} → {event.agent}",
+        )
     if type(event) is ev.StackChanged:
         return _row("note", "Stack changed", ", ".join(event.stack), quiet=True)
     if type(event) is ev.ChildEnded:
         link = {"session": event.session}
         return _row("note", "Child session ended", link=link, tokens=event.usage.total)
+    if type(event) is ev.TurnsDropped:
+        first, last = event.first_turn, event.turn - 1
+        title = f"Replaces turn {last}" if first == last else f"Replaces turns {first} to {last}"
+        return _row("handoff", title, "\n".join(event.effects))
+    if type(event) is ev.WindowRestored:
+        return _row("note", "Window restored", f"{len(event.earlier):,} turns", quiet=True)
+    if type(event) is ev.Rated:
+        return _row("note", f"{event.by} rated turn {event.turn}: {event.score:g}", event.comment)
     if type(event) is ev.Forked:
         return _row("handoff", "Forked from", link={"session": event.source, "at": event.seq - 1})
     return None

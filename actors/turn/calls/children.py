@@ -45,12 +45,17 @@ class Child:
 
     async def run(self, flow: Flow, arguments: dict[str, Any]) -> str:
         async def ask() -> Reply:
+            turn, private = self._call.state.turn, self._private()
             message = SendRequest(
                 arguments["input"],
                 "call",
                 options=self._connection() or None,
-                private=self._private(),
-                extra={"has_deps": True} if self._call.state.turn.ask.has_deps else None,
+                private=private,
+                extra={
+                    "has_deps": bool(turn.ask.has_deps or (private and private.deps is not None)),
+                    "metadata": turn.ask.metadata,
+                    "held_tools": turn.held_tools,
+                },
             )
             return await self._host.send(self._address, message)
 

@@ -97,6 +97,7 @@ def _job(ctx: StepContext, call: Call) -> ToolJob:
         None if deps is None else Private(deps),
         call.settings.max_result_bytes,
         call.tool.via if isinstance(call.tool, ServiceTool) else None,
+        metadata=call.state.turn.ask.metadata,
     )
 
 

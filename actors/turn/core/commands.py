@@ -6,7 +6,7 @@ Each function raises its refusal, or gives what the state calls for.
 import re
 from typing import Literal, NamedTuple, assert_never
 
-from swarmlog.actors.requests import Address, Answer, Private, SendRequest
+from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
 from swarmlog.actors.state.backends import StateWrite
 from swarmlog.actors.turn.core import inbox, navigation, timers
 from swarmlog.actors.turn.core.changes import DENIED, Changes, result
@@ -45,7 +45,7 @@ class ToExisting(NamedTuple):
     """A caller's request to a session that must exist. It may bring the turn's `deps` or key."""
 
     address: Address
-    request: Answer | Cancel | Retry | None
+    request: Rating | Answer | Cancel | Retry | None
     private: Private | None = None
 
 
@@ -150,14 +150,21 @@ def checked_message(
         output=message.schema.digest if message.schema else None,
         model=message.model and "/".join(split_model(message.model)),
         errand=message.errand,
-        secrets=tuple(secrets),
-        **{"has_deps": bool(private and private.deps is not None), **(message.extra or {})},
+        **{
+            "secrets": tuple(secrets),
+            "has_deps": bool(private and private.deps is not None),
+            **(message.extra or {}),
+        },
     )
     settings = setups.settings(agent, ask)
     check_text(to_text(ask.errand.arguments) if ask.errand else message.text, settings)
     if options and len(pack(options)) > settings.max_message_bytes:
         raise InvalidRequest(
             f"The options are over {settings.max_message_bytes:,} bytes (max_message_bytes)."
+        )
+    if ask.metadata and len(pack(ask.metadata)) > settings.max_message_bytes and not state.parent:
+        raise InvalidRequest(
+            f"The metadata is over {settings.max_message_bytes:,} bytes (max_message_bytes)."
         )
     if not ask.errand:
         check_reachable(agent, settings, ask.model, options)
@@ -205,10 +212,14 @@ def check_text(text: str, settings: Settings) -> None:
         )
 
 
-def serve(state: SessionState, request: Answer | Cancel | Retry | None, env: Env) -> Changes:
+def serve(
+    state: SessionState, request: Rating | Answer | Cancel | Retry | None, env: Env
+) -> Changes:
     match request:
         case Answer():
             return _answer(state, request, env)
+        case Rating():
+            return _rate(state, request, env)
         case Cancel(turn):
             return _cancel(state, turn)
         case Retry():
@@ -222,6 +233,15 @@ def _cancel(state: SessionState, turn: int) -> Changes:
     if state.turn.number == turn and state.turn.is_open and not state.turn.stop:
         return [ev.StopRequested(status="cancelled")]
     return []
+
+
+def _rate(state: SessionState, given: Rating, env: Env) -> Changes:
+    if given.turn > (last := state.turn.number):
+        known = f"Its last is {last}." if last else "It has none."
+        raise InvalidRequest(f"Session '{env.session}' has no turn {given.turn} to rate. {known}")
+    check_text(given.comment or "", env.settings(state))
+    fields = given._asdict() | {"by": given.by or state.client}
+    return [ev.Rated(**fields, session=env.session)]
 
 
 def retry(state: SessionState, env: Env) -> Changes:

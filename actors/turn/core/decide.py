@@ -50,6 +50,7 @@ from swarmlog.projections.state import SessionState, debounced_until
 _NEW_WORK = (
     steps.StartTurn,
     steps.CheckInput,
+    steps.DropTurns,
     steps.MergeMessage,
     steps.PrepareRequest,
     steps.AdmitCall,

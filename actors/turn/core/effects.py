@@ -25,6 +25,12 @@ class CheckMerged(NamedTuple):
     state: SessionState
 
 
+class ReadDroppedTurns(NamedTuple):
+    """Find out from the log what an edit drops, and what is left before it."""
+
+    state: SessionState
+
+
 class BuildRequest(NamedTuple):
     """Prepare a model request with the help of users' code or the log, or let another lead."""
 
@@ -109,6 +115,7 @@ Effect = (
     LoadDeps
     | AskInputPolicies
     | CheckMerged
+    | ReadDroppedTurns
     | BuildRequest
     | AskModel
     | DeliverRollup

@@ -46,6 +46,7 @@ def as_message(text: str, ask: TurnOptions, agent: str, received: int | None = N
         text=text,
         agent=agent,
         files=ask.files,
+        metadata=ask.metadata,
         notice=ask.notice,
         received=received,
     )

@@ -23,6 +23,7 @@ from swarmlog.projections.window import Window, remembered, requested, seen_by, 
 
 OVERRIDES = "runtime"
 """The `step` under which a turn notes what its runtime has changed in the swarm."""
+DROPPED_EFFECT = "This tool has already run, in a turn that was then edited or regenerated."
 NEEDS_APPROVAL = "The call needs approval."
 
 _MAY_NEED_DEPS = (
@@ -37,13 +38,15 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
     match step:
         case steps.StartTurn():
             if state.queue:
-                return start_turn(state, state.queue[0].text, None, env)
+                return [*start_turn(state, state.queue[0].text, None, env), *_if_replaced(state)]
             first = state.inbox[0]
             return start_turn(state, first.text, first.ask, env, first.seq)
         case steps.MergeMessage():
             return inbox.plan_merge(state, env)
         case steps.CheckInput():
             return effects.AskInputPolicies(state)
+        case steps.DropTurns():
+            return effects.ReadDroppedTurns(state)
         case steps.PrepareRequest():
             return _prepare_request(state, env)
         case steps.CallModel():
@@ -88,6 +91,13 @@ def start_turn(
     said = [inbox.as_message(text, ask or state.queue[0].ask, agent)] if text else []
     changes: Changes = [started, *said, *_overrides(setups)]
     return changes if unchecked or state.parent else [*changes, AppendBans()]
+
+
+def _if_replaced(state: SessionState) -> Changes:
+    """A queued message gets no answer if an edit behind it is to drop its turn."""
+    number = state.turn.number + 1
+    is_replaced = any(0 < (each.ask.replaces or 0) <= number for each in state.queue[1:])
+    return [ev.StopRequested(status="cancelled")] if is_replaced else []
 
 
 def resume_turn(after: Literal["crash", "wait", "failure"], env: Env) -> Changes:
@@ -284,6 +294,8 @@ def admit_valid(call: Call, arguments: dict[str, Any], env: Env) -> Changes | Ad
     assert tool
     if type(tool) is Handoff:
         return [HandOver(call.open, tool)]
+    if tool.external and _is_held(call):
+        return call.waiting("approval", DROPPED_EFFECT, env.now)
     if tool.external:
         return call.waiting("external", "The tool is run by the caller.", env.now)
     if call.open.waiting and call.open.waiting.signature != tool.fingerprint:
@@ -299,6 +311,8 @@ def admit_new(call: Call, arguments: dict[str, Any], env: Env) -> Changes | Admi
     """The call is known to repeat none whose outcome is unknown."""
     tool = call.tool
     assert tool
+    if _is_held(call):
+        return call.waiting("approval", DROPPED_EFFECT, env.now)
     if call.state.in_fork and not tool.is_repeatable:
         reason = "This is a fork, and the call would have its effect."
         return call.waiting("approval", reason, env.now)
@@ -307,6 +321,12 @@ def admit_new(call: Call, arguments: dict[str, Any], env: Env) -> Changes | Admi
     if tool.approval:
         return call.waiting("approval", NEEDS_APPROVAL, env.now)
     return start_call(call, env)
+
+
+def _is_held(call: Call) -> bool:
+    """Whether the call's tool had an effect in a turn that this one replaces."""
+    is_named = call.open.call.tool in call.state.turn.held_tools
+    return is_named and not call.open.approved and not (call.tool and call.tool.read_only)
 
 
 def start_call(call: Call, env: Env) -> Changes | effects.FindRunner:

@@ -52,6 +52,7 @@ class Setups:
         self.horizon = Horizon(*map(max, zip(*reaches, strict=True)))
         self.wide_settings, self.wide_hooks = swarm.in_force
         self.has_hooks = any(each.model_fields_set for each in self.hooks.values())
+        self.transforms_input = any(each.transform_input for each in self.hooks.values())
         policies = swarm.policies.values()
         self.checks_output = any(each.check_output for each in policies)
         self.checks_input = any(each.check_input for each in policies) or bool(

@@ -34,6 +34,11 @@ class MergeMessage:
 
 
 @dataclass(frozen=True, slots=True)
+class DropTurns:
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
 class PrepareRequest:
     """Prepare a model request, or let whoever else leads the turn take its next step."""
 
@@ -83,6 +88,7 @@ Step = (
     StartTurn
     | CheckInput
     | MergeMessage
+    | DropTurns
     | PrepareRequest
     | CallModel
     | AdmitCall
@@ -109,6 +115,8 @@ def next_steps(state: SessionState) -> list[Step]:
         return [EndTurn("done")]
     if turn.unchecked:
         return [CheckInput(turn.number)]
+    if turn.must_drop:
+        return [DropTurns(turn.number)]
     merge: list[Step] = [MergeMessage(state.inbox[0].seq)] if can_merge(state) else []
     if turn.request:  # The call goes on during the check, since the message may be refused.
         return [*merge, CallModel(turn.request.seq)]

@@ -13,7 +13,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages, session_stream
 from swarmlog.events.values import Digest
 from swarmlog.projections.history import unrefused
-from swarmlog.projections.loading import file_blobs
+from swarmlog.projections.loading import file_blobs, load_branch
 from swarmlog.projections.past import without
 from swarmlog.projections.request import CUT_OFF, in_call_order, shortened, with_files
 from swarmlog.projections.state import Said, SessionState, all_said
@@ -108,8 +108,9 @@ async def _turns(flow: TurnFlow, after: int, through: int) -> AsyncIterator[list
     was_cancelled = False
     # The event at `after` may be the one that marks what follows as unchecked or refused.
     stream = session_stream(flow.context.session)
+    is_kept = await load_branch(flow.log, stream)
     async for page in read_pages(flow.log, stream, max(after - 1, 0)):
-        for event in page:
+        for event in filter(is_kept, page):
             # A queued turn may give the verdict on the message of the turn that it interrupted.
             is_start = isinstance(event, ev.TurnStarted) and (event.ask or not was_cancelled)
             if is_start or getattr(event, "loaded", False):
@@ -132,6 +133,8 @@ def _line(event: Said, blobs: Mapping[Digest, Any]) -> tuple[str, str] | None:
             return event.role, "\n".join([message.text, *unseen])
         case ev.ReplyInterrupted():
             return "assistant", f"{event.text}\n{CUT_OFF}"
+        case ev.Briefed() if event.lasting:
+            return "note", event.text
         case ev.ToolCall():
             return "call", f"{event.tool} {event.arguments}"
         case ev.ToolResult():

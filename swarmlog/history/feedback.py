@@ -1,0 +1,20 @@
+"""Selecting sessions by their ratings. It reads the ratings alone, through the log's keys."""
+
+from swarmlog.events import types as ev
+from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.log import Log, session_stream
+
+
+async def rated_below(log: Log, score: float) -> dict[str, list[ev.Rated]]:
+    """For each session that has some, the ratings under `score` that still stand, oldest first."""
+    if isinstance(score, bool) or not isinstance(score, int | float) or not 0 <= score <= 1:
+        raise InvalidRequest(f"Ratings go from 0 to 1, so none can be selected below {score!r}.")
+    standing: dict[tuple[str, int, str], ev.Rated] = {}
+    for stream, event in await log.find_all(ev.RATING_KEY):
+        if type(event) is ev.Rated and stream == session_stream(event.session):
+            standing[event.session, event.turn, event.by] = event
+    found: dict[str, list[ev.Rated]] = {}
+    for each in sorted(standing.values(), key=lambda each: each.seq):
+        if each.score < score:
+            found.setdefault(each.session, []).append(each)
+    return found
