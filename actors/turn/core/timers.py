@@ -3,6 +3,9 @@
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.actors.turn.core.inbox import notice
+from collections.abc import Sequence
+from swarmlog.definitions.settings import Settings
+from swarmlog.events.errors import InvalidRequest
 from swarmlog.events import types as ev
 from swarmlog.projections.state import SessionState
 
@@ -17,3 +20,22 @@ def fire_next(state: SessionState, env: Env) -> Changes:
         return []
     key = f"timer-{timer.seq}-{timer.commit}"
     return [ev.TimerFired(key=timer.key), *notice(state, timer.text, key, env)]
+
+
+def check_room(state: SessionState, events: Sequence[ev.Event], settings: Settings) -> None:
+    """Refuse the timers among these events if they are too many or too long."""
+    keys = {each.key for each in state.timers}
+    for event in events:
+        if type(event) is ev.TimerCancelled:
+            keys.discard(event.key)
+        elif type(event) is ev.TimerSet:
+            if len(event.text.encode("utf-8", "surrogatepass")) > settings.max_message_bytes:
+                raise InvalidRequest(
+                    f"A timer's text is over {settings.max_message_bytes:,} bytes "
+                    "(max_message_bytes)."
+                )
+            if event.key not in keys and len(keys) >= settings.max_timers:
+                raise InvalidRequest(
+                    f"The session has {len(keys):,} timers (max_timers). Cancel one first."
+                )
+            keys.add(event.key)

@@ -1,0 +1,101 @@
+"""The routes for notices and timers. Only operators may use them: the model trusts a notice."""
+
+from datetime import datetime
+from typing import Annotated
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from swarmlog.definitions.timer import Timer
+from swarmlog.events.errors import InvalidRequest
+from swarmlog.projections.reply import Reply
+from swarmlog.server import parsing, schemas
+from swarmlog.server.access import SessionAccess
+from swarmlog.server.routes import Access, CallerRights, Client, Context, Id
+
+
+class NewNotice(schemas.Body):
+    text: str
+
+
+class NewTimer(schemas.Body):
+    text: str
+    after: float | None = Field(None, description="Seconds from now.")
+    at: str | None = Field(None, description="ISO 8601, with Z or an offset.")
+    key: str | None = None
+    cancel_on_message: bool = False
+
+
+class Timers(BaseModel):
+    timers: list[Timer]
+
+
+async def _operators_only(rights: CallerRights) -> None:
+    if not rights.operator:
+        raise HTTPException(403, "Only an operator may send notices, or see and change timers.")
+
+
+router = APIRouter(
+    dependencies=[Depends(_operators_only)],
+    responses={"default": {"model": schemas.Failure, "description": "An error"}},
+)
+
+
+def _answer(value: BaseModel) -> Response:
+    return JSONResponse(value.model_dump(mode="json"))
+
+
+def _body_limit(context: Context) -> int:
+    text_bytes = context.widest_limit("max_message_bytes")
+    return min(context.max_body_bytes, parsing.max_json_bytes(text_bytes))
+
+
+@router.post(
+    "/sessions/{session}/notices",
+    response_model=Reply,
+    openapi_extra=parsing.request_body(NewNotice),
+)
+async def notify(
+    request: Request,
+    context: Context,
+    rights: CallerRights,
+    id: Id,
+    client: Client,
+    key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
+) -> Response:
+    """Tell the agent something, in the running turn or in a new one. For operators."""
+    access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    notice = await parsing.read_json(request, NewNotice, _body_limit(context))
+    return _answer(await access.session.notify(notice.text, key, deps=access.own_deps))
+
+
+@router.post(
+    "/sessions/{session}/timers", response_model=Timer, openapi_extra=parsing.request_body(NewTimer)
+)
+async def schedule(
+    request: Request, context: Context, rights: CallerRights, id: Id, client: Client
+) -> Response:
+    """Have the agent told something later. The same key replaces a timer. For operators."""
+    access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    asked = await parsing.read_json(request, NewTimer, _body_limit(context))
+    try:
+        at = None if asked.at is None else datetime.fromisoformat(asked.at)
+    except ValueError:
+        raise InvalidRequest("The field 'at' must be a time like 2027-01-31T09:00:00Z.") from None
+    return _answer(await access.session.schedule(**asked.model_dump() | {"at": at}))
+
+
+@router.get("/sessions/{session}/timers", response_model=Timers)
+async def timers(access: Access) -> Response:
+    """The pending timers, earliest first. For operators."""
+    return _answer(Timers(timers=await access.session.timers()))
+
+
+@router.delete("/sessions/{session}/timers/{key}", status_code=204)
+async def unschedule(access: Access, key: str) -> Response:
+    """Cancel a timer, if it is pending. For operators."""
+    await access.session.unschedule(unquote(key))
+    return Response(status_code=204)
