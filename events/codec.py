@@ -5,6 +5,7 @@ import re
 import struct
 import threading
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
@@ -152,6 +153,14 @@ def decode(data: bytes, stream: str, seq: int) -> Event:
         if isinstance(error, ValidationError) and (additions := _additions(error)):
             raise _too_new(stream, seq, additions) from error
         raise StoreError(f"Event {seq} of {stream!r} is damaged: {error}") from error
+
+
+def iso_time(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="microseconds")
+
+
+def event_json(event: Event) -> Fields:
+    return event.model_dump() | {"time": iso_time(event.time)}
 
 
 def _commit_at(time: float) -> int:

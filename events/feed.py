@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from swarmlog.events import types as ev
-from swarmlog.events.codec import TYPES, pack
+from swarmlog.events.codec import TYPES, event_json, pack
 from swarmlog.events.errors import InvalidRequest, StoreError
 
 FEED_PAGE = 500
@@ -38,6 +38,10 @@ class FeedItem:
     copied: bool = False
     """Whether the event is a fork's copy of an event of its source."""
     is_reply: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        names = ("id", "position", "session", "client", "swarm", "parent", "fork", "copied")
+        return {name: getattr(self, name) for name in names} | {"event": event_json(self.event)}
 
 
 class Damage(NamedTuple):
@@ -100,6 +104,11 @@ class TypeFilter:
             return None
         types = {"message" if each == REPLY else each for each in self._built_in}
         return types | {"custom"} if self.custom else types
+
+    @classmethod
+    def parse(cls, text: str | None, error: type[Exception] = InvalidRequest) -> Self:
+        """The filter for names with commas between them."""
+        return cls(None if text is None else [each.strip() for each in text.split(",")], error)
 
     def __call__(self, item: FeedItem) -> bool:
         event = item.event

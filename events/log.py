@@ -159,6 +159,10 @@ class Log(Protocol):
     lost: Future[StoreError]
     """This is set once the log's living owners are declared dead. Appends are then refused."""
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the store is of an older format, which the first write will migrate."""
+
     async def append(self, *appends: Append) -> None:
         """Write all of them or none, and return once they are synced to disk.
 

@@ -80,7 +80,9 @@ class FakeClock:
             await each.hosting.until_recorded()
         # Steps such as 0.1 + 0.2 must reach what is due after 0.3, whatever their rounding.
         end, slack = self._now + span, 1e-5
-        while found := [(*due, each) for each in self._served async for due in each.due(end + slack)]:
+        while found := [
+            (*due, each) for each in self._served async for due in each.due(end + slack)
+        ]:
             self._now = max(self._now, min(due for due, _, _ in found))
             await asyncio.gather(
                 *(each.hosting.run_due(id) for due, id, each in found if due <= self._now)

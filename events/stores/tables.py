@@ -62,11 +62,19 @@ class Tables(ABC):
     """What `marks_a_fork` gives in the store's dialect."""
     _BEFORE_MIGRATION: ClassVar[tuple[str, str]]
     """Queries for a page of the positions that the migration will give, and for the last one."""
+    _UNNUMBERED: ClassVar[str] = "0"
+    """An expression for how many events of the stream `id` are still to get their positions."""
+    _STREAMS_AT_ONCE: ClassVar[int] = _LARGEST // 2
+    """How many streams' positions one query checks."""
 
     @property
     @abstractmethod
     def revision(self) -> int:
         """The tables' revision, which is below `REVISION` only while nothing has been written."""
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.revision < REVISION
 
     @abstractmethod
     async def _query(self, query: str, *values: object, stream: str | None = None) -> list[Row]:
@@ -352,7 +360,34 @@ class Tables(ABC):
             "SELECT count(*) FROM events "
             "WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = stream) GROUP BY stream"
         )
-        return [f"{count:,} events belong to a stream that is lost." for (count,) in strays]
+        found = [f"{count:,} events belong to a stream that is lost." for (count,) in strays]
+        return found + (await self._position_faults() if self.revision >= HAS_POSITIONS else [])
+
+    async def _position_faults(self) -> list[str]:
+        """A stream that has lost events or its own row is reported as that, and not here."""
+        lost = await self._query(
+            "SELECT count(*) FROM positions p "
+            "WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = p.stream) "
+            "AND NOT EXISTS (SELECT 1 FROM events WHERE stream = p.stream)"
+        )
+        found = [f"{count:,} positions belong to no event." for (count,) in lost if count]
+        ((last,),) = await self._query("SELECT coalesce(max(id), 0) FROM streams")
+        for first in range(1, last + 1, self._STREAMS_AT_ONCE):
+            some = f"BETWEEN {first} AND {first + self._STREAMS_AT_ONCE - 1}"
+            rows = await self._query(
+                "SELECT name FROM streams LEFT JOIN ("
+                "  SELECT stream, count(*) AS numbered, max(abs(seq - place)) AS astray FROM ("
+                "    SELECT stream, seq, row_number() OVER (PARTITION BY stream ORDER BY position)"
+                f"   AS place FROM positions WHERE stream {some}"
+                f" ) placed GROUP BY stream) counted ON counted.stream = id WHERE id {some} "
+                f"AND (astray > 0 OR coalesce(numbered, 0) + {self._UNNUMBERED} <> head) "
+                "AND head = (SELECT max(seq) FROM events WHERE events.stream = streams.id)"
+            )
+            found += [
+                f"The positions of {as_text(name)!r} are missing, repeated or out of order."
+                for (name,) in rows
+            ]
+        return found
 
     @property
     def _of_stream(self) -> str:

@@ -20,6 +20,7 @@ _QUICK = {
     "tell": "chat",
     "actor": "actor",
     "usage": "usage",
+    "feed": "feed",
     "tools": "forged_tools",
     **dict.fromkeys(("sessions", "log", "replay"), "history"),
 }

@@ -97,6 +97,26 @@ class _Notes(logging.Handler):
         note(f"WARNING: {record.getMessage()} {describe(cause) if cause else ''}".rstrip())
 
 
+class _PlainNotes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextmanager
+def showing(logger: logging.Logger) -> Iterator[None]:
+    """Write all that a logger says as notes, for a command whose progress that is."""
+    handler, level = _PlainNotes(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = True
+
+
 @contextmanager
 def in_use() -> Iterator[None]:
     """While a command runs, no character stops a write, and no warning brings a traceback."""

@@ -4,7 +4,7 @@ A child's model calls are in its own stream, and are counted there.
 """
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
@@ -63,14 +63,6 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
         "requests": len(_requests(events)),
         "usage": {model: used.model_dump() for model, used in usage_by_model(events).items()},
     }
-
-
-def iso_time(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="microseconds")
-
-
-def event_json(event: ev.Event) -> dict[str, Any]:
-    return event.model_dump() | {"time": iso_time(event.time)}
 
 
 class Cost(NamedTuple):

@@ -6,8 +6,8 @@ from difflib import unified_diff
 from typing import Any
 
 from swarmlog.events import types as ev
+from swarmlog.events.codec import event_json
 from swarmlog.events.log import CHILD, Log, session_stream
-from swarmlog.history.reports import event_json
 from swarmlog.inspector.outline import cut, json_text, signature
 from swarmlog.inspector.sessions import LoadedSession
 from swarmlog.projections.loading import in_full, request_at

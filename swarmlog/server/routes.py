@@ -12,10 +12,11 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from swarmlog.events.errors import InvalidRequest, RuntimeClosed
+from swarmlog.events.feed import TypeFilter
 from swarmlog.events.plain import well_formed
 from swarmlog.projections.reply import Reply
 from swarmlog.runtime import Runtime
-from swarmlog.server import metrics, parsing, schemas, streams
+from swarmlog.server import feed, metrics, parsing, schemas, streams
 from swarmlog.server.access import SessionAccess, visible_sessions
 from swarmlog.server.callers import Authenticator, Rights
 from swarmlog.server.streams import StreamPosition
@@ -322,6 +323,23 @@ async def pending(context: Context, rights: RightsWithoutBody, client: Client) -
         found = [each for each in found if each.session in own]
     visible = [schemas.visible_pending(each, rights) for each in found]
     return _json(schemas.Waits(pending=visible))
+
+
+@router.get("/feed", name="feed", response_class=Response, responses={200: _EVENTS})
+async def events(
+    context: Context,
+    rights: RightsWithoutBody,
+    after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
+    types: Annotated[str | None, Query(description="Names, with commas between them.")] = None,
+    follow: Annotated[bool, Query(description="Whether to wait for new events.")] = True,
+    last_event_id: LastEventId = None,
+) -> Response:
+    """All of the swarm's events as server-sent events, after a position. For operators."""
+    if not rights.operator:
+        raise HTTPException(403, "Only an operator may read the feed.")
+    after = feed.position_of(last_event_id) if last_event_id else after
+    items = context.runtime.feed(after, TypeFilter.parse(types).names, follow)
+    return streams.response(feed.encoded(items), context.metrics.streams)
 
 
 @router.get("/openapi.json", include_in_schema=False, dependencies=[Depends(_refuse_unread)])

@@ -113,8 +113,12 @@ def stream(
 ) -> Response:
     if position.reply == "end":
         return Response(status_code=204)  # This status stops an EventSource.
-    events = _kept_alive(_events(access, turn, position), gauge)
-    return StreamingResponse(events, media_type=MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
+    return response(_events(access, turn, position), gauge)
+
+
+def response(events: AsyncGenerator[str, None], gauge: Gauge) -> Response:
+    body = _kept_alive(events, gauge)
+    return StreamingResponse(body, media_type=MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
 
 
 async def _events(

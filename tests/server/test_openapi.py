@@ -19,6 +19,11 @@ parameters = {{ session = "s", call_id = "{call_id}" }}
 include-path-regex = "/turns/|/files/"
 parameters = {{ session = "s" }}
 """
+ENDLESS = """
+[[operations]]
+include-path = "/feed"
+enabled = false
+"""
 CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance"
 
 
@@ -28,7 +33,7 @@ async def test_a_run_over_the_document_gets_no_server_error(alice, user, phases,
     text = script(use("receipt"), use("ask_browser", question="?"))
     reply = (await alice.post("/sessions/s/messages", json={"text": text})).json()
     config = CONFIG.format(**reply["pending"][0]) if user == "alice" else ""
-    (tmp_path / "schemathesis.toml").write_text(config)
+    (tmp_path / "schemathesis.toml").write_text(config + ENDLESS)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{alice.base_url}/openapi.json"]
     command += ["--seed=7", "--max-examples=10", f"--phases={phases}", f"--checks={CHECKS}"]
     command += ["--generation-database=none", f"--header=X-User: {user}"]

@@ -1,12 +1,13 @@
 """Setting, cancelling and firing a session's timers."""
 
+from collections.abc import Sequence
+
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.actors.turn.core.inbox import notice
-from collections.abc import Sequence
 from swarmlog.definitions.settings import Settings
-from swarmlog.events.errors import InvalidRequest
 from swarmlog.events import types as ev
+from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.state import SessionState
 
 

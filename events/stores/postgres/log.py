@@ -104,6 +104,8 @@ class PostgresLog(Tables):
     revision = 0
     _INDEXED = "sha256({})"
     _MARKS_A_FORK = MARKS_A_FORK
+    _UNNUMBERED = "(SELECT coalesce(sum(count), 0) FROM unnumbered u WHERE u.stream = streams.id)"
+    _STREAMS_AT_ONCE = 2000
     _BEFORE_MIGRATION = positions.BEFORE_MIGRATION, positions.LAST_BEFORE_MIGRATION
 
     def __init__(self, url: str, create: bool, expendable: bool) -> None:
@@ -165,6 +167,13 @@ class PostgresLog(Tables):
         if self.revision < HAS_POSITIONS:
             return await super().last_position()
         return int((await self._query("SELECT number_events(true)"))[0][0])
+
+    async def faults(self) -> list[str]:
+        found = await super().faults()
+        query = "SELECT FROM positions WHERE position > coalesce((TABLE last_position), 0) LIMIT 1"
+        if self.revision >= HAS_POSITIONS and await self._query(query):
+            found.append("The table last_position is behind, so new events can get no positions.")
+        return found
 
     async def hold(self, owner: str) -> Lock:
         return await self._write(lambda: self._holder.hold(owner), "locked")

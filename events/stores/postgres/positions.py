@@ -5,24 +5,29 @@ can see to `positions`. So positions become visible in their own order, and writ
 one another. Any process may call it, which is why a writer's death holds nothing up.
 """
 
+from swarmlog.events.stores.migration import IN_SLICE
+
 NUMBERING_SECONDS = 0.05
 """How long after a commit its writer numbers it, for the readers that may not write."""
 
 # A stream's lock is held until its commit is visible, so `id` follows the order of its events.
-TABLES = """
+_TABLES = """
 CREATE TABLE positions (position bigint PRIMARY KEY, stream bigint NOT NULL, seq bigint NOT NULL);
-INSERT INTO positions
-SELECT before + seq, id, seq FROM (
-    SELECT id, head, sum(head) OVER (ORDER BY id) - head AS before FROM streams
-) s, generate_series(1, head) AS seq;
 CREATE INDEX positions_by_stream ON positions (stream);
 CREATE TABLE last_position (position bigint PRIMARY KEY) WITH (fillfactor = 10);
-INSERT INTO last_position SELECT coalesce(max(position), 0) FROM positions;
 CREATE TABLE unnumbered (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, stream bigint NOT NULL,
     seq bigint NOT NULL, count bigint NOT NULL, wanted bigint NOT NULL
 ) WITH (vacuum_truncate = false);
 """
+_OLD_EVENTS = f"""
+INSERT INTO positions
+SELECT (SELECT coalesce(max(position), 0) FROM positions) + before + seq, id, seq FROM (
+    SELECT id, head, sum(head) OVER (ORDER BY id) - head AS before FROM streams WHERE id {IN_SLICE}
+) s, generate_series(1, head) AS seq
+"""
+_LAST = "INSERT INTO last_position SELECT coalesce(max(position), 0) FROM positions"
+MIGRATION = _TABLES, _OLD_EVENTS, _LAST
 
 BEFORE_MIGRATION = """
 SELECT before + seq AS position, id AS stream, seq FROM (
@@ -31,7 +36,7 @@ SELECT before + seq AS position, id AS stream, seq FROM (
 generate_series(greatest(after - before, 0) + 1, least(head, after - before + most)) AS seq
 ORDER BY 1
 """
-"""A page of the positions that `TABLES` would give. Format 1 has no order across streams."""
+"""A page of the positions that `MIGRATION` would give. Format 1 has no order across streams."""
 LAST_BEFORE_MIGRATION = "SELECT coalesce(sum(head), 0)::bigint FROM streams"
 
 

@@ -7,6 +7,7 @@ import logging
 import time
 
 from swarmlog.events.errors import NoStore, StoreError
+from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
 from swarmlog.events.stores.postgres import positions
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
 from swarmlog.events.stores.postgres.owners import verdicts
@@ -80,12 +81,13 @@ CREATE UNLOGGED TABLE beats (
 
 # `swarmlog_format` is altered last, since that holds up whoever opens the store. Under a logical
 # publication it cannot be updated without a primary key.
-_FORKS_AND_COMMITS = f"""
-ALTER TABLE streams ADD last_commit bigint NOT NULL DEFAULT 0,
-    ADD terminal boolean NOT NULL DEFAULT false, ADD fork boolean NOT NULL DEFAULT false;
-UPDATE streams SET fork = true WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK});
-ALTER TABLE swarmlog_format ADD PRIMARY KEY (version), ADD revision integer;
-"""
+_FORKS_AND_COMMITS = (
+    "ALTER TABLE streams ADD last_commit bigint NOT NULL DEFAULT 0, "
+    "ADD terminal boolean NOT NULL DEFAULT false, ADD fork boolean NOT NULL DEFAULT false",
+    "UPDATE streams SET fork = true "
+    f"WHERE id IN (SELECT stream FROM events WHERE stream {IN_SLICE} AND {MARKS_A_FORK})",
+    "ALTER TABLE swarmlog_format ADD PRIMARY KEY (version), ADD revision integer",
+)
 
 _PROJECTIONS = f"""
 {projection_schema("bytea", "")};
@@ -94,7 +96,7 @@ ALTER TABLE forging_sessions ALTER data SET STATISTICS 0;
 ALTER TABLE search_signatures ALTER data SET STATISTICS 0;
 """
 
-MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, positions.TABLES, _PROJECTIONS]
+MIGRATIONS: list[Step] = [_FORMAT_1, _FORKS_AND_COMMITS, positions.MIGRATION, _PROJECTIONS]
 """The steps from an empty schema to today's tables. `REVISION` says how to add one.
 
 Every migration also replaces the functions below.
@@ -299,17 +301,24 @@ def _migrate(db: Connection, title: str) -> int:
         db.rows(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
         if (revision := _revision_of(db, title)) == REVISION:
             return revision
+        last_id, progress = 0, None
         if revision:
             if db.rows("SELECT FROM holders WHERE died IS NULL LIMIT 1"):
                 return revision
-            logger.info("Migrating the store %s.", title)
             db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
+            query = "SELECT coalesce(max(id), 0), coalesce(sum(head), 0)::bigint FROM streams"
+            ((last_id, events),) = db.rows(query)
+            progress = Progress(title, events)
         # IF NOT EXISTS would want the right to create one, even where it has been made for us.
         elif not db.rows("SELECT FROM pg_namespace WHERE nspname = 'swarmlog'"):
             db.execute("CREATE SCHEMA swarmlog")
         functions = _COMMIT, _LIVENESS, positions.function(NUMBERING_LOCK)
-        for step in ("SET LOCAL enable_seqscan = on", *MIGRATIONS[revision:], *functions):
-            db.execute(step)
+        db.execute("SET LOCAL enable_seqscan = on")
+        script = statements([*MIGRATIONS[revision:], functions], last_id)
+        for done, statement in enumerate(script, 1):
+            db.execute(statement)
+            if progress:
+                progress.report(done, len(script))
         db.rows("UPDATE swarmlog_format SET version = $1, revision = $2", FORMAT, REVISION)
     return REVISION
 

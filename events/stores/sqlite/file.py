@@ -1,6 +1,5 @@
 """Opening and migrating a SQLite store, without ever touching a file that is not ours."""
 
-import logging
 import os
 import sqlite3
 import time
@@ -10,10 +9,8 @@ from pathlib import Path
 
 from swarmlog.events.errors import NoStore, StoreError
 from swarmlog.events.stores.sqlite.locks import CommitLock, FileLocks, UsageLocks, exclusively
-from swarmlog.events.stores.sqlite.schema import APPLICATION_ID, migrate, revision_of
+from swarmlog.events.stores.sqlite.schema import APPLICATION_ID, is_restored, migrate, revision_of
 from swarmlog.events.stores.tables import EXIT_SECONDS, REVISION, check_format, still_in_use
-
-logger = logging.getLogger("swarmlog")
 
 BUSY_SECONDS = 60
 
@@ -96,11 +93,9 @@ class SqliteFile:
         db.execute("PRAGMA user_version").fetchall()  # The first read creates the WAL's files.
         self._usage.take(self._path)
         self._commit_lock = self._commit_lock or CommitLock(self._path)
-        if self.revision < REVISION:
-            if self.revision:
-                logger.info("Migrating the store %s.", self._path)
+        if self.revision < REVISION or is_restored(db):
             with self._commit_lock.held(BUSY_SECONDS):
-                migrate(db, self.revision)
+                migrate(db, self.revision, str(self._path))
             self.revision = REVISION
 
 
@@ -152,6 +147,8 @@ def _is_new(path: Path) -> bool:
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
+        if is_restored(db):
+            return False
     if (application, version, tables) == (0, 0, 0):
         return True
     if application != APPLICATION_ID:

@@ -5,6 +5,7 @@ A new store is an empty one of format 1 that is migrated, so every store has the
 
 import sqlite3
 
+from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
 from swarmlog.events.stores.projection_tables import projection_schema
 from swarmlog.events.stores.tables import FORMAT, REVISION, check_format, marks_a_fork
 
@@ -36,32 +37,39 @@ CREATE TABLE snapshots (stream INTEGER PRIMARY KEY, seq INTEGER NOT NULL, data B
 PRAGMA application_id = {APPLICATION_ID}
 """
 
-_FORKS_AND_COMMITS = f"""
+_NEW_COLUMNS = """
 CREATE TABLE swarmlog_format AS SELECT 0 AS revision;
 ALTER TABLE streams ADD COLUMN last_commit INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE streams ADD COLUMN terminal INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE streams ADD COLUMN fork INTEGER NOT NULL DEFAULT 0;
-UPDATE streams SET fork = 1 WHERE id IN (SELECT stream FROM events WHERE {MARKS_A_FORK})
+ALTER TABLE streams ADD COLUMN fork INTEGER NOT NULL DEFAULT 0
 """
+_FORKS_AND_COMMITS = (
+    _NEW_COLUMNS,
+    "UPDATE streams SET fork = 1 "
+    f"WHERE id IN (SELECT stream FROM events WHERE rowid {IN_SLICE} AND {MARKS_A_FORK})",
+)
 
 # Writers take turns, so a trigger can number each event as it is inserted. SQLite gives out the
 # highest number plus one, and an erasure adds its record first, so no number is used twice. The
 # row ids of `events` are in the order of the commits, but an erasure frees the last ones.
-_POSITIONS = """
-CREATE TABLE positions (
-    position INTEGER PRIMARY KEY, stream INTEGER NOT NULL, seq INTEGER NOT NULL
-);
-INSERT INTO positions SELECT rowid, stream, seq FROM events NOT INDEXED ORDER BY rowid;
-CREATE TRIGGER number_event AFTER INSERT ON events BEGIN
-    INSERT INTO positions (stream, seq) VALUES (new.stream, new.seq);
-END
-"""
+_POSITIONS = (
+    "CREATE TABLE positions "
+    "(position INTEGER PRIMARY KEY, stream INTEGER NOT NULL, seq INTEGER NOT NULL)",
+    f"INSERT INTO positions SELECT rowid, stream, seq FROM events WHERE rowid {IN_SLICE}",
+    "CREATE TRIGGER number_event AFTER INSERT ON events BEGIN "
+    "INSERT INTO positions (stream, seq) VALUES (new.stream, new.seq); END",
+)
 BEFORE_MIGRATION = (
     "SELECT rowid AS position, stream, seq FROM events WHERE rowid > ? ORDER BY rowid LIMIT ?",
     "SELECT coalesce(max(rowid), 0) FROM events",
 )
 
-MIGRATIONS = [_FORMAT_1, _FORKS_AND_COMMITS, _POSITIONS, projection_schema("BLOB", "WITHOUT ROWID")]
+MIGRATIONS: list[Step] = [
+    _FORMAT_1,
+    _FORKS_AND_COMMITS,
+    _POSITIONS,
+    projection_schema("BLOB", "WITHOUT ROWID"),
+]
 """The steps from an empty file to today's tables. `REVISION` says how to add one."""
 
 
@@ -69,17 +77,38 @@ def revision_of(db: sqlite3.Connection, title: str) -> int:
     """Give the number of steps that the store has had. A newer store raises."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
     check_format(title, version)
-    if version < 2:
+    if version < 2 and not is_restored(db):
         return int(version)
     (revision,) = db.execute("SELECT revision FROM swarmlog_format").fetchone()
     check_format(title, version, revision)
     return int(revision)
 
 
-def migrate(db: sqlite3.Connection, revision: int) -> None:
+def is_restored(db: sqlite3.Connection) -> bool:
+    """Whether the store was read back from SQLite's `.dump`, which leaves out the file's header."""
+    query = (
+        "SELECT 1 FROM sqlite_master, pragma_application_id, pragma_user_version "
+        "WHERE name = 'swarmlog_format' AND application_id = 0 AND user_version = 0"
+    )
+    return bool(db.execute(query).fetchall())
+
+
+def migrate(db: sqlite3.Connection, revision: int, title: str = "") -> None:
     """All steps are one transaction, so a kill leaves the store as it was."""
-    stamp = f"UPDATE swarmlog_format SET revision = {REVISION}; PRAGMA user_version = {FORMAT}"
+    stamp = (
+        f"UPDATE swarmlog_format SET revision = {REVISION}; "
+        f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}"
+    )
+    if 0 < revision < REVISION:
+        query = "SELECT (SELECT max(rowid) FROM events), sum(head) FROM streams"
+        last_id, events = db.execute(query).fetchone()
+        db.create_function("report", 2, Progress(title, events or 0).report)
+        parts = statements(MIGRATIONS[revision:], last_id or 0)
+        script = [f"{sql}; SELECT report({at}, {len(parts)})" for at, sql in enumerate(parts, 1)]
+    else:
+        script = statements(MIGRATIONS[revision:], 0)
     try:
-        db.executescript(";".join(["BEGIN IMMEDIATE", *MIGRATIONS[revision:], stamp, "COMMIT"]))
+        # A second call of `executescript` would commit what the first has done.
+        db.executescript(";".join(["BEGIN IMMEDIATE", *script, stamp, "COMMIT"]))
     finally:
         db.rollback()

@@ -12,8 +12,8 @@ from swarmlog.cli.options import Actor, App, Json, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
+from swarmlog.events.codec import iso_time
 from swarmlog.events.log import Log, read_all, split_stream_name
-from swarmlog.history.reports import iso_time
 from swarmlog.projections.bans import fold_bans
 from swarmlog.sending import checked_id
 

@@ -15,11 +15,12 @@ from swarmlog.cli.options import Actor, App, Json, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.cli.terminal import hanging, line
 from swarmlog.events import types as ev
+from swarmlog.events.codec import event_json, iso_time
 from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
 from swarmlog.history.differences import KINDS, checked_kinds
 from swarmlog.history.recording import Recording, read_recording, recording_of
-from swarmlog.history.reports import event_json, iso_time, recorded_request, state_report
+from swarmlog.history.reports import recorded_request, state_report
 from swarmlog.projections.loading import in_full
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState

@@ -92,7 +92,9 @@ async def test_a_bad_timer_stores_nothing(desk, arguments, error):
 async def test_a_tool_sets_and_cancels_timers_with_its_result(desk, clock):
     async with desk.running({"clock": clock}) as session:
         await session.send("remind")
-        timer, result = (e for e in await session.events() if e.type in ("timer-set", "tool-result"))
+        timer, result = (
+            e for e in await session.events() if e.type in ("timer-set", "tool-result")
+        )
         assert timer.commit == result.commit
         await clock.advance(150)  # Each notice has the tool set the next timer.
         assert await notices(session) == ["remind"] * 2

@@ -8,12 +8,12 @@ import pytest
 from pyarrow import parquet
 
 from swarmlog import Runtime
+from swarmlog.events.codec import event_json
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, StoreError
 from swarmlog.events.log import Append
 from swarmlog.events.types import StackChanged, StateChanged, TraitChanged
 from swarmlog.history import parquet as tables
 from swarmlog.history.parquet import write_parquet
-from swarmlog.history.reports import event_json
 from tests.events.samples import note
 from tests.events.test_sqlite import sql
 from tests.puppet import script, use
