@@ -11,6 +11,7 @@ from .definitions.settings import Settings as Settings
 from .definitions.state import State as State
 from .definitions.state import Storage as Storage
 from .definitions.swarm import Swarm as Swarm
+from .definitions.timer import Timer as Timer
 from .definitions.tool import OutcomeUnknown as OutcomeUnknown
 from .definitions.tool import Tool as Tool
 from .definitions.tool import tool as tool

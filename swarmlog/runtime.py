@@ -37,6 +37,7 @@ from swarmlog.events.feed import FeedItem, TypeFilter
 from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, session_stream
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
+from swarmlog.fake_clock import FakeClock
 from swarmlog.projections.feed import checked_position, read_feed
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, pending_calls
@@ -63,6 +64,7 @@ class Runtime(HasState):
         idle_timeout: Seconds after which an idle session leaves memory.
         max_sessions: The most sessions that an actor keeps in memory, if they are idle.
         max_busy: The most busy sessions in an actor. Past it, `send` raises `Overloaded`.
+        clock: For tests on the inline runtime, a `FakeClock` in place of the real one.
     """
 
     def __init__(
@@ -79,6 +81,7 @@ class Runtime(HasState):
         idle_timeout: float = 900,
         max_sessions: int = 10_000,
         max_busy: int = 10_000,
+        clock: FakeClock | None = None,
     ) -> None:
         check_choice(runtime, get_args(Kind), "runtime", ConfigurationError)
         counted = type(session_actors) is int and session_actors > 0
@@ -96,7 +99,10 @@ class Runtime(HasState):
         check_type(resume, bool, "resume", "True or False")
         check_type(runtime_env, Mapping | None, "runtime_env", "a dictionary")
         self._deployment = Deployment(self.swarm, locate_store(store), capacity, resume)
-        self._kind, self._drain = runtime, drain
+        check_type(clock, FakeClock | None, "clock", "a swarmlog.testing.FakeClock")
+        if clock and runtime != "inline":
+            raise ConfigurationError('A clock cannot reach Ray\'s processes. Use runtime="inline".')
+        self._kind, self._drain, self._clock = runtime, drain, clock
         self._session_actors: int | Literal["dedicated"] | None = session_actors
         self._runtime_env = runtime_env
         self._ref = RuntimeRef(self.start, max(3 * max_busy, _MIN_SEND_SLOTS))
@@ -264,13 +270,16 @@ class Runtime(HasState):
                 deployment = deployment._replace(store=os.path.join(folder, "log.db"))
             self._log = await open_log(deployment.store)
             stack.push_async_callback(self._log.close)
-            hosting = await self._host(deployment, self._log)
+            hosting = await self._host(deployment, self._log, stack)
             stack.push_async_callback(hosting.close, self._drain)
             self._opened, self._ref.open = stack.pop_all(), hosting
 
-    async def _host(self, deployment: Deployment, log: Log) -> Hosting:
+    async def _host(self, deployment: Deployment, log: Log, stack: AsyncExitStack) -> Hosting:
         if self._kind == "inline":
-            return await InlineHosting(deployment, log).start()
+            hosting = InlineHosting(deployment, log)
+            if self._clock:
+                stack.enter_context(self._clock.serving(self.swarm.name, log, hosting))
+            return await hosting.start()
         from swarmlog.actors.hosts.ray.hosting import start_on_ray  # Ray is slow to import.
 
         return await start_on_ray(deployment, log, self._session_actors, self._runtime_env)

@@ -5,6 +5,7 @@ import atexit
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from datetime import datetime, timedelta
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
 from pydantic import BaseModel, ValidationError
@@ -22,6 +23,7 @@ from swarmlog.chunks import Chunk, Chunker, check_modes
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import instance_of
 from swarmlog.definitions.state_handles import HasState, StateAccess, storable
+from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import (
     ConfigurationError,
@@ -33,7 +35,7 @@ from swarmlog.events.errors import (
 )
 from swarmlog.events.log import PAGE, new_incarnation
 from swarmlog.events.plain import parse_json, to_text
-from swarmlog.events.types import Event, Message, TurnsDropped
+from swarmlog.events.types import Event, Message, TimerCancelled, TurnsDropped
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import DirectToolCall, TurnOptions, new_id
 from swarmlog.projections.history import history
@@ -180,6 +182,36 @@ class Session(HasState):
         """Tell the agent something, in the running turn or in a new one. It need not answer."""
         notice = notice_request(text, key, deps)
         return self._typed(await self._call(SessionHost.send, self._address, notice))
+
+    async def schedule(
+        self,
+        text: str,
+        after: float | timedelta | None = None,
+        at: datetime | None = None,
+        key: str | None = None,
+        cancel_on_message: bool = False,
+    ) -> Timer:
+        """Have `notify` happen later, once, in whichever runtime is up by then.
+
+        Args:
+            after: Seconds from now, or a `timedelta`.
+            at: In place of `after`, a time with a zone.
+            key: A pending timer with this key is replaced.
+            cancel_on_message: Whether the client's next message cancels the timer.
+        """
+        event = timer_set(self.id, text, after, at, key, cancel_on_message)
+        await self._call(SessionHost.change_timer, self._address, event, new_id())
+        return Timer.of(event)
+
+    async def timers(self) -> list[Timer]:
+        """The pending timers, earliest first."""
+        state = await self._call(SessionHost.stored, self._address)
+        return [Timer.of(each) for each in state.timers]
+
+    async def unschedule(self, key: str) -> bool:
+        """Cancel a timer. It gives False if none with that key was pending."""
+        event = TimerCancelled(key=checked_key(key))
+        return await self._call(SessionHost.change_timer, self._address, event, new_id())
 
     async def wait(self, *, deps: Any = None) -> Reply:
         """The reply to the last message that was accepted, once there is one."""
@@ -388,6 +420,8 @@ class Session(HasState):
     def _expect(self, turn: int, keywords: SendOptions) -> None:
         if output := keywords.get("output"):
             outputs = self._ref.outputs
+            if keywords.get("on_busy") == "merge" or keywords.get("debounce") is not None:
+                output = outputs.get((self.id, turn), output)  # The first message's counts.
             outputs[self.id, turn] = output
             if len(outputs) > _MAX_OUTPUTS:
                 outputs.pop(next(iter(outputs)), None)

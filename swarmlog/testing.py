@@ -1,4 +1,4 @@
-"""For users' own tests: a model that follows a script, and recordings as regression tests."""
+"""For users' own tests: a scripted model, a clock to move, and recordings as regression tests."""
 
 import asyncio
 import logging
@@ -9,11 +9,12 @@ from typing import Any
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.fake_clock import FakeClock
 from swarmlog.projections.request import ModelMessage, ModelRequest
 from swarmlog.providers.scripted import ScriptedModel, call
 from swarmlog.tools.user_code import in_thread
 
-__all__ = ["ModelMessage", "ModelRequest", "ScriptedModel", "assert_replays", "call"]
+__all__ = ["FakeClock", "ModelMessage", "ModelRequest", "ScriptedModel", "assert_replays", "call"]
 
 logger = logging.getLogger("swarmlog")
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from swarmlog.definitions.context import NewFile
 from swarmlog.events.errors import MAX_ERROR_CHARS, StaleWrite, describe, leaves
-from swarmlog.events.types import Custom
+from swarmlog.events.types import Event
 from swarmlog.projections.scope_state import HeldChange
 from swarmlog.sandbox.causes import leaves_outcome_unknown
 from swarmlog.sandbox.display import cut, display
@@ -36,7 +36,7 @@ class Ended(NamedTuple):
     rollup: str | None = None
     changes: tuple[HeldChange, ...] = ()
     files: tuple[NewFile, ...] = ()
-    events: tuple[Custom, ...] = ()
+    events: tuple[Event, ...] = ()
     is_stale: bool = False
     """Whether the error is a stale write, which may have come after the tool's effect."""
 

@@ -182,7 +182,9 @@ class AgentHost:
             return work._replace(may_leave_work=not tool.read_only)
         from swarmlog.sandbox.runs import run_function  # Few agents need it, and it is not light.
 
-        bare = replace(context, deps=None, resources=None, _access=None, _files=None, _emit=None)
+        bare = replace(
+            context, deps=None, resources=None, _access=None, _files=None, _emit=None, _keep=None
+        )
         function = partial(run_function, tool.bound(arguments, bare), tool.sandbox)
         return work._replace(function=function, sandboxed=True)
 
@@ -202,6 +204,7 @@ class AgentHost:
             _access=access,
             _files=files,
             _emit=emitted.add,
+            _keep=emitted.keep,
         )
 
     def _accesses(self) -> list[ToolAccess]:

@@ -113,6 +113,12 @@ class InlineHosting:
     async def configure(self, configuration: Configuration) -> None:
         await self._sessions.call(SessionHost.configure, configuration)
 
+    async def until_recorded(self) -> None:
+        await self._sessions.call(SessionHost.until_recorded)
+
+    async def run_due(self, session: str) -> None:
+        await self._sessions.call(SessionHost.run_due, session)
+
     def _stop(self, lost: Future[StoreError]) -> None:
         """Close, since the locks are lost and others may take the turns. Any thread may call it."""
         if not self._closed:

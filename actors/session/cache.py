@@ -125,6 +125,11 @@ class SessionCache:
         task.add_done_callback(done)
         return outcome
 
+    async def until_recorded(self) -> None:
+        """Wait until the commands that are under way have been stored or refused."""
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
     def _work(self) -> list[asyncio.Task[Any]]:
         drivers = [live.driver for live in self._busy.values()]
         jobs = [job for each in drivers for job in (*each.jobs.values(), *each.ctx.chores)]

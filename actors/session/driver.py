@@ -22,7 +22,7 @@ from swarmlog.actors.turn.step_context import CLOSED, Executor, HostContext, Ste
 from swarmlog.events import ambient
 from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, StoreError
 from swarmlog.events.log import Conflict
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import SessionState, debounced_until
 
 logger = logging.getLogger("swarmlog")
 
@@ -68,11 +68,15 @@ class Driver:
         return self._lock.locked()
 
     @property
+    def is_debouncing(self) -> bool:
+        return (debounced_until(self.state) or 0) > ambient.now()
+
+    @property
     def is_unattended(self) -> bool:
         """Whether there may be work that only a refresh would start."""
         if self._is_behind or self.journal.in_doubt:
             return True
-        return self.state.owner is not None and not self.jobs
+        return self.state.owner is not None and not self.jobs and not self.is_debouncing
 
     async def refresh(self) -> None:
         """See what other processes have written, and take over from an owner that has died."""

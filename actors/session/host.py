@@ -198,6 +198,12 @@ class SessionHost:
         events = await log.read(session_stream(address.session), after)
         return [await in_full(log, event) for event in events] if whole else events
 
+    async def stored(self, address: Address) -> SessionState:
+        """The state without earlier turns, straight from the log. It wakes and resumes nothing."""
+        state = await load_state(self._context.log, session_stream(address.session))
+        check_address(address, self.setups.swarm.name, state)
+        return state
+
     async def fork(self, address: Address, new: str, at: int | None, incarnation: int) -> None:
         await self._check_recorded(address)
         await forks.fork(self._context.log, address.session, new, at, incarnation)
@@ -210,6 +216,18 @@ class SessionHost:
         """Take the session over if its owner has died, or act on a deadline that has passed."""
         with self._cache.using(session) as driver:
             await self._cache.shielded(driver, driver.refresh())
+
+    @_afresh
+    async def run_due(self, session: str) -> None:
+        """Act on what is due, and return once the session has nothing more to do for now."""
+        with self._cache.using(session) as driver:
+            await self._cache.shielded(driver, driver.refresh())
+            while driver.state.owner and not driver.is_debouncing:
+                await driver.settled.wait()
+            await driver.dispatcher.catch_up()
+
+    async def until_recorded(self) -> None:
+        await self._cache.until_recorded()
 
     async def awake(self) -> list[str]:
         """The sessions, and the streams of state, that live here."""
@@ -248,6 +266,17 @@ class SessionHost:
     async def emit(self, address: Address, event: ev.Custom, key: str) -> None:
         Bounds.of(self.setups.wide_settings).check(event.data, f"The data of event '{event.name}'")
         await self.run_command(address, Store([event]), key)
+
+    @_afresh
+    async def change_timer(
+        self, address: Address, change: ev.TimerSet | ev.TimerCancelled, key: str
+    ) -> bool:
+        """Whether there was anything to change."""
+        if type(change) is ev.TimerCancelled and not (await self.stored(address)).seq:
+            return False  # A cancel creates no session.
+        with self._cache.using(address.session) as driver:
+            stored = await self._change(driver, SessionCommand(address, change, key))
+        return stored is None or any(type(each) is type(change) for each in stored)
 
     async def flush(self, address: Address, key: str) -> None:
         await self.run_command(address, Store([ev.HistoryFlushed()]), key)

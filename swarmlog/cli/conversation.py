@@ -73,11 +73,14 @@ class Conversation:
         options: Mapping[str, Any],
         key: str | None = None,
         files: Sequence[str] = (),
+        **manner: Any,
     ) -> Reply:
         key, after = new_id() if key is None else key, self._view.seq
 
         async def send() -> Reply:
-            await self._show(self.session.stream(text, key=key, options=options, files=files))
+            await self._show(
+                self.session.stream(text, key=key, options=options, files=files, **manner)
+            )
             return self.last
 
         return self._run_interruptibly(send(), lambda: self._has_begun(key, after))
@@ -231,6 +234,15 @@ def options_for_session(
     return {**given, "base_url": url}
 
 
+def check_usual_address(store: str | None, session: str, state: SessionState) -> None:
+    """A notice has no options, and so would take the conversation to the agent's own provider."""
+    if url := url_of(blocking.run(_last_ask(store, session, state))):
+        raise UsageError(
+            f"Session '{session}' was sent to the base_url {terminal.line(url)}, and a notice "
+            "would go to the agent's usual provider. Put that base_url in its own options."
+        )
+
+
 def options_for_build(urls: Iterable[str | None], given: Mapping[str, Any]) -> dict[str, Any]:
     """The options for a build. `urls` holds the `base_url` that each instruction was sent to."""
     if "base_url" not in given and (url := next(filter(None, urls), None)):
@@ -252,14 +264,14 @@ def _unnamed(subject: str, url: str, more: str = "") -> UsageError:
 
 
 async def _last_ask(store: str | None, session: str, state: SessionState) -> TurnOptions | None:
-    """The options of the last message. A direct tool call is skipped, since it asks no model."""
+    """The options of the last message. Direct tool calls and notices have none, and are skipped."""
     found = state.queue[-1].ask if state.queue else state.turn.ask
-    if not found.errand:
+    if not (found.errand or found.notice):
         return found
     last = None
     async with reading.opened(store) as log:
         async for page in read_pages(log, session_stream(session)):
             for event in page:
                 if isinstance(event, ev.TurnStarted | ev.MessageQueued) and event.ask:
-                    last = last if event.ask.errand else event.ask
+                    last = last if event.ask.errand or event.ask.notice else event.ask
     return last

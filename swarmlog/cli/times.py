@@ -43,6 +43,27 @@ def parse_since(typed: str, now: datetime) -> float:
     )
 
 
+def parse_span(typed: str, option: str) -> float:
+    """Seconds, from a bare number or from a span such as 1h30m."""
+    with suppress(ValueError):
+        return float(typed)
+    if (seconds := _age(" ".join(typed.lower().replace(",", " ").split()))) is None:
+        raise UsageError(
+            f"{option} '{typed}' is no span of time. Write it like 30, 90m or '3 days'."
+        )
+    return seconds
+
+
+def parse_moment(typed: str, option: str) -> datetime:
+    try:
+        return datetime.fromisoformat(typed.strip().upper().replace(" UTC", "Z"))
+    except ValueError:
+        raise UsageError(
+            f"{option} '{typed}' is no time. Write it like 2027-01-31T09:00Z or "
+            "'2027-01-31 09:00+01:00'."
+        ) from None
+
+
 def _age(text: str) -> float | None:
     spans = re.findall(_SPAN, text)
     if not spans or re.sub(_SPAN, "", text) or any(unit not in _UNITS for _, unit in spans):

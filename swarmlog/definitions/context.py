@@ -4,11 +4,14 @@ import codecs
 import mimetypes
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.state_handles import HasState, StateAccess
+from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.types import Event, TimerCancelled, TimerSet
 
 
 class UnstoredValueLost(Exception):
@@ -90,6 +93,9 @@ class ToolContext(TurnContext):
     _emit: Callable[[str, Any], None] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
+    _keep: Callable[[Event, str], None] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
 
     def emit(self, name: str, data: Any = None) -> None:
         """Add a custom event to the session. It is stored with the call's result."""
@@ -117,6 +123,28 @@ class ToolContext(TurnContext):
             )
         kind = media_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
         self._files.append(NewFile(name, kind, data, text))
+
+    def schedule(
+        self,
+        text: str,
+        after: float | timedelta | None = None,
+        at: datetime | None = None,
+        key: str | None = None,
+        cancel_on_message: bool = False,
+    ) -> Timer:
+        """Set a timer, as `Session.schedule` does. It is stored with the call's result."""
+        event = timer_set(self.session, text, after, at, key, cancel_on_message)
+        self._change_timer(event)
+        return Timer.of(event)
+
+    def unschedule(self, key: str) -> None:
+        """Cancel the timer with this key, if there is one when the call's result is stored."""
+        self._change_timer(TimerCancelled(key=checked_key(key)))
+
+    def _change_timer(self, event: TimerSet | TimerCancelled) -> None:
+        if self._keep is None:
+            raise InvalidRequest("Timers can be changed only by a running tool, outside a sandbox.")
+        self._keep(event, f"Timer '{event.key}'")
 
     @classmethod
     def within(cls, turn: TurnContext, call_id: str) -> "ToolContext":

@@ -8,6 +8,7 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
+from swarmlog.events.codec import iso_time
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, read_pages, session_stream
 from swarmlog.events.values import NO_USAGE, Usage
@@ -59,7 +60,10 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
             for each in turn.calls
         ],
         "pending": [each.model_dump() for each in pending_calls(session, turn)],
-        "queued": [each.text for each in state.queue],
+        "queued": [each.text for each in state.unread],
+        "timers": [
+            {"key": each.key, "text": each.text, "due": iso_time(each.due)} for each in state.timers
+        ],
         "requests": len(_requests(events)),
         "usage": {model: used.model_dump() for model, used in usage_by_model(events).items()},
     }

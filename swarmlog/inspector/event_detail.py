@@ -72,7 +72,7 @@ def state_at(session: LoadedSession, seq: int) -> dict[str, Any]:
             for each in turn.calls
         ],
         "doubtful": [*dict.fromkeys(each.tool for each in state.unsettled)],
-        "queued": [cut(each.text) for each in state.queue],
+        "queued": [cut(each.text) for each in state.unread],
         "summary": state.forgotten.summary and state.forgotten.summary.text,
         "states": _fields({name: each.value for name, each in state.scope_state.states.items()}),
         "storages": [

@@ -1,6 +1,7 @@
 """Each event as one row of the conversation."""
 
 import json
+from datetime import UTC, datetime
 from typing import Any
 
 from swarmlog.actors.session.notes import AWAITED
@@ -60,6 +61,14 @@ def _said(event: ev.Event) -> Row | None:
         return _row(kind, title, used, tokens=event.usage.total, quiet=not stop)
     if type(event) is ev.MessageQueued:
         return _row("note", "Message queued", event.text)
+    if type(event) is ev.MessageReceived:
+        title = "Notice received" if event.ask.notice else "Message to be merged"
+        return _row("note", title, event.text)
+    if type(event) is ev.TimerSet:
+        due = f"{datetime.fromtimestamp(event.due, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        return _row("wait", f"Timer {event.key} set for {due}", event.text)
+    if type(event) is ev.TimerFired or type(event) is ev.TimerCancelled:
+        return _row("note", f"Timer {event.key} {event.type.removeprefix('timer-')}")
     if type(event) is ev.ReplyRejected:
         return _row("trouble", "Reply rejected", event.reason)
     if type(event) is ev.ReplyInterrupted:

@@ -161,6 +161,7 @@ async def send(
     limits = context.widest_limit("max_message_bytes"), context.max_body_bytes
     message, files = await parsing.read_message(request, *limits)
     keywords = {"key": key, "on_busy": message.on_busy, "files": files or None}
+    keywords["debounce"] = message.debounce
     is_streamed = wait and streams.MEDIA_TYPE in request.headers.get("accept", "").lower()
     if wait and not is_streamed:
         return _reply(await access.send(message.text, **keywords))

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.actors.requests import OnBusy
 from swarmlog.chunks import Chunk
@@ -30,6 +30,7 @@ class Body(Schema):
 class NewMessage(Body):
     text: str
     on_busy: OnBusy = "queue"
+    debounce: float | None = Field(None, ge=0, le=60, strict=False)  # A form sends it as text.
 
 
 class Denial(Body):

@@ -11,6 +11,7 @@ from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.backends import Bounds
 from swarmlog.actors.turn.calls.children import Child, ChildSessions
+from swarmlog.actors.turn.core import timers
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import MAX_STALLS, STALLED, Changes, StateVersionIs, failure
 from swarmlog.actors.turn.core.planning import start_call
@@ -206,7 +207,7 @@ class StartedCall:
             )
         if ended.how == "ok" or ended.how == "error":
             outcome: Outcome = "unknown" if ended.is_stale and self._acts_outside else ended.how
-            verdicts, ended = await self._with_files_checked(ended)
+            verdicts, ended = await self._with_files_checked(self._with_timers_checked(ended))
             changes = await self._on_current_state(outcome, ended)
             return changes and [*verdicts, *ended.events, *changes]
         if ended.how == "never-started" and call.open.attempts == 1:
@@ -214,6 +215,16 @@ class StartedCall:
         if ended.how == "unknown":
             cause = f"broke off ({ended.content.rstrip('.')})"
         return call.without_result(harmless, cause)
+
+    def _with_timers_checked(self, ended: Ended) -> Ended:
+        try:
+            if ended.events:
+                timers.check_room(self._ctx.journal.state, ended.events, self._call.settings)
+        except InvalidRequest as error:
+            rest = tuple(each for each in ended.events if type(each) is not ev.TimerSet)
+            content = f"[The tool ran, but no timer was set. {error}]\n{ended.content}"
+            return ended._replace(content=content, rollup=None, events=rest)
+        return ended
 
     async def _with_files_checked(self, ended: Ended) -> tuple[Changes, Ended]:
         """The tool has run, so it keeps its result whatever the policies make of its files."""

@@ -65,7 +65,7 @@ class Store(NamedTuple):
     changes: Changes
 
 
-SessionChange = Navigate | AddMessage | Store | StateWrite
+SessionChange = Navigate | AddMessage | Store | StateWrite | ev.TimerSet | ev.TimerCancelled
 
 
 class SessionCommand(NamedTuple):
@@ -320,6 +320,11 @@ def change_session(state: SessionState, command: SessionCommand, env: Env) -> Ch
             changes = [ev.Message(role=role, text=text, agent=navigation.active(swarm, state))]
         case Store():
             changes = change.changes
+        case ev.TimerSet():
+            timers.check_room(state, [change], env.settings(state))
+            changes = [change]
+        case ev.TimerCancelled():
+            changes = [change] if any(each.key == change.key for each in state.timers) else []
         case StateWrite():
             changes = [*change.blobs, *change.events(state.scope_state)]
         case _:

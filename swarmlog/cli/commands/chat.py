@@ -64,6 +64,13 @@ def tell(
     key: Key = None,
     file: Files = None,
     option: ModelOptions = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Join the running turn, and share its answer.")
+    ] = False,
+    debounce: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Merge, and start once the client is quiet so long."),
+    ] = None,
     stdin: Stdin = None,
     stream: Stream = False,
     as_json: Json = False,
@@ -74,11 +81,14 @@ def tell(
     options = options_for_session(target.store, id, state, given, is_named=session is not None)
     options = apply_options(swarm, state, options)
     message = _message(text, answering(swarm, state)[1].max_message_bytes, stdin, bool(file))
-    if not state.is_idle and not as_json:
+    if not (state.is_idle or as_json or merge or debounce is not None):
         terminal.note(f"Turn {state.turn.number} is not finished, so this message is queued.")
     with target.running(swarm) as running:
         conversation = Conversation(running, id, state, as_json, stream, client)
-        reply = conversation.say(message, options, key, file or ())
+        on_busy = "merge" if merge else "queue"
+        reply = conversation.say(
+            message, options, key, file or (), on_busy=on_busy, debounce=debounce
+        )
     if session is None and not state.seq and not as_json:
         terminal.note(f"New session: {id}")
     return conclude(reply, [reply], target, as_json)

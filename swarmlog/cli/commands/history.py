@@ -198,6 +198,10 @@ def _summary(event: ev.Event) -> str:
             return f"{event.role}: {event.text}{''.join(files)}"
         case ev.MessageQueued():
             return event.text
+        case ev.MessageReceived():
+            return f"{'notice' if event.ask.notice else 'to be merged'}: {event.text}"
+        case ev.TimerSet():
+            return f"{line(event.key)}, due {times.local(event.due)}: {event.text}"
         case ev.TurnStarted():
             return f"turn {event.turn}, {event.agent}"
         case ev.TurnEnded() | ev.StopRequested():
