@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
+from swarmlog.events.consumers import Deliveries, Delivery
 from swarmlog.events.errors import StoreError
 from swarmlog.events.feed import FEED_PAGE, FeedItem, FeedPage
 from swarmlog.events.types import Erased, Event
@@ -120,6 +121,8 @@ class Append(NamedTuple):
     """The `commit` of event `expected`. If it is positive, the stored event must have it too."""
     position: int = 0
     """For a copy, the position that the first event had. It gets it unless the log is past it."""
+    deliveries: Sequence[Delivery] = ()
+    """These are stored in the same commit. They may be of any of its streams."""
 
 
 class Redaction(NamedTuple):
@@ -212,6 +215,9 @@ class Log(Protocol):
 
     async def wait_for_position(self, after: int) -> int:
         """Give `last_position` as soon as it is above `after`, whichever process wrote."""
+
+    @property
+    def deliveries(self) -> Deliveries: ...
 
     async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
         """The incarnation of each of these streams that exists."""

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from swarmlog.events.consumers import Delivery
 from swarmlog.events.log import (
     ANYWHERE,
     Append,
@@ -92,6 +93,7 @@ class Batch:
         self.changes: dict[str, StreamWrite] = {}
         self.blobs: dict[Digest, bytes] = {}
         self.runs: list[Run] = []
+        self.deliveries: list[Delivery] = []
         self.refusals = [self._add(request) for request in group]
 
     def _add(self, request: Request) -> Exception | None:
@@ -115,6 +117,7 @@ class Batch:
                         return DuplicateKey(key)
                     keys.add((append.stream, key))
         for append, encoded in request:
+            self.deliveries += append.deliveries
             if encoded:
                 self._accept(append, encoded)
         return None

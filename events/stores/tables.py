@@ -34,7 +34,7 @@ Sql = Callable[..., list[Row]]
 """Runs a statement in a transaction. Each `?` stands for the next value."""
 
 FORMAT = 2
-REVISION = 4
+REVISION = 5
 """How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
 
 To change the tables, add a step to each store's list and count it here. A store of an earlier
@@ -42,6 +42,8 @@ revision then gets only the steps that it lacks, whether or not `FORMAT` changes
 """
 HAS_POSITIONS = 3
 """The first revision with the table `positions`."""
+HAS_CONSUMERS = 5
+"""The first revision with the tables `checkpoints` and `deliveries`."""
 POLL_SECONDS = 0.04
 """How often an idle follower asks for the last position."""
 EXIT_SECONDS = 3.0

@@ -13,10 +13,11 @@ from swarmlog.events import ambient
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage
 from swarmlog.events.log import CHILD, owner_name, read_all, session_of
+from swarmlog.events.stores.consumer_tables import ConsumerTables
 from swarmlog.events.stores.locations import open_log
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.stores.sqlite import schema
-from swarmlog.events.stores.tables import REVISION, Tables
+from swarmlog.events.stores.tables import REVISION
 from swarmlog.history.check import check
 from swarmlog.history.recording import recording_of
 from swarmlog.projections.loading import request_at
@@ -57,7 +58,7 @@ class MemoryTables:
         return sqlite_log.delete(self.db, *what)
 
 
-class TableReader(Tables):
+class TableReader(ConsumerTables):
     """The reading half of a log, for a subclass that has `query`."""
 
     revision = REVISION

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.events.test_consumers import *  # noqa: F403
 from tests.events.test_lifecycle import *  # noqa: F403
 from tests.events.test_log import *  # noqa: F403
 from tests.simulator.memory_log import MemoryLog, MemoryStore

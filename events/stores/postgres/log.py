@@ -22,6 +22,7 @@ from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FEED_PAGE, FeedItem
 from swarmlog.events.log import ANYWHERE, ERASURES, Append, Lock, Redaction, new_incarnation
+from swarmlog.events.stores.consumer_tables import ConsumerTables
 from swarmlog.events.stores.group_commit import Batch, GroupCommit, Request, StreamHead, StreamWrite
 from swarmlog.events.stores.postgres import connection, owners, positions
 from swarmlog.events.stores.postgres.connection import (
@@ -44,7 +45,6 @@ from swarmlog.events.stores.tables import (
     REVISION,
     Row,
     Sql,
-    Tables,
     as_bytes,
     as_text,
 )
@@ -60,7 +60,8 @@ _BYTES_STAY = (
     "archives, replicas and backups. To remove it from the tables' files, which blocks the store "
     "meanwhile, run in psql: VACUUM (FULL, ANALYZE) swarmlog.streams, swarmlog.events, "
     "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots, "
-    "swarmlog.projection_values, swarmlog.forging_sessions, swarmlog.search_signatures;"
+    "swarmlog.projection_values, swarmlog.forging_sessions, swarmlog.search_signatures, "
+    "swarmlog.deliveries;"
 )
 
 _COMMIT_BYTES = 32_000_000
@@ -97,7 +98,7 @@ class _NamedLock(RetryingConnection):
         self.close()
 
 
-class PostgresLog(Tables):
+class PostgresLog(ConsumerTables):
     """The log keeps at most three connections: to read, to write, and for its owners' lock."""
 
     shared = True
@@ -475,6 +476,11 @@ def _message(group: list[Request], batch: Batch) -> tuple[str, bytes]:
         },
         "revision": REVISION,
     }
+    if batch.deliveries:
+        message["deliveries"] = [
+            each._asdict() | {"consumer": _bytea(each.consumer), "stream": _bytea(each.stream)}
+            for each in batch.deliveries
+        ]
     return json.dumps(message), bytes(values)
 
 
@@ -548,7 +554,7 @@ def _delete(db: Connection, erased: list[Row]) -> list[str]:
     for statement in on_erasure(ids):
         db.rows(statement)
     db.rows(_ONLY_THEIR_BLOBS, ids)
-    for table in ("events", "keys", "snapshots", "blob_uses"):
+    for table in ("events", "keys", "snapshots", "blob_uses", "deliveries"):
         db.rows(f"DELETE FROM {table} WHERE stream = ANY ($1::bigint[])", ids)
     db.rows("DELETE FROM streams WHERE id = ANY ($1::bigint[])", ids)
     db.rows(f"SELECT pg_advisory_xact_lock({NUMBERING_LOCK})")  # Late, since followers wait for it.

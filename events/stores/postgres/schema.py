@@ -7,6 +7,7 @@ import logging
 import time
 
 from swarmlog.events.errors import NoStore, StoreError
+from swarmlog.events.stores import consumer_tables
 from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
 from swarmlog.events.stores.postgres import positions
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
@@ -96,7 +97,17 @@ ALTER TABLE forging_sessions ALTER data SET STATISTICS 0;
 ALTER TABLE search_signatures ALTER data SET STATISTICS 0;
 """
 
-MIGRATIONS: list[Step] = [_FORMAT_1, _FORKS_AND_COMMITS, positions.MIGRATION, _PROJECTIONS]
+_CONSUMERS = (
+    f"{consumer_tables.schema('bytea')} ALTER TABLE deliveries ALTER error SET STATISTICS 0"
+)
+
+MIGRATIONS: list[Step] = [
+    _FORMAT_1,
+    _FORKS_AND_COMMITS,
+    positions.MIGRATION,
+    _PROJECTIONS,
+    _CONSUMERS,
+]
 """The steps from an empty schema to today's tables. `REVISION` says how to add one.
 
 Every migration also replaces the functions below.
@@ -200,6 +211,14 @@ BEGIN
         SELECT id, (snapshot->0)::int8, substr(bytes, (snapshot->1)::int, (snapshot->2)::int)
         FROM written WHERE snapshot IS NOT NULL
         ON CONFLICT (stream) DO UPDATE SET seq = excluded.seq, data = excluded.data;
+
+        IF batch ? 'deliveries' THEN
+            INSERT INTO deliveries (id, consumer, stream, seq, owner, position)
+            SELECT d.id, d.consumer, s.id, d.seq, d.owner, d.position
+            FROM jsonb_to_recordset(batch->'deliveries')
+                AS d (id int8, consumer bytea, stream bytea, seq int8, owner text, position int8)
+            JOIN streams s ON sha256(s.name) = sha256(d.stream) ON CONFLICT DO NOTHING;
+        END IF;
     END IF;
 
     UPDATE receipts SET number = this, outcome = result WHERE writer = me;

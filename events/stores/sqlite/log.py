@@ -15,6 +15,7 @@ from typing import Any, Self, TypeVar
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import ERASURES, PAGE, Append, Lock, Redaction, new_incarnation
+from swarmlog.events.stores.consumer_tables import ConsumerTables, insertion
 from swarmlog.events.stores.group_commit import (
     Batch,
     GroupCommit,
@@ -26,7 +27,7 @@ from swarmlog.events.stores.group_commit import (
 from swarmlog.events.stores.projection_tables import on_erasure, on_redaction
 from swarmlog.events.stores.sqlite import file
 from swarmlog.events.stores.sqlite.schema import BEFORE_MIGRATION, MARKS_A_FORK
-from swarmlog.events.stores.tables import Row, Sql, Tables, as_bytes, as_text, marks, slices
+from swarmlog.events.stores.tables import Row, Sql, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
 
 T = TypeVar("T")
@@ -74,7 +75,7 @@ def _do(work: Callable[[], Any], done: asyncio.Future[Any]) -> None:
         done.get_loop().call_soon_threadsafe(lambda: done.cancelled() or settle(outcome))
 
 
-class SqliteLog(Tables):
+class SqliteLog(ConsumerTables):
     shared = False
     _DATA = "CAST(data AS BLOB)"  # Damage may change a value's type as well as its bytes.
     _MARKS_A_FORK = MARKS_A_FORK
@@ -242,7 +243,7 @@ def delete(
         for ids in slices(list(erased), PAGE):
             for statement in on_erasure(ids):
                 db.execute(statement)
-            for table in ("events", "keys", "snapshots", "blob_uses"):
+            for table in ("events", "keys", "snapshots", "blob_uses", "deliveries"):
                 db.execute(f"DELETE FROM {table} WHERE stream IN ({marks(len(ids))})", ids)
             db.execute(f"DELETE FROM streams WHERE id IN ({marks(len(ids))})", ids)
         db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM blob_uses)")
@@ -307,6 +308,8 @@ def _write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | Non
     _change(db, {ids[name]: each for name, each in batch.changes.items()})
     if any(run.wanted for run in batch.runs):
         _renumber(db, batch.runs, ids)
+    for query, *values in map(insertion, batch.deliveries):
+        db.execute(query, values)
     return batch.refusals
 
 
