@@ -1,15 +1,22 @@
-"""Copying one log into another. A stream keeps its incarnation, so a second run recognises it."""
+"""Copying one log into another, in the order of its feed, so that events keep their positions.
+
+A stream keeps its incarnation, so a second run recognises it.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 from swarmlog.events.codec import Blob, encode
 from swarmlog.events.errors import InvalidRequest, StoreError
-from swarmlog.events.log import ERASURES, Append, Conflict, Entry, Gone, Log
+from swarmlog.events.feed import FeedItem
+from swarmlog.events.log import ERASURES, Append, Conflict, Entry, Gone, Log, Summary, feed_pages
 from swarmlog.events.references import blobs_named
 from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
+from swarmlog.projections.session import fold
+from swarmlog.projections.state import SessionState
 
 # These three bound the memory that a copy takes.
 _AT_ONCE = 16
@@ -29,6 +36,10 @@ class Copy:
     def __init__(self, source: Log, target: Log, warn: Callable[[str], None]) -> None:
         self._source, self._target, self._warn = source, target, warn
         self._copied = Copied()
+        self._ends: dict[str, int] = {}
+        """The last `seq` to copy, for each stream that has grown since the copy began."""
+        self._noted = 0
+        """The position up to which `_ends` knows of that."""
 
     async def run(self) -> Copied:
         """Copy the log. Nothing is written unless the streams that both logs have agree."""
@@ -40,9 +51,17 @@ class Copy:
                 f"{self._source.title} is in use ({len(alive):,} running). Stop what runs on it "
                 "and copy again before you use the copy, or both will finish the same turns."
             )
-        await self._copy(ERASURES)  # First, so that an interruption is not taken for an erasure.
-        async for names in self._source.stream_pages():
-            await _for_each(self._copy, (name for name in names if name != ERASURES))
+        end = self._noted = await self._source.last_position()
+        try:
+            async for page in feed_pages(self._source):
+                await self._copy([each for each in page if each.position <= end])
+            async for names in self._source.stream_pages():
+                await _for_each(self._check, names)
+        except (Conflict, Gone) as error:
+            raise StoreError(
+                f"Another process changed {error.args[0]!r} during the copy. "
+                "Stop it, and copy again."
+            ) from None
         return self._copied
 
     async def _check_overlap(self) -> None:
@@ -56,8 +75,7 @@ class Copy:
                 f"Something has been erased from {target.title} that a copy could bring back. "
                 "Copy into an empty store."
             )
-        has_streams = await anext(target.stream_pages(), None) is not None
-        if ours > theirs and has_streams:
+        if ours > theirs and await self._may_hold_erased():
             self._warn(
                 f"Something has been erased from {source.title} that an earlier copy may "
                 f"have taken. A copy deletes nothing, so erase it from {target.title} too."
@@ -74,65 +92,84 @@ class Copy:
                     "was copied. Copy into an empty store."
                 )
 
-    async def _copy(self, stream: str) -> None:
-        if not (entry := await self._source.entry(stream)):
-            return
-        start = (await self._target.heads([stream])).get(stream, 0)
-        try:
-            async for page in self._pages(stream, entry, start):
-                await self._write(stream, entry, page)
-            await self._check(stream, entry)
-        except (Conflict, Gone):
-            raise StoreError(
-                f"Another process changed {stream!r} during the copy. Stop it, and copy again."
-            ) from None
-        self._copied.streams += 1
-        self._copied.events += entry.head
-        self._copied.added += max(entry.head - start, 0)
+    async def _may_hold_erased(self) -> bool:
+        async for names in self._target.stream_pages():
+            if len(await self._source.heads(names)) < len(names):
+                return True
+        return False
 
-    async def _pages(self, stream: str, entry: Entry, start: int) -> AsyncIterator[list[Event]]:
-        """The events up to the entry's head, which its summary describes, and none added since."""
-        for after in range(start, entry.head, _PAGE):
-            yield await self._source.read(
-                stream, after, min(_PAGE, entry.head - after), entry.incarnation
-            )
-
-    async def _write(self, stream: str, entry: Entry, page: list[Event]) -> None:
-        events: list[Event] = []
+    async def _copy(self, page: list[FeedItem]) -> None:
+        """Append what the target lacks of a page, in commits of the page's own order."""
+        heads = await self._target.heads({each.stream for each in page})
+        new = [each for each in page if each.event.seq > heads.get(each.stream, 0)]
+        entries = {name: await self._source.entry(name) for name in {each.stream for each in new}}
+        await self._note_later_events()
+        items: list[FeedItem] = []
         blobs: dict[Digest, bytes] = {}
-        for event in page:
-            events.append(event)
-            for digest in set(blobs_named(event)).difference(blobs):
+        for item in new:
+            items.append(item)
+            for digest in set(blobs_named(item.event)).difference(blobs):
                 blobs[digest] = await self._source.blob(digest)
-            if event is page[-1] or sum(map(len, blobs.values())) > _BLOB_BYTES:
-                await self._append(stream, entry, events, [Blob(*each) for each in blobs.items()])
-                events, blobs = [], {}
+            if item is new[-1] or sum(map(len, blobs.values())) > _BLOB_BYTES:
+                runs = (list(run) for _, run in groupby(items, _run_of))
+                appends = [await self._append(run, entries[run[0].stream], blobs) for run in runs]
+                await self._target.append(*appends)
+                items, blobs = [], {}
+        self._copied.added += len(new)
 
     async def _append(
-        self, stream: str, entry: Entry, events: list[Event], blobs: list[Blob]
-    ) -> None:
-        summary, snapshot = entry.summary, None
-        if events[-1].seq == entry.head:
+        self, run: list[FeedItem], entry: Entry | None, blobs: dict[Digest, bytes]
+    ) -> Append:
+        stream, events = run[0].stream, [each.event for each in run]
+        if entry is None:
+            raise Gone(stream)
+        summary, snapshot, last = entry.summary, None, events[-1].seq
+        if last == entry.head:
             snapshot = await self._source.snapshot(stream)
-            snapshot = snapshot if snapshot and snapshot.seq <= entry.head else None
+            snapshot = snapshot if snapshot and snapshot.seq <= last else None
+        elif summary and self._ends.get(stream) == last:
+            summary = await self._summary_at(stream, last)
         elif summary:  # No sweep must resume half of a session.
             summary = summary._replace(owner=None, deadline=None)
-        client = None if summary else await self._source.client_of(stream)
-        await self._target.append(
-            Append(
-                *(stream, events[0].seq - 1, events, blobs, summary, snapshot),
-                client=client,
-                incarnation=entry.incarnation,
-            )
+        named = {digest for event in events for digest in blobs_named(event)}
+        return Append(
+            *(stream, events[0].seq - 1, events, [Blob(each, blobs[each]) for each in named]),
+            summary=summary,
+            snapshot=snapshot,
+            client=None if summary else await self._source.client_of(stream),
+            incarnation=entry.incarnation,
+            position=run[0].position,
         )
 
-    async def _check(self, stream: str, entry: Entry) -> None:
+    async def _note_later_events(self) -> None:
+        """Find where the copy ends in each stream that has grown since it began."""
+        async for page in feed_pages(self._source, self._noted):
+            for item in page:
+                self._ends.setdefault(item.stream, item.event.seq - 1)
+                self._noted = item.position
+
+    async def _summary_at(self, stream: str, last: int) -> Summary:
+        state = SessionState(0)
+        for after in range(0, last, _PAGE):
+            state = fold(state, await self._source.read(stream, after, min(_PAGE, last - after)))
+        return state.summary()
+
+    async def _check(self, stream: str) -> None:
         """Read the copy back. Reading a blob checks its hash."""
-        target, copy = self._target, await self._target.entry(stream)
-        is_right = bool(copy and (copy == entry or copy.head > entry.head))
-        async for page in self._pages(stream, entry, 0):
+        target, entry = self._target, await self._source.entry(stream)
+        copy = await target.entry(stream)
+        if entry and copy != entry:
+            await self._note_later_events()
+        if not entry or not (end := self._ends.get(stream, entry.head)):
+            return
+        is_ahead = copy and (copy.head > entry.head or end <= copy.head < entry.head)
+        is_right = bool(copy == entry or is_ahead)
+        for after in range(0, end, _PAGE):
+            page = await self._source.read(
+                stream, after, min(_PAGE, end - after), entry.incarnation
+            )
             digests = {digest for event in page for digest in blobs_named(event)}
-            is_right &= _same(page, await target.read(stream, page[0].seq - 1, len(page)))
+            is_right &= _same(page, await target.read(stream, after, len(page)))
             is_right &= await target.held(stream, digests) == digests
             for digest in digests:
                 await target.blob(digest)
@@ -141,6 +178,13 @@ class Copy:
                 f"The copy of {stream!r} in {target.title} differs from the original. "
                 "`agents verify` checks each store."
             )
+        self._copied.streams += 1
+        self._copied.events += end
+
+
+def _run_of(item: FeedItem) -> tuple[str, int]:
+    """This is the same for events of a stream whose positions have no gap between them."""
+    return item.stream, item.position - item.event.seq
 
 
 def _same(ours: list[Event], theirs: list[Event]) -> bool:
@@ -148,7 +192,7 @@ def _same(ours: list[Event], theirs: list[Event]) -> bool:
 
 
 async def _for_each(work: Callable[[str], Awaitable[None]], streams: Iterable[str]) -> None:
-    """Work on several streams at once, so that their appends share commits."""
+    """Work on several streams at once, so that one store reads while the other is asked."""
     remaining = iter(streams)
 
     async def worker() -> None:

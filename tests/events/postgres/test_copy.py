@@ -1,7 +1,6 @@
 """`agents copy`."""
 
 import asyncio
-import itertools
 
 import pytest
 
@@ -10,6 +9,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append, Snapshot, Summary, read_all
 from swarmlog.events.types import ToolResult
 from swarmlog.history.copying import Copied, Copy
+from tests.actors.lifecycle.looking import faults
 from tests.cli.conftest import agents  # noqa: F401
 from tests.events.samples import keyed, note, texts
 from tests.events.test_lifecycle import RECORD
@@ -40,11 +40,15 @@ async def source(connect, store):
 
 
 async def contents(log):
-    return await log.sessions(), {
-        name: [await ask(name) for ask in (log.entry, log.snapshot, log.client_of)]
-        + await read_all(log, name)
-        for name in await log.streams()
-    }
+    return (
+        await log.sessions(),
+        await log.feed(),
+        {
+            name: [await ask(name) for ask in (log.entry, log.snapshot, log.client_of)]
+            + await read_all(log, name)
+            for name in await log.streams()
+        },
+    )
 
 
 async def copied(source, target, warning=None):
@@ -67,15 +71,16 @@ async def test_everything_goes_there_and_back(source, log, connect, tmp_path):
 async def test_an_interrupted_copy_goes_on(source, log, monkeypatch):
     append = log.append
 
-    async def failing(each):
-        if each.expected == 128:
+    async def failing(*appends):
+        if appends[0].expected == 151:
             raise StoreError("interrupted")
-        await append(each)
+        await append(*appends)
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="interrupted"):
         patch.setattr(log, "append", failing)
+        patch.setattr("swarmlog.history.copying._BLOB_BYTES", 0)  # The blob then ends a commit.
         await copied(source, log)
-    assert await log.heads([LONG]) == {LONG: 128} and await log.owners() == []
+    assert await log.heads([LONG]) == {LONG: 151} and await log.owners() == []
     await source.append(Append("state", 1, [note("later")]))
     await copied(source, log)
     assert await contents(source) == await contents(log)
@@ -133,15 +138,33 @@ async def test_a_live_owner_is_warned_of(source, log):
 
 
 async def test_a_wrong_copy_is_noticed(source, log, monkeypatch):
-    append, calls = log.append, itertools.count()
+    append = log.append
 
-    async def garbling(each):
-        wrong = [note("wrong"), *each.events[1:]]
-        await append(each._replace(events=wrong) if each.expected and not next(calls) else each)
+    async def garbling(first, *others):
+        await append(first._replace(events=[*first.events[:-1], note("wrong")]), *others)
 
     monkeypatch.setattr(log, "append", garbling)
     with pytest.raises(StoreError, match="differs from the original"):
         await copied(source, log)
+
+
+async def test_a_copy_of_a_store_in_use_is_sound_and_catches_up(store, connect, log, monkeypatch):
+    async with Runtime(clerk(instructions="Serve."), store, "inline") as runtime:
+        await runtime.session("a").send("One.")
+        source = await connect(store)
+        entry = source.entry
+
+        async def after_more_turns(stream):
+            monkeypatch.setattr(source, "entry", entry)
+            for name in "ab":
+                await runtime.session(name).send("Two.")
+            return await entry(stream)
+
+        monkeypatch.setattr(source, "entry", after_more_turns)
+        assert (await copied(source, log)).streams == 1
+    assert not await faults(log)
+    assert (await copied(source, log)).streams == 2
+    assert await log.feed() == await source.feed() and not await faults(log)
 
 
 def test_a_waiting_turn_goes_on_in_the_copy(agents, store, location, ledger):  # noqa: F811
