@@ -61,6 +61,10 @@ class Answer(NamedTuple):
     verdict: Literal["approve", "deny", "answer"]
     content: str = ""
     by: str | None = None
+    arguments: dict[str, Any] | None = None
+    """With an approval, what the call is to run with."""
+    then: Literal["back"] | None = None
+    """With an operator's answer, where the session goes."""
 
 
 class Rating(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
-from swarmlog.events.log import Log, read_pages
+from swarmlog.events.log import PAGE, Log, read_pages
 from swarmlog.events.values import Digest
 from swarmlog.projections.branch import on_branch
 from swarmlog.projections.forged import is_in_memory
@@ -104,6 +104,20 @@ async def in_full(log: Log, event: ev.Event) -> ev.Event:
     if isinstance(event, ev.ToolResult) and event.whole:
         return event.model_copy(update={"content": unpack(await log.blob(event.whole))})
     return event
+
+
+async def last_of_call(
+    log: Log, stream: str, call_id: str, kinds: tuple[type[ev.Event], ...], through: int
+) -> ev.Event | None:
+    """The call's last event of these kinds, searching back from event `through`."""
+    count = 16
+    while through > 0:
+        after = max(0, through - count)
+        for event in reversed(await log.read(stream, after, through - after)):
+            if isinstance(event, kinds) and vars(event)["call_id"] == call_id:
+                return event
+        through, count = after, PAGE
+    return None
 
 
 async def is_gone(log: Log, tool: ev.ForgedTool) -> bool:

@@ -22,6 +22,9 @@ Encodable = WrapSerializer(_encodable, when_used="json")
 """Marks a field that may hold half a surrogate pair, which must not stop it from being dumped."""
 
 
+CallDecision = Literal["approved", "denied", "answered", "expired", "withdrawn"]
+
+
 class Pending(Value):
     """A tool call that waits: for `approve` or `deny`, or, if it is external, for `answer`."""
 
@@ -33,6 +36,13 @@ class Pending(Value):
     reason: str
     for_client: bool = False
     """Whether the session's client may answer it over HTTP. Otherwise only an operator may."""
+    client: Annotated[str, Encodable] = ""
+    agent: str = ""
+    created: float = 0
+    """When the wait began. Like `deadline`, it is a Unix time."""
+    deadline: float | None = None
+    unread: Annotated[list[str], Encodable] = Field(default_factory=list)
+    """The client's messages that no model has seen yet, oldest first."""
 
 
 class File(Value):
@@ -69,6 +79,8 @@ class Reply(Value):
     files: list[File] = Field(default_factory=list)
     notes: Annotated[list[str], Encodable] = Field(default_factory=list)
     """The lines that `[info]` or `[debug]` asked for."""
+    decision: CallDecision | None = None
+    """After `approve`, `deny` or `answer`, what stands for that call. An earlier answer may."""
     truncated: bool = False
     usage: Usage = NO_USAGE
     turn: int
@@ -82,7 +94,8 @@ class Reply(Value):
         return self
 
 
-def pending_calls(session: str, turn: Turn) -> list[Pending]:
+def pending_calls(session: str, state: SessionState, turn: Turn) -> list[Pending]:
+    """What the session's turn waits for, or a background call's copy of one."""
     return [
         Pending(
             session=session,
@@ -92,16 +105,35 @@ def pending_calls(session: str, turn: Turn) -> list[Pending]:
             arguments=each.call.arguments,
             reason=each.waiting.reason,
             for_client=each.waiting.for_client,
+            client=state.client,
+            agent=each.call.agent,
+            created=each.waiting.time,
+            deadline=each.waiting.deadline,
+            unread=_unread(state, each.waiting.kind),
         )
         for each in turn.calls
         if each.waiting and not each.approved
     ]
 
 
-def reply_of(session: str, turn: Turn, number: int) -> Reply | None:
-    """The reply to turn `number`, which is this one or is queued behind it, if it has one yet."""
+def all_pending(session: str, state: SessionState) -> list[Pending]:
+    """What the turn and the background calls wait for."""
+    turns = state.turn, *(each.turn for each in state.background)
+    return [call for turn in turns for call in pending_calls(session, state, turn)]
+
+
+def _unread(state: SessionState, kind: WaitKind) -> list[str]:
+    """To an operator, the messages that have joined the turn are new as well."""
+    said = state.turn.said if kind == "operator" else ()
+    joined = [e.text for e in said if type(e) is ev.Message and e.role == "user" and e.received]
+    return [*joined, *(each.text for each in state.unread if not each.ask.notice)]
+
+
+def reply_of(session: str, state: SessionState, number: int) -> Reply | None:
+    """The reply to turn `number`, which is the state's or is queued behind it, if it has one."""
+    turn = state.turn
     if turn.status == "waiting" and number > turn.number:
-        pending = pending_calls(session, turn)
+        pending = pending_calls(session, state, turn)
         return Reply(
             agent=turn.agent, status="waiting", pending=pending, turn=number, session=session
         )
@@ -113,7 +145,7 @@ def reply_of(session: str, turn: Turn, number: int) -> Reply | None:
         agent=turn.agent,
         status=turn.status,
         error=turn.error,
-        pending=pending_calls(session, turn),
+        pending=pending_calls(session, state, turn),
         output=read_json(turn.text, len(turn.text)) if structured else None,
         files=[
             File(**each.model_dump(exclude={"data", "text", "tokens"}), digest=each.data)
@@ -132,10 +164,12 @@ def _text(turn: Turn) -> str:
     return turn.text if turn.answered or turn.is_open else ""
 
 
-def reply_from(session: str, number: int, events: Iterable[ev.Event]) -> Reply | None:
+def reply_from(
+    session: str, number: int, events: Iterable[ev.Event], now: SessionState
+) -> Reply | None:
     """The reply to turn `number`, from events that include all of that turn's."""
-    state = SessionState(horizon=0)
+    state = SessionState(horizon=0, client=now.client)
     for event in events:
         if event.turn == number:
             state = apply(state, event)
-    return reply_of(session, state.turn, number)
+    return reply_of(session, state._replace(queue=now.queue, inbox=now.inbox), number)

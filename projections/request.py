@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.plain import to_plain, to_text
@@ -147,18 +147,23 @@ def to_messages(
 
 
 def in_call_order(said: Sequence[Said]) -> Sequence[Said]:
-    """Calls that run side by side end in any order, and some models pair results by place."""
+    """Calls that run side by side end in any order, and some models pair results by place.
+
+    What an operator has said in the meantime comes after the results.
+    """
     places: dict[str, int] = {}
     ordered, first = None, 0
+
+    def rank(event: Said) -> int:
+        return places[event.call_id] if type(event) is ev.ToolResult else len(said)
+
     for place, event in enumerate(said):
-        if type(event) is not ev.ToolResult:
-            first = place + 1
-            if type(event) is ev.ToolCall:
-                places[event.call_id] = place
-        elif place > first:
+        if type(event) is ev.ToolCall:
+            first, places[event.call_id] = place + 1, place
+        elif type(event) is ev.ToolResult and place > first:
             ordered = ordered or list(said)
             ordered.pop(place)
-            insort(ordered, event, first, place, key=lambda e: places[cast(Any, e).call_id])
+            insort(ordered, event, first, place, key=rank)
     return ordered or said
 
 

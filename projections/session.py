@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, assert_never, cast
 from swarmlog.events import types as ev
 from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.events.values import NO_USAGE, UnknownCall
+from swarmlog.projections import background
 from swarmlog.projections.branch import turns_dropped, window_restored
 from swarmlog.projections.forged import FORGING, Forged, apply_forging
 from swarmlog.projections.past import with_turn, with_turn_ended
 from swarmlog.projections.scope_state import fold_scope_state
-from swarmlog.projections.state import Forgotten, OpenCall, SessionState, StepResult, Turn
+from swarmlog.projections.state import Forgotten, OpenCall, SessionState, StepResult, Turn, as_said
 
 FEATURE_STATES = {FORGING: Forged}
 """The type of each entry of `SessionState.features`, by which a snapshot is read."""
@@ -21,6 +22,12 @@ _MOST_UNKNOWN = 20
 
 
 def apply(state: SessionState, event: ev.Event) -> SessionState:
+    if state.background:
+        return background.apply_beside(state, event, _apply)
+    return _apply(state, event)
+
+
+def _apply(state: SessionState, event: ev.Event) -> SessionState:
     try:
         on_turn, on_session = _CASES[type(event)]
     except KeyError:
@@ -106,6 +113,10 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             return _Handlers(turn=_call_waiting)
         case ev.CallApproved():
             return _Handlers(turn=_call_approved, session=_repeat_approved)
+        case ev.CallBackgrounded():
+            return _Handlers(session=background.backgrounded)
+        case ev.CallResumed():
+            return _Handlers(turn=background.resumed)
         case ev.ToolStarted():
             return _Handlers(turn=_tool_started, session=apply_forging)
         case ev.ToolResult():
@@ -263,8 +274,8 @@ def _turn_ended(turn: Turn, event: ev.TurnEnded) -> Turn:
 def _message(turn: Turn, event: ev.Message) -> Turn:
     if event.received:  # A reply that was asked for without this message is of no use.
         turn = turn._replace(request=None, merged=turn.merged + 1, stalls=0)
-    if event.role != "assistant" or not turn.is_open:
-        return turn._replace(said=(*turn.said, event))
+    if event.role != "assistant" or event.by or not turn.is_open:
+        return turn._replace(said=(*turn.said, as_said(event)))
     was_refused = len(turn.said) == 1 and type(turn.said[0]) is ev.Refused
     said = turn.said if was_refused else (*turn.said, event)
     return turn._replace(said=said, text=event.text, answered=True)
@@ -329,7 +340,7 @@ def _reply_rejected(turn: Turn, event: ev.ReplyRejected) -> Turn:
 
 def _rescued(turn: Turn, event: ev.Rescued) -> Turn:
     if event.strategy == LAST_TEXT:
-        texts = [each.text for each in turn.said if type(each) is ev.Message]
+        texts = [each.text for each in turn.said if type(each) is ev.Message and not each.by]
         return turn._replace(text=texts[-1], answered=True)
     flushed_at = event.seq + 1 if event.strategy == "flush" else turn.flushed_at
     return turn._replace(rescued_after=turn.model_calls, flushed_at=flushed_at)
@@ -371,9 +382,13 @@ def _call_waiting(turn: Turn, event: ev.CallWaiting) -> Turn:
 
 
 def _call_approved(turn: Turn, event: ev.CallApproved) -> Turn:
-    return _with_call(
-        turn, event.call_id, lambda c: c._replace(approved=True, approved_by=event.by)
-    )
+    def approved(call: OpenCall) -> OpenCall:
+        if event.arguments is not None:
+            corrected = call.call.model_copy(update={"arguments": event.arguments})
+            call = call._replace(call=corrected, asked=call.asked or call.call)
+        return call._replace(approved=True, approved_by=event.by)
+
+    return _with_call(turn, event.call_id, approved)
 
 
 def _tool_started(turn: Turn, event: ev.ToolStarted) -> Turn:
@@ -409,7 +424,7 @@ def _tool_result(state: SessionState, event: ev.ToolResult) -> SessionState:
             # A denial counts from the next turn on, or the model could get past it by asking again.
             state = _with_marked(state, ended.waiting.repeats, denied_in=state.turn.number)
     state = apply_forging(state._replace(turn=_with_result(state.turn, event)), event)
-    if state.unknown and not state.turn.calls:
+    if state.unknown and not (state.turn.calls or state.turn.is_background):
         return _settled(state, tuple(each.call_id for each in state.unknown if each.took_effect))
     return state
 

@@ -1,6 +1,6 @@
 """A session's state. Its size does not grow with the session's length."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -47,12 +47,25 @@ _MOST_TOKENS = 2**40
 
 def all_said(events: Iterable[ev.Event]) -> list[Said]:
     return [
-        event
+        as_said(event)
         for event in events
         if isinstance(event, ev.Message | ev.ReplyRejected | ev.ReplyInterrupted | ev.Briefed)
-        or (isinstance(event, ev.ToolCall | ev.ToolResult) and not event.step)
+        or type(event) is ev.CallBackgrounded
+        or (isinstance(event, ev.ToolCall) and not event.step)
+        or (isinstance(event, ev.ToolResult) and not (event.step or event.background))
         or (isinstance(event, ev.ModelReplied) and event.native)
     ]
+
+
+def as_said(event: Said | ev.CallBackgrounded) -> Said:
+    """The event as a model is shown it."""
+    if isinstance(event, ev.CallBackgrounded):
+        result = ev.ToolResult(call_id=event.call_id, outcome="ok", content=event.content)
+        return result.stamped(event.seq, event.time, event.turn, event.commit)
+    if type(event) is ev.Message and event.by:  # The model must not take it for its own words.
+        text = f"A human operator has told the user: {event.text}"
+        return event.model_copy(update={"role": "system", "text": text})
+    return event
 
 
 class OpenCall(NamedTuple):
@@ -64,6 +77,9 @@ class OpenCall(NamedTuple):
     started: ev.ToolStarted | None = None
     attempts: int = 0
     approved_by: str | None = None
+    asked: ev.ToolCall | None = None
+    """The call as it was made, if `call` has a person's corrected arguments."""
+    in_background: bool = False
 
     @property
     def needs_answer(self) -> bool:
@@ -113,6 +129,16 @@ class Turn(NamedTuple):
     """The tools that had effects in dropped turns, and whose calls wait for a person."""
     merged: int = 0
     """How many messages and notices have joined the turn."""
+    is_background: bool = False
+    """Whether this is the copy of a turn that a background call keeps."""
+
+    @property
+    def innermost_calls(self) -> Sequence[OpenCall]:
+        """A workflow waits for the call that it has made, and a hand-off for all the others."""
+        if len(self.calls) < 2:
+            return self.calls
+        parents = {each.call.parent for each in self.calls}
+        return [e for e in self.calls if e.call.call_id not in parents and not e.call.handoff]
 
     @property
     def is_open(self) -> bool:
@@ -138,6 +164,25 @@ class Turn(NamedTuple):
 
 
 NO_TURN = Turn(0, TurnOptions(key=""), "", None, "done")
+
+
+class BackgroundCall(NamedTuple):
+    """A call that goes on beside the session's turns, until the model has seen its outcome."""
+
+    call: ev.ToolCall
+    turn: Turn
+    """The turn that made the call, with only this call's owner, inner calls, steps and files."""
+    result: ev.ToolResult | None = None
+    is_announced: bool = False
+    """Whether the notice of the result is stored."""
+    unknown: tuple[str, ...] = ()
+    """The ids in `SessionState.unknown` that this call has added or marked."""
+
+    @property
+    def versions(self) -> list[dict[str, Any]]:
+        """The arguments as the model gave them, and as a person has corrected them."""
+        latest = self.result.corrected if self.result else self.turn.calls[0].call.arguments
+        return [self.call.arguments] if latest is None else [self.call.arguments, latest]
 
 
 class _PastTurnFields(NamedTuple):
@@ -230,6 +275,21 @@ class SessionState(NamedTuple):
     """The notices, and the messages to be merged, that no turn has taken in yet."""
     timers: tuple[ev.TimerSet, ...] = ()
     """The pending timers, earliest first."""
+    background: tuple[BackgroundCall, ...] = ()
+
+    def background_call(self, call_id: str) -> BackgroundCall | None:
+        """The background call that has this call open: as itself, or as one of its steps."""
+        return next((each for each in self.background if each.turn.call(call_id)), None)
+
+    def around(self, call_id: str) -> "SessionState":
+        """The state as a call's steps see it: for a background call, with the turn that made it."""
+        found = self.background_call(call_id) if self.background else None
+        return self._replace(turn=found.turn) if found else self
+
+    @property
+    def open_calls(self) -> tuple[OpenCall, ...]:
+        """Those of the turn, and then those in the background."""
+        return sum((each.turn.calls for each in self.background), self.turn.calls)
 
     def serves(self, horizon: Horizon) -> bool:
         return horizon.messages <= self.horizon and horizon.tokens <= self.token_horizon
@@ -274,9 +334,16 @@ class SessionState(NamedTuple):
             return self.turn.owner
         return (first.owner or self.turn.owner) if (first := self.next_message) else None
 
+    @property
+    def owners(self) -> list[str]:
+        """Every process that has work in the session, the turn's first."""
+        return [*filter(None, [self.owner, *(each.turn.owner for each in self.background)])]
+
     def summary(self) -> Summary:
         owner = self.owner
         status = "running" if owner else self.turn.status
+        if not owner and self.background:
+            owner = next(iter(self.owners), None)
         # A child's tokens are counted on its parent, so a child reports 0.
         tokens = 0 if self.parent else min(self.tokens - self.copied_tokens, _MOST_TOKENS)
         fixed = self.parent, self.in_fork, self.door == "terminal"
@@ -295,7 +362,7 @@ def debounced_until(state: SessionState) -> float | None:
 def next_due(state: SessionState) -> float | None:
     """When the session must next be woken, though nobody asks. Every kind of deadline is here."""
     deadlines = []
-    for each in state.turn.calls if state.turn.is_open else ():
+    for each in state.open_calls[0 if state.turn.is_open else len(state.turn.calls) :]:
         if each.waiting and each.waiting.deadline and each.needs_answer:
             deadlines.append(each.waiting.deadline)
     if state.timers:

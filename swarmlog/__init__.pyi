@@ -2,6 +2,7 @@
 
 from .agent import Agent as Agent
 from .chunks import Chunk as Chunk
+from .definitions.approval import Approval as Approval
 from .definitions.context import ToolContext as ToolContext
 from .definitions.context import TurnContext as TurnContext
 from .definitions.embedder import Embedder as Embedder

@@ -22,7 +22,7 @@ class Chunk(Value):
 
     mode: Mode
     type: Literal[
-        "text", "discard", "on_tool_start", "on_tool_end", "node", "info", "debug", "reply"
+        "text", "discard", "said", "on_tool_start", "on_tool_end", "node", "info", "debug", "reply"
     ]
     seq: int
     """The chunk's event or, for text in flight, the last event before it."""
@@ -34,6 +34,7 @@ class Chunk(Value):
     arguments: Annotated[dict[str, Any] | None, Encodable] = None
     outcome: Outcome | None = None
     content: Annotated[str | None, Encodable] = None
+    by: Annotated[str | None, Encodable] = None
     node: str | None = None
     usage: Usage | None = None
     reply: Reply | None = None
@@ -59,6 +60,8 @@ class Chunker:
         self._calls: dict[str, ev.ToolCall] = {}
         self._started: set[str] = set()
         self._turn: int | None = None
+        self._answering: int | None = None
+        """The turn of the text in flight. The last event may belong to another."""
 
     def chunks(self, update: Update) -> Iterator[Chunk]:
         chunks = self._all(update)
@@ -70,6 +73,7 @@ class Chunker:
         self._calls |= {each.call_id: each for each in update.calls}
         for event in update.events:
             self._turn = event.turn
+            self._answering = event.turn if type(event) is ev.ModelRequested else self._answering
             yield from self._of_event(event)
             for seq, level, line in update.notes:
                 if seq == event.seq:
@@ -77,6 +81,7 @@ class Chunker:
             if event.seq in replies:
                 yield self._of_reply(event.seq, replies.pop(event.seq))
         before, self.cursor = self.cursor, update.cursor
+        self._turn = self._answering or self._turn
         if self.cursor.attempt != before.attempt:
             yield from self._discard(self.cursor.seq)
         if update.text:
@@ -87,6 +92,8 @@ class Chunker:
     def _of_event(self, event: ev.Event) -> Iterator[Chunk]:
         seq = event.seq
         match event:
+            case ev.Message(role="assistant") if event.by:
+                yield self._chunk("messages", "said", seq, content=event.text, by=event.by)
             case ev.Message(role="assistant"):
                 if not event.text.startswith("".join(self._shown)):
                     yield from self._discard(seq)

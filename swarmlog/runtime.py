@@ -212,7 +212,7 @@ class Runtime(HasState):
                 state = await load_state(log, session_stream(each.id))
             if not state.parent:  # A child's waits are its parent's.
                 began = {c.call.call_id: c.waiting.time for c in state.turn.calls if c.waiting}
-                calls += [(began[p.call_id], p) for p in pending_calls(each.id, state.turn)]
+                calls += [(began[p.call_id], p) for p in pending_calls(each.id, state, state.turn)]
         return [pending for _, pending in sorted(calls, key=lambda each: each[0])]
 
     def feed(

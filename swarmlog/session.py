@@ -253,8 +253,19 @@ class Session(HasState):
         """Rate a turn from 0 to 1. It replaces an earlier rating by `by`, or else by the client."""
         await self._call(SessionHost.rate, self._address, rating_of(turn, score, comment, by))
 
-    async def approve(self, call_id: str, by: str | None = None, *, deps: Any = None) -> Reply:
-        return await self._answer(Answer(call_id, "approve", "", by), deps)
+    async def approve(
+        self,
+        call_id: str,
+        by: str | None = None,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        deps: Any = None,
+    ) -> Reply:
+        """Let a call run, with `arguments` in place of all of the model's if they are given."""
+        if not isinstance(arguments, Mapping | None):
+            raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
+        plain = None if arguments is None else storable(dict(arguments), "The arguments")
+        return await self._answer(Answer(call_id, "approve", "", by, plain), deps)
 
     async def deny(
         self, call_id: str, reason: str | None = None, by: str | None = None, *, deps: Any = None
@@ -263,14 +274,30 @@ class Session(HasState):
         return await self._answer(Answer(call_id, "deny", content, by), deps)
 
     async def answer(
-        self, call_id: str, result: Any, by: str | None = None, *, deps: Any = None
+        self,
+        call_id: str,
+        result: Any,
+        by: str | None = None,
+        *,
+        then: Literal["back"] | None = None,
+        deps: Any = None,
     ) -> Reply:
-        """Give the result of an external tool."""
+        """Give an external tool's result, or an operator's answer. `then` hands back."""
+        if then not in (None, "back"):
+            raise InvalidRequest(f"then must be 'back' or None, not {then!r}.")
         try:
             content = to_text(result)
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidRequest(f"The result cannot be stored: {error}.") from None
-        return await self._answer(Answer(call_id, "answer", content, by), deps)
+        return await self._answer(Answer(call_id, "answer", content, by, then=then), deps)
+
+    async def say(
+        self, text: str, by: str | None = None, *, key: str | None = None, deps: Any = None
+    ) -> None:
+        """Give the client a person's message, whatever the session is doing. No model is called."""
+        check_message(text)
+        who, key = optional_id(by, "by") or "operator", optional_id(key, "A key") or new_id()
+        await self._call(SessionHost.say, self._address, text, who, f"say {key}", deps)
 
     async def go_to(self, agent: str) -> str:
         """Make that agent the active one. Like the other moves, it gives who is active then."""

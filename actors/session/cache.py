@@ -51,7 +51,7 @@ class _Live:
     def is_busy(self) -> bool:
         driver = self.driver
         return bool(
-            self.callers or driver.ctx.chores or driver.state.owner or driver.journal.in_doubt
+            self.callers or driver.ctx.chores or driver.state.owners or driver.journal.in_doubt
         )
 
 
@@ -206,7 +206,9 @@ class SessionCache:
         driver.interrupt(SessionErased(erased(session)), for_good=True)
         for task in (*driver.jobs.values(), *driver.ctx.chores):
             task.cancel()
-        for call in driver.state.turn.calls if driver.state.owner == me else ():
+        own = [each.turn for each in driver.state.background if each.turn.owner == me]
+        own += [driver.state.turn] if driver.state.owner == me else []
+        for call in (call for turn in own for call in turn.calls):
             if call.started and call.started.runner != me:  # Workflows ran in the jobs.
                 task = asyncio.create_task(stop_call(self._host, session, call))
                 self._stopping.add(task)
@@ -282,7 +284,7 @@ class SessionCache:
                 leaving.append(session)
         for session in leaving:
             driver = self._sessions.pop(session).driver
-            if driver.ctx.privates and driver.state.turn.is_open:
+            if driver.ctx.privates and (driver.state.turn.is_open or driver.state.background):
                 place = driver.journal.incarnation, driver.state.seq
                 self._waiting[session] = _Waiting(*place, driver.ctx.privates)
         self._state_service.evict(stale, self._capacity.max_sessions)

@@ -76,7 +76,10 @@ class Driver:
         """Whether there may be work that only a refresh would start."""
         if self._is_behind or self.journal.in_doubt:
             return True
-        return self.state.owner is not None and not self.jobs and not self.is_debouncing
+        return (
+            any(not self.jobs or each != self.ctx.host.owner for each in self.state.owners)
+            and not self.is_debouncing
+        )
 
     async def refresh(self) -> None:
         """See what other processes have written, and take over from an owner that has died."""
@@ -121,10 +124,15 @@ class Driver:
             self._follow_up(stored)
             if self._doubted_end in self.jobs:
                 self._drop_job(self._doubted_end)
-        owner, host = self.state.owner, self.ctx.host
-        is_foreign = owner not in (None, host.owner, self._dead_owner)
-        if owner and is_foreign and not await host.log.is_alive(owner):
-            self._dead_owner = owner
+        host = self.ctx.host
+        for (
+            owner
+        ) in self.state.owners:  # One is taken over at a time, and the next refresh goes on.
+            if owner == self._dead_owner or not (
+                owner == host.owner or await host.log.is_alive(owner)
+            ):
+                self._dead_owner = owner
+                break
 
     async def _try_to_commit(self, command: Command) -> Decision | None:
         """None after a conflict, with the state brought up to date."""
@@ -206,11 +214,12 @@ class Driver:
     def _follow_up(self, unit: UnitOfWork) -> None:
         """Start what follows a commit off the turn's path."""
         ctx = self.ctx
-        for each in unit.base.turn.calls:  # A runner keeps a result until it is safe in the log.
-            if each.started and not unit.state.turn.call(each.call.call_id):
+        for each in unit.base.open_calls:  # A runner keeps a result until it is safe in the log.
+            call_id = each.call.call_id
+            if each.started and not unit.state.around(call_id).turn.call(call_id):
                 agent = ctx.setups.swarm.agent(each.call.agent)
                 if runner := ctx.ready_runner(agent):
-                    runner.tell(AgentHost.forget, each.call.call_id)
+                    runner.tell(AgentHost.forget, call_id)
         self.dispatcher.add(unit)
         for ended in unit.done:
             start_post_turn(ctx, ended, lambda changes: self.record(Store(changes)))

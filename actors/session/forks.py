@@ -37,7 +37,7 @@ async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int
         blobs = [Blob(digest, await log.blob(digest)) for digest in digests]
         unit = UnitOfWork(fold(SessionState(0), events), ambient.now(), new_commit_id())
         unit.add(ev.Forked(source=source))
-        for event in _closing(unit.state):
+        for event in (*_closing(unit.state), *_without_background(unit.base)):
             unit.add(event)
         events += unit.events
         await log.append(
@@ -73,6 +73,17 @@ def _closing(state: SessionState) -> list[ev.Event]:
     return changes
 
 
+def _without_background(state: SessionState) -> list[ev.Event]:
+    """The model has been promised a notice, which in the fork would never come."""
+    events: list[ev.Event] = []
+    for each in state.background:
+        results = [_cancelled(call) for call in reversed(each.turn.calls)]
+        if ended := results[-1] if results else each.result:
+            text = f"Call {ended.call_id} of {each.call.tool} is no longer pending. {ended.content}"
+            events += *results, ev.Message(role="system", text=text, agent=each.call.agent)
+    return events
+
+
 def _cancelled(call: OpenCall) -> ev.ToolResult:
     return ev.ToolResult(
         call_id=call.call.call_id,
@@ -81,4 +92,6 @@ def _cancelled(call: OpenCall) -> ev.ToolResult:
         waited=call.waiting is not None,
         handoff=call.call.handoff,
         step=call.call.step,
+        background=call.in_background,
+        withdrawn=call.in_background,
     )

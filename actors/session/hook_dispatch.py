@@ -17,7 +17,7 @@ from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import read_pages
-from swarmlog.projections.reply import pending_calls
+from swarmlog.projections.reply import all_pending
 from swarmlog.projections.session import apply
 from swarmlog.projections.state import SessionState
 
@@ -168,7 +168,7 @@ class HookDispatcher:
                 stack = {"client": client, "stack": list(event.stack), "swarm": state.swarm}
                 await caller.notify("The hook on_stack_changed", hooks.on_stack_changed, **stack)
             case ev.CallWaiting() if hooks.on_waiting:
-                for pending in pending_calls(ctx.session, state.turn):
+                for pending in all_pending(ctx.session, state):
                     if pending.call_id == event.call_id:
                         waits = {"pending": pending.model_copy(deep=True), "ctx": caller.context}
                         await caller.notify("The hook on_waiting", hooks.on_waiting, **waits)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
 from swarmlog.actors.session import forks, streaming
+from swarmlog.actors.session.answering import reply_to_answer
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.intake import made_ready, opening
@@ -22,6 +23,7 @@ from swarmlog.actors.turn.core.commands import (
     Cancel,
     Navigate,
     Retry,
+    Say,
     Send,
     SessionChange,
     SessionCommand,
@@ -32,6 +34,7 @@ from swarmlog.actors.turn.core.commands import (
 from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.actors.turn.executor import LiveExecutor
 from swarmlog.actors.turn.journal import StaleCopy, erased
+from swarmlog.actors.turn.policies import check_said
 from swarmlog.actors.turn.step_context import Executor, HostContext, Runners
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
@@ -153,22 +156,7 @@ class SessionHost:
             given = given._replace(content=await self._redacted(address, given.content))
         with self._cache.using(address.session) as driver:
             state = await self._command(driver, address, given, private)
-            turn = state.turn.number
-            if not state.turn.call(given.call_id):
-                key = ev.answer_key(given.call_id)
-                if (answered := await self._context.log.find(driver.journal.stream, key)) is None:
-                    raise InvalidRequest(
-                        f"Session '{address.session}' has no call '{given.call_id}' that waits."
-                    )
-                turn = answered.turn
-            return await streaming.wait_for_reply(driver, Accepted(turn, 0))
-
-    @_afresh
-    async def rate(self, address: Address, rating: Rating) -> None:
-        comment = await self._redacted(address, rating.comment or "") or None
-        with self._cache.using(address.session) as driver, suppress(DuplicateKey):
-            await self._command(driver, address, rating._replace(comment=comment))
-            await driver.dispatcher.catch_up()
+            return await reply_to_answer(driver, state, given.call_id)
 
     @_afresh
     async def poll(self, address: Address, cursor: Cursor, only: Accepted | None) -> Update:
@@ -255,7 +243,21 @@ class SessionHost:
             raise InvalidRequest(
                 f"Swarm '{swarm.name}' has no agent {name!r}. {suggestion(name, swarm.agents)}"
             )
-        return self._position(await self.run_command(address, Navigate(way, name), key))
+        state = await self.run_command(address, Navigate(way, name), key)
+        turn = state.turn
+        if turn.status == "running" and swarm.agent(turn.agent).operator:
+            with self._cache.using(address.session) as driver:  # `pending` must list the turn.
+                await streaming.wait_for_reply(driver, Accepted(turn.number, 0))
+        return self._position(state)
+
+    async def say(self, address: Address, text: str, by: str, key: str, deps: Any) -> None:
+        commands.check_text(text, self.setups.wide_settings)
+        if self.setups.checks_output:
+            state = await self.look(address)
+            state = state._replace(client=state.client or address.client or address.session)
+            with self._cache.using(address.session) as driver:
+                await check_said(driver.ctx, state, text, deps)
+        await self.run_command(address, Say(text, by), key)
 
     async def add_message(
         self, address: Address, role: Literal["system", "assistant"], text: str, key: str

@@ -26,7 +26,8 @@ def start_post_turn(ctx: StepContext, ended: SessionState, record: Record) -> No
 
 def _release(ctx: StepContext, key: str, _: object) -> None:
     ctx.in_post_turn.remove(key)
-    if key not in ctx.in_post_turn:
+    in_background = [each.turn.ask.key for each in ctx.journal.state.background]
+    if key not in (*ctx.in_post_turn, *in_background):
         ctx.privates.pop(key, None)
 
 

@@ -115,7 +115,7 @@ async def _reply(driver: Driver, accepted: Accepted) -> Reply | None:
 
 
 async def _reply_in(driver: Driver, state: SessionState, accepted: Accepted) -> Reply | None:
-    reply = reply_of(driver.ctx.session, state.turn, accepted.turn)
+    reply = reply_of(driver.ctx.session, state, accepted.turn)
     if not (reply and state.turn.ask.marker and accepted.turn == state.turn.number):
         return reply
     events = [each for each in await _events_of(driver, accepted) if each.seq <= state.seq]
@@ -123,7 +123,7 @@ async def _reply_in(driver: Driver, state: SessionState, accepted: Accepted) -> 
 
 
 async def _reply_from(driver: Driver, turn: int, events: list[ev.Event]) -> Reply | None:
-    reply = reply_from(driver.ctx.session, turn, events)
+    reply = reply_from(driver.ctx.session, turn, events, driver.state)
     if reply and (notes := await _notes(driver, events, {each.seq for each in events})):
         return reply.model_copy(update={"notes": [each.line for each in notes]})
     return reply
@@ -183,7 +183,7 @@ async def _has_given_text(driver: Driver, seq: int) -> bool:
         for event in reversed(page):
             if isinstance(event, ev.TurnStarted | ev.TurnEnded):
                 return False
-            if isinstance(event, ev.Message) and event.role == "assistant":
+            if isinstance(event, ev.Message) and event.role == "assistant" and not event.by:
                 return True
         before, count = after, PAGE
     return False
@@ -276,7 +276,7 @@ async def _update(driver: Driver, cursor: Cursor, only: Accepted | None) -> Upda
     text = text[cursor.offset if cursor.attempt == head.attempt else 0 : head.offset]
     caught_up = head.seq >= state.seq
     if only is None:
-        at_rest = caught_up and state.owner is None
+        at_rest = caught_up and not state.owners
         return Update(events, await _replies_at(driver, events), text, head, at_rest)
     passed = any(type(each) is ev.TurnStarted and each.turn > only.turn for each in events)
     events = [each for each in events if each.turn == only.turn]

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.core.changes import Autoban, Changes, failure
@@ -15,10 +16,11 @@ from swarmlog.definitions.hooks import method
 from swarmlog.definitions.policy import Policy
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
+from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.loading import file_blobs
 from swarmlog.projections.request import with_files
 from swarmlog.projections.state import SessionState
-from swarmlog.tools.hook_calls import objection
+from swarmlog.tools.hook_calls import HookCaller, objection
 
 _LONGEST_REASON = 2000
 
@@ -74,9 +76,13 @@ async def _text(ctx: StepContext, messages: Sequence[ev.Message]) -> str:
 
 
 async def _objection(
-    ctx: StepContext, state: SessionState, side: Literal["input", "output"], text: str
+    ctx: StepContext,
+    state: SessionState,
+    side: Literal["input", "output"],
+    text: str,
+    caller: HookCaller | None = None,
 ) -> _Objection | None:
-    caller = ctx.caller(state)
+    caller = caller or ctx.caller(state)
     for policy in ctx.setups.swarm.policies.values():
         if check := policy.check_input if side == "input" else policy.check_output:
             title = f"The {side} check of policy '{policy.name}'"
@@ -95,6 +101,20 @@ async def refused_output(
     if found := await _objection(ctx, state, "output", text):
         return await _refusal(ctx, state, found.policy.name, "output", text, found.reason)
     return []
+
+
+async def check_said(ctx: StepContext, state: SessionState, text: str, deps: Any) -> None:
+    """Raise if a policy refuses what an operator is about to say. No turn need be open."""
+    context = replace(ctx.context(state, ctx.agent(state)), _deps_lost=None)
+    seconds = ctx.settings(state).tool_timeout
+    deps = ctx.private(state).deps if deps is None else deps
+    if deps is None and (hook := ctx.hooks(state).load_deps):
+        deps = await HookCaller(context, seconds).decide("The hook load_deps", hook, ctx=context)
+    caller = HookCaller(replace(context, deps=deps), seconds)
+    if found := await _objection(ctx, state, "output", text, caller):
+        raise InvalidRequest(
+            f"Policy '{found.policy.name}' refuses the message. {found.reason}".rstrip()
+        )
 
 
 async def refused_file(ctx: StepContext, state: SessionState, file: NewFile) -> ev.Refused | None:

@@ -146,6 +146,7 @@ class StepContext(TurnConfig):
         state = self.journal.state
         keys = {*self.in_post_turn, *(each.ask.key for each in state.queue)}
         keys.update(each.ask.key for each in state.inbox)
+        keys.update(each.turn.ask.key for each in state.background)
         if state.turn.is_open or state.turn.status == "failed":
             keys.add(state.turn.ask.key)
         for key in self.privates.keys() - keys:

@@ -79,5 +79,7 @@ AnyEvent = (
     | TimerCancelled
     | TimerFired
     | Custom
+    | CallBackgrounded
+    | CallResumed
 )
 """Every type that can be stored. Parquet's columns follow this order."""

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from swarmlog.events.types.base import Event, answer_key
-from swarmlog.events.values import Attachment, Digest, Outcome, UnknownCall, WaitKind
+from swarmlog.events.values import Attachment, Digest, FailureCode, Outcome, UnknownCall, WaitKind
 
 
 class ToolCall(Event):
@@ -47,6 +47,26 @@ class CallApproved(Event):
     type: Literal["call-approved"] = "call-approved"
     call_id: str
     by: str | None = None
+    arguments: dict[str, Any] | None = None
+    """What the call runs with, if the person has corrected its arguments."""
+
+
+class CallBackgrounded(Event):
+    """The call goes on beside the session's turns. Its later events keep this turn's number."""
+
+    type: Literal["call-backgrounded"] = "call-backgrounded"
+    call_id: str
+    content: str
+    """What the model sees in place of the call's result."""
+
+
+class CallResumed(Event):
+    """A process has become the owner of a background call."""
+
+    type: Literal["call-resumed"] = "call-resumed"
+    call_id: str
+    owner: str
+    after: Literal["crash", "wait"]
 
 
 class ToolStarted(Event):
@@ -89,7 +109,15 @@ class ToolResult(Event):
     step: str | None = None
     rollup: str | None = None
     """The answer that the tool's `rollup` made of the result."""
+    corrected: dict[str, Any] | None = None
+    """The arguments that a person put in place of the model's."""
+    background: bool = False
+    """Whether the call was in the background, so that a notice gives the model this result."""
+    withdrawn: bool = False
+    """Whether the model or a fork ended the background call. No notice then follows."""
+    code: FailureCode | None = None
+    """The kind of failure, if one ended a background call where it would have failed a turn."""
 
     def lookup_key(self) -> str | None:
         # The result is indexed so that a second answer, however late, can be told from a wrong id.
-        return answer_key(self.call_id) if self.waited else None
+        return answer_key(self.call_id) if self.waited or self.background else None

@@ -31,6 +31,8 @@ class Refused(Event):
     """The name of a tool's file that was withheld. Its turn ends once the other calls have."""
     message: str | None = None
     """What the client is told, with `file` or `received`."""
+    call_id: str | None = None
+    """The background call that made `file`. No turn ends because of it."""
     received: int | None = None
     """The `seq` of a message that was to be merged. The turn goes on without it."""
 

@@ -110,6 +110,8 @@ class Message(Event):
     files: tuple[Attachment, ...] = ()
     loaded: bool = False
     """Whether the message came from the history adapter."""
+    by: str | None = None
+    """The person who said this to the client. Such a message is no turn's answer."""
     metadata: dict[str, Any] | None = None
     notice: bool = False
     """Whether the message is a notice, which the agent may answer."""

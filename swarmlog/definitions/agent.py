@@ -33,7 +33,7 @@ from swarmlog.definitions.options import carry_options, check_options
 from swarmlog.definitions.providers import split_model
 from swarmlog.definitions.schemas import record
 from swarmlog.definitions.settings import Settings
-from swarmlog.definitions.tool import AnyTool, Tool
+from swarmlog.definitions.tool import WITHDRAW, AnyTool, Tool, Withdrawal
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.log import Append, Log
@@ -188,6 +188,8 @@ def _split_tools(
             raise ConfigurationError(f"Agent '{each.name}' is no tool. Give its .as_tool().")
         else:
             tools.append(each if isinstance(each, AnyTool) else Tool(each))
+    if any(each.background for each in tools) and not any(type(e) is Withdrawal for e in tools):
+        tools.append(WITHDRAW)
     for names in ([each.name for each in tools], [each.name for each in capabilities]):
         check_distinct(names, "tool", f"Agent '{agent}'")
     return {each.name: each for each in tools}, tuple(capabilities)

@@ -106,6 +106,7 @@ class Settings(Layer):
     shown_result_chars: Limit = 50_000
     max_nesting: Limit = Field(default=64, le=200)
     max_queued: Count = 100
+    max_background_calls: Limit = 100
     max_timers: Count = 1000
     max_model_calls: Limit = 25
 

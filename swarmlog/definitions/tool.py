@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, ParamSpec, SupportsIndex, TypeVar, ove
 
 from swarmlog.definitions.checks import check_name, check_seconds, check_type
 from swarmlog.definitions.context import ToolContext
-from swarmlog.definitions.schemas import misfit
+from swarmlog.definitions.schemas import misfit, record
 from swarmlog.definitions.signature import Companion, InvalidArguments, Signature, underlying
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import ConfigurationError, SwarmlogError, suggestion
@@ -35,6 +35,7 @@ class AnyTool:
     reconcile: Companion | None = None
     rollup: Callable[..., Any] | None = None
     external: bool | Literal["client"] = False
+    background = False
     hidden = False
     """Only workflows can call a hidden tool. The model does not see it."""
 
@@ -99,6 +100,19 @@ class Handoff(AnyTool):
         return {}  # Models like to give a reason, which does no harm.
 
 
+class Withdrawal(AnyTool):
+    """The tool that withdraws a background call. The core carries it out."""
+
+    read_only = idempotent = True
+
+
+WITHDRAW = Withdrawal(
+    "withdraw_call",
+    "Withdraw a pending call that has not started, when the user no longer wants it.",
+    record(call_id={"type": "string", "description": "The id of the pending call."}),
+)
+
+
 class Tool(AnyTool, Generic[P, R]):
     """Made by `@tool`. Calling it calls the function, as if it were not decorated."""
 
@@ -116,6 +130,7 @@ class Tool(AnyTool, Generic[P, R]):
         external: bool | Literal["client"] = False,
         rollup: Callable[..., Any] | None = None,
         sandbox: Limits | None = None,
+        background: bool = False,
     ) -> None:
         _check_function(function)
         self.function = function
@@ -133,6 +148,11 @@ class Tool(AnyTool, Generic[P, R]):
         check_type(reconcile, Callable | None, f"reconcile {of}", "a function")
         check_type(rollup, Callable | None, f"rollup {of}", "a function")
         check_type(sandbox, Limits | None, f"sandbox {of}", "Limits(…)")
+        check_type(background, bool, f"background {of}", "True or False")
+        if background and rollup:
+            raise ConfigurationError(
+                f"Tool '{self.name}' runs in the background, so no rollup can answer its turn."
+            )
         if timeout is not None:
             check_seconds(timeout, f"The timeout {of}")
         if external and (approval or reconcile or rollup or idempotent or read_only or sandbox):
@@ -147,7 +167,7 @@ class Tool(AnyTool, Generic[P, R]):
         self.approval = self._companion(approval, "approval") if callable(approval) else approval
         self.timeout = timeout
         self.reconcile = self._companion(reconcile, "reconcile") if reconcile else None
-        self.external, self.sandbox = external, sandbox
+        self.external, self.sandbox, self.background = external, sandbox, background
         self.schema, self.rollup = self.signature.schema, rollup
         self.__doc__ = written.__doc__
 
@@ -230,6 +250,7 @@ def tool(
     external: bool | Literal["client"] = False,
     rollup: Callable[..., Any] | None = None,
     sandbox: Limits | None = None,
+    background: bool = False,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 @overload
 def tool(function: Callable[P, R], /, **rules: Any) -> Tool[P, R]: ...
@@ -240,6 +261,7 @@ def tool(function: Any = None, /, **rules: Any) -> Any:
         idempotent: It is safe to run again with the same `call_id` after a crash.
         read_only: It changes nothing, so any failure is an `error`. This implies `idempotent`.
         approval: True, or a function of the arguments: whether a call waits for `approve`.
+            The function may return the reason as text, or an `Approval`.
         timeout: Seconds, in place of `Settings.tool_timeout` (or, if external, `wait_timeout`).
         reconcile: Looks up what became of a call that was cut off.
             It returns the call's result, or None if the call never took effect.
@@ -247,6 +269,7 @@ def tool(function: Any = None, /, **rules: Any) -> Any:
             only an operator may answer, unless this is "client".
         rollup: Turns what it returns into the turn's answer, with no model call, or gives None.
         sandbox: Each call runs confined, under these limits, and has no `deps`, state or resources.
+        background: The turn goes on while a call waits or runs, and a notice gives the outcome.
     """
     known = Tool.__init__.__kwdefaults__ or {}
     if unknown := sorted(rules.keys() - known):

@@ -19,7 +19,7 @@ from swarmlog.actors.turn.core.effects import Effect, Plan
 from swarmlog.actors.turn.core.env import Env, Prepared
 from swarmlog.actors.turn.core.planning import plan_step
 from swarmlog.actors.turn.core.setups import Setup, Setups
-from swarmlog.actors.turn.core.steps import Step, next_steps
+from swarmlog.actors.turn.core.steps import Step, all_steps
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.step_context import StepContext, Unfinished
 from swarmlog.definitions.model import IN_PROCESS
@@ -150,7 +150,8 @@ class Rerun:
     async def play(self) -> None:
         while self._tape.next(seq := self.state.seq) and not self.difference:
             given = self._tape.from_outside(self.state)
-            step = None if given or not self._planned else self._tape.author(seq, self._planned)
+            possible = [] if given else self._tape.possible_authors(self.state, self._planned)
+            step = self._tape.author(seq, possible) if possible else None
             if step is None or isinstance(step, steps.StartTurn):
                 await self._give(given or [self._tape.events[seq]])
                 continue
@@ -200,7 +201,7 @@ class Rerun:
         planned = self._planned
         self._planned = {
             step: planned[step] if step in planned else self._effect_of(step)
-            for step in next_steps(self.state)
+            for step in all_steps(self.state)
         }
 
     def _effect_of(self, step: Step) -> Effect | None:

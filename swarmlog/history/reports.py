@@ -14,7 +14,7 @@ from swarmlog.events.log import Log, read_pages, session_stream
 from swarmlog.events.values import NO_USAGE, Usage
 from swarmlog.projections.history import history
 from swarmlog.projections.loading import request_at
-from swarmlog.projections.reply import pending_calls
+from swarmlog.projections.reply import all_pending
 from swarmlog.projections.request import ModelRequest
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
@@ -57,9 +57,9 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
         "open_calls": [
             each.call.model_dump(include={"call_id", "tool", "arguments"})
             | {"started": each.started is not None}
-            for each in turn.calls
+            for each in state.open_calls
         ],
-        "pending": [each.model_dump() for each in pending_calls(session, turn)],
+        "pending": [each.model_dump() for each in all_pending(session, state)],
         "queued": [each.text for each in state.unread],
         "timers": [
             {"key": each.key, "text": each.text, "due": iso_time(each.due)} for each in state.timers

@@ -7,6 +7,7 @@ from swarmlog.actors.turn.core.planning import OVERRIDES
 from swarmlog.actors.turn.core.steps import CallModel, MergeMessage, Step
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
+from swarmlog.projections.background import background_of
 from swarmlog.projections.state import SessionState
 
 NOTES = (ev.Noted, ev.ToolsInherited, ev.FileCreated, ev.ReplyInterrupted)
@@ -77,7 +78,13 @@ class Tape:
                     event.status == "cancelled" or event.suspends or event.code == "stalled"
                 )
             case ev.ToolResult():
-                is_outside = bool((call := state.turn.call(event.call_id)) and call.needs_answer)
+                call = state.around(event.call_id).turn.call(event.call_id)
+                is_awaited = bool(call and call.needs_answer and not event.withdrawn)
+                is_outside = is_awaited or event.code in ("stalled", "values_lost", *_ACCIDENTS)
+                if is_awaited and state.turn.status == "running" and event.outcome == "cancelled":
+                    is_outside = state.turn.stop is not None  # Or an operator is taking over.
+            case ev.CallResumed():
+                is_outside = True
             case ev.MessageReceived() | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired():
                 is_outside = True
             case ev.ModelConsulted():
@@ -87,6 +94,12 @@ class Tape:
             case _:
                 is_outside = isinstance(event, ev.MessageQueued | ev.CallApproved | ev.Change)
         return [event] if is_outside else []
+
+    def possible_authors(self, state: SessionState, under_way: Collection[Step]) -> list[Step]:
+        """The steps of the background call that the next event belongs to, or else of the turn."""
+        event = self.events[state.seq]
+        call = None if vars(event).get("withdrawn") else background_of(state, event)
+        return [e for e in under_way if state.background_call(getattr(e, "call_id", "")) is call]
 
     def author(self, seq: int, under_way: Collection[Step]) -> Step | None:
         """Calls run side by side, and the recording says which of them went on first."""

@@ -69,7 +69,7 @@ def state_at(session: LoadedSession, seq: int) -> dict[str, Any]:
         "calls": [
             {"text": cut(signature(each.call.tool, each.call.arguments)), "at": each.call.seq}
             | {"progress": _progress(each)}
-            for each in turn.calls
+            for each in state.open_calls
         ],
         "doubtful": [*dict.fromkeys(each.tool for each in state.unsettled)],
         "queued": [cut(each.text) for each in state.unread],

@@ -111,8 +111,8 @@ class SessionAccess:
         return Accepted(number, opening.seq - 1)
 
     async def is_running(self, turn: int) -> bool:
-        current = (await self._state()).turn
-        return turn >= current.number and not reply_of(self.session.id, current, turn)
+        state = await self._state()
+        return turn >= state.turn.number and not reply_of(self.session.id, state, turn)
 
     async def reply_to(self, turn: Accepted) -> Reply:
         cursor = Cursor(turn.after)
@@ -128,7 +128,7 @@ class SessionAccess:
 
     async def check_call(self, call_id: str, is_approval: bool = False) -> None:
         """Refuse unless this caller may answer the call, or the call has been answered already."""
-        call = (await self._state()).turn.call(call_id)
+        call = (await self._state()).around(call_id).turn.call(call_id)
         waiting = call.waiting if call else None
         with self._runtime._store() as log:
             if not waiting and not await log.find(self._stream, ev.answer_key(call_id)):

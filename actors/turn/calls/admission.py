@@ -1,18 +1,19 @@
 """The effects of a call's admission: finding its tool, and asking users' code and relatives."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Any, assert_never
 
 from swarmlog.actors.turn.calls import running
 from swarmlog.actors.turn.core import effects, planning
-from swarmlog.actors.turn.core.call import Call, running_children
+from swarmlog.actors.turn.core.call import Call, are_equal, running_children
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.effects import AdmissionEffect
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate
+from swarmlog.definitions.approval import Approval
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.signature import Companion
 from swarmlog.definitions.tool import AnyTool
@@ -116,8 +117,10 @@ async def _ask_if_needed(ctx: StepContext, call: Call, arguments: dict[str, Any]
         async with asyncio.timeout(seconds := call.settings.tool_timeout) as limit:
             answer = await user_code.call(needs_approval)
         if answer:
-            reason = safe_to_store(answer) if isinstance(answer, str) else planning.NEEDS_APPROVAL
-            return call.waiting("approval", reason, ambient.now())
+            if not isinstance(answer, Approval):
+                answer = Approval(answer if isinstance(answer, str) else None)
+            reason, now = safe_to_store(answer.reason or planning.NEEDS_APPROVAL), ambient.now()
+            return call.waiting("approval", reason, now, deadline=answer.deadline(now))
     except (RuntimeGone, Outage):
         raise
     except Exception as error:
@@ -181,14 +184,6 @@ def repeated(call: Call, tool: AnyTool, unknown: Sequence[UnknownCall]) -> list[
         if each.tool == tool.name
         and (each.turn == turn or is_guarded or are_equal(tool, each.arguments, call.arguments))
     ]
-
-
-def are_equal(tool: AnyTool, earlier: Mapping[str, Any] | None, now: Mapping[str, Any]) -> bool:
-    """Whether the tool would get the same values. In doubt, it would."""
-    try:
-        return earlier is None or earlier == now or tool.parse(earlier) == tool.parse(now)
-    except Exception:
-        return True
 
 
 async def missing_tool(ctx: StepContext, call: Call, unknown: Sequence[UnknownCall]) -> str | None:

@@ -124,7 +124,7 @@ class Child:
             answer = Answer(pending.call_id, "deny", reason, given.by)
         else:
             verdict: Any = "approve" if pending.kind == "approval" else "answer"
-            answer = Answer(pending.call_id, verdict, given.content, given.by)
+            answer = Answer(pending.call_id, verdict, given.content, given.by, given.corrected)
         return await self._host.answer(self._address, answer, self._private())
 
     async def _seen(self, ask: Callable[[], Awaitable[Reply]]) -> dict[str, Any]:

@@ -23,6 +23,8 @@ class CallIds:
     def __init__(self, ctx: StepContext, state: SessionState) -> None:
         turn = state.turn
         self._place = ctx.session if state.parent else ctx.journal.incarnation, turn.number
+        if turn.is_background:  # Its turn, which it cannot see, may make the same call.
+            self._place = turn.calls[0].call.call_id, turn.number
         self._taken = {each.call.call_id for each in turn.calls}
         for event in (*turn.said, *turn.step_results):
             if type(event) is ev.ToolCall or type(event) is ev.ToolResult:

@@ -156,7 +156,7 @@ class StartedCall:
         if not (tool and tool.idempotent and self._started.idempotent):
             return await self._settle(await self._lost(), "error", "lost its process")
         if self._call.open.attempts > MAX_STALLS:
-            return failure(STALLED, "stalled")
+            return call.failed(STALLED, "stalled")
         return await start(self._ctx, call)
 
     async def stop(self) -> Changes:
@@ -236,14 +236,15 @@ class StartedCall:
             try:
                 for file in ended.files:
                     if refused := await refused_file(ctx, state, file):
-                        verdicts.append(refused)
+                        about = {"call_id": self._call.id} if state.turn.is_background else {}
+                        verdicts.append(refused.model_copy(update=about))
                         break
                 else:
                     return [], ended
             except (RuntimeClosed, Outage):
                 raise
             except SwarmlogError as error:
-                verdicts = failure(error)
+                verdicts = [] if state.turn.is_background else failure(error)
         note = "[Its files have not passed the output policies, so the user does not get them.]"
         return verdicts, ended._replace(content=f"{note}\n{ended.content}", rollup=None, files=())
 

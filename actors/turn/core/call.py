@@ -1,17 +1,17 @@
 """An open call, with the tool that today's code has for it, and the events that can follow it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from swarmlog.actors.turn.core.changes import Changes, result
+from swarmlog.actors.turn.core.changes import Changes, Detach, failure, result
 from swarmlog.actors.turn.core.env import TurnConfig
 from swarmlog.actors.turn.core.setups import Setups, all_tools
-from swarmlog.definitions.agent import AgentDefinition, Delegate, Offer
+from swarmlog.definitions.agent import AgentDefinition, Delegate, Offer, WorkflowTool
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
-from swarmlog.events.values import Outcome, UnknownCall, WaitKind
+from swarmlog.events.values import FailureCode, Outcome, UnknownCall, WaitKind
 from swarmlog.projections.state import OpenCall, SessionState
 
 
@@ -29,6 +29,7 @@ class Call(NamedTuple):
     def of(
         cls, state: SessionState, call_id: str, setups: Setups, offers: Sequence[Offer] = ()
     ) -> "Call":
+        state = state.around(call_id)
         found = state.turn.call(call_id)
         assert found
         asked, agent = found.call, setups.swarm.agent(found.call.agent)
@@ -64,10 +65,25 @@ class Call(NamedTuple):
 
     def started(self, runner: str) -> Changes:
         assert self.tool
-        return [ev.ToolStarted(call_id=self.id, runner=runner, idempotent=self.tool.idempotent)]
+        is_own = isinstance(self.tool, WorkflowTool | Delegate)  # No runner makes an attempt.
+        idempotent = self.tool.idempotent and not is_own
+        return self._begun(ev.ToolStarted(call_id=self.id, runner=runner, idempotent=idempotent))
+
+    def _begun(self, event: ev.ToolStarted | ev.CallWaiting) -> Changes:
+        """A workflow, a direct call and a child each need the result, and so wait for it."""
+        assert self.tool
+        stays = self.open.in_background or self.open.call.step or self.state.parent
+        return [
+            Detach(self.open, self.tool, event) if self.tool.background and not stays else event
+        ]
 
     def waiting(
-        self, kind: WaitKind, reason: str, now: float, repeats: Sequence[UnknownCall] = ()
+        self,
+        kind: WaitKind,
+        reason: str,
+        now: float,
+        repeats: Sequence[UnknownCall] = (),
+        deadline: float | None = None,
     ) -> Changes:
         tool = self.tool
         assert tool
@@ -77,11 +93,11 @@ class Call(NamedTuple):
             kind=kind,
             reason=reason,
             signature=tool.fingerprint,
-            deadline=limit and now + limit,
+            deadline=deadline or (limit and now + limit),
             for_client=tool.external == "client",
             repeats=tuple(each.call_id for each in repeats),
         )
-        return [event]
+        return self._begun(event)
 
     def result(self, outcome: Outcome, content: str, **fields: Any) -> Changes:
         return result(self.open, outcome, content, self.settings, **fields)
@@ -89,19 +105,30 @@ class Call(NamedTuple):
     def invalid(self, content: str) -> Changes:
         return self.result("error", content, invalid=not self.open.call.step)
 
-    def without_result(self, harmless: Outcome, cause: str) -> Changes:
+    def without_result(self, harmless: Outcome, cause: str, **fields: Any) -> Changes:
         """The outcome is `harmless` if the call can have had no effect, and otherwise unknown."""
         if not self.open.started or (self.tool and self.tool.read_only):
-            return self.result(harmless, f"The call {cause}.")
+            return self.result(harmless, f"The call {cause}.", **fields)
         return self.result(
             "unknown",
             f"The call {cause}, so its outcome is unknown: it may or may not have taken effect. "
             "Say so, and do not assume either.",
+            **fields,
         )
+
+    def failed(self, why: str, code: FailureCode) -> Changes:
+        """A failed step fails its turn. In the background it ends only the call."""
+        if not self.state.turn.is_background:
+            return failure(why, code)
+        cause = f"failed ({why.rstrip('.')})"
+        return self._leaving_its_child(self.without_result("error", cause, code=code))
 
     def abandoned(self, why: str) -> Changes:
         """End a call whose stop has failed, since its turn cannot end until it has a result."""
         ending = self.without_result("cancelled", f"could not be stopped ({why.rstrip('.')})")
+        return self._leaving_its_child(ending)
+
+    def _leaving_its_child(self, ending: Changes) -> Changes:
         if not isinstance(self.tool, Delegate):
             return ending
         unknown = (  # The child goes on, and may call any of its tools.
@@ -121,7 +148,7 @@ def running_children(setups: Setups, state: SessionState) -> list[str]:
     agent = setups.swarm.agent
     return [
         CHILD + each.call.call_id
-        for each in state.turn.calls
+        for each in state.open_calls
         if each.started and isinstance(agent(each.call.agent).tools.get(each.call.tool), Delegate)
     ]
 
@@ -133,3 +160,11 @@ def _unrepeatable_tools(agent: AgentDefinition) -> Iterator[tuple[str, str]]:
             yield from _unrepeatable_tools(tool.agent)
         elif not tool.is_repeatable:
             yield agent.name, tool.name
+
+
+def are_equal(tool: AnyTool, earlier: Mapping[str, Any] | None, now: Mapping[str, Any]) -> bool:
+    """Whether the tool would get the same values. In doubt, it would."""
+    try:
+        return earlier is None or earlier == now or tool.parse(earlier) == tool.parse(now)
+    except Exception:
+        return True

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 from swarmlog.actors.turn.core.env import Prepared
 from swarmlog.definitions.settings import Settings
-from swarmlog.definitions.tool import Handoff
+from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import safe_to_store
 from swarmlog.events.failures import code_of
 from swarmlog.events.log import Append
+from swarmlog.events.plain import to_text
 from swarmlog.events.values import FailureCode, Outcome, UnknownCall
+from swarmlog.projections.background import background_of
 from swarmlog.projections.session import apply
 from swarmlog.projections.state import OpenCall, SessionState
 
@@ -62,6 +64,20 @@ class HandOver(NamedTuple):
     tool: Handoff
 
 
+class Detach(NamedTuple):
+    """A call moves to the background with its start or its wait, unless it is there already."""
+
+    call: OpenCall
+    tool: AnyTool
+    first: ev.ToolStarted | ev.CallWaiting
+
+
+class Withdraw(NamedTuple):
+    """A call of `withdraw_call` that has passed its hook."""
+
+    call: OpenCall
+
+
 class AppendBans(NamedTuple):
     """The commit holds only if the client's bans are still `Env.bans`, and adds these to them."""
 
@@ -75,7 +91,9 @@ class Autoban(NamedTuple):
 Stored = ev.Event | Blob | Append
 """An event that is yet to be numbered, a blob that one names, or what another stream gets."""
 
-Changes = list[Stored | Precondition | HandOver | AppendBans | Autoban | Prepared]
+Changes = list[
+    Stored | Precondition | HandOver | Detach | Withdraw | AppendBans | Autoban | Prepared
+]
 
 
 @dataclass
@@ -98,6 +116,8 @@ class UnitOfWork:
     def add(self, change: Stored) -> None:
         if isinstance(change, ev.Event):
             turn = self.state.turn.number + (type(change) is ev.TurnStarted)
+            if self.state.background and (call := background_of(self.state, change)):
+                turn = call.turn.number
             event = change.stamped(self.state.seq + 1, self.time, turn, self.commit)
             self.events.append(event)
             self.state = state = apply(self.state, event)
@@ -125,6 +145,11 @@ def result(
         blobs.append(whole := Blob.of(content))
         fields["whole"] = whole.digest
         content = f"{content[: settings.shown_result_chars]}\n[{rest:,} more characters not shown]"
+    if call.asked:
+        fields["corrected"] = call.call.arguments
+    if call.asked and not call.call.step:
+        was, now = to_text(call.asked.arguments), to_text(call.call.arguments)
+        content = f"[A person has changed the call's arguments from {was} to {now}.]\n{content}"
     event = ev.ToolResult(
         call_id=call.call.call_id,
         outcome=outcome,
@@ -132,6 +157,7 @@ def result(
         waited=call.waiting is not None,
         handoff=call.call.handoff,
         step=call.call.step,
+        background=call.in_background,
         **fields,
     )
     return [*blobs, event]

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, assert_never
 
 from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
 from swarmlog.actors.state.backends import StateWrite
-from swarmlog.actors.turn.core import inbox, navigation, timers
-from swarmlog.actors.turn.core.changes import DENIED, Changes, result
+from swarmlog.actors.turn.core import answers, inbox, navigation, timers
+from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.actors.turn.core.planning import resume_turn, start_turn
 from swarmlog.actors.turn.core.steps import Step
@@ -23,7 +23,7 @@ from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded, SessionBusy
 from swarmlog.events.plain import to_text
 from swarmlog.events.values import TurnOptions
-from swarmlog.projections.state import OpenCall, SessionState
+from swarmlog.projections.state import SessionState
 
 _MARKER = re.compile(r"\s*\[(info|debug)\]\s*(?=\S)")
 
@@ -59,13 +59,20 @@ class AddMessage(NamedTuple):
     text: str
 
 
+class Say(NamedTuple):
+    """A person's message to the client, which may come at any point of a turn."""
+
+    text: str
+    by: str
+
+
 class Store(NamedTuple):
     """Changes that belong to no step, such as a flush or the work after a turn."""
 
     changes: Changes
 
 
-SessionChange = Navigate | AddMessage | Store | StateWrite | ev.TimerSet | ev.TimerCancelled
+SessionChange = Navigate | AddMessage | Say | Store | StateWrite | ev.TimerSet | ev.TimerCancelled
 
 
 class SessionCommand(NamedTuple):
@@ -217,7 +224,7 @@ def serve(
 ) -> Changes:
     match request:
         case Answer():
-            return _answer(state, request, env)
+            return answers.answer(state, request, env)
         case Rating():
             return _rate(state, request, env)
         case Cancel(turn):
@@ -268,37 +275,6 @@ def supplied(state: SessionState, given: Private, env: Env) -> Private:
     return held._replace(deps=deps, secrets=secrets or None, unloaded=None)
 
 
-def _answer(state: SessionState, given: Answer, env: Env) -> Changes:
-    """A second answer to a call changes nothing: the first one stands."""
-    call = state.turn.call(given.call_id)
-    if call is None or not call.needs_answer or state.turn.stop:
-        return []
-    _check_kind(call, given)
-    settings = env.settings(state)
-    if given.verdict == "approve":
-        return [ev.CallApproved(call_id=given.call_id, by=given.by)]
-    if given.verdict == "deny":
-        content = f"{DENIED} {given.content}".strip()
-        return result(call, "denied", content, settings, by=given.by)
-    if call.waiting and call.waiting.kind == "operator" and not given.content.strip():
-        raise InvalidRequest("An operator's answer cannot be empty.")
-    if len(given.content.encode("utf-8", "surrogatepass")) > settings.max_result_bytes:
-        raise InvalidRequest(
-            f"The result is over {settings.max_result_bytes:,} bytes (max_result_bytes)."
-        )
-    return result(call, "ok", given.content, settings, by=given.by)
-
-
-def _check_kind(call: OpenCall, given: Answer) -> None:
-    assert call.waiting
-    fitting = "approve" if call.waiting.kind == "approval" else "answer"
-    if given.verdict not in (fitting, "deny"):
-        raise InvalidRequest(
-            f"Call {given.call_id} of '{call.call.tool}' waits for `{fitting}` or `deny`, "
-            f"not for `{given.verdict}`."
-        )
-
-
 def change_session(state: SessionState, command: SessionCommand, env: Env) -> Changes:
     address, change, key = command
     swarm = env.latest.swarm
@@ -318,6 +294,11 @@ def change_session(state: SessionState, command: SessionCommand, env: Env) -> Ch
             if not state.is_idle or state.turn.calls:  # It could part a call from its result.
                 raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
             changes = [ev.Message(role=role, text=text, agent=navigation.active(swarm, state))]
+        case Say(text, by):
+            if state.parent:
+                raise InvalidRequest(f"Session '{address.session}' serves a call, and no client.")
+            agent = navigation.active(swarm, state)
+            changes = [ev.Message(role="assistant", text=text, agent=agent, by=by)]
         case Store():
             changes = change.changes
         case ev.TimerSet():

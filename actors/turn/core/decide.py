@@ -3,8 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
-from swarmlog.actors.requests import Private
-from swarmlog.actors.turn.core import commands, inbox, navigation, steps, timers
+from swarmlog.actors.requests import Answer, Private
+from swarmlog.actors.turn.core import (
+    background,
+    commands,
+    inbox,
+    navigation,
+    steps,
+    takeover,
+    timers,
+)
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import (
     MAX_STALLS,
@@ -12,12 +20,14 @@ from swarmlog.actors.turn.core.changes import (
     AppendBans,
     Autoban,
     Changes,
+    Detach,
     FeatureStateIs,
     HandOver,
     Stale,
     StateVersionIs,
     UnitOfWork,
     UnknownCallsAre,
+    Withdraw,
     failure,
     result,
 )
@@ -35,7 +45,7 @@ from swarmlog.actors.turn.core.commands import (
 from swarmlog.actors.turn.core.effects import Effect
 from swarmlog.actors.turn.core.env import Env, Prepared
 from swarmlog.actors.turn.core.planning import plan_step, resume_turn
-from swarmlog.actors.turn.core.steps import Step, next_steps, own_steps
+from swarmlog.actors.turn.core.steps import Step, next_steps, own_steps, state_for
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
@@ -98,6 +108,10 @@ class Decision:
                         raise Stale
                 case HandOver():
                     self.add(navigation.hand_off(self.unit.state, *change, self.env))
+                case Detach():
+                    self.add(background.detach(self.unit.state, change, self.env))
+                case Withdraw():
+                    self.add(background.withdraw(self.unit.state, change.call, self.env))
                 case Autoban():
                     self.add(_autoban(self.unit.state.client, change.policy, self.env))
                 case _:
@@ -117,6 +131,8 @@ def decide(state: SessionState, command: Command, env: Env) -> Decision:
         _use_latest_setups(decision)
     if _expired(state, env):
         decision.add(_claim(state, decision.env))  # A late answer must find its wait ended.
+    for each in state.background:
+        decision.add(_expired(state._replace(turn=each.turn), decision.env))
     try:
         _carry_out(decision, command)
     except SwarmlogError as refusal:
@@ -153,11 +169,13 @@ def _carry_out(decision: Decision, command: Command) -> None:
             decision.add(commands.send(state, address, message, ask, env))
         case ToExisting(address, request, private):
             commands.check_exists(state, address, env)
+            if isinstance(request, Answer):
+                state = state.around(request.call_id)
             if private:
                 _hold(decision, state.turn.ask.key, commands.supplied(state, private, env))
                 decision.env = replace(decision.env, blocked=())
                 decision.add(commands.retry(state, env) if state.turn.is_suspended else [])
-            decision.add(commands.serve(decision.unit.state, request, env))
+            decision.add(commands.serve(decision.unit.state, request, decision.env))
         case SessionCommand():
             decision.add(commands.change_session(state, command, env))
         case Store():
@@ -187,6 +205,8 @@ def _autoban(client: str, policy: str, env: Env) -> Changes:
 
 def _take_step(decision: Decision, ended: Step | None) -> bool:
     """Add the changes of the first step that has some. If none has, name the effects instead."""
+    if decision.unit.state.background:
+        _attend_to_background(decision)
     if claim := _claim(decision.unit.state, decision.env):
         decision.add(claim)
     while fired := timers.fire_next(decision.unit.state, decision.env):
@@ -195,9 +215,10 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
     wanted, blocked = own_steps(state, env.owner, env.dead_owner), dict(env.blocked)
     if len(wanted) > 1 and inbox.held_reply(wanted[-1], env):
         wanted.pop()  # The reply waits for the verdict on the message that may replace it.
-    if blocked and wanted and all(step in blocked for step in wanted):
+    of_turn = [each for each in wanted if state_for(each, state) is state] if blocked else ()
+    if of_turn and all(step in blocked for step in of_turn):
         # The turn is suspended only once nothing else can go on, so no running call is cut off.
-        why = blocked[wanted[0]]
+        why = blocked[of_turn[0]]
         decision.add(
             [ev.StopRequested(status="failed", error=why, code="values_lost", suspends=True)]
         )
@@ -214,7 +235,8 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
         try:
             plan = plan_step(state, step, decision.env)
         except Exception as error:
-            if state.turn.stop or not state.turn.is_open:  # Failing the turn would not help.
+            turn = state_for(step, state).turn
+            if turn.stop or not turn.is_open:  # Failing the turn would not help.
                 raise
             decision.faults.append(error)
             fail_step(decision, step, error)
@@ -227,13 +249,28 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
     return False
 
 
+def _attend_to_background(decision: Decision) -> None:
+    """Claim the background calls that have no live owner, and announce those that have ended."""
+    for each in decision.unit.state.background:
+        decision.add(background.claim(decision.unit.state, each, decision.env))
+    for each in decision.unit.state.background:
+        for change in background.announce(decision.unit.state, each, decision.env):
+            held = decision.env.privates.get(each.turn.ask.key)
+            if held and isinstance(change, ev.MessageReceived):  # It has the `deps` of the call.
+                _hold(decision, change.ask.key, held._replace(output=None))
+            decision.add([change])
+
+
 def fail_step(decision: Decision, step: Step, error: Exception) -> None:
     why = str(error) if is_expected(error) else describe(error)
+    state, env = decision.unit.state, decision.env
     if isinstance(step, steps.StopTool):  # Failing the turn would only plan this step again.
-        call = Call.of(decision.unit.state, step.call_id, decision.env.setups)
+        call = Call.of(state, step.call_id, env.setups)
         decision.add(call.abandoned(why))
+    elif isinstance(step, steps.AdmitCall | steps.RunTool) and state.background_call(step.call_id):
+        code = "values_lost" if isinstance(error, UnstoredValueLost) else code_of(error)
+        decision.add(Call.of(state, step.call_id, env.setups).failed(why, code))
     elif isinstance(error, UnstoredValueLost):
-        state, env = decision.unit.state, decision.env
         if env.deps_lost(state) or env.secrets_lost(state):  # A caller may just have brought them.
             decision.env = replace(env, blocked=(*env.blocked, (step, why)))
     else:
@@ -258,7 +295,7 @@ def _claim(state: SessionState, env: Env) -> Changes:
         given_up = failure(STALLED, "stalled") if turn.stalls >= MAX_STALLS else []
         return [*resume_turn("crash", env), *given_up]
     expired = _expired(state, env)
-    if turn.status == "waiting" and (expired or next_steps(state)):
+    if turn.status == "waiting" and (expired or next_steps(state) or takeover.is_due(state, env)):
         return [*resume_turn("wait", env), *expired]
     return expired
 

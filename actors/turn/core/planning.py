@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, assert_never
 
-from swarmlog.actors.turn.core import effects, inbox, navigation, steps
+from swarmlog.actors.turn.core import effects, inbox, navigation, steps, takeover
 from swarmlog.actors.turn.core.call import Call
-from swarmlog.actors.turn.core.changes import AppendBans, Changes, HandOver, failure
+from swarmlog.actors.turn.core.changes import AppendBans, Changes, HandOver, Withdraw, failure
 from swarmlog.actors.turn.core.effects import AdmissionEffect, Effect, Plan
 from swarmlog.actors.turn.core.env import Env, Prepared
 from swarmlog.actors.turn.core.setups import Setup, Setups, all_tools, visible
@@ -14,7 +14,7 @@ from swarmlog.definitions.agent import AgentDefinition, Delegate, WorkflowTool
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.signature import Companion, InvalidArguments
-from swarmlog.definitions.tool import Handoff
+from swarmlog.definitions.tool import Handoff, Withdrawal
 from swarmlog.events import types as ev
 from swarmlog.events.values import TurnOptions
 from swarmlog.projections.request import in_call_order
@@ -33,6 +33,7 @@ _MAY_NEED_DEPS = (
 
 
 def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
+    state = steps.state_for(step, state)
     if isinstance(step, _MAY_NEED_DEPS) and env.can_load_deps(state):
         return effects.LoadDeps(state)
     match step:
@@ -62,7 +63,8 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
         case steps.StopTool():
             return _stop(Call.of(state, step.call_id, env.setups))
         case steps.Wait():
-            return [ev.TurnWaiting()]
+            is_taken = takeover.is_due(state, env)
+            return takeover.take_over(state, env) if is_taken else [ev.TurnWaiting()]
         case steps.EndTurn():
             ended = ev.TurnEnded(status=step.status, error=step.error, code=step.code)
             return [*_interrupted_reply(state, env), ended]
@@ -147,6 +149,7 @@ def _prepare_request(state: SessionState, env: Env) -> Plan:
     is_reworked = settings.compact or env.setups.hooks[agent.name].history_filter
     if (
         another_may_lead
+        or state.background
         or _has_own_setup(state, agent, env)
         or is_reworked
         or not state.serves(keep)
@@ -296,6 +299,8 @@ def admit_valid(call: Call, arguments: dict[str, Any], env: Env) -> Changes | Ad
         return [HandOver(call.open, tool)]
     if tool.external and _is_held(call):
         return call.waiting("approval", DROPPED_EFFECT, env.now)
+    if type(tool) is Withdrawal:
+        return [Withdraw(call.open)]
     if tool.external:
         return call.waiting("external", "The tool is run by the caller.", env.now)
     if call.open.waiting and call.open.waiting.signature != tool.fingerprint:
@@ -333,7 +338,7 @@ def start_call(call: Call, env: Env) -> Changes | effects.FindRunner:
     if why := call.lacks_deps(env):
         raise UnstoredValueLost(why)
     if isinstance(call.tool, WorkflowTool | Delegate):
-        return [ev.ToolStarted(call_id=call.id, runner=env.owner)]
+        return call.started(env.owner)
     runner = env.runners.get(call.agent.name)
     return call.started(runner) if runner else effects.FindRunner(call)
 

@@ -1,7 +1,6 @@
 """What a session needs next. Pure, so that live, resumed and replayed turns agree."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from swarmlog.events.types import Noted
@@ -109,7 +108,7 @@ def next_steps(state: SessionState) -> list[Step]:
         stops = [] if turn.stop.suspends else _stops(turn)
         return stops or [EndTurn(turn.stop.status, turn.stop.error, turn.stop.code)]
     if turn.calls:
-        steps = [_call_step(each) for each in _unblocked(turn.calls) if not each.needs_answer]
+        steps = call_steps(turn)
         return steps or ([Wait()] if turn.status == "running" else [])
     if turn.answered:
         return [EndTurn("done")]
@@ -144,19 +143,30 @@ def own_steps(state: SessionState, owner: str, dead_owner: str | None) -> list[S
     else:
         first = state.next_message
         is_own = first is not None and first.owner in (owner, None, dead_owner)
-    return next_steps(state) if is_own else []
+    own = next_steps(state) if is_own else []
+    if not state.background:
+        return own
+    turns = (each.turn for each in state.background if each.turn.owner == owner)
+    return [*(step for turn in turns for step in call_steps(turn)), *own]
+
+
+def all_steps(state: SessionState) -> list[Step]:
+    """The next steps of the background calls and of the turn, whoever is to take them."""
+    beside = (step for each in state.background for step in call_steps(each.turn))
+    return [*beside, *next_steps(state)]
+
+
+def call_steps(turn: Turn) -> list[Step]:
+    return [_call_step(each) for each in turn.innermost_calls if not each.needs_answer]
+
+
+def state_for(step: Step, state: SessionState) -> SessionState:
+    """The state as the step sees it."""
+    return state.around(getattr(step, "call_id", "")) if state.background else state
 
 
 def _stops(turn: Turn) -> list[Step]:
-    return [StopTool(each.call.call_id) for each in _unblocked(turn.calls)]
-
-
-def _unblocked(calls: tuple[OpenCall, ...]) -> Sequence[OpenCall]:
-    """A workflow waits for the call that it has made, and a hand-off for all the others."""
-    if len(calls) < 2:
-        return calls
-    parents = {each.call.parent for each in calls}
-    return [each for each in calls if each.call.call_id not in parents and not each.call.handoff]
+    return [StopTool(each.call.call_id) for each in turn.innermost_calls]
 
 
 def _call_step(call: OpenCall) -> Step:

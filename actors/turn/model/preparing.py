@@ -8,7 +8,7 @@ import inspect
 from functools import partial
 
 from swarmlog.actors.turn.budgets import over_budget
-from swarmlog.actors.turn.core import navigation, planning
+from swarmlog.actors.turn.core import background, navigation, planning
 from swarmlog.actors.turn.core.changes import Changes, failure
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.model.calling import text_of
@@ -54,6 +54,8 @@ async def build_request(ctx: StepContext, state: SessionState) -> Changes:
         offers = await flow.offers()
         if is_compact:
             offers.append(Offer(prompt=summary_section(state), varies=True))
+        if pending := background.prompt_section(state, agent):
+            offers.append(Offer(prompt=pending, varies=True))
         digest, secrets = state.turn.ask.output, ctx.secrets(state, agent)
         output = unpack(await ctx.host.log.blob(digest)) if digest else None
         instructions = await _instructions(agent, flow)
@@ -130,8 +132,9 @@ async def _call_directly(flow: TurnFlow, direct: DirectToolCall) -> Changes:
 async def _ask_operator(ctx: StepContext, flow: TurnFlow) -> Changes:
     state, operator, swarm = flow.state, flow.agent, ctx.setups.swarm
     asked = next((each.text for each in state.turn.said if isinstance(each, ev.Message)), "")
-    reason = "An operator is to answer."
-    result = await flow.wait("operator", operator.name, {"text": asked}, reason, operator.timeout)
+    question = operator.name, {"text": asked}, "An operator is to answer.", operator.timeout
+    while (result := await flow.wait("operator", *question)).outcome == "cancelled":
+        pass  # Another operator took that question over, and the session has come back since.
     if result.outcome == "ok":
         return await delivered(ctx, state, result.content)
     cause = "declined to answer" if result.outcome == "denied" else "did not answer in time"

@@ -21,7 +21,7 @@ from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log, runtime_of, session_stream
 from swarmlog.events.types import answer_key
-from swarmlog.projections.reply import Reply, pending_calls, reply_of
+from swarmlog.projections.reply import Reply, all_pending, reply_of
 from swarmlog.projections.state import SessionState, next_due
 from swarmlog.runtime import Runtime
 from swarmlog.session import Session
@@ -106,7 +106,7 @@ def cancel(target: RunTarget, session: SessionId, as_json: Json = False) -> int:
     """Stop a session's turn, whichever process runs it."""
     state = blocking.run(_state(target.store, session))
     target = target.settled(state)
-    if state.is_idle and (reply := reply_of(session, state.turn, state.turn.number)):
+    if state.is_idle and (reply := reply_of(session, state, state.turn.number)):
         terminal.note(f"Nothing to cancel: turn {reply.turn} ended as {reply.status}.")
         conclude(reply, [reply], target, as_json)
         return exits.DONE
@@ -160,12 +160,12 @@ async def _state(store: str | None, session: str, call_id: str | None = None) ->
     """The state of a session. It is an error if the session or the call does not exist."""
     async with reading.opened(store) as log:
         state = await reading.state_of(log, session)
-        if call_id is None or state.turn.call(call_id):
+        if call_id is None or state.around(call_id).turn.call(call_id):
             return state
         if await log.find(session_stream(session), answer_key(call_id)):
             terminal.note(f"Call {call_id} has had its answer, which stands.")
             return state
-    waiting = [f"{each.call_id} ({each.tool})" for each in pending_calls(session, state.turn)]
+    waiting = [f"{each.call_id} ({each.tool})" for each in all_pending(session, state)]
     others = f"These wait: {', '.join(waiting)}." if waiting else "None waits."
     raise InvalidRequest(f"Session '{session}' has no call '{call_id}' that waits. {others}")
 
@@ -256,7 +256,7 @@ async def find_orphans(store: str | None, swarm: str | None) -> dict[str, Sessio
             terminal.note(f"Sessions left to the live process that runs them: {count}.")
         found.sort(key=lambda each: each.updated)
         states = {each.id: await reading.state_of(log, each.id) for each in found}
-    return {id: state for id, state in states.items() if state.owner or next_due(state)}
+    return {id: state for id, state in states.items() if state.owners or next_due(state)}
 
 
 async def _count_with_live_owner(log: Log, swarm: str | None, owners: list[str]) -> int:
