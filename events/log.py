@@ -97,6 +97,16 @@ class SessionInfo(NamedTuple):
     updated: float
 
 
+class SessionHead(NamedTuple):
+    """Where a session ends, and what it then was. `updated` is the time of its last event."""
+
+    id: str
+    incarnation: int
+    head: int
+    updated: float
+    summary: Summary
+
+
 class Snapshot(NamedTuple):
     seq: int
     data: bytes
@@ -261,6 +271,9 @@ class Log(Protocol):
 
         `fork` and `terminal` are those of `Summary`, so `fork=False` leaves forks out.
         """
+
+    async def session_heads(self, swarm: str | None) -> list[SessionHead]:
+        """All sessions of the swarm or of the store, children too, oldest first."""
 
     async def tokens(self, swarm: str, client: str) -> int:
         """The tokens that all of the client's sessions have used."""

@@ -8,6 +8,7 @@ from .definitions.context import TurnContext as TurnContext
 from .definitions.embedder import Embedder as Embedder
 from .definitions.hooks import Hooks as Hooks
 from .definitions.policy import Policy as Policy
+from .definitions.projection import Projection as Projection
 from .definitions.settings import Settings as Settings
 from .definitions.state import State as State
 from .definitions.state import Storage as Storage

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, NoReturn, Self, get_args
 
 from swarmlog import blocking
@@ -17,6 +17,7 @@ from swarmlog.actors.hosts.hosting import Deployment, Hosting
 from swarmlog.actors.hosts.inline import InlineHosting
 from swarmlog.actors.session.cache import Capacity
 from swarmlog.actors.session.erasure import erase
+from swarmlog.actors.session.retention import cutoff, erase_idle
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.bans import change_bans
 from swarmlog.actors.turn.step_context import CLOSED
@@ -38,9 +39,14 @@ from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, session_
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
 from swarmlog.fake_clock import FakeClock
+from swarmlog.projection_handle import ProjectionHandle
 from swarmlog.projections.feed import checked_position, read_feed
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, pending_calls
+from swarmlog.read_models.prices import GivenPrices, Prices
+from swarmlog.read_models.upkeep import upkeep
+from swarmlog.read_models.usage import UsageRow, checked_groups, usage_rows
+from swarmlog.read_models.values import projection_named, value_of
 from swarmlog.sending import checked_id, optional_id
 from swarmlog.session import AgentHandle, RuntimeRef, Session
 
@@ -177,15 +183,60 @@ class Runtime(HasState):
         """Lift the ban under that policy, or all of the client's."""
         await self._change_bans(client, False, policy, None)
 
-    async def erase(self, client: str | None = None, session: str | None = None) -> int:
+    async def erase(
+        self,
+        client: str | None = None,
+        session: str | None = None,
+        *,
+        idle_for: timedelta | None = None,
+    ) -> int:
         """Delete for good all that the store holds of a client, or one session and its children.
 
         It reaches every swarm in the store, and gives the number of sessions that have gone.
+
+        Args:
+            idle_for: Instead, delete this swarm's sessions that have been at rest for so long.
         """
         optional_id(client, "A client")
         optional_id(session, "A session id")
+        if idle_for is not None and (client or session):
+            raise InvalidRequest("Give idle_for, or name a client or a session, but not both.")
         with self._store() as log:
-            return sum(session_of(each) is not None for each in await erase(log, client, session))
+            if idle_for is None:
+                erased = await erase(log, client, session)
+            else:
+                erased = await erase_idle(log, cutoff(idle_for), self.swarm.name)
+        return sum(session_of(each) is not None for each in erased)
+
+    def projection(self, name: str) -> ProjectionHandle:
+        """The value of a projection whose scope is "shared"."""
+        if (projection := projection_named(self.swarm, name)).scope != "shared":
+            raise InvalidRequest(
+                f"Projection '{name}' has a value for each {projection.scope}. "
+                f"Read it with runtime.session(id).projection({name!r})."
+            )
+
+        async def read() -> Any:
+            with self._store() as log:
+                return await value_of(log, self.swarm.name, projection)
+
+        return ProjectionHandle(name, read)
+
+    async def usage(
+        self,
+        by: Iterable[str] | str = "session",
+        *,
+        client: str | None = None,
+        since: datetime | float | None = None,
+        prices: GivenPrices | None = None,
+    ) -> list[UsageRow]:
+        """This swarm's model calls, with their tokens and their cost in dollars, for each group."""
+        groups, priced = checked_groups(by), Prices(prices)
+        start = since.timestamp() if isinstance(since, datetime) else since
+        optional_id(client, "A client")
+        with self._store() as log:
+            swarm = self.swarm.name
+            return await usage_rows(log, groups, priced, swarm=swarm, client=client, since=start)
 
     async def sessions(
         self,
@@ -270,6 +321,7 @@ class Runtime(HasState):
                 deployment = deployment._replace(store=os.path.join(folder, "log.db"))
             self._log = await open_log(deployment.store)
             stack.push_async_callback(self._log.close)
+            await stack.enter_async_context(upkeep(self._log, self.swarm))
             hosting = await self._host(deployment, self._log, stack)
             stack.push_async_callback(hosting.close, self._drain)
             self._opened, self._ref.open = stack.pop_all(), hosting

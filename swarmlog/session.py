@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
 from pydantic import BaseModel, ValidationError
@@ -38,6 +39,7 @@ from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.types import Event, Message, TimerCancelled, TurnsDropped
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import DirectToolCall, TurnOptions, new_id
+from swarmlog.projection_handle import ProjectionHandle
 from swarmlog.projections.history import history
 from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Reply
@@ -321,6 +323,11 @@ class Session(HasState):
         if role not in ("system", "assistant"):
             raise InvalidRequest(f"role must be 'system' or 'assistant', not {role!r}.")
         await self._call(SessionHost.add_message, self._address, role, text, new_id())
+
+    def projection(self, name: str) -> ProjectionHandle:
+        """The value of this session, its client or the swarm, as the projection's scope has it."""
+        read = partial(self._call, SessionHost.projection, self._address, name)
+        return ProjectionHandle(name, read)
 
     async def emit(self, name: str, data: Any = None) -> None:
         """Add a custom event, for the feed's readers. No model sees it."""

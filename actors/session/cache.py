@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.actors.requests import Private
 from swarmlog.actors.session.driver import Driver
-from swarmlog.actors.session.erasure import is_erased, stop_call
+from swarmlog.actors.session.erasure import erased_by, stop_call
 from swarmlog.actors.state.service import StateService
 from swarmlog.actors.turn.journal import erased
 from swarmlog.actors.turn.step_context import CLOSED, Executor, HostContext
@@ -177,7 +177,7 @@ class SessionCache:
             await self._check_waiting()
             try:
                 async for page in read_pages(log, ERASURES, self._erasures):
-                    self._state_service.forget(partial(is_erased, records=page))
+                    self._state_service.forget(erased_by(page))
                     head = max(head, page[-1].seq)
             except StoreError:  # Trying again would fail each use of state, for ever.
                 logger.warning("The record of an erasure could not be read.", exc_info=True)

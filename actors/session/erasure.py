@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 import shlex
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -40,9 +40,11 @@ from swarmlog.projections.forged import (
 from swarmlog.projections.loading import file_blobs
 from swarmlog.projections.request import with_files
 from swarmlog.projections.state import OpenCall
+from swarmlog.read_models import reports, usage
 
 logger = logging.getLogger("swarmlog")
 
+SHORT_HASH = 12
 _STOP_SECONDS = 0.1
 
 
@@ -92,11 +94,19 @@ async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
     named = client if session is None else None, [session_stream(each) for each in sessions]
     while True:
         with suppress(Conflict, Gone):  # A stream that is to be redacted has changed.
-            erased = await log.erase(record, *named, await traces.redactions())
+            redactions = await traces.redactions()
+            await keep_usage(log)
+            erased = await log.erase(record, *named, redactions)
             break
-    for remainder in await traces.remains() if erased else ():
-        logger.warning("%s", remainder)
+    if erased:
+        await traces.warn()
     return erased
+
+
+async def keep_usage(log: Log) -> None:
+    """Count the calls that are about to go, since an erasure keeps only those that are counted."""
+    await log.append()  # This migrates a store that has no tables for them yet.
+    await reports.catch_up(log, usage.REPORT, least=1)
 
 
 async def _builds_of(log: Log, sessions: Collection[str]) -> list[str]:
@@ -125,12 +135,19 @@ async def _told(log: Log, session: str) -> AsyncIterator[str]:
                 yield with_files(event, await file_blobs(log, [event])).text
 
 
-def is_erased(cache: ScopeCache, records: Iterable[ev.Event]) -> bool:
-    ids = {"client": cache.client, "session": cache.scope_id if cache.scope == "session" else None}
-    return any(
-        isinstance(each, ev.Erased) and (id := ids[each.scope]) and hashed(id) == each.sha256
-        for each in records
-    )
+def erased_by(records: Sequence[ev.Event]) -> Callable[[ScopeCache], bool]:
+    """A test of whether one of these erasures has taken the cache's client or session."""
+    erasures = [each for each in records if isinstance(each, ev.Erased)]
+    named = {(each.scope, each.sha256) for each in erasures}
+    idle = {start for each in erasures for start in each.sessions}
+
+    def is_erased(cache: ScopeCache) -> bool:
+        if cache.client and ("client", hashed(cache.client)) in named:
+            return True
+        id = hashed(cache.scope_id)
+        return cache.scope == "session" and (("session", id) in named or id[:SHORT_HASH] in idle)
+
+    return is_erased
 
 
 async def stop_call(host: HostContext, session: str, call: OpenCall) -> None:
@@ -208,9 +225,13 @@ class Traces:
 
     Args:
         single: The summary of the session, if one is erased and its client stays.
+        clients: The streams of other clients that stay.
     """
 
-    def __init__(self, log: Log, sessions: list[str], single: Summary | None) -> None:
+    def __init__(
+        self, log: Log, sessions: list[str], single: Summary | None, clients: Sequence[str] = ()
+    ) -> None:
+        self._clients = clients
         self._log, self._sessions, self._single = log, list(sessions), single
         self._holders: dict[str, Aggregate[list[ev.Event]]] = {}
         self._outputs: dict[str, Aggregate[_Output]] = {}
@@ -218,7 +239,7 @@ class Traces:
 
     async def redactions(self) -> list[Redaction]:
         """Each call reads only what has been appended since the last."""
-        names = await self._log.streams(f"{AGENT_STREAMS}/")
+        names = [*await self._log.streams(f"{AGENT_STREAMS}/"), *self._clients]
         if self._single:
             names.append(stream_name("client", self._single.swarm, self._single.client))
         # These are read before the sessions, since a note's cause is stored before the note.
@@ -238,7 +259,11 @@ class Traces:
             if name not in self._damage
         ]
 
-    async def remains(self) -> list[str]:
+    async def warn(self) -> None:
+        for remainder in await self._remains():
+            logger.warning("%s", remainder)
+
+    async def _remains(self) -> list[str]:
         """Say what is left after the erasure, and how to remove it."""
         remains = [
             f"What the erased sessions left in other streams may stay. {error}"

@@ -54,6 +54,7 @@ from swarmlog.projections.loading import in_full, load_state
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.scope_state import ScopeState
 from swarmlog.projections.state import SessionState
+from swarmlog.read_models.values import projection_named, value_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -191,6 +192,15 @@ class SessionHost:
         state = await load_state(self._context.log, session_stream(address.session))
         check_address(address, self.setups.swarm.name, state)
         return state
+
+    async def projection(self, address: Address, name: str) -> Any:
+        """Read from the log, so it wakes and resumes nothing."""
+        swarm, log = self.setups.swarm, self._context.log
+        projection = projection_named(swarm, name)
+        await self._check_recorded(address)
+        client = await log.client_of(session_stream(address.session)) or address.client
+        owners = {"session": address.session, "client": client or address.session, "shared": ""}
+        return await value_of(log, swarm.name, projection, owners[projection.scope])
 
     async def fork(self, address: Address, new: str, at: int | None, incarnation: int) -> None:
         await self._check_recorded(address)

@@ -18,6 +18,7 @@ from swarmlog.events.log import (
     Entry,
     Gone,
     Rewound,
+    SessionHead,
     SessionInfo,
     Snapshot,
     Summary,
@@ -308,6 +309,19 @@ class Tables(ABC):
             SessionInfo(as_text(name).removeprefix(prefix), as_text(swarm), as_text(client), *rest)
             for name, swarm, client, *rest in rows
         ]
+
+    async def session_heads(self, swarm: str | None) -> list[SessionHead]:
+        rows = await self._query(
+            "SELECT name, swarm, client, parent, origin, head, updated, status, owner, deadline "
+            "FROM streams WHERE swarm = coalesce(?, swarm) ORDER BY id",
+            None if swarm is None else as_bytes(swarm),
+        )
+        heads = []
+        for *names, incarnation, head, updated, status, owner, due in rows:
+            stream, its_swarm, client, parent = (as_text(each or b"") for each in names)
+            summary = Summary(its_swarm, client, status, owner, due, parent=session_of(parent))
+            heads.append(SessionHead(session_of(stream) or "", incarnation, head, updated, summary))
+        return heads
 
     async def tokens(self, swarm: str, client: str) -> int:
         query = (

@@ -22,9 +22,11 @@ class Erased(Event):
     """The record of an erasure, in a stream of its own. It holds only a hash of the erased id."""
 
     type: Literal["erased"] = "erased"
-    scope: Literal["client", "session"]
+    scope: Literal["client", "session", "idle"]
     sha256: str
     streams: int
+    sessions: tuple[str, ...] = ()
+    """If idle sessions were erased, the start of each one's hash, and `sha256` is empty."""
 
 
 class AgentChanged(Event):

@@ -64,6 +64,16 @@ def parse_moment(typed: str, option: str) -> datetime:
         ) from None
 
 
+def parse_idle_time(typed: str, option: str) -> timedelta:
+    """A span that decides an erasure, so a bare number and `6M`, perhaps months, are refused."""
+    text = " ".join(typed.lower().replace(",", " ").split())
+    if (seconds := _age(text)) is None or re.fullmatch(r"\d+\s*M", typed.strip()):
+        raise UsageError(
+            f"{option} '{typed}' is no clear length of time. Write it like 90d, 12h or '6 months'."
+        )
+    return timedelta(seconds=min(seconds, 1e12))
+
+
 def _age(text: str) -> float | None:
     spans = re.findall(_SPAN, text)
     if not spans or re.sub(_SPAN, "", text) or any(unit not in _UNITS for _, unit in spans):

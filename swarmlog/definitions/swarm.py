@@ -10,6 +10,7 @@ from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.hooks import Hooks
 from swarmlog.definitions.model import Model
 from swarmlog.definitions.policy import Policy
+from swarmlog.definitions.projection import Projection
 from swarmlog.definitions.purposes import CHAT
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state import State, Storage, check_scopes, check_search_tools
@@ -17,7 +18,7 @@ from swarmlog.definitions.state_handles import SCOPES
 from swarmlog.definitions.tool import Handoff
 from swarmlog.events.errors import ConfigurationError, suggestion
 
-Named = TypeVar("Named", AgentDefinition, Policy, State, Storage)
+Named = TypeVar("Named", AgentDefinition, Policy, Projection, State, Storage)
 
 BUILD = "agents build"
 """The swarm of builds. Its sessions are sent a copy of what actors have been told."""
@@ -37,6 +38,7 @@ class Swarm:
         policies: Iterable[Policy] = (),
         states: Iterable[State] = (),
         storages: Iterable[Storage] = (),
+        projections: Iterable[Projection] = (),
         settings: Settings | Mapping[str, Any] | None = None,
         hooks: Hooks | Mapping[str, Any] | None = None,
     ) -> None:
@@ -57,6 +59,7 @@ class Swarm:
         self.states = self._by_name(states, State, "states")
         self.states |= {each.name: each for each in built_in}
         self.storages = self._by_name(storages, Storage, "storages")
+        self.projections = self._by_name(projections, Projection, "projections")
         self._check_scopes()
         self.everyone = dict(self.agents)
         """All agents, including those that serve only as tools."""

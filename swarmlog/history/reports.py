@@ -1,16 +1,15 @@
-"""Reports on a session's state, requests and costs, from its stream and its blobs alone.
+"""Reports on a session's state and requests, from its stream and its blobs alone.
 
 A child's model calls are in its own stream, and are counted there.
 """
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from datetime import date
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import iso_time
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.log import Log, read_pages, session_stream
+from swarmlog.events.log import Log
 from swarmlog.events.values import NO_USAGE, Usage
 from swarmlog.projections.history import history
 from swarmlog.projections.loading import request_at
@@ -18,8 +17,6 @@ from swarmlog.projections.reply import all_pending
 from swarmlog.projections.request import ModelRequest
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
-
-GROUPS = ("session", "client", "agent", "model", "day", "purpose")
 
 
 async def recorded_request(log: Log, events: Sequence[ev.Event], number: int) -> ModelRequest:
@@ -69,51 +66,9 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
     }
 
 
-class Cost(NamedTuple):
-    """One model call, with a field for each of `GROUPS`."""
-
-    session: str
-    """For a child's call, the session that its client talks to."""
-    client: str
-    agent: str
-    model: str
-    day: str
-    """In local time."""
-    purpose: str
-    usage: Usage
-
-
 def usage_by_model(events: Iterable[ev.Event]) -> dict[str, Usage]:
     totals: dict[str, Usage] = {}
     for event in events:
         if isinstance(event, ev.ModelReplied | ev.ModelConsulted):
             totals[event.model] = totals.get(event.model, NO_USAGE) + event.usage
     return totals
-
-
-async def costs(log: Log, client: str | None, since: float | None) -> AsyncIterator[Cost]:
-    for info in await log.sessions(client=client, since=since):
-        session = await _root_of(log, info.id)
-        for call in await _own_calls(log, info.id):
-            if call.time >= (since or 0):
-                day = date.fromtimestamp(call.time).isoformat()
-                purpose = call.purpose if isinstance(call, ev.ModelConsulted) else "chat"
-                yield Cost(session, info.client, call.agent, call.model, day, purpose, call.usage)
-
-
-async def _own_calls(log: Log, session: str) -> list[ev.ModelReplied | ev.ModelConsulted]:
-    calls: list[ev.ModelReplied | ev.ModelConsulted] = []
-    async for page in read_pages(log, session_stream(session)):
-        for event in page:
-            if isinstance(event, ev.ModelReplied | ev.ModelConsulted):
-                calls.append(event)
-            elif isinstance(event, ev.Forked):  # Its source has paid for all that it copied.
-                calls.clear()
-    return calls
-
-
-async def _root_of(log: Log, session: str) -> str:
-    for first in await log.read(session_stream(session), 0, 1):
-        if isinstance(first, ev.SessionCreated) and first.parent:
-            return await _root_of(log, first.parent)
-    return session

@@ -29,12 +29,10 @@ _ROWS = 20_000
 api = APIRouter(prefix="/api")
 
 
-def inspector(
-    log: Log, location: str, token: str, commands: Commands, swarm: Diagram | None = None
-) -> FastAPI:
+def inspector(log: Log, token: str, commands: Commands, swarm: Diagram | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.log, app.state.commands, app.state.swarm = log, commands, swarm
-    app.state.loaded, app.state.search = LoadedSessions(log), search.SessionSearch(log, location)
+    app.state.loaded = LoadedSessions(log)
     app.add_middleware(TokenGuard, token)
     for kind in (SwarmlogError, RequestValidationError):
         app.add_exception_handler(kind, _refusal)
@@ -97,7 +95,7 @@ async def sessions(
 
     async def lines() -> AsyncIterator[str]:
         try:
-            async for line in request.app.state.search.search(query):
+            async for line in search.search(request.app.state.log, query):
                 yield json.dumps(line) + "\n"
         except StoreError as error:
             yield json.dumps({"error": str(error)}) + "\n"

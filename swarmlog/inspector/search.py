@@ -1,27 +1,21 @@
-"""Searching sessions. Results come as they are found: first by name, then by what was said."""
+"""Searching sessions. Results come as they are found: first by name, then by what they hold."""
 
-import asyncio
-import re
-import sqlite3
-import threading
+import math
 from collections.abc import AsyncIterator
-from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import Log, SessionInfo, session_stream
-from swarmlog.events.stores.sqlite.file import SqliteFile
 from swarmlog.inspector.sessions import readable_pages
+from swarmlog.read_models.search_index import candidates, matching, texts_of
+from swarmlog.read_models.text_search import folded, phrases_in, span_of
 
 Line = dict[str, Any]
 
 _REPORT_EVERY = 250
 _OPENING = 8  # The first message is looked for among this many events.
 _BEFORE, _PREVIEW_CHARS = 40, 200
-# msgpack stores text as it is, so this finds the types `message` and `message-queued`.
-_MESSAGES = "SELECT stream, CAST(data AS BLOB) FROM events WHERE instr(data, x'6d657373616765')"
 
 
 class Query(NamedTuple):
@@ -33,106 +27,91 @@ class Query(NamedTuple):
     limit: int = 50
 
 
-def _messages(events: list[ev.Event]) -> list[ev.Message | ev.MessageQueued]:
-    return [e for e in events if type(e) is ev.Message or type(e) is ev.MessageQueued]
+async def search(log: Log, query: Query) -> AsyncIterator[Line]:
+    """Yield lines with `session`, `damage` or `searched`, and a last line with `more`."""
+    found = 0
+    async for line in _matches(log, query):
+        found += "session" in line
+        if found > query.limit:
+            break
+        yield line
+    yield {"more": found > query.limit}
 
 
-class SessionSearch:
-    def __init__(self, log: Log, location: str) -> None:
-        self._log, self._location = log, location
-
-    async def search(self, query: Query) -> AsyncIterator[Line]:
-        """Yield lines with `session`, `damage` or `searched`, and a last line with `more`."""
-        found = 0
-        async for line in self._matches(query):
-            found += "session" in line
-            if found > query.limit:
-                break
+async def _matches(log: Log, query: Query) -> AsyncIterator[Line]:
+    phrases = phrases_in(query.text)
+    named: list[SessionInfo] = []
+    rest: list[SessionInfo] = []
+    for each in await _listed(log, query):
+        (named if matching([each.id, each.client], phrases) is not None else rest).append(each)
+    for each in sorted(named, key=lambda each: each.id != query.text.strip()):
+        if await _was_active(log, each, query):
+            yield await _with_opening(log, each)
+    if not rest:
+        return
+    runs = await candidates(log, phrases)
+    rest = [each for each in rest if each.id in runs]
+    for place, each in enumerate(rest):
+        if place and not place % _REPORT_EVERY:
+            yield {"searched": place, "of": len(rest)}
+        line = await _with_match(log, each, sorted(runs[each.id]), phrases)
+        if line and await _was_active(log, each, query):
             yield line
-        yield {"more": found > query.limit}
-
-    async def _matches(self, query: Query) -> AsyncIterator[Line]:
-        sought = folded(query.text)
-        listed = await self._log.sessions(
-            client=query.client,
-            status=query.status,
-            since=query.since,
-            limit=None if sought or query.until is not None else query.limit + 1,
-        )
-        if query.until is not None:
-            listed = [each for each in listed if each.created <= query.until]
-        named: list[SessionInfo] = []
-        rest: list[SessionInfo] = []
-        for each in listed:
-            is_named = sought in each.id.casefold() or sought in each.client.casefold()
-            (named if is_named else rest).append(each)
-        for each in sorted(named, key=lambda each: each.id != query.text.strip()):
-            yield await self._with_opening(each)
-        if not rest:
-            return
-        if (candidates := await candidate_streams(self._location, sought)) is not None:
-            rest = [each for each in rest if session_stream(each.id) in candidates]
-        for place, each in enumerate(rest):
-            if place and not place % _REPORT_EVERY:
-                yield {"searched": place, "of": len(rest)}
-            if line := await self._with_match(each, sought):
-                yield line
-
-    async def _with_opening(self, info: SessionInfo) -> Line:
-        try:
-            said = _messages(await self._log.read(session_stream(info.id), 0, _OPENING))
-        except StoreError as error:
-            return {"session": info._asdict(), "damaged": str(error)}
-        return {"session": info._asdict(), "text": said[0].text[:_PREVIEW_CHARS] if said else ""}
-
-    async def _with_match(self, info: SessionInfo, sought: str) -> Line | None:
-        try:
-            async for page in readable_pages(self._log, session_stream(info.id)):
-                for each in _messages(page):
-                    if sought in folded(each.text):
-                        found = {"session": info._asdict(), "at": each.seq}
-                        return found | _around(each.text, sought)
-        except StoreError as error:
-            return {"damage": str(error)}
-        return None
 
 
-def _around(text: str, sought: str) -> Line:
-    text = " ".join(text.split())
-    if not (found := re.search(re.escape(sought), text, re.IGNORECASE)):
-        return {"text": text[:_PREVIEW_CHARS]}  # Only folding made them equal, as with ß and ss.
-    start, end = found.span()
-    before = "…" * (start > _BEFORE) + text[max(start - _BEFORE, 0) : start]
-    return {"before": before, "match": found[0], "text": text[end : end + _PREVIEW_CHARS]}
+async def _listed(log: Log, query: Query) -> list[SessionInfo]:
+    """A client's id counts as it is typed or, if no client has that one, as the search compares."""
+    client, status, since = query.client, query.status, query.since
+    if client is not None and not await log.sessions(client=client, limit=1):
+        everyone, sought = await log.sessions(status=status, since=since), folded(client)
+        return [each for each in everyone if folded(each.client) == sought]
+    limit = None if query.text.strip() or query.until is not None else query.limit + 1
+    return await log.sessions(client=client, status=status, since=since, limit=limit)
 
 
-def folded(text: str) -> str:
-    """The text without case or line breaks, so that a pasted phrase matches."""
-    return " ".join(text.casefold().split())
-
-
-async def candidate_streams(location: str, sought: str) -> set[str] | None:
-    """The streams that may hold the phrase, or None if the store is damaged or is not SQLite.
-
-    One pass over the file is twenty times as fast as reading 100,000 streams one by one. It may
-    name too many streams, so the search reads each again through the log.
-    """
-    if "://" in location:
-        return None
-    unwanted = threading.Event()
+async def _was_active(log: Log, info: SessionInfo, query: Query) -> bool:
+    """Whether the session has an event in the span. Only one that spans all of it is read."""
+    since = -math.inf if query.since is None else query.since
+    until = math.inf if query.until is None else query.until
+    if since <= info.created <= until or since <= info.updated <= until:
+        return True
+    if info.created > until:
+        return False
     try:
-        return await asyncio.to_thread(_scan, Path(location), sought, unwanted)
-    except (sqlite3.Error, StoreError):
-        return None
-    finally:
-        unwanted.set()
+        async for page in readable_pages(log, session_stream(info.id)):
+            if any(since <= each.time <= until for each in page):
+                return True
+    except StoreError:  # Damage must not hide a session.
+        return True
+    return False
 
 
-def _scan(path: Path, sought: str, unwanted: threading.Event) -> set[str]:
-    with closing(SqliteFile(path, create=False)) as file:
-        db = file.reader
-        db.set_progress_handler(unwanted.is_set, 100_000)
-        messages = db.execute(_MESSAGES)
-        ids = {id for id, data in messages if sought in folded(data.decode(errors="replace"))}
-        streams = db.execute("SELECT id, CAST(name AS BLOB) FROM streams")
-        return {name.decode(errors="surrogatepass") for id, name in streams if id in ids}
+async def _with_opening(log: Log, info: SessionInfo) -> Line:
+    try:
+        events = await log.read(session_stream(info.id), 0, _OPENING)
+    except StoreError as error:
+        return {"session": info._asdict(), "damaged": str(error)}
+    said = [each for each in events if isinstance(each, ev.Message | ev.MessageQueued)]
+    return {"session": info._asdict(), "text": said[0].text[:_PREVIEW_CHARS] if said else ""}
+
+
+async def _with_match(
+    log: Log, info: SessionInfo, runs: list[tuple[int, int]], phrases: list[str]
+) -> Line | None:
+    try:
+        for first, last in runs:
+            async for page in readable_pages(log, session_stream(info.id), first - 1, end=last):
+                for event in page:
+                    if text := matching(await texts_of(log, event), phrases):
+                        found = {"session": info._asdict(), "at": event.seq}
+                        return found | _around(text, max(phrases, key=len))
+    except StoreError as error:
+        return {"damage": str(error)}
+    return None
+
+
+def _around(text: str, phrase: str) -> Line:
+    text = " ".join(text.split())
+    start, end = span_of(phrase, text)
+    before = "…" * (start > _BEFORE) + text[max(start - _BEFORE, 0) : start]
+    return {"before": before, "match": text[start:end], "text": text[end : end + _PREVIEW_CHARS]}

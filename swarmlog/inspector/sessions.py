@@ -19,11 +19,12 @@ class NotFound(InvalidRequest):
 
 
 async def readable_pages(
-    log: Log, stream: str, after: int = 0, incarnation: int | None = None
+    log: Log, stream: str, after: int = 0, incarnation: int | None = None, end: int = 2**62
 ) -> AsyncIterator[list[ev.Event]]:
     """Like `read_pages`, but it gives every event before a damaged one, and only then raises."""
     limit = PAGE
-    while True:
+    while after < end:
+        limit = min(limit, end - after)
         try:
             page = await log.read(stream, after, limit, incarnation)
         except StoreError:

@@ -7,7 +7,8 @@ from swarmlog import Runtime
 from swarmlog.cli.reading import opened
 from swarmlog.events.log import Append, Summary, read_all, session_stream
 from swarmlog.events.types import Forked
-from swarmlog.history.reports import costs
+from swarmlog.read_models.prices import Prices
+from swarmlog.read_models.usage import usage_rows
 from tests.actors.swarms.test_budgets import family
 from tests.cli.conftest import agents
 
@@ -44,8 +45,8 @@ def test_every_call_is_counted_once_however_it_is_grouped(agents, store, midway)
 
 def test_the_table_ends_with_the_sum(agents, store, midway):
     rows = [line.split() for line in agents("usage", "--store", store).out.splitlines()]
-    assert rows[0] == ["SESSION", "CALLS", "INPUT", "CACHED", "OUTPUT", "TOTAL"]
-    assert rows[-1] == ["(all)", "6", "540", "180", "60", "600"]
+    assert rows[0] == ["SESSION", "CALLS", "INPUT", "CACHED", "OUTPUT", "TOTAL", "COST"]
+    assert rows[-1] == ["(all)", "6", "540", "180", "60", "600", "unknown"]
 
 
 def test_mistakes_are_named_and_no_store_is_made(agents, store):
@@ -59,6 +60,7 @@ async def test_what_a_fork_has_copied_is_not_counted_again(midway, store):
         copied = await read_all(log, session_stream("b"))
         events = [*copied, Forked(source="b").stamped(len(copied) + 1, time.time(), 1, 1)]
         await log.append(
-            Append(session_stream("c"), 0, events, (), Summary("family", "bob", "done"))
+            Append(session_stream("c"), 0, events, (), Summary("family", "bob", "done", fork=True))
         )
-        assert [each.session async for each in costs(log, "bob", None)] == ["b"]
+        rows = await usage_rows(log, ["session"], Prices(), client="bob")
+        assert [each["session"] for each in rows] == ["b"]

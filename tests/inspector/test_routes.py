@@ -47,7 +47,7 @@ class Site:
 async def serving(store, swarm=None):
     log = await open_log(str(store), create=False)
     transport = httpx2.ASGITransport(
-        routes.inspector(log, str(store), "token", partial(command_lines, None), swarm)
+        routes.inspector(log, "token", partial(command_lines, None), swarm)
     )
     async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
         http.headers["Cookie"] = (

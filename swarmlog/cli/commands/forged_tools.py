@@ -12,8 +12,9 @@ from swarmlog.cli.options import Json, Store
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, session_stream
-from swarmlog.projections.forged import AGENT_STREAMS, Tally, forged_in
-from swarmlog.projections.loading import is_gone, load_state
+from swarmlog.projections.forged import AGENT_STREAMS, Tally
+from swarmlog.projections.loading import is_gone
+from swarmlog.read_models.forged_tools import forging_sessions
 
 commands = typer.Typer()
 
@@ -77,15 +78,14 @@ async def _tools(
 async def _all(log: Log, swarm: str | None, session: str | None) -> list[_Found]:
     """All forged tools. A promoted tool's uses are summed from the sessions that used it."""
     found, totals = [], defaultdict[str, Tally](Tally)
-    for info in await log.sessions(swarm=swarm):
-        if session not in (None, info.id):
-            continue
-        forged = forged_in(await load_state(log, stream := session_stream(info.id)))
+    async for name, its_swarm, forged in forging_sessions(log, swarm, session):
         for id, tally in forged.tallies.items():
             totals[id] = totals[id].plus(tally)
         for each in forged.tools:
             record = forged.tally(each.tool.id), forged.reviews.get(each.tool.id)
-            found.append(_Found(stream, info.swarm, each.agent, info.id, each.tool, *record))
+            found.append(
+                _Found(session_stream(name), its_swarm, each.agent, name, each.tool, *record)
+            )
     promoted = [
         _Found(stream, each.swarm, each.agent, None, each.tool, totals[each.tool.id])
         for stream in await log.streams(f"{AGENT_STREAMS}/")

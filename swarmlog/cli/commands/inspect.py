@@ -11,7 +11,6 @@ from swarmlog.cli import reading, terminal
 from swarmlog.cli.options import Actor, App, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.swarm import Swarm
-from swarmlog.events.stores.locations import locate_store
 
 commands = typer.Typer()
 
@@ -48,7 +47,7 @@ async def _inspect(
 
         drawn = await describe(swarm) if swarm else None
         token, lines = secrets.token_hex(24), partial(command_lines, store)
-        app = routes.inspector(log, locate_store(store), token, lines, drawn)
+        app = routes.inspector(log, token, lines, drawn)
         with serving.listen(port) as listener:
             terminal.note("The inspector is at this address until Ctrl-C:")
             terminal.out(serving.address(listener, token, session))

@@ -9,8 +9,8 @@ from typing import Annotated, BinaryIO
 
 import typer
 
-from swarmlog.actors.session import erasure, forks
-from swarmlog.cli import exits, reading, terminal
+from swarmlog.actors.session import erasure, forks, retention
+from swarmlog.cli import exits, reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Force, Json, SessionId, Store
 from swarmlog.events.errors import InvalidRequest
@@ -54,24 +54,60 @@ def erase(
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="Only this session, with its children.")
     ] = None,
+    idle_for: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Every session that has been at rest so long, as 90d."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list the sessions that would go.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     store: Store = None,
 ) -> None:
-    """Delete a client's sessions, forks and state for good, in every swarm. Bans stay."""
-    if client is None and session is None:
-        raise exits.UsageError("Name a CLIENT, or a session with --session.")
+    """Delete a client's data, a session or idle sessions for good, in every swarm. Bans stay."""
+    if (client is None and session is None) == (idle_for is None):
+        raise UsageError("Name a CLIENT or a --session, or else give --idle-for.")
+    if idle_for is not None:
+        _erase_idle(store, idle_for, dry_run, yes)
+        return
     kind, id = ("client", client) if session is None else ("session", session)
     subject = f"{kind} '{terminal.line(checked_id(id, f'A {kind} id'))}'"
-    if not yes:
+    if dry_run or not yes:
         doomed = reading.run(store, lambda log: erasure.doomed(log, client, session))
-        terminal.note(f"Erase {subject} for good ({_counted(len(doomed), 'session')})? [y/N]")
-        if not sys.stdin or sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise InvalidRequest("Nothing was erased. Answer yes, or pass --yes.")
+        if not _confirmed(subject, doomed, dry_run):
+            return
     if not (streams := reading.run(store, lambda log: erasure.erase(log, client, session))):
         raise InvalidRequest(f"The store holds nothing of {subject}.")
     sessions = sum(session_of(each) is not None for each in streams)
     state = " and its state" * (sessions < len(streams))
     terminal.note(f"Erased {subject}: {_counted(sessions, 'session')}{state}.")
+
+
+def _erase_idle(store: str | None, idle_for: str, dry_run: bool, yes: bool) -> None:
+    before = retention.cutoff(times.parse_idle_time(idle_for, "--idle-for"))
+    subject = f"what has been idle for {terminal.line(idle_for)}"
+    if dry_run or not yes:
+        idle = reading.run(store, lambda log: retention.idle_sessions(log, before, None))
+        if not idle:
+            terminal.note("No session has been idle for so long.")
+        if not (idle and _confirmed(subject, [each.id for each in idle], dry_run)):
+            return
+    erased = reading.run(store, lambda log: retention.erase_idle(log, before, None))
+    terminal.note(f"Erased {subject}: {_counted(len(erased), 'session')}.")
+
+
+def _confirmed(subject: str, sessions: list[str], dry_run: bool) -> bool:
+    """Ask whether to erase. A dry run lists the sessions instead."""
+    count = _counted(len(sessions), "session")
+    if dry_run:
+        for id in sessions:
+            terminal.out(terminal.line(id))
+        terminal.note(f"{count} would be erased. Nothing was.")
+        return False
+    terminal.note(f"Erase {subject} for good ({count})? [y/N]")
+    if not sys.stdin or sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InvalidRequest("Nothing was erased. Answer yes, or pass --yes.")
+    return True
 
 
 @commands.command()

@@ -1,7 +1,8 @@
-"""`usage`. It only reads, and starts no runtime."""
+"""`usage`. It starts no runtime."""
 
-from collections import Counter, defaultdict
+import json
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,9 +10,16 @@ import typer
 from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json, Store
-from swarmlog.events.errors import suggestion
+from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log
-from swarmlog.history.reports import GROUPS, costs
+from swarmlog.read_models.prices import Prices
+from swarmlog.read_models.usage import (
+    GROUPS,
+    UsageRow,
+    checked_groups,
+    heaviest_sessions,
+    usage_rows,
+)
 
 commands = typer.Typer()
 
@@ -26,41 +34,89 @@ _COLUMNS = {
 }
 _RARE = ("cache_write_tokens", "reasoning_tokens")
 """Many providers report neither, so the table has these columns only where they count something."""
+_HEAVIEST = 100
+"""How many sessions the table has when no grouping is asked for."""
 
 
 @commands.command()
 def usage(
-    by: Annotated[str, typer.Option(metavar="WHAT", help=f"{', '.join(GROUPS)}.")] = "session",
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WHAT", help=f"{', '.join(GROUPS)}. It may be given several times."),
+    ] = None,
     client: Annotated[str | None, typer.Option(metavar="ID", help="Only this client's.")] = None,
     since: Annotated[
         str | None,
         typer.Option(metavar="WHEN", help="Only calls made since, such as 2026-01-31 or 2h."),
     ] = None,
+    prices: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own prices, as JSON.")
+    ] = None,
     as_json: Json = False,
     store: Store = None,
 ) -> None:
-    """Sum the tokens of model calls."""
-    if (by := by.lower()) not in GROUPS:
-        raise UsageError(f"Tokens cannot be summed by '{by}'. {suggestion(by, GROUPS)}")
+    """Sum the tokens and the cost of model calls."""
+    try:
+        groups = checked_groups(name for each in by or ["session"] for name in each.split(","))
+    except InvalidRequest as error:
+        raise UsageError(str(error)) from None
     start = None if since is None else times.parse_since(since, datetime.now())
-    sums = reading.run(store, lambda log: _sums(log, by, client, start))
-    names = sorted(sums, key=lambda name: (by != "day" and -sums[name]["total_tokens"], name))
+    priced = _prices(prices)
+
+    async def rows_by(log: Log, by: list[str], only: set[str] | None = None) -> list[UsageRow]:
+        return await usage_rows(log, by, priced, client=client, since=start, sessions=only)
+
+    async def show_table(log: Log) -> None:
+        heaviest = None if by else await heaviest_sessions(log, _HEAVIEST, client, start)
+        rows = await rows_by(log, groups, heaviest)
+        if not (total := await rows_by(log, [])):
+            terminal.note("No model calls.")
+            return
+        shown = rows if by else rows[:_HEAVIEST]
+        terminal.out_table(_table(groups, shown, total[0]))
+        if not by and sum(row["calls"] for row in shown) < total[0]["calls"]:
+            terminal.note("These are the sessions with the most tokens. For all, add --by session.")
+        if total[0]["unpriced_calls"]:
+            terminal.note(_unpriced(await rows_by(log, ["model"])))
+
     if as_json:
-        terminal.out_json([{by: name, **sums[name]} for name in names])
-    elif names:
-        rows = [*((name, sums[name]) for name in names), ("(all)", sum(sums.values(), Counter()))]
-        shown = [each for each in _COLUMNS if each not in _RARE or rows[-1][1][each]]
-        cells = [(name, *(f"{row[each]:,}" for each in shown)) for name, row in rows]
-        terminal.out_table([(by.upper(), *(_COLUMNS[each] for each in shown)), *cells])
+        terminal.out_json(reading.run(store, lambda log: rows_by(log, groups)))
     else:
-        terminal.note("No model calls.")
+        reading.run(store, show_table)
 
 
-async def _sums(
-    log: Log, by: str, client: str | None, since: float | None
-) -> dict[str, Counter[str]]:
-    sums: dict[str, Counter[str]] = defaultdict(Counter)
-    async for cost in costs(log, client, since):
-        used = cost.usage
-        sums[getattr(cost, by)].update(calls=1, **used.model_dump(), total_tokens=used.total)
-    return sums
+def _prices(file: Path | None) -> Prices:
+    try:
+        return Prices(None if file is None else json.loads(file.expanduser().read_bytes()))
+    except (OSError, ValueError, RecursionError, InvalidRequest) as error:
+        raise UsageError(f"The prices in {file} cannot be read: {error}") from None
+
+
+def _table(groups: list[str], rows: list[UsageRow], total: UsageRow) -> list[list[str]]:
+    shown = [each for each in _COLUMNS if each not in _RARE or total[each]]
+    total = total | dict.fromkeys(groups, "") | {groups[0]: "(all)"}
+    return [
+        [*map(str.upper, groups), *(_COLUMNS[each] for each in shown), "COST"],
+        *(
+            [
+                *("(erased)" if row[each] is None else row[each] for each in groups),
+                *(f"{row[each]:,}" for each in shown),
+                _dollars(row),
+            ]
+            for row in [*rows, total]
+        ),
+    ]
+
+
+def _dollars(row: UsageRow) -> str:
+    if (cost := row["cost"]) is None:
+        return "unknown"
+    return f"${cost:,.{6 if 0 < cost < 0.0001 else 4}f}" + "+" * bool(row["unpriced_calls"])
+
+
+def _unpriced(models: list[UsageRow]) -> str:
+    names = ", ".join(terminal.line(row["model"]) for row in models if row["unpriced_calls"])
+    return (
+        f"No price is known for {names}. A cost that ends in + lacks those calls. "
+        "Give their prices with --prices."
+    )

@@ -1,0 +1,83 @@
+"""Erasing the sessions that have been at rest for a while."""
+
+from collections import defaultdict
+from contextlib import suppress
+from datetime import timedelta
+
+from swarmlog.actors.session.erasure import SHORT_HASH, Traces, hashed, keep_usage
+from swarmlog.events import ambient
+from swarmlog.events import types as ev
+from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.log import (
+    Append,
+    Conflict,
+    Gone,
+    Log,
+    Redaction,
+    SessionHead,
+    session_stream,
+    stream_name,
+)
+from swarmlog.events.types.base import new_commit_id
+
+_AT_REST = ("done", "cancelled", "refused", "failed")
+
+
+def cutoff(idle_for: object) -> float:
+    if not isinstance(idle_for, timedelta) or idle_for < timedelta(0):
+        raise InvalidRequest(
+            "idle_for must be a timedelta of 0 or more, such as timedelta(days=90), "
+            f"not {idle_for!r}."
+        )
+    return ambient.now() - idle_for.total_seconds()
+
+
+async def idle_sessions(log: Log, before: float, swarm: str | None) -> list[SessionHead]:
+    """Sessions go or stay together with their children, so all of them must be at rest."""
+    children = defaultdict[str | None, list[SessionHead]](list)
+    for each in await log.session_heads(swarm):
+        children[each.summary.parent].append(each)
+    idle = []
+    for root in children.pop(None, ()):
+        family = [root]
+        for member in family:  # The list grows by each member's children.
+            family += children.pop(member.id, ())
+        idle += family if all(_is_idle(each, before) for each in family) else ()
+    return idle
+
+
+def _is_idle(session: SessionHead, before: float) -> bool:
+    summary = session.summary
+    is_expected = summary.owner is not None or summary.deadline is not None
+    return session.updated <= before and summary.status in _AT_REST and not is_expected
+
+
+async def erase_idle(log: Log, before: float, swarm: str | None) -> list[str]:
+    """Give the names of the streams that have gone.
+
+    The erasure checks that each session still ends where it did, so one that wakes meanwhile stays.
+    """
+    while True:
+        await keep_usage(log)
+        idle = await idle_sessions(log, before, swarm)
+        ids = [each.id for each in idle]
+        clients = {stream_name("client", each.summary.swarm, each.summary.client) for each in idle}
+        traces = Traces(log, ids, None, [*await log.heads(clients)])
+        record = ev.Erased(
+            scope="idle",
+            sha256="",
+            sessions=tuple(hashed(id)[:SHORT_HASH] for id in ids),
+            streams=0,
+            time=ambient.now(),
+            commit=new_commit_id(),
+        )
+        checks = [
+            Append(session_stream(each.id), each.head, incarnation=each.incarnation)
+            for each in idle
+        ]
+        redactions = [*(Redaction(each, ()) for each in checks), *await traces.redactions()]
+        with suppress(Conflict, Gone):
+            erased = await log.erase(record, None, [each.stream for each in checks], redactions)
+            if erased:
+                await traces.warn()
+            return erased

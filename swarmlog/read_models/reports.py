@@ -1,0 +1,54 @@
+"""What the built-in reports share: a checkpoint that any reader or runtime may move on."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from swarmlog.events.errors import StoreError
+from swarmlog.events.feed import FeedPage
+from swarmlog.events.log import Log
+from swarmlog.events.stores.projection_tables import Insert, ProjectionTables
+
+WORTH_STORING = 1000
+"""Fewer events than this after a checkpoint are folded in memory by each reader."""
+_PAGE = 2000
+
+
+class Report(NamedTuple):
+    name: str
+    types: frozenset[str]
+    rows: Callable[[Log, FeedPage], Awaitable[Sequence[Insert]]]
+
+
+async def step(log: Log, report: Report, end: int, least: int = WORTH_STORING) -> bool:
+    """Store one more page, and say so, if the checkpoint is `least` events or more before `end`."""
+    tables = ProjectionTables(log)
+    seen = await tables.checkpoint(report.name)
+    if not tables.exist or end - seen.position < least:
+        return False
+    page = await log.scan(seen.position, _PAGE, types=report.types)
+    if page.end == seen.position:
+        return False
+    # If this is refused, another process has moved on or has erased, and the next step reads anew.
+    await tables.advance(report.name, seen, page.end, await report.rows(log, page))
+    return True
+
+
+async def catch_up(log: Log, report: Report, least: int = WORTH_STORING) -> int:
+    """Store what can be stored, and give the log's last position as it was at the start.
+
+    A reader of a read-only store goes on from the checkpoint that it finds, and meets any other
+    fault again there.
+    """
+    end = await log.last_position()
+    with suppress(StoreError):
+        while await step(log, report, end, least):
+            pass
+    return end
+
+
+async def pages(log: Log, report: Report, after: int, end: int) -> AsyncIterator[FeedPage]:
+    """The events that follow a checkpoint, at least up to `end`."""
+    while after < end:
+        yield (page := await log.scan(after, _PAGE, types=report.types))
+        after = page.end if page.is_full else end

@@ -1,0 +1,90 @@
+"""The index of the inspector's search: a signature for each run of a session's events."""
+
+from collections import defaultdict
+from typing import Any
+
+from swarmlog.events import types as ev
+from swarmlog.events.errors import Outage, StoreError
+from swarmlog.events.feed import FeedPage
+from swarmlog.events.log import Log
+from swarmlog.events.stores.projection_tables import Insert, ProjectionTables, Signature
+from swarmlog.projections.loading import in_full
+from swarmlog.read_models import reports
+from swarmlog.read_models.text_search import Sieve, folded, signature
+
+Runs = dict[str, list[tuple[int, int]]]
+"""For each session, runs of `seq` with both ends included."""
+
+_SEARCHED = {
+    "message": ("text",),
+    "message-queued": ("text",),
+    "message-received": ("text",),
+    "tool-call": ("arguments", "unreadable"),
+    "tool-result": ("content",),
+    "turn-ended": ("error",),
+    "reply-rejected": ("text", "reason"),
+    "reply-interrupted": ("text",),
+    "refused": ("text", "reason"),
+    "custom": ("data",),
+}
+"""The fields that are searched, for each type of event."""
+_ROWS_AT_ONCE = 5000
+
+
+async def texts_of(log: Log, event: ev.Event) -> list[str]:
+    """A long tool result counts whole, or else as far as the model saw it."""
+    if not (fields := _SEARCHED.get(event.type)):
+        return []
+    try:
+        event = await in_full(log, event)
+    except Outage:
+        raise
+    except StoreError:
+        pass
+    return [text for name in fields if (text := _text_in(getattr(event, name)))]
+
+
+def _text_in(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return " ".join(map(_text_in, value.values() if isinstance(value, dict) else value))
+    return "" if value is None else str(value)
+
+
+async def _rows(log: Log, page: FeedPage) -> list[Insert]:
+    texts, seqs = defaultdict[str, list[str]](list), defaultdict[str, list[int]](list)
+    for item in page.items:
+        if item.session and (found := await texts_of(log, item.event)):
+            texts[item.session] += found
+            seqs[item.session].append(item.event.seq)
+    rows = [Signature(id, at[0], at[-1], signature(texts[id])) for id, at in seqs.items()]
+    # Every search then reads a damaged event, and reports it.
+    rows += [Signature(id, seq, seq, b"") for id, seq, _ in page.damage if id]
+    return [ProjectionTables(log).add_signatures(rows)]
+
+
+REPORT = reports.Report("search", frozenset(_SEARCHED), _rows)
+
+
+async def candidates(log: Log, phrases: list[str]) -> Runs:
+    """Where an event may hold all of the phrases. No other event does."""
+    tables, end = ProjectionTables(log), await reports.catch_up(log, REPORT)
+    after = (await tables.checkpoint(REPORT.name)).position
+    runs: Runs = defaultdict(list)
+    sieve, rows = Sieve(phrases), [(0, 0, 0, b"")]
+    while tables.exist and (rows := await tables.signatures(rows[-1], _ROWS_AT_ONCE)):
+        for each in await tables.named([row for row in rows if sieve.passes(row[-1])]):
+            runs[each.session].append((each.first, each.last))
+    async for page in reports.pages(log, REPORT, after, end):
+        for item in page.items:
+            if item.session and matching(await texts_of(log, item.event), phrases):
+                runs[item.session].append((item.event.seq, item.event.seq))
+        for session, seq, _ in page.damage:
+            runs[session or ""].append((seq, seq))
+    return runs
+
+
+def matching(texts: list[str], phrases: list[str]) -> str | None:
+    for text in texts:
+        if all(map(folded(text).__contains__, phrases)):
+            return text
+    return None

@@ -1,0 +1,162 @@
+"""The report of model calls: their tokens and their cost, summed by any of `GROUPS`."""
+
+import math
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from datetime import date
+from operator import add, mul
+from typing import Any
+
+from swarmlog.events import types as ev
+from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.feed import FeedPage
+from swarmlog.events.log import Log, session_stream
+from swarmlog.events.stores.projection_tables import (
+    COUNTS,
+    QUARTER,
+    USAGE,
+    CallKind,
+    Insert,
+    ProjectionTables,
+    UsageSum,
+)
+from swarmlog.read_models import reports
+from swarmlog.read_models.prices import DAY, Prices, rounded, tier_of
+
+GROUPS = ("session", "client", "agent", "model", "day", "purpose")
+UsageRow = dict[str, Any]
+
+
+async def _calls_in(log: Log, page: FeedPage) -> list[tuple[int, UsageSum]]:
+    """A child's call counts under the session that its client talks to, and a copy not at all."""
+    page.check()
+    calls, roots = [], dict[str, str]()
+    for item in page.items:
+        call, session = item.event, item.session
+        if isinstance(call, ev.ModelReplied | ev.ModelConsulted) and session and not item.copied:
+            if item.parent:
+                session = roots.get(item.parent) or await _root_of(log, item.parent)
+                roots[item.parent] = session
+            purpose = call.purpose if isinstance(call, ev.ModelConsulted) else "chat"
+            tier = tier_of(call.usage.input_tokens)
+            kind = CallKind(item.swarm or "", call.agent, call.model, purpose, tier)
+            counts = [1, *(getattr(call.usage, name) for name in COUNTS)]
+            calls.append((item.position, UsageSum(session, item.client, call.time, kind, counts)))
+    return calls
+
+
+async def _root_of(log: Log, session: str) -> str:
+    entry = await log.entry(session_stream(session))
+    parent = entry and entry.summary and entry.summary.parent
+    return await _root_of(log, parent) if parent else session
+
+
+async def _rows(log: Log, page: FeedPage) -> list[Insert]:
+    return ProjectionTables(log).add_calls(await _calls_in(log, page))
+
+
+REPORT = reports.Report(USAGE, frozenset({"model-replied", "model-consulted"}), _rows)
+
+
+def checked_groups(by: Iterable[str] | str) -> list[str]:
+    names = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+    for name in names:
+        if str(name).strip().lower() not in GROUPS:
+            raise InvalidRequest(
+                f"Usage cannot be summed by {name!r}. {suggestion(str(name), GROUPS)}"
+            )
+    return list(dict.fromkeys(name.strip().lower() for name in names))
+
+
+async def usage_rows(
+    log: Log,
+    by: Sequence[str],
+    prices: Prices,
+    *,
+    swarm: str | None = None,
+    client: str | None = None,
+    since: float | None = None,
+    sessions: Collection[str] | None = None,
+) -> list[UsageRow]:
+    """A row for each group, the most tokens first. By day, the days are in their order."""
+    totals: dict[tuple[str | None, ...], _Total] = {}
+    async for sums in _sums(log, by, client, _start(since), sessions):
+        for each in sums:
+            if swarm in (None, each.kind.swarm):
+                key = tuple(_group(each, name) for name in by)
+                (totals.get(key) or totals.setdefault(key, _Total())).add(each, prices)
+    rows = [dict(zip(by, key, strict=True)) | total.fields() for key, total in totals.items()]
+    return sorted(
+        rows,
+        key=lambda row: (row.get("day"), -row["total_tokens"], [row[name] or "" for name in by]),
+    )
+
+
+async def heaviest_sessions(
+    log: Log, count: int, client: str | None, since: float | None
+) -> set[str] | None:
+    """Sessions among which are the `count` with the most tokens, or None for all of them."""
+    tables, end = ProjectionTables(log), await reports.catch_up(log, REPORT)
+    after = (await tables.checkpoint(USAGE)).position
+    if not after or end - after > reports.WORTH_STORING:
+        return None
+    found = set(await tables.heaviest(count, _start(since), client))
+    async for page in reports.pages(log, REPORT, after, end):
+        found.update(call.session or "" for _, call in await _calls_in(log, page))
+    return found or None
+
+
+def _start(since: float | None) -> float:
+    if since is None:
+        return 0.0
+    if isinstance(since, bool) or not isinstance(since, int | float) or not math.isfinite(since):
+        raise InvalidRequest(f"since must be a datetime or a Unix time, not {since!r}.")
+    return min(max(float(since), 0.0), 1e15)
+
+
+async def _sums(
+    log: Log, by: Sequence[str], client: str | None, since: float, sessions: Collection[str] | None
+) -> AsyncIterator[list[UsageSum]]:
+    tables, end, after = ProjectionTables(log), await reports.catch_up(log, REPORT), 0
+    if tables.exist:
+        after, stored = await tables.usage(
+            by_session="session" in by,
+            by_client="client" in by,
+            period=QUARTER if "day" in by else DAY,
+            since=since,
+            client=client,
+            sessions=sessions,
+        )
+        yield stored
+    async for page in reports.pages(log, REPORT, after, end):
+        yield [
+            call
+            for _, call in await _calls_in(log, page)
+            if call.time >= since and client in (None, call.client)
+            if sessions is None or call.session in sessions
+        ]
+
+
+def _group(calls: UsageSum, name: str) -> str | None:
+    if name == "day":
+        return date.fromtimestamp(calls.time).isoformat()
+    found: str | None = getattr(calls if name in ("session", "client") else calls.kind, name)
+    return found
+
+
+class _Total:
+    def __init__(self) -> None:
+        self._counts = [0] * (1 + len(COUNTS))
+        self._cost, self._unpriced = 0.0, 0
+
+    def add(self, calls: UsageSum, prices: Prices) -> None:
+        self._counts = [*map(add, self._counts, calls.counts)]
+        if rates := prices.rates(calls.kind.model, calls.time, calls.kind.tier):
+            self._cost += sum(map(mul, rates, calls.counts))
+        else:
+            self._unpriced += calls.counts[0]
+
+    def fields(self) -> UsageRow:
+        row: UsageRow = dict(zip(("calls", *COUNTS), self._counts, strict=True))
+        row["total_tokens"] = row["input_tokens"] + row["output_tokens"]
+        row["cost"] = rounded(self._cost) if self._unpriced < row["calls"] else None
+        return row | {"unpriced_calls": self._unpriced}
