@@ -21,7 +21,7 @@ def _named(event: ev.AnyEvent) -> list[Digest | None]:
         case ev.SetupChanged():
             return [event.system, event.tools, event.options, event.settings, event.output]
         case ev.ToolResult():
-            return [event.whole]
+            return [event.whole, *_of_files(event.files)]
         case ev.FileCreated():
             return _of_files([event.file])
         case ev.ModelConsulted():

@@ -24,7 +24,8 @@ WaitKind = Literal["approval", "external", "operator"]
 StopReason = Literal["end", "length", "refusal", "invalid"]
 """With `invalid`, the provider refused its own model's reply, and the text says why."""
 LeftOut = Literal["media", "files"]
-"""`media` is earlier turns' images, scans and search results. `files` adds their files' texts."""
+"""`media` is earlier turns' images, scans and search results, and perhaps the images from this
+turn's tools. `files` adds earlier files' texts."""
 
 Digest = str
 """A blob's name: the SHA-256 of its bytes, in hex."""

@@ -127,6 +127,8 @@ def to_messages(
                 messages[-1] = messages[-1]._replace(calls=(*messages[-1].calls, call))
             else:
                 messages.append(_message(("assistant", "", (call,), None, None, None, None, ())))
+        elif type(event) is ev.ToolResult and event.files:
+            messages.append(with_files(event, blobs, asked.cuts))
         elif type(event) is ev.ToolResult:
             result = "tool", event.content, (), event.call_id, event.outcome, None, None, ()
             messages.append(_message(result))
@@ -200,9 +202,13 @@ def _with_text_cut(event: Said, cut: ev.Cut | None) -> Said:
 
 
 def with_files(
-    message: ev.Message, blobs: Mapping[Digest, Any], cuts: Iterable[ev.Cut] = ()
+    message: ev.Message | ev.ToolResult, blobs: Mapping[Digest, Any], cuts: Iterable[ev.Cut] = ()
 ) -> ModelMessage:
-    texts, files = [message.text], []
+    if isinstance(message, ev.Message):
+        bare = ModelMessage(message.role, message.text)
+    else:
+        bare = ModelMessage("tool", message.content, (), message.call_id, message.outcome)
+    texts, files = [bare.text], []
     own_cuts = {cut[1]: cut for cut in cuts if cut[0] == message.seq}
     for part, each in enumerate(message.files, 1):
         given = blobs[each.text or each.data]
@@ -215,7 +221,7 @@ def with_files(
             files.append(ModelFile(each.name, "image/jpeg", given["jpeg"]))
             given = given["text"]
         texts.append(_wrapped(each.name, given))
-    return ModelMessage(message.role, "\n\n".join(filter(None, texts)), files=tuple(files))
+    return bare._replace(text="\n\n".join(filter(None, texts)), files=tuple(files))
 
 
 def _wrapped(name: str, text: str) -> str:
@@ -236,7 +242,7 @@ def file_digests(said: Iterable[Said]) -> set[Digest]:
     return {
         file.text or file.data
         for event in said
-        if type(event) is ev.Message
+        if type(event) is ev.Message or type(event) is ev.ToolResult
         for file in event.files
     }
 

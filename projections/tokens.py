@@ -26,7 +26,7 @@ def text_tokens(text: str) -> int:
 def event_tokens(event: Said) -> int:
     if type(event) is ev.Message and not event.files:
         return _FRAME_TOKENS + text_tokens(event.text)
-    if type(event) is ev.ToolResult:
+    if type(event) is ev.ToolResult and not event.files:
         return _FRAME_TOKENS + text_tokens(event.content)
     if type(event) is ev.ToolCall:
         return 2 * _FRAME_TOKENS + text_tokens(f"{event.tool}{event.arguments}")
@@ -66,7 +66,7 @@ def media_cuts(said: Iterable[Said]) -> list[ev.Cut]:
     return [
         (event.seq, part, 0, _file_tokens(file))
         for event in said
-        if type(event) is ev.Message
+        if type(event) is ev.Message or type(event) is ev.ToolResult
         for part, file in enumerate(event.files, 1)
         if _is_media(file)
     ]
@@ -77,7 +77,7 @@ def _parts(event: Said) -> list[int]:
     if isinstance(event, ev.Message):
         return [text_tokens(event.text), *map(_file_tokens, event.files)]
     if isinstance(event, ev.ToolResult):
-        return [text_tokens(event.content)]
+        return [text_tokens(event.content), *map(_file_tokens, event.files)]
     if isinstance(event, ev.ToolCall):
         return [text_tokens(str(event.arguments))]
     if isinstance(event, ev.ReplyRejected | ev.ReplyInterrupted | ev.Briefed):

@@ -26,11 +26,14 @@ _IMAGES = {
     "image/webp": rb"RIFF....WEBP",
 }
 
+OnImage = Callable[[bytes, str], str]
+"""Takes an image and its media type, and gives the text that stands in its place."""
 
-def display(value: object, max_bytes: int) -> str:
+
+def display(value: object, max_bytes: int, on_image: OnImage | None = None) -> str:
     """Text as it is, and anything else as JSON. It never raises."""
     if type(value) is not str:
-        value = json.dumps(displayable(value, max_bytes), ensure_ascii=False)
+        value = json.dumps(_Converter(max_bytes, on_image).convert(value), ensure_ascii=False)
     return cut(value, max_bytes)
 
 
@@ -54,8 +57,8 @@ def cut(text: str, max_bytes: int) -> str:
 
 
 class _Converter:
-    def __init__(self, room: int) -> None:
-        self._room = room
+    def __init__(self, room: int, on_image: OnImage | None = None) -> None:
+        self._room, self._on_image = room, on_image
         self._parents: list[int] = []
 
     def convert(self, value: Any) -> Any:
@@ -93,11 +96,15 @@ class _Converter:
             case float():
                 return to_plain(value)
             case bytes() | bytearray() | memoryview():
+                if self._on_image and (kind := image_type(bytes(value[:16]))):
+                    return self._on_image(bytes(value), kind)
                 return self.convert(_bytes_as_text(bytes(value)))
             case list() | tuple() | Set() | deque() | range() | KeysView() | ValuesView():
                 return [self.convert(each) for each in self._fitting(value)]
             case Iterator():  # Reading it would run more of the tool's code, perhaps for ever.
                 return f"[Not shown: an unread {type(value).__name__}.]"
+        if self._on_image and (image := _drawn(value)):
+            return self.convert(image)
         if hasattr(type(value), "__pydantic_serializer__"):
             return self._model(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -176,6 +183,14 @@ def _with_labels(value: Any) -> Any:
     if "_sa_instance_state" in getattr(value, "__dict__", ()):  # It is a row of SQLAlchemy's ORM.
         return {name: each for name, each in vars(value).items() if name[0] != "_"}
     return value
+
+
+def _drawn(value: Any) -> bytes | None:
+    """The bytes of a Pillow image, or of another object that notebooks show as a picture."""
+    for name in ("_repr_png_", "_repr_jpeg_"):
+        if hasattr(type(value), name) and isinstance(data := getattr(value, name)(), bytes):
+            return data
+    return None
 
 
 def _failed(error: BaseException) -> str:

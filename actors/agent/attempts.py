@@ -53,7 +53,14 @@ class Work(NamedTuple):
 
 def ended_with(result: object, max_bytes: int) -> Ended:
     """A tool that has returned has had its effect, so it is `ok` whatever it returned."""
-    return Ended("ok", display(result, max_bytes))
+    images: list[NewFile] = []
+
+    def keep(data: bytes, media_type: str) -> str:
+        name = f"image-{len(images) + 1}.{media_type.removeprefix('image/')}"
+        images.append(NewFile(name, media_type, data, for_model=True, for_client=False))
+        return f"[{name}]"
+
+    return Ended("ok", display(result, max_bytes, keep), files=tuple(images))
 
 
 def _failed_with(error: BaseException, max_bytes: int) -> Ended:

@@ -218,7 +218,8 @@ class AgentHost:
         if ended.how not in ("ok", "error"):
             access.is_void = True
             return ended
-        return ended._replace(changes=access.changes(), files=tuple(files), events=emitted.take())
+        made = (*ended.files, *files)
+        return ended._replace(changes=access.changes(), files=made, events=emitted.take())
 
     async def _run_lifespan(self, lock: Lock, entered: asyncio.Future[None]) -> None:
         """One task enters and leaves the lifespan, as task groups and cancel scopes require."""

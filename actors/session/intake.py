@@ -3,9 +3,8 @@
 It comes before the first commit, so that a refusal leaves nothing stored.
 """
 
-import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.requests import Address, SendRequest, Upload
 from swarmlog.actors.session.edits import Original, original_of, replacing
 from swarmlog.actors.session.redaction import Redactor
+from swarmlog.actors.turn.conversion import as_attachment, converted, limited
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.commands import check_text
 from swarmlog.actors.turn.flow import TurnFlow
@@ -25,19 +25,17 @@ from swarmlog.definitions.model import TRANSCRIPTION, Completion, ProposedCall, 
 from swarmlog.definitions.providers import CONNECTION, endpoint, media_limits, split_model
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
-from swarmlog.events.codec import Blob, unpack
+from swarmlog.events.codec import Blob
 from swarmlog.events.errors import FORGING_DISABLED, ConfigurationError, InvalidRequest, suggestion
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.values import Attachment, DirectToolCall, TurnOptions
 from swarmlog.files import convert
-from swarmlog.files.convert import Shown, needs_process
+from swarmlog.files.convert import Shown
 from swarmlog.files.errors import check_size, refused
 from swarmlog.projections.request import PDF, ModelFile, ModelMessage, ModelRequest
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
-from swarmlog.projections.tokens import IMAGE_TOKENS, text_tokens
 from swarmlog.providers.retries import ModelJob
-from swarmlog.sandbox.errors import CodeFailed, Crashed, MemoryExceeded, TimeExceeded
 from swarmlog.sandbox.limits import Limits
 from swarmlog.tools.hook_calls import HookFailed
 
@@ -45,14 +43,9 @@ ROLES = ("user", "assistant", "system")
 
 logger = logging.getLogger("swarmlog")
 
-CONVERSION_SECONDS = 60
-CONVERSION_MB = 1024
-"""The least memory for a conversion. A large table gets more, since it takes 15 times its size."""
-
 _LOCAL = "whisper"
 _MOST_AUDIO_BYTES = 25 * 2**20  # What OpenAI and Groq take.
 _MOST_SCANNED_PAGES = 100  # What Anthropic takes.
-_RAISED = {each.__name__: each for each in (InvalidRequest, ConfigurationError)}
 
 
 async def made_ready(
@@ -208,7 +201,7 @@ async def attach(
     shown_chars = settings.shown_file_chars
     if redactor.hook:  # The hook must see what is past the cut, since the file itself holds it.
         settings = settings.model_copy(update={"shown_file_chars": settings.max_unpacked_bytes})
-    read = [(each, await _converted(each, settings)) for each in message.uploads]
+    read = [(each, await converted(each, settings)) for each in message.uploads]
     if not agent.operator:
         _check_sight(chat, read)
     files: list[Attachment] = []
@@ -221,44 +214,10 @@ async def attach(
             upload, seen = await _redacted(redactor, upload, seen, shown_chars)
         for warning in seen.warnings:
             logger.warning("%r: %s", upload.name, warning, extra={"session": ctx.session})
-        original = await asyncio.to_thread(Blob.of, upload.data)
-        given = Blob.of(stored) if (stored := seen.stored()) else None
-        blobs += [original, given] if given else [original]
-        about: Any = {"name": upload.name, "media_type": seen.media_type, "size": len(upload.data)}
-        pictures = seen.pages or seen.kind == "image"
-        about["tokens"] = text_tokens(seen.text) + IMAGE_TOKENS * pictures
-        files.append(Attachment(**about, data=original.digest, text=given and given.digest))
+        file, stored = await as_attachment(upload, seen)
+        files.append(file)
+        blobs += stored
     return tuple(files), tuple(blobs)
-
-
-async def _converted(upload: Upload, settings: Settings) -> Shown:
-    caps = settings.max_unpacked_bytes, settings.shown_file_chars
-    if not needs_process(*upload):
-        return await asyncio.to_thread(convert.read, *upload, *caps)
-    limits = Limits(
-        memory_mb=max(CONVERSION_MB, 30 * len(upload.data) // 2**20),
-        timeout_ms=int(CONVERSION_SECONDS * 1000),
-        output_kb=8192 + min(caps) // 256,
-    )
-    return Shown(*unpack(await _limited(convert.read_packed, upload, *caps, limits=limits)))
-
-
-async def _limited(function: Callable[..., Any], file: Upload, *more: Any, limits: Limits) -> Any:
-    from swarmlog.sandbox.runs import run_limited  # Few sessions need it, and it is not light.
-
-    try:
-        return await run_limited(function, *file, *more, limits=limits)
-    except CodeFailed as error:
-        if error.raised in _RAISED:
-            raise _RAISED[error.raised](error.reason) from None
-        cause = f"its reader failed ({error})."
-    except MemoryExceeded:
-        cause = f"it is too large: reading it takes over {limits.memory_mb:,} MB of memory."
-    except TimeExceeded:
-        cause = f"it is too large: reading it takes over {limits.timeout_ms / 1000:g} s."
-    except Crashed:
-        cause = "it is corrupt: its reader crashed."
-    raise refused(file.name, cause)
 
 
 def _check_sight(chat: Choice, read: list[tuple[Upload, Shown]]) -> None:
@@ -331,6 +290,4 @@ async def _transcribed_here(upload: Upload, model: str, settings: Settings) -> s
         disk_mb=8192,  # The first use downloads the model.
         cpus=1,
     )
-    return str(
-        await _limited(transcribe, upload, model, settings.max_unpacked_bytes, limits=limits)
-    )
+    return str(await limited(transcribe, upload, model, settings.max_unpacked_bytes, limits=limits))

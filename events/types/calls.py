@@ -109,6 +109,8 @@ class ToolResult(Event):
     step: str | None = None
     rollup: str | None = None
     """The answer that the tool's `rollup` made of the result."""
+    files: tuple[Attachment, ...] = ()
+    """The images that the model sees with the result."""
     corrected: dict[str, Any] | None = None
     """The arguments that a person put in place of the model's."""
     background: bool = False

@@ -12,6 +12,7 @@ from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.types import Event, TimerCancelled, TimerSet
+from swarmlog.sandbox.display import image_type
 
 
 class UnstoredValueLost(Exception):
@@ -30,6 +31,8 @@ class NewFile(NamedTuple):
     data: bytes
     text: str | None = None
     """The text of a binary file, if the tool that made it has given one."""
+    for_model: bool = False
+    for_client: bool = True
 
     def as_text(self) -> str:
         """Return the text that output policies check: the name, and the readable content."""
@@ -106,12 +109,19 @@ class ToolContext(TurnContext):
         self._emit(name, data)
 
     def attach(
-        self, name: str, data: bytes, media_type: str | None = None, *, text: str | None = None
+        self,
+        name: str,
+        data: bytes,
+        media_type: str | None = None,
+        *,
+        text: str | None = None,
+        show: bool = True,
     ) -> None:
         """Give the client a file. It is stored with the call's result, and is in `Reply.files`.
 
         Args:
             text: What a PDF or another binary file says, for output policies to check.
+            show: Whether the model sees the file too, if it is an image.
         """
         if not isinstance(text, str | None):
             raise InvalidRequest(f"A file's text must be a string, not {type(text).__name__}.")
@@ -122,7 +132,7 @@ class ToolContext(TurnContext):
                 "A file can be attached only by a running tool, outside a sandbox."
             )
         kind = media_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
-        self._files.append(NewFile(name, kind, data, text))
+        self._files.append(NewFile(name, kind, data, text, bool(show and image_type(data))))
 
     def schedule(
         self,

@@ -1,7 +1,9 @@
 """The Chat Completions protocol, with the deviations of the many servers that imitate it."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
@@ -83,7 +85,7 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
 def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
     system = formatting.system_with_schema(request)
     messages: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
-    for given in formatting.conversation(request.messages, target.origin):
+    for given in _images_after_results(formatting.conversation(request.messages, target.origin)):
         message = _message(given, target)
         if messages and messages[-1]["role"] == message["role"] != "tool":
             # Many chat templates demand that the roles take turns.
@@ -99,6 +101,16 @@ def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
     if _is_routed_claude(target) and formatting.is_caching(request, target):
         _mark_for_cache(request, messages)
     return messages
+
+
+def _images_after_results(messages: list[ModelMessage]) -> Iterator[ModelMessage]:
+    """A result holds only text in this protocol, and nothing may come between a reply's results."""
+    for is_result, group in groupby(messages, lambda each: each.role == "tool"):
+        yield from (run := list(group))
+        for each in run if is_result else ():
+            if each.files:
+                about = f"(These images are part of the result of tool call {each.call_id}.)"
+                yield ModelMessage("user", about, files=each.files)
 
 
 def _demands_reasoning(messages: list[Json], target: RequestTarget) -> bool:

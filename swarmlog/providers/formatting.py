@@ -6,7 +6,7 @@ In order: normalising messages, fitting media within limits, output schemas, and
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.providers import MediaLimits
@@ -177,16 +177,21 @@ def fitted(messages: Sequence[ModelMessage], limits: MediaLimits) -> Sequence[Mo
 def lighter(messages: Sequence[ModelMessage]) -> Iterator[tuple[LeftOut, Sequence[ModelMessage]]]:
     """Yield smaller versions of messages that a provider has refused.
 
-    The first lacks the images, scans and search results of earlier turns. The second also lacks the
-    text of their files.
+    The first lacks the images, scans and search results of earlier turns, the second also the
+    images from this turn's tools, and the third also the text of earlier files.
     """
     last = max((place for place, each in enumerate(messages) if each.role == "user"), default=0)
-    earlier, current = list(messages[:last]), messages[last:]
-    steps: dict[LeftOut, Any] = {"media": _without_media, "files": without_file_texts}
-    for left_out, lighten in steps.items():
-        if (light := [lighten(each) for each in earlier]) != earlier:
-            earlier = light
-            yield left_out, [_unsigned(each) for each in (*earlier, *current)]
+    steps: list[tuple[LeftOut, range, Callable[[ModelMessage], ModelMessage]]] = [
+        ("media", range(last), _without_media),
+        ("media", range(last + 1, len(messages)), lambda each: _with_only(each, [])),
+        ("files", range(last), without_file_texts),
+    ]
+    heavy = list(messages)
+    for left_out, places, lighten in steps:
+        light = [lighten(each) if at in places else each for at, each in enumerate(heavy)]
+        if light != heavy:
+            heavy = light
+            yield left_out, [_unsigned(each) for each in light]
 
 
 def _without_media(message: ModelMessage) -> ModelMessage:

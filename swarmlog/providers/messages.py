@@ -133,7 +133,9 @@ def _blocks(message: ModelMessage) -> list[Json]:
     if message.role == "assistant":
         return [_reply_block(piece) for piece in formatting.pieces(message)]
     if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
+        blocks = [{"type": "text", "text": message.text}, *map(_file_block, message.files)]
+        content = blocks if message.files else message.text
+        result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
         return [{**result, "is_error": message.outcome != "ok"}]
     text = {"type": "text", "text": formatting.user_text(message)}
     return [*map(_file_block, message.files), text]

@@ -51,9 +51,9 @@ def _items(message: ModelMessage) -> list[Json]:
             items.pop()
         return items
     if message.role == "tool":
-        return [
-            {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
-        ]
+        parts = [{"type": "input_text", "text": message.text}, *map(_file_part, message.files)]
+        output = parts if message.files else message.text
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
     role = "developer" if message.role == "system" else "user"
     content = [*map(_file_part, message.files), {"type": "input_text", "text": message.text}]
     return [{"type": "message", "role": role, "content": content}]

@@ -141,6 +141,7 @@ def _messages(seen, signed):
                 pairs.call(block["id"], block["name"])
             elif block["type"] == "tool_result":
                 pairs.result(block["tool_use_id"], block["content"])
+                _result_blocks(block)
             elif block["type"] == "thinking":
                 _thinking(block, body | {"messages": body["messages"][:position]}, signed)
             elif block["type"] not in ("redacted_thinking", *_SEARCH_BLOCKS):
@@ -152,6 +153,32 @@ def _messages(seen, signed):
                 if message["role"] == "user":
                     pairs.settled()
     pairs.settled()
+
+
+def _result_blocks(result):
+    from anthropic.types import ImageBlockParam, TextBlockParam
+
+    for block in result["content"] if isinstance(result["content"], list) else ():
+        _only(
+            block,
+            *{"text": TextBlockParam, "image": ImageBlockParam}[block["type"]].__annotations__,
+        )
+        if source := block.get("source"):
+            need(not result.get("is_error"), "an error can hold only text")
+            _file("image", f"data:{source['media_type']};base64,{source['data']}")
+
+
+def _output_parts(output):
+    from openai.types.responses import ResponseInputImageContentParam, ResponseInputTextContentParam
+
+    kinds = {
+        "input_text": ResponseInputTextContentParam,
+        "input_image": ResponseInputImageContentParam,
+    }
+    for part in output if isinstance(output, list) else ():
+        _only(part, *kinds[part["type"]].__annotations__)
+        if part["type"] == "input_image":
+            _file("image", part["image_url"])
 
 
 _SEARCH_BLOCKS = ("server_tool_use", "web_search_tool_result")
@@ -221,6 +248,7 @@ def _responses(seen, signed):
             pairs.call(item["call_id"], item["name"])
         elif item["type"] == "function_call_output":
             pairs.result(item["call_id"], item["output"])
+            _output_parts(item["output"])
         elif item["role"] == "assistant":
             need(all(part["type"] == "output_text" for part in item["content"]), "invalid content")
         else:
@@ -249,6 +277,8 @@ def _chat(seen, signed):
         if role == "tool":
             _only(message, "role", "content", "tool_call_id")
             pairs.result(message["tool_call_id"], message["content"])
+            parts = message["content"] if isinstance(message["content"], list) else ()
+            need(all(part["type"] == "text" for part in parts), "a result can hold only text")
         else:
             pairs.settled()
             _only(message, "role", "content", "tool_calls", *_REASONING.get(seen.vendor, ()))

@@ -11,6 +11,7 @@ from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.backends import Bounds
 from swarmlog.actors.turn.calls.children import Child, ChildSessions
+from swarmlog.actors.turn.calls.images import Images, read_images
 from swarmlog.actors.turn.core import timers
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import MAX_STALLS, STALLED, Changes, StateVersionIs, failure
@@ -133,6 +134,7 @@ class StartedCall:
         assert call.open.started
         self._call, self._tool, self._started = call, call.tool, call.open.started
         self._ctx, self._host, self._sessions = ctx, ctx.host, sessions
+        self._images = Images()
 
     async def run(self) -> Changes:
         """Have the recorded runner make the attempt, or hand over what came of it."""
@@ -207,6 +209,8 @@ class StartedCall:
             )
         if ended.how == "ok" or ended.how == "error":
             outcome: Outcome = "unknown" if ended.is_stale and self._acts_outside else ended.how
+            if ended.files:
+                ended = await self._with_images_read(outcome, ended)
             verdicts, ended = await self._with_files_checked(self._with_timers_checked(ended))
             changes = await self._on_current_state(outcome, ended)
             return changes and [*verdicts, *ended.events, *changes]
@@ -225,6 +229,18 @@ class StartedCall:
             content = f"[The tool ran, but no timer was set. {error}]\n{ended.content}"
             return ended._replace(content=content, rollup=None, events=rest)
         return ended
+
+    async def _with_images_read(self, outcome: Outcome, ended: Ended) -> Ended:
+        """Return the attempt with only the client's files. An error can hold no image."""
+        call = self._call
+        if call.open.call.step or not any(each.for_model for each in ended.files):
+            self._images = Images()
+        elif outcome != "ok" or call.state.turn.stop or call.state.turn.is_background:
+            self._images = Images(notes=("[You are not shown this call's images.]",))
+        else:
+            self._images = await read_images(ended.files, call.settings)
+        content = "\n".join([*self._images.notes, ended.content])
+        return ended._replace(content=content, files=tuple(e for e in ended.files if e.for_client))
 
     async def _with_files_checked(self, ended: Ended) -> tuple[Changes, Ended]:
         """The tool has run, so it keeps its result whatever the policies make of its files."""
@@ -283,7 +299,7 @@ class StartedCall:
             return self._unstored(outcome, ended, str(error))
         changes: Changes = []
         content, rollup, limit = ended.content, ended.rollup, self._call.settings.max_file_bytes
-        for name, media_type, data, _ in ended.files:
+        for name, media_type, data, *_ in ended.files:
             if len(data) > limit:
                 cause = f"is over {limit:,} bytes (max_file_bytes), so the user does not get it"
                 content, rollup = f"[The file {name!r} {cause}.]\n{content}", None
@@ -291,7 +307,8 @@ class StartedCall:
             blob = Blob.of(data)
             file = Attachment(name=name, media_type=media_type, size=len(data), data=blob.digest)
             changes += blob, ev.FileCreated(call_id=self._call.id, file=file)
-        changes += self._call.result(outcome, content, rollup=rollup)
+        changes += self._images.blobs
+        changes += self._call.result(outcome, content, rollup=rollup, files=self._images.files)
         return [*_state_changes(ended.changes), *changes]
 
     def _unstored(self, outcome: Outcome, ended: Ended, cause: str) -> Changes:

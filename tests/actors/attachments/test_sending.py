@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 
 from swarmlog import InvalidRequest, Runtime
-from swarmlog.actors.session import intake
 from swarmlog.cli.reading import opened
 from swarmlog.events.codec import unpack
 from swarmlog.events.log import read_all, session_stream
@@ -113,7 +112,9 @@ async def test_the_limit_can_be_raised(session):
     ("limit", "cause"), [("CONVERSION_MB", "1 MB of memory"), ("CONVERSION_SECONDS", "0.001 s")]
 )
 async def test_a_conversion_is_held_to_its_limits(session, monkeypatch, limit, cause):
-    monkeypatch.setattr(intake, limit, 1 if limit == "CONVERSION_MB" else 0.001)
+    monkeypatch.setattr(
+        f"swarmlog.actors.turn.conversion.{limit}", 1 if limit == "CONVERSION_MB" else 0.001
+    )
     with pytest.raises(InvalidRequest, match=f"'a.docx': it is too large.*{cause}"):
         await session.send("Read.", files=("a.docx", samples.letter()))
 
