@@ -24,6 +24,8 @@ class Embedder:
         dimensions: The size of every vector, which a provider is asked for. By default, that of
             the first.
         batch_size: The most texts in one request or call. The default suits every provider.
+        max_tokens: The most that it reads of one text. A longer one is split. By default, a local
+            model's own limit, 2,048 for Gemini, and otherwise 8,192.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Embedder:
         name: str | None = None,
         dimensions: int | None = None,
         batch_size: int = 96,
+        max_tokens: int | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
         extra_headers: Mapping[str, str] | None = None,
@@ -48,7 +51,11 @@ class Embedder:
         if dimensions is not None:
             check_count(dimensions, "dimensions of an embedder")
         check_count(batch_size, "batch_size of an embedder")
+        if max_tokens is not None:
+            check_count(max_tokens, "max_tokens of an embedder")
         self.dimensions, self.batch_size = dimensions, batch_size
+        is_gemini = isinstance(self.model, str) and "gemini" in self.model
+        self.max_tokens = max_tokens or (2048 if is_gemini else 8192)
         self.name = self._own_name() if name is None else check_line(name, "an embedder")
         self._is_named = name is not None
 

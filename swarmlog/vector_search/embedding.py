@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +17,10 @@ from swarmlog.definitions.settings import Settings
 from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.errors import InvalidRequest, describe
 from swarmlog.providers.embedders import HttpEmbedder, runner
+from swarmlog.providers.local_embedder import LocalEmbedder
 from swarmlog.tools import user_code
 from swarmlog.tools.hook_calls import HookCaller
+from swarmlog.vector_search.splitting import most_tokens, split
 
 Vector = NDArray[np.float32]
 Vectors = dict[str, Vector]
@@ -53,12 +55,34 @@ class Embedding:
         self._name, self._size = embedder._name_in(storage), embedder.dimensions
         self._title = f"The embedder '{self._name}' of storage '{storage}'"
         self._runner, self._batch_size = runner(embedder), embedder.batch_size
+        self._max_tokens, self._count = embedder.max_tokens, most_tokens
+        self._unloaded = self._runner if isinstance(self._runner, LocalEmbedder) else None
         self._recent: OrderedDict[str, Vector] = OrderedDict()
         self._concurrency = asyncio.Semaphore(_AT_ONCE)
 
     async def close(self) -> None:
         if isinstance(self._runner, HttpEmbedder):
             await self._runner.close()
+
+    async def load(self, settings: Settings) -> None:
+        """Learn a local model's limit and its name's variant. This precedes every other method."""
+        if local := self._unloaded:
+            model = await self._guarded(partial(user_code.call, local.load), settings)
+            if self._unloaded:
+                self._unloaded, self._name = None, self._name + model.variant
+                self._max_tokens, self._count = min(self._max_tokens, model.max_tokens), model.count
+
+    def pieces(self, text: str) -> dict[str, str]:
+        """The parts of a text that are embedded, by their digests. This may block."""
+        return {digest(each): each for each in split(text, self._max_tokens, self._count)}
+
+    async def query(self, text: str, context: EmbeddingContext) -> Vector:
+        """The vector of a text, or the mean of its pieces' vectors."""
+        await self.load(context.settings)
+        is_short = most_tokens(text) <= self._max_tokens
+        pieces = {digest(text): text} if is_short else await asyncio.to_thread(self.pieces, text)
+        first, *rest = (await self.vectors(pieces or {digest(" "): " "}, context)).values()
+        return _normalized([sum(rest, first)], 1, self._title)[0] if rest else first
 
     async def vectors(self, texts: Mapping[str, str], context: EmbeddingContext) -> Vectors:
         found = {key: self._recent[key] for key in texts if key in self._recent}
@@ -116,12 +140,15 @@ class Embedding:
         return found
 
     async def _embed(self, texts: list[str], settings: Settings) -> Any:
+        if isinstance(self._runner, HttpEmbedder):
+            return await self._guarded(partial(self._runner.embed, settings, texts), settings)
+        return await self._guarded(partial(user_code.call, partial(self._runner, texts)), settings)
+
+    async def _guarded(self, work: Callable[[], Awaitable[Any]], settings: Settings) -> Any:
         is_served = isinstance(self._runner, HttpEmbedder)  # Each attempt has its own limit.
         try:
             async with asyncio.timeout(None if is_served else settings.model_timeout) as limit:
-                if isinstance(self._runner, HttpEmbedder):
-                    return await self._runner.embed(settings, texts)
-                return await user_code.call(partial(self._runner, texts))
+                return await work()
         except Exception as error:
             cause = str(error) if isinstance(error, ProviderError) else describe(error)
             if limit.expired():

@@ -19,7 +19,7 @@ from swarmlog.events.log import Log
 from swarmlog.events.plain import to_text
 from swarmlog.projections.scope_state import Id, Item, Items
 from swarmlog.tools import user_code
-from swarmlog.vector_search.embedding import Embedding, EmbeddingContext, Vector, Vectors, digest
+from swarmlog.vector_search.embedding import Embedding, EmbeddingContext, Vector, Vectors
 
 T = TypeVar("T")
 Read = Callable[[], Awaitable[Items]]
@@ -47,14 +47,17 @@ class Index:
 
     async def embed(self, items: Sequence[Item], context: EmbeddingContext) -> Embedded:
         """Get the items' vectors, asking the embedder for what the matrix and the log lack."""
+        await self._embedding.load(context.settings)
         texts = partial(_texts, self._storage, items)
         try:
             async with asyncio.timeout(context.settings.tool_timeout):
-                keys, wanted = await user_code.call(texts)
+                own_texts = await user_code.call(texts)
         except TimeoutError:
             raise InvalidRequest(
                 f"The index of storage '{self._storage.name}' took too long (tool_timeout)."
             ) from None
+        keys = await asyncio.to_thread(lambda: list(map(self._pieces, own_texts)))
+        wanted = {key: text for own in keys for key, text in own.items()}
         async with self._lock:
             known = await self._run(self._matrix.held, (each.fields["id"] for each in items))
         for blob in {each.vectors for each in items if each.vectors}:
@@ -62,6 +65,9 @@ class Index:
         new = {key: text for key, text in wanted.items() if key not in known}
         known |= await self._embedding.vectors(new, context)
         return Embedded(items, keys, {key: known[key] for key in wanted})
+
+    def _pieces(self, texts: list[str]) -> dict[str, str]:
+        return {key: it for text in texts for key, it in self._embedding.pieces(text).items()}
 
     async def blob(self, embedded: Embedded) -> Blob:
         return await asyncio.to_thread(self._embedding.to_blob, embedded.vectors)
@@ -80,7 +86,7 @@ class Index:
         self, read: Read, query: str, limit: int, similarity: float, context: EmbeddingContext
     ) -> list[tuple[Item, float]]:
         # The query goes first, since its vector gives the size that stored ones must have.
-        (vector,) = (await self._embedding.vectors({digest(query): query}, context)).values()
+        vector = await self._embedding.query(query, context)
 
         def find_stale(items: Items) -> list[Item]:
             self._matrix.track(items)
@@ -102,12 +108,8 @@ class Index:
         return await asyncio.to_thread(alone)
 
 
-def _texts(storage: Storage, items: Sequence[Item]) -> tuple[list[dict[str, str]], dict[str, str]]:
-    keys = [
-        {digest(text): text for text in _own_texts(storage, each.fields) if text.strip()}
-        for each in items
-    ]
-    return keys, {key: text for own in keys for key, text in own.items()}
+def _texts(storage: Storage, items: Sequence[Item]) -> list[list[str]]:
+    return [[text for text in _own_texts(storage, each.fields) if text.strip()] for each in items]
 
 
 def _own_texts(storage: Storage, fields: dict[str, Any]) -> list[str]:

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,8 @@ class Server:
         if self.faults:
             status, error = self.faults.pop(0)
             return web.json_response(error, status=status, headers={"retry-after": "0"})
+        if any(len(each.encode()) > 8192 for each in body["input"]):  # A token may be one byte.
+            return web.json_response({"error": {"message": "Over 8192 tokens."}}, status=400)
         rows = [{"index": n, "embedding": each} for n, each in enumerate(words(body["input"]))]
         return web.json_response({"data": rows[::-1]})
 
@@ -51,9 +54,9 @@ async def test_a_provider_is_asked_in_batches_and_again_after_a_fault(store, ser
     async with running(store, "openai/text-embedding-3-small") as runtime:
         faq = runtime.storage("faq")
         await faq.upsert([*ITEMS, *({"id": n, "text": f"{n} x y z"} for n in range(3, 101))])
-        await faq.upsert([{"id": f"long{n}", "text": str(n) * 100_000} for n in range(3)])
+        await faq.upsert([{"id": f"long{n}", "text": f"{n:02}" * 4000} for n in range(33)])
         assert await faq.search("coffee black", limit=1) == ITEMS[1:]
-    assert [len(body["input"]) for _, body in server.requests] == [96, 96, 4, 2, 1, 1]
+    assert [len(body["input"]) for _, body in server.requests] == [96, 96, 4, 31, 2, 1]
     assert server.requests[-1] == (
         "Bearer sk-from-environment",
         {"model": "text-embedding-3-small", "input": ["coffee black"], "encoding_format": "float"},
@@ -150,3 +153,48 @@ async def test_the_local_model_finds_paraphrases(store):
         for question, query in paraphrases.items():
             assert [each["id"] for each in await faq.search(query, 1)] == [question]
         assert await faq.search("What is the capital of Peru?", similarity=0.65) == []
+
+
+async def test_a_long_item_is_split_and_found_by_any_part(store, server):
+    long = {"id": 3, "text": "green tea. " * 3000 + "\n\n" + "crème brûlée. " * 3000}
+    async with running(store, None) as runtime:
+        await runtime.storage("faq").upsert([*ITEMS, long])
+    async with running(store, Embedder("openai/m", base_url=server.url, api_key="k")) as runtime:
+        faq = runtime.storage("faq")
+        assert await faq.search("crème brûlée.", limit=1) == [long]
+        assert await faq.search("black coffee " * 2000, limit=1) == ITEMS[1:]
+
+
+def pooled_by(folder, config, modules=()):
+    if not MODEL.exists():
+        missing("The embedding model", ".ci/embedding-model")
+    (folder / "1_Pooling").mkdir(parents=True, exist_ok=True)
+    for name in ("onnx", "tokenizer.json"):
+        (folder / name).symlink_to(MODEL / name)
+    (folder / "1_Pooling/config.json").write_text(json.dumps(config))
+    (folder / "modules.json").write_text(json.dumps([{"type": f"x.{it}"} for it in modules]))
+    return f"local/{folder}"
+
+
+@pytest.mark.model
+async def test_a_local_model_pools_as_its_files_say_or_is_refused(tmp_path):
+    async def score(name, *files):
+        async with running(":memory:", pooled_by(tmp_path / name, *files)) as runtime:
+            await runtime.storage("faq").upsert([ITEMS[0], {"id": 2, "text": "a b c d e f g"}])
+            return round((await runtime.storage("faq").search("tea", 1))[0].score, 4)
+
+    flags = {"mean": "mean_tokens", "cls": "cls_token", "lasttoken": "lasttoken"}
+    new = [await score(mode, {"pooling_mode": mode}) for mode in flags]
+    old = [await score(f"old-{it}", {f"pooling_mode_{it}": True}) for it in flags.values()]
+    assert new == old and len(set(new)) == 3
+    for name, *files in [("attention", {"pooling_mode": "attention"}), ("Dense", {}, ["Dense"])]:
+        with pytest.raises(InvalidRequest, match=f"made with '{name}'"):
+            await score(name, *files)
+
+
+@pytest.mark.model
+async def test_a_local_model_reads_a_long_item_to_its_end(tmp_path):
+    long = {"id": 3, "text": "The invoice is due. " * 150 + "Penguins live on the ice. " * 80}
+    async with running(":memory:", pooled_by(tmp_path, {})) as runtime:
+        await runtime.storage("faq").upsert([*ITEMS, long])
+        assert await runtime.storage("faq").search("penguins", similarity=0.3) == [long]
