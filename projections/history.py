@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from swarmlog.events import types as ev
 from swarmlog.events.types import Event, Message
+from swarmlog.events.values import TurnOptions
 from swarmlog.projections.branch import on_branch
+from swarmlog.projections.state import SessionState
 
 
 def unrefused(events: Iterable[Event]) -> Iterator[Event]:
@@ -29,6 +31,29 @@ def unrefused(events: Iterable[Event]) -> Iterator[Event]:
             held.append(event)
             if isinstance(event, Message):
                 messages[event.seq] = event
+
+
+def unread_messages(state: SessionState) -> list[Message]:
+    """What waits for its turn, each with the `seq` of the event that has stored it."""
+    agent = state.answering or state.turn.agent
+    return [
+        message_from(each.text, each.ask, agent).stamped(
+            each.seq, each.time, each.turn, each.commit
+        )
+        for each in state.unread
+    ]
+
+
+def message_from(text: str, ask: TurnOptions, agent: str, received: int | None = None) -> Message:
+    return Message(
+        role="system" if ask.notice else "user",
+        text=text,
+        agent=agent,
+        files=ask.files,
+        notice=ask.notice,
+        received=received,
+        metadata=ask.metadata,
+    )
 
 
 def history(events: Iterable[Event]) -> list[Message]:

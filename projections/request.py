@@ -55,6 +55,8 @@ class ModelMessage(NamedTuple):
     agent: str | None = None
     """The agent that the message belongs to. It is set only for a history filter."""
     files: tuple[ModelFile, ...] = ()
+    notice: bool = False
+    """Whether a system message is a notice, which the model may answer or leave alone."""
 
 
 _message = partial(tuple.__new__, ModelMessage)
@@ -120,17 +122,20 @@ def to_messages(
             messages.append(with_files(event, blobs, asked.cuts))
         elif type(event) is ev.Message:
             native = messages.pop().native if reply_open and event.role == "assistant" else None
-            messages.append(_message((event.role, event.text, (), None, None, native, None, ())))
+            fields = event.role, event.text, (), None, None, native, None, (), event.notice
+            messages.append(_message(fields))
         elif type(event) is ev.ToolCall:
             call = ModelCall(event.call_id, event.tool, event.arguments, event.provider_id)
             if messages and messages[-1].role == "assistant":
                 messages[-1] = messages[-1]._replace(calls=(*messages[-1].calls, call))
             else:
-                messages.append(_message(("assistant", "", (call,), None, None, None, None, ())))
+                messages.append(
+                    _message(("assistant", "", (call,), None, None, None, None, (), False))
+                )
         elif type(event) is ev.ToolResult and event.files:
             messages.append(with_files(event, blobs, asked.cuts))
         elif type(event) is ev.ToolResult:
-            result = "tool", event.content, (), event.call_id, event.outcome, None, None, ()
+            result = "tool", event.content, (), event.call_id, event.outcome, None, None, (), False
             messages.append(_message(result))
         elif type(event) is ev.ModelReplied:
             messages.append(ModelMessage("assistant", "", native=event.native))

@@ -40,7 +40,7 @@ from swarmlog.events.types import Event, Message, TimerCancelled, TurnsDropped
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import DirectToolCall, TurnOptions, new_id
 from swarmlog.projection_handle import ProjectionHandle
-from swarmlog.projections.history import history
+from swarmlog.projections.history import history, unread_messages
 from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Reply
 from swarmlog.sending import (
@@ -360,8 +360,16 @@ class Session(HasState):
     async def evict(self, name: str) -> Any:
         return await self._forging("evict_tool", {"name": checked_id(name, "A tool's name")})
 
-    async def history(self) -> list[Message]:
-        """The messages of the conversation, each with `role`, `text`, `agent` and `seq`."""
+    async def history(self, queued: bool = False) -> list[Message]:
+        """The messages of the conversation, each with `role`, `text`, `agent` and `seq`.
+
+        Args:
+            queued: Whether to include those that still wait for their turn.
+        """
+        if queued:  # The state comes first, so that no message is in both parts or in neither.
+            state = await self._call(SessionHost.stored, self._address)
+            said = [each for each in await self.history() if each.seq <= state.seq]
+            return sorted([*said, *unread_messages(state)], key=lambda each: each.seq)
         kinds = Message | TurnsDropped
         pages = self._pages(0, False)
         return history([each async for page in pages for each in page if isinstance(each, kinds)])

@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 from swarmlog.actors.requests import LAST_MESSAGE, SendRequest
-from swarmlog.actors.turn.core.inbox import as_message
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import read_backwards
 from swarmlog.events.values import TurnOptions
+from swarmlog.projections.history import message_from
 from swarmlog.projections.state import SessionState
 
 _KEPT = ("files", "metadata", "surface", "sources", "vendors", "has_deps")
@@ -28,7 +28,7 @@ async def original_of(ctx: StepContext, state: SessionState, wanted: int) -> Ori
     if wanted > state.last_accepted:
         known = f"Its last is {state.last_accepted}." if state.last_accepted else "It has none."
         raise InvalidRequest(f"{name} has no turn {wanted}. {known}")
-    said = {e.turn: [as_message(e.text, e.ask, state.answering)] for e in state.queue if e.text}
+    said = {e.turn: [message_from(e.text, e.ask, state.answering)] for e in state.queue if e.text}
     drops: list[ev.TurnsDropped] = []
     refused: set[int] = set()
     async for event in read_backwards(ctx.host.log, ctx.journal.stream, state.seq):

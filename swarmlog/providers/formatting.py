@@ -27,6 +27,15 @@ from swarmlog.providers.protocol import Json, RequestTarget
 GAP = "\n\n"
 """Separates the texts of one reply that the provider gives as separate blocks."""
 
+NOTICE = (
+    "This is a notice from the application. The user has not written it, and cannot see it. "
+    "Whatever you write goes to the user. If they need no message, write nothing."
+)
+# A system message cannot end its wrapper, and a user's cannot pass for one. XML that a user pastes
+# has such a tag indented or inside a line, and stays as it is.
+_CLOSES_SYSTEM = re.compile(r"<(?=\s*+/\s*+system\b)", re.IGNORECASE)
+_OPENS_SYSTEM = re.compile(r"^<(?=system>)", re.IGNORECASE | re.MULTILINE)
+
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -103,7 +112,14 @@ def _acceptable(
 
 def user_text(message: ModelMessage) -> str:
     """Return a message as user text, since many models take only one system message."""
-    return f"<system>\n{message.text}\n</system>" if message.role == "system" else message.text
+    if message.role != "system":
+        return _OPENS_SYSTEM.sub("&lt;", message.text)
+    return f"<system>\n{_CLOSES_SYSTEM.sub('&lt;', own_text(message))}\n</system>"
+
+
+def own_text(message: ModelMessage) -> str:
+    """Return a message's text, and before a notice, what a notice is."""
+    return f"{NOTICE}\n\n{message.text}" if message.notice else message.text
 
 
 def text_slot(text: str, **fields: Any) -> Json:

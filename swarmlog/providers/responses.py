@@ -55,7 +55,8 @@ def _items(message: ModelMessage) -> list[Json]:
         output = parts if message.files else message.text
         return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
     role = "developer" if message.role == "system" else "user"
-    content = [*map(_file_part, message.files), {"type": "input_text", "text": message.text}]
+    text = {"type": "input_text", "text": formatting.own_text(message)}
+    content = [*map(_file_part, message.files), text]
     return [{"type": "message", "role": role, "content": content}]
 
 

@@ -18,6 +18,7 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import SessionInfo, read_pages, session_stream
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Attachment
+from swarmlog.projections.history import unread_messages
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Reply, reply_of
 from swarmlog.projections.state import SessionState
@@ -165,6 +166,24 @@ class SessionAccess:
                             yield _message(event, made)
                         made = []
 
+    async def with_queued(self, after: int) -> AsyncGenerator[schemas.MessageSchema, None]:
+        """The messages after an event, and among them those that wait for their turn."""
+        state = await self._state()
+        queued = [
+            _message(each, []).model_copy(update={"queued": True})
+            for each in unread_messages(state)
+            if each.seq > after and (self.rights.operator or not each.notice)
+        ]
+        async with aclosing(self.messages(after)) as messages:
+            async for message in messages:
+                if message.seq > state.seq:
+                    break
+                while queued and queued[0].seq < message.seq:
+                    yield queued.pop(0)
+                yield message
+        for each in queued:
+            yield each
+
     async def file(self, digest: str) -> tuple[Attachment, bytes]:
         """A file of this session. Sessions share blobs, so a digest alone gives no right."""
         async with aclosing(self._backwards()) as events:
@@ -213,7 +232,9 @@ class SessionAccess:
 
 
 def _message(said: ev.Message, made: list[Attachment]) -> schemas.MessageSchema:
-    fields = {name: getattr(said, name) for name in schemas.MessageSchema.model_fields}
+    fields = {
+        name: getattr(said, name) for name in schemas.MessageSchema.model_fields if name != "queued"
+    }
     fields["files"] = [schemas.file_of(each) for each in (*said.files, *made)]
     return schemas.MessageSchema.model_construct(**fields)
 

@@ -85,7 +85,8 @@ async def schedule(
         at = None if asked.at is None else datetime.fromisoformat(asked.at)
     except ValueError:
         raise InvalidRequest("The field 'at' must be a time like 2027-01-31T09:00:00Z.") from None
-    return _answer(await access.session.schedule(**asked.model_dump() | {"at": at}))
+    given = asked.text, asked.after, at, asked.key, asked.cancel_on_message
+    return _answer(await access.session.schedule(*given))
 
 
 @router.get("/sessions/{session}/timers", response_model=Timers)

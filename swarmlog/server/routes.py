@@ -160,7 +160,7 @@ async def send(
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
     limits = context.widest_limit("max_message_bytes"), context.max_body_bytes
     message, files = await parsing.read_message(request, *limits)
-    keywords = {"key": key, "on_busy": message.on_busy, "files": files or None}
+    keywords: dict[str, Any] = {"key": key, "on_busy": message.on_busy, "files": files or None}
     keywords["debounce"] = message.debounce
     is_streamed = wait and streams.MEDIA_TYPE in request.headers.get("accept", "").lower()
     if wait and not is_streamed:
@@ -179,12 +179,17 @@ async def send(
 
 @router.get("/sessions/{session}/messages", response_model=schemas.Messages)
 async def history(
-    access: Access, after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0, limit: Limit = 1000
+    access: Access,
+    after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
+    limit: Limit = 1000,
+    queued: Annotated[bool, Query(description="Also those that wait for their turn.")] = False,
 ) -> Response:
     """The conversation, oldest first. While there is `more`, ask `after` the last `seq`."""
     page: list[schemas.MessageSchema] = []
     chars = 0
-    async with aclosing(access.messages(after)) as messages:
+    async with aclosing(
+        access.with_queued(after) if queued else access.messages(after)
+    ) as messages:
         async for message in messages:
             if len(page) == limit or chars > _PAGE_CHARS:
                 return _json(schemas.Messages(messages=page, more=True))

@@ -54,6 +54,7 @@ class MessageSchema(Schema):
     agent: str
     text: str
     files: list[File]
+    queued: bool = False
 
 
 class Messages(BaseModel):

@@ -9,6 +9,7 @@ from swarmlog.actors.turn.core.changes import AppendBans, Changes
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.events import types as ev
 from swarmlog.events.values import TurnOptions
+from swarmlog.projections.history import message_from
 from swarmlog.projections.state import SessionState
 
 
@@ -37,19 +38,7 @@ def plan_merge(state: SessionState, env: Env) -> effects.Plan:
 def merged(state: SessionState) -> ev.Message:
     """The first of the inbox, as a message of the running turn."""
     first = state.inbox[0]
-    return as_message(first.text, first.ask, state.turn.agent, first.seq)
-
-
-def as_message(text: str, ask: TurnOptions, agent: str, received: int | None = None) -> ev.Message:
-    return ev.Message(
-        role="system" if ask.notice else "user",
-        text=text,
-        agent=agent,
-        files=ask.files,
-        metadata=ask.metadata,
-        notice=ask.notice,
-        received=received,
-    )
+    return message_from(first.text, first.ask, state.turn.agent, first.seq)
 
 
 def held_if_overtaken(state: SessionState, step: steps.Step, changes: Changes, env: Env) -> Changes:

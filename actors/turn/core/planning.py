@@ -17,6 +17,7 @@ from swarmlog.definitions.signature import Companion, InvalidArguments
 from swarmlog.definitions.tool import Handoff, Withdrawal
 from swarmlog.events import types as ev
 from swarmlog.events.values import TurnOptions
+from swarmlog.projections.history import message_from
 from swarmlog.projections.request import in_call_order
 from swarmlog.projections.state import Said, SessionState
 from swarmlog.projections.window import Window, remembered, requested, seen_by, window_for
@@ -90,7 +91,7 @@ def start_turn(
         unchecked=unchecked,
         received=received,
     )
-    said = [inbox.as_message(text, ask or state.queue[0].ask, agent)] if text else []
+    said = [message_from(text, ask or state.queue[0].ask, agent)] if text else []
     changes: Changes = [started, *said, *_overrides(setups)]
     return changes if unchecked or state.parent else [*changes, AppendBans()]
 

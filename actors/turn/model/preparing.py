@@ -131,7 +131,9 @@ async def _call_directly(flow: TurnFlow, direct: DirectToolCall) -> Changes:
 
 async def _ask_operator(ctx: StepContext, flow: TurnFlow) -> Changes:
     state, operator, swarm = flow.state, flow.agent, ctx.setups.swarm
-    asked = next((each.text for each in state.turn.said if isinstance(each, ev.Message)), "")
+    asked = "\n\n".join(
+        e.text for e in state.turn.said if type(e) is ev.Message and e.role != "assistant"
+    )
     question = operator.name, {"text": asked}, "An operator is to answer.", operator.timeout
     while (result := await flow.wait("operator", *question)).outcome == "cancelled":
         pass  # Another operator took that question over, and the session has come back since.

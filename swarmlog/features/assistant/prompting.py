@@ -19,9 +19,9 @@ _SECONDS = 10
 
 
 def asked_text(flow: Flow) -> str:
-    """The user's message of this turn."""
+    """The user's messages of this turn."""
     messages = (each for each in flow.state.turn.said if isinstance(each, Message))
-    return next((each.text for each in messages if each.role == "user"), "")
+    return "\n\n".join(each.text for each in messages if each.role == "user")
 
 
 def warn(flow: Flow, text: str) -> None:

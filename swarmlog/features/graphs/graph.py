@@ -214,9 +214,11 @@ class GraphRun:
 
 
 async def _request(flow: Flow) -> str:
-    said = [each for each in flow.state.turn.said if isinstance(each, Message)][:1]
+    said = [
+        each for each in flow.state.turn.said if type(each) is Message and each.role != "assistant"
+    ]
     blobs = await file_blobs(flow.log, said)
-    return "".join(with_files(each, blobs).text for each in said)
+    return "\n\n".join(with_files(each, blobs).text for each in said)
 
 
 async def _in_thread(_: None, function: Callable[..., Any], *arguments: Any) -> Any:
