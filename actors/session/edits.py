@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from swarmlog.actors.requests import LAST_MESSAGE, SendRequest
 from swarmlog.actors.turn.step_context import StepContext
+from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest
@@ -68,14 +69,18 @@ async def replacing(ctx: StepContext, message: SendRequest, original: Original) 
     extra: dict[str, Any] = {name: getattr(ask, name) for name in _KEPT}
     if message.private and message.private.deps is not None:
         del extra["has_deps"]
-    if message.options is None:  # Without its own key, the turn must not use the agent's.
-        extra["secrets"] = ask.secrets
+    given = message.options or {}
+    options = {**(ask.options or {}), **given}
+    if options.get("base_url") == (ask.options or {}).get("base_url"):
+        # A turn that lacks the original's key must not use the agent's in its place.
+        brought = {name for name in SECRET_OPTIONS if given.get(name) is not None}
+        extra["secrets"] = tuple(sorted({*ask.secrets, *brought}))
     schema = message.schema
     if ask.output and not schema:
         schema = Blob(ask.output, await ctx.host.log.blob(ask.output))
     return message._replace(
         text=message.text or original.text,
-        options=ask.options if message.options is None else message.options,
+        options=options or None,
         settings=(ask.settings or {}) | (message.settings or {}),
         model=message.model or ask.model,
         schema=schema,

@@ -160,6 +160,13 @@ class SessionHost:
             return await reply_to_answer(driver, state, given.call_id)
 
     @_afresh
+    async def rate(self, address: Address, rating: Rating) -> None:
+        comment = await self._redacted(address, rating.comment or "") or None
+        with self._cache.using(address.session) as driver, suppress(DuplicateKey):
+            await self._command(driver, address, rating._replace(comment=comment))
+            await driver.dispatcher.catch_up()
+
+    @_afresh
     async def poll(self, address: Address, cursor: Cursor, only: Accepted | None) -> Update:
         with self._cache.using(address.session) as driver:
             if not driver.journal.awake or driver.state.owner != self.id:

@@ -88,10 +88,13 @@ async def sessions(
     since: Time = None,
     until: Time = None,
     limit: Annotated[int, Query(ge=1, le=5000)] = 50,
+    feedback_below: Annotated[float | None, Query(ge=0, le=1)] = None,
 ) -> Response:
     if status:
         check_choice(status, STATUSES, "status")
-    query = search.Query(q, _id(client) or None, status or None, since, until, limit)
+    query = search.Query(
+        q, _id(client) or None, status or None, since, until, limit, feedback_below
+    )
 
     async def lines() -> AsyncIterator[str]:
         try:

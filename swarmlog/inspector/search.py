@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import Log, SessionInfo, session_stream
+from swarmlog.history.feedback import rated_below
 from swarmlog.inspector.sessions import readable_pages
 from swarmlog.read_models.search_index import candidates, matching, texts_of
 from swarmlog.read_models.text_search import folded, phrases_in, span_of
@@ -25,6 +26,7 @@ class Query(NamedTuple):
     since: float | None = None
     until: float | None = None
     limit: int = 50
+    feedback_below: float | None = None
 
 
 async def search(log: Log, query: Query) -> AsyncIterator[Line]:
@@ -42,7 +44,11 @@ async def _matches(log: Log, query: Query) -> AsyncIterator[Line]:
     phrases = phrases_in(query.text)
     named: list[SessionInfo] = []
     rest: list[SessionInfo] = []
-    for each in await _listed(log, query):
+    listed = await _listed(log, query)
+    if query.feedback_below is not None:
+        rated = await rated_below(log, query.feedback_below)
+        listed = [each for each in listed if each.id in rated]
+    for each in listed:
         (named if matching([each.id, each.client], phrases) is not None else rest).append(each)
     for each in sorted(named, key=lambda each: each.id != query.text.strip()):
         if await _was_active(log, each, query):
@@ -65,7 +71,8 @@ async def _listed(log: Log, query: Query) -> list[SessionInfo]:
     if client is not None and not await log.sessions(client=client, limit=1):
         everyone, sought = await log.sessions(status=status, since=since), folded(client)
         return [each for each in everyone if folded(each.client) == sought]
-    limit = None if query.text.strip() or query.until is not None else query.limit + 1
+    is_narrowed = query.text.strip() or query.until is not None or query.feedback_below is not None
+    limit = None if is_narrowed else query.limit + 1
     return await log.sessions(client=client, status=status, since=since, limit=limit)
 
 

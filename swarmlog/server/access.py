@@ -9,17 +9,17 @@ from starlette.exceptions import HTTPException
 
 from swarmlog.actors.aggregate import ban_stream
 from swarmlog.actors.session.host import SessionHost
-from swarmlog.actors.session.streaming import PAGE, Accepted, Cursor, Update
+from swarmlog.actors.session.streaming import Accepted, Cursor, Update
 from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.definitions.context import TurnContext
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.log import SessionInfo, read_pages, session_stream
+from swarmlog.events.log import SessionInfo, read_backwards, read_pages, session_stream
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Attachment
 from swarmlog.projections.history import unread_messages
-from swarmlog.projections.loading import load_state
+from swarmlog.projections.loading import load_branch, load_state
 from swarmlog.projections.reply import Reply, reply_of
 from swarmlog.projections.state import SessionState
 from swarmlog.runtime import Runtime
@@ -155,15 +155,16 @@ class SessionAccess:
         """The messages after an event. A file that a tool made comes with its turn's next one."""
         made: list[Attachment] = []
         with self._runtime._store() as log:
+            is_kept = await load_branch(log, self._stream)
             async for page in read_pages(log, self._stream, after):
-                for event in page:
+                for event in filter(is_kept, page):
                     if isinstance(event, ev.FileCreated):
                         made.append(event.file)
                     elif isinstance(event, ev.TurnEnded):
                         made = []
                     elif isinstance(event, ev.Message):
                         if event.role != "system" or self.rights.operator:
-                            yield _message(event, made)
+                            yield _message(event, made, self.rights)
                         made = []
 
     async def with_queued(self, after: int) -> AsyncGenerator[schemas.MessageSchema, None]:
@@ -224,18 +225,16 @@ class SessionAccess:
         """The events, newest first, so that finding a recent one is quick in any session."""
         with self._runtime._store() as log:
             end = (await log.heads([self._stream])).get(self._stream, 0)
-            while end > 0:
-                start = max(0, end - PAGE)
-                for event in reversed(await log.read(self._stream, start, end - start)):
-                    yield event
-                end = start
+            async for event in read_backwards(log, self._stream, end):
+                yield event
 
 
-def _message(said: ev.Message, made: list[Attachment]) -> schemas.MessageSchema:
+def _message(said: ev.Message, made: list[Attachment], rights: Rights) -> schemas.MessageSchema:
     fields = {
         name: getattr(said, name) for name in schemas.MessageSchema.model_fields if name != "queued"
     }
     fields["files"] = [schemas.file_of(each) for each in (*said.files, *made)]
+    fields["metadata"] = said.metadata if rights.operator else None  # The app may have set it.
     return schemas.MessageSchema.model_construct(**fields)
 
 

@@ -92,6 +92,11 @@ async def read_message(
                 raise InvalidRequest(f"Send files in parts named `files`, not {name[:100]!r}.")
             else:
                 fields[name] = value
+    if "metadata" in fields:
+        try:
+            fields["metadata"] = parse_json(fields["metadata"], _MAX_NESTING)
+        except ValueError as error:
+            raise InvalidRequest(f"The field 'metadata' is not JSON: {error}.") from None
     return _checked(NewMessage, {"text": ""} | fields), files
 
 

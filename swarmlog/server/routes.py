@@ -36,6 +36,7 @@ _EVENT = {
 _EVENTS = {"content": {streams.MEDIA_TYPE: {"schema": _EVENT}}}
 _NOT_YET = {"model": schemas.AcceptedSchema, "description": "The message is stored"}
 _OVER = {"description": "Last-Event-ID is that of the turn's last event"}
+SENT: dict[int | str, dict[str, Any]] = {200: _EVENTS, 202: _NOT_YET, 204: _OVER}
 
 
 class ServerContext(NamedTuple):
@@ -140,7 +141,7 @@ def _reply(reply: Reply) -> Response:
 @router.post(
     "/sessions/{session}/messages",
     response_model=Reply,
-    responses={200: _EVENTS, 202: _NOT_YET, 204: _OVER},
+    responses=SENT,
     openapi_extra=parsing.request_body(schemas.NewMessage),
 )
 async def send(
@@ -154,18 +155,38 @@ async def send(
     last_event_id: LastEventId = None,
 ) -> Response:
     """Run a turn. With `Accept: text/event-stream`, the answer is the turn's stream."""
-    position = StreamPosition.read(last_event_id) if last_event_id else None
-    if position and key is None:
-        raise InvalidRequest("Without its Idempotency-Key, the message would be sent again.")
+    position = resumed_at(last_event_id, key)
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
     limits = context.widest_limit("max_message_bytes"), context.max_body_bytes
     message, files = await parsing.read_message(request, *limits)
     keywords: dict[str, Any] = {"key": key, "on_busy": message.on_busy, "files": files or None}
     keywords["debounce"] = message.debounce
+    keywords["metadata"] = message.metadata
+    return await run_turn(request, context, access, message.text, keywords, wait, position)
+
+
+def resumed_at(last_event_id: str | None, key: str | None) -> StreamPosition | None:
+    position = StreamPosition.read(last_event_id) if last_event_id else None
+    if position and key is None:
+        raise InvalidRequest("Without its Idempotency-Key, the message would be sent again.")
+    return position
+
+
+async def run_turn(
+    request: Request,
+    context: ServerContext,
+    access: SessionAccess,
+    text: str,
+    keywords: dict[str, Any],
+    wait: bool,
+    position: StreamPosition | None,
+) -> Response:
+    """Send a message, and answer with its reply, its stream or only its acceptance."""
+    id = access.session.id
     is_streamed = wait and streams.MEDIA_TYPE in request.headers.get("accept", "").lower()
     if wait and not is_streamed:
-        return _reply(await access.send(message.text, **keywords))
-    accepted = await access.accept(message.text, is_streamed, **keywords)
+        return _reply(await access.send(text, **keywords))
+    accepted = await access.accept(text, is_streamed, **keywords)
     turn = accepted.turn
     if is_streamed:
         position = position if position and position.turn == turn else StreamPosition(turn)

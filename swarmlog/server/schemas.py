@@ -30,6 +30,7 @@ class Body(Schema):
 class NewMessage(Body):
     text: str
     on_busy: OnBusy = "queue"
+    metadata: dict[str, Any] | None = None
     debounce: float | None = Field(None, ge=0, le=60, strict=False)  # A form sends it as text.
 
 
@@ -54,6 +55,7 @@ class MessageSchema(Schema):
     agent: str
     text: str
     files: list[File]
+    metadata: dict[str, Any] | None = None
     queued: bool = False
 
 

@@ -4,7 +4,7 @@ Each function raises its refusal, or gives what the state calls for.
 """
 
 import re
-from typing import Literal, NamedTuple, assert_never
+from typing import Any, Literal, NamedTuple, assert_never
 
 from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
 from swarmlog.actors.state.backends import StateWrite
@@ -247,7 +247,7 @@ def _rate(state: SessionState, given: Rating, env: Env) -> Changes:
         known = f"Its last is {last}." if last else "It has none."
         raise InvalidRequest(f"Session '{env.session}' has no turn {given.turn} to rate. {known}")
     check_text(given.comment or "", env.settings(state))
-    fields = given._asdict() | {"by": given.by or state.client}
+    fields: dict[str, Any] = given._asdict() | {"by": given.by or state.client}
     return [ev.Rated(**fields, session=env.session)]
 
 

@@ -4,7 +4,7 @@ import hashlib
 import sys
 from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,7 @@ from swarmlog.cli.view import awaited, show_next_commands
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded
+from swarmlog.events.plain import parse_json
 from swarmlog.events.values import new_id
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.state import SessionState
@@ -41,6 +42,10 @@ Files = Annotated[
     list[str] | None,
     typer.Option("--file", metavar="FILE", help="Attach a file. It can be repeated."),
 ]
+Metadata = Annotated[
+    str | None,
+    typer.Option("--metadata", metavar="JSON", help="Data to store with it. No model sees it."),
+]
 Stdin = Annotated[
     bool | None,
     typer.Option("--stdin/--no-stdin", help="Wait for piped input however long, or ignore it."),
@@ -50,6 +55,7 @@ Stream = Annotated[
     typer.Option("--stream/--no-stream", help="Give a pipe text as it comes, also discarded text."),
 ]
 
+_MAX_NESTING = 64
 _ID_CHARS = 12
 
 
@@ -71,12 +77,13 @@ def tell(
         float | None,
         typer.Option(metavar="SECONDS", help="Merge, and start once the client is quiet so long."),
     ] = None,
+    metadata: Metadata = None,
     stdin: Stdin = None,
     stream: Stream = False,
     as_json: Json = False,
 ) -> int:
     """Send a message, with any piped input, and print the answer."""
-    given = model_options(option)
+    given, data = model_options(option), metadata_of(metadata)
     target, swarm, id, state = _destination(target, session, new, client, key)
     options = options_for_session(target.store, id, state, given, is_named=session is not None)
     options = apply_options(swarm, state, options)
@@ -87,7 +94,7 @@ def tell(
         conversation = Conversation(running, id, state, as_json, stream, client)
         on_busy = "merge" if merge else "queue"
         reply = conversation.say(
-            message, options, key, file or (), on_busy=on_busy, debounce=debounce
+            message, options, key, file or (), metadata=data, on_busy=on_busy, debounce=debounce
         )
     if session is None and not state.seq and not as_json:
         terminal.note(f"New session: {id}")
@@ -179,6 +186,15 @@ def _message(text: str, limit: int, stdin: bool | None, has_files: bool) -> str:
     if not (message := "\n\n".join(part for part in parts if part.strip())) and not has_files:
         raise UsageError("The message is empty. Give it as an argument, or pipe it in.")
     return message
+
+
+def metadata_of(given: str | None) -> dict[str, Any] | None:
+    if given is None:
+        return None
+    with suppress(ValueError):
+        if isinstance(metadata := parse_json(given, _MAX_NESTING), dict):
+            return metadata
+    raise UsageError("""--metadata takes a JSON object, such as '{"page": "/cart"}'.""")
 
 
 def _next_message() -> str:

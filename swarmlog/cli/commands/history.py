@@ -19,6 +19,7 @@ from swarmlog.events.codec import event_json, iso_time
 from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
 from swarmlog.history.differences import KINDS, checked_kinds
+from swarmlog.history.feedback import rated_below
 from swarmlog.history.recording import Recording, read_recording, recording_of
 from swarmlog.history.reports import recorded_request, state_report
 from swarmlog.projections.loading import in_full
@@ -47,6 +48,9 @@ def sessions(
     status: Annotated[
         str | None, typer.Option("--status", metavar="STATUS", help=f"{', '.join(STATUSES)}.")
     ] = None,
+    feedback_below: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="Only those with a rating under this.")
+    ] = None,
     as_json: Json = False,
     store: Store = None,
 ) -> None:
@@ -55,6 +59,9 @@ def sessions(
         check_choice(status := status.lower(), STATUSES, "status", UsageError)
     start = None if since is None else times.parse_since(since, datetime.now())
     found = reading.run(store, lambda log: log.sessions(client=client, status=status, since=start))
+    if feedback_below is not None:
+        rated = reading.run(store, lambda log: rated_below(log, feedback_below))
+        found = [each for each in found if each.id in rated]
     if as_json:
         terminal.out_json([_session_json(each) for each in found])
     elif found:
@@ -206,6 +213,15 @@ def _summary(event: ev.Event) -> str:
             return f"turn {event.turn}, {event.agent}"
         case ev.TurnEnded() | ev.StopRequested():
             return f"{event.status}: {event.error}" if event.error else event.status
+        case ev.TurnsDropped():
+            first, last = event.first_turn, event.turn - 1
+            turns = f"turn {last} is" if first == last else f"turns {first} to {last} are"
+            return "\n".join([f"{turns} replaced", *event.effects])
+        case ev.WindowRestored():
+            return f"{len(event.earlier):,} earlier turns"
+        case ev.Rated():
+            rating = f"turn {event.turn} is rated {event.score:g} by {line(event.by)}"
+            return f"{rating}: {event.comment}" if event.comment else rating
         case ev.SetupChanged():
             return f"{event.agent}, {event.model}"
         case ev.ModelRequested():

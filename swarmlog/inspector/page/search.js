@@ -12,6 +12,10 @@ const AGES = new Map([
   ["604800", "Last 7 days"],
   ["range", "Between…"],
 ]);
+const RATINGS = [
+  ["", "Any or none"],
+  ...["0.25", "0.5", "0.75", "1"].map((score) => [score, `Below ${score}`]),
+];
 const FIRST = 50;
 const MOST = 5000;
 const WARNINGS = 3;
@@ -27,6 +31,7 @@ function filters(place) {
     field("Search", h("input", { name: "q", type: "search", placeholder: hint })),
     field("Client", h("input", { name: "client", type: "search", placeholder: "Any client" })),
     field("Status", h("select", { name: "status" }, options(statuses))),
+    field("Feedback", h("select", { name: "below" }, options(RATINGS))),
     field("Active", h("select", { name: "age" }, options([...AGES]))),
     h(
       "div.range",
@@ -107,6 +112,7 @@ export function showSearch(place, left, visited) {
       q: asked.q,
       client: asked.client,
       status: asked.status,
+      feedback_below: asked.below,
       limit,
       ...times(asked),
     };
