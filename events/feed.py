@@ -58,6 +58,8 @@ class FeedPage(NamedTuple):
     end: int
     """The position that has been read up to, whether or not its event is among the items."""
     is_full: bool
+    crc: int | None = None
+    """The checksum of the event at `end`. After a failover, another event may be there."""
 
     def check(self) -> None:
         if self.damage:

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from swarmlog.events.codec import pack, unpack
+from swarmlog.events.feed import FeedPage
 from swarmlog.events.log import Log, session_of, session_stream
 from swarmlog.events.stores.tables import REVISION, Row, Sql, Tables, as_bytes, as_text, slices
 from swarmlog.events.values import Usage
@@ -163,7 +164,7 @@ class ProjectionTables:
         self._id = f"(SELECT id FROM streams WHERE {self._among('name')})"
         self.exist = log.revision == REVISION
         """Whether the store has the tables. One of an older format is read without them."""
-        self._is_shared = log.shared
+        self._is_shared, self.may_write = log.shared, log._may_write
 
     async def checkpoint(self, report: str) -> Checkpoint:
         if not self.exist:
@@ -172,13 +173,13 @@ class ProjectionTables:
         return Checkpoint(*rows[0])
 
     async def advance(
-        self, report: str, seen: Checkpoint, position: int, inserts: Sequence[Insert]
+        self, report: str, seen: Checkpoint, page: FeedPage, inserts: Sequence[Insert]
     ) -> bool:
         """Store all of it or, if the checkpoint is no longer the one that was seen, none."""
-        moved = Insert("report_checkpoints", "?, ?", [(report, position)], _MOVE)
+        moved = Insert("report_checkpoints", "?, ?", [(report, page.end)], _MOVE)
 
         def work(sql: Sql) -> bool:
-            if _locked_epoch(sql) != seen.epoch or sql(_POSITION, report)[0][0] != seen.position:
+            if not _is_current(sql, seen, page) or sql(_POSITION, report)[0][0] != seen.position:
                 return False
             _insert(sql, *inserts, moved)
             return True
@@ -205,7 +206,13 @@ class ProjectionTables:
         return Checkpoint(position, epoch), data
 
     async def set_value(
-        self, key: bytes, session: str | None, client: str | None, at: Checkpoint, data: bytes
+        self,
+        key: bytes,
+        session: str | None,
+        client: str | None,
+        seen: Checkpoint,
+        page: FeedPage,
+        data: bytes,
     ) -> None:
         """The erasure of that session or client, or with neither any erasure, deletes it."""
         whose = (
@@ -215,11 +222,13 @@ class ProjectionTables:
         insert = Insert(
             "projection_values",
             f"?, {self._id}, ?, ?, ?",
-            [(key, *whose, at.position, data)],
+            [(key, *whose, page.end, data)],
             "ON CONFLICT (key) DO UPDATE SET position = excluded.position, data = excluded.data "
             "WHERE projection_values.position < excluded.position",
         )
-        await self._transact(lambda sql: _locked_epoch(sql) != at.epoch or _insert(sql, insert))
+        await self._transact(
+            lambda sql: _insert(sql, insert) if _is_current(sql, seen, page) else None
+        )
 
     def add_calls(self, calls: Iterable[tuple[int, UsageSum]]) -> list[Insert]:
         """Each call follows its event's position."""
@@ -381,10 +390,12 @@ def _add_kinds(kinds: dict[CallKind, int]) -> Insert:
     return Insert("usage_kinds", "?, ?", rows, "ON CONFLICT DO NOTHING")
 
 
-def _locked_epoch(sql: Sql) -> int:
-    """The update keeps erasures and other writers waiting until the transaction ends."""
-    sql("UPDATE projection_epoch SET epoch = epoch")
-    return int(sql("SELECT epoch FROM projection_epoch")[0][0])
+def _is_current(sql: Sql, seen: Checkpoint, page: FeedPage) -> bool:
+    """Whether no erasure and no failover has taken the page's events since they were read."""
+    sql("UPDATE projection_epoch SET epoch = epoch")  # Erasures and other writers now wait.
+    query = "SELECT crc FROM positions LEFT JOIN events USING (stream, seq) WHERE position = ?"
+    is_there = sql(query, page.end) == [(page.crc,)]
+    return is_there and sql("SELECT epoch FROM projection_epoch") == [(seen.epoch,)]
 
 
 def _insert(sql: Sql, *inserts: Insert) -> None:

@@ -87,6 +87,10 @@ class Tables(ABC):
     async def _transact(self, work: Callable[[Sql], T]) -> T:
         """Do the work in one transaction. If an answer is lost, it may be done a second time."""
 
+    @abstractmethod
+    async def _may_write(self) -> bool:
+        """Whether the store and this process's rights allow a write at all."""
+
     async def read(
         self,
         stream: str,
@@ -195,7 +199,8 @@ class Tables(ABC):
                 is_reply=replies,
             )
             items.append(item)
-        return FeedPage(items, damage, rows[-1][0] if rows else after, len(rows) == limit)
+        end, *_, crc, _ = rows[-1] if rows else (after, None, None)
+        return FeedPage(items, damage, end, len(rows) == limit, crc)
 
     async def last_position(self) -> int:
         query = "SELECT coalesce(max(position), 0) FROM positions"

@@ -13,6 +13,7 @@ from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.feed import FeedItem
 from swarmlog.events.log import ERASURES, Append, Conflict, Entry, Gone, Log, Summary, feed_pages
 from swarmlog.events.references import blobs_named
+from swarmlog.events.stores.projection_tables import ProjectionTables
 from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
 from swarmlog.projections.session import fold
@@ -51,6 +52,7 @@ class Copy:
                 f"{self._source.title} is in use ({len(alive):,} running). Stop what runs on it "
                 "and copy again before you use the copy, or both will finish the same turns."
             )
+        await self._copy_erased_usage()
         end = self._noted = await self._source.last_position()
         try:
             async for page in feed_pages(self._source):
@@ -63,6 +65,12 @@ class Copy:
                 "Stop it, and copy again."
             ) from None
         return self._copied
+
+    async def _copy_erased_usage(self) -> None:
+        """Only an empty target gets it, since another may still have the sessions behind it."""
+        tables = ProjectionTables(self._source)
+        if tables.exist and not await self._target.last_position():
+            await ProjectionTables(self._target).set_erased_usage(await tables.erased_usage())
 
     async def _check_overlap(self) -> None:
         source, target = self._source, self._target

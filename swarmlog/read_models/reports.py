@@ -1,10 +1,9 @@
 """What the built-in reports share: a checkpoint that any reader or runtime may move on."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from swarmlog.events.errors import StoreError
+from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FeedPage
 from swarmlog.events.log import Log
 from swarmlog.events.stores.projection_tables import Insert, ProjectionTables
@@ -24,26 +23,28 @@ async def step(log: Log, report: Report, end: int, least: int = WORTH_STORING) -
     """Store one more page, and say so, if the checkpoint is `least` events or more before `end`."""
     tables = ProjectionTables(log)
     seen = await tables.checkpoint(report.name)
-    if not tables.exist or end - seen.position < least:
+    if not tables.exist or end - seen.position < least or not await tables.may_write():
         return False
     page = await log.scan(seen.position, _PAGE, types=report.types)
     if page.end == seen.position:
         return False
     # If this is refused, another process has moved on or has erased, and the next step reads anew.
-    await tables.advance(report.name, seen, page.end, await report.rows(log, page))
+    await tables.advance(report.name, seen, page, await report.rows(log, page))
     return True
 
 
 async def catch_up(log: Log, report: Report, least: int = WORTH_STORING) -> int:
     """Store what can be stored, and give the log's last position as it was at the start.
 
-    A reader of a read-only store goes on from the checkpoint that it finds, and meets any other
-    fault again there.
+    If the disk is full, a reader goes on from the checkpoint that it finds. It meets damage again.
     """
     end = await log.last_position()
-    with suppress(StoreError):
+    try:
         while await step(log, report, end, least):
             pass
+    except StoreError as error:
+        if isinstance(error, Outage):
+            raise
     return end
 
 

@@ -1,6 +1,8 @@
 """The index of the inspector's search: a signature for each run of a session's events."""
 
+import json
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from swarmlog.events import types as ev
@@ -41,7 +43,11 @@ async def texts_of(log: Log, event: ev.Event) -> list[str]:
         raise
     except StoreError:
         pass
-    return [text for name in fields if (text := _text_in(getattr(event, name)))]
+    texts = [text for name in fields if (text := _text_in(getattr(event, name)))]
+    if isinstance(event, ev.ToolResult) and "\\" in event.content:
+        with suppress(ValueError, RecursionError):  # JSON escapes line breaks and quotes.
+            texts.append(_text_in(json.loads(event.content)))
+    return texts
 
 
 def _text_in(value: Any) -> str:

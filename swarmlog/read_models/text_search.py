@@ -20,6 +20,7 @@ _SAME = {
 }
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 _BITS_PER_RUN, _LEAST_BITS = 3, 64
+_WINDOW = 4000
 _CHUNK = 1_000_000
 """Longer texts are hashed in parts, which bounds the memory that it takes."""
 
@@ -28,8 +29,6 @@ def folded(text: str) -> str:
     """The text without case, accents, typographic quotes or line breaks."""
     if not text.isascii():
         text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.translate(_SAME).casefold()))
-    if "\\" in text:  # Results and arguments are JSON, which escapes these.
-        text = re.sub(r'\\[nrt"]', lambda found: '"' if found[0] == '\\"' else " ", text)
     return " ".join(text.replace("`", "'").casefold().split())
 
 
@@ -41,6 +40,13 @@ def phrases_in(query: str) -> list[str]:
 
 def span_of(phrase: str, text: str) -> tuple[int, int]:
     """Where the text has the folded phrase, which it must have."""
+    offset, reach = 0, _WINDOW + _WINDOW // 2 + 4 * len(phrase)
+    while offset < len(text) and phrase not in folded(text[offset : offset + reach]):
+        offset += _WINDOW
+    if offset < len(text):  # The search below folds its text many times, so that must be short.
+        text = text[offset : offset + reach]
+    else:
+        offset = 0
     start = folded(text).index(phrase)
     places = range(len(text) + 1)
 
@@ -51,7 +57,7 @@ def span_of(phrase: str, text: str) -> tuple[int, int]:
     last = bisect_left(places, start + len(phrase), key=length)
     while last < len(text) and unicodedata.combining(text[last]):
         last += 1
-    return first, last
+    return offset + first, offset + last
 
 
 def signature(texts: Iterable[str]) -> bytes:

@@ -99,10 +99,11 @@ async def heaviest_sessions(
     after = (await tables.checkpoint(USAGE)).position
     if not after or end - after > reports.WORTH_STORING:
         return None
-    found = set(await tables.heaviest(count, _start(since), client))
+    if len(found := set(await tables.heaviest(count, _start(since), client))) < count:
+        return None
     async for page in reports.pages(log, REPORT, after, end):
         found.update(call.session or "" for _, call in await _calls_in(log, page))
-    return found or None
+    return found
 
 
 def _start(since: float | None) -> float:

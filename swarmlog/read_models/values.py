@@ -52,7 +52,7 @@ async def value_of(log: Log, swarm: str, projection: Projection, whose: str = ""
                 data = await user_code.call(partial(_folded, projection, data, items))
             at = at._replace(position=page.end)
             if items or page.end - start.position >= FEED_PAGE:
-                await tables.set_value(key, session, client, at, data)
+                await tables.set_value(key, session, client, start, page, data)
             if not page.is_full:
                 break
         # Events from before and after an erasure would make a value that the log never had.

@@ -67,6 +67,9 @@ class TableReader(ConsumerTables):
     async def _query(self, query, *values, stream=None):
         return await self.query(query, values)
 
+    async def _may_write(self):
+        return True
+
     async def _transact(self, work):
         return await self.transact(work)
 

@@ -228,6 +228,13 @@ class PostgresLog(ConsumerTables):
 
         return await self._write(lambda: self._writer.server.call_with_retry(job))
 
+    async def _may_write(self) -> bool:
+        rows = await self._query(
+            "SELECT current_setting('transaction_read_only') = 'off' "
+            "AND has_table_privilege('events', 'INSERT')"
+        )
+        return bool(rows[0][0])
+
     async def _ask(self, work: Callable[[Connection], T], verb: str = "read") -> T:
         until = time.monotonic() + connection.PATIENCE  # Time in the queue counts.
         return await self._run(
@@ -310,7 +317,10 @@ class Writer:
                 db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
                 # If a try whose answer was lost did commit, this one finds nothing.
                 if found := _streams_to_erase(db, client, streams):
-                    for redaction in redactions:  # They may check a stream that is to go.
+                    checks: Request = [(each.check, []) for each in redactions]
+                    if refusal := _as_stored(db, [checks]).refusals[0]:
+                        raise refusal
+                    for redaction in redactions:
                         _redact(db, redaction)
                     names = _delete(db, found)
                     erased[:] = names
@@ -529,8 +539,6 @@ def _bytea(name: str) -> str:
 
 
 def _redact(db: Connection, redaction: Redaction) -> None:
-    if refusal := _as_stored(db, [[(redaction.check, [])]]).refusals[0]:
-        raise refusal
     if not redaction.events:
         return
     query = "UPDATE streams SET origin = $1 WHERE sha256(name) = sha256($2) RETURNING id"

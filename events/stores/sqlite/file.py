@@ -71,7 +71,7 @@ class SqliteFile:
         path = self._path
         if _is_new(path) and not create:
             raise not_ours(path)
-        writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+        writable = is_writable(path)
         if create and not writable:
             raise StoreError(f"The store {path} cannot be written: it or its folder is read-only.")
         for _ in range(2):
@@ -111,6 +111,10 @@ def wipe(db: sqlite3.Connection) -> None:
         if time.monotonic() > deadline:
             raise sqlite3.OperationalError("another program keeps a transaction open")
         time.sleep(0.01)
+
+
+def is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
 
 
 def not_ours(path: Path) -> StoreError:

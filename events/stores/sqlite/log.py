@@ -186,6 +186,9 @@ class SqliteLog(ConsumerTables):
 
         return await self._run(self._writing, "written", job)
 
+    async def _may_write(self) -> bool:
+        return file.is_writable(self._path)
+
     async def _commit(self, group: list[Request]) -> list[Exception | None]:
         def work() -> list[Exception | None]:
             with self._file.writing() as db:
@@ -233,6 +236,8 @@ def delete(
         erased = _streams_to_erase(db, client, streams)
         if not erased:
             return []
+        if refusal := _write(db, [[(each.check, []) for each in redactions]])[0]:
+            raise refusal
         for redaction in redactions:
             _redact(db, redaction)
         # The record comes first, so that its position is above those that are about to be freed.
@@ -252,8 +257,6 @@ def delete(
 
 
 def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
-    if refusal := _write(db, [[(redaction.check, [])]])[0]:
-        raise refusal
     if not redaction.events:
         return
     query = "SELECT id FROM streams WHERE name = ?"
