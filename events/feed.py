@@ -85,7 +85,7 @@ def is_reply(event: ev.Event, previous: ev.Event | None) -> bool:
     if not isinstance(event, ev.Message) or event.role != "assistant" or event.loaded:
         return False
     # `add_message` changes what the model remembers, and says nothing to the client.
-    return not isinstance(previous, ev.CommandAccepted)
+    return bool(event.by) or not isinstance(previous, ev.CommandAccepted)
 
 
 class TypeFilter:

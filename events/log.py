@@ -55,6 +55,22 @@ def split_stream_name(stream: str) -> tuple[str, str]:
     return rest[: int(length)], rest[int(length) + 1 :]
 
 
+class WaitEntry(NamedTuple):
+    """A call that waits for a person. `seq` is that of its `call-waiting` event."""
+
+    created: float
+    seq: int
+    call_id: str
+    kind: str
+
+
+class WaitingSession(NamedTuple):
+    id: str
+    since: float
+    """When the session's longest wait began."""
+    waits: tuple[WaitEntry, ...] | None
+
+
 class Summary(NamedTuple):
     """Facts about a session, stored beside its events so that lists and sweeps need no fold."""
 
@@ -71,6 +87,8 @@ class Summary(NamedTuple):
     """Whether the session is a fork, or a child of one. The first append fixes it."""
     terminal: bool = False
     """Whether the command line opened the session. The first append fixes it."""
+    waits: tuple[WaitEntry, ...] | None = ()
+    """What `pending` lists. It is None if an earlier release has left the session waiting."""
 
 
 class Entry(NamedTuple):
@@ -274,6 +292,14 @@ class Log(Protocol):
 
     async def session_heads(self, swarm: str | None) -> list[SessionHead]:
         """All sessions of the swarm or of the store, children too, oldest first."""
+
+    def waiting(
+        self, swarm: str | None, client: str | None, kind: str | None, since: float
+    ) -> AsyncGenerator[WaitingSession, None]:
+        """The sessions that may have a wait of that kind from `since` on, longest waiting first."""
+
+    async def session_of_call(self, call_id: str) -> str | None:
+        """The session in which the call waits or has waited. Finding an ended one is slower."""
 
     async def tokens(self, swarm: str, client: str) -> int:
         """The tokens that all of the client's sessions have used."""

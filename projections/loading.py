@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import aclosing
 from operator import attrgetter
 from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
-from swarmlog.events.log import PAGE, Log, read_pages
+from swarmlog.events.log import Log, read_backwards, read_pages
 from swarmlog.events.values import Digest
 from swarmlog.projections.branch import on_branch
 from swarmlog.projections.forged import is_in_memory
@@ -110,13 +111,10 @@ async def last_of_call(
     log: Log, stream: str, call_id: str, kinds: tuple[type[ev.Event], ...], through: int
 ) -> ev.Event | None:
     """The call's last event of these kinds, searching back from event `through`."""
-    count = 16
-    while through > 0:
-        after = max(0, through - count)
-        for event in reversed(await log.read(stream, after, through - after)):
+    async with aclosing(read_backwards(log, stream, through)) as events:
+        async for event in events:
             if isinstance(event, kinds) and vars(event)["call_id"] == call_id:
                 return event
-        through, count = after, PAGE
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from swarmlog.events import types as ev
-from swarmlog.events.log import Summary
+from swarmlog.events.log import Summary, WaitEntry
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import (
     NO_USAGE,
@@ -339,6 +339,15 @@ class SessionState(NamedTuple):
         """Every process that has work in the session, the turn's first."""
         return [*filter(None, [self.owner, *(each.turn.owner for each in self.background)])]
 
+    @property
+    def waits(self) -> tuple[WaitEntry, ...]:
+        """What is listed for people to answer. A child's waits are its parent's."""
+        if self.parent or not (self.background or self.turn.status == "waiting"):
+            return ()
+        calls = self.open_calls[0 if self.turn.status == "waiting" else len(self.turn.calls) :]
+        events = [each.waiting for each in calls if each.waiting and each.needs_answer]
+        return tuple(WaitEntry(each.time, each.seq, each.call_id, each.kind) for each in events)
+
     def summary(self) -> Summary:
         owner = self.owner
         status = "running" if owner else self.turn.status
@@ -347,7 +356,9 @@ class SessionState(NamedTuple):
         # A child's tokens are counted on its parent, so a child reports 0.
         tokens = 0 if self.parent else min(self.tokens - self.copied_tokens, _MOST_TOKENS)
         fixed = self.parent, self.in_fork, self.door == "terminal"
-        return Summary(self.swarm, self.client, status, owner, next_due(self), tokens, *fixed)
+        return Summary(
+            self.swarm, self.client, status, owner, next_due(self), tokens, *fixed, self.waits
+        )
 
 
 def debounced_until(state: SessionState) -> float | None:

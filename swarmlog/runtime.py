@@ -35,14 +35,14 @@ from swarmlog.events.errors import (
     suggestion,
 )
 from swarmlog.events.feed import FeedItem, TypeFilter
-from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, session_stream
+from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
 from swarmlog.fake_clock import FakeClock
+from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projection_handle import ProjectionHandle
 from swarmlog.projections.feed import checked_position, read_feed
-from swarmlog.projections.loading import load_state
-from swarmlog.projections.reply import Pending, pending_calls
+from swarmlog.projections.reply import Pending
 from swarmlog.read_models.prices import GivenPrices, Prices
 from swarmlog.read_models.upkeep import upkeep
 from swarmlog.read_models.usage import UsageRow, checked_groups, usage_rows
@@ -255,16 +255,23 @@ class Runtime(HasState):
                 swarm=self.swarm.name, client=client, status=status, since=start, limit=limit
             )
 
-    async def pending(self, *, client: str | None = None) -> list[Pending]:
-        """The calls that this swarm's waiting turns wait for, longest waiting first."""
-        calls: list[tuple[float, Pending]] = []
-        for each in reversed(await self.sessions(client=client, status="waiting")):
-            with self._store() as log:
-                state = await load_state(log, session_stream(each.id))
-            if not state.parent:  # A child's waits are its parent's.
-                began = {c.call.call_id: c.waiting.time for c in state.turn.calls if c.waiting}
-                calls += [(began[p.call_id], p) for p in pending_calls(each.id, state, state.turn)]
-        return [pending for _, pending in sorted(calls, key=lambda each: each[0])]
+    async def pending(
+        self,
+        *,
+        client: str | None = None,
+        kind: str | None = None,
+        limit: int | None = None,
+        after: Pending | str | None = None,
+    ) -> list[Pending]:
+        """The calls that wait for a person in this swarm, longest waiting first.
+
+        Args:
+            kind: Only those of "approval", "external" or "operator".
+            after: The last of the page before, or its `call_id`. It may have been answered since.
+        """
+        query = PendingQuery(self.swarm.name, optional_id(client, "A client"), kind)
+        with self._store() as log:
+            return await pending_page(log, query, limit, after)
 
     def feed(
         self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, ClassVar, TypeVar
@@ -22,11 +22,14 @@ from swarmlog.events.log import (
     SessionInfo,
     Snapshot,
     Summary,
+    WaitingSession,
     session_of,
     session_stream,
     split_stream_name,
 )
+from swarmlog.events.stores import waits
 from swarmlog.events.types import Event
+from swarmlog.events.types.base import answer_key
 from swarmlog.events.values import Digest
 
 T = TypeVar("T")
@@ -35,7 +38,7 @@ Sql = Callable[..., list[Row]]
 """Runs a statement in a transaction. Each `?` stands for the next value."""
 
 FORMAT = 2
-REVISION = 5
+REVISION = 6
 """How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
 
 To change the tables, add a step to each store's list and count it here. A store of an earlier
@@ -45,6 +48,9 @@ HAS_POSITIONS = 3
 """The first revision with the table `positions`."""
 HAS_CONSUMERS = 5
 """The first revision with the tables `checkpoints` and `deliveries`."""
+HAS_WAITS = 6
+"""The first revision whose streams list their waits."""
+_WAITING_PAGE = 200
 POLL_SECONDS = 0.04
 """How often an idle follower asks for the last position."""
 EXIT_SECONDS = 3.0
@@ -328,6 +334,46 @@ class Tables(ABC):
             heads.append(SessionHead(session_of(stream) or "", incarnation, head, updated, summary))
         return heads
 
+    async def waiting(
+        self, swarm: str | None, client: str | None, kind: str | None, since: float
+    ) -> AsyncGenerator[WaitingSession, None]:
+        first, listed = self._wait_columns
+        unlisted = f"{listed} = '{waits.UNLISTED}'"
+        filters = {
+            "swarm = ?": None if swarm is None else as_bytes(swarm),
+            self._among("client"): None if client is None else as_bytes(client),
+            f"({listed} LIKE ? OR {unlisted})": kind and f'%"{kind}"%',
+        }
+        given = {test: value for test, value in filters.items() if value is not None}
+        # A session whose first wait is earlier may have a second one.
+        tests = [*given, f"({first} >= ? OR {listed} LIKE ? OR {unlisted})"]
+        query = (
+            f"SELECT {first}, id, name, {listed} FROM streams WHERE {first} IS NOT NULL "
+            f"AND ({first}, id) > (?, ?) AND {' AND '.join(tests)} "
+            f"ORDER BY {first}, id LIMIT {_WAITING_PAGE}"
+        )
+        last: Row = -1.0, 0
+        while rows := await self._query(query, *last, *given.values(), float(since), "%], [%"):
+            for began, _, name, text in rows:
+                yield WaitingSession(session_of(as_text(name)) or "", began, waits.entries(text))
+            if len(rows) < _WAITING_PAGE:
+                return
+            last = rows[-1][:2]
+
+    async def session_of_call(self, call_id: str) -> str | None:
+        if not (call_id.isascii() and call_id.isalnum()):  # It would be read as a pattern.
+            return None
+        first, listed = self._wait_columns
+        is_open = f"SELECT name FROM streams WHERE {first} IS NOT NULL AND {listed} LIKE ?"
+        has_ended = (
+            "SELECT name FROM streams WHERE EXISTS "
+            f"(SELECT 1 FROM keys WHERE stream = id AND {self._among('key')}) ORDER BY id LIMIT 1"
+        )
+        rows = await self._query(is_open, f'%"{call_id}"%') or await self._query(
+            has_ended, as_bytes(answer_key(call_id))
+        )
+        return session_of(as_text(rows[0][0])) if rows else None
+
     async def tokens(self, swarm: str, client: str) -> int:
         query = (
             "SELECT sum(CAST(tokens AS DOUBLE PRECISION)) FROM streams "
@@ -343,17 +389,19 @@ class Tables(ABC):
         rows = await self._query(
             "SELECT origin, head, (SELECT coalesce(max(seq), 0) FROM events WHERE stream = id), "
             "(SELECT count(*) FROM keys WHERE stream = id), swarm, client, parent, "
-            f"status, owner, deadline, tokens, {self._column('fork')}, {self._column('terminal')} "
+            f"status, owner, deadline, tokens, {self._column('fork')}, {self._column('terminal')}, "
+            f"{self._wait_columns[1]} "
             f"FROM streams WHERE {self._among('name')}",
             as_bytes(stream),
             stream=stream,
         )
         if not rows:
             return None
-        incarnation, head, last, keys, *names, status, owner, due, tokens, fork, terminal = rows[0]
+        *row, listed = rows[0]
+        incarnation, head, last, keys, *names, status, owner, due, tokens, fork, terminal = row
         swarm, client, parent = (as_text(each or b"") for each in names)
         fixed = session_of(parent), bool(fork), bool(terminal)
-        summary = Summary(swarm, client, status, owner, due, tokens, *fixed)
+        summary = Summary(swarm, client, status, owner, due, tokens, *fixed, waits.entries(listed))
         return Entry(incarnation, head, last, None if names[0] is None else summary, keys)
 
     async def is_fork(self, stream: str) -> bool:
@@ -413,6 +461,10 @@ class Tables(ABC):
     @property
     def _of_stream(self) -> str:
         return f"stream = (SELECT id FROM streams WHERE {self._among('name')})"
+
+    @property
+    def _wait_columns(self) -> tuple[str, str]:
+        return ("waiting_since", "waits") if self.revision >= HAS_WAITS else waits.BEFORE_MIGRATION
 
     def _column(self, name: str) -> str:
         """A column that format 2 added to `streams` or, in format 1, an expression for it."""

@@ -138,7 +138,7 @@ class Copy:
         elif summary and self._ends.get(stream) == last:
             summary = await self._summary_at(stream, last)
         elif summary:  # No sweep must resume half of a session.
-            summary = summary._replace(owner=None, deadline=None)
+            summary = summary._replace(owner=None, deadline=None, waits=())
         named = {digest for event in events for digest in blobs_named(event)}
         return Append(
             *(stream, events[0].seq - 1, events, [Blob(each, blobs[each]) for each in named]),

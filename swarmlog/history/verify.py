@@ -152,5 +152,5 @@ def _differences(stored: Summary | None, folded: Summary) -> list[str]:
     return [
         f"Its summary has the {field} {kept!r}, but its events give {right!r}."
         for field, kept, right in zip(Summary._fields, stored, folded, strict=True)
-        if kept != right
+        if kept != right and not (field == "waits" and kept is None)
     ]

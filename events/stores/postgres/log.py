@@ -22,6 +22,7 @@ from swarmlog.events.codec import encode
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FEED_PAGE, FeedItem
 from swarmlog.events.log import ANYWHERE, ERASURES, Append, Lock, Redaction, new_incarnation
+from swarmlog.events.stores import waits
 from swarmlog.events.stores.consumer_tables import ConsumerTables
 from swarmlog.events.stores.group_commit import Batch, GroupCommit, Request, StreamHead, StreamWrite
 from swarmlog.events.stores.postgres import connection, owners, positions
@@ -514,6 +515,9 @@ def _row(change: StreamWrite, values: bytearray) -> dict[str, Any]:
         deadline = None if summary.deadline is None else str(summary.deadline)
         row.update(status=summary.status, owner=summary.owner, tokens=summary.tokens)
         row["deadline"] = deadline
+        since, listed = waits.columns(summary)
+        if listed:
+            row.update(waiting_since=str(since), waits=listed)
     if snapshot := change.snapshot:
         row["snapshot"] = snapshot.seq, *_place(values, snapshot.data)
     if not change.first.expected:

@@ -7,7 +7,7 @@ import logging
 import time
 
 from swarmlog.events.errors import NoStore, StoreError
-from swarmlog.events.stores import consumer_tables
+from swarmlog.events.stores import consumer_tables, waits
 from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
 from swarmlog.events.stores.postgres import positions
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
@@ -107,6 +107,7 @@ MIGRATIONS: list[Step] = [
     positions.MIGRATION,
     _PROJECTIONS,
     _CONSUMERS,
+    waits.MIGRATION,
 ]
 """The steps from an empty schema to today's tables. `REVISION` says how to add one.
 
@@ -170,18 +171,24 @@ BEGIN
                 name bytea, origin int8, head int8, swarm bytea, client bytea, parent bytea,
                 status text, owner text, deadline float8, tokens int8, created float8,
                 updated float8, last_commit int8, fork boolean, terminal boolean,
+                waiting_since float8, waits text,
                 runs jsonb, events jsonb, keys jsonb, digests jsonb, snapshot jsonb
             )
         ), made AS (
             INSERT INTO streams (name, origin, head, swarm, client, parent, status, owner,
-                deadline, tokens, created, updated, last_commit, fork, terminal)
+                deadline, tokens, created, updated, last_commit, fork, terminal,
+                waiting_since, waits)
             SELECT name, origin, head, swarm, client, parent, status, owner,
-                deadline, tokens, created, updated, last_commit, fork, terminal
+                deadline, tokens, created, updated, last_commit, fork, terminal,
+                waiting_since, waits
             FROM changes WHERE created IS NOT NULL RETURNING id, name
         ), moved AS (
             UPDATE streams s SET head = c.head, status = coalesce(c.status, s.status),
                 owner = CASE WHEN c.status IS NULL THEN s.owner ELSE c.owner END,
                 deadline = CASE WHEN c.status IS NULL THEN s.deadline ELSE c.deadline END,
+                waiting_since = CASE WHEN c.status IS NULL THEN s.waiting_since
+                    ELSE c.waiting_since END,
+                waits = CASE WHEN c.status IS NULL THEN s.waits ELSE c.waits END,
                 tokens = coalesce(c.tokens, s.tokens), updated = c.updated,
                 last_commit = c.last_commit
             FROM changes c WHERE c.created IS NULL AND sha256(s.name) = sha256(c.name)

@@ -15,6 +15,7 @@ from typing import Any, Self, TypeVar
 from swarmlog.events.codec import encode
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import ERASURES, PAGE, Append, Lock, Redaction, new_incarnation
+from swarmlog.events.stores import waits
 from swarmlog.events.stores.consumer_tables import ConsumerTables, insertion
 from swarmlog.events.stores.group_commit import (
     Batch,
@@ -353,7 +354,16 @@ def _change(db: sqlite3.Connection, changes: dict[int, StreamWrite]) -> None:
         for digest in change.digests:
             uses.append((digest, id))
         progress = change.summary[2:6] if change.summary else (None,) * 4
-        heads.append((change.head, *progress, change.updated, change.last_commit, id))
+        heads.append(
+            (
+                change.head,
+                *progress,
+                change.updated,
+                change.last_commit,
+                id,
+                *waits.columns(change.summary),
+            )
+        )
         if change.snapshot:
             db.execute("REPLACE INTO snapshots VALUES (?, ?, ?)", (id, *change.snapshot))
     _insert(db, "INSERT INTO events", events)
@@ -363,6 +373,8 @@ def _change(db: sqlite3.Connection, changes: dict[int, StreamWrite]) -> None:
         "UPDATE streams SET head = ?1, status = coalesce(?2, status), "
         "owner = CASE WHEN ?2 IS NULL THEN owner ELSE ?3 END, "
         "deadline = CASE WHEN ?2 IS NULL THEN deadline ELSE ?4 END, "
+        "waiting_since = CASE WHEN ?2 IS NULL THEN waiting_since ELSE ?9 END, "
+        "waits = CASE WHEN ?2 IS NULL THEN waits ELSE ?10 END, "
         "tokens = coalesce(?5, tokens), updated = ?6, last_commit = ?7 WHERE id = ?8",
         heads,
     )

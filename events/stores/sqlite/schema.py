@@ -5,7 +5,7 @@ A new store is an empty one of format 1 that is migrated, so every store has the
 
 import sqlite3
 
-from swarmlog.events.stores import consumer_tables
+from swarmlog.events.stores import consumer_tables, waits
 from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
 from swarmlog.events.stores.projection_tables import projection_schema
 from swarmlog.events.stores.tables import FORMAT, REVISION, check_format, marks_a_fork
@@ -71,6 +71,7 @@ MIGRATIONS: list[Step] = [
     _POSITIONS,
     projection_schema("BLOB", "WITHOUT ROWID"),
     consumer_tables.schema("BLOB"),
+    waits.MIGRATION,
 ]
 """The steps from an empty file to today's tables. `REVISION` says how to add one."""
 
