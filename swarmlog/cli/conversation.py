@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from swarmlog import blocking
+from swarmlog.actors.session.host import SessionHost
 from swarmlog.chunks import Chunk
 from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.exits import UsageError
@@ -32,7 +33,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import read_pages, session_stream
 from swarmlog.events.values import TurnOptions, new_id
-from swarmlog.projections.reply import File, Reply
+from swarmlog.projections.reply import File, Reply, pending_calls
 from swarmlog.projections.state import SessionState
 from swarmlog.runtime import Runtime
 from swarmlog.saving import PathTaken, saving
@@ -61,6 +62,8 @@ class Conversation:
         self.replies = self._view.replies
         """The replies that have been shown."""
         self._downloads = Downloads(runtime)
+        self._listed: set[str] = set()
+        """The background calls whose commands have been shown."""
 
     @property
     def last(self) -> Reply:
@@ -88,6 +91,26 @@ class Conversation:
     def continue_turn(self, action: Callable[[], Awaitable[Reply]]) -> Reply:
         """Run an action that continues the open turn. The turns queued behind it are shown too."""
         return self._run_interruptibly(self._continue_turn(action))
+
+    def finish_background(self, target: RunTarget) -> None:
+        """Stay for the background calls that run here, and say how to answer those that wait."""
+        session, after = self.session, self._view.seq
+        state = blocking.run(session._call(SessionHost.look, session._address))
+        outcomes = (
+            type(e) is ev.ToolResult and e.background for e in blocking.run(session.events(after))
+        )
+        if state.background or any(outcomes):
+            if state.owners or state.seq > after:
+                blocking.run(self._show(session.follow(after)))
+            state = blocking.run(session._call(SessionHost.look, session._address))
+        for each in state.background:
+            new = [
+                e
+                for e in pending_calls(session.id, state, each.turn)
+                if e.call_id not in self._listed
+            ]
+            self._listed.update(call.call_id for call in new)
+            show_next_commands(new, target)
 
     def cancel(self) -> Reply:
         # The cancel comes first, since following the session would resume the turn.

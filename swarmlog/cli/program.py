@@ -20,6 +20,7 @@ _QUICK = {
     "tell": "chat",
     "actor": "actor",
     "usage": "usage",
+    "pending": "pending",
     "feed": "feed",
     "tools": "forged_tools",
     **dict.fromkeys(("sessions", "log", "replay"), "history"),

@@ -52,6 +52,8 @@ class View:
                 self._screen.show_draft()
             elif self._pipe:
                 self._pipe.add(chunk.text)
+        elif chunk.type == "said":
+            self._note(f"{line(chunk.by)}: {chunk.content}")
         elif chunk.type == "discard":
             self.take_draft()
         elif chunk.type == "node" and self._screen and chunk.node not in _LOOP_NODES:
@@ -102,7 +104,8 @@ def _tool_line(chunk: Chunk) -> str:
 def awaited(call: Pending) -> str:
     """What a call waits for. Its arguments are whole, since they are what gets approved."""
     wanted = "approval" if call.kind == "approval" else "a result"
-    return f"Waiting for {wanted}: {line(call.tool)} {line(call.arguments)}\n  {line(call.reason)}"
+    head = f"Waiting for {wanted}: {line(call.tool)} {line(call.arguments)}"
+    return "\n  ".join([head, line(call.reason), *(f"Unread: {line(e)}" for e in call.unread)])
 
 
 def show_next_commands(calls: Iterable[Pending], target: RunTarget) -> None:

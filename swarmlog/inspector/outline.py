@@ -48,6 +48,7 @@ def _row(kind: str, title: str, text: str | None = None, **more: object) -> Row:
 def _said(event: ev.Event) -> Row | None:
     if type(event) is ev.Message:
         title = event.agent if event.role == "assistant" else event.role
+        title = f"{event.by}, an operator" if event.by else title
         files = [each.name for each in event.files]
         return _row(event.role, title, files=files) | {"text": cut(event.text, _MESSAGE)}
     if type(event) is ev.ModelReplied or type(event) is ev.ModelConsulted:
@@ -93,13 +94,21 @@ def _of_call(session: LoadedSession, event: ev.Event) -> Row | None:
     if type(event) is ev.CallWaiting:
         return _row("wait", f"Waiting for {AWAITED[event.kind]}", event.reason, call=id)
     if type(event) is ev.CallApproved:
-        return _row("approved", "Approved" + (f" by {event.by}" if event.by else ""), call=id)
+        title = "Approved" + (f" by {event.by}" if event.by else "")
+        changed = None if event.arguments is None else signature("Corrected to ", event.arguments)
+        return _row("approved", title, changed, call=id)
+    if type(event) is ev.CallBackgrounded:
+        return _row("note", f"{call.tool} goes on in the background", call=id)
+    if type(event) is ev.CallResumed:
+        kind = "crash" if event.after == "crash" else "note"
+        return _row(kind, f"{call.tool}: {_RESUMED[event.after]}", call=id, quiet=kind == "note")
     if type(event) is ev.ToolStarted:
         return _row("note", f"Started {call.tool}", call=id, quiet=True)
     if type(event) is ev.FileCreated:
         return _row("note", f"{call.tool} made a file", call=id, files=[event.file.name])
     if type(event) is ev.ToolResult:
         title = call.tool + (f", by {event.by}" if event.by else "")
+        title += ", withdrawn" if event.withdrawn else ""
         quiet = call.handoff and event.outcome == "ok"
         return _row("result", title, event.content, status=event.outcome, call=id, quiet=quiet)
     return None

@@ -77,6 +77,7 @@ def _spans(session: LoadedSession, events: list[ev.Event]) -> list[Span]:
         if span := running.pop(key, None):
             span.update({"last": place, "status": None} | outcome)
 
+    in_background: set[str] = set()
     for place, event in enumerate(events):
         call = session.calls.get(vars(event).get("call_id", ""))
         id, tool = (call.call_id, call.tool) if call else ("", "")
@@ -93,6 +94,8 @@ def _spans(session: LoadedSession, events: list[ev.Event]) -> list[Span]:
             end("consulted", place, tokens=event.usage.total)
         elif type(event) is ev.CallWaiting:
             begin(id, "wait", f"{event.kind}: {tool}", place)
+        elif type(event) is ev.CallBackgrounded:
+            in_background.add(id)
         elif type(event) is ev.CallApproved:
             end(id, place)
         elif type(event) is ev.ToolStarted:
@@ -104,6 +107,6 @@ def _spans(session: LoadedSession, events: list[ev.Event]) -> list[Span]:
             begin("crash", "crash", "Until resumed", place - 1)
             end("crash", place)
         elif type(event) is ev.TurnEnded:
-            for key in list(running):
+            for key in running.keys() - in_background:
                 end(key, place, status=event.status)
     return spans

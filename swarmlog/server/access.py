@@ -111,6 +111,22 @@ class SessionAccess:
             raise HTTPException(404, f"The session has no turn {number}.")
         return Accepted(number, opening.seq - 1)
 
+    async def before(self, turn: int) -> int:
+        """The `seq` of the event that precedes a turn's start, or 0 for turn 0."""
+        async with aclosing(self._backwards()) as events:
+            while turn and (event := await anext(events, None)):
+                if type(event) is ev.TurnStarted and event.turn == turn:
+                    return event.seq - 1
+        if turn:
+            raise InvalidRequest(f"That Last-Event-ID is from turn {turn}, which has not begun.")
+        return 0
+
+    async def hides(self, turn: int, started: ev.TurnStarted | None = None) -> bool:
+        """Whether this caller may see nothing of the turn."""
+        if self.rights.operator or not turn:
+            return False
+        return self._is_hidden(started if started and started.ask else await self._opening(turn))
+
     async def is_running(self, turn: int) -> bool:
         state = await self._state()
         return turn >= state.turn.number and not reply_of(self.session.id, state, turn)

@@ -48,11 +48,6 @@ def _answer(value: BaseModel) -> Response:
     return JSONResponse(value.model_dump(mode="json"))
 
 
-def _body_limit(context: Context) -> int:
-    text_bytes = context.widest_limit("max_message_bytes")
-    return min(context.max_body_bytes, parsing.max_json_bytes(text_bytes))
-
-
 @router.post(
     "/sessions/{session}/notices",
     response_model=Reply,
@@ -68,7 +63,7 @@ async def notify(
 ) -> Response:
     """Tell the agent something, in the running turn or in a new one. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
-    notice = await parsing.read_json(request, NewNotice, _body_limit(context))
+    notice = await parsing.read_json(request, NewNotice, context.json_limit("max_message_bytes"))
     return _answer(await access.session.notify(notice.text, key, deps=access.own_deps))
 
 
@@ -80,7 +75,7 @@ async def schedule(
 ) -> Response:
     """Have the agent told something later. The same key replaces a timer. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
-    asked = await parsing.read_json(request, NewTimer, _body_limit(context))
+    asked = await parsing.read_json(request, NewTimer, context.json_limit("max_message_bytes"))
     try:
         at = None if asked.at is None else datetime.fromisoformat(asked.at)
     except ValueError:

@@ -14,9 +14,11 @@ from starlette.exceptions import HTTPException
 from swarmlog.events.errors import InvalidRequest, RuntimeClosed
 from swarmlog.events.feed import TypeFilter
 from swarmlog.events.plain import well_formed
+from swarmlog.events.values import WaitKind
+from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projections.reply import Reply
 from swarmlog.runtime import Runtime
-from swarmlog.server import feed, metrics, parsing, schemas, streams
+from swarmlog.server import feed, metrics, parsing, schemas, session_stream, streams
 from swarmlog.server.access import SessionAccess, visible_sessions
 from swarmlog.server.callers import Authenticator, Rights
 from swarmlog.server.streams import StreamPosition
@@ -50,6 +52,10 @@ class ServerContext(NamedTuple):
         swarm = self.runtime.swarm
         layers = [swarm.settings, *(each.settings for each in swarm.everyone.values())]
         return max(int(getattr(swarm.settings.under(each), setting)) for each in layers)
+
+    def json_limit(self, setting: str) -> int:
+        """The largest JSON body whose text could be within that limit."""
+        return min(self.max_body_bytes, parsing.max_json_bytes(self.widest_limit(setting)))
 
 
 async def _context(request: Request) -> ServerContext:
@@ -253,6 +259,25 @@ async def stream(
         return Response(streams.RETRY, media_type=streams.MEDIA_TYPE)
 
 
+@router.get("/sessions/{session}/stream", response_class=Response, responses={200: _EVENTS})
+async def stream_session(
+    request: Request,
+    context: Context,
+    rights: CallerRights,
+    id: Id,
+    last_event_id: LastEventId = None,
+) -> Response:
+    """All of a session's turns, and what operators say, from its start or after `Last-Event-ID`."""
+    position = StreamPosition.read(last_event_id) if last_event_id else StreamPosition(0)
+    try:
+        access = await SessionAccess.to(context.runtime, rights, id)
+        await parsing.read_nothing(request)
+        events = session_stream.events(access, position, await access.before(position.turn))
+        return streams.response(events, context.metrics.streams)
+    except RuntimeClosed:
+        return Response(streams.RETRY, media_type=streams.MEDIA_TYPE)
+
+
 @router.post("/sessions/{session}/cancel", response_model=Reply)
 async def cancel(access: Access) -> Response:
     """Stop the current turn."""
@@ -266,12 +291,20 @@ async def retry(access: Access) -> Response:
     return _reply(await access.visible(await access.session.retry(deps=access.own_deps)))
 
 
-@router.post("/sessions/{session}/calls/{call_id}/approve", response_model=Reply)
-async def approve(request: Request, access: AccessWithBody, call_id: str) -> Response:
-    """Let a call run. For operators."""
+@router.post(
+    "/sessions/{session}/calls/{call_id}/approve",
+    response_model=Reply,
+    openapi_extra=parsing.request_body(schemas.ApprovalSchema, required=False),
+)
+async def approve(
+    request: Request, context: Context, access: AccessWithBody, call_id: str
+) -> Response:
+    """Let a call run, with corrected arguments if they are given. For operators."""
     await access.check_call(call_id, is_approval=True)
-    await parsing.read_nothing(request)
-    return _reply(await access.session.approve(call_id, **_answering(access)))
+    limit = context.json_limit("max_message_bytes")
+    body = await parsing.read_json(request, schemas.ApprovalSchema, limit)
+    who = answering(access, body)
+    return _reply(await access.session.approve(call_id, arguments=body.arguments, **who))
 
 
 @router.post(
@@ -285,8 +318,8 @@ async def deny(
     """Turn a call down. A client may do so only for a tool with `external="client"`."""
     await access.check_call(call_id)
     limit = min(context.max_body_bytes, context.widest_limit("max_message_bytes"))
-    reason = (await parsing.read_json(request, schemas.Denial, limit)).reason
-    denied = await access.session.deny(call_id, reason, **_answering(access))
+    body = await parsing.read_json(request, schemas.Denial, limit)
+    denied = await access.session.deny(call_id, body.reason, **answering(access, body))
     return _reply(await access.visible(denied))
 
 
@@ -300,15 +333,18 @@ async def answer(
 ) -> Response:
     """Give the result that a call waits for. A client may, if its tool has `external="client"`."""
     await access.check_call(call_id)
-    widest = parsing.max_json_bytes(context.widest_limit("max_result_bytes"))
-    limit = min(context.max_body_bytes, widest)
-    result = (await parsing.read_json(request, schemas.AnswerSchema, limit)).result
-    given = await access.session.answer(call_id, result, **_answering(access))
+    limit = context.json_limit("max_result_bytes")
+    body = await parsing.read_json(request, schemas.AnswerSchema, limit)
+    who = answering(access, body)
+    given = await access.session.answer(call_id, body.result, then=body.then, **who)
     return _reply(await access.visible(given))
 
 
-def _answering(access: SessionAccess) -> dict[str, Any]:
-    return {"by": access.rights.client or "token", "deps": access.own_deps}
+def answering(access: SessionAccess, body: schemas.Signed) -> dict[str, Any]:
+    if body.by is not None and not access.rights.operator:
+        raise HTTPException(403, "Only an operator may name who decides.")
+    by = (access.rights.client or "token") if body.by is None else body.by
+    return {"by": by, "deps": access.own_deps}
 
 
 @router.get(
@@ -341,15 +377,23 @@ async def sessions(
 
 
 @router.get("/pending", response_model=schemas.Waits)
-async def pending(context: Context, rights: RightsWithoutBody, client: Client) -> Response:
+async def pending(
+    context: Context,
+    rights: RightsWithoutBody,
+    client: Client,
+    kind: WaitKind | None = None,
+    limit: Limit = 1000,
+    after: Annotated[str | None, Query(description="The last `call_id` of a page.")] = None,
+) -> Response:
     """The calls that the caller's sessions wait for, oldest first. An operator gets all."""
-    found = await context.runtime.pending(client=client)
+    query = PendingQuery(context.runtime.swarm.name, client, kind)
     if not rights.operator:
-        waiting = await visible_sessions(context.runtime, rights, client, "waiting", None)
-        own = {each.id for each in waiting}
-        found = [each for each in found if each.session in own]
-    visible = [schemas.visible_pending(each, rights) for each in found]
-    return _json(schemas.Waits(pending=visible))
+        own = {e.id for e in await visible_sessions(context.runtime, rights, client, None, None)}
+        query = query._replace(shows=own.__contains__)
+    with context.runtime._store() as log:
+        found = await pending_page(log, query, limit + 1, after)
+    visible = [schemas.visible_pending(each, rights) for each in found[:limit]]
+    return _json(schemas.Waits(pending=visible, more=len(found) > limit))
 
 
 @router.get("/feed", name="feed", response_class=Response, responses={200: _EVENTS})

@@ -34,12 +34,21 @@ class NewMessage(Body):
     debounce: float | None = Field(None, ge=0, le=60, strict=False)  # A form sends it as text.
 
 
-class Denial(Body):
+class Signed(Body):
+    by: str | None = Field(None, description="Who decides, if not the caller. For operators.")
+
+
+class ApprovalSchema(Signed):
+    arguments: dict[str, Any] | None = Field(None, description="In place of all the model's.")
+
+
+class Denial(Signed):
     reason: str | None = None
 
 
-class AnswerSchema(Body):
+class AnswerSchema(Signed):
     result: Any
+    then: Literal["back"] | None = Field(None, description="Hands an operator's session back.")
 
 
 class AcceptedSchema(Schema):
@@ -78,6 +87,7 @@ class SessionsSchema(Schema):
 
 class Waits(BaseModel):
     pending: list[Pending]
+    more: bool
 
 
 class Health(BaseModel):
@@ -115,6 +125,9 @@ def visible_reply(reply: Reply, rights: Rights) -> Reply:
 
 def visible_step(chunk: Chunk, rights: Rights) -> dict[str, Any] | None:
     """What this caller may see of a chunk that is neither text nor a reply."""
+    if chunk.type == "said":
+        fields = {"type", "turn", "content", *["by"] * rights.operator}
+        return chunk.model_dump(mode="json", include=fields)
     is_note = chunk.type in ("info", "debug")
     is_whole = rights.operator or (is_note and rights.markers)
     if not (is_whole or chunk.type in ("on_tool_start", "on_tool_end") or chunk.node == "handoff"):

@@ -74,12 +74,17 @@ class EventEncoder:
             self._text = self._text.removesuffix(chunk.content or "")
         elif chunk.reply:
             yield from self._reply(chunk.reply)
-        else:
-            self._step = chunk.seq, self._step[1] + 1 if chunk.seq == self._step[0] else 0
-            is_new = self._step > (self.position.seq, self.position.place)
-            if is_new and (data := visible_step(chunk, self._rights)):
-                yield from self.text()
-                yield self._event(data, seq=self._step[0], place=self._step[1])
+        elif self._is_new_step(chunk) and (data := visible_step(chunk, self._rights)):
+            yield from self._step_event(data)
+
+    def _is_new_step(self, chunk: Chunk) -> bool:
+        """Count a step, and say whether the reader lacks it."""
+        self._step = chunk.seq, self._step[1] + 1 if chunk.seq == self._step[0] else 0
+        return self._step > (self.position.seq, self.position.place)
+
+    def _step_event(self, data: dict[str, Any]) -> Iterator[str]:
+        yield from self.text()
+        yield self._event(data, seq=self._step[0], place=self._step[1])
 
     def text(self) -> Iterator[str]:
         """The event, if any, that brings the reader's text up to date."""
@@ -104,7 +109,7 @@ class EventEncoder:
     def _event(self, data: dict[str, Any], /, **changes: Any) -> str:
         self.position = self.position._replace(**changes)
         # The id comes last, so that no parser has it without the data.
-        line = json.dumps({**data, "turn": self.position.turn})
+        line = json.dumps({**data, "turn": data.get("turn", self.position.turn)})
         return f"data: {line}\nid: {'-'.join(map(str, self.position))}\n\n"
 
 

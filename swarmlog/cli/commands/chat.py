@@ -96,6 +96,7 @@ def tell(
         reply = conversation.say(
             message, options, key, file or (), metadata=data, on_busy=on_busy, debounce=debounce
         )
+        conversation.finish_background(target)
     if session is None and not state.seq and not as_json:
         terminal.note(f"New session: {id}")
     return conclude(reply, [reply], target, as_json)
@@ -130,7 +131,9 @@ def chat(
                     last = _decide(conversation, last.pending[0])
                     continue
                 try:
-                    last = conversation.say(_next_message(), options)
+                    conversation.say(_next_message(), options)
+                    conversation.finish_background(target)
+                    last = conversation.last
                 except (InvalidRequest, Overloaded) as error:
                     exits.error(str(error))
         terminal.note("")

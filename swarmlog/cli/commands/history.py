@@ -202,7 +202,8 @@ def _summary(event: ev.Event) -> str:
     match event:
         case ev.Message():
             files = [f"\n[{line(each.name)}, {each.size:,} bytes]" for each in event.files]
-            return f"{event.role}: {event.text}{''.join(files)}"
+            who = f"operator {line(event.by)}" if event.by else event.role
+            return f"{who}: {event.text}{''.join(files)}"
         case ev.MessageQueued():
             return event.text
         case ev.MessageReceived():
@@ -232,7 +233,7 @@ def _summary(event: ev.Event) -> str:
             return f"{event.stop}, {used.input_tokens} tokens in, {used.output_tokens} out{less}"
         case ev.ToolCall():
             return f"{event.call_id} {line(event.tool)} {line(event.unreadable or event.arguments)}"
-        case ev.ToolStarted():
+        case ev.ToolStarted() | ev.CallBackgrounded():
             return event.call_id
         case ev.CallWaiting():
             return f"{event.call_id} {event.kind}: {event.reason}"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,6 +20,7 @@ from swarmlog.cli.view import View, show_next_commands
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import Log, runtime_of, session_stream
+from swarmlog.events.plain import parse_json
 from swarmlog.events.types import answer_key
 from swarmlog.projections.reply import Reply, all_pending, reply_of
 from swarmlog.projections.state import SessionState, next_due
@@ -40,6 +41,7 @@ Secrets = Annotated[
 ]
 
 _AT_ONCE = 100
+_MAX_NESTING = 64
 GRACE = 5.0
 """Seconds that a live owner is watched: Ray's actors outlive a killed driver by a few."""
 
@@ -51,12 +53,16 @@ def approve(
     session: SessionId,
     call_id: CallId,
     by: By = None,
+    arguments: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Run it with these, not with the model's.")
+    ] = None,
     option: Secrets = None,
     as_json: Json = False,
 ) -> int:
     """Let a call that waits run, and go on with its turn."""
+    corrected = None if arguments is None else _json_object(arguments)
     state = blocking.run(_state(target.store, session, call_id))
-    action = partial(Session.approve, call_id=call_id, by=by)
+    action = partial(Session.approve, call_id=call_id, by=by, arguments=corrected)
     return _continue_turn(target, session, state, as_json, action, model_options(option))
 
 
@@ -87,16 +93,20 @@ def answer(
         str | None, typer.Argument(metavar="RESULT", help="The result. By default, piped input.")
     ] = None,
     by: By = None,
+    then: Annotated[
+        Literal["back"] | None,
+        typer.Option(help="Hand the session back after an operator's answer."),
+    ] = None,
     option: Secrets = None,
     as_json: Json = False,
 ) -> int:
-    """Give an external tool's result, and go on with its turn."""
+    """Give an external tool's result or an operator's answer, and go on with its turn."""
     state = blocking.run(_state(target.store, session, call_id))
     if result is None:
         _, settings = answering(target.swarm_of(session, state), state)
         if not (result := piped_text(settings.max_result_bytes, "max_result_bytes")):
             raise UsageError("The result is missing. Give it as an argument, or pipe it in.")
-    action = partial(Session.answer, call_id=call_id, result=result, by=by)
+    action = partial(Session.answer, call_id=call_id, result=result, by=by, then=then)
     return _continue_turn(target, session, state, as_json, action, model_options(option))
 
 
@@ -134,7 +144,7 @@ def resume(
     if session is None:
         return _resume_all(target.settled(), as_json)
     state = blocking.run(_state(target.store, session))
-    if state.is_idle:
+    if state.is_idle and not state.owners:
         terminal.note(f"Nothing to resume: turn {state.turn.number} has ended.")
     return _continue_turn(target, session, state, as_json, Session.wait)
 
@@ -154,6 +164,16 @@ def retry(
     options = model_options(option)
     action = partial(Session.retry, options=options)
     return _continue_turn(target, session, state, as_json, action, options, is_retry=True)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        if isinstance(parsed := parse_json(text, _MAX_NESTING), dict):
+            return parsed
+        cause = "this is another value"
+    except ValueError as error:
+        cause = str(error)
+    raise UsageError(f"""--arguments takes a JSON object, such as '{{"amount": 20}}': {cause}.""")
 
 
 async def _state(store: str | None, session: str, call_id: str | None = None) -> SessionState:
@@ -188,6 +208,9 @@ def _continue_turn(
         if options and state.turn.status == "waiting":  # The turn gets the key, and still waits.
             blocking.run(conversation.session.retry(options=options))
         reply = conversation.continue_turn(lambda: action(conversation.session))
+        conversation.finish_background(target)
+    if reply.decision:
+        terminal.note(f"Decision: {reply.decision}.")
     return conclude(reply, conversation.replies, target, as_json)
 
 

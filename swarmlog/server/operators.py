@@ -1,0 +1,57 @@
+"""The routes by which an operator speaks to a client, and takes a session over."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from swarmlog.server import parsing, schemas
+from swarmlog.server.access import SessionAccess
+from swarmlog.server.routes import AccessWithBody, CallerRights, Client, Context, Id, answering
+
+
+class Saying(schemas.Signed):
+    text: str
+
+
+class ActiveAgent(schemas.Body):
+    agent: str
+
+
+async def _operators_only(rights: CallerRights) -> None:
+    if not rights.operator:
+        raise HTTPException(403, "Only an operator may speak for the agent, or move a session.")
+
+
+router = APIRouter(
+    dependencies=[Depends(_operators_only)],
+    responses={"default": {"model": schemas.Failure, "description": "An error"}},
+)
+
+
+@router.post("/sessions/{session}/say", status_code=204, openapi_extra=parsing.request_body(Saying))
+async def say(
+    request: Request,
+    context: Context,
+    rights: CallerRights,
+    id: Id,
+    client: Client,
+    key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
+) -> Response:
+    """Give the client a person's message, whatever the session is doing. For operators."""
+    access = await SessionAccess.to(context.runtime, rights, id, client)
+    said = await parsing.read_json(request, Saying, context.json_limit("max_message_bytes"))
+    await access.session.say(said.text, key=key, **answering(access, said))
+    return Response(status_code=204)
+
+
+@router.post(
+    "/sessions/{session}/agent",
+    response_model=ActiveAgent,
+    openapi_extra=parsing.request_body(ActiveAgent),
+)
+async def go_to(request: Request, context: Context, access: AccessWithBody) -> Response:
+    """Make an agent the active one. A person takes over even during a wait. For operators."""
+    move = await parsing.read_json(request, ActiveAgent, context.json_limit("max_message_bytes"))
+    return JSONResponse({"agent": await access.session.go_to(move.agent)})
