@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
 from swarmlog.events import ambient
@@ -24,6 +25,8 @@ from swarmlog.projections.snapshot import SNAPSHOT_EVERY, decode_state, encode_s
 
 logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
+Telling = Callable[[Append], AbstractContextManager[Sequence[Append]]]
+"""Surrounds the commit of an append, and gives the deliveries that are to be stored with it."""
 
 
 class Aggregate(Generic[T]):
@@ -108,7 +111,11 @@ class Aggregate(Generic[T]):
         return Append(*own, self._client, incarnation, self._last_commit)
 
     async def append(
-        self, command: Callable[[T], Sequence[Event]], blobs: Sequence[Blob] = (), *checks: Append
+        self,
+        command: Callable[[T], Sequence[Event]],
+        blobs: Sequence[Blob] = (),
+        *checks: Append,
+        telling: Telling = lambda _: nullcontext(()),
     ) -> Sequence[Event]:
         """Store the events that `command` gives for the latest state, and return them.
 
@@ -119,7 +126,8 @@ class Aggregate(Generic[T]):
             resets = self._resets
             try:
                 if append.events:
-                    await self._log.append(append, *checks)
+                    with telling(append) as deliveries:
+                        await self._log.append(append, *checks, *deliveries)
             except (Conflict, Gone) as refusal:
                 if isinstance(refusal, Gone) and refusal.args != (self.name,):
                     raise

@@ -12,6 +12,8 @@ from .definitions.projection import Projection as Projection
 from .definitions.settings import Settings as Settings
 from .definitions.state import State as State
 from .definitions.state import Storage as Storage
+from .definitions.subscription import Subscription as Subscription
+from .definitions.subscription import Webhook as Webhook
 from .definitions.swarm import Swarm as Swarm
 from .definitions.timer import Timer as Timer
 from .definitions.tool import OutcomeUnknown as OutcomeUnknown

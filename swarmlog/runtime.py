@@ -13,13 +13,17 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, NoReturn, Self, get_args
 
 from swarmlog import blocking
+from swarmlog.actors.feed.status import SubscriptionStatus, statuses
+from swarmlog.actors.feed.subscriptions import register
 from swarmlog.actors.hosts.hosting import Deployment, Hosting
 from swarmlog.actors.hosts.inline import InlineHosting
+from swarmlog.actors.remote import call_with_retry
 from swarmlog.actors.session.cache import Capacity
 from swarmlog.actors.session.erasure import erase
+from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.session.retention import cutoff, erase_idle
 from swarmlog.actors.state.access import Access
-from swarmlog.actors.turn.bans import change_bans
+from swarmlog.actors.turn.bans import BanChange
 from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.checks import check_type
@@ -35,7 +39,7 @@ from swarmlog.events.errors import (
     suggestion,
 )
 from swarmlog.events.feed import FeedItem, TypeFilter
-from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of
+from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, stream_name
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
 from swarmlog.fake_clock import FakeClock
@@ -284,14 +288,20 @@ class Runtime(HasState):
             async for item in read_feed(log, after, picks, follow, self.swarm.name):
                 yield item
 
+    async def subscriptions(self) -> list[SubscriptionStatus]:
+        """How far each of this swarm's subscriptions has got, and what holds it up."""
+        with self._store() as log:
+            return await statuses(log, self.swarm.name)
+
     async def _change_bans(
         self, client: str, banned: bool, policy: str | None, reason: str | None
     ) -> None:
         checked_id(client, "A client")
         optional_id(policy, "A policy")
         optional_id(reason or None, "A reason")
-        with self._store() as log:
-            await change_bans(log, self.swarm, client, banned, policy, reason)
+        change, locate = BanChange(client, banned, policy, reason), self._ref.hosting().locate
+        home = stream_name("bans", self.swarm.name, "")
+        await call_with_retry(locate, home, SessionHost.change_bans, change)
 
     def _state_access(self) -> StateAccess:
         return Access(lambda home: self._ref.hosting().locate(home), None, None)
@@ -328,6 +338,8 @@ class Runtime(HasState):
                 deployment = deployment._replace(store=os.path.join(folder, "log.db"))
             self._log = await open_log(deployment.store)
             stack.push_async_callback(self._log.close)
+            for name in self.swarm.subscriptions:  # This comes before any turn is resumed.
+                await register(self._log, self.swarm, name)
             await stack.enter_async_context(upkeep(self._log, self.swarm))
             hosting = await self._host(deployment, self._log, stack)
             stack.push_async_callback(hosting.close, self._drain)

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.feed.subscriptions import SubscriptionHost
 from swarmlog.actors.hosts.hosting import Deployment
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import Remote, on_loop
@@ -69,6 +70,10 @@ class InlineHosting:
             runner = owner_name(self._id, number)
             agent = AgentHost(deployment.swarm, name, runner, self.locate)
             self._agents[name] = InlineRemote(agent, runner, log)
+        self._subscriptions = [
+            SubscriptionHost(deployment.swarm, name, owner_name(self._id, f"s{number}"), log)
+            for number, name in enumerate(deployment.swarm.subscriptions)
+        ]
         owner = owner_name(self._id, 0)
         host = SessionHost(deployment.swarm, log, owner, self, deployment.capacity)
         self._sessions = InlineRemote(host, owner, log)
@@ -78,6 +83,9 @@ class InlineHosting:
             for each in self._agents.values():
                 await each.host.start(self._log)
                 stack.push_async_callback(self._close_agent, each.host)
+            for subscription in self._subscriptions:
+                await subscription.start()
+                stack.push_async_callback(subscription.close)
             await self._sessions.host.start()
             self._started = stack.pop_all()
         self._sweep = asyncio.create_task(self._keep_sweeping())
@@ -143,6 +151,7 @@ class InlineHosting:
             except asyncio.CancelledError:
                 await self._sessions.host.close(0)
                 raise
+            await asyncio.gather(*(each.drain(drain) for each in self._subscriptions))
 
     async def _close_agent(self, host: AgentHost) -> None:
         if fault := await host.close():

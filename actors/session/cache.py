@@ -13,8 +13,8 @@ from swarmlog.actors.requests import Private
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.erasure import erased_by, stop_call
 from swarmlog.actors.state.service import StateService
-from swarmlog.actors.turn.journal import erased
-from swarmlog.actors.turn.step_context import CLOSED, Executor, HostContext
+from swarmlog.actors.turn.journal import Journal, erased
+from swarmlog.actors.turn.step_context import CLOSED, Executor, HostContext, StepContext
 from swarmlog.events import ambient
 from swarmlog.events.errors import RuntimeClosed, SessionErased, StoreError
 from swarmlog.events.log import ERASURES, read_pages, session_stream
@@ -80,6 +80,18 @@ class SessionCache:
 
     def driver(self, session: str) -> Driver | None:
         return live.driver if (live := self._sessions.get(session)) else None
+
+    def context(self, session: str) -> StepContext:
+        """A context for the session's hooks under today's configuration. It wakes nothing."""
+        host, driver = self._host, self.driver(session)
+        return StepContext(
+            session=session,
+            setups=host.setups,
+            host=host,
+            journal=Journal(host.log, session, host.setups.horizon),
+            executor=self._new_executor(),
+            privates=dict(driver.ctx.privates) if driver else {},
+        )
 
     def has_room_for(self, session: str) -> bool:
         return len(self._busy) < self._capacity.max_busy or session in self._busy

@@ -7,7 +7,7 @@ from contextvars import Context
 from dataclasses import replace
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.session.hook_dispatch import HookDispatcher
+from swarmlog.actors.session import event_logging, told_hooks
 from swarmlog.actors.session.post_turn import start_post_turn
 from swarmlog.actors.turn.core import steps
 from swarmlog.actors.turn.core.changes import MAX_STALLS, Changes, Stale, UnitOfWork
@@ -47,7 +47,6 @@ class Driver:
         """Fires when a turn may have ended or begun to wait."""
         self.jobs: dict[Step, asyncio.Task[None]] = {}
         """The task of each step whose effect is running."""
-        self.dispatcher = HookDispatcher(self.ctx)
         self._lock = asyncio.Lock()
         self._dead_owner: str | None = None
         self._blocked: tuple[tuple[Step, str], ...] = ()
@@ -145,7 +144,7 @@ class Driver:
             unit.add(self.ctx.bans(unit.state).appending(decision.bans.events))
         try:
             if unit.events or unit.others:
-                await self.journal.commit(unit)
+                await told_hooks.commit(self.ctx, unit)
                 self._follow_up(unit)
         except Conflict as conflict:
             (stream,), bans = conflict.args, self.ctx.bans(unit.state)
@@ -179,7 +178,7 @@ class Driver:
         self._blocked, self._prepared = env.blocked, env.prepared
         ctx.privates.update(env.privates)
         if env.setups is not ctx.setups:
-            self.ctx = self.dispatcher.ctx = replace(ctx, setups=env.setups)
+            self.ctx = replace(ctx, setups=env.setups)
         for fault in decision.faults:
             self._log_if_a_bug(fault)
         if decision.refusal:
@@ -220,7 +219,8 @@ class Driver:
                 agent = ctx.setups.swarm.agent(each.call.agent)
                 if runner := ctx.ready_runner(agent):
                     runner.tell(AgentHost.forget, call_id)
-        self.dispatcher.add(unit)
+        if not (ctx.setups.has_hooks and ctx.hooks(unit.state).logger):  # That hook is told first.
+            event_logging.report(ctx, unit)
         for ended in unit.done:
             start_post_turn(ctx, ended, lambda changes: self.record(Store(changes)))
 

@@ -5,8 +5,10 @@ from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
+from swarmlog.actors.feed.consumer import Deliver
+from swarmlog.actors.feed.hook_consumers import HookConsumers
 from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
-from swarmlog.actors.session import forks, streaming
+from swarmlog.actors.session import forks, streaming, told_hooks
 from swarmlog.actors.session.answering import reply_to_answer
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
@@ -15,6 +17,7 @@ from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
 from swarmlog.actors.state.backends import Bounds, StateRef, StateWrite
 from swarmlog.actors.state.service import Identity, StateService
+from swarmlog.actors.turn import bans
 from swarmlog.actors.turn.calls.children import ChildSessions
 from swarmlog.actors.turn.core import commands, navigation
 from swarmlog.actors.turn.core.changes import Changes
@@ -38,6 +41,7 @@ from swarmlog.actors.turn.policies import check_said
 from swarmlog.actors.turn.step_context import Executor, HostContext, Runners
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
+from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import (
@@ -49,7 +53,7 @@ from swarmlog.events.errors import (
     SessionErased,
     suggestion,
 )
-from swarmlog.events.log import ANYWHERE, Append, DuplicateKey, Log, session_stream
+from swarmlog.events.log import ANYWHERE, Append, DuplicateKey, Log, session_of, session_stream
 from swarmlog.projections.loading import in_full, load_state
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.scope_state import ScopeState
@@ -91,8 +95,9 @@ class SessionHost:
     ) -> None:
         """`executor` is called once for each session that wakes, and performs its effects."""
         self.id = owner
-        self.state_service = StateService(swarm, log, self)
-        self._context = HostContext(owner, log, Setups(swarm), runners)
+        self._consumers = HookConsumers(log, swarm.name, owner, self._reader)
+        self.state_service = StateService(swarm, log, self, self._consumers)
+        self._context = HostContext(owner, log, Setups(swarm), runners, consumers=self._consumers)
         self._capacity = capacity
         self._cache = SessionCache(
             self._context, capacity, self.state_service, partial(executor, self)
@@ -105,15 +110,22 @@ class SessionHost:
     async def start(self) -> None:
         self._lock = await self._context.log.hold(self.id)
         await self._cache.start()
+        self._consumers.serve(self.setups.hooks.values())
 
     async def close(self, drain: float) -> None:
+        deadline = ambient.monotonic() + drain
         await self._cache.close(drain)
+        await self._consumers.close(deadline - ambient.monotonic())
         self._lock.release()
         await self.state_service.close()
 
     async def configure(self, configuration: Configuration) -> None:
         self._context.setups = Setups(self.setups.swarm.with_configuration(configuration))
         self.state_service.configure(self.setups.swarm)
+        self._consumers.serve(self.setups.hooks.values())
+
+    async def change_bans(self, change: bans.BanChange) -> None:
+        await bans.change_bans(self._context.log, self.setups.swarm, self._consumers, change)
 
     @_afresh
     async def send(self, address: Address, message: SendRequest) -> Reply:
@@ -164,7 +176,7 @@ class SessionHost:
         comment = await self._redacted(address, rating.comment or "") or None
         with self._cache.using(address.session) as driver, suppress(DuplicateKey):
             await self._command(driver, address, rating._replace(comment=comment))
-            await driver.dispatcher.catch_up()
+            await told_hooks.catch_up(driver.ctx)
 
     @_afresh
     async def poll(self, address: Address, cursor: Cursor, only: Accepted | None) -> Update:
@@ -229,7 +241,7 @@ class SessionHost:
             await self._cache.shielded(driver, driver.refresh())
             while driver.state.owner and not driver.is_debouncing:
                 await driver.settled.wait()
-            await driver.dispatcher.catch_up()
+            await told_hooks.catch_up(driver.ctx)
 
     async def until_recorded(self) -> None:
         await self._cache.until_recorded()
@@ -344,6 +356,14 @@ class SessionHost:
     async def notice_erasures(self) -> None:
         await self._cache.notice_erasures()
 
+    def _reader(self, receiver: str, stream: str) -> Deliver:
+        """What tells a hook or an adapter of those events of a stream that are not in memory."""
+        if (session := session_of(stream)) is not None:
+            return told_hooks.ReadBack(receiver, partial(self._cache.context, session))
+        if receiver == "ban_adapter":
+            return lambda due: bans.tell_stored_ban(self._context.log, self.setups.swarm, due)
+        return self.state_service.tell_stored_change
+
     def _position(self, state: SessionState) -> Position:
         return Position(navigation.active(self.setups.swarm, state), list(state.stack))
 
@@ -417,7 +437,8 @@ class SessionHost:
         with suppress(DuplicateKey):
             decision = await self._cache.shielded(driver, driver.record(command, True, first))
             stored = decision.unit.events
-        await driver.dispatcher.catch_up()
+        if not (isinstance(command.change, StateWrite) and command.change.ref.being_told):
+            await told_hooks.catch_up(driver.ctx)
         return stored
 
     async def _check_room(self, address: Address, message: SendRequest) -> None:

@@ -167,6 +167,7 @@ async def opening(ctx: StepContext, address: Address) -> Changes:
         changes.append(ev.StackChanged(stack=stack))
     if get := method(hooks.history_adapter, "get"):
         name = agent or (stack[-1] if stack else swarm.default.name)
+        await replace(ctx, setups=setups).wait_for_adapter("history_adapter", client)
         earlier = await caller.decide("The history adapter's get", get, client=client, agent=name)
         redactor = Redactor.of(setups, address, SessionState(0), name)
         for said in [_message(each, name) for each in earlier or ()]:

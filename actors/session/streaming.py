@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from swarmlog.actors.session import told_hooks
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.notes import Note, known_secrets, notes_on
 from swarmlog.actors.turn.core.planning import refusal_error
@@ -82,7 +83,7 @@ async def wait_for_reply(driver: Driver, accepted: Accepted) -> Reply:
     while True:
         turn = await _located(driver, accepted)
         if reply := turn if isinstance(turn, Reply) else await _reply(driver, turn):
-            await driver.dispatcher.catch_up()
+            await told_hooks.catch_up(driver.ctx)
             return reply
         await driver.settled.wait()
 
@@ -235,7 +236,7 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
         if cursor.shows_text and cursor.is_first:
             update = update._replace(follows_text=await _has_given_text(driver, cursor.seq))
     if update.at_rest:
-        await driver.dispatcher.catch_up()
+        await told_hooks.catch_up(driver.ctx)
     return update
 
 

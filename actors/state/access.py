@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from swarmlog.actors.feed.hook_consumers import being_told
 from swarmlog.actors.remote import Locate, call_with_retry, on_loop
 from swarmlog.actors.state.backends import Kind, StateRef
 from swarmlog.actors.state.reads import ExpectedState, Reads
@@ -216,6 +217,8 @@ class Access:
         who = self._session, self._client, self._incarnation and self._incarnation()
         scope_id = self._session or f"{kind}/{name}"
         ref = await self._call_at(scope_id, StateService.resolve, kind, name, *who, writing)
+        if receiver := being_told.get():
+            ref = ref._replace(being_told=receiver)
         # A fork reads the original until its first write, which copies that.
         if not (original := ref.original) or await self._call(ref, StateService.has):
             return ref

@@ -31,16 +31,25 @@ async def starting_value(
     return ev.StateChanged(name=of.name, value=value, loaded=True)
 
 
+def adapter_for(hooks: Hooks, change: ev.Change) -> str | None:
+    """The name of the adapter whose `set` is to hear of the change, if there is one."""
+    name = "state_adapter" if isinstance(change, ev.StateChanged) else "storage_adapter"
+    is_told = method(getattr(hooks, name), "set") and not (
+        change.loaded or is_built_in(change.name)
+    )
+    return name if is_told else None
+
+
 async def tell_adapter(
-    hooks: Hooks, caller: HookCaller, change: ev.Change, current: ScopeState
+    hooks: Hooks, caller: HookCaller, change: ev.Change, current: ScopeState, is_stored: bool = True
 ) -> None:
-    if change.loaded or is_built_in(change.name):
+    """The failure to tell of a stored change raises, since it can be tried again."""
+    if not (adapter := adapter_for(hooks, change)):
         return
+    tell, call = getattr(hooks, adapter).set, caller.decide if is_stored else caller.notify
     who = {"client": caller.context.client, "name": change.name}
     if isinstance(change, ev.StateChanged):
-        if tell := method(hooks.state_adapter, "set"):
-            value = copy.deepcopy(change.value)
-            await caller.notify("The state adapter's set", tell, value=value, **who)
-    elif tell := method(hooks.storage_adapter, "set"):
-        items = copy.deepcopy([each.fields for each in current.storages[change.name].values()])
-        await caller.notify("The storage adapter's set", tell, items=items, **who)
+        await call("The state adapter's set", tell, value=copy.deepcopy(change.value), **who)
+    else:
+        items = copy.deepcopy([each.fields for each in current.items(change.name).values()])
+        await call("The storage adapter's set", tell, items=items, **who)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
-from swarmlog.actors.aggregate import Aggregate
+from swarmlog.actors.aggregate import Aggregate, Telling
 from swarmlog.actors.state.reads import ExpectedItems
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state_handles import Scope
@@ -53,6 +53,8 @@ class StateRef(NamedTuple):
     in_fork: bool = False
     original: "StateRef | None" = None
     """The client's or the swarm's value, of which this is a fork's own copy."""
+    being_told: str | None = None
+    """If the caller is a hook or an adapter that is being told, its consumer's name."""
 
     @property
     def stream(self) -> str:
@@ -104,6 +106,7 @@ class StateBackend(Protocol):
 
 class StreamBackend(NamedTuple):
     stream: Aggregate[ScopeState]
+    telling: Telling
 
     async def read_state(self, ref: StateRef) -> ScopeState:
         return await self.stream.refresh()
@@ -111,7 +114,8 @@ class StreamBackend(NamedTuple):
     async def write_state(self, write: StateWrite) -> bool:
         checks = [Append(name, ANYWHERE, incarnation=held) for name, held in write.ref.requesters]
         try:
-            return bool(await self.stream.append(write.events, write.blobs, *checks))
+            stream, telling = self
+            return bool(await stream.append(write.events, write.blobs, *checks, telling=telling))
         except Gone:
             raise write.ref.erased() from None
 
@@ -150,5 +154,5 @@ class ScopeCache:
         self.unstored = ScopeState({}, {})
         self.indexes: dict[str, Index] = {}
         self.writing = asyncio.Lock()
-        """This is held through a change and its adapter's call, so the adapter hears in order."""
+        """This is held through a change, so an adapter hears of unstored ones in order."""
         self.used = ambient.monotonic()

@@ -1,12 +1,14 @@
 """The state service, which reads and writes the states and storages that a session host serves."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 from weakref import WeakSet
 
-from swarmlog.actors.state.adapters import starting_value, tell_adapter
+from swarmlog.actors.aggregate import Aggregate
+from swarmlog.actors.feed.hook_consumers import HookConsumers, Notice
+from swarmlog.actors.state.adapters import adapter_for, starting_value, tell_adapter
 from swarmlog.actors.state.backends import (
     Bounds,
     Kind,
@@ -19,14 +21,16 @@ from swarmlog.actors.state.backends import (
 )
 from swarmlog.actors.state.reads import ExpectedItems
 from swarmlog.definitions.context import TurnContext
+from swarmlog.definitions.hooks import method
 from swarmlog.definitions.state import State, Storage, is_built_in, is_persisted
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import pack, unpack
+from swarmlog.events.consumers import Delivery
 from swarmlog.events.errors import InvalidRequest, StaleWrite, suggestion
-from swarmlog.events.log import DuplicateKey, Log, session_stream, stream_name
-from swarmlog.projections.scope_state import Item, Items, ScopeState, Versioned
+from swarmlog.events.log import Append, DuplicateKey, Log, session_stream, stream_name
+from swarmlog.projections.scope_state import Item, Items, ScopeState, Versioned, fold_scope_state
 from swarmlog.tools.hook_calls import HookCaller
 
 if TYPE_CHECKING:
@@ -55,8 +59,10 @@ class SessionSource(StateBackend, Protocol):
 
 
 class StateService:
-    def __init__(self, swarm: Swarm, log: Log, sessions: SessionSource) -> None:
-        self._log, self._sessions = log, sessions
+    def __init__(
+        self, swarm: Swarm, log: Log, sessions: SessionSource, consumers: HookConsumers
+    ) -> None:
+        self._log, self._sessions, self._consumers = log, sessions, consumers
         self.caches: dict[str, ScopeCache] = {}
         self._erased: WeakSet[ScopeCache] = WeakSet()
         self._embeddings: dict[str, Embedding] = {}
@@ -206,6 +212,37 @@ class StateService:
         )
         return [(_copied(item.fields), score) for item, score in found]
 
+    async def tell_stored_change(self, due: Delivery) -> None:
+        """Tell the adapter of a change in a client's or the swarm's stream, from the log."""
+        log, current = self._log, ScopeState()
+        client = await log.client_of(due.stream) or ""
+        for change in await log.read(due.stream, due.seq - 1, 1):
+            assert isinstance(change, ev.Change)
+            if not isinstance(change, ev.StateChanged):  # Later changes only make these newer.
+                stream = Aggregate(log, due.stream, current, fold_scope_state, ScopeState)
+                current = await stream.refresh()
+            await tell_adapter(self._hooks, self._caller_for("", client), change, current)
+
+    def _telling(
+        self, ref: StateRef, stream: Aggregate[ScopeState], append: Append
+    ) -> AbstractContextManager[Sequence[Append]]:
+        def notice(adapter: str, change: ev.Change) -> Notice:
+            after = fold_scope_state(stream.state, append.events)
+
+            async def tell(_: Delivery) -> None:
+                await tell_adapter(self._hooks, self._caller(ref), change, after)
+
+            return Notice(adapter, append.stream, change.seq, tell)
+
+        changes = (each for each in append.events if isinstance(each, ev.Change))
+        return self._consumers.telling(
+            [
+                notice(adapter, each)
+                for each in changes
+                if (adapter := adapter_for(self._hooks, each))
+            ]
+        )
+
     def _declared(self, kind: Kind, name: str) -> State | Storage:
         declared = self._swarm.states if kind == "state" else self._swarm.storages
         if not isinstance(name, str) or name not in declared:
@@ -244,6 +281,7 @@ class StateService:
         adapter = getattr(self._hooks, f"{ref.kind}_adapter")
         if ref.has_value(current := await backend.read_state(ref)) or adapter is None:
             return current
+        await self._wait_for_changes(ref, adapter)
         async with cache.writing:
             if not ref.has_value(await backend.read_state(ref)):
                 of = self._declared(ref.kind, ref.name)
@@ -251,6 +289,13 @@ class StateService:
                 if start := await starting_value(self._hooks, caller, of):
                     await backend.write_state(StateWrite(ref, start))
         return await backend.read_state(ref)
+
+    async def _wait_for_changes(self, ref: StateRef, adapter: object) -> None:
+        """An adapter that has yet to hear of the client's changes would start from an old value."""
+        name, client = f"{ref.kind}_adapter", (ref.original or ref).client
+        is_asked = method(adapter, "get") and not is_built_in(ref.name)
+        if client and is_asked and method(adapter, "set") and ref.being_told != name:
+            await self._consumers.wait_for_changes(name, client, self._settings.tool_timeout)
 
     async def _write_items(self, write: StateWrite, key: str) -> None:
         try:
@@ -271,29 +316,33 @@ class StateService:
             if not ref.requesters <= incarnations.items():
                 raise ref.erased()
         cache, backend = self._open(ref)
-        adapter = getattr(self._hooks, f"{ref.kind}_adapter")
-        told_by_session = ref.scope == "session" and ref.is_stored
-        tells = adapter and not told_by_session and not ref.in_fork
         async with cache.writing:
-            with suppress(DuplicateKey):  # The caller lost its actor, and has asked again.
-                if (is_made := await backend.write_state(write)) and tells:
-                    await tell_adapter(
-                        self._hooks, self._caller(ref), change, await backend.read_state(ref)
-                    )
-                return is_made
-        return True
+            try:
+                is_made = await backend.write_state(write)
+            except DuplicateKey:  # The caller lost its actor, and has asked again.
+                return True
+            if is_made and not (ref.is_stored or ref.in_fork) and adapter_for(self._hooks, change):
+                current = await backend.read_state(ref)
+                await tell_adapter(self._hooks, self._caller(ref), change, current, is_stored=False)
+        if cache.stream and not ref.being_told:
+            await self._consumers.catch_up([ref.stream])
+        return is_made
 
     def _open(self, ref: StateRef) -> tuple[ScopeCache, StateBackend]:
         key = ref.stream
         cache = self.caches.pop(key) if key in self.caches else ScopeCache(self._log, ref)
         self.caches[key] = cache
         cache.used = ambient.monotonic()
-        stored = StreamBackend(cache.stream) if cache.stream else self._sessions
+        stored: StateBackend = self._sessions
+        if cache.stream:
+            stored = StreamBackend(cache.stream, partial(self._telling, ref, cache.stream))
         return cache, stored if ref.is_stored else MemoryBackend(stored, cache)
 
     def _caller(self, ref: StateRef) -> HookCaller:
-        session = ref.scope_id if ref.scope == "session" else ""
-        context = TurnContext(session, ref.client or "", "", None, swarm=self._swarm.name)
+        return self._caller_for(ref.scope_id if ref.scope == "session" else "", ref.client or "")
+
+    def _caller_for(self, session: str, client: str) -> HookCaller:
+        context = TurnContext(session, client, "", None, swarm=self._swarm.name)
         return HookCaller(context, self._settings.tool_timeout)
 
 

@@ -1,20 +1,25 @@
 """Banning and unbanning, and keeping a user's own list of bans up to date."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from numbers import Number
+from typing import NamedTuple
 from uuid import UUID
 from weakref import WeakValueDictionary
 
 from swarmlog.actors.aggregate import ban_stream
+from swarmlog.actors.feed.hook_consumers import HookConsumers, Notice
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
+from swarmlog.events.consumers import Delivery
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.failures import failing_as, with_code
-from swarmlog.events.log import Log, read_all, stream_name
+from swarmlog.events.log import Append, Log, owner_name, read_all, stream_name
+from swarmlog.events.values import new_id
 from swarmlog.projections.bans import Bans, banning, fold_bans, unbanning
 from swarmlog.tools.hook_calls import HookCaller, HookFailed
 
@@ -67,49 +72,100 @@ def _is_id(value: object) -> bool:
     return isinstance(value, str | Number | UUID) and not isinstance(value, bool)
 
 
-async def change_bans(
-    log: Log, swarm: Swarm, client: str, banned: bool, policy: str | None, reason: str | None
-) -> None:
-    stream = ban_stream(log, swarm.name, client)
+class BanChange(NamedTuple):
+    client: str
+    banned: bool
+    policy: str | None
+    reason: str | None
+
+
+async def change_bans(log: Log, swarm: Swarm, consumers: HookConsumers, change: BanChange) -> None:
+    """Store the change, and wait for the first attempt to tell the adapter."""
+    client, banned, policy, reason = change
+    stream, caller = ban_stream(log, swarm.name, client), _caller(swarm, client)
     known = {*swarm.policies, *(each.policy or "" for each in await stream.refresh())} - {""}
     if policy is not None and swarm.policies and policy not in known:
         raise InvalidRequest(
             f"Swarm '{swarm.name}' has no policy {policy!r}. {suggestion(str(policy), known)}"
         )
-    changes = await stream.append(
-        lambda bans: (
-            banning(bans, client, policy, reason) if banned else unbanning(bans, policy, reason)
-        )
-    )
-    context = TurnContext("", client, "", None, swarm=swarm.name)
-    caller = HookCaller(context, swarm.in_force.settings.tool_timeout)
-    changed = {each.policy for each in changes if isinstance(each, ev.Ban | ev.Unban)}
+
+    def telling(append: Append) -> AbstractContextManager[list[Append]]:
+        return consumers.telling(ban_notices(log, swarm, append, lambda: caller))
+
+    def changes(bans: Bans) -> list[ev.Event]:
+        return banning(bans, client, policy, reason) if banned else unbanning(bans, policy, reason)
+
+    stored = await stream.append(changes, telling=telling)
+    if not method(swarm.in_force.hooks.ban_adapter, "set"):
+        return
     # The adapter may hold a ban that the log does not, or lack one that it does.
+    changed = {each.policy for each in stored if isinstance(each, ev.Ban | ev.Unban)}
     meant = [policy] if banned or policy else asked_policies(swarm)
-    await tell_ban_adapter(log, swarm, caller, banned, changed, meant)
+    kind, missed = ev.Ban if banned else ev.Unban, []
+    for name in meant:
+        if name not in changed and await _may_disagree(swarm, caller, name, banned):
+            missed.append(kind(client=client, policy=name, reason=reason))
+    await stream.append(lambda _: missed, telling=telling)
+    await consumers.catch_up([stream.name], caller.timeout)
 
 
-async def tell_ban_adapter(
-    log: Log,
-    swarm: Swarm,
-    caller: HookCaller,
-    banned: bool,
-    changed: set[str | None],
-    meant: Iterable[str | None] = (),
+async def change_bans_alone(log: Log, swarm: Swarm, change: BanChange) -> None:
+    """For a process with no runtime. What the adapter does not take is left to the next one."""
+    owner = owner_name(new_id(), 0)
+    consumers = HookConsumers(
+        log, swarm.name, owner, lambda *_: partial(tell_stored_ban, log, swarm)
+    )
+    async with AsyncExitStack() as stack:
+        if method(swarm.in_force.hooks.ban_adapter, "set"):
+            stack.callback((await log.hold(owner)).release)
+            stack.push_async_callback(consumers.close, 0)
+        await change_bans(log, swarm, consumers, change)
+
+
+def ban_notices(
+    log: Log, swarm: Swarm, append: Append, caller: Callable[[], HookCaller]
+) -> list[Notice]:
+    async def tell(event: ev.Ban | ev.Unban, _: Delivery) -> None:
+        await _tell_adapter(log, swarm, caller().observing(), event)
+
+    return [
+        Notice("ban_adapter", append.stream, each.seq, partial(tell, each))
+        for each in append.events
+        if isinstance(each, ev.Ban | ev.Unban) and method(swarm.in_force.hooks.ban_adapter, "set")
+    ]
+
+
+async def tell_stored_ban(log: Log, swarm: Swarm, due: Delivery) -> None:
+    for event in await log.read(due.stream, due.seq - 1, 1):
+        assert isinstance(event, ev.Ban | ev.Unban)
+        await _tell_adapter(log, swarm, _caller(swarm, event.client), event)
+
+
+def _caller(swarm: Swarm, client: str) -> HookCaller:
+    context = TurnContext("", client, "", None, swarm=swarm.name)
+    return HookCaller(context, swarm.in_force.settings.tool_timeout)
+
+
+async def _may_disagree(swarm: Swarm, caller: HookCaller, policy: str | None, banned: bool) -> bool:
+    try:
+        clients = await listed_clients(swarm, caller, policy)
+    except HookFailed:
+        return True
+    return clients is not None and (caller.context.client in clients) != banned
+
+
+async def _tell_adapter(
+    log: Log, swarm: Swarm, caller: HookCaller, event: ev.Ban | ev.Unban
 ) -> None:
     if not (tell := method(swarm.in_force.hooks.ban_adapter, "set")):
         return
-    client = caller.context.client
+    client, policy, banned = event.client, event.policy, isinstance(event, ev.Ban)
     async with _list_locked(log, swarm.name):
-        for policy in dict.fromkeys([*changed, *meant]):
-            clients = await listed_clients(swarm, caller, policy)
-            if policy not in changed and (clients is None or (client in clients) == banned):
-                continue
-            if clients is None:
-                clients = await _recorded_clients(log, swarm.name, policy)
-            clients = [each for each in clients if each != client] + [client] * banned
-            about = {"policy": policy, "swarm": swarm.name, "client": client, "banned": banned}
-            await caller.notify("The ban adapter's set", tell, clients=clients, **about)
+        if (clients := await listed_clients(swarm, caller, policy)) is None:
+            clients = await _recorded_clients(log, swarm.name, policy)
+        clients = [each for each in clients if each != client] + [client] * banned
+        about = {"policy": policy, "swarm": swarm.name, "client": client, "banned": banned}
+        await caller.decide("The ban adapter's set", tell, clients=clients, **about)
 
 
 @asynccontextmanager

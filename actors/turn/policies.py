@@ -12,7 +12,6 @@ from swarmlog.actors.turn.core.planning import end_as_refused
 from swarmlog.actors.turn.model.validation import schema_fault
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.context import NewFile
-from swarmlog.definitions.hooks import method
 from swarmlog.definitions.policy import Policy
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
@@ -141,11 +140,8 @@ async def delivered(ctx: StepContext, state: SessionState, text: str) -> Changes
 
 
 async def _bans(ctx: StepContext, state: SessionState) -> list[str | None]:
+    await ctx.wait_for_adapter("ban_adapter", state.client)
     recorded = await ctx.bans(state).refresh()
-    is_told = method(ctx.setups.wide_hooks.ban_adapter, "set") is not None
-    if recorded and state.turn.follows_refusal and ctx.chores and is_told:
-        # A queued message must not get in while the adapter is yet to hear of an autoban.
-        await asyncio.wait(ctx.chores, timeout=ctx.settings(state).tool_timeout)
     return await bans_in_force(ctx.setups.swarm, ctx.caller(state), recorded)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate
+from swarmlog.actors.feed.hook_consumers import HookConsumers
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
@@ -21,6 +22,7 @@ from swarmlog.actors.turn.live_text import LiveText
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import Choice, for_chat
 from swarmlog.definitions.context import TurnContext
+from swarmlog.definitions.hooks import method
 from swarmlog.definitions.providers import split_model
 from swarmlog.events import ambient
 from swarmlog.events.errors import SwarmlogError
@@ -93,6 +95,8 @@ class HostContext:
     runners: Runners
     streams: dict[str, Any] = field(default_factory=dict)
     closing: bool = False
+    consumers: HookConsumers | None = None
+    """A replay has none, since it tells no hook."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -196,6 +200,13 @@ class StepContext(TurnConfig):
     def caller(self, state: SessionState) -> HookCaller:
         context = self.context(state, self.agent(state))
         return self.executor.caller(context, self.settings(state).tool_timeout)
+
+    async def wait_for_adapter(self, adapter: str, client: str) -> None:
+        """Wait until the adapter's `set` has heard of the client's changes, before a `get`."""
+        given = getattr(self.setups.wide_hooks, adapter)
+        if self.host.consumers and method(given, "get") and method(given, "set"):
+            seconds = self.setups.wide_settings.tool_timeout
+            await self.host.consumers.wait_for_changes(adapter, client, seconds)
 
     async def seeing(self, state: SessionState, horizon: Horizon) -> SessionState:
         return state if state.serves(horizon) else await self.journal.widened(horizon)

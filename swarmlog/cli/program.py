@@ -19,6 +19,7 @@ _FIRST = ("chat", "turns", "history")
 _QUICK = {
     "tell": "chat",
     "actor": "actor",
+    "subscriptions": "subscriptions",
     "usage": "usage",
     "pending": "pending",
     "feed": "feed",

@@ -15,10 +15,11 @@ from swarmlog.definitions.purposes import CHAT
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state import State, Storage, check_scopes, check_search_tools
 from swarmlog.definitions.state_handles import SCOPES
+from swarmlog.definitions.subscription import Subscriber
 from swarmlog.definitions.tool import Handoff
 from swarmlog.events.errors import ConfigurationError, suggestion
 
-Named = TypeVar("Named", AgentDefinition, Policy, Projection, State, Storage)
+Named = TypeVar("Named", AgentDefinition, Policy, Projection, State, Storage, Subscriber)
 
 BUILD = "agents build"
 """The swarm of builds. Its sessions are sent a copy of what actors have been told."""
@@ -39,6 +40,7 @@ class Swarm:
         states: Iterable[State] = (),
         storages: Iterable[Storage] = (),
         projections: Iterable[Projection] = (),
+        subscriptions: Iterable[Subscriber] = (),
         settings: Settings | Mapping[str, Any] | None = None,
         hooks: Hooks | Mapping[str, Any] | None = None,
     ) -> None:
@@ -59,6 +61,7 @@ class Swarm:
         self.states = self._by_name(states, State, "states")
         self.states |= {each.name: each for each in built_in}
         self.storages = self._by_name(storages, Storage, "storages")
+        self.subscriptions = self._by_name(subscriptions, Subscriber, "subscriptions")
         self.projections = self._by_name(projections, Projection, "projections")
         self._check_scopes()
         self.everyone = dict(self.agents)
@@ -131,6 +134,7 @@ class Swarm:
         self, given: Iterable[Named], kind: type[Named], argument: str
     ) -> dict[str, Named]:
         noun, owner = kind.__name__.removesuffix("Definition"), f"Swarm '{self.name}'"
+        noun = "Subscription" if kind is Subscriber else noun
         items = listed(given, kind, f"In {owner}, {argument}", f"{noun} objects")
         check_distinct((each.name for each in items), noun.lower(), owner)
         return {each.name: each for each in items}

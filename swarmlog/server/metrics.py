@@ -33,6 +33,18 @@ class Metrics:
             ["status"],
             registry=registry,
         )
+        self._lag = Gauge(
+            "swarmlog_subscription_lag",
+            "Events that a subscription, the hooks or an adapter have yet to get or pass over.",
+            ["subscription"],
+            registry=registry,
+        )
+        self._held_up = Gauge(
+            "swarmlog_subscription_held_up",
+            "Sessions whose deliveries wait behind one that fails or hangs.",
+            ["subscription"],
+            registry=registry,
+        )
         self.streams = Gauge("swarmlog_http_streams", "Open event streams.", registry=registry)
 
     def count(self, scope: Scope, status: int, seconds: float) -> None:
@@ -44,4 +56,10 @@ class Metrics:
     async def report(self, runtime: Runtime) -> bytes:
         for status in ("running", "waiting"):
             self._sessions.labels(status).set(len(await runtime.sessions(status=status)))
+        found = await runtime.subscriptions()
+        self._lag.clear()
+        self._held_up.clear()
+        for each in found:
+            self._lag.labels(each.name).inc(each.lag)
+            self._held_up.labels(each.name).inc(each.held_up_count)
         return generate_latest(self._registry)

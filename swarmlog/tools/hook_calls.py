@@ -69,11 +69,13 @@ class HookCaller(NamedTuple):
         named = {name: getattr(ctx, name) for name in ("session", "client", "agent", "swarm")}
         return named | {"ctx": ctx, "context": ctx}
 
+    def observing(self) -> "HookCaller":
+        """An observer decides nothing, so it is called even if `deps` were lost."""
+        return self._replace(context=replace(self.context, _deps_lost=None))
+
     async def notify(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> None:
         try:
-            # An observer decides nothing, so it is called even if `deps` were lost.
-            told = self._replace(context=replace(self.context, _deps_lost=None))
-            await told.decide(title, function, **ordered)
+            await self.observing().decide(title, function, **ordered)
         except SwarmlogError as error:
             about = {"session": self.context.session, "turn": self.context.turn}
             logger.error("%s", error, exc_info=error.__cause__, extra=about)

@@ -7,7 +7,7 @@ from itertools import groupby
 import pytest
 
 from swarmlog import Agent, Hooks, Policy, Runtime, StoreError, Swarm, tool
-from swarmlog.actors.session import hook_dispatch
+from swarmlog.actors.feed import consumer, hook_consumers
 from swarmlog.actors.turn.core.changes import UnitOfWork
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.cli.program import run
@@ -91,8 +91,8 @@ async def test_a_rivals_commit_is_not_taken_for_one_that_is_in_doubt(log):
 
 
 async def test_hooks_that_fall_behind_are_told_commit_by_commit(store, monkeypatch):
-    monkeypatch.setattr(hook_dispatch, "MAX_HELD", 0)
-    monkeypatch.setattr(hook_dispatch, "PATIENCE", 0)
+    monkeypatch.setattr(consumer, "MAX_KEPT", 0)
+    monkeypatch.setattr(hook_consumers, "PATIENCE", 0)
     released, told = asyncio.Event(), []
 
     async def on_waiting(pending):

@@ -1,10 +1,11 @@
-"""The Ray actors that hold session hosts and agent hosts, and the configuration that they read."""
+"""The Ray actors that hold the hosts of sessions, agents and subscriptions, and their settings."""
 
 import asyncio
 
 from ray import cloudpickle
 
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.feed.subscriptions import SubscriptionHost
 from swarmlog.actors.hosts.ray import internals
 from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory
 from swarmlog.actors.hosts.ray.log_forwarding import LogForwarder
@@ -82,6 +83,30 @@ class AgentActor(RpcServer):
         await self._log.close()
         await self._forwarder.drain()
         return fault
+
+
+class SubscriptionActor(RpcServer):
+    host: SubscriptionHost
+
+    async def start(
+        self, name: str, environment: WorkerEnvironment, supervisor: str, subscription: str
+    ) -> SwarmlogError | None:
+        serving.add(asyncio.get_running_loop())
+        try:
+            deployment = environment.unpack()
+            self._forwarder = LogForwarder(supervisor, environment.log_level)
+            self._log = await open_log(deployment.store, expendable=True)
+            self.host = SubscriptionHost(deployment.swarm, subscription, name, self._log)
+            await self.host.start()
+        except SwarmlogError as error:
+            return error
+        return None
+
+    async def close(self, drain: float) -> None:
+        await self.host.drain(drain)
+        await self.host.close()
+        await self._log.close()
+        await self._forwarder.drain()
 
 
 def publish(runtime: str, configuration: Configuration) -> None:

@@ -117,6 +117,7 @@ async def start_on_ray(
         name=new_id(),
         swarm=swarm.name,
         replicas={name: agent.replicas for name, agent in swarm.hosted.items()},
+        subscriptions=list(swarm.subscriptions),
         session_actors=None if session_actors == "dedicated" else session_actors,
         capacity=deployment.capacity,
         resume=deployment.resume,

@@ -21,7 +21,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from swarmlog.actors.hosts.ray.actors import AgentActor, SessionActor
+from swarmlog.actors.hosts.ray.actors import AgentActor, SessionActor, SubscriptionActor
 from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory, Placement
 from swarmlog.actors.hosts.ray.log_forwarding import MAX_RECORDS
 from swarmlog.actors.hosts.ray.rpc import RpcServer, until_death
@@ -61,6 +61,7 @@ ACTOR_OPTIONS: dict[str, Any] = {
     "enable_task_events": False,
 }
 _AGENT, _SESSIONS = ray.remote(AgentActor), ray.remote(SessionActor)
+_SUBSCRIPTION = ray.remote(SubscriptionActor)
 _SPARE = 2
 """How many unused actors are kept warm when every session has its own."""
 
@@ -95,6 +96,18 @@ class SupervisedActor:
                 suspect = None
             except RayError:
                 await asyncio.sleep(0.01)
+
+    async def keep_wanted(self) -> None:
+        """Have a failed start tried again, for an actor that nobody calls."""
+        reported = None
+        while True:
+            try:
+                await self.name()
+                await until_death(self._actor)
+            except SwarmlogError as error:
+                if str(error) != reported:
+                    logger.warning("%s did not start. %s", self._title, reported := str(error))
+            await asyncio.sleep(1)
 
     async def reconfigure(self) -> SwarmlogError | None:
         """Have the actor reread the configuration. If it dies, the next one reads it anyway."""
@@ -205,6 +218,7 @@ class SupervisorConfig(NamedTuple):
     """The name of both the supervisor and the runtime, whose lock it holds."""
     swarm: str
     replicas: dict[str, int]
+    subscriptions: list[str]
     session_actors: int | None
     """The size of the pool, or None if each session has its own actor."""
     capacity: Capacity
@@ -225,6 +239,7 @@ class Supervisor(RpcServer):
         self._has_environments = asyncio.Event()
         self._pool: list[SupervisedActor] = []
         self._agents: dict[tuple[str, int], SupervisedActor] = {}
+        self._subscriptions: list[SupervisedActor] = []
         self._placed: dict[str, tuple[SupervisedActor, float]] = {}
         """Each session's actor, with the time of its last lease."""
         self._hashing_until = 0.0
@@ -266,6 +281,7 @@ class Supervisor(RpcServer):
         for task in self._background:
             task.cancel()
         faults = await asyncio.gather(*(actor.close(drain) for actor in self._pool))
+        faults += await asyncio.gather(*(actor.close(drain) for actor in self._subscriptions))
         self._closing = True  # This is set late, since draining tools may need their state.
         faults += await asyncio.gather(*(actor.close(0) for actor in self._agents.values()))
         for actor in self._actors():
@@ -320,7 +336,7 @@ class Supervisor(RpcServer):
             await asyncio.sleep(0.25)
 
     def _actors(self) -> list[SupervisedActor]:
-        return [*self._pool, *self._agents.values()]
+        return [*self._pool, *self._agents.values(), *self._subscriptions]
 
     async def _started(self) -> None:
         self._starting = self._starting or asyncio.create_task(self._start())
@@ -340,10 +356,16 @@ class Supervisor(RpcServer):
             spawn, title = partial(self._spawn, _AGENT, [agent]), f"The actor of agent '{agent}'"
             for replica in range(count):
                 self._agents[agent, replica] = SupervisedActor(spawn, title)
+        for name in config.subscriptions:
+            spawn = partial(self._spawn, _SUBSCRIPTION, [name])
+            self._subscriptions.append(
+                SupervisedActor(spawn, f"The actor of subscription '{name}'")
+            )
         for _ in range(config.session_actors or _SPARE):
             self._grow()
         sweep = keep_sweeping(log, config.swarm, config.name, config.resume, self._resume)
         self._background = [asyncio.create_task(sweep), asyncio.create_task(self._keep_expiring())]
+        self._background += [asyncio.create_task(e.keep_wanted()) for e in self._subscriptions]
         if log.shared:
             self._background.append(asyncio.create_task(self._keep_replacing()))
 

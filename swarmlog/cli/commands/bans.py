@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from swarmlog.actors.turn.bans import change_bans
+from swarmlog.actors.turn.bans import BanChange, change_bans_alone
 from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Json, Store
@@ -72,7 +72,7 @@ def _change(
     async def change(named: Swarm | None) -> None:
         async with reading.opened(target.store, writing=named is not None) as log:
             for swarm in [named] if named else await _swarms_of(log, client, banned):
-                await change_bans(log, swarm, client, banned, policy, reason)
+                await change_bans_alone(log, swarm, BanChange(client, banned, policy, reason))
                 left = [b for b in await _in_force(log, client) if b["swarm"] == swarm.name]
                 state = "banned" if left else "not banned"
                 terminal.note(f"Client '{terminal.line(client)}' is {state} in '{swarm.name}'.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from swarmlog import Agent, ConfigurationError, Hooks, Runtime
-from swarmlog.actors.session import hook_dispatch
+from swarmlog.actors.feed import consumer, hook_consumers
 from tests.actors.swarms.desk import results, to
 from tests.puppet import fail, lines, note, once, outcomes, script, until, use
 
@@ -71,7 +71,7 @@ async def test_a_failed_turn_is_retried_where_its_session_has_moved(session, led
 
 
 async def test_a_hook_that_changes_state_does_not_wait_for_itself(start, monkeypatch):
-    monkeypatch.setattr(hook_dispatch, "PATIENCE", 600)
+    monkeypatch.setattr(hook_consumers, "PATIENCE", 600)
     runtime = await start(hooks={"on_agent_changed": lambda ctx: ctx.memory.write(moved=True)})
     session = runtime.session("s")
     await asyncio.wait_for(session.go_to("b"), 60)
@@ -79,8 +79,8 @@ async def test_a_hook_that_changes_state_does_not_wait_for_itself(start, monkeyp
 
 
 async def test_slow_hooks_hold_few_commits_and_miss_none(start, monkeypatch):
-    monkeypatch.setattr(hook_dispatch, "PATIENCE", 0)
-    monkeypatch.setattr(hook_dispatch, "MAX_HELD", 2)
+    monkeypatch.setattr(hook_consumers, "PATIENCE", 0)
+    monkeypatch.setattr(consumer, "MAX_KEPT_PER_STREAM", 2)
     free, events, messages, waits = asyncio.Event(), [], [], []
 
     async def on_event(event):
@@ -98,8 +98,8 @@ async def test_slow_hooks_hold_few_commits_and_miss_none(start, monkeypatch):
     for text in "one", "darn", "two", script(to("human")):
         reply = await session.send(text)
     await session.answer(reply.pending[0].call_id, "Hello.")
-    with (await runtime._ref.hosting().locate("s")).host._cache.using("s") as driver:
-        assert len(driver.dispatcher._due) == 3
+    consumers = (await runtime._ref.hosting().locate("s")).host._consumers
+    assert consumers._consumer("hooks")._kept_count == 2
     free.set()
     stored = await session.events()
     await until(lambda: len(events) >= len(stored))

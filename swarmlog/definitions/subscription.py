@@ -1,0 +1,103 @@
+"""Subscriptions: users' functions and webhooks to which a swarm's events are delivered."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from swarmlog.definitions.checks import check_line, check_seconds
+from swarmlog.events.errors import ConfigurationError, check_choice
+from swarmlog.events.feed import FeedItem, TypeFilter
+
+Start = Literal["now", "beginning"]
+_MAX_NAME_CHARS = 200
+
+
+class Subscriber:
+    """What a subscription and a webhook have in common."""
+
+    def __init__(
+        self, name: str, types: Iterable[str] | None, start: Start, timeout: float
+    ) -> None:
+        self.name = check_line(name, "a subscription")
+        if len(name) > _MAX_NAME_CHARS:
+            raise ConfigurationError(
+                f"A subscription's name can have at most {_MAX_NAME_CHARS} characters."
+            )
+        check_choice(start, ("now", "beginning"), "start", ConfigurationError)
+        check_seconds(timeout, f"The timeout of subscription '{name}'")
+        self.picks = TypeFilter(types, ConfigurationError)
+        self.start, self.timeout = start, timeout
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+class Subscription(Subscriber):
+    """Calls a function with each event, at least once and in the order of its session.
+
+    Args:
+        name: The checkpoint is kept under it, so another name is another subscription.
+        handler: Sync or async. It takes a `FeedItem`, and is called again if it raises.
+        types: Event types, names of custom events, and "reply". By default, every event.
+        start: Where a name that the store has not seen begins.
+        timeout: Seconds after which an async handler is cancelled and tried again.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        handler: Callable[[FeedItem], Any],
+        types: Iterable[str] | None = None,
+        start: Start = "now",
+        timeout: float = 300,
+    ) -> None:
+        super().__init__(name, types, start, timeout)
+        if not callable(handler):
+            raise ConfigurationError(
+                f"The handler of subscription '{name}' must be a function that takes a FeedItem."
+            )
+        self.handler = handler
+
+
+class Webhook(Subscriber):
+    """Posts each event as JSON, signed as Standard Webhooks specifies.
+
+    Args:
+        secret: "whsec_" and the key in base64, or the key's bytes. It is never stored.
+        timeout: Seconds that the receiver has for its answer.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        secret: str | bytes,
+        types: Iterable[str] | None = None,
+        start: Start = "now",
+        timeout: float = 30,
+    ) -> None:
+        from standardwebhooks import webhooks
+
+        super().__init__(name, types, start, timeout)
+        if not _is_web_address(url):  # The error leaves it out, since it may hold a token.
+            raise ConfigurationError(
+                f"The url of webhook '{name}' must be like https://example.com/hook."
+            )
+        self.url = url.strip()
+        try:
+            self.signer = webhooks.Webhook(secret)
+        except (ValueError, RuntimeError, webhooks.EmptyWebhookSecretError):
+            raise ConfigurationError(
+                f"The secret of webhook '{name}' must be whsec_ and a key in base64. "
+                'To make one, run: echo "whsec_$(openssl rand -base64 32)"'
+            ) from None
+
+
+def _is_web_address(url: object) -> bool:
+    if not isinstance(url, str) or len(url.split()) != 1:
+        return False
+    try:
+        parts = urlsplit(url.strip())
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
