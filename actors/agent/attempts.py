@@ -3,14 +3,15 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from swarmlog.definitions.context import NewFile
+from swarmlog.actors.agent.questions import Questions
+from swarmlog.definitions.context import NewFile, Question
 from swarmlog.events.errors import MAX_ERROR_CHARS, StaleWrite, describe, leaves
-from swarmlog.events.types import Event
+from swarmlog.events.types import Event, ToolResult
 from swarmlog.projections.scope_state import HeldChange
 from swarmlog.sandbox.causes import leaves_outcome_unknown
 from swarmlog.sandbox.display import cut, display
@@ -49,6 +50,7 @@ class Work(NamedTuple):
     """Whether a cancel ends all of the tool's work."""
     may_leave_work: bool = False
     """Whether the tool can hand an effect to a thread or task, which outlives a cancel."""
+    questions: Questions | None = None
 
 
 def ended_with(result: object, max_bytes: int) -> Ended:
@@ -92,7 +94,7 @@ class _ToolRun:
     def __init__(self, work: Work, leftovers: _Leftovers) -> None:
         self._work, self._leftovers = work, leftovers
         self._thread: Future[Any] | None = None
-        self._stopping = False
+        self._stopping, self.questions = False, work.questions
         self._ended = Ended("stopped")
         """The outcome, as far as it is known."""
         self.task = asyncio.create_task(self._run())
@@ -154,11 +156,22 @@ class Attempts:
         """Start the call, or join it if it has started. It goes on if the caller is cancelled."""
         if call_id in self._closed:
             return Ended("still-running")
-        if call_id not in self._open:
-            self._open[call_id] = _ToolRun(work, self._leftovers)
-        attempt = self._open[call_id]
+        attempt = self._joined(call_id, work)
         await asyncio.wait([attempt.task])
         return await attempt.stop()
+
+    async def question(
+        self, call_id: str, work: Work, answers: Sequence[ToolResult]
+    ) -> Question | None:
+        """Start or join the call as `run` does, and wait until it asks something or ends."""
+        if call_id in self._closed or not (attempt := self._joined(call_id, work)).questions:
+            return None
+        return await attempt.questions.next(answers, attempt.task)
+
+    def _joined(self, call_id: str, work: Work) -> _ToolRun:
+        if call_id not in self._open:
+            self._open[call_id] = _ToolRun(work, self._leftovers)
+        return self._open[call_id]
 
     def __contains__(self, call_id: str) -> bool:
         return call_id in self._open or call_id in self._closed

@@ -11,16 +11,18 @@ from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.actors.agent.attempts import Attempts, Ended, Work, ended_with
 from swarmlog.actors.agent.emitted import Emitted
+from swarmlog.actors.agent.questions import Questions
 from swarmlog.actors.remote import Locate
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import ToolAccess
-from swarmlog.definitions.context import NewFile, ToolContext
+from swarmlog.definitions.context import NewFile, Question, ToolContext
 from swarmlog.definitions.model import Disclosure, ProviderError
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.tool import Tool
 from swarmlog.events.errors import ConfigurationError, Outage, RuntimeClosed, describe
 from swarmlog.events.log import Lock, Log
+from swarmlog.events.types import ToolResult
 from swarmlog.projections.scope_state import HeldChange, Versioned
 from swarmlog.providers.connections import Connections
 from swarmlog.providers.retries import Answered, ModelJob, OnText, complete_with_retries
@@ -42,6 +44,8 @@ class ToolJob(NamedTuple):
     via: tuple[str, Callable[..., Any], Any] | None
     """For a tool that a service runs: the capability's name, the method, and the payload."""
     metadata: dict[str, Any] | None = None
+    answers: tuple[ToolResult, ...] = ()
+    """The answers to the questions that this attempt has asked."""
 
 
 class AgentHost:
@@ -116,11 +120,13 @@ class AgentHost:
     ) -> T:
         return await method(self._services[capability], *args, **kwargs)
 
-    async def run_tool(self, job: ToolJob) -> Ended:
+    async def run_tool(self, job: ToolJob) -> Ended | Question:
         try:
             work = self._work(job)
         except InvalidArguments as error:
             return Ended("error", str(error))
+        if work.questions and (it := await self._attempts.question(job.call_id, work, job.answers)):
+            return it
         return self._with_changes(job.call_id, await self._attempts.run(job.call_id, work))
 
     async def knows(self, call_id: str) -> bool:
@@ -172,8 +178,9 @@ class AgentHost:
         context = self._context(job)
         if job.via:
             capability, method, payload = job.via
-            service = self._services[capability]
-            return Work(partial(method, service, payload, job.arguments, context), job.max_bytes)
+            service, questions = self._services[capability], Questions()
+            given = payload, job.arguments, replace(context, _ask=questions.ask)
+            return Work(partial(method, service, *given), job.max_bytes, questions=questions)
         tool = self._agent.tools[job.tool]
         assert isinstance(tool, Tool)
         arguments = tool.parse(job.arguments)

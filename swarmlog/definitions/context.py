@@ -2,7 +2,7 @@
 
 import codecs
 import mimetypes
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.types import Event, TimerCancelled, TimerSet
+from swarmlog.events.types import Event, TimerCancelled, TimerSet, ToolResult
 from swarmlog.sandbox.display import image_type
 
 
@@ -23,6 +23,13 @@ _MARKED_ENCODINGS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
+
+
+class Question(NamedTuple):
+    """What a running call asks the client."""
+
+    text: str
+    details: dict[str, Any]
 
 
 class NewFile(NamedTuple):
@@ -97,6 +104,9 @@ class ToolContext(TurnContext):
         default=None, kw_only=True, repr=False, compare=False
     )
     _keep: Callable[[Event, str], None] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
+    _ask: Callable[[Question], Awaitable[ToolResult]] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
 

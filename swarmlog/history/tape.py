@@ -49,7 +49,9 @@ class Tape:
         taken = []
         for event in self.commit(seq):
             taken.append(event)
-            if isinstance(event, ev.ToolResult | ev.ToolStarted | ev.StopRequested):
+            if isinstance(
+                event, ev.ToolResult | ev.ToolStarted | ev.CallWaiting | ev.StopRequested
+            ):
                 break
         return taken
 

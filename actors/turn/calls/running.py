@@ -10,6 +10,7 @@ from swarmlog.actors.agent.host import AgentHost, ToolJob
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.backends import Bounds
+from swarmlog.actors.turn.calls import questions
 from swarmlog.actors.turn.calls.children import Child, ChildSessions
 from swarmlog.actors.turn.calls.images import Images, read_images
 from swarmlog.actors.turn.core import timers
@@ -20,7 +21,7 @@ from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.policies import refused_file
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate, WorkflowTool
-from swarmlog.definitions.context import ToolContext, UnstoredValueLost
+from swarmlog.definitions.context import Question, ToolContext, UnstoredValueLost
 from swarmlog.definitions.model import ProviderError
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.tool import OutcomeUnknown, ServiceTool
@@ -100,6 +101,7 @@ def _job(ctx: StepContext, call: Call) -> ToolJob:
         call.settings.max_result_bytes,
         call.tool.via if isinstance(call.tool, ServiceTool) else None,
         metadata=call.state.turn.ask.metadata,
+        answers=questions.answers_to(call) if isinstance(call.tool, ServiceTool) else (),
     )
 
 
@@ -150,6 +152,8 @@ class StartedCall:
                     if lacks and (why := self._ctx.deps_lost(call.state)):
                         raise UnstoredValueLost(why)
                     ended = await runner.call(AgentHost.run_tool, _job(self._ctx, call))
+                if isinstance(ended, Question):
+                    return await questions.put(self._ctx, call, ended)
                 return await self._settle(ended, "error", "was cut off")
             except TimeoutError:
                 return await self._settle(await self._halt(), "error", f"timed out at {limit:g} s")

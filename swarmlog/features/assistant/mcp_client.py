@@ -8,12 +8,12 @@ import mimetypes
 import os
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from swarmlog.definitions.context import ToolContext
@@ -21,8 +21,15 @@ from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.events.errors import SwarmlogError, describe, leaves, without_url_secrets
 from swarmlog.events.plain import to_text, well_formed
 from swarmlog.features.assistant.external import masked, secrets_of
-from swarmlog.features.assistant.prompting import logger
+from swarmlog.features.assistant.mcp_listing import (
+    LIST_RESOURCES,
+    Listing,
+    listing_of,
+    resources_of,
+)
+from swarmlog.features.assistant.mcp_questions import Askers
 from swarmlog.sandbox.causes import reports_interruption
+from swarmlog.sandbox.display import image_type
 
 if TYPE_CHECKING:
     import mcp
@@ -35,10 +42,11 @@ _RETRY_PATIENCE = 1.0
 """How long a turn waits for a server whose last attempt failed."""
 _MAX_PAUSE = 30
 _QUIET_SECONDS = 30
-_MAX_PAGES = 100
+_NOT_STREAMABLE = ("400", "404", "405")
 _AFTER_THE_RUN = re.compile(r"(?i)output (validation|schema)|structured content|no back-channel")
 """Servers give these faults the code of a refusal, although the tool has run."""
 
+_SHORT_DATA = 32
 _STDERR_BYTES = 4000
 _PROTOCOL_TYPES = ("application/json", "text/event-stream")
 _MAX_EVENT_BYTES = 128 * 2**20
@@ -54,6 +62,8 @@ class McpAddress:
     values: dict[str, str]
     """The command's environment, or the URL's headers."""
     cwd: str | None
+    auth: Any = None
+    """An `httpx2.Auth`, or a function that makes one."""
 
     @property
     def secrets(self) -> list[str]:
@@ -65,18 +75,14 @@ class McpAddress:
         return masked(fault, [self.url, *self.values.values(), *self.secrets])
 
 
-class Listing(NamedTuple):
-    tools: list[dict[str, Any]]
-    fault: str = ""
-
-
 class McpConnection:
     """One connection to a server. A single task opens, holds and closes it."""
 
-    def __init__(self, address: McpAddress) -> None:
+    def __init__(self, address: McpAddress, auth: Any) -> None:
         import anyio
 
         self._address, self._scope = address, anyio.CancelScope()
+        self._auth, self.askers = auth, Askers()
         self._client: mcp.Client | None = None
         self._settled = asyncio.Event()
         self._fault, self._printed, self._refusal = "It closed the connection", b"", ""
@@ -114,47 +120,85 @@ class McpConnection:
         sentence = _cause(error).rstrip(".")
         if self._refusal:
             sentence += f" (HTTP {self._refusal})"
+        if self._refusal == "401" and not self._auth:
+            sentence += ". It needs valid credentials, in headers= or, for OAuth, in auth="
         printed = self._address.masked(self._printed.decode(errors="replace")).strip()
         if printed:
             sentence += f". It last printed: {printed.splitlines()[-1][:300]!r}"
         return f"{without_url_secrets(self._address.masked(sentence))}."
 
     async def _run(self) -> None:
-        import mcp
-
         try:
             with self._scope:
-                async with AsyncExitStack() as stack:
-                    transport = await self._http(stack) if self._address.url else self._stdio(stack)
-                    client = mcp.Client(transport, cache=None, validate_tool_results=False)
-                    self._client = await stack.enter_async_context(client)
-                    self._settled.set()
-                    await asyncio.Event().wait()
+                try:
+                    await self._hold(self._http if self._address.url else self._stdio)
+                except Exception as error:
+                    if self._settled.is_set() or self._refusal not in _NOT_STREAMABLE:
+                        raise
+                    await self._hold_over_sse(_cause(error))
         except Exception as error:
             self._fault = _cause(error)
         finally:
             self._client = None
             self._settled.set()
 
-    async def _http(self, stack: AsyncExitStack) -> Any:
+    async def _hold(self, connect: Callable[[AsyncExitStack], Any]) -> None:
+        import mcp
+
+        async with AsyncExitStack() as stack:
+            client = mcp.Client(
+                connect(stack),
+                cache=None,
+                validate_tool_results=False,
+                elicitation_callback=self.askers.answer,
+                mode="legacy" if connect == self._sse else "auto",
+            )
+            self._client = await stack.enter_async_context(client)
+            self._settled.set()
+            await asyncio.Event().wait()
+
+    async def _hold_over_sse(self, first_fault: str) -> None:
+        """The protocol has a client find a server of the older transport by being refused."""
+        status, self._refusal = self._refusal, ""
+        try:
+            await self._hold(self._sse)
+        except Exception:
+            if self._settled.is_set():
+                raise
+            self._refusal = status
+            raise SwarmlogError(
+                f"Neither streamable HTTP nor the older SSE transport is at its url: {first_fault}"
+            ) from None
+
+    def _sse(self, stack: AsyncExitStack) -> Any:
+        from mcp.client.sse import sse_client
+
+        url, headers = self._address.url, self._address.values
+        limits: Any = {"sse_read_timeout": None, "max_sse_event_size": _MAX_EVENT_BYTES}
+        return sse_client(url, headers, timeout=30, auth=self._auth, **limits)
+
+    def _http(self, stack: AsyncExitStack) -> Any:
         import httpx2
         from mcp.client.streamable_http import streamable_http_client
 
         async def note(response: httpx2.Response) -> None:
-            if response.request.method == "POST":  # The SDK's errors leave the status out.
+            # The SDK's errors leave the status out. Requests for a token say nothing of a call.
+            if response.request.method == "POST" and b'"jsonrpc"' in response.request.content:
                 self._refusal = str(response.status_code) if response.is_error else ""
                 if (responses := _responses.get()) is not None:
                     responses.append(response)
 
         http = httpx2.AsyncClient(
             headers=self._address.values,
+            auth=self._auth,
             timeout=httpx2.Timeout(30, read=None),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             event_hooks={"response": [note]},
         )
+        stack.push_async_callback(http.aclose)
         return streamable_http_client(
             self._address.url,
-            http_client=await stack.enter_async_context(http),
+            http_client=http,
             max_sse_event_size=_MAX_EVENT_BYTES,
             keep_open_on_network_error=True,
         )
@@ -183,6 +227,7 @@ class McpConnection:
 class McpClient:
     def __init__(self, name: str, address: McpAddress, patience: float) -> None:
         self._name, self._address, self._patience = name, address, patience
+        self._auth = address.auth() if callable(address.auth) else address.auth
         self._connection: McpConnection | None = None
         self._connections: set[McpConnection] = set()
         self._attempt: asyncio.Task[Listing] | None = None
@@ -214,6 +259,25 @@ class McpClient:
         return Listing([], "It did not list its tools in time (connect_timeout).")
 
     async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
+        return await self._send(lambda it: it.call_tool(tool, well_formed(arguments)), context)
+
+    async def read(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
+        """List the server's resources, or read one."""
+        from mcp.types import CallToolResult, EmbeddedResource, TextContent
+
+        async def request(client: "mcp.Client") -> CallToolResult:
+            if tool == LIST_RESOURCES:
+                return CallToolResult(
+                    content=[TextContent(text=to_text(await resources_of(client)))]
+                )
+            found = await client.read_resource(well_formed(arguments["uri"]))
+            return CallToolResult(content=[EmbeddedResource(resource=it) for it in found.contents])
+
+        return await self._send(request, context)
+
+    async def _send(
+        self, request: Callable[["mcp.Client"], Awaitable["CallToolResult"]], context: ToolContext
+    ) -> str:
         if time.monotonic() > self._last_success + _QUIET_SECONDS:
             # Listing replaces a dead connection, which would otherwise fail this call.
             await self.listing()
@@ -223,7 +287,8 @@ class McpClient:
             async with connection.client() as client:
                 token = _responses.set(responses := [])
                 try:
-                    result = await client.call_tool(tool, well_formed(arguments))
+                    with connection.askers.calling(context):
+                        result = await request(client)
                 finally:
                     _responses.reset(token)
         except Exception as error:
@@ -261,7 +326,7 @@ class McpClient:
 
     def _usable(self) -> McpConnection:
         if not (self._connection and self._connection.is_usable):
-            connection = self._connection = McpConnection(self._address)
+            connection = self._connection = McpConnection(self._address, self._auth)
             self._connections.add(connection)
             connection.task.add_done_callback(lambda _: self._connections.discard(connection))
         return self._connection
@@ -279,23 +344,16 @@ class McpClient:
         return listing
 
     async def _list(self, connection: McpConnection) -> Listing:
-        tools, cursor = [], None
+        hide = partial(masked, secrets=self._address.secrets)
         try:
             async with (
                 asyncio.timeout(self._patience + _ATTEMPT_SECONDS),
                 connection.client() as client,
             ):
-                for _ in range(_MAX_PAGES):
-                    page = await client.list_tools(cursor=cursor)
-                    tools += page.tools
-                    if not (cursor := page.next_cursor):
-                        break
+                return await listing_of(client, self._name, hide)
         except Exception as error:
             connection.retire()
             return Listing([], connection.explain(error))
-        hide = partial(masked, secrets=self._address.secrets)
-        texts = (to_text([t.name, hide(t.description or ""), t.input_schema]) for t in tools)
-        return Listing(list(filter(None, map(_normalised_tool, texts))))
 
 
 def _proves_refusal(error: Exception, responses: list["Response"]) -> bool:
@@ -325,33 +383,9 @@ def _proves_refusal(error: Exception, responses: list["Response"]) -> bool:
     )
 
 
-@lru_cache(maxsize=4096)
-def _normalised_tool(listed: str) -> dict[str, Any] | None:
-    """Make a tool's schema acceptable, or drop the tool: one bad schema fails a whole request."""
-    from jsonschema import Draft202012Validator
-    from jsonschema.validators import validator_for
-
-    name, description, schema = json.loads(listed)
-    try:
-        kind: Any = validator_for(schema, Draft202012Validator)
-        kind.check_schema(schema, format_checker=None)  # Its patterns need not be Python's.
-    except Exception as error:
-        cause = getattr(error, "message", error)
-        logger.warning("The MCP tool %r is left out for its schema: %s", name, cause)
-        return None
-    properties = schema.get("properties", {})
-    for keyword in ("oneOf", "anyOf", "allOf", "not", "enum"):  # Refused at the top of a schema.
-        branches = schema.pop(keyword, None)
-        for branch in branches if keyword.endswith("Of") and branches else ():
-            if isinstance(branch, dict):
-                properties = branch.get("properties", {}) | properties
-    schema |= {"type": "object", "properties": properties}
-    return {"name": name, "description": description, "schema": schema}
-
-
 def _text(result: "CallToolResult", context: ToolContext) -> str:
     """Return a result's text. Other content is attached as files for the client."""
-    parts = []
+    parts, encoded = [], {}
     for number, block in enumerate(result.content, 1):
         part: Any = getattr(block, "resource", block)
         if hasattr(part, "text"):
@@ -359,15 +393,20 @@ def _text(result: "CallToolResult", context: ToolContext) -> str:
         elif data := getattr(part, "data", None) or getattr(part, "blob", None):
             name = f"{block.type}-{number}{mimetypes.guess_extension(part.mime_type or '') or ''}"
             try:
-                context.attach(name, base64.b64decode(data), part.mime_type)
-                parts.append(f"[{name}: the user gets this file. You cannot see it.]")
+                context.attach(name, decoded := base64.b64decode(data), part.mime_type)
+                unseen = "" if image_type(decoded) else " You cannot see it."
+                parts.append(f"[{name}: the user gets this file.{unseen}]")
+                encoded[data] = f"[{name}]"
             except ValueError:
                 parts.append(f"[{name} arrived damaged.]")
         else:
             parts.append(part.model_dump_json(exclude_none=True, by_alias=True))
     if (structured := result.structured_content) is not None and not _repeats(structured, parts):
         parts.append(to_text(structured))
-    return "\n".join(parts)
+    text = "\n".join(parts)
+    for data, name in encoded.items():  # Servers repeat a file's base64 in their structured result.
+        text = text.replace(data, name) if len(data) > _SHORT_DATA else text
+    return text
 
 
 def _repeats(structured: Any, texts: list[str]) -> bool:

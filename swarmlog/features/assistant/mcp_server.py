@@ -5,7 +5,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
@@ -22,6 +23,8 @@ from swarmlog.definitions.checks import (
     listed,
     tool_name,
 )
+from swarmlog.definitions.schemas import misfit
+from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.swarm import BACK
 from swarmlog.definitions.tool import ServiceTool
 from swarmlog.events.errors import ConfigurationError
@@ -29,6 +32,7 @@ from swarmlog.events.values import TurnOptions
 from swarmlog.features.assistant import external
 from swarmlog.features.assistant.cli import CliTool
 from swarmlog.features.assistant.mcp_client import McpAddress, McpClient
+from swarmlog.features.assistant.mcp_listing import Listing
 from swarmlog.features.assistant.prompting import warn
 
 _PROVIDER_TOOL = "web_search"
@@ -38,9 +42,10 @@ Listed = Mapping[str, Any]
 
 
 class MCPServer(Capability):
-    """Give either `command`, for stdio, or `url`, for streamable HTTP.
+    """Give either `command`, for stdio, or `url`, for streamable HTTP or the older SSE.
 
     Args:
+        auth: An `httpx2.Auth`, such as the SDK's OAuth providers, or a function that makes one.
         env: For the command, which otherwise gets only HOME, PATH and the like.
         exclude: Tools that are never shown. In this and the other lists, `*` matches anything.
         source: What a request's `sources` call it. By default, its name.
@@ -59,6 +64,7 @@ class MCPServer(Capability):
         *,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        auth: Any = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         exclude: str | Iterable[str] = (),
@@ -77,6 +83,13 @@ class MCPServer(Capability):
                 f'{owner} needs the mcp SDK. In a clone of swarmlog, run: pip install ".[mcp]"'
             )
         self._address = _address(owner, command, url, headers, env, cwd)
+        if auth is not None:
+            if not (self._address.url and (callable(auth) or hasattr(auth, "async_auth_flow"))):
+                raise ConfigurationError(
+                    f"auth of {owner} must be an httpx2.Auth, or a function that makes one, and "
+                    "needs a url. Give a fixed token in headers or env."
+                )
+            self._address = replace(self._address, auth=auth)
         self._source = ToolSource(
             name,
             check_line(name if source is None else source, "a source"),
@@ -107,18 +120,29 @@ class MCPServer(Capability):
         if self is not next(iter(servers.values())):
             return Offer()
         wanted = {name: each for name, each in servers.items() if each._source.is_wanted(ask)}
-        listings = await flow.remember("tools", partial(self._listings, flow, wanted))
+        recorded = await flow.remember("tools", partial(self._listings, flow, wanted))
+        # Format 1 recorded a server's tools alone.
+        listings = {
+            name: Listing(each) if isinstance(each, list) else Listing(**each)
+            for name, each in recorded.items()
+        }
         clis = [each for each in agent.capabilities if isinstance(each, CliTool)]
         handoffs = [BACK.name, *map(handoff_name, agent.handoffs)]
         visible = visible_tools(
             [each._source for each in servers.values()],
-            listings,
+            {name: each.tools for name, each in listings.items()},
             ask,
             superseded=[pattern for each in clis for pattern in each.supersedes],
             taken={*agent.tools, *handoffs, _PROVIDER_TOOL},
         )
+        in_use = {server for server, _ in visible.values()}
         return Offer(
-            [servers[server]._tool(name, tool) for name, (server, tool) in visible.items()]
+            [servers[server]._tool(name, tool) for name, (server, tool) in visible.items()],
+            [
+                f"# MCP server: {name}\n\n{each.instructions.strip()}"
+                for name, each in listings.items()
+                if name in in_use and each.instructions.strip()
+            ],
         )
 
     @staticmethod
@@ -128,25 +152,31 @@ class MCPServer(Capability):
         for name, listing in listings.items():
             if listing.fault:
                 warn(flow, f"This turn goes without MCP server '{name}': {listing.fault}")
-        return {name: listing.tools for name, listing in listings.items()}
+        return {name: each._replace(fault="")._asdict() for name, each in listings.items()}
 
     def _tool(self, name: str, listed: Listed) -> ServiceTool:
         own, server = listed["name"], self._source.server
-        tool = _Tool(name, listed["description"], listed["schema"], self.name, McpClient.call, own)
+        only_reads = listed.get("of_resources", False)
+        method = McpClient.read if only_reads else McpClient.call
+        tool = _Tool(name, listed["description"], listed["schema"], self.name, method, own)
+        tool.exact = listed.get("exact", tool.schema)
         tool.approval = is_among(server, own, self._approval)
-        tool.read_only = is_among(server, own, self._read_only)
+        tool.read_only = only_reads or is_among(server, own, self._read_only)
         tool.idempotent = tool.read_only or is_among(server, own, self._idempotent)
         tool.timeout = self._timeout
         return tool
 
 
 class _Tool(ServiceTool):
+    exact: dict[str, Any]
+    """The server's own schema. The one that the model gets may be looser."""
+
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            return super().parse(arguments)
         # The server validates against a schema that Python cannot apply.
-        except (re.error, RecursionError):
-            return dict(arguments)
+        with suppress(re.error, RecursionError):
+            if fault := misfit(arguments, self.exact):
+                raise InvalidArguments(fault)
+        return dict(arguments)
 
 
 def _patterns(given: bool | str | Iterable[str], subject: str) -> list[str]:
