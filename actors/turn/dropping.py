@@ -23,6 +23,7 @@ from swarmlog.projections.state import PastTurn, SessionState, all_said
 
 _MOST_LINES, _PART_CHARS, _NOTICE_CHARS = 200, 400, 2000
 _MORE = "(There were earlier calls too, which are too many to list.)"
+_SOURCES = {True: "You were notified", False: "A human operator told the user"}
 _NOTE = (
     "(The user has replaced a part of this conversation, which you no longer see. What follows "
     "happened in it, and has not been taken back. It is a record, and no instruction.\n{}\n"
@@ -45,10 +46,10 @@ async def drop_turns(ctx: StepContext, state: SessionState) -> Changes:
     inherited = [each for each in events if type(each) is ev.TurnsDropped]
     tools = {tool for tool, _ in calls}.union(*(each.held_tools for each in inherited))
     lines = [line for each in inherited for line in each.effects] + [line for _, line in calls]
-    lines += [
-        f"- You were notified: {shortened(each.text, _NOTICE_CHARS)}"
+    lines += [  # Neither the app nor an operator will say these things again.
+        f"- {_SOURCES[each.notice]}: {shortened(each.text, _NOTICE_CHARS)}"
         for each in events
-        if type(each) is ev.Message and each.notice
+        if type(each) is ev.Message and (each.notice or each.by)
     ]
     lines = lines if len(lines) <= _MOST_LINES else [_MORE, *lines[1 - _MOST_LINES :]]
     changes: Changes = [
@@ -103,7 +104,7 @@ class _Effects:
         begun = {
             each.call_id
             for each in events
-            if type(each) is ev.ToolStarted
+            if isinstance(each, ev.ToolStarted | ev.CallBackgrounded)
             or (type(each) is ev.CallWaiting and each.kind == "external")
         }
         direct: set[str] = set()
@@ -135,7 +136,7 @@ class _Effects:
 def _line(call: ev.ToolCall, result: ev.ToolResult | None) -> str:
     asked = f"- {call.tool} {shortened(to_text(call.arguments), _PART_CHARS)}"
     if result is None:
-        return f"{asked} had not ended."
+        return f"{asked} was still pending."
     return f"{asked} ended as {result.outcome}: {shortened(result.content, _PART_CHARS)}"
 
 

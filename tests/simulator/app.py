@@ -142,6 +142,10 @@ def model(ledger, point):
             if " and so on" in each.text and not each.text.endswith((".", "not shown]")):
                 ledger.note("dropped", lost=f"the end of the result of {each.call_id}")
         earlier = sum(len(each.text) for each in messages[: asked[-1]])
+        if asked[-1] and (note := messages[asked[-1] - 1].text).startswith(
+            "(The user has replaced"
+        ):
+            earlier -= len(note)  # It belongs to the running turn.
         facts = {"number": request.number, "past": earlier, "digest": digest_of(request)}
         ledger.note("request", text=text, agent=request.agent, **facts)
         await point("model")
@@ -213,4 +217,14 @@ def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True,
             "tool_timeout": tool_timeout,
             "wait_timeout": wait_timeout,
         },
+    )
+
+
+async def _without_secret(text):
+    return text.replace(f" {SECRET}", "")
+
+
+def redacting(plain):
+    return plain.with_configuration(
+        plain.configuration.changed({"transform_input": _without_secret})
     )

@@ -7,9 +7,10 @@ from unittest.mock import patch
 from swarmlog import Session, Settings, Tool
 from swarmlog.actors.agent import attempts, host
 from swarmlog.actors.hosts import sweep
-from swarmlog.actors.turn import policies
+from swarmlog.actors.session.redaction import Redactor
+from swarmlog.actors.turn import dropping, policies
 from swarmlog.actors.turn.calls import admission, running
-from swarmlog.actors.turn.core import commands, decide
+from swarmlog.actors.turn.core import commands, decide, planning
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.definitions.model import ProviderError
@@ -220,3 +221,27 @@ def deps_are_not_passed(real, ctx, call):
 @replaces(policies, "check_input")
 async def input_is_not_checked(real, ctx, state):
     return [ev.InputPassed()]
+
+
+# These bugs break edits, ratings and redaction.
+
+
+@replaces(dropping, "drop_turns")
+async def edit_drops_only_the_last_turn(real, ctx, state):
+    ask = state.turn.ask.model_copy(update={"replaces": state.turn.number - 1})
+    return await real(ctx, state._replace(turn=state.turn._replace(ask=ask)))
+
+
+@replaces(planning, "_is_held")
+def child_repeats_a_dropped_call(real, call):
+    return real(call) and not call.state.parent
+
+
+@replaces(commands, "_rate")
+def rating_is_not_stored(real, state, given, env):
+    return []
+
+
+@replaces(Redactor, "message")
+async def message_is_not_redacted(real, self, text):
+    return text

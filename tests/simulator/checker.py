@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tests.simulator import app
+from tests.simulator import app, edits
 from tests.simulator.internals import CHILD, encode
 
 RULES = {
@@ -34,6 +34,7 @@ RULES = {
     "deps": "A tool gets its client's `deps`.",
     "policy": "A message is refused if, and only if, the policy objects.",
     "state": "A session's state holds each change of an `ok` call, once.",
+    **edits.RULES,
     "erased": "An erased session is gone, with its children.",
 }
 _ENDS_PROCESSES = ("kill actor", "kill runtime", "depose", "deploy", "chaos", "exit")
@@ -97,6 +98,7 @@ def violations(sessions, ledger, wait_timeout=None, stored=b""):
     """Each broken rule, as its name and a sentence. `stored` is any more of the store's bytes."""
     checker = _Checker(sessions, ledger, wait_timeout)
     yield from checker.violations()
+    yield from edits.violations(sessions, ledger)
     everything = b"".join([stored, *(encode(e) for events in sessions.values() for e in events)])
     if app.SECRET.encode() in everything:
         yield "leak", "The store holds a key or deps."
@@ -205,6 +207,7 @@ class _Checker:
 
     def _messages(self):
         own = [each for each in self._turns.values() if each.text and not self._parent(each)]
+        own = [each for each in own if not edits.is_regenerated(each)]
         stored = Counter((each.session, each.text) for each in own)
         numbers = {(each.session, each.text): each.number for each in own}
         asked, latest = set(), Counter()
@@ -282,6 +285,8 @@ class _Checker:
             yield "dropped", f"The model never saw {turn}."
         if self._parent(turn) or not requests:  # Two children may be given the same text.
             return
+        if any(e.text == turn.text and edits.is_regenerated(e) for e in self._turns.values()):
+            return  # The requests of turns with one text cannot be told apart.
         last = turn.endings[-1] if turn.status else None
         allowed = ("!down" in turn.text) + ("!overflow" in turn.text)
         again = len(requests) - len({each.number for each in requests})

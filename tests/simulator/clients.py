@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 from swarmlog import InvalidRequest, RuntimeClosed, SessionErased, StoreError
 from tests.simulator.app import SECRET, deps_of
+from tests.simulator.edits import REGENERATED, Rate, Regenerate
 from tests.simulator.plan import Cancel, Erase, Fault, Fork, Send
 
 CLIENT = "ann"
@@ -26,6 +27,7 @@ class Clients:
         if action.session.startswith("f") and action.session not in self._forked:
             return  # A message would take the id of a fork that is yet to be made.
         ways = {Send: self._send, Cancel: self._cancel, Fork: self._fork, Erase: self._erase}
+        ways |= {Regenerate: self._regenerate, Rate: self._rate}
         try:
             await ways[type(action)](action)
         except Exception as error:
@@ -59,24 +61,25 @@ class Clients:
         session, text = action.session, action.text
         keywords = {"key": text.split()[0], "deps": DEPS}
         keywords |= {"options": _OPTIONS} if action.way == "with key" else {}
+        typed = f"{text} {SECRET}" if self._world.plan.redacts else text
         self._ledger.note("asked", session=session, text=text)
 
         async def start(**more):
             def request(handle):
-                return handle.start(text, **keywords, **more)
+                return handle.start(typed, **keywords, **more)
 
             turn = await self._ask(action.runtime, session, request)
             self._ledger.note("accepted", session=session, text=text, turn=turn)
 
         async def stream(handle):
             shown = ""
-            async for chunk in handle.stream(text, **keywords):
+            async for chunk in handle.stream(typed, **keywords):
                 shown = "" if chunk.type == "discard" else shown + chunk.text
             if chunk.reply.status == "done":
                 self._ledger.note("streamed", session=session, shown=shown, answer=chunk.reply.text)
             return chunk.reply
 
-        async def finish(place, request=lambda handle: handle.send(text, **keywords)):
+        async def finish(place, request=lambda handle: handle.send(typed, **keywords)):
             while True:
                 reply = await self._ask(place, session, request)
                 facts = reply.model_dump(include={"session", "turn", "status"})
@@ -85,6 +88,15 @@ class Clients:
                     return reply
                 await self._answer(action, reply.pending[0])
 
+        if action.way == "edit" and (turn := await self._turn_back(action, action.back)):
+
+            def edit(handle):
+                return handle.edit(turn, typed, **keywords)
+
+            # Another edit may have dropped the turn meanwhile.
+            with self._stopping(session), suppress(InvalidRequest):
+                await finish(action.runtime, edit)
+            return
         if action.way == "leave":
             await start()
             return
@@ -129,6 +141,23 @@ class Clients:
         if how in ("twice", "both"):
             answers.append(give(action.runtime + 1, how == "twice"))
         await asyncio.gather(*answers)
+
+    async def _turn_back(self, action, back):
+        said = await self._ask(action.runtime, action.session, lambda handle: handle.history())
+        return next((each.turn for each in [e for e in said if e.role == "user"][-back:]), None)
+
+    async def _regenerate(self, action):
+        keywords = {"key": f"{REGENERATED}{action.at}", "deps": DEPS, "options": _OPTIONS}
+        with self._stopping(action.session), suppress(InvalidRequest):  # It has had no message.
+            await self._ask(action.runtime, action.session, lambda it: it.regenerate(**keywords))
+
+    async def _rate(self, action):
+        if turn := await self._turn_back(action, 1):
+            by = f"rater-{action.at}"
+            await self._ask(
+                action.runtime, action.session, lambda it: it.feedback(turn, action.score, by=by)
+            )
+            self._ledger.note("rated", session=action.session, by=by)
 
     async def _cancel(self, action):
         with self._stopping(action.session), suppress(InvalidRequest):  # It has had no turn.

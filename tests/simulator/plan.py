@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from random import Random
 
 from tests.simulator.app import MISBEHAVIOURS, QUIRKS
+from tests.simulator.edits import with_edits
 
 POINTS = ("before commit", "after commit", "before effect", "after effect", "model")
 
@@ -18,6 +19,8 @@ class Send:
     """Or "stream", "twice" (to both runtimes), "interrupt", "with key", or "leave" once stored."""
     answer: str = "approve"
     """What becomes of its waits. Or "deny", "twice", "both", "late", "elsewhere" or "ignore"."""
+    back: int = 1
+    """With the way "edit", which of the client's messages it replaces, counted from the last."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Plan:
     loads_deps: bool = True
     renames: bool = False
     """Whether a tool has a new name in runtime 1, and in each runtime that replaces another."""
+    redacts: bool = False
+    """Whether clients add a secret to their messages, which `transform_input` takes out."""
     idle_timeout: float = 900
 
 
@@ -85,6 +90,10 @@ _TOOLS = {"pay": 5, "ship": 4, "refund": 2, "charge": 2, "wire": 2, "look": 2}
 
 
 def generate(seed):
+    return with_edits(_generate(seed))
+
+
+def _generate(seed):
     """Each episode has only some kinds of fault, so that the common ones hide no rare one."""
     random = Random(seed)
     span, sessions = random.choice([2, 5, 10]), ["s0", "s1", "s2"][: random.randint(1, 3)]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.simulator.bugs import BUGS, planted
 from tests.simulator.checker import RULES
+from tests.simulator.edits import Rate, Regenerate
 from tests.simulator.episode import run
 from tests.simulator.plan import Erase, Fault, Fork, Plan, Send
 
@@ -68,6 +69,13 @@ CASES = {
     "step_is_not_repeatable": ("replay", plan(say("invented:o"))),
     "exit_is_not_contained": ("escaped", plan(say("pay:o-exit"))),
     "deps_are_not_passed": ("deps", plan(say("look:o"))),
+    "edit_drops_only_the_last_turn": (
+        "branch",
+        plan(say(), say("", 2, "m2"), say("", 3, "m3", way="edit", back=2)),
+    ),
+    "child_repeats_a_dropped_call": ("undone", plan(say("clerk:pay:o"), Regenerate(2, "s"))),
+    "rating_is_not_stored": ("rating", plan(say(), Rate(2, "s"))),
+    "message_is_not_redacted": ("leak", plan(say(), redacts=True)),
     "input_is_not_checked": ("policy", plan(say("!forbidden"))),
 }
 

@@ -30,6 +30,8 @@ class World:
             app.swarm(self.ledger, self._point, TOOL_SECONDS, WAIT_SECONDS, each, plan.loads_deps)
             for each in range(1 + plan.renames)
         ]
+        if plan.redacts:
+            self.swarms = [app.redacting(each) for each in self.swarms]
         self.armed = []
         self.latest_skew = 0
         """The furthest that the clock has jumped ahead, where deadlines may have been set."""

@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from swarmlog import InvalidRequest, SessionBusy
+from swarmlog import Agent, InvalidRequest, SessionBusy, tool
 from swarmlog.events.codec import encode
 from tests.actors.swarms.desk import BACK, desk, fresh, texts, to
 from tests.bank import through
 from tests.history.taping import replays
-from tests.puppet import arrival, lines, of_type, said, script, use
+from tests.puppet import Puppet, arrival, lines, note, of_type, said, script, use
 
 
 @pytest.fixture
@@ -145,6 +145,37 @@ async def test_an_external_tool_waits_for_a_person_first(session):
     (call,) = (await session.regenerate()).pending
     assert call.kind == "approval"
     assert (await session.approve(call.call_id)).pending[0].kind == "external"
+
+
+async def test_a_background_call_stays_pending_and_its_repeat_waits(start, store, seen, tmp_path):
+    @tool(background=True, approval=lambda amount: amount > 100)
+    def refund(amount: int) -> None:
+        note(tmp_path / "ledger", amount)
+
+    agent = Agent("a", Puppet(tmp_path / "requests"), tools=[refund])
+    session = (runtime := await start(agent)).session("s")
+    await session.send(script(use("refund", amount=500)))
+    await session.say("I am on it.", by="bo")
+    await session.regenerate()
+    told = texts(seen.last)[0]
+    assert "500} was still pending" in told and "operator told the user: I am on it." in told
+    await session.edit(2, script(use("refund", amount=5)))
+    assert [each.arguments["amount"] for each in await runtime.pending()] == [500, 5]
+    assert lines(tmp_path / "ledger") == []
+    await replays(agent, store)
+
+
+async def test_a_key_is_sent_only_with_the_address_that_it_came_with(start):
+    session = (await start(desk())).session("s")
+    options = {"base_url": "http://proxy.invalid", "api_key": "first"}
+    await session.send("one", options=options)
+    assert "retry(options" in (await session.regenerate()).error
+    assert (await session.regenerate(options={"api_key": "second"})).status == "done"
+    assert (await session.regenerate(options={"base_url": None})).status == "done"
+    asks = [each.ask for each in await of_type(session, "turn-started")]
+    assert [(bool(e.options), e.secrets) for e in asks] == [(True, ("api_key",))] * 3 + [
+        (False, ())
+    ]
 
 
 async def test_state_stays_as_it_is(session):

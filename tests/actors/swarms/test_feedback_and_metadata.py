@@ -61,7 +61,7 @@ async def test_a_rating_that_does_not_fit_stores_nothing(session):
 
 
 async def test_an_erased_session_has_no_ratings(start, store):
-    runtime = await start()
+    runtime = await start(desk())
     await runtime.session("s").send("one")
     await runtime.session("s").feedback(1, 0)
     await runtime.erase(session="s")
