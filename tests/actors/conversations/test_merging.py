@@ -146,7 +146,8 @@ async def test_a_message_joins_a_request_that_is_being_prepared(store):
 
 
 async def test_streamed_text_of_a_dropped_reply_is_taken_back(store):
-    model = ScriptedModel(["A first try " * 100, "Both."], word_delay=0.01)
+    answers = {1: "A first try " * 100, 2: "Both."}
+    model = ScriptedModel(lambda request: answers[len(request.messages)], word_delay=0.01)
     async with Runtime(Agent("desk", model), store, "inline") as runtime:
         session, shown, second = runtime.session("s"), "", None
 
