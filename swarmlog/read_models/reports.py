@@ -19,11 +19,12 @@ class Report(NamedTuple):
     rows: Callable[[Log, FeedPage], Awaitable[Sequence[Insert]]]
 
 
-async def step(log: Log, report: Report, end: int, least: int = WORTH_STORING) -> bool:
+async def step(log: Log, report: Report, end: int, least: int | None = None) -> bool:
     """Store one more page, and say so, if the checkpoint is `least` events or more before `end`."""
     tables = ProjectionTables(log)
     seen = await tables.checkpoint(report.name)
-    if not tables.exist or end - seen.position < least or not await tables.may_write():
+    is_due = end - seen.position >= (least or WORTH_STORING)
+    if not (is_due and tables.exist and await tables.may_write()):
         return False
     page = await log.scan(seen.position, _PAGE, types=report.types)
     if page.end == seen.position:
@@ -33,7 +34,7 @@ async def step(log: Log, report: Report, end: int, least: int = WORTH_STORING) -
     return True
 
 
-async def catch_up(log: Log, report: Report, least: int = WORTH_STORING) -> int:
+async def catch_up(log: Log, report: Report, least: int | None = None) -> int:
     """Store what can be stored, and give the log's last position as it was at the start.
 
     If the disk is full, a reader goes on from the checkpoint that it finds. It meets damage again.

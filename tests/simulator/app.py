@@ -20,6 +20,7 @@ from swarmlog import Agent, Hooks, Policy, State, Swarm, ToolContext, TurnContex
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import check_well_formed
 from tests.simulator.internals import ProviderError
+from tests.simulator.projections import PROJECTIONS
 
 MISBEHAVIOURS = {
     "slow": "It has its effect, and answers in half of its time.",
@@ -208,6 +209,7 @@ def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True,
         "shop",
         agents=[agent("desk", more, handoffs=["office"]), agent("office", more, handoffs=["desk"])],
         policies=[Policy("manners", check_input=_is_allowed)],
+        projections=PROJECTIONS,
         states=[State("count", 0, scope="session")],
         hooks=Hooks(load_deps=_load_deps) if loads_deps else Hooks(),
         settings={

@@ -16,6 +16,7 @@ from swarmlog.actors.turn.journal import Journal
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
+from swarmlog.events.stores import projection_tables
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.values import new_id
 from swarmlog.testing import ScriptedModel
@@ -245,3 +246,17 @@ def rating_is_not_stored(real, state, given, env):
 @replaces(Redactor, "message")
 async def message_is_not_redacted(real, self, text):
     return text
+
+
+# These bugs make a projection count an event twice, or keep one that has been erased.
+
+
+@replaces(projection_tables.ProjectionTables, "value")
+async def value_is_stored_without_its_checkpoint(real, self, key):
+    checkpoint, data = await real(self, key)
+    return checkpoint._replace(position=0), data
+
+
+@replaces(projection_tables, "_without_values")
+def erasure_spares_projections(real, ids):
+    return []

@@ -31,6 +31,7 @@ RULES = {
     "leak": "8: No key and no `deps` reach the log.",
     "dropped": "9: A message or a result reaches the model, or the cut is marked.",
     "escaped": "10: No exception reaches a process's event loop.",
+    "projected": "11: A projection counts each stored event once, and no erased one.",
     "deps": "A tool gets its client's `deps`.",
     "policy": "A message is refused if, and only if, the policy objects.",
     "state": "A session's state holds each change of an `ok` call, once.",

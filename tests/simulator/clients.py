@@ -4,9 +4,10 @@ import asyncio
 from contextlib import contextmanager, suppress
 
 from swarmlog import InvalidRequest, RuntimeClosed, SessionErased, StoreError
+from tests.simulator import projections
 from tests.simulator.app import SECRET, deps_of
 from tests.simulator.edits import REGENERATED, Rate, Regenerate
-from tests.simulator.plan import Cancel, Erase, Fault, Fork, Send
+from tests.simulator.plan import Cancel, Erase, Fault, Fork, Project, Send
 
 CLIENT = "ann"
 DEPS = deps_of(CLIENT)
@@ -26,7 +27,13 @@ class Clients:
             return
         if action.session.startswith("f") and action.session not in self._forked:
             return  # A message would take the id of a fork that is yet to be made.
-        ways = {Send: self._send, Cancel: self._cancel, Fork: self._fork, Erase: self._erase}
+        ways = {
+            Project: self._project,
+            Send: self._send,
+            Cancel: self._cancel,
+            Fork: self._fork,
+            Erase: self._erase,
+        }
         ways |= {Regenerate: self._regenerate, Rate: self._rate}
         try:
             await ways[type(action)](action)
@@ -171,6 +178,17 @@ class Clients:
         with suppress(InvalidRequest):  # There is nothing to copy, or an answer was lost.
             await self._ask(action.runtime, action.session, request)
             self._forked.add(action.to)
+
+    async def _project(self, action):
+        session, scope = action.session, action.scope
+
+        async def read(place):
+            events = await self._ask(place, session, lambda handle: handle.events())
+            value = await self._ask(place, session, lambda handle: handle.projection(scope).get())
+            due = projections.due(scope, session, events)
+            self._ledger.note("projected", session=session, scope=scope, value=value, due=due)
+
+        await asyncio.gather(read(0), read(1))
 
     async def _erase(self, action):
         events = await self._ask(action.runtime, action.session, lambda handle: handle.events())

@@ -7,9 +7,10 @@ import logging
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
-from tests.simulator import internals
+from tests.simulator import internals, projections
 from tests.simulator.app import digest_of
 from tests.simulator.checker import turns_in, violations
 from tests.simulator.clients import DEPS, Clients
@@ -44,6 +45,7 @@ def run(plan):
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
         stack.enter_context(internals.ambient.replaced(random=Random(f"ids {plan.seed}")))
+        stack.enter_context(internals.folding_without_threads())
         world = World(plan)
         stack.enter_context(internals.ambient.replaced(clock=world.scheduler))
         stack.callback(world.store.tables.db.close)
@@ -76,6 +78,9 @@ async def _play(world):
         await asyncio.sleep(0.1)
     sessions = await internals.sessions_in(world.log)
     broken += violations(sessions, world.ledger, WAIT_SECONDS, world.store.tables.db.serialize())
+    broken += [("projected", each) for each in projections.faults_of_reads(world.ledger)]
+    read = partial(internals.projected, world.log)
+    broken += [("projected", each) async for each in projections.faults_at_rest(sessions, read)]
     broken += [("request", each) async for each in _inexact_requests(world, sessions)]
     if not (broken or world.plan.renames):  # Two versions of the app have made that log.
         broken += [("replay", each) async for each in _replay_faults(world, sessions)]

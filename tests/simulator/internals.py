@@ -1,6 +1,8 @@
 """All that the simulator takes from swarmlog beyond its public names."""
 
 import sqlite3
+from types import SimpleNamespace
+from unittest.mock import patch
 
 from swarmlog import Runtime, StoreError
 from swarmlog.actors.agent.host import AgentHost
@@ -21,6 +23,7 @@ from swarmlog.events.stores.tables import REVISION
 from swarmlog.history.check import check
 from swarmlog.history.recording import recording_of
 from swarmlog.projections.loading import request_at
+from swarmlog.read_models import values
 
 __all__ = [
     "CHILD",
@@ -112,6 +115,17 @@ async def sweep(swarm, log, runtime, hosting):
         await call_with_retry(hosting.locate, session, SessionHost.resume, session)
 
     await keep_sweeping(log, swarm.name, runtime, True, resume)
+
+
+def folding_without_threads():
+    async def call(function):
+        return function()
+
+    return patch.object(values, "user_code", SimpleNamespace(call=call))
+
+
+async def projected(log, projection, whose):
+    return await values.value_of(log, "shop", projection, whose)
 
 
 async def sessions_in(log):

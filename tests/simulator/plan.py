@@ -5,6 +5,7 @@ from random import Random
 
 from tests.simulator.app import MISBEHAVIOURS, QUIRKS
 from tests.simulator.edits import with_edits
+from tests.simulator.projections import SCOPES
 
 POINTS = ("before commit", "after commit", "before effect", "after effect", "model")
 
@@ -45,6 +46,15 @@ class Erase:
     at: float
     session: str
     runtime: int = 0
+
+
+@dataclass(frozen=True)
+class Project:
+    """Reads the projection of that scope through both runtimes at once."""
+
+    at: float
+    session: str
+    scope: str
 
 
 @dataclass(frozen=True)
@@ -121,6 +131,10 @@ def _generate(seed):
     for _ in range(random.choice([2, 8, 16, 24])):
         at = round(random.choice(starts) + random.choice([0, 0, 0.05, 1, 3]) * random.random(), 3)
         actions.append(_fault(random, at, _pick(random, kinds)))
+    reader = Random(f"projections {seed}")
+    for near in reader.sample([each for each in actions if hasattr(each, "session")], 4):
+        at = round(near.at + reader.choice([0, 0.02, 0.3]) * reader.random(), 3)
+        actions.append(Project(at, near.session, reader.choice(SCOPES)))
     return Plan(
         tuple(sorted(actions, key=lambda each: each.at)),
         seed,

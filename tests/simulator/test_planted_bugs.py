@@ -6,7 +6,7 @@ from tests.simulator.bugs import BUGS, planted
 from tests.simulator.checker import RULES
 from tests.simulator.edits import Rate, Regenerate
 from tests.simulator.episode import run
-from tests.simulator.plan import Erase, Fault, Fork, Plan, Send
+from tests.simulator.plan import Erase, Fault, Fork, Plan, Project, Send
 
 
 def plan(*actions, **keywords):
@@ -59,6 +59,14 @@ CASES = {
     "key_is_stored": ("leak", plan(say(way="with key"))),
     "state_changes_are_lost": ("state", plan(say("count:a+count:b"))),
     "children_are_not_erased": ("erased", plan(say("clerk:look:o"), Erase(2, "s"))),
+    "value_is_stored_without_its_checkpoint": (
+        "projected",
+        plan(say("look:o"), Project(2, "s", "client")),
+    ),
+    "erasure_spares_projections": (
+        "projected",
+        plan(say(), Project(2, "s", "shared"), Erase(3, "s")),
+    ),
     "model_is_asked_twice": ("asked again", plan(say())),
     "provider_is_not_retried": ("failed", plan(say("!down"))),
     "results_are_left_out": ("malformed", plan(say("look:o"))),
