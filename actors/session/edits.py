@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from swarmlog.actors.requests import LAST_MESSAGE, SendRequest
 from swarmlog.actors.turn.step_context import StepContext
-from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest
@@ -72,9 +71,12 @@ async def replacing(ctx: StepContext, message: SendRequest, original: Original) 
     given = message.options or {}
     options = {**(ask.options or {}), **given}
     if options.get("base_url") == (ask.options or {}).get("base_url"):
-        # A turn that lacks the original's key must not use the agent's in its place.
-        brought = {name for name in SECRET_OPTIONS if given.get(name) is not None}
-        extra["secrets"] = tuple(sorted({*ask.secrets, *brought}))
+        for name in ask.secrets:  # The agent's own key must not take the place of the caller's.
+            if name not in given:
+                raise InvalidRequest(
+                    f"The message was sent with the option '{name}', which is not stored. "
+                    "Give it again in options."
+                )
     schema = message.schema
     if ask.output and not schema:
         schema = Blob(ask.output, await ctx.host.log.blob(ask.output))

@@ -98,7 +98,7 @@ class Clients:
         if action.way == "edit" and (turn := await self._turn_back(action, action.back)):
 
             def edit(handle):
-                return handle.edit(turn, typed, **keywords)
+                return handle.edit(turn, typed, **keywords, options=_OPTIONS)
 
             # Another edit may have dropped the turn meanwhile.
             with self._stopping(session), suppress(InvalidRequest):

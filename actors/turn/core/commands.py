@@ -157,8 +157,8 @@ def checked_message(
         output=message.schema.digest if message.schema else None,
         model=message.model and "/".join(split_model(message.model)),
         errand=message.errand,
+        secrets=tuple(secrets),
         **{
-            "secrets": tuple(secrets),
             "has_deps": bool(private and private.deps is not None),
             **(message.extra or {}),
         },

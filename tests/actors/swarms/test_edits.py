@@ -169,11 +169,12 @@ async def test_a_key_is_sent_only_with_the_address_that_it_came_with(start):
     session = (await start(desk())).session("s")
     options = {"base_url": "http://proxy.invalid", "api_key": "first"}
     await session.send("one", options=options)
-    assert "retry(options" in (await session.regenerate()).error
+    with pytest.raises(InvalidRequest, match="'api_key', which is not stored"):
+        await session.regenerate()
     assert (await session.regenerate(options={"api_key": "second"})).status == "done"
     assert (await session.regenerate(options={"base_url": None})).status == "done"
     asks = [each.ask for each in await of_type(session, "turn-started")]
-    assert [(bool(e.options), e.secrets) for e in asks] == [(True, ("api_key",))] * 3 + [
+    assert [(bool(e.options), e.secrets) for e in asks] == [(True, ("api_key",))] * 2 + [
         (False, ())
     ]
 
