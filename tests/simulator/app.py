@@ -19,6 +19,7 @@ import re
 from swarmlog import Agent, Hooks, Policy, State, Swarm, ToolContext, TurnContext, tool
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import check_well_formed
+from tests.simulator import bursts
 from tests.simulator.internals import ProviderError
 from tests.simulator.projections import PROJECTIONS
 
@@ -134,6 +135,10 @@ def model(ledger, point):
             check_well_formed(messages)
         except (AssertionError, KeyError) as error:
             ledger.note("malformed", error=repr(error))
+        if bursts.is_for_us(messages):
+            ledger.note("request", text="", past=0, digest=digest_of(request))
+            await point("model")
+            return bursts.reply(messages, ledger)
         asked = [at for at, m in enumerate(messages) if m.role == "user" and _SCRIPT.match(m.text)]
         if not asked:
             ledger.note("dropped", lost="the client's message")

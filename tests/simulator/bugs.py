@@ -2,15 +2,17 @@
 
 import asyncio
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from unittest.mock import patch
 
 from swarmlog import Session, Settings, Tool
 from swarmlog.actors.agent import attempts, host
 from swarmlog.actors.hosts import sweep
+from swarmlog.actors.session import driver
 from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn import dropping, policies
 from swarmlog.actors.turn.calls import admission, running
-from swarmlog.actors.turn.core import commands, decide, planning
+from swarmlog.actors.turn.core import commands, decide, planning, steps, timers
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.definitions.model import ProviderError
@@ -160,6 +162,30 @@ def state_changes_are_lost(real, changes):
 @replaces(sqlite_log, "_streams_to_erase")
 def children_are_not_erased(real, db, client, streams):
     return {id: name for id, name in real(db, client, streams).items() if name in streams}
+
+
+# These bugs are in merging messages and in timers.
+
+
+@replaces(policies, "merged")
+def merged_text_is_lost(real, state):
+    return real(state).model_copy(update={"text": "Hello?"})
+
+
+@replaces(steps, "can_merge")
+def overtaken_reply_stands(real, state):
+    return not state.turn.request and real(state)
+
+
+@replaces(driver, "debounced_until")
+@replaces(decide, "debounced_until")
+def debounce_ignores_later_messages(real, state):
+    return real(state._replace(inbox=()))
+
+
+@replaces(timers, "fire_next")
+def timer_fires_early(real, state, env):
+    return real(state, replace(env, now=env.now + 0.4))
 
 
 # These bugs are in calling models, tools and policies.

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tests.simulator import app, edits
+from tests.simulator import app, bursts, edits
 from tests.simulator.internals import CHILD, encode
 
 RULES = {
+    **bursts.RULES,
     "lost": "1: A message that was accepted is in the log.",
     "early": "1: No tool starts, and no client is told, before the commit.",
     "told": "1: A reply or a stream says what the log says.",
@@ -86,9 +87,11 @@ def turns_in(sessions):
         forked = [each.commit for each in events if each.type == "forked"]
         copied = max((each.seq for each in events if each.commit in forked), default=0)
         for event in (each for each in events[copied:] if each.turn):
+            if event.type == "message-received":  # It names a turn that may never start.
+                continue
             turn = turns.setdefault((session, event.turn), Turn(session, event.turn))
             turn.events.append(event)
-            if event.type == "message":
+            if event.type == "message" and event.role != "system" and not event.received:
                 setattr(turn, "text" if event.role == "user" else "answer", event.text)
             elif event.type == "turn-ended":
                 turn.endings.append(event)
@@ -99,6 +102,7 @@ def violations(sessions, ledger, wait_timeout=None, stored=b""):
     """Each broken rule, as its name and a sentence. `stored` is any more of the store's bytes."""
     checker = _Checker(sessions, ledger, wait_timeout)
     yield from checker.violations()
+    yield from bursts.violations(sessions, ledger)
     yield from edits.violations(sessions, ledger)
     everything = b"".join([stored, *(encode(e) for events in sessions.values() for e in events)])
     if app.SECRET.encode() in everything:
@@ -208,6 +212,7 @@ class _Checker:
 
     def _messages(self):
         own = [each for each in self._turns.values() if each.text and not self._parent(each)]
+        own = [each for each in own if not bursts.is_burst(each.session)]
         own = [each for each in own if not edits.is_regenerated(each)]
         stored = Counter((each.session, each.text) for each in own)
         numbers = {(each.session, each.text): each.number for each in own}
@@ -275,10 +280,13 @@ class _Checker:
             return "!overflow" in turn.text
         if "retry(" in error:  # The process that had the deps or the key has died, or is another.
             owners = {each.owner for each in (*top.events, *turn.events) if hasattr(each, "owner")}
-            return bool(deaths) or len(owners) > 1
+            has_waited = getattr(turn.events[0], "received", None)
+            return bool(deaths or has_waited) or len(owners) > 1
         return False
 
     def _model_calls(self, turn):
+        if bursts.is_burst(turn.session):
+            return
         requests = self._requests.get(turn.text, [])
         if requests and "!forbidden" in turn.text:
             yield "policy", f"The model saw {turn}."

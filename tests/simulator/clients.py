@@ -2,9 +2,10 @@
 
 import asyncio
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from swarmlog import InvalidRequest, RuntimeClosed, SessionErased, StoreError
-from tests.simulator import projections
+from tests.simulator import bursts, projections
 from tests.simulator.app import SECRET, deps_of
 from tests.simulator.edits import REGENERATED, Rate, Regenerate
 from tests.simulator.plan import Cancel, Erase, Fault, Fork, Project, Send
@@ -35,6 +36,7 @@ class Clients:
             Erase: self._erase,
         }
         ways |= {Regenerate: self._regenerate, Rate: self._rate}
+        ways[bursts.Burst] = self._burst
         try:
             await ways[type(action)](action)
         except Exception as error:
@@ -165,6 +167,10 @@ class Clients:
                 action.runtime, action.session, lambda it: it.feedback(turn, action.score, by=by)
             )
             self._ledger.note("rated", session=action.session, by=by)
+
+    async def _burst(self, action):
+        ask = partial(self._ask, action.runtime, action.session)
+        await bursts.perform(action, ask, self._ledger, DEPS)
 
     async def _cancel(self, action):
         with self._stopping(action.session), suppress(InvalidRequest):  # It has had no turn.

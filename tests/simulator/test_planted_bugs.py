@@ -3,6 +3,7 @@
 import pytest
 
 from tests.simulator.bugs import BUGS, planted
+from tests.simulator.bursts import Burst
 from tests.simulator.checker import RULES
 from tests.simulator.edits import Rate, Regenerate
 from tests.simulator.episode import run
@@ -67,6 +68,20 @@ CASES = {
         "projected",
         plan(say(), Project(2, "s", "shared"), Erase(3, "s")),
     ),
+    "merged_text_is_lost": ("merged", plan(Burst(1, "b", "a1 look:o-slow"), Burst(1.3, "b", "a2"))),
+    "overtaken_reply_stands": (
+        "overtaken",
+        plan(
+            Fault(0, "freeze", "model", seconds=0.5),
+            Burst(1, "b", "a1 pay:o"),
+            Burst(1.2, "b", "a2"),
+        ),
+    ),
+    "debounce_ignores_later_messages": (
+        "debounce",
+        plan(Burst(1, "b", "a1", "debounce"), Burst(1.25, "b", "a2", "debounce")),
+    ),
+    "timer_fires_early": ("timer", plan(Burst(1, "b", "a1", "schedule", after=0.2))),
     "model_is_asked_twice": ("asked again", plan(say())),
     "provider_is_not_retried": ("failed", plan(say("!down"))),
     "results_are_left_out": ("malformed", plan(say("look:o"))),
