@@ -139,6 +139,8 @@ class TurnOptions(Value):
     """Whether the caller passed `deps`. Format 1 does not say."""
     secrets: tuple[str, ...] = ()
     """The names of the options that the caller passed, and that are not stored."""
+    trace: str | None = None
+    """The caller's place in a trace, if its process has tracing on."""
     metadata: dict[str, Any] | None = None
     """The caller's own data on the message. No model sees it."""
     replaces: int | None = None

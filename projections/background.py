@@ -42,6 +42,7 @@ def backgrounded(state: SessionState, event: ev.CallBackgrounded) -> SessionStat
         calls=(top._replace(in_background=True), *inner),
         step_results=tuple(e for e in turn.step_results if (e.step or "").split("/")[0] in ids),
         is_background=True,
+        began=turn.began,
     )
     rest = tuple(each for each in turn.calls if each.call.call_id not in ids)
     return state._replace(

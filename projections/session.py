@@ -205,7 +205,8 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> SessionState:
         state = state._replace(door="client" if is_from_web else "code")
     ask, queue = (event.ask, state.queue) if event.ask else (state.queue[0].ask, state.queue[1:])
     last = state.turn
-    turn = Turn(event.turn, ask, event.agent, event.owner, unchecked=event.unchecked)
+    began = event.seq, event.time, event.agent
+    turn = Turn(event.turn, ask, event.agent, event.owner, unchecked=event.unchecked, began=began)
     if ask.replaces or ask.held_tools:
         turn = turn._replace(must_drop=bool(ask.replaces), held_tools=ask.held_tools)
     if event.unchecked:
@@ -253,7 +254,8 @@ def _turn_resumed(turn: Turn, event: ev.TurnResumed) -> Turn:
     if event.after != "failure":
         return turn._replace(stalls=turn.stalls + (event.after == "crash"))
     turn = turn._replace(model_calls=0, invalid=0, stalls=0, rescued_after=None, too_long=None)
-    return turn._replace(stop=None, error=None, text="", answered=False)
+    began = event.seq, event.time, turn.agent
+    return turn._replace(stop=None, error=None, text="", answered=False, began=began)
 
 
 def _retried(state: SessionState, event: ev.TurnResumed) -> SessionState:

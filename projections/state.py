@@ -129,6 +129,8 @@ class Turn(NamedTuple):
     """The tools that had effects in dropped turns, and whose calls wait for a person."""
     merged: int = 0
     """How many messages and notices have joined the turn."""
+    began: tuple[int, float, str] = (0, 0.0, "")
+    """The `seq`, time and agent of the turn's start, or of its last retry."""
     is_background: bool = False
     """Whether this is the copy of a turn that a background call keeps."""
 

@@ -53,6 +53,7 @@ from swarmlog.read_models.usage import UsageRow, checked_groups, usage_rows
 from swarmlog.read_models.values import projection_named, value_of
 from swarmlog.sending import checked_id, optional_id
 from swarmlog.session import AgentHandle, RuntimeRef, Session
+from swarmlog.tracing import traces
 
 Kind = Literal["ray", "inline"]
 _MIN_SEND_SLOTS = 10_000
@@ -336,6 +337,7 @@ class Runtime(HasState):
                 folder = tempfile.mkdtemp(prefix="swarmlog-")
                 stack.callback(weakref.finalize(self, _remove, folder, os.getpid()))
                 deployment = deployment._replace(store=os.path.join(folder, "log.db"))
+            await stack.enter_async_context(traces.exporting(self.swarm.name))
             self._log = await open_log(deployment.store)
             stack.push_async_callback(self._log.close)
             for name in self.swarm.subscriptions:  # This comes before any turn is resumed.

@@ -20,6 +20,7 @@ from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.plain import to_plain
 from swarmlog.events.values import new_id
 from swarmlog.files.errors import check_size, refused
+from swarmlog.tracing import traces
 
 MAX_ID_CHARS = 1024
 MAX_DEBOUNCE = 3600
@@ -112,6 +113,11 @@ def send_request(
         extra=_hints(surface, sources, vendors, debounce, metadata),
         edits=_edits,
     )
+
+
+def with_trace(message: SendRequest) -> SendRequest:
+    trace = traces.of_caller()
+    return message._replace(extra={**(message.extra or {}), "trace": trace}) if trace else message
 
 
 def notice_request(text: str, key: str | None, deps: Any) -> SendRequest:

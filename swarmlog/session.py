@@ -58,6 +58,7 @@ from swarmlog.sending import (
     send_request,
     sources_of,
     uploads_of,
+    with_trace,
 )
 from swarmlog.tools.user_code import current_loop
 
@@ -140,7 +141,7 @@ class Session(HasState):
     async def send(self, text: str, **keywords: Unpack[SendOptions]) -> Reply:
         """Run a turn. It goes on to its end even if the caller goes away."""
         message = await self._send_request(text, **keywords)
-        reply = await self._call(SessionHost.send, self._address, message)
+        reply = await self._call(SessionHost.send, self._address, with_trace(message))
         self._expect(reply.turn, keywords)
         return self._typed(reply)
 
@@ -183,7 +184,7 @@ class Session(HasState):
     async def notify(self, text: str, key: str | None = None, *, deps: Any = None) -> Reply:
         """Tell the agent something, in the running turn or in a new one. It need not answer."""
         notice = notice_request(text, key, deps)
-        return self._typed(await self._call(SessionHost.send, self._address, notice))
+        return self._typed(await self._call(SessionHost.send, self._address, with_trace(notice)))
 
     async def schedule(
         self,
@@ -385,7 +386,9 @@ class Session(HasState):
 
     async def _accept(self, text: str, followed: bool, keywords: Any) -> Accepted:
         message = await self._send_request(text, **keywords)
-        accepted = await self._call(SessionHost.accept, self._address, message, followed)
+        accepted = await self._call(
+            SessionHost.accept, self._address, with_trace(message), followed
+        )
         self._expect(accepted.turn, keywords)
         return accepted
 
@@ -408,7 +411,7 @@ class Session(HasState):
 
     async def _run(self, call: DirectToolCall, deps: Any = None) -> Any:
         message = SendRequest("", new_id(), private=private_of(deps), errand=call)
-        reply = await self._call(SessionHost.send, self._address, message)
+        reply = await self._call(SessionHost.send, self._address, with_trace(message))
         if reply.status == "waiting":
             raise SwarmlogError(
                 f"The call of '{call.tool}' is stored, and waits behind call "

@@ -13,8 +13,9 @@ MEMORY = "/dev/shm"
 for provider in PROVIDERS.values():
     for variable in (*provider.key_variables, provider.url_variable or ""):
         os.environ.pop(variable, None)
-for variable in [name for name in os.environ if name.startswith("AGENTS_")] + ["RAY_ADDRESS"]:
-    os.environ.pop(variable, None)
+for variable in [name for name in os.environ if name.startswith(("AGENTS_", "OTEL_"))]:
+    os.environ.pop(variable)
+os.environ.pop("RAY_ADDRESS", None)
 for variable in ("no_proxy", "NO_PROXY"):
     os.environ[variable] = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get(variable)]))
 

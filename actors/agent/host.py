@@ -27,6 +27,7 @@ from swarmlog.projections.scope_state import HeldChange, Versioned
 from swarmlog.providers.connections import Connections
 from swarmlog.providers.retries import Answered, ModelJob, OnText, complete_with_retries
 from swarmlog.tools import user_code
+from swarmlog.tracing import traces
 
 T = TypeVar("T")
 
@@ -44,6 +45,8 @@ class ToolJob(NamedTuple):
     via: tuple[str, Callable[..., Any], Any] | None
     """For a tool that a service runs: the capability's name, the method, and the payload."""
     metadata: dict[str, Any] | None = None
+    trace: str | None = None
+    """The call's span, under which the tool's own spans go."""
     answers: tuple[ToolResult, ...] = ()
     """The answers to the questions that this attempt has asked."""
 
@@ -105,7 +108,8 @@ class AgentHost:
             complete_with_retries, self._agent, self._connections, job, on_text, self._concurrency
         )
         try:
-            answered: Answered = await user_code.call(asking)  # The model may be the user's own.
+            with traces.under(job.trace):  # The model may be the user's own.
+                answered: Answered = await user_code.call(asking)
             return answered
         except user_code.Aborted as error:
             raise ProviderError(str(error)) from None
@@ -127,7 +131,8 @@ class AgentHost:
             return Ended("error", str(error))
         if work.questions and (it := await self._attempts.question(job.call_id, work, job.answers)):
             return it
-        return self._with_changes(job.call_id, await self._attempts.run(job.call_id, work))
+        with traces.under(job.trace):
+            return self._with_changes(job.call_id, await self._attempts.run(job.call_id, work))
 
     async def knows(self, call_id: str) -> bool:
         """Whether `run_tool` would join the call, and not start it."""
@@ -141,7 +146,8 @@ class AgentHost:
         assert tool.reconcile
         self._held.pop(job.call_id, None)  # What the stopped attempt held back is void.
         function = tool.reconcile.bound(tool.parse(job.arguments), self._context(job))
-        result = await user_code.call(function)
+        with traces.under(job.trace):
+            result = await user_code.call(function)
         if result is None or result is False:
             ended = Ended("never-started")
         elif isinstance(result, str | list | tuple | dict) and not result:

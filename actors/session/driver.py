@@ -23,6 +23,7 @@ from swarmlog.events import ambient
 from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, StoreError
 from swarmlog.events.log import Conflict
 from swarmlog.projections.state import SessionState, debounced_until
+from swarmlog.tracing import traces
 
 logger = logging.getLogger("swarmlog")
 
@@ -221,6 +222,7 @@ class Driver:
                     runner.tell(AgentHost.forget, call_id)
         if not (ctx.setups.has_hooks and ctx.hooks(unit.state).logger):  # That hook is told first.
             event_logging.report(ctx, unit)
+        traces.finish_spans(ctx.session, unit.base, unit.events)
         for ended in unit.done:
             start_post_turn(ctx, ended, lambda changes: self.record(Store(changes)))
 

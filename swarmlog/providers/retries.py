@@ -48,6 +48,8 @@ class ModelJob(NamedTuple):
     """The options that are kept out of the recorded request."""
     tries: RetryPolicy
     fallback: tuple[str, ...]
+    trace: str | None = None
+    """The span under which an instrumented client's own spans go."""
 
     @classmethod
     def of(
@@ -56,8 +58,9 @@ class ModelJob(NamedTuple):
         secrets: Mapping[str, Any],
         settings: Settings,
         fallback: tuple[str, ...] = (),
+        trace: str | None = None,
     ) -> "ModelJob":
-        return cls(request, secrets, RetryPolicy.of(settings), fallback)
+        return cls(request, secrets, RetryPolicy.of(settings), fallback, trace)
 
 
 class Answered(NamedTuple):

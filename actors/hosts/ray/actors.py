@@ -35,8 +35,9 @@ class SessionActor(RpcServer):
             kind.model_rebuild()
         Reply.model_rebuild()
         try:
+            self._forwarder = LogForwarder(supervisor, environment.is_traced)
             deployment = environment.unpack()
-            self._forwarder = LogForwarder(supervisor, environment.log_level)
+            self._forwarder.take_over_logger(environment.log_level)
             self._log = await open_log(deployment.store, expendable=True)
             replicas = {name: each.replicas for name, each in deployment.swarm.hosted.items()}
             runners = Directory(supervisor, replicas)
@@ -69,8 +70,9 @@ class AgentActor(RpcServer):
         serving.add(asyncio.get_running_loop())
         host_sandbox_on_ray()
         try:
+            self._forwarder = LogForwarder(supervisor, environment.is_traced)
             deployment = environment.unpack()
-            self._forwarder = LogForwarder(supervisor, environment.log_level)
+            self._forwarder.take_over_logger(environment.log_level)
             self._log = await open_log(deployment.store, expendable=True)
             self.host = AgentHost(deployment.swarm, agent, name, Directory(supervisor).locate)
             await self.host.start(self._log)
@@ -93,8 +95,9 @@ class SubscriptionActor(RpcServer):
     ) -> SwarmlogError | None:
         serving.add(asyncio.get_running_loop())
         try:
+            self._forwarder = LogForwarder(supervisor, environment.is_traced)
             deployment = environment.unpack()
-            self._forwarder = LogForwarder(supervisor, environment.log_level)
+            self._forwarder.take_over_logger(environment.log_level)
             self._log = await open_log(deployment.store, expendable=True)
             self.host = SubscriptionHost(deployment.swarm, subscription, name, self._log)
             await self.host.start()

@@ -1,4 +1,4 @@
-"""Carrying the actors' log records, by way of the supervisor, to the handlers of the caller."""
+"""Carrying the actors' log records and spans, by way of the supervisor, to the caller's process."""
 
 import asyncio
 import logging
@@ -11,6 +11,8 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayError
 
 from swarmlog.actors.hosts.ray.directory import NAMESPACE
+from swarmlog.tracing import traces
+from swarmlog.tracing.context import FinishedSpan
 
 logger = logging.getLogger("swarmlog")
 
@@ -20,15 +22,22 @@ BATCH_SECONDS = 0.05
 
 
 class LogForwarder(QueueHandler):
-    def __init__(self, supervisor: str, level: int) -> None:
+    def __init__(self, supervisor: str, is_traced: bool) -> None:
         logging.Handler.__init__(self)
         self._supervisor = ray.get_actor(supervisor, namespace=NAMESPACE)
         self._loop = asyncio.get_running_loop()
-        self._batch: list[logging.LogRecord] = []
+        self._batch: list[logging.LogRecord | FinishedSpan] = []
+        if is_traced:  # The first provider stands, so this comes before users' modules set theirs.
+            from swarmlog.tracing.sdk import Forwarder
+
+            Forwarder(self.enqueue).install()
+
+    def take_over_logger(self, level: int) -> None:
+        """This comes after users' modules, which may set handlers of their own."""
         logger.setLevel(level)
         logger.handlers, logger.propagate = [self], False
 
-    def enqueue(self, record: logging.LogRecord) -> None:
+    def enqueue(self, record: logging.LogRecord | FinishedSpan) -> None:
         self._loop.call_soon_threadsafe(self._add, record)
 
     async def drain(self) -> None:
@@ -36,7 +45,7 @@ class LogForwarder(QueueHandler):
         with suppress(RayError):
             await self._send()
 
-    def _add(self, record: logging.LogRecord) -> None:
+    def _add(self, record: logging.LogRecord | FinishedSpan) -> None:
         if not self._batch:
             self._loop.call_later(BATCH_SECONDS, self._send)
         self._batch.append(record)
@@ -58,4 +67,7 @@ def handle_logs(supervisor: Any) -> None:
             return
         else:
             for record in records:
-                logger.handle(record)
+                if isinstance(record, FinishedSpan):
+                    traces.record(record)
+                else:
+                    logger.handle(record)

@@ -30,6 +30,7 @@ from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.sandbox.entrypoint import ModuleFinder
 from swarmlog.sandbox.imports import attributes, import_path, own_modules
+from swarmlog.tracing import traces
 
 logger = logging.getLogger("swarmlog")
 
@@ -49,6 +50,7 @@ _SENT = {
     *(name for each in PROVIDERS.values() for name in (*each.key_variables, each.url_variable)),
     *("ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"),
     *("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD", "PGSSLMODE", "PGOPTIONS"),
+    traces.CAPTURE_CONTENT,
 }
 """The variables that mean the same on every machine."""
 _unpacking = threading.Event()
@@ -61,6 +63,8 @@ class _Pickler(cloudpickle.Pickler):
             spec = getattr(sys.modules.get(obj.__module__), "__spec__", None)
             if getattr(spec, "_initializing", False):
                 raise ConfigurationError(_UNGUARDED)
+        if (reduced := traces.reduced(obj)) is not NotImplemented:
+            return reduced
         return super().reducer_override(obj)  # type: ignore[no-untyped-call]
 
 
@@ -97,6 +101,7 @@ class WorkerEnvironment(NamedTuple):
     """The files of the modules that `path` does not lead to."""
     variables: dict[str, str]
     log_level: int
+    is_traced: bool
     has_own_code: bool
     """Whether a `runtime_env` brings code, which then comes before the caller's."""
     files: bytes | None = None
@@ -123,6 +128,7 @@ class WorkerEnvironment(NamedTuple):
             modules=_loaded_by_path(),
             variables=variables,
             log_level=logging.getLogger("swarmlog").getEffectiveLevel(),
+            is_traced=traces.provider() is not None,
             has_own_code=_brings_code(runtime_env),
         )
 

@@ -21,6 +21,7 @@ from swarmlog.events.values import Attachment, TurnOptions, UnknownCall
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.state import SessionState
+from swarmlog.tracing import traces
 
 _CUT = "[The agent's answer stopped at its output limit, and is cut off here.]"
 
@@ -55,6 +56,7 @@ class Child:
                     "has_deps": bool(turn.ask.has_deps or (private and private.deps is not None)),
                     "metadata": turn.ask.metadata,
                     "held_tools": turn.held_tools,
+                    "trace": traces.of_call(self._ctx.session, turn, self._call.id),
                 },
             )
             return await self._host.send(self._address, message)

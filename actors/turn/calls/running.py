@@ -37,6 +37,7 @@ from swarmlog.events.errors import (
 )
 from swarmlog.events.values import Attachment, Outcome, UnknownCall
 from swarmlog.projections.scope_state import HeldChange
+from swarmlog.tracing import traces
 
 logger = logging.getLogger("swarmlog")
 
@@ -101,6 +102,7 @@ def _job(ctx: StepContext, call: Call) -> ToolJob:
         call.settings.max_result_bytes,
         call.tool.via if isinstance(call.tool, ServiceTool) else None,
         metadata=call.state.turn.ask.metadata,
+        trace=traces.of_call(ctx.session, call.state.turn, call.id),
         answers=questions.answers_to(call) if isinstance(call.tool, ServiceTool) else (),
     )
 

@@ -26,6 +26,7 @@ from swarmlog.projections.state import SessionState
 from swarmlog.projections.window import basis, known, too_long
 from swarmlog.providers.retries import Answered, ModelJob, OnText
 from swarmlog.tools.hook_calls import HookFailed
+from swarmlog.tracing import traces
 
 UNREAD_PACE = 0.25
 _CARRIES_NATIVE = (ev.Message, ev.ToolCall, ev.ReplyRejected)
@@ -45,7 +46,8 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
     messages = await ctx.rendered.render(ctx.host.log, said, requested, state.turn.said)
     request = request_from(setup.event, setup.values, messages, state.replies + 1)
     _, options, fallback = setup.choice
-    job = ModelJob.of(request, options, settings, fallback)
+    trace = traces.of_request(ctx.session, state.turn, requested.seq)
+    job = ModelJob.of(request, options, settings, fallback, trace)
     if prepared.unreviewed and prepared.unreviewed[0] == requested.seq:
         reply = prepared.unreviewed[1]
     else:
