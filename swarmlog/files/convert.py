@@ -1,28 +1,23 @@
 """From a file's bytes to what a model is shown: text cut to size, or an image that all accept."""
 
-import re
 import sys
-from collections.abc import Iterator
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.events.codec import pack
 from swarmlog.files import formats
 from swarmlog.files.errors import FileRefused, refusing, too_large
 from swarmlog.files.formats import MEDIA_TYPES
+from swarmlog.files.html import read_html
 from swarmlog.files.images import check_image, smaller_copy
+from swarmlog.files.office import read_office
 from swarmlog.files.pdf import count_pages, read_pdf
 from swarmlog.files.tables import read_delimited
-from swarmlog.files.text import decode, read_html
+from swarmlog.files.text import decode
 from swarmlog.files.workbooks import read_workbook
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 _SMALL_TABLE = 20_000  # Bytes. Even at its most ragged, such a table is laid out in a moment.
-
-# HTML would collapse tabs and indentation, so they pass through it as Unicode's noncharacters.
-_HIDE, _REVEAL = str.maketrans(" \t", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", " \t")
-_RULE = "<hr />"
-_UNTITLED = re.compile(r"^\s*<h2>Slide \d+</h2>")
 
 
 class Shown(NamedTuple):
@@ -63,7 +58,8 @@ def convert(
 ) -> Shown:
     """Read a file, or raise `InvalidRequest` with its name and the cause.
 
-    Only a workbook is cut to `most_chars` here, since it is slow to read whole.
+    Only a workbook is cut to `most_chars` here, since it is slow to read whole. For the same
+    reason, a PDF's pages beyond that are not laid out.
     """
     limit = max_unpacked_bytes
     with refusing(name, extra="documents"):
@@ -100,47 +96,27 @@ def _binary(found: str, data: bytes, limit: int, most_chars: int) -> Shown:
         check_image(data, limit)
         return Shown(media_type, "image")
     if found == "pdf":
-        return _pdf(data, limit)
+        return _pdf(data, limit, most_chars)
     if found in ("xlsx", "xls"):
         return Shown(media_type, "text", *read_workbook(data, found, limit, most_chars))
-    return Shown(media_type, "text", read_office(data, found, limit))
+    return Shown(media_type, "text", *read_office(data, found, limit))
 
 
-def _pdf(data: bytes, limit: int) -> Shown:
-    texts, scanned = read_pdf(data, limit)
+def _pdf(data: bytes, limit: int, most_chars: int) -> Shown:
+    texts, scanned, warnings = read_pdf(data, limit, most_chars)
     if scanned and not any(texts[number] for number in texts.keys() - scanned):
         return Shown(MEDIA_TYPES["pdf"], "document")
     for number in scanned:
         texts[number] = f"{texts[number]}\n[This page is scanned, and was not read.]".lstrip()
     text = "\n\n".join(f"[Page {number}]\n{text}" for number, text in texts.items() if text)
-    warnings = (f"It is partly scanned. These pages were not read: {_ranges(scanned)}.",)
-    return Shown(MEDIA_TYPES["pdf"], "text", text, warnings if scanned else ())
+    if scanned:
+        warnings.append(f"It is partly scanned. These pages were not read: {_ranges(scanned)}.")
+    return Shown(MEDIA_TYPES["pdf"], "text", text, tuple(warnings))
 
 
 def _ranges(numbers: list[int]) -> str:
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-
-
-def read_office(data: bytes, format: Any, limit: int) -> str:
-    """Read a Word or PowerPoint file as HTML, since the library's Markdown omits speaker notes."""
-    from office_oxide import Document
-
-    document = Document.from_bytes(data, format)
-    html = re.sub(r" {2,}|\t", lambda spaces: spaces[0].translate(_HIDE), document.to_html())
-    parts = html.split(_RULE)
-    if format.startswith("ppt") and "".join(parts).strip():
-        slides = zip_longest(_labels(document), parts, fillvalue="")
-        parts = [label + _UNTITLED.sub("", slide) for label, slide in slides]
-    html = "".join(parts).replace('<aside class="speaker-notes">', "<aside><p>[Speaker notes]</p>")
-    return read_html(html, limit).translate(_REVEAL)
-
-
-def _labels(document: Any) -> Iterator[str]:
-    """Yield the slides' labels. The HTML omits blank slides, but they count in the numbering."""
-    for number, slide in enumerate(document.to_ir()["sections"], 1):
-        if any(map(slide.get, ("title", "elements", "speaker_notes"))):
-            yield f"<p>[Slide {number}{', hidden' if slide.get('hidden') else ''}]</p>"
 
 
 def read(name: str, data: bytes, max_unpacked_bytes: int, most_chars: int) -> Shown:

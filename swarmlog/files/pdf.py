@@ -6,11 +6,16 @@ from typing import Any
 from swarmlog.files.errors import ENCRYPTED, FileRefused, too_large
 
 _STAMP = 80  # Scanners add a line of real text, such as a date or their own name.
+_XFA = "It is an XFA form, whose content was not read. Print it to a new PDF, and send that."
 
 
-def read_pdf(data: bytes, limit: int) -> tuple[dict[int, str], list[int]]:
-    """Return each page's text by its number, and the numbers of the scanned pages."""
+def read_pdf(data: bytes, limit: int, most: int) -> tuple[dict[int, str], list[int], list[str]]:
+    """Return each page's text by its number, the numbers of the scanned pages, and warnings."""
     import pypdfium2 as pdfium  # type: ignore[import-untyped]
+
+    from swarmlog.files.pdf_annotations import annotations, pictures
+    from swarmlog.files.pdf_layout import lay_out
+    from swarmlog.files.pdf_lines import read_lines
 
     try:
         document = pdfium.PdfDocument(data)
@@ -20,16 +25,33 @@ def read_pdf(data: bytes, limit: int) -> tuple[dict[int, str], list[int]]:
         raise
     texts, scanned, size = {}, [], 0
     with closing(document):
+        warnings = _unread(document)
+        document.init_forms()
         for number, page in enumerate(document, 1):
             with closing(page):
-                text = page.get_textpage().get_text_range().replace("\r\n", "\n").strip()
-                # PDFium joins a word that a hyphen broke across lines, and marks the place.
-                texts[number] = text.replace("\ufffe", "-")
-                if _is_scan(page, text):
+                letters = page.get_textpage()
+                text = letters.get_text_range().strip()
+                if is_scan := _is_scan(page, text):
                     scanned.append(number)
+                if size <= most:
+                    fields, notes = annotations(page, letters, document.formenv)
+                    notes += [] if is_scan else pictures(page)
+                    text = lay_out(read_lines(letters), fields, notes, limit)
+                texts[number] = text
             if (size := size + len(text)) > limit:
                 raise too_large("its text", limit)
-    return texts, scanned
+    return texts, scanned, warnings
+
+
+def _unread(document: Any) -> list[str]:
+    import pypdfium2 as pdfium
+
+    warnings = [_XFA] if document.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL else []
+    if names := [
+        document.get_attachment(at).get_name() for at in range(document.count_attachments())
+    ]:
+        warnings.append(f"The files that are attached to it were not read: {', '.join(names)}.")
+    return warnings
 
 
 def count_pages(data: bytes) -> int:

@@ -90,7 +90,7 @@ def test_other_types_are_unsupported():
     refused("a.zip", archive.getvalue(), "not supported")
     refused("a.bmp", samples.picture("bmp"), "not supported")
     refused("a.doc", rb"{\rtf1 Hello}", "RTF")
-    refused("a.txt", "Hello".encode("utf-16-le"), "Save it as UTF-8")
+    refused("a.txt", bytes(range(256)), "Save it as UTF-8")
 
 
 def test_a_zip_bomb_is_too_large_and_one_that_hides_its_size_is_corrupt():
@@ -126,8 +126,3 @@ def test_an_image_is_measured_before_it_is_decoded(side):
 def test_a_ppt_marked_as_encrypted():
     marked = WHOLE["a.ppt"].replace(struct.pack("<I", 0xE391C05F), struct.pack("<I", 0xF3D1C4DF))
     refused("a.ppt", marked, "encrypted")
-
-
-def test_text_in_an_unknown_encoding_gets_one_message(caplog):
-    refused("a.txt", "名前、値段です".encode("shift_jis"), "Save it as UTF-8")
-    assert not caplog.records

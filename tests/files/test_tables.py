@@ -178,7 +178,7 @@ def long_and_short(rows):
 def test_long_sheets_share_the_room_and_are_read_no_further():
     book = long_and_short(500)
     book.active["XFD1048576"] = "If this were read, the workbook would be refused."
-    _, _, text, warnings = convert("a.xlsx", samples.saved(book), most_chars=2000)
+    _, _, text, warnings, *_ = convert("a.xlsx", samples.saved(book), most_chars=2000)
     assert 1900 < len(text) <= 2000 and text.endswith("| Total | 42 |\n| --- | --- |")
     for name, part, warning in zip(
         ["Sheet", "Other"], text.split("## ")[1:3], warnings, strict=True

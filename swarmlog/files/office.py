@@ -1,0 +1,50 @@
+"""Word and PowerPoint files, read as HTML since the library's Markdown omits speaker notes."""
+
+import re
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from swarmlog.files.html import read_html
+
+# HTML would collapse tabs and indentation, so they pass through it as Unicode's noncharacters.
+_HIDE, _REVEAL = str.maketrans(" \t", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", " \t")
+_RULE = "<hr />"
+_UNTITLED = re.compile(r"^\s*<h2>Slide \d+</h2>")
+_OLD = {
+    "doc": "In a DOC file, equations, pictures, clause numbers and tracked changes may be missing "
+    "or unmarked. Save it as DOCX to have them read.",
+    "ppt": "In a PPT file, equations, pictures, charts and the grids of tables may be missing. "
+    "Save it as PPTX to have them read.",
+}
+
+
+def read_office(data: bytes, format: Any, limit: int) -> tuple[str, tuple[str, ...]]:
+    """The text and any warning."""
+    from office_oxide import Document
+
+    document = Document.from_bytes(data if format in _OLD else _spelled_out(data, format), format)
+    html = re.sub(r" {2,}|\t", lambda spaces: spaces[0].translate(_HIDE), document.to_html())
+    parts = html.split(_RULE)
+    if format.startswith("ppt") and "".join(parts).strip():
+        slides = zip_longest(_labels(document), parts, fillvalue="")
+        parts = [label + _UNTITLED.sub("", slide) for label, slide in slides]
+    html = "".join(parts).replace('<aside class="speaker-notes">', "<aside><p>[Speaker notes]</p>")
+    return read_html(html, limit).translate(_REVEAL), (_OLD[format],) if format in _OLD else ()
+
+
+def _spelled_out(data: bytes, format: str) -> bytes:
+    from swarmlog.files import slides, word
+    from swarmlog.files.package import Package
+
+    package = Package(data)
+    main = next(name for kind, name in package.links("").values() if kind == "officeDocument")
+    (word if format == "docx" else slides).spell_out(package, main)
+    return package.saved()
+
+
+def _labels(document: Any) -> Iterator[str]:
+    """Yield the slides' labels. The HTML omits blank slides, but they count in the numbering."""
+    for number, slide in enumerate(document.to_ir()["sections"], 1):
+        if any(map(slide.get, ("title", "elements", "speaker_notes"))):
+            yield f"<p>[Slide {number}{', hidden' if slide.get('hidden') else ''}]</p>"
