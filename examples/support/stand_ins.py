@@ -23,6 +23,9 @@ def scripted_model(orders: dict[str, Any]) -> ScriptedModel:
 
 
 def _reply(orders: dict[str, Any], request: ModelRequest) -> Any:
+    asked = re.fullmatch(r"Follow up: ask whether (.*) has arrived\.", request.messages[-1].text)
+    if asked and request.messages[-1].role == "system":
+        return f"Hello again! Has {asked[1]} arrived?"
     said = [message.text.lower() for message in request.messages if message.role == "user"]
     number = ["", *re.findall(r"\d{4,}", " ".join(said))][-1]
     last = request.messages[-1]

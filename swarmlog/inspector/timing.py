@@ -87,6 +87,8 @@ def _spans(session: LoadedSession, events: list[ev.Event]) -> list[Span]:
             end("check", place, status="refused" if type(event) is ev.Refused else None)
         elif type(event) is ev.ModelRequested:
             begin("model", "model", session.state(event.seq).turn.agent, place)
+        elif type(event) is ev.Message and event.received:
+            end("model", place, status="cancelled")
         elif type(event) is ev.ModelReplied:
             end("model", place, tokens=event.usage.total)
         elif type(event) is ev.ModelConsulted:  # Only its end is recorded.
