@@ -65,7 +65,7 @@ class Deliveries(Protocol):
     async def restore(
         self, checkpoint: Checkpoint | None, deliveries: Collection[Delivery]
     ) -> None:
-        """Store what another log had, with no owner. What is here already stays as it is."""
+        """Add what another log had and this one lacks, for any process to take over."""
 
     async def rewind(self, consumer: str, position: int) -> None:
         """Move the checkpoint back, if it is further, and drop the deliveries after `position`."""

@@ -80,7 +80,8 @@ class Consumer:
 
     @property
     def has_room(self) -> bool:
-        return len(self._queued) < MAX_WORKERS
+        """Whether to make more deliveries. The scan fills only half of the queue with retries."""
+        return len(self._queued) < MAX_WORKERS * 3 // 4
 
     def scan(self, is_wanted: bool = True) -> None:
         """Start or stop looking in the store for retries, and for the deliveries of dead owners."""
@@ -94,7 +95,7 @@ class Consumer:
         """Work off the stream's deliveries, now or once there is room."""
         if stream in self._workers:
             self._woken.add(stream)
-        elif self.has_room:
+        elif len(self._queued) < MAX_WORKERS:
             self._queued[stream] = None
             self._start_workers()
 
@@ -167,12 +168,12 @@ class Consumer:
 
     async def _scan(self) -> None:
         owners = await self._table.owners(self.name)
-        if any([await self._is_or_becomes_ours(each) for each in owners]) and not self._queued:
-            most = len(self._workers) + MAX_WORKERS
-            for stream in await self._table.due_streams(
-                self.name, self._owner, ambient.now(), most
-            ):
-                if stream not in self._workers:
+        has_some = any([await self._is_or_becomes_ours(each) for each in owners])
+        if has_some and len(self._queued) < MAX_WORKERS // 2:
+            most = len(self._workers) + MAX_WORKERS // 2
+            due = await self._table.due_streams(self.name, self._owner, ambient.now(), most)
+            for stream in due:
+                if not self.working_on(stream) and len(self._queued) < MAX_WORKERS // 2:
                     self.wake(stream)
 
     async def _is_or_becomes_ours(self, owner: str) -> bool:

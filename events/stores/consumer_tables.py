@@ -109,7 +109,7 @@ class _DeliveryTables:
         self, checkpoint: Checkpoint | None, deliveries: Collection[Delivery]
     ) -> None:
         statements = [
-            insertion(each._replace(owner=""), self.equals("name")) for each in deliveries
+            insertion(each._replace(owner="nobody"), self.equals("name")) for each in deliveries
         ]
         if checkpoint:
             consumer, position, _, stopped = checkpoint

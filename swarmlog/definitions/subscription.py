@@ -1,5 +1,6 @@
 """Subscriptions: users' functions and webhooks to which a swarm's events are delivered."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -52,7 +53,7 @@ class Subscription(Subscriber):
         timeout: float = 300,
     ) -> None:
         super().__init__(name, types, start, timeout)
-        if not callable(handler):
+        if not _takes_an_item(handler):
             raise ConfigurationError(
                 f"The handler of subscription '{name}' must be a function that takes a FeedItem."
             )
@@ -91,6 +92,16 @@ class Webhook(Subscriber):
                 f"The secret of webhook '{name}' must be whsec_ and a key in base64. "
                 'To make one, run: echo "whsec_$(openssl rand -base64 32)"'
             ) from None
+
+
+def _takes_an_item(handler: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(handler).bind(None)
+    except ValueError:  # Some built-in functions have no signature.
+        return True
+    except TypeError:
+        return False
+    return True
 
 
 def _is_web_address(url: object) -> bool:

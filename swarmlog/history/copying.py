@@ -9,9 +9,20 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from swarmlog.events.codec import Blob, encode
+from swarmlog.events.consumers import Checkpoint
 from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.feed import FeedItem
-from swarmlog.events.log import ERASURES, Append, Conflict, Entry, Gone, Log, Summary, feed_pages
+from swarmlog.events.log import (
+    ERASURES,
+    PAGE,
+    Append,
+    Conflict,
+    Entry,
+    Gone,
+    Log,
+    Summary,
+    feed_pages,
+)
 from swarmlog.events.references import blobs_named
 from swarmlog.events.stores.projection_tables import ProjectionTables
 from swarmlog.events.types import Event
@@ -53,6 +64,8 @@ class Copy:
                 "and copy again before you use the copy, or both will finish the same turns."
             )
         await self._copy_erased_usage()
+        table = self._source.deliveries  # Checkpoints are read first, so none is past the copy.
+        checkpoints = {name: await table.checkpoint(name) for name in await table.consumers()}
         end = self._noted = await self._source.last_position()
         try:
             async for page in feed_pages(self._source):
@@ -64,7 +77,27 @@ class Copy:
                 f"Another process changed {error.args[0]!r} during the copy. "
                 "Stop it, and copy again."
             ) from None
+        if await self._target.last_position() == end:
+            await self._copy_consumers(checkpoints)
+        elif checkpoints:
+            self._warn(
+                f"{self._target.title} has events of its own, so the subscriptions' checkpoints "
+                "and the deliveries that are due were not copied."
+            )
         return self._copied
+
+    async def _copy_consumers(self, checkpoints: dict[str, Checkpoint | None]) -> None:
+        """They replace an earlier copy's, whose deliveries may have been made since."""
+        source, target = self._source.deliveries, self._target.deliveries
+        for name in await target.consumers():
+            await target.remove(name)
+        for name, checkpoint in checkpoints.items():
+            after = 0
+            while page := await source.page(name, after, PAGE):
+                heads = await self._target.heads({each.stream for each in page})
+                await target.restore(None, [d for d in page if d.seq <= heads.get(d.stream, 0)])
+                after = page[-1].id
+            await target.restore(checkpoint, ())
 
     async def _copy_erased_usage(self) -> None:
         """Only an empty target gets it, since another may still have the sessions behind it."""
