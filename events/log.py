@@ -123,6 +123,8 @@ class SessionHead(NamedTuple):
     head: int
     updated: float
     summary: Summary
+    is_waiting: bool
+    """Whether a call waits for a person, in a turn or in the background."""
 
 
 class Snapshot(NamedTuple):

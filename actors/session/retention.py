@@ -48,8 +48,8 @@ async def idle_sessions(log: Log, before: float, swarm: str | None) -> list[Sess
 
 def _is_idle(session: SessionHead, before: float) -> bool:
     summary = session.summary
-    is_expected = summary.owner is not None or summary.deadline is not None
-    return session.updated <= before and summary.status in _AT_REST and not is_expected
+    has_work = session.is_waiting or summary.owner is not None or summary.deadline is not None
+    return session.updated <= before and summary.status in _AT_REST and not has_work
 
 
 async def erase_idle(log: Log, before: float, swarm: str | None) -> list[str]:

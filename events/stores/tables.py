@@ -323,15 +323,16 @@ class Tables(ABC):
 
     async def session_heads(self, swarm: str | None) -> list[SessionHead]:
         rows = await self._query(
-            "SELECT name, swarm, client, parent, origin, head, updated, status, owner, deadline "
-            "FROM streams WHERE swarm = coalesce(?, swarm) ORDER BY id",
+            "SELECT name, swarm, client, parent, origin, head, updated, status, owner, deadline, "
+            f"{self._wait_columns[0]} FROM streams WHERE swarm = coalesce(?, swarm) ORDER BY id",
             None if swarm is None else as_bytes(swarm),
         )
         heads = []
-        for *names, incarnation, head, updated, status, owner, due in rows:
+        for *names, incarnation, head, updated, status, owner, due, waiting_since in rows:
             stream, its_swarm, client, parent = (as_text(each or b"") for each in names)
             summary = Summary(its_swarm, client, status, owner, due, parent=session_of(parent))
-            heads.append(SessionHead(session_of(stream) or "", incarnation, head, updated, summary))
+            id, is_waiting = session_of(stream) or "", waiting_since is not None
+            heads.append(SessionHead(id, incarnation, head, updated, summary, is_waiting))
         return heads
 
     async def waiting(
