@@ -52,10 +52,11 @@ async def drop_turns(ctx: StepContext, state: SessionState) -> Changes:
         if type(each) is ev.Message and (each.notice or each.by)
     ]
     lines = lines if len(lines) <= _MOST_LINES else [_MORE, *lines[1 - _MOST_LINES :]]
+    since = min([first.seq, *(each.since for each in inherited)])
     changes: Changes = [
         ev.TurnsDropped(
             first_turn=first.turn,
-            since=first.seq,
+            since=since,
             until=own[0].seq,
             held_tools=tuple(sorted(tools)),
             effects=tuple(lines),
@@ -63,7 +64,7 @@ async def drop_turns(ctx: StepContext, state: SessionState) -> Changes:
     ]
     # The fold lets go of nothing when a turn replaces only the one before it.
     if state.turn.ask.replaces != state.turn.number - 1:
-        changes += await _restored(state, turns, first.seq, events)
+        changes += await _restored(state, turns, since, events)
     changes += await _moved_back(ctx, state, events, own)
     if lines:
         changes.append(ev.Briefed(text=_NOTE.format("\n".join(lines)), lasting=True))

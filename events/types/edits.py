@@ -15,7 +15,7 @@ class TurnsDropped(Event):
     type: Literal["turns-dropped"] = "turns-dropped"
     first_turn: int
     since: int
-    """The `seq` at which the first dropped turn starts."""
+    """The `seq` at which the first dropped turn starts, or any that it had itself replaced."""
     until: int
     """The `seq` at which the replacing turn starts."""
     held_tools: tuple[str, ...] = ()
@@ -25,9 +25,6 @@ class TurnsDropped(Event):
 
     def lookup_key(self) -> str:
         return f"{DROP_KEY}{self.until}"
-
-    def covers(self, seq: int) -> bool:
-        return self.since <= seq < self.until
 
 
 class EarlierTurn(Value):

@@ -141,6 +141,16 @@ async def test_a_key_is_used_once(log, appends):
     assert await log.heads(["a", "new"]) == {"a": 1}
 
 
+async def test_a_prefix_finds_events_in_one_stream_or_in_all(log):
+    await log.append(
+        Append("a", 0, [keyed("k2"), keyed("j"), keyed("k1")]), Append("b", 0, [keyed("k")])
+    )
+    found = await log.find_all(send_key("k"))
+    assert [(stream, event.seq) for stream, event in found] == [("a", 1), ("a", 3), ("b", 1)]
+    assert await log.find_all(send_key("k"), "b") == found[2:]
+    assert await log.find_all(send_key("k"), "c") == []
+
+
 async def test_a_blob_can_be_brought_by_any_number_of_appends(log):
     blob = Blob.of("value")
     await log.append(Append("a", 0, [note()], [blob, blob]), Append("b", 0, [note()], [blob]))

@@ -86,7 +86,7 @@ def turns_in(sessions):
     for session, events in sessions.items():
         forked = [each.commit for each in events if each.type == "forked"]
         copied = max((each.seq for each in events if each.commit in forked), default=0)
-        for event in (each for each in events[copied:] if each.turn):
+        for event in (each for each in events[copied:] if each.type != "feedback" and each.turn):
             if event.type == "message-received":  # It names a turn that may never start.
                 continue
             turn = turns.setdefault((session, event.turn), Turn(session, event.turn))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from random import Random
 
 import pytest
 
@@ -275,3 +276,24 @@ async def test_an_edit_stores_no_more_in_a_longer_session(start):
         await session.edit(before[-1].turn - 5, "hello")
         sizes.append(sum(len(encode(each)) for each in await session.events(len(before))))
     assert sizes[2] < sizes[0] * 1.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_any_run_of_edits_leaves_what_a_list_would(start, store, seen, seed):
+    settings = {"keep_messages": 6}
+    session, random, branch = (await start(settings=settings)).session("s"), Random(seed), []
+    for turn in range(1, 70):
+        text, roll = f"text {turn}", random.random() if branch else 1
+        if roll < 0.15:
+            await session.regenerate()
+            text = branch.pop()[1]
+        elif roll < 0.35:
+            place = max(len(branch) - random.choice([1, 2, 2, 3, 6]), 0)
+            await session.edit(branch[place][0], text)
+            del branch[place:]
+        else:
+            await session.send(text)
+        branch.append((turn, text))
+        assert texts(seen.last)[::2] == [text for _, text in branch[-4:]]
+    assert await asked(session) == [text for _, text in branch]
+    await replays(desk(settings=settings), store)
