@@ -37,7 +37,7 @@ async def idle_sessions(log: Log, before: float, swarm: str | None) -> list[Sess
     children = defaultdict[str | None, list[SessionHead]](list)
     for each in await log.session_heads(swarm):
         children[each.summary.parent].append(each)
-    idle = []
+    idle: list[SessionHead] = []
     for root in children.pop(None, ()):
         family = [root]
         for member in family:  # The list grows by each member's children.

@@ -364,7 +364,8 @@ class ProjectionTables:
     async def named(self, rows: list[Row]) -> list[Signature]:
         """The signatures of these rows, for the sessions that are still there."""
         ids = ",".join(str(int(id)) for id in {row[0] for row in rows}) or "0"
-        names = dict(await self._query(f"SELECT id, name FROM streams WHERE id IN ({ids})"))
+        found = await self._query(f"SELECT id, name FROM streams WHERE id IN ({ids})")
+        names: dict[int, bytes] = dict(found)
         return [Signature(_session(names[id]), *rest) for id, *rest in rows if id in names]
 
     def add_signatures(self, signatures: Iterable[Signature]) -> Insert:
