@@ -24,6 +24,7 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, SessionInfo, read_pages, session_stream
 from swarmlog.events.stores.sqlite.locks import exclusively
 from swarmlog.features.graphs import plans
+from swarmlog.features.graphs.excerpts import as_data, clipped
 from swarmlog.features.graphs.plans import (
     NO_PLAN,
     Plan,
@@ -38,9 +39,13 @@ from swarmlog.projections.reply import Reply
 from swarmlog.projections.request import with_files
 
 _NOTHING_TOLD = "There is nothing to build. Give an actor an instruction with `agents tell`."
-_PREVIEW_CHARS = 100
+_HALF_APPLIED = "A plan is half applied. Run `agents apply`, or `agents apply --undo`, first."
+_ANSWERS = "Those are my messages. They may refer to these answers, which you gave in between."
+_LEFT_OUT = "[Some earlier answers are left out.]"
+_PREVIEW_CHARS, _ANSWER_CHARS, _ANSWERS_BYTES = 100, 24_000, 100_000
 _COLOURS = {"+": 32, "-": 31, "@": 36}
 _DONE = {"create": "Created", "modify": "Changed", "delete": "Deleted"}
+_UNDONE = {"create": "Removed", "modify": "Restored", "delete": "Restored"}
 _REORDERING = re.compile(r"[\u2028-\u202e\u2066-\u2069]")
 
 
@@ -50,6 +55,9 @@ class Instruction(NamedTuple):
     session: str
     time: float
     base_url: str | None
+    answer: str = ""
+    follows: str = ""
+    """The answer before it, if that was to an instruction which an earlier build used up."""
 
 
 class PendingInstructions(NamedTuple):
@@ -57,6 +65,18 @@ class PendingInstructions(NamedTuple):
     """The instructions, oldest first."""
     marks: dict[str, int]
     """For each session, the last event that the build covers. The plan store records these."""
+
+    def answers(self, room: int) -> str:
+        """What the actors answered, to which an instruction may refer. The latest get the room."""
+        blocks: list[str] = []
+        for number, each in reversed(list(enumerate(self.instructions, 1))):
+            for text, place in ((each.answer, "after"), (each.follows, "before")):
+                if text:
+                    block = as_data(clipped(text, _ANSWER_CHARS), f'{place}="message {number}"')
+                    if (room := room - len(block.encode(errors="replace")) - 2) < 0:
+                        return "\n\n".join(["", _ANSWERS, _LEFT_OUT, *blocks]) if blocks else ""
+                    blocks.insert(0, block)
+        return "\n\n".join(["", _ANSWERS, *blocks]) if blocks else ""
 
     def as_request(self) -> str:
         texts = [each.text for each in self.instructions]
@@ -92,21 +112,30 @@ async def _mark(log: Log, session: SessionInfo) -> str:
 
 async def _instructions(log: Log, session: SessionInfo, after: int) -> list[Instruction]:
     found: list[Instruction] = []
+    said, earlier = "", ""
     latest, urls = 0.0, dict[int, str | None]()
     # Reading starts at event 1, since a message queued before the last build may have run since.
     async for page in read_pages(log, session_stream(session.id)):
         for event in page[: max(0, session.seq + 1 - page[0].seq)]:
             if isinstance(event, ev.TurnStarted | ev.MessageQueued) and event.ask:
                 urls[event.turn] = url_of(event.ask)
+            elif isinstance(event, ev.Message) and event.role == "assistant":
+                # An echo, as from a mock, would only give the planner an instruction twice.
+                if not (said and event.text.endswith(said)):
+                    if found:
+                        answer = f"{found[-1].answer}\n\n{event.text}".strip()
+                        found[-1] = found[-1]._replace(answer=answer)
+                    earlier = event.text
             elif event.seq <= after:
-                continue
+                said = event.text if isinstance(event, ev.Message) else said
             elif isinstance(event, ev.Forked):  # The earlier messages belong to the fork's source.
                 found.clear()
             elif isinstance(event, ev.Message) and event.role == "user":
                 latest = max(latest, event.time)  # The order holds even if the clock steps back.
                 text = with_files(event, await file_blobs(log, [event])).text
-                url = urls.get(event.turn)
-                found.append(Instruction(text, session.swarm, session.id, latest, url))
+                told = Instruction(text, session.swarm, session.id, latest, urls.get(event.turn))
+                found.append(told if found else told._replace(follows=earlier))
+                said = text
     return found
 
 
@@ -153,13 +182,14 @@ def run_build(
             return conversation.continue_turn(conversation.session.wait)
         if state.turn.is_open:
             conversation.cancel()
+        request += told.answers(min(_ANSWERS_BYTES, most - size - len(_ANSWERS + _LEFT_OUT) - 4))
         return conversation.say(request, for_model, f"{build.digest}/{state.last_accepted}")
 
 
 def build(target: RunTarget, options: Mapping[str, Any], as_json: bool) -> int:
     folder, (stored, told) = os.getcwd(), blocking.run(_pending(target.store))
     if folder in stored.unfinished:
-        raise InvalidRequest("A plan is half applied. Run `agents apply` to finish it first.")
+        raise InvalidRequest(_HALF_APPLIED)
     is_waiting = stored.latest and stored.latest.folder == folder and not stored.is_applied
     earlier = blocking.run(_latest_plan(target.store)) if is_waiting else None
     if not told.instructions:
@@ -192,11 +222,18 @@ def _last_actor(told: PendingInstructions) -> str:
 
 
 async def discard(store: str | None) -> int:
-    """Mark the pending instructions as built, without a plan, and return their number."""
-    _, told = await _pending(store)
-    if told.instructions:
+    """Drop the pending instructions and any plan that waits. Return the number of the former."""
+    stored, told = await _pending(store)
+    if os.getcwd() in stored.unfinished:
+        raise InvalidRequest(_HALF_APPLIED)
+    events = [built(told.marks)] if told.instructions else []
+    if is_waiting := stored.latest and not stored.is_applied:
+        events.append(plans.discarded())
+    if events:
         async with reading.opened(store) as log:
-            await plan_store_of(log).append(lambda _: [built(told.marks)])
+            await plan_store_of(log).append(lambda _: events)
+    if is_waiting:
+        terminal.note("The plan that waited is dropped.")
     return len(told.instructions)
 
 
@@ -217,6 +254,23 @@ async def _apply(store: str | None) -> tuple[Plan, bool]:
     async with reading.opened(store) as log:
         with exclusively(Path(folder := os.getcwd())):
             return await apply_latest(log, folder)
+
+
+def undo(store: str | None, as_json: bool) -> None:
+    plan = blocking.run(_undo(store))
+    with suppress(BrokenPipeError):
+        if as_json:
+            terminal.out_json(_described(plan) | {"undone": True})
+        else:
+            terminal.out("\n".join(f"{_UNDONE[c.action]} {line(c.path)}" for c in plan.changes))
+
+
+async def _undo(store: str | None) -> Plan:
+    if not await reading.store_exists(store):
+        raise InvalidRequest(plans.NOT_APPLIED)
+    async with reading.opened(store) as log:
+        with exclusively(Path(folder := os.getcwd())):
+            return await plans.undo_latest(log, folder)
 
 
 async def _pending(store: str | None) -> tuple[PlanStore, PendingInstructions]:

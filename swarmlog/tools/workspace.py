@@ -102,6 +102,26 @@ class Workspace:
                     yield path
             stack += reversed(folders)
 
+    def contents(self) -> Iterator[Path]:
+        """Every folder, file and link that is in bounds or only ignored, each folder first.
+
+        Installed packages and caches are left out, and links are not followed.
+        """
+        folders = [self.root]
+        while folders:
+            stores = _store_files(entries := _entries(folders.pop()))
+            for entry in entries:
+                path = Path(entry)
+                if _is_off_limits(entry.name, stores) or path == self._registry:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    signs = (os.path.exists(path / each) for each in ("pyvenv.cfg", "CACHEDIR.TAG"))
+                    if entry.name not in _NOT_THE_PROJECT and not any(signs):
+                        yield path
+                        folders.append(path)
+                elif entry.is_symlink() or (entry.is_file() and not _holds_a_key(entry.path)):
+                    yield path
+
     def off_limits(self) -> Iterator[Path]:
         """Yield the real paths that are off limits, without looking into installed packages."""
         if self._registry.is_relative_to(self.root):

@@ -11,7 +11,8 @@ from swarmlog.cli.targets import RunTarget
 
 commands = typer.Typer()
 
-Discard = Annotated[bool, typer.Option("--discard", help="Drop the instructions, with no plan.")]
+Discard = Annotated[bool, typer.Option("--discard", help="Drop the instructions, and any plan.")]
+Undo = Annotated[bool, typer.Option("--undo", help="Take the last applied plan back.")]
 
 
 @commands.command()
@@ -37,8 +38,8 @@ def build(
 
 
 @commands.command()
-def apply(as_json: Json = False, store: Store = None) -> None:
+def apply(undo: Undo = False, as_json: Json = False, store: Store = None) -> None:
     """Write the latest plan to the files: all of it, or none."""
     from swarmlog.cli import builds
 
-    builds.apply(store, as_json)
+    (builds.undo if undo else builds.apply)(store, as_json)

@@ -13,10 +13,10 @@ from swarmlog.cli import exits, reading, terminal
 from swarmlog.cli.conversation import Conversation, conclude, options_for_session
 from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Json, ModelOptions, model_options
-from swarmlog.cli.targets import RunTarget, answering, apply_options, with_target
+from swarmlog.cli.targets import RunTarget, actor_named, answering, apply_options, with_target
 from swarmlog.cli.terminal import line, piped_text
 from swarmlog.cli.view import awaited, show_next_commands
-from swarmlog.definitions.swarm import Swarm
+from swarmlog.definitions.swarm import BUILD, Swarm
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded
 from swarmlog.events.plain import parse_json
@@ -147,19 +147,36 @@ def _destination(
 ) -> tuple[RunTarget, Swarm, str, SessionState]:
     """Where a message goes: the settled target, its swarm, and the session's id and state."""
     if session is None:
-        swarm = (target := target.settled()).swarm()
+        swarm = (target := _or_last_actor(target, client)).swarm()
         session = None if new else blocking.run(_latest(target.store, swarm, client))
         session = session or _fresh_id(swarm, client, key)
         state = blocking.run(reading.state_or_empty(target.store, session))
         return target, swarm, session, state
     state = blocking.run(reading.state_or_empty(target.store, session))
     if not state.seq:
-        return target.settled(), target.swarm(), session, state
+        return (target := _or_last_actor(target, client)), target.swarm(), session, state
     if new and key is None:
         raise InvalidRequest(f"Session '{session}' exists. Leave out --new, or use another id.")
     if client not in (None, state.client):
         raise InvalidRequest(f"Session '{session}' belongs to another client.")
     return target.settled(state), target.swarm_of(session, state), session, state
+
+
+def _or_last_actor(target: RunTarget, client: str | None) -> RunTarget:
+    """The settled target. If nothing names a swarm, the actor that was told last is meant."""
+    if (target := target.settled()).app or target.actor:
+        return target
+    if actor := actor_named(blocking.run(_last_swarm(target.store, client))):
+        terminal.note(f"Actor: {line(actor)}")
+    return target._replace(actor=actor)
+
+
+async def _last_swarm(store: str | None, client: str | None) -> str:
+    if not await reading.store_exists(store):
+        return ""
+    async with reading.opened(store) as log:
+        found = await log.sessions(client=client, terminal=True)
+    return next((each.swarm for each in found if each.swarm != BUILD), "")
 
 
 def _fresh_id(swarm: Swarm, client: str | None, key: str | None) -> str:

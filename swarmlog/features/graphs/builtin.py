@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import SwarmlogError
-from swarmlog.features.graphs import excerpts, plans, proposals, sandbox_tools
+from swarmlog.features.graphs import excerpts, plans, sandbox_tools, validation
 from swarmlog.features.graphs.excerpts import AS_DATA, as_data
 from swarmlog.features.graphs.graph import Graph, GraphEdge, GraphNode, GraphRun
 from swarmlog.features.graphs.plans import Plan, readable
@@ -16,6 +16,7 @@ from swarmlog.features.graphs.proposals import (
     Unreadable,
     json_values,
     read_proposal,
+    without_thinking,
 )
 
 _READING, _RUNNING = ("context_tokens",), ("run_timeout", "run_memory_mb")
@@ -25,6 +26,10 @@ _MAX_FAULTS = 20
 _FROM_SCRATCH = (
     "The files are shown as they are now. Your plan replaces any earlier one, so it must hold "
     "whatever is still wanted and is not in the files yet."
+)
+_RANGES = (
+    'To see more of a file that is shown in part, put "path:120-180" in "read" for those lines, '
+    'or "path:name" for a definition.'
 )
 _PLAN_TASK = f"You plan changes to the files of a project. {_FROM_SCRATCH}\n\n{FORMAT}"
 _FIX_TASK = (
@@ -61,7 +66,7 @@ async def rank(run: GraphRun) -> None:
 async def show(run: GraphRun) -> None:
     budget = run.options.context_tokens
     run.shown = await run.read(
-        excerpts.excerpts, run.folder, run.ranked, run.paths, _topic(run), budget
+        excerpts.excerpts, run.folder, run.ranked, run.paths, _topic(run), budget, run.asked
     )
 
 
@@ -132,11 +137,15 @@ async def finalize(run: GraphRun) -> None:
 
 
 async def _propose(run: GraphRun, task: str) -> None:
-    if wanted := [each for each in run.wanted if each in run.paths]:
-        run.ranked = list(dict.fromkeys([*wanted, *run.ranked]))
+    listed = set(run.paths)
+    if wanted := [found for each in run.wanted if (found := excerpts.parse_wanted(each, listed))]:
+        run.asked = [*wanted, *run.asked]
+        run.ranked = list(dict.fromkeys([*(path for path, _ in wanted), *run.ranked]))
         await show(run)
     before = run.output and f"The check was run on the files as they are. {run.output}"
-    await run.ask(task, [run.shown["text"], before], SCHEMA)
+    await run.ask(
+        task, [run.shown["text"], _RANGES if run.shown.get("is_cut") else "", before], SCHEMA
+    )
 
 
 async def _examine(run: GraphRun) -> None:
@@ -154,9 +163,9 @@ async def _examine(run: GraphRun) -> None:
         return
     if proposal["read"] and not proposal["steps"]:
         run.faults = ["It only asked for files. Those that can be shown now are."]
-        run.wanted = [each.removeprefix("./") for each in proposal["read"]]
+        run.wanted = proposal["read"]
         return
-    found = await run.read(proposals.validate, run.folder, proposal, run.shown["whole"])
+    found = await run.read(validation.validate, run.folder, proposal, run.shown["whole"])
     run.faults, run.wanted = found.get("faults", [])[:_MAX_FAULTS], found.get("wanted", [])
     run.plan = None if run.faults else Plan.of(found)
 
@@ -177,7 +186,7 @@ async def write(run: GraphRun) -> None:
     if run.reply.stop != "end":
         cause = "was cut off at its limit (max_tokens)" if run.reply.stop == "length" else "refused"
         raise SwarmlogError(f"The model {cause}, so no code was run.")
-    run.code = _code_in(run.reply.text)
+    run.code = _code_in(without_thinking(run.reply.text))
 
 
 def has_code(run: GraphRun) -> bool:

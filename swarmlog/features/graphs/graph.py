@@ -176,6 +176,8 @@ class GraphRun:
     faults: list[str] = field(default_factory=list)
     wanted: list[str] = field(default_factory=list)
     """Files that the model must see before it tries again."""
+    asked: list[tuple[str, str]] = field(default_factory=list)
+    """Every path that was wanted, the latest first, with any lines or name that followed it."""
     proposal: PlanProposal | None = None
     plan: Plan | None = None
     code: str = ""

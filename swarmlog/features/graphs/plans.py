@@ -35,6 +35,8 @@ STREAM = "plans"
 Phase = Literal["drafting", "swapping", "undoing", "applied", "undone"]
 
 NO_PLAN = "There is no plan to apply. Make one with `agents build`."
+NOT_APPLIED = "There is nothing to undo: no plan is applied in this folder."
+_UNDO_DEPTH = 100
 _AGAIN = "Undo that and apply again, or ask for a new plan."
 
 
@@ -143,6 +145,8 @@ class PlanStore(NamedTuple):
     """The unfinished attempt for each folder."""
     built: Mapping[str, int] = {}
     """For each session, the `seq` up to which its instructions are used up."""
+    applied: tuple[Attempt, ...] = ()
+    """The attempts that can be undone, oldest first."""
 
 
 def plan_store_of(log: Log) -> Aggregate[PlanStore]:
@@ -155,6 +159,10 @@ def planned(digest: str, folder: str) -> Event:
 
 def built(marks: Mapping[str, int]) -> Event:
     return StateChanged(name="built", value=dict(marks))
+
+
+def discarded() -> Event:
+    return StateChanged(name="discarded", value=True)
 
 
 def reached(attempt: Attempt) -> Event:
@@ -178,6 +186,8 @@ def _fold(state: PlanStore, events: Iterable[Event]) -> PlanStore:
             case StateChanged(name="plan", value=[digest, folder]):
                 latest = StoredPlan(event.seq, digest, folder)
                 state = state._replace(latest=latest, is_applied=False)
+            case StateChanged(name="discarded") if not state.is_applied:
+                state = state._replace(latest=None)
             case StateChanged(name="built"):
                 marks |= {name: max(seq, marks.get(name, 0)) for name, seq in event.value.items()}
             case StateChanged(name="apply", value=[plan, phase, changes, folders]):
@@ -190,19 +200,47 @@ def _advanced(state: PlanStore, attempt: Attempt) -> PlanStore:
     unfinished = {**state.unfinished, attempt.plan.folder: attempt}
     if attempt.phase in ("applied", "undone"):
         del unfinished[attempt.plan.folder]
-    is_done = attempt.phase == "applied" and attempt.plan == state.latest
-    return state._replace(unfinished=unfinished, is_applied=state.is_applied or is_done)
+    applied = tuple(each for each in state.applied if each.plan != attempt.plan)
+    is_done = attempt.phase == "applied"
+    return state._replace(
+        unfinished=unfinished,
+        is_applied=is_done if attempt.plan == state.latest else state.is_applied,
+        applied=(*applied, attempt)[-_UNDO_DEPTH:] if is_done and attempt.changes else applied,
+    )
+
+
+async def undo_latest(log: Log, folder: str) -> Plan:
+    """Take back the folder's last applied plan, and return what is undone. Hold its lock first."""
+    stored = await plan_store_of(log).refresh()
+    done = (each for each in reversed(stored.applied) if each.plan.folder == folder)
+    if not (attempt := stored.unfinished.get(folder) or next(done, None)):
+        raise InvalidRequest(NOT_APPLIED)
+    plan, space = await load_plan(log, attempt.plan), Workspace(folder)
+    changes = tuple(plan.changes[at] for at in attempt.changes)
+    if attempt.phase == "applied" and (edited := [c.path for c in changes if not _side(space, c)]):
+        raise InvalidRequest(
+            f"The plan was not undone. Changed since it was applied: {', '.join(edited)}. "
+            "Take that back first."
+        )
+    try:
+        await _PlanWriter(log, plan, attempt).undo()
+    except OSError as error:
+        raise SwarmlogError(
+            f"The plan is partly undone. Writing {error.filename or 'a file'} failed: "
+            f"{error.strerror}. Mend that, and undo it again."
+        ) from None
+    return plan._replace(changes=changes)
 
 
 async def apply_latest(log: Log, folder: str) -> tuple[Plan, bool]:
     """Apply the latest plan, and say whether it wrote anything. Hold the folder's lock first."""
     stored = await plan_store_of(log).refresh()
-    if not (entry := stored.latest):
-        raise InvalidRequest(NO_PLAN)
     if attempt := stored.unfinished.get(folder):
         writer = _PlanWriter(log, await load_plan(log, attempt.plan), attempt)
-        if await writer.recover() and attempt.plan == entry:
+        if await writer.recover() and stored.latest in (attempt.plan, None):
             return writer.plan, True
+    if not (entry := stored.latest):
+        raise InvalidRequest(NO_PLAN)
     if entry.folder != folder:
         raise InvalidRequest(f"The latest plan was made for {entry.folder}. Apply it from there.")
     plan = await load_plan(log, entry)
@@ -272,7 +310,7 @@ class _PlanWriter:
         if self._attempt.phase == "swapping":
             await self._swap()
             return True
-        await self._undo()
+        await self.undo()
         return False
 
     async def _swap(self) -> None:
@@ -285,7 +323,7 @@ class _PlanWriter:
                     self._put(change, change.after)
                 # If its temporary file is gone, the file was swapped in, and was edited afterwards.
                 elif not state and (temporary.exists() or not self._is_in_place(temporary.parent)):
-                    await self._undo()
+                    await self.undo()
                     raise InvalidRequest(_changed_since([change.path]))
                 temporary.unlink(missing_ok=True)
             self._sync()
@@ -293,12 +331,13 @@ class _PlanWriter:
             raise await self._rolled_back(error) from None
         await self._enter("applied")
 
-    async def _undo(self) -> None:
+    async def undo(self) -> None:
         has_swapped = self._attempt.phase != "drafting"
         if has_swapped:
             await self._enter("undoing")
         for change, temporary in self._temporaries.items():
             if has_swapped and _side(self._space, change) == "after":
+                temporary.parent.mkdir(parents=True, exist_ok=True)
                 self._write_temporary(change, change.before)
                 self._put(change, change.before)
             if self._is_in_place(temporary.parent) and os.path.lexists(temporary):
@@ -311,7 +350,7 @@ class _PlanWriter:
         await self._enter("undone")
 
     async def _rolled_back(self, error: OSError) -> SwarmlogError:
-        await self._undo()
+        await self.undo()
         where = f" in {Path(error.filename).parent}" if error.filename else ""
         return SwarmlogError(f"The plan was not applied. Writing{where} failed: {error.strerror}.")
 

@@ -1,26 +1,14 @@
-"""From a model's reply to a plan, or to a list of faults.
+"""From a model's reply, which is read leniently, to a proposal: the steps that it means."""
 
-The reply is read leniently as a proposal, which is applied in memory and has its syntax checked.
-"""
-
-import hashlib
 import json
-import os
 import re
-import stat
-import warnings
-from collections.abc import Callable, Mapping
-from itertools import islice
-from pathlib import PurePosixPath
-from typing import Any, NoReturn, TypedDict
+from collections.abc import Iterator
+from typing import Any, TypedDict, cast
 
 from swarmlog.definitions.schemas import record
 from swarmlog.events.plain import well_formed
-from swarmlog.features.graphs.excerpts import MAX_FILE_BYTES
-from swarmlog.features.graphs.plans import FileChange, Plan
-from swarmlog.features.graphs.texts import Text
+from swarmlog.features.graphs.diffs import DIFF, read_diff
 from swarmlog.projections.model_json import json_texts
-from swarmlog.tools.workspace import OutOfBounds, Workspace
 
 _TEXT = {"type": "string"}
 SCHEMA = record(
@@ -48,20 +36,21 @@ _SYNONYMS = {
     "replace": ("new", "replacement", "new_string", "new_str", "new_text"),
     "action": ("op", "operation", "type"),
     "deletions": ("delete", "deletes"),
+    "diff": ("patch", "diffs", "patches", "unified_diff"),
     "summary": ("explanation", "description"),
 }
 _NAMES = {other: name for name, others in _SYNONYMS.items() for other in others}
 _LISTS = ("files", "changes", "edits", "deletions")
 _START = re.compile(r'\{\s*"|\[\s*\{')
 _FENCE = re.compile(r"(?m)^```json")
+_THINKS = re.compile(r"(?i)\s*<think(?:ing)?>")
+# A string is matched whole, and only where JSON can have one, so that its commas stay.
+_TRAILING_COMMA = re.compile(r'(?s)([\[{:,]\s*+"(?:[^"\\]|\\.)*+")|,(?=\s*+[]}])')
+_CHANGE = re.compile(r"content|search|replace|diff|[\w./-]*[\w/]\.[A-Za-z]\w{0,4}")
+"""A key of a change, or a file's name."""
 _WRAPPED = re.compile(r"(?s)```[\w+#.-]*[ \t]*\r?\n(.*\n)```")
-_PROSE = (".md", ".mdx", ".markdown", ".rst", ".txt")
+PROSE = (".md", ".mdx", ".markdown", ".rst", ".txt")
 _decoder = json.JSONDecoder(strict=False)  # Models put real line breaks in strings.
-
-_MAX_NAME_BYTES = 255
-
-_DIALECT = re.compile(r"(?m)(?:^|\s)/[/*]|\{\{|\{%|,\s{0,200}[]}]")
-"""Signs of JSON with comments, and of templates."""
 
 
 class Step(TypedDict, total=False):
@@ -71,6 +60,8 @@ class Step(TypedDict, total=False):
     content: str
     search: str
     replace: str
+    line: int
+    """Marks an edit as a diff's hunk, and is the line at which it claims to start, or 0."""
 
 
 class PlanProposal(TypedDict):
@@ -84,32 +75,100 @@ class Unreadable(Exception):
 
 
 def read_proposal(reply: str) -> PlanProposal:
-    """Read a proposal, tolerating prose and fences around the JSON, and synonyms for its keys."""
+    """Read a proposal, tolerating prose and fences around the JSON, synonyms, and a diff."""
+    reply = without_thinking(reply)
+    diff = DIFF.search(reply)
+    if diff and not (_START.match(reply.lstrip()) or _FENCE.search(reply, 0, diff.start())):
+        steps, prose = _from_diff(reply)
+        return _proposal(_FENCE.split(prose)[0], steps, [])
     for value in reversed(json_values(reply)):
         fields = _named({"changes": value} if isinstance(value, list) else value)
         if isinstance(fields.get("plan"), dict):
-            fields = _named(fields["plan"])
+            fields |= _named(fields.pop("plan"))
         if "path" in fields:
             fields = {"changes": fields}
-        if fields.keys() & {*_LISTS, "read"}:
+        if fields.keys() & {*_LISTS, "read", "diff"}:
             steps = [
                 step
                 for name in _LISTS
                 for each in _listed(fields.get(name))
                 for step in _steps(each, name == "deletions")
             ]
-            read = [each for each in _listed(fields.get("read")) if isinstance(each, str)]
-            summary = str(fields.get("summary") or "").strip()
-            proposal: PlanProposal = well_formed({"summary": summary, "steps": steps, "read": read})
-            return proposal
+            diffs = _listed(fields.get("diff")) or ([] if steps or not diff else [reply])
+            steps += [step for each in diffs for step in _from_diff(str(each))[0]]
+            read = [_asked_for(each) for each in _listed(fields.get("read"))]
+            _refuse_unknown(fields, steps, bool(read))
+            return _proposal(str(fields.get("summary") or ""), steps, read)
     raise Unreadable('The reply holds no JSON object with "edits", "files" or "deletions".')
+
+
+def _proposal(summary: str, steps: list[Step], read: list[str]) -> PlanProposal:
+    return cast(
+        PlanProposal, well_formed({"summary": summary.strip(), "steps": steps, "read": read})
+    )
+
+
+def _from_diff(text: str) -> tuple[list[Step], str]:
+    try:
+        changes, prose = read_diff(text)
+    except ValueError as error:
+        raise Unreadable(f"The diff cannot be used, since {error}. Reply with JSON.") from None
+    if not changes:
+        raise Unreadable("The diff has no header with ---, +++ and @@. Reply with edits.")
+    return [{"path": c["path"]} if "action" in c else cast(Step, c) for c in changes], prose
+
+
+def _asked_for(item: Any) -> str:
+    if not isinstance(item, dict):
+        return str(item)
+    fields = _named(item)
+    return f"{fields.pop('path', '')}:{'-'.join(map(str, fields.values()))}".rstrip(":")
+
+
+def _refuse_unknown(fields: dict[str, Any], steps: list[Step], asks: bool) -> None:
+    """Refuse a key that seems to hold changes, which would otherwise be lost in silence."""
+    known = {each["path"] for each in steps}
+    for name, value in fields.items():
+        if name in (*_LISTS, "summary", "read", "diff") or not value:
+            continue
+        is_all = not (steps or asks) and isinstance(value, list | dict)
+        if is_all or any(_CHANGE.fullmatch(each) and each not in known for each in _texts(value)):
+            raise Unreadable(
+                f'"{name}" is not a key of a plan. Changes go in "edits", "files" or "deletions".'
+            )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """The keys and the strings in a value, and the start of any diff in those."""
+    pending = [value]
+    while pending:
+        match pending.pop():
+            case dict() as fields:
+                pending += [*_named(fields), *fields.values()]
+            case list() as items:
+                pending += items
+            case str() as text:
+                yield "diff" if DIFF.search(text) else text[:300]
+
+
+def without_thinking(reply: str) -> str:
+    """The reply after its thinking, whose opening tag some chat templates write themselves."""
+    is_opened = _THINKS.match(reply)
+    if not is_opened and (_START.match(reply.lstrip()) or reply.lstrip().startswith("```")):
+        return reply
+    end = re.search(r"(?im)</think(?:ing)?>" + ("" if is_opened else r"[ \t]*$"), reply)
+    return reply[end.end() :].lstrip() if end else "" if is_opened else reply
 
 
 def json_values(reply: str) -> list[Any]:
     """The objects in a text, and the lists of them."""
     fence = None if _START.match(reply.lstrip()) else _FENCE.search(reply)
+    text = reply[fence.end() if fence else 0 :]
     try:
-        texts = json_texts(reply[fence.end() if fence else 0 :], _is_prose)
+        try:
+            texts = json_texts(text, _is_prose)
+        except ValueError:
+            texts = json_texts(_TRAILING_COMMA.sub(r"\1", text), _is_prose)
         return [_decoder.decode(each) for each in texts if _START.match(each)]
     except ValueError as error:
         raise Unreadable(f"The reply is not valid JSON: {error}.") from None
@@ -126,7 +185,7 @@ def _is_prose(reply: str, at: int) -> bool:
 def _unfenced(path: str, content: str) -> str:
     """Models wrap a file in a Markdown fence, which only prose can mean to keep."""
     fenced = _WRAPPED.fullmatch(content.strip())
-    return fenced[1] if fenced and not path.lower().endswith(_PROSE) else content
+    return fenced[1] if fenced and not path.lower().endswith(PROSE) else content
 
 
 def _named(fields: dict[str, Any]) -> dict[str, Any]:
@@ -139,6 +198,9 @@ def _listed(value: Any) -> list[Any]:
 
 def _steps(item: Any, deletes: bool) -> list[Step]:
     fields = _named(item) if isinstance(item, dict) else {"path": item}
+    if isinstance(diff := fields.get("diff") or item, str) and re.search("(?m)^@@", diff):
+        header = "--- a/{0}\n+++ b/{0}\n".format(fields.get("path"))
+        return _from_diff(diff if DIFF.search(diff) else header + diff[diff.index("@@") :])[0]
     if not isinstance(path := fields.get("path"), str) or not path.strip():
         raise Unreadable('Each change needs a "path".')
     if deletes or str(fields.get("action")).lower() in ("delete", "remove"):
@@ -151,177 +213,3 @@ def _steps(item: Any, deletes: bool) -> list[Step]:
     if isinstance(search, str) and isinstance(replace, str):
         return [{"path": path, "search": search, "replace": replace}]
     raise Unreadable(f'The change to {path} needs "content", or "search" and "replace", as text.')
-
-
-class _InvalidStep(Exception):
-    pass
-
-
-def validate(folder: str, proposal: PlanProposal, seen: Mapping[str, str]) -> dict[str, Any]:
-    """A plan as plain data, or else `faults` and the files that they are in, as `wanted`.
-
-    Args:
-        seen: The hashes of the files that the model was shown in full.
-    """
-    space = Workspace(folder)
-    changes: dict[str, FileChange] = {}
-    faults: dict[str, str] = {}
-    wanted: list[str] = []
-    for step in proposal["steps"]:
-        path = step["path"]
-        try:
-            path = _located(space, step)
-            change = changes.get(path) or _as_found(space, path)
-            is_missing = change.before is None and change.after is None and "content" not in step
-            if is_missing and step.get("search") != "" and (meant := _namesakes(space, path)):
-                wanted += meant
-                raise _InvalidStep(f"there is no such file. Did you mean {' or '.join(meant)}?")
-            changes[path] = _changed(change, step, seen)
-        except (_InvalidStep, OutOfBounds) as error:
-            faults.setdefault(path, str(error))
-        except OSError as error:
-            faults.setdefault(path, f"it cannot be read or made: {error.strerror}.")
-    real = tuple(each for each in changes.values() if each.before != each.after)
-    for change in real:
-        parents = map(str, PurePosixPath(change.path).parents)
-        above = (f"{each} would be a file." for each in parents if each in changes)
-        if change.path not in faults and (fault := next(above, None) or syntax_fault(change)):
-            faults[change.path] = fault
-    if faults:
-        said = [f"{path}: {each}" for path, each in faults.items()]
-        return {"faults": said, "wanted": [*faults, *wanted]}
-    return Plan(folder, proposal["summary"], real).plain()
-
-
-def _namesakes(space: Workspace, path: str) -> list[str]:
-    name = os.path.basename(path).casefold()
-    found = (each for each in space.files() if os.path.basename(each).casefold() == name)
-    return list(islice(found, 3))
-
-
-def _located(space: Workspace, step: Step) -> str:
-    path = step["path"]
-    if any(each < " " or each == "\x7f" for each in path):
-        raise _InvalidStep("a path can hold no control character.")
-    if not os.path.lexists(space.root / path):
-        path = path.strip().replace("\\", "/")
-    if path.startswith("~/") or path.endswith("/"):
-        raise _InvalidStep("give the path of a file, relative to the project's folder.")
-    real = space.resolve(path)
-    if step.keys() == {"path"} and (space.root / path).is_symlink():
-        raise _InvalidStep("it is a link, and a plan deletes only files.")
-    if any(len(os.fsencode(name)) > _MAX_NAME_BYTES for name in real.parts):
-        raise _InvalidStep("the name is too long.")
-    return space.relative(real)
-
-
-def _as_found(space: Workspace, path: str) -> FileChange:
-    try:
-        found = (space.root / path).stat()
-    except FileNotFoundError:
-        return FileChange(path, None, None)
-    if not stat.S_ISREG(found.st_mode):
-        raise _InvalidStep("it is not a file.")
-    if found.st_size > MAX_FILE_BYTES:
-        raise _InvalidStep(f"it is over {MAX_FILE_BYTES // 2**20} MB, too large for a plan.")
-    data = (space.root / path).read_bytes()
-    return FileChange(path, data, data, stat.S_IMODE(found.st_mode))
-
-
-def _changed(change: FileChange, step: Step, seen: Mapping[str, str]) -> FileChange:
-    if step.keys() == {"path"}:
-        if change.before is None:
-            raise _InvalidStep("there is no such file to delete.")
-        if change.after not in (None, change.before):
-            raise _InvalidStep("the plan both changes and deletes it.")
-        return change._replace(after=None)
-    if not (text := Text.of(change.after or change.before or b"")):
-        raise _InvalidStep("it is not a text file.")
-    if "content" in step:
-        if change.before and seen.get(change.path) != hashlib.sha256(change.before).hexdigest():
-            raise _InvalidStep("it exists, and you had not seen all that is in it now. Use edits.")
-        text = text.spliced(0, len(text.content), step["content"].removeprefix("\ufeff"))
-    else:
-        text = text.spliced(*_place(change, text, step["search"]), step["replace"])
-    if "\0" in text.content:
-        raise _InvalidStep("a text file can hold no NUL character.")
-    try:
-        return change._replace(after=text.encode())
-    except UnicodeEncodeError as error:
-        wrong = error.object[error.start]
-        raise _InvalidStep(f"it is not saved as Unicode, and cannot hold {wrong!r}.") from None
-
-
-def _place(change: FileChange, text: Text, search: str) -> tuple[int, int]:
-    if not search and not text.content:
-        return 0, 0
-    if change.after is None:
-        raise _InvalidStep('there is no such file to edit. A new file goes in "files".')
-    match text.places(search):
-        case [place]:
-            return place
-        case []:
-            raise _InvalidStep(f"the search text {search[:200]!r} is not in it. Copy it exactly.")
-    raise _InvalidStep(
-        f"the search text {search[:200]!r} occurs more than once. Include more lines."
-    )
-
-
-def syntax_fault(change: FileChange) -> str | None:
-    parse = _PARSERS.get(PurePosixPath(change.path).suffix.lower())
-    if change.after is None or not parse or not (fault := _fault(parse, change.after)):
-        return None
-    before = change.before or b""
-    if parse is not _python and _DIALECT.search(_text(before)) and _fault(parse, before):
-        return None
-    return f"it would not parse: {fault}"
-
-
-def _fault(parse: Callable[[bytes], object], data: bytes) -> str | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            parse(data)
-    except SyntaxError as error:
-        return f"{error.msg}, on line {error.lineno}: {(error.text or '').strip()[:200]}"
-    except (RecursionError, MemoryError):
-        return "it nests too deeply"
-    except Exception as error:
-        return " ".join(str(error).split())[:500]
-    return None
-
-
-def _text(data: bytes) -> str:
-    return (Text.of(data) or Text()).content
-
-
-def _python(data: bytes) -> None:
-    compile(data, "<plan>", "exec", dont_inherit=True)
-
-
-def _json(data: bytes) -> None:
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"{constant} is not JSON")
-
-    json.loads(_text(data), parse_constant=refuse, parse_int=str)
-
-
-def _yaml(data: bytes) -> None:
-    from ruamel.yaml import YAML
-
-    list(YAML(typ="safe", pure=True).compose_all(_text(data)))
-
-
-def _toml(data: bytes) -> None:
-    import tomllib
-
-    tomllib.loads(_text(data))
-
-
-_PARSERS = {
-    ".py": _python,
-    ".pyi": _python,
-    ".json": _json,
-    ".yaml": _yaml,
-    ".yml": _yaml,
-    ".toml": _toml,
-}

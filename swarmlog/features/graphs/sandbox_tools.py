@@ -2,43 +2,30 @@
 
 import asyncio
 import json
-import os
 import shlex
-import shutil
 import tempfile
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.errors import SwarmlogError
+from swarmlog.features.graphs.copies import Copy, make_copy, without_ignored
 from swarmlog.features.graphs.excerpts import as_data, clipped
 from swarmlog.features.graphs.graph import GraphOptions, GraphRun, GraphRunner
 from swarmlog.features.graphs.plans import Plan
-from swarmlog.features.graphs.proposals import validate
+from swarmlog.features.graphs.validation import validate
 from swarmlog.sandbox.errors import Breach, CodeFailed
 from swarmlog.sandbox.limits import Limits
-from swarmlog.tools.atomic_write import write_atomically
-from swarmlog.tools.workspace import Workspace
 
 if TYPE_CHECKING:
     from swarmlog.sandbox.runs import Finished
 
 _SHOWN_CHARS = 12_000
 _COPYING_SECONDS = 300
-_MAX_COPY_BYTES = 2**30
 # A project that is installed for development would otherwise be imported from the original.
 _PRELUDE = 'export PYTHONPATH="$PWD:$PWD/src"; '
-
-_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
-
-
-class LinkedPackages(NamedTuple):
-    readable: list[str]
-    """The paths that the links lead to."""
-    programs: list[str]
-    """The folders for the start of PATH."""
 
 
 def check_tools(options: GraphOptions) -> list[AnyTool]:
@@ -95,35 +82,25 @@ async def _run_check(
     home.mkdir(0o700)
     copying = asyncio.ensure_future(asyncio.to_thread(_copy, arguments, home))
     try:
-        copy, linked = await asyncio.shield(copying)
-        first = "".join(f"{shlex.quote(each)}:" for each in linked.programs)
+        copy = await asyncio.shield(copying)
+        first = "".join(f"{shlex.quote(each)}:" for each in copy.programs)
         script = f'{_PRELUDE}PATH={first}"$PATH"; {arguments["command"]}'
-        ran = await _ended(run_shell(script, copy, _limits(options), readable=linked.readable))
-        return ran | {"output": ran["output"].replace(f"{copy}/", "")}
+        ran = await _ended(run_shell(script, copy.folder, _limits(options), readable=copy.readable))
+        output = ran["output"].replace(f"{copy.folder}/", "")
+        return ran | {"output": await asyncio.to_thread(without_ignored, output, copy)}
     finally:
         await outlast(copying)
         await asyncio.to_thread(remove, str(home))
 
 
-def _copy(arguments: dict[str, Any], home: Path) -> tuple[Path, LinkedPackages]:
-    space, size = Workspace(arguments["folder"]), 0
-    (copy := home.resolve() / (space.root.name or "project")).mkdir()
-    for path in (files := list(space.files())):
-        if (size := size + (space.root / path).stat().st_size) > _MAX_COPY_BYTES:
-            raise SwarmlogError("The folder is over 1 GB. Put large files in .gitignore.")
-        (copy / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(space.root / path, copy / path)
+def _copy(arguments: dict[str, Any], home: Path) -> Copy:
+    plan = None
     if "plan" in arguments:
         found = validate(arguments["folder"], arguments["plan"], arguments["seen"])
         if "faults" in found:
             raise SwarmlogError("The files changed while the plan was made. Ask again.")
-        for change in Plan.of(found).changes:
-            if change.after is None:
-                (copy / change.path).unlink(missing_ok=True)
-            else:
-                write_atomically(copy / change.path, change.after)
-    # The links come last, so that nothing is written through one.
-    return copy, _link_packages(space.root, copy, files)
+        plan = Plan.of(found)
+    return make_copy(arguments["folder"], home, plan)
 
 
 def _limits(options: GraphOptions) -> Limits:
@@ -140,41 +117,3 @@ async def _ended(running: Awaitable["Finished"]) -> dict[str, Any]:
     except (Breach, CodeFailed) as error:
         status, output, ending = None, error.output, str(error)
     return {"status": status, "ending": ending, "output": clipped(output, _SHOWN_CHARS)}
-
-
-def _link_packages(root: Path, copy: Path, files: Iterable[str]) -> LinkedPackages:
-    """Link the virtual environments and `node_modules` beside these files into the copy."""
-    linked = LinkedPackages([], [])
-    for folder in sorted({Path(), *(each for file in files for each in Path(file).parents)}):
-        for found in sorted((root / folder).iterdir()):
-            if found.is_symlink() or os.path.lexists(link := copy / folder / found.name):
-                continue
-            if found.name == "node_modules" and found.is_dir():
-                _mirror(found, link)
-                programs = link / ".bin"
-            elif os.path.isfile(found / "pyvenv.cfg"):
-                link.symlink_to(found)
-                python = Path(os.path.realpath(found / "bin" / "python"))
-                if python.name.startswith(("python", "pypy")) and python.parent.name == "bin":
-                    linked.readable.extend([str(python), str(python.parent.with_name("lib"))])
-                programs = found / "bin"
-            else:
-                continue
-            linked.readable.append(str(found))
-            if folder == Path():
-                linked.programs.append(str(programs))
-    return linked
-
-
-def _mirror(packages: Path, copy: Path) -> None:
-    """Mirror `node_modules` as a real folder, so that caches can be written in it and a workspace's
-    links lead into the copy.
-    """
-    copy.mkdir()
-    for each in packages.iterdir():
-        if each.is_symlink():
-            (copy / each.name).symlink_to(each.readlink())
-        elif each.is_dir() and (each.name == ".bin" or each.name.startswith("@")):
-            _mirror(each, copy / each.name)
-        elif each.name not in _CACHES:
-            (copy / each.name).symlink_to(each)

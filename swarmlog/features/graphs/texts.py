@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 _MARKS = {
@@ -10,6 +11,13 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _BREAK = re.compile(r"\r?\n")
+_DECLARATION = re.compile(
+    r"""(?:\A(?:[ \t]*(?:\#.*)?\r?\n)?[ \t]*\#.*?coding[:=][ \t]*  # Python and Ruby
+      | \A<\?xml[^>]*encoding=["'] | \A@charset\ "
+      | \A\s*<(?s:.*?)(?i:<meta[^>]*charset=["']?)
+    )([-\w.]+)""",
+    re.VERBOSE,
+)
 
 
 class Text(NamedTuple):
@@ -19,15 +27,17 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes) -> "Text | None":
-        """Decode text, or return None. Latin-1 stands for any old encoding, since it keeps each
-        byte.
+        """Decode text, or return None. Latin-1 stands for any old encoding that the file does not
+        declare, since it keeps each byte.
         """
         mark = next((each for each in _MARKS if data.startswith(each)), b"")
         codec, body = _MARKS.get(mark, "utf-8"), data[len(mark) :]
-        try:
-            text = cls(body.decode(codec), codec, mark)
-        except UnicodeDecodeError:
-            text = cls(body.decode("latin-1"), "latin-1", mark)
+        text = cls(body.decode("latin-1"), "latin-1", mark)
+        for each in filter(None, (not mark and _declared(text.content), codec)):
+            with suppress(UnicodeError):
+                if (content := body.decode(each)).encode(each) == body:
+                    text = cls(content, each, mark)
+                    break
         return None if "\0" in text.content else text
 
     @property
@@ -49,4 +59,16 @@ class Text(NamedTuple):
         """Replace a span with new text, which gets the line ending that most lines have."""
         is_crlf = 2 * self.content.count("\r\n") > self.content.count("\n")
         new = _BREAK.sub("\r\n" if is_crlf else "\n", new)
-        return self._replace(content=self.content[:start] + new + self.content[end:])
+        content = self.content[:start] + new + self.content[end:]
+        if not self.mark and (codec := _declared(content)) != _declared(self.content):
+            return Text(content, codec or "utf-8")
+        return self._replace(content=content)
+
+
+def _declared(text: str) -> str | None:
+    """The encoding that the text declares, if the declaration could be written in it."""
+    if found := _DECLARATION.search(text[:1024]):
+        with suppress(LookupError, UnicodeError):
+            if "coding".encode(name := found[1]) == b"coding":
+                return name
+    return None

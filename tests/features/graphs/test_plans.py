@@ -8,7 +8,8 @@ import pytest
 
 from swarmlog.features.graphs.excerpts import excerpts, list_files
 from swarmlog.features.graphs.plans import Plan, patch
-from swarmlog.features.graphs.proposals import Unreadable, read_proposal, validate
+from swarmlog.features.graphs.proposals import Unreadable, read_proposal
+from swarmlog.features.graphs.validation import validate
 from tests.features.graphs.project import FIX, RIGHT, contents, edit, make, plan, whole
 from tests.programs import program
 
