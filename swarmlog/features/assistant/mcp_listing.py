@@ -133,7 +133,7 @@ def _normalised_tool(listed: str) -> dict[str, Any] | None:
 
 
 def _properties(schema: Any, root: dict[str, Any], depth: int = 0) -> dict[str, Any]:
-    """The properties of a schema and of its branches. Where branches differ, any of them will do."""
+    """The properties of a schema and its branches. Where branches differ, any of them will do."""
     if not isinstance(schema, dict) or depth > 3:
         return {}
     branches = [each for keyword in _COMBINATORS for each in schema.get(keyword, ())]

@@ -1,10 +1,12 @@
 """An MCP server's question to the user, which the protocol calls an elicitation."""
 
+import asyncio
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from swarmlog.definitions.context import Question, ToolContext
@@ -15,13 +17,15 @@ if TYPE_CHECKING:
     from mcp import types
 
 _MAX_TRIES = 3
+_LINGER_SECONDS = 60
+"""A server may go on with a call for this long after it was told to stop."""
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
 @dataclass(eq=False)
 class _Call:
     context: ToolContext
-    open_questions: int = 0
+    questions: set[asyncio.Task["types.ElicitResult"]] = field(default_factory=set)
 
 
 _current: ContextVar[_Call | None] = ContextVar("call", default=None)
@@ -32,6 +36,7 @@ class Askers:
 
     def __init__(self) -> None:
         self._calls: list[_Call] = []
+        self._in_doubt_until = 0.0
 
     @contextmanager
     def calling(self, context: ToolContext) -> Iterator[None]:
@@ -39,9 +44,15 @@ class Askers:
         token = _current.set(call)
         try:
             yield
+        except asyncio.CancelledError:
+            if not call.questions:
+                self._in_doubt_until = time.monotonic() + _LINGER_SECONDS
+            raise
         finally:
             _current.reset(token)
             self._calls.remove(call)
+            for each in call.questions:
+                each.cancel()
 
     async def answer(
         self, context: object, params: "types.ElicitRequestParams"
@@ -49,16 +60,20 @@ class Askers:
         """Before 2026, stdio and SSE do not say which call asks. It is never guessed."""
         from mcp import types
 
-        known = _current.get()
-        suspects = [known] if known else [it for it in self._calls if not it.open_questions]
-        if len(suspects) != 1 or (call := suspects[0]) not in self._calls:
+        if (call := _current.get() or self._only_one_at_work()) is None or call not in self._calls:
             why = "The user was not asked, since it is not known which call is asking. Call again."
             return types.ErrorData(code=types.INVALID_REQUEST, message=why)
-        call.open_questions += 1
+        call.questions.add(asking := asyncio.create_task(_answer(call.context, params)))
         try:
-            return await _answer(call.context, params)
+            await asyncio.wait([asking])
+            return types.ElicitResult(action="cancel") if asking.cancelled() else asking.result()
         finally:
-            call.open_questions -= 1
+            call.questions.discard(asking)
+            asking.cancel()
+
+    def _only_one_at_work(self) -> _Call | None:
+        at_work = [each for each in self._calls if not each.questions]
+        return at_work[0] if len(at_work) == 1 and time.monotonic() > self._in_doubt_until else None
 
 
 async def _answer(
@@ -94,7 +109,7 @@ def _form(answer: str, fields: dict[str, Any]) -> Any:
         value = json.loads(answer)
     if isinstance(value, dict) or len(fields) > 1:
         return value
-    ((name, field),) = fields.items()
-    if field.get("type") == "boolean":
+    ((name, only),) = fields.items()
+    if only.get("type") == "boolean":
         value = _YES_OR_NO.get(answer.strip().lower(), value)
-    return {name: answer if field.get("type") == "string" else value}
+    return {name: answer if only.get("type") == "string" else value}
