@@ -145,6 +145,8 @@ class TurnOptions(Value):
     """The caller's own data on the message. No model sees it."""
     replaces: int | None = None
     """For an edit, the first of the turns that it drops."""
+    agent: str | None = None
+    """For an edit, the agent that is to have the message once the hand-offs are taken back."""
     held_tools: tuple[str, ...] = ()
     """For a child, the tools whose calls wait for a person because its parent's turn is an edit."""
     notice: bool = False

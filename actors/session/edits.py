@@ -31,9 +31,12 @@ async def original_of(ctx: StepContext, state: SessionState, wanted: int) -> Ori
     said = {e.turn: [message_from(e.text, e.ask, state.answering)] for e in state.queue if e.text}
     drops: list[ev.TurnsDropped] = []
     refused: set[int] = set()
+    moved_to = None
     async for event in read_backwards(ctx.host.log, ctx.journal.stream, state.seq):
         if type(event) is ev.TurnsDropped:
             drops.append(event)
+        elif type(event) is ev.AgentChanged and event.by == "code":
+            moved_to = state.agent  # Such a move is not taken back.
         elif type(event) is ev.Refused and event.cause != "output" and not event.received:
             refused.add(event.turn)
         elif type(event) is ev.Message and event.role == "user":
@@ -50,7 +53,9 @@ async def original_of(ctx: StepContext, state: SessionState, wanted: int) -> Ori
                 own = said[turn]  # Messages that were merged into one turn count as one.
                 files = tuple(file for each in own for file in each.files)
                 ask = ask.model_copy(update={"files": files, "metadata": own[0].metadata})
-                return Original(first, "\n\n".join(e.text for e in own), own[0].agent, ask)
+                return Original(
+                    first, "\n\n".join(e.text for e in own), moved_to or own[0].agent, ask
+                )
             if wanted and drop:
                 raise InvalidRequest(
                     f"Turn {turn} was replaced by turn {drop.turn}. Edit a turn of `history()`."
@@ -86,5 +91,7 @@ async def replacing(ctx: StepContext, message: SendRequest, original: Original) 
         settings=(ask.settings or {}) | (message.settings or {}),
         model=message.model or ask.model,
         schema=schema,
-        extra=extra | (message.extra or {}) | {"replaces": original.first_dropped},
+        extra=extra
+        | (message.extra or {})
+        | {"replaces": original.first_dropped, "agent": original.agent},
     )

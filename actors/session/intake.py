@@ -97,25 +97,6 @@ async def _redactor(
     return Redactor.of(setups, address, state, agent, message.private and message.private.deps)
 
 
-async def _redacted(
-    redactor: Redactor, upload: Upload, seen: Shown, shown_chars: int
-) -> tuple[Upload, Shown]:
-    """A file whose text the hook changes is kept only as that text."""
-    text, warnings = await redactor.apply(seen.text), seen.warnings
-    if text == seen.text:
-        return upload, _cut_to(seen, shown_chars)
-    text = text if text.strip() else "[Nothing of this file's text was kept.]"
-    warnings = tuple([await redactor.apply(each) for each in warnings])
-    seen = _cut_to(Shown("text/plain", "text", text, warnings), shown_chars)
-    return upload._replace(data=text.encode("utf-8", "replace")), seen
-
-
-def _cut_to(whole: Shown, most_chars: int) -> Shown:
-    """Cut a text that was read whole, and that has its warnings in it already."""
-    cut = convert._of_text(whole.media_type, whole.text, (), most_chars)
-    return cut._replace(warnings=(*whole.warnings, *cut.warnings))
-
-
 async def _received(
     ctx: StepContext, state: SessionState, direct: DirectToolCall
 ) -> DirectToolCall:
@@ -212,7 +193,7 @@ async def attach(
             said = await _transcript(ctx, agent, settings, chat, upload, seen.media_type)
             seen = convert.of_speech(seen.media_type, said, settings.shown_file_chars)
         if redactor.hook and seen.kind == "text":
-            upload, seen = await _redacted(redactor, upload, seen, shown_chars)
+            upload, seen = await redactor.file(upload, seen, shown_chars)
         for warning in seen.warnings:
             logger.warning("%r: %s", upload.name, warning, extra={"session": ctx.session})
         file, stored = await as_attachment(upload, seen)

@@ -1,13 +1,16 @@
 """The hook `transform_input`, which sees a client's text before any of it is stored."""
 
+import asyncio
 from typing import Any, NamedTuple
 
-from swarmlog.actors.requests import Address
+from swarmlog.actors.requests import Address, Upload
 from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import Function
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.values import TurnOptions
+from swarmlog.files.convert import Shown, cut_to
+from swarmlog.files.text import decode
 from swarmlog.projections.state import SessionState
 from swarmlog.tools.hook_calls import HookCaller, HookFailed
 
@@ -55,3 +58,18 @@ class Redactor(NamedTuple):
         if text and not (text := await self.apply(text)).strip():
             raise InvalidRequest(f"{_TITLE} left nothing of the message. {_NOT_STORED}")
         return text
+
+    async def file(self, upload: Upload, whole: Shown, shown_chars: int) -> tuple[Upload, Shown]:
+        """A file whose text the hook changes is kept only as that text."""
+        text = await self.apply(whole.text)
+        if text == whole.text and not await self._changes_markup(upload, whole):
+            return upload, cut_to(whole, shown_chars)
+        text = text if text.strip() else "[Nothing of this file's text was kept.]"
+        warnings = tuple([await self.apply(each) for each in whole.warnings])
+        shown = cut_to(Shown("text/plain", "text", text, warnings), shown_chars)
+        return upload._replace(data=text.encode("utf-8", "replace")), shown
+
+    async def _changes_markup(self, upload: Upload, whole: Shown) -> bool:
+        """A page's comments, scripts and attributes are not in its text, yet would be stored."""
+        decoded = whole.media_type == "text/html" and await asyncio.to_thread(decode, upload.data)
+        return bool(decoded and await self.apply(decoded[0]) != decoded[0])

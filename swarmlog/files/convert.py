@@ -142,6 +142,12 @@ def of_speech(media_type: str, said: str, most_chars: int) -> Shown:
     return seen._replace(text=f"[A transcript of the recording.]\n{seen.text}")
 
 
+def cut_to(whole: Shown, most_chars: int) -> Shown:
+    """Cut a text that was read whole, and that has its warnings in it already."""
+    cut = _of_text(whole.media_type, whole.text, (), most_chars)
+    return cut._replace(warnings=(*whole.warnings, *cut.warnings))
+
+
 def _of_text(media_type: str, text: str, warnings: tuple[str, ...], most: int) -> Shown:
     lines = [text]
     if len(text) > most:

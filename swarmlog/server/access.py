@@ -187,7 +187,7 @@ class SessionAccess:
         """The messages after an event, and among them those that wait for their turn."""
         state = await self._state()
         queued = [
-            _message(each, []).model_copy(update={"queued": True})
+            _message(each, [], self.rights).model_copy(update={"queued": True})
             for each in unread_messages(state)
             if each.seq > after and (self.rights.operator or not each.notice)
         ]

@@ -62,13 +62,15 @@ async def test_a_changed_file_is_kept_only_as_its_text(runtime, session, seen):
         ("wide.txt", f"Card {CARD}".encode("utf-16")),
         ("long.txt", f"{'x' * 95}{CARD} and {CARD}".encode()),
         ("clean.html", b"<p>Tea</p>" * 50),
+        ("form.html", f"<p>Pay</p><!-- {CARD} -->".encode()),
     ]
     await session.send("Read.", files=files, settings={"shown_file_chars": 100})
     kept = (await session.history())[0].files
-    assert [(each.name, each.media_type) for each in kept] == [
+    assert [(each.name, each.media_type) for each in kept[:4]] == [
         *(("[card].html", "text/plain"), ("wide.txt", "text/plain")),
         *(("long.txt", "text/plain"), ("clean.html", "text/html")),
     ]
+    assert await session._file(kept[4].data) == b"Pay"
     assert await session._file(kept[1].data) == b"Card [card]"
     assert await session._file(kept[3].data) == files[3][1]
     (shown,) = texts(seen.last)
