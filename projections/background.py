@@ -61,15 +61,13 @@ def apply_beside(state: SessionState, event: ev.Event, apply: Apply) -> SessionS
         return _with_ended_followed(apply(state, event), event)
     after = apply(state._replace(turn=old.turn), event)
     changed = tuple(each.call_id for each in after.unknown if each not in state.unknown)
+    if type(event) is ev.ToolResult and (ended := old.turn.call(event.call_id)) and ended.waiting:
+        changed += ended.waiting.repeats  # The model may answer a denial by asking again.
     new = old._replace(turn=_released(after.turn), unknown=(*old.unknown, *changed))
     if type(event) is ev.ToolResult and event.background:
-        new = new._replace(result=event, is_announced=event.withdrawn)
-    state = _with(after._replace(turn=state.turn), old, None if _is_withdrawn(new) else new)
-    return _held_in_this_turn(state, changed)
-
-
-def _is_withdrawn(call: BackgroundCall) -> bool:
-    return call.result is not None and call.result.withdrawn
+        new = new._replace(result=event)
+    kept = None if new.result and new.result.withdrawn else new
+    return _held_in_this_turn(_with(after._replace(turn=state.turn), old, kept), changed)
 
 
 def _released(turn: Turn) -> Turn:
@@ -113,7 +111,7 @@ def _held_in_this_turn(state: SessionState, ids: tuple[str, ...]) -> SessionStat
     """The turn in which the model learns of an outcome is the one in which it would try again."""
     number = state.turn.number
     unknown = (
-        each.model_copy(update={"denied_in": number} if each.denied_in else {"turn": number})
+        each.model_copy(update={"turn": number, "denied_in": each.denied_in and number})
         if each.call_id in ids
         else each
         for each in state.unknown

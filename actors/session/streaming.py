@@ -282,6 +282,9 @@ async def _update(driver: Driver, cursor: Cursor, only: Accepted | None) -> Upda
     passed = any(type(each) is ev.TurnStarted and each.turn > only.turn for each in events)
     events = [each for each in events if each.turn == only.turn]
     if due and (caught_up or passed) and (reply := reply or await _reply(driver, only)):
+        bounds = [at for at, e in enumerate(events) if isinstance(e, ev.TurnEnded | ev.TurnResumed)]
+        if bounds and type(events[bounds[-1]]) is ev.TurnEnded:
+            del events[bounds[-1] + 1 :]  # A background call keeps the number of its turn.
         ends = events and isinstance(events[-1], ev.TurnEnded | ev.TurnWaiting)
         return Update(events, {events[-1].seq if ends else head.seq: reply}, "", head, True)
     return Update(events, {}, text, head, False)
