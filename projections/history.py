@@ -48,7 +48,7 @@ def message_from(text: str, ask: TurnOptions, agent: str, received: int | None =
     return Message(
         role="system" if ask.notice else "user",
         text=text,
-        agent=agent,
+        agent=ask.agent or agent,
         files=ask.files,
         notice=ask.notice,
         received=received,

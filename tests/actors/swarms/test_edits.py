@@ -192,9 +192,9 @@ async def test_hand_offs_are_taken_back(start, store):
     await chat(session, "one", script(to("b")), script(to("c")), script(BACK), "five")
     for turn, agent, stack in [(4, "c", ["b", "c"]), (3, "b", ["b"]), (2, "a", [])]:
         assert (await session.edit(turn, "again")).agent == agent
+        assert [each.agent for each in (await session.history())[-2:]] == [agent, agent]
         assert (await session.regenerate()).agent == agent
         assert (await session.active_agent(), await session.stack()) == (agent, stack)
-        assert [each.agent for each in (await session.history())[-2:]] == [agent, agent]
     await replays(desk(), store)
 
 
