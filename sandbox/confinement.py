@@ -40,7 +40,8 @@ _SYSTEM = (
     *("/dev/random", "/dev/urandom", "/dev/zero"),
     *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu"),
 )
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_GET_SECCOMP, _PR_SET_CHILD_SUBREAPER = 1, 21, 36
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_VERSION = 444, 1
 _CAPABILITIES_V3, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
 _NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
@@ -75,16 +76,12 @@ def _landlock_abi() -> int:
     return abi
 
 
-@cache
 def can_confine() -> bool:
-    try:
-        _landlock_abi()
-        from swarmlog.sandbox.seccomp import filters
-
-        filters()
-    except (SandboxUnavailable, OSError, ImportError):
+    """Ask the kernel itself. The libraries start a program as they load, which a replay may not."""
+    if os.uname().machine not in ("x86_64", "aarch64"):
         return False
-    return True
+    abi = _libc.syscall(_LANDLOCK_CREATE_RULESET, None, ctypes.c_size_t(0), _LANDLOCK_VERSION)
+    return bool(abi >= _LEAST_ABI and _libc.prctl(_PR_GET_SECCOMP, 0, 0, 0, 0) >= 0)
 
 
 @contextmanager

@@ -183,7 +183,8 @@ class McpConnection:
 
         async def note(response: httpx2.Response) -> None:
             # The SDK's errors leave the status out. Requests for a token say nothing of a call.
-            if response.request.method == "POST" and b'"jsonrpc"' in response.request.content:
+            sent = response.request
+            if sent.method == "POST" and "text/event-stream" in sent.headers.get("accept", ""):
                 self._refusal = str(response.status_code) if response.is_error else ""
                 if (responses := _responses.get()) is not None:
                     responses.append(response)

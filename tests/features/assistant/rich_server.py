@@ -88,11 +88,22 @@ def sse_only():
 
 
 def guarded(token):
-    from starlette.responses import Response
+    """A server that needs a token, and is its own OAuth issuer."""
+    from starlette.responses import JSONResponse, Response
 
     inner = make().streamable_http_app()
 
     async def app(scope, receive, send):
+        if scope.get("path", "/mcp") != "/mcp":
+            root = "http://{}:{}".format(*scope["server"])
+            about = {"resource": f"{root}/mcp", "authorization_servers": [root], "issuer": root}
+            about |= {"authorization_endpoint": f"{root}/ask", "token_endpoint": f"{root}/token"}
+            about |= {"response_types_supported": ["code"]}
+            granted = {"access_token": token.split()[1].decode(), "token_type": "Bearer"}
+            await JSONResponse(granted if scope["path"] == "/token" else about)(
+                scope, receive, send
+            )
+            return
         allowed = scope["type"] != "http" or (b"authorization", token) in scope["headers"]
         await (inner if allowed else Response(status_code=401))(scope, receive, send)
 

@@ -7,6 +7,7 @@ import sys
 
 import httpx2
 import pytest
+from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
 
 from swarmlog import Agent, ConfigurationError, MCPServer, Policy, Runtime, Swarm
 from swarmlog.testing import assert_replays
@@ -101,3 +102,37 @@ async def test_auth_is_given_to_the_transport(session_with, caplog):
     for wrong in ({"url": url, "auth": "token"}, {"command": ["x"], "auth": Renewing()}):
         with pytest.raises(ConfigurationError, match="auth"):
             MCPServer("rich", **wrong)
+
+
+class Tokens:
+    tokens = client = None
+
+    async def get_tokens(self):
+        return self.tokens
+
+    async def set_tokens(self, tokens):
+        self.tokens = tokens
+
+    async def get_client_info(self):
+        return self.client
+
+    async def set_client_info(self, client):
+        self.client = client
+
+
+@pytest.mark.parametrize("kind", ["inline", pytest.param("ray", marks=pytest.mark.ray)])
+async def test_the_sdks_oauth_provider_and_a_question_on_either_runtime(tmp_path, kind):
+    async with serving(rich_server.guarded(b"Bearer fresh")) as url:
+        issuer = url.removesuffix("/mcp")
+        auth = ClientCredentialsOAuthProvider(url, Tokens(), "app", "secret", issuer=issuer)
+        agent = Agent("a", Puppet(), tools=[MCPServer("r", url=url, auth=auth, connect_timeout=90)])
+        async with Runtime(agent, tmp_path / "log.db", kind) as runtime:
+            (pending,) = (await (session := runtime.session("s")).send(BOOK)).pending
+            await session.answer(pending.call_id, "7")
+            assert (await results(session))[-1] == ("ok", "accept {'seat': 7}")
+            assert (await result(session, "photo"))[1].endswith("the user gets this file.]")
+
+
+async def test_a_redirect_to_the_endpoint_is_followed(session_with):
+    async with serving(rich_server.make().streamable_http_app()) as url:
+        assert await tool_names(await session_with(MCPServer("rich", url=f"{url}/"))) == TOOLS

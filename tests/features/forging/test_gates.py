@@ -52,7 +52,7 @@ def _case(**case):
         (sandboxed("promote_tool"), "name", "already exists"),
         (sandboxed("transfer_back"), "name", "already exists"),
         (sandboxed(code="broken(", test_cases=[]), "static check", "Line 1"),
-        (sandboxed(code="import os\ndef run(input): pass"), "static check", "import only"),
+        (sandboxed(code="import requests\ndef run(input): pass"), "static check", "no network"),
         (composed("c", ("ad", {}), expected=1), "static check", "Did you mean 'add'"),
         (composed("c", ("c", {}), expected=1), "static check", "itself"),
         (composed("c", ("evict_tool", {}), expected=1), "static check", "cannot call"),
