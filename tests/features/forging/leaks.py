@@ -41,7 +41,7 @@ async def try_every_way(runtime):
         with pytest.raises(SwarmlogError, match="judge gate"):
             await session.forge(sandboxed("x", description=cues(judge=cue)))
     for code in (f"def run(input): {MARKER} {MARKER}", f"import {MARKER}\n{CODE}"):
-        with pytest.raises(SwarmlogError, match="static check|No module named"):
+        with pytest.raises(SwarmlogError, match=r"static check|No module named"):
             await session.forge(sandboxed("x", code))
     await session.forge(sandboxed("refused", description=cues(safety="no", correctness="down")))
     await used(session, "refused")
