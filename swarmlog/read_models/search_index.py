@@ -1,8 +1,10 @@
 """The index of the inspector's search: a signature for each run of a session's events."""
 
+import asyncio
 import json
 from collections import defaultdict
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from swarmlog.events import types as ev
@@ -31,6 +33,7 @@ _SEARCHED = {
 }
 """The fields that are searched, for each type of event."""
 _ROWS_AT_ONCE = 5000
+_CHARS_AT_ONCE = 2_000_000
 
 
 async def texts_of(log: Log, event: ev.Event) -> list[str]:
@@ -57,15 +60,25 @@ def _text_in(value: Any) -> str:
 
 
 async def _rows(log: Log, page: FeedPage) -> list[Insert]:
-    texts, seqs = defaultdict[str, list[str]](list), defaultdict[str, list[int]](list)
+    rows: list[Signature] = []
+    texts, size = defaultdict[str, dict[int, list[str]]](dict), 0
     for item in page.items:
         if item.session and (found := await texts_of(log, item.event)):
-            texts[item.session] += found
-            seqs[item.session].append(item.event.seq)
-    rows = [Signature(id, at[0], at[-1], signature(texts[id])) for id, at in seqs.items()]
+            texts[item.session][item.event.seq] = found
+            size += sum(map(len, found))
+        if size > _CHARS_AT_ONCE or item is page.items[-1]:
+            rows += await asyncio.to_thread(_signatures, texts)  # Turns may share this loop.
+            texts, size = defaultdict(dict), 0
     # Every search then reads a damaged event, and reports it.
     rows += [Signature(id, seq, seq, b"") for id, seq, _ in page.damage if id]
     return [ProjectionTables(log).add_signatures(rows)]
+
+
+def _signatures(texts: dict[str, dict[int, list[str]]]) -> list[Signature]:
+    return [
+        Signature(session, min(by_seq), max(by_seq), signature(chain(*by_seq.values())))
+        for session, by_seq in texts.items()
+    ]
 
 
 REPORT = reports.Report("search", frozenset(_SEARCHED), _rows)
