@@ -13,6 +13,7 @@ from swarmlog.actors.session import told_hooks
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.notes import Note, known_secrets, notes_on
 from swarmlog.actors.turn.core.planning import refusal_error
+from swarmlog.actors.turn.core.steps import may_join
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages
 from swarmlog.events.values import TurnOptions
@@ -93,8 +94,9 @@ async def _located(driver: Driver, accepted: Accepted) -> Accepted | Reply:
     if not (seq := accepted.received):
         return accepted
     state = driver.state
-    if any(each.seq == seq for each in state.inbox):
-        return Accepted(state.turn.number + (not state.turn.is_open and not state.is_idle), 0)
+    if waiting := next((each for each in state.inbox if each.seq == seq), None):
+        is_for_next = not (state.is_idle or may_join(state.turn, waiting.ask))
+        return Accepted(state.turn.number + is_for_next, 0)
     taken = await driver.journal.log.find(driver.journal.stream, ev.received_key(seq))
     if not isinstance(taken, ev.Refused):  # A fork has dropped its inbox, and finds no event.
         return Accepted(taken.turn if taken else min(accepted.turn, state.turn.number), 0)

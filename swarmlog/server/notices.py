@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
@@ -15,6 +15,7 @@ from swarmlog.projections.reply import Reply
 from swarmlog.server import parsing, schemas
 from swarmlog.server.access import SessionAccess
 from swarmlog.server.routes import Access, CallerRights, Client, Context, Id
+from swarmlog.session import Session
 
 
 class NewNotice(schemas.Body):
@@ -33,15 +34,13 @@ class Timers(BaseModel):
     timers: list[Timer]
 
 
-async def _operators_only(rights: CallerRights) -> None:
-    if not rights.operator:
+router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
+
+
+def _for_operator(access: SessionAccess) -> Session:
+    if not access.rights.operator:
         raise HTTPException(403, "Only an operator may send notices, or see and change timers.")
-
-
-router = APIRouter(
-    dependencies=[Depends(_operators_only)],
-    responses={"default": {"model": schemas.Failure, "description": "An error"}},
-)
+    return access.session
 
 
 def _answer(value: BaseModel) -> Response:
@@ -63,8 +62,9 @@ async def notify(
 ) -> Response:
     """Tell the agent something, in the running turn or in a new one. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    session = _for_operator(access)
     notice = await parsing.read_json(request, NewNotice, context.json_limit("max_message_bytes"))
-    return _answer(await access.session.notify(notice.text, key, deps=access.own_deps))
+    return _answer(await session.notify(notice.text, key, deps=access.own_deps))
 
 
 @router.post(
@@ -74,24 +74,24 @@ async def schedule(
     request: Request, context: Context, rights: CallerRights, id: Id, client: Client
 ) -> Response:
     """Have the agent told something later. The same key replaces a timer. For operators."""
-    access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    session = _for_operator(await SessionAccess.to(context.runtime, rights, id, client, new=True))
     asked = await parsing.read_json(request, NewTimer, context.json_limit("max_message_bytes"))
     try:
         at = None if asked.at is None else datetime.fromisoformat(asked.at)
     except ValueError:
         raise InvalidRequest("The field 'at' must be a time like 2027-01-31T09:00:00Z.") from None
     given = asked.text, asked.after, at, asked.key, asked.cancel_on_message
-    return _answer(await access.session.schedule(*given))
+    return _answer(await session.schedule(*given))
 
 
 @router.get("/sessions/{session}/timers", response_model=Timers)
 async def timers(access: Access) -> Response:
     """The pending timers, earliest first. For operators."""
-    return _answer(Timers(timers=await access.session.timers()))
+    return _answer(Timers(timers=await _for_operator(access).timers()))
 
 
 @router.delete("/sessions/{session}/timers/{key}", status_code=204)
 async def unschedule(access: Access, key: str) -> Response:
     """Cancel a timer, if it is pending. For operators."""
-    await access.session.unschedule(unquote(key))
+    await _for_operator(access).unschedule(unquote(key))
     return Response(status_code=204)

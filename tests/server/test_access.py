@@ -24,7 +24,7 @@ def call_path(reply):
 
 async def test_on_every_route_anothers_session_is_one_that_is_not_there(runtime, alice, bob):
     reply = await say(alice, use("receipt"), use("ask_browser", question="?"))
-    real = {"turn": 1, "call_id": reply["pending"][0]["call_id"], **reply["files"][0]}
+    real = {"turn": 1, "key": "k", "call_id": reply["pending"][0]["call_id"], **reply["files"][0]}
     before = await runtime.session("s").events()
     paths = (await bob.get("/openapi.json")).json()["paths"]
     routes = [(method, path) for path in paths if "{session}" in path for method in paths[path]]

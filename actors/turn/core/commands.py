@@ -199,9 +199,9 @@ def send(
         changes += _cancel(state, state.turn.number)
     if (queued := len(state.queue) + len(state.inbox)) >= settings.max_queued and not state.is_idle:
         raise Overloaded(f"Session '{address.session}' has {queued} messages queued (max_queued).")
-    if ask.notice or (message.on_busy == "merge" and not state.is_idle):
+    if ask.notice or (message.on_busy == "merge" and inbox.has_turn_to_join(state, ask)):
         return changes + inbox.receive(state, message.text, ask, env)
-    left_waiting = state.turn.status == "waiting" and message.on_busy == "queue"
+    left_waiting = state.turn.status == "waiting" and message.on_busy != "interrupt"
     owner = None if left_waiting else env.owner
     turn = state.last_accepted + 1
     return [*changes, ev.MessageQueued(text=message.text, ask=ask, owner=owner, turn=turn)]

@@ -23,8 +23,13 @@ def receive(state: SessionState, text: str, ask: TurnOptions, env: Env) -> Chang
     # With no owner here, whoever owns the open turn at its end starts the next one.
     has_caller = turn.status == "running" and (ask.has_deps or ask.secrets)
     owner = env.owner if has_caller or not turn.is_open else None
-    number = turn.number + (not turn.is_open)
+    number = turn.number + (not steps.may_join(turn, ask))
     return [ev.MessageReceived(text=text, ask=ask, owner=owner, turn=number)]
+
+
+def has_turn_to_join(state: SessionState, ask: TurnOptions) -> bool:
+    """If not, a message to be merged is queued, and those after it join its turn."""
+    return steps.may_join(state.turn, ask) or state.next_message is not None
 
 
 def plan_merge(state: SessionState, env: Env) -> effects.Plan:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from swarmlog.events.types import Noted
-from swarmlog.events.values import Ending, FailureCode
+from swarmlog.events.values import Ending, FailureCode, TurnOptions
 from swarmlog.projections.state import OpenCall, SessionState, Turn
 
 _LED = re.compile(r"\d+/[^/]+/(operator|[^/]+/lead)/")
@@ -124,16 +124,22 @@ def next_steps(state: SessionState) -> list[Step]:
 
 def can_merge(state: SessionState) -> bool:
     """Whether a turn with no open calls can take in the first of the inbox."""
-    if not state.inbox:
-        return False
-    turn, ask = state.turn, state.inbox[0].ask
-    if turn.request and all(each.ask.notice for each in state.inbox):
+    if not state.inbox or (state.turn.request and all(each.ask.notice for each in state.inbox)):
         return False  # A notice is no reason to drop a reply.
-    if turn.ask.notice and (ask.has_deps or ask.secrets or ask.output):
-        return False  # The turn would run without what this message brings.
+    return may_join(state.turn, state.inbox[0].ask)
+
+
+def may_join(turn: Turn, ask: TurnOptions) -> bool:
+    """Whether the turn would read this message, if it were to ask its model again."""
+    if not turn.is_open or turn.stop or turn.refused_file or turn.merged >= _MOST_MERGED:
+        return False
+    # A notice's turn lacks what a client brings, and its own `deps` are not the client's.
+    lends_deps = turn.ask.has_deps and not ask.notice
+    if turn.ask.notice and (lends_deps or ask.has_deps or ask.secrets or ask.output):
+        return False
     # An operator or a graph that has begun to answer would never read the message.
     is_led = any(_LED.match(e.step or "") for e in turn.step_results if type(e) is not Noted)
-    return not (turn.ask.errand or is_led or turn.refused_file) and turn.merged < _MOST_MERGED
+    return not (turn.ask.errand or is_led)
 
 
 def own_steps(state: SessionState, owner: str, dead_owner: str | None) -> list[Step]:

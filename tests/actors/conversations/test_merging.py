@@ -117,15 +117,16 @@ async def test_a_message_that_its_turn_never_read_gets_the_next_one(desk):
         assert ((await second).turn, (await second).status) == (2, "done")
 
 
-async def test_a_message_with_deps_does_not_join_a_notices_turn(desk):
+@pytest.mark.parametrize(("its", "own"), [(None, "client"), ("backend", None)])
+async def test_a_client_and_a_notice_share_no_deps(desk, its, own):
     desk.tool.open.set()
     async with desk.running() as session:
-        notice = asyncio.create_task(session.notify("slow news"))
+        notice = asyncio.create_task(session.notify("slow news", deps=its))
         await desk.model.reached.wait()
-        second = sending(session, "look", deps="own")
-        await stored(session, 2)
+        turns = [await session.start(each, on_busy="merge", deps=own) for each in ("Hi", "look")]
         desk.model.open.set()
-        assert ((await notice).turn, (await second).turn, desk.deps) == (1, 2, ["own"])
+        assert (await session.wait()).text == "Hi + look + found"
+        assert ((await notice).turn, turns, desk.deps) == (1, [2, 2], [own])
 
 
 async def test_a_message_joins_a_request_that_is_being_prepared(store):
