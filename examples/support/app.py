@@ -16,7 +16,18 @@ from typing import Any
 
 from stand_ins import scripted_model, shared_words
 
-from swarmlog import Agent, Hooks, Policy, Settings, Storage, Swarm, ToolContext, tool
+from swarmlog import (
+    Agent,
+    FeedItem,
+    Hooks,
+    Policy,
+    Settings,
+    Storage,
+    Subscription,
+    Swarm,
+    ToolContext,
+    tool,
+)
 
 FAQ = [
     {"id": 1, "question": "How long does delivery take?", "answer": "Two to four working days."},
@@ -31,6 +42,8 @@ ORDERS = {
 }
 LEDGER = Path(".swarmlog/support/ledger.jsonl")
 """Stands for the bank. It pays whatever it is told to, twice if it is told twice."""
+OUTBOX = LEDGER.with_name("outbox.jsonl")
+"""Stands for the customer's messaging app. It drops a message whose key it has seen."""
 
 
 def payments() -> list[dict[str, Any]]:
@@ -77,6 +90,17 @@ async def refund(context: ToolContext, order_id: str, amount: float) -> str:
     return f"Paid ${amount:.2f}."
 
 
+async def send_to_customer(item: FeedItem) -> None:
+    """Every reply leaves here, also one that follows an approval, when no caller waits for it."""
+    await asyncio.sleep(float(os.environ.get("SUPPORT_CHANNEL_SECONDS", 0)))
+    OUTBOX.parent.mkdir(parents=True, exist_ok=True)
+    with OUTBOX.open("a+") as outbox:
+        outbox.seek(0)
+        if all(json.loads(line)["key"] != item.id for line in outbox):  # A crash may repeat one.
+            message = {"to": item.client, "text": item.as_json()["event"]["text"], "key": item.id}
+            outbox.write(json.dumps(message) + "\n")
+
+
 def has_no_card_number(text: str) -> bool:
     return not re.search(r"\b(?:\d[ -]?){15}\d\b", text)
 
@@ -120,6 +144,7 @@ swarm = Swarm(
         )
     ],
     storages=[faq],
+    subscriptions=[Subscription("channel", send_to_customer, types=["reply"])],
     settings=Settings(search_similarity=0.4),
     hooks=Hooks(storage_adapter=SimpleNamespace(get=lambda: FAQ)),  # It fills the FAQ, once.
 )

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from swarmlog import Session, Settings, Tool
 from swarmlog.actors.agent import attempts, host
+from swarmlog.actors.feed.consumer import Consumer
 from swarmlog.actors.hosts import sweep
 from swarmlog.actors.session import driver
 from swarmlog.actors.session.redaction import Redactor
@@ -19,6 +20,7 @@ from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.stores import projection_tables
+from swarmlog.events.stores.consumer_tables import _DeliveryTables
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.values import new_id
 from swarmlog.testing import ScriptedModel
@@ -286,3 +288,31 @@ async def value_is_stored_without_its_checkpoint(real, self, key):
 @replaces(projection_tables, "_without_values")
 def erasure_spares_projections(real, ids):
     return []
+
+
+# These bugs lose, reorder or repeat what is delivered.
+
+
+@replaces(_DeliveryTables, "advance")
+def checkpoint_moves_without_its_deliveries(real, self, seen, position, ids):
+    return real(self, seen, position, {})
+
+
+@replaces(Consumer, "_put_off")
+def failed_delivery_is_dropped(real, self, delivery, error):
+    return self._table.delete([delivery.id])
+
+
+@replaces(Consumer, "_is_or_becomes_ours")
+async def dead_owners_deliveries_are_left(real, self, owner):
+    return owner == self._owner
+
+
+@replaces(_DeliveryTables, "of_stream")
+async def latest_delivery_goes_first(real, self, *arguments):
+    return (await real(self, *arguments))[::-1]
+
+
+@replaces(_DeliveryTables, "delete")
+async def delivered_is_not_recorded(real, self, ids):
+    pass

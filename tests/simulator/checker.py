@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tests.simulator import app, bursts, edits
+from tests.simulator import app, bursts, deliveries, edits
 from tests.simulator.internals import CHILD, encode
 
 RULES = {
@@ -37,6 +37,7 @@ RULES = {
     "policy": "A message is refused if, and only if, the policy objects.",
     "state": "A session's state holds each change of an `ok` call, once.",
     **edits.RULES,
+    **deliveries.RULES,
     "erased": "An erased session is gone, with its children.",
 }
 _ENDS_PROCESSES = ("kill actor", "kill runtime", "depose", "deploy", "chaos", "exit")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
-from tests.simulator import internals, projections
+from tests.simulator import deliveries, internals, projections
 from tests.simulator.app import digest_of
 from tests.simulator.checker import turns_in, violations
 from tests.simulator.clients import DEPS, Clients
@@ -70,6 +70,8 @@ async def _play(world):
             for each in await world.log.sessions():
                 if not each.id.startswith(internals.CHILD):
                     await clients.read_state(each.id)
+            if world.plan.delivers:
+                await deliveries.come_to_rest(world.log)
     except TimeoutError:
         broken.append(("open", f"Clients or turns still wait after {PATIENCE} s."))
     for process in world.processes():
@@ -81,6 +83,7 @@ async def _play(world):
     broken += [("projected", each) for each in projections.faults_of_reads(world.ledger)]
     read = partial(internals.projected, world.log)
     broken += [("projected", each) async for each in projections.faults_at_rest(sessions, read)]
+    broken += deliveries.faults(sessions, world.ledger) if world.plan.delivers else []
     broken += [("request", each) async for each in _inexact_requests(world, sessions)]
     if not (broken or world.plan.renames):  # Two versions of the app have made that log.
         broken += [("replay", each) async for each in _replay_faults(world, sessions)]

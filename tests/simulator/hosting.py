@@ -92,6 +92,8 @@ class Hosting:
     async def close(self, drain):
         with suppress(ActorLost, RuntimeClosed):
             await internals.close_session_host(await self.locate(""), drain)
+            for name in self._swarm.subscriptions:
+                await internals.close_subscription_host(await self.find(name, ""), drain)
             self._is_closing = True  # Until now, steps that drain could need an actor restarted.
             for agent in internals.hosted_agents(self._swarm):
                 await internals.close_agent_host(await self.find(agent, ""))
@@ -122,7 +124,7 @@ class Hosting:
     async def _supervise(self):
         log = self.logs[self.supervisor]
         await log.hold(self.id)
-        for name in (*internals.hosted_agents(self._swarm), SESSIONS):
+        for name in (*internals.hosted_agents(self._swarm), *self._swarm.subscriptions, SESSIONS):
             self._start(name)
         await internals.sweep(self._swarm, log, self.id, self)
 
@@ -140,6 +142,8 @@ class Hosting:
         try:
             if name == SESSIONS:
                 actor.host = await internals.start_session_host(swarm, *place, self._idle_timeout)
+            elif name in swarm.subscriptions:
+                actor.host = await internals.start_subscription_host(swarm, name, *place[:2])
             else:
                 actor.host = await internals.start_agent_host(swarm, name, *place)
             self.actors[name] = actor

@@ -6,6 +6,8 @@ from unittest.mock import patch
 
 from swarmlog import Runtime, StoreError
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.feed.status import statuses
+from swarmlog.actors.feed.subscriptions import SubscriptionHost
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import ActorLost, call_with_retry
 from swarmlog.actors.session.cache import Capacity
@@ -95,6 +97,21 @@ async def start_session_host(swarm, log, id, hosting, idle_timeout):
     host = SessionHost(swarm, log, id, hosting, Capacity(idle_timeout, 100, 100))
     await host.start()
     return host
+
+
+async def start_subscription_host(swarm, name, log, id):
+    host = SubscriptionHost(swarm, name, id, log)
+    await host.start()
+    return host
+
+
+async def close_subscription_host(remote, drain):
+    await remote.call(SubscriptionHost.drain, drain)
+    await remote.call(SubscriptionHost.close)
+
+
+async def has_lag(log):
+    return any(each.lag for each in await statuses(log))
 
 
 def hosted_agents(swarm):

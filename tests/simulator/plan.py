@@ -1,6 +1,6 @@
 """An episode's plan: what clients do and which faults strike, as data that a seed gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from tests.simulator import bursts
@@ -80,6 +80,8 @@ class Plan:
     """Whether a tool has a new name in runtime 1, and in each runtime that replaces another."""
     redacts: bool = False
     """Whether clients add a secret to their messages, which `transform_input` takes out."""
+    delivers: bool = False
+    """Whether the swarm has a subscription, a hook that is told and an adapter."""
     idle_timeout: float = 900
 
 
@@ -101,7 +103,8 @@ _TOOLS = {"pay": 5, "ship": 4, "refund": 2, "charge": 2, "wire": 2, "look": 2}
 
 
 def generate(seed):
-    return with_edits(_generate(seed))
+    plan = with_edits(_generate(seed))
+    return replace(plan, delivers=Random(f"deliveries {seed}").random() < 0.3)
 
 
 def _generate(seed):

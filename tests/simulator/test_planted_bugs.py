@@ -99,6 +99,14 @@ CASES = {
     "child_repeats_a_dropped_call": ("undone", plan(say("clerk:pay:o"), Regenerate(2, "s"))),
     "rating_is_not_stored": ("rating", plan(say(), Rate(2, "s"))),
     "message_is_not_redacted": ("leak", plan(say(), redacts=True)),
+    "checkpoint_moves_without_its_deliveries": ("undelivered", plan(say(), delivers=True)),
+    "failed_delivery_is_dropped": ("undelivered", plan(say("count:a count:b"), delivers=True)),
+    "dead_owners_deliveries_are_left": (
+        "undelivered",
+        plan(Fault(0, "kill actor", "before effect"), say("count:a"), delivers=True),
+    ),
+    "latest_delivery_goes_first": ("misordered", plan(say("count:a count:b"), delivers=True)),
+    "delivered_is_not_recorded": ("repeated", plan(say(), delivers=True)),
     "input_is_not_checked": ("policy", plan(say("!forbidden"))),
 }
 

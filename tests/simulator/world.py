@@ -5,6 +5,7 @@ import itertools
 from random import Random
 
 from tests.simulator import app
+from tests.simulator.deliveries import delivering
 from tests.simulator.hosting import Hosting
 from tests.simulator.internals import HostedRuntime, session_of
 from tests.simulator.ledger import Ledger
@@ -30,6 +31,8 @@ class World:
             app.swarm(self.ledger, self._point, TOOL_SECONDS, WAIT_SECONDS, each, plan.loads_deps)
             for each in range(1 + plan.renames)
         ]
+        if plan.delivers:
+            self.swarms = [delivering(each, self.ledger, self._point) for each in self.swarms]
         if plan.redacts:
             self.swarms = [app.redacting(each) for each in self.swarms]
         self.armed = []
