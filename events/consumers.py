@@ -8,6 +8,9 @@ delivered, and deleted afterwards, so a crash in between only repeats it.
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
+FURTHEST = 120.0
+"""No pause is this long, so a delivery that is further off shows that the clock was set back."""
+
 
 class Checkpoint(NamedTuple):
     consumer: str
@@ -33,6 +36,9 @@ class Delivery(NamedTuple):
     """The Unix time before which it is not tried."""
     attempts: int = 0
     error: str | None = None
+
+    def is_due(self, now: float) -> bool:
+        return not now < self.due <= now + FURTHEST
 
 
 class Backlog(NamedTuple):

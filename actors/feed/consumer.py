@@ -213,7 +213,7 @@ class Consumer:
                     continue
                 self._kept_count -= len(self._kept.pop(stream, ()))
                 return
-            if due[0].due > ambient.now():
+            if not due[0].is_due(ambient.now()):
                 if due[-1].due < due[0].due or len(due) >= _PAGE:
                     await self._table.note(due[0])  # Or else each scan would find the later ones.
                 return

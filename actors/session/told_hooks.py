@@ -113,13 +113,13 @@ async def _tell(ctx: StepContext, receiver: str, unit: UnitOfWork, delivery: Del
     if delivery.attempts:  # `configure` may have mended the adapter.
         ctx = replace(ctx, setups=ctx.host.setups)
     state, event = unit.state, unit.events[delivery.seq - unit.base.seq - 1]
-    caller = ctx.caller(state).observing()
+    caller = ctx.caller(state)
     if isinstance(event, ev.Change):
         await tell_adapter(ctx.setups.wide_hooks, caller, event, state.scope_state)
     elif tell := method(ctx.hooks(state).history_adapter, "set"):
         for message in _for_history(event, unit):
             told = {"message": message, "client": state.client, "agent": message.agent}
-            await caller.decide("The history adapter's set", tell, **told)
+            await caller.deliver("The history adapter's set", tell, **told)
 
 
 async def _tell_hooks(ctx: StepContext, unit: UnitOfWork) -> None:

@@ -46,7 +46,7 @@ async def tell_adapter(
     """The failure to tell of a stored change raises, since it can be tried again."""
     if not (adapter := adapter_for(hooks, change)):
         return
-    tell, call = getattr(hooks, adapter).set, caller.decide if is_stored else caller.notify
+    tell, call = getattr(hooks, adapter).set, caller.deliver if is_stored else caller.notify
     who = {"client": caller.context.client, "name": change.name}
     if isinstance(change, ev.StateChanged):
         await call("The state adapter's set", tell, value=copy.deepcopy(change.value), **who)

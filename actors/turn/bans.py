@@ -165,7 +165,7 @@ async def _tell_adapter(
             clients = await _recorded_clients(log, swarm.name, policy)
         clients = [each for each in clients if each != client] + [client] * banned
         about = {"policy": policy, "swarm": swarm.name, "client": client, "banned": banned}
-        await caller.decide("The ban adapter's set", tell, clients=clients, **about)
+        await caller.deliver("The ban adapter's set", tell, clients=clients, **about)
 
 
 @asynccontextmanager

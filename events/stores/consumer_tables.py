@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from swarmlog.events.consumers import Backlog, Checkpoint, Deliveries, Delivery
+from swarmlog.events.consumers import FURTHEST, Backlog, Checkpoint, Deliveries, Delivery
 from swarmlog.events.stores.tables import (
     HAS_CONSUMERS,
     Row,
@@ -167,9 +167,9 @@ class _DeliveryTables:
     async def due_streams(self, consumer: str, owner: str, now: float, limit: int) -> list[str]:
         rows = await self.query(
             "SELECT name FROM (SELECT stream, max(due) AS due, min(position) AS position "
-            "FROM deliveries WHERE consumer = ? AND owner = ? AND due <= ? GROUP BY stream) AS d "
-            "JOIN streams ON id = stream ORDER BY due, position LIMIT ?",
-            *(as_bytes(consumer), owner, float(now), limit),
+            "FROM deliveries WHERE consumer = ? AND owner = ? AND (due <= ? OR due > ?) "
+            "GROUP BY stream) AS d JOIN streams ON id = stream ORDER BY due, position LIMIT ?",
+            *(as_bytes(consumer), owner, float(now), now + FURTHEST, limit),
         )
         return [as_text(name) for (name,) in rows]
 

@@ -7,6 +7,7 @@ that only observes is logged.
 import asyncio
 import inspect
 import logging
+import math
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Sized
 from dataclasses import replace
@@ -68,6 +69,14 @@ class HookCaller(NamedTuple):
         ctx = self.context
         named = {name: getattr(ctx, name) for name in ("session", "client", "agent", "swarm")}
         return named | {"ctx": ctx, "context": ctx}
+
+    async def deliver(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> None:
+        """Call an adapter's `set`, which is called again if this raises.
+
+        A thread cannot be cancelled, and has no time limit, lest it overwrite a later change.
+        """
+        timeout = self.timeout if inspect.iscoroutinefunction(function) else math.inf
+        await self.observing()._replace(timeout=timeout).decide(title, function, **ordered)
 
     def observing(self) -> "HookCaller":
         """An observer decides nothing, so it is called even if `deps` were lost."""

@@ -69,6 +69,7 @@ async def test_a_failure_puts_off_only_its_own_stream(log):
     await table.note(failed)
     assert await table.due_streams("c", "me", 49, 9) == ["session/b"]
     assert await table.due_streams("c", "me", 50, 9) == ["session/b", "session/a"]
+    assert len(await table.due_streams("c", "me", -3600, 9)) == 2  # The clock was set back.
     assert await table.due_streams("d", "me", 0, 9) == ["session/a"]
     assert await table.held_up("c", 9) == [failed] == [await table.first_of_client("c", "ann")]
     assert await table.backlog("c") == Backlog(3, 1, 1)

@@ -1,6 +1,7 @@
 """Hooks that are told, and adapters' `set`, on any store."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -84,6 +85,22 @@ async def test_an_adapter_hears_in_order_what_two_runtimes_change(start):
     slow.is_down = False
     await caught_up(runtimes[0])
     assert slow.written == [0, 1, 2, 3]
+
+
+async def test_a_sync_set_that_outlasts_the_timeout_overwrites_no_later_change(start):
+    free, begun = threading.Event(), []
+
+    def save(value):
+        begun.append(value)
+        free.wait(60)
+
+    runtime = await start(**credit({"set": save}, settings={"tool_timeout": 0.01}))
+    for value in 7, 3:
+        await runtime.session("s").state("credit").set(value)
+    assert begun == [7]
+    free.set()
+    await caught_up(runtime)
+    assert begun == [7, 3]
 
 
 async def test_an_adapter_that_reads_state_does_not_wait_for_itself(start):
