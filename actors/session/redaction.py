@@ -71,5 +71,7 @@ class Redactor(NamedTuple):
 
     async def _changes_markup(self, upload: Upload, whole: Shown) -> bool:
         """A page's comments, scripts and attributes are not in its text, yet would be stored."""
-        decoded = whole.media_type == "text/html" and await asyncio.to_thread(decode, upload.data)
-        return bool(decoded and await self.apply(decoded[0]) != decoded[0])
+        if whole.media_type != "text/html":
+            return False
+        decoded = await asyncio.to_thread(decode, upload.data)
+        return decoded is not None and await self.apply(decoded[0]) != decoded[0]
