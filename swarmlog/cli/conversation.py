@@ -96,10 +96,8 @@ class Conversation:
         """Stay for the background calls that run here, and say how to answer those that wait."""
         session, after = self.session, self._view.seq
         state = blocking.run(session._call(SessionHost.look, session._address))
-        outcomes = (
-            type(e) is ev.ToolResult and e.background for e in blocking.run(session.events(after))
-        )
-        if state.background or any(outcomes):
+        notices = (type(e) is ev.Message and e.notice for e in blocking.run(session.events(after)))
+        if state.background or any(notices):
             if state.owners or state.seq > after:
                 blocking.run(self._show(session.follow(after)))
             state = blocking.run(session._call(SessionHost.look, session._address))

@@ -19,7 +19,7 @@ import re
 from swarmlog import Agent, Hooks, Policy, State, Swarm, ToolContext, TurnContext, tool
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import check_well_formed
-from tests.simulator import bursts
+from tests.simulator import bursts, desk
 from tests.simulator.internals import ProviderError
 from tests.simulator.projections import PROJECTIONS
 
@@ -41,8 +41,9 @@ QUIRKS = {
     "!forbidden": "The input policy refuses the message.",
 }
 PAYING = ("pay", "ship", "refund", "charge", "wire", "remit", "post")
-"""The tools with an effect. Only `charge` is idempotent, and only the chaos run has `post`."""
-GUARDED = ("ship", "refund", "post")
+PAYING += ("pay_later", "refund_later", "charge_later")
+"""The tools with an effect. Only a `charge` is idempotent, and only the chaos run has `post`."""
+GUARDED = ("ship", "refund", "refund_later", "post")
 """The tools with `reconcile` or `approval`."""
 RENAMED = ("wire", "remit")
 """One tool's names in two versions of the app."""
@@ -111,6 +112,9 @@ def tools(ledger, version, timeout, point):
         acting("refund", approval=True),
         acting("ship", reconcile=find_shipment),
         acting(RENAMED[version]),
+        acting("pay_later", background=True),
+        acting("refund_later", approval=True, background=True),
+        acting("charge_later", idempotent=True, background=True),
         sign,
     ]
 
@@ -135,6 +139,10 @@ def model(ledger, point):
             check_well_formed(messages)
         except (AssertionError, KeyError) as error:
             ledger.note("malformed", error=repr(error))
+        if desk.is_for_us(messages):
+            ledger.note("request", text="", past=0, digest=digest_of(request))
+            await point("model")
+            return desk.reply(request)
         if bursts.is_for_us(messages):
             ledger.note("request", text="", past=0, digest=digest_of(request))
             await point("model")
@@ -212,7 +220,11 @@ def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True,
     more = [agent("clerk").as_tool(), count, *more_tools]
     return Swarm(
         "shop",
-        agents=[agent("desk", more, handoffs=["office"]), agent("office", more, handoffs=["desk"])],
+        agents=[
+            agent("desk", more, handoffs=["office"]),
+            agent("office", more, handoffs=["desk"]),
+            Agent(desk.OPERATOR, operator=True),
+        ],
         policies=[Policy("manners", check_input=_is_allowed)],
         projections=PROJECTIONS,
         states=[State("count", 0, scope="session")],

@@ -13,7 +13,15 @@ from swarmlog.actors.session import driver
 from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn import dropping, policies
 from swarmlog.actors.turn.calls import admission, running
-from swarmlog.actors.turn.core import commands, decide, planning, steps, timers
+from swarmlog.actors.turn.core import (
+    background,
+    commands,
+    decide,
+    planning,
+    steps,
+    takeover,
+    timers,
+)
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.definitions.model import ProviderError
@@ -23,6 +31,8 @@ from swarmlog.events.stores import projection_tables
 from swarmlog.events.stores.consumer_tables import _DeliveryTables
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.values import new_id
+from swarmlog.projections import background as folding
+from swarmlog.projections.state import SessionState
 from swarmlog.testing import ScriptedModel
 from swarmlog.tools import user_code
 from tests.simulator.memory_log import MemoryStore
@@ -316,3 +326,53 @@ async def latest_delivery_goes_first(real, self, *arguments):
 @replaces(_DeliveryTables, "delete")
 async def delivered_is_not_recorded(real, self, ids):
     pass
+
+
+# These bugs are in background calls, and at the desks of managers and operators.
+
+
+@replaces(background, "announce")
+def outcome_is_not_announced(real, state, call, env):
+    return []
+
+
+@replaces(background, "are_equal")
+def pending_call_is_made_again(real, *arguments):
+    return False
+
+
+@replaces(background, "withdraw")
+def running_call_is_withdrawn(real, state, call, env):
+    def unstarted(each):
+        calls = tuple(one._replace(started=None) for one in each.turn.calls)
+        return each._replace(turn=each.turn._replace(calls=calls))
+
+    return real(state._replace(background=tuple(map(unstarted, state.background))), call, env)
+
+
+@replaces(folding, "_held_in_this_turn")
+def repeat_in_the_turn_of_the_notice(real, state, ids):
+    return state
+
+
+@replaces(background, "claim")
+def background_call_is_not_taken_over(real, state, call, env):
+    return [] if call.turn.owner else real(state, call, env)
+
+
+@replaces(running, "_job")
+def correction_is_ignored(real, ctx, call):
+    return real(ctx, call)._replace(arguments=(call.open.asked or call.open.call).arguments)
+
+
+_overrides("background_wait_is_not_listed", SessionState, "waits", lambda state: ())
+
+
+@replaces(commands, "change_session")
+def operator_is_not_heard(real, state, command, env):
+    return [] if isinstance(command.change, commands.Say) else real(state, command, env)
+
+
+@replaces(takeover, "is_due")
+def operator_waits_for_the_manager(real, state, env):
+    return False

@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tests.simulator import app, bursts, deliveries, edits
+from tests.simulator import app, bursts, deliveries, desk, edits
 from tests.simulator.internals import CHILD, encode
 
 RULES = {
     **bursts.RULES,
+    **desk.RULES,
     "lost": "1: A message that was accepted is in the log.",
     "early": "1: No tool starts, and no client is told, before the commit.",
     "told": "1: A reply or a stream says what the log says.",
@@ -104,6 +105,7 @@ def violations(sessions, ledger, wait_timeout=None, stored=b""):
     checker = _Checker(sessions, ledger, wait_timeout)
     yield from checker.violations()
     yield from bursts.violations(sessions, ledger)
+    yield from desk.violations(sessions, ledger)
     yield from edits.violations(sessions, ledger)
     everything = b"".join([stored, *(encode(e) for events in sessions.values() for e in events)])
     if app.SECRET.encode() in everything:
@@ -316,13 +318,16 @@ class _Checker:
             self._when(event) > start.time for event, start in zip(recorded, starts, strict=False)
         ):
             yield "early", f"{call} started before that was stored."
-        if call.tool not in ("look", "charge", "measure") and max(len(starts), len(recorded)) > 1:
+        is_idempotent = call.tool in ("look", "charge", "charge_later", "measure")
+        if not is_idempotent and max(len(starts), len(recorded)) > 1:
             yield "twice", f"{call} started more than once."
         took_effect = self._ledger.is_marked(f"effect-{call.id}")
         for each in call.events["call-reconciled"]:
             if each.took_effect != took_effect:
                 yield "outcome", f"{call} was reconciled as the opposite of what it did."
         if call.outcome == "ok" and not recorded and "turns out to have" in call.result.content:
+            return
+        if desk.is_no_attempt(call.result) and not recorded:
             return
         is_known = call.outcome != "unknown"
         if call.pays and is_known and (call.outcome == "ok") != took_effect:
@@ -331,7 +336,7 @@ class _Checker:
             yield "outcome", f"{call} has the result {call.result.content!r}."
 
     def _cause_of_result(self, call):
-        if call.outcome not in ("unknown", "cancelled"):
+        if call.outcome not in ("unknown", "cancelled") or call.result.withdrawn:
             return
         turn, result = call.turn, call.result
         is_failing = any(getattr(each, "status", None) == "failed" for each in turn.events)
@@ -368,7 +373,7 @@ class _Checker:
 
     def _approval(self, call):
         events = self._sessions[self._top(call).turn.session]
-        needs_it = call.tool == "refund" or any(each.type == "forked" for each in events)
+        needs_it = call.tool.startswith("refund") or any(each.type == "forked" for each in events)
         if needs_it and call.pays and call.id in self._starts and not self._is_approved(call):
             yield "unapproved", f"{call} ran without approval."
         if self._wait_timeout and call.events["call-approved"] and not self._parent(call.turn):
@@ -459,8 +464,10 @@ class _Checker:
 
 def _has_own_result(call):
     content, arguments = call.result.content, call.asked.arguments
-    if call.asked.question or call.asked.handoff:
+    if call.asked.question or call.asked.handoff or call.tool == "withdraw_call":
         return True
+    if corrected := call.result.corrected:
+        content, arguments = content.partition("\n")[2], corrected
     if call.tool == "clerk":
         return content.startswith(f"{arguments['input'].split()[0]} is answered")
     own = "signed" if call.tool == "sign" else app.result_of(call.tool, arguments["order"])

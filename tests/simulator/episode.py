@@ -95,7 +95,8 @@ async def _come_to_rest(world):
     while True:
         with suppress(internals.Outage):
             statuses = {each.status for each in await world.log.sessions()}
-            if not (statuses & {"running", "waiting"} or await world.log.sessions(due=1e12)):
+            is_busy = statuses & {"running", "waiting"} or await world.log.owners()
+            if not (is_busy or await world.log.sessions(due=1e12)):
                 break
         await asyncio.sleep(0.25)
     world.armed.clear()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from random import Random
 
-from tests.simulator import bursts
+from tests.simulator import bursts, desk
 from tests.simulator.app import MISBEHAVIOURS, QUIRKS
 from tests.simulator.edits import with_edits
 from tests.simulator.projections import SCOPES
@@ -132,6 +132,7 @@ def _generate(seed):
             manner = _pick(random, _WAYS), _pick(random, _ANSWERS)
             actions.append(Send(at, session, text, runtime, *manner))
     actions += bursts.generate(seed, span)
+    actions += desk.generate(seed, span)
     starts = [each.at for each in actions]
     for _ in range(random.choice([2, 8, 16, 24])):
         at = round(random.choice(starts) + random.choice([0, 0, 0.05, 1, 3]) * random.random(), 3)

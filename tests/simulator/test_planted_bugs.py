@@ -5,6 +5,7 @@ import pytest
 from tests.simulator.bugs import BUGS, planted
 from tests.simulator.bursts import Burst
 from tests.simulator.checker import RULES
+from tests.simulator.desk import Desk
 from tests.simulator.edits import Rate, Regenerate
 from tests.simulator.episode import run
 from tests.simulator.plan import Erase, Fault, Fork, Plan, Project, Send
@@ -18,7 +19,20 @@ def say(script="", at=1, key="m1", session="s", **keywords):
     return Send(at, session, f"{key} {script}".strip(), **keywords)
 
 
+REFUND, PAY = Desk(1, "d1 refund_later:d1"), Desk(1, "d1 pay_later:d1-slow")
 CASES = {
+    "outcome_is_not_announced": ("announced", plan(PAY)),
+    "pending_call_is_made_again": ("pending twice", plan(REFUND, Desk(2, "d2 refund_later:d1"))),
+    "running_call_is_withdrawn": ("withdrawn", plan(PAY, Desk(1.2, "d2 withdraw"))),
+    "repeat_in_the_turn_of_the_notice": ("repeat", plan(Desk(1, "d1 pay_later:d1-hang ?"))),
+    "background_call_is_not_taken_over": ("open", plan(PAY, Fault(1.3, "kill runtime"))),
+    "correction_is_ignored": ("corrected", plan(REFUND, Desk(2, "d2", "correct"))),
+    "background_wait_is_not_listed": ("listed", plan(REFUND, Desk(2, "d2", "approve"))),
+    "operator_is_not_heard": ("said", plan(Desk(1, "d1", "say"))),
+    "operator_waits_for_the_manager": (
+        "taken over",
+        plan(Desk(1, "d1 refund:d1"), Desk(2, "d2", "take over")),
+    ),
     "repeat_through_a_child": ("repeat", plan(say("pay:o-hang ?clerk:pay:o-hang", answer="deny"))),
     "repeat_in_the_next_turn": (
         "repeat",
