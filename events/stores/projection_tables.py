@@ -113,7 +113,7 @@ def _without_values(ids: str) -> list[str]:
     ]
 
 
-class Checkpoint(NamedTuple):
+class ProjectionCheckpoint(NamedTuple):
     position: int
     epoch: int | None
     """None if the store's format has no tables for projections."""
@@ -148,7 +148,7 @@ class UsageSum(NamedTuple):
     """The number of calls, and then each of `COUNTS`."""
 
 
-class Signature(NamedTuple):
+class TextSignature(NamedTuple):
     """Which runs of characters may be in the texts of a session's events, both ends included."""
 
     session: str
@@ -166,14 +166,14 @@ class ProjectionTables:
         """Whether the store has the tables. One of an older format is read without them."""
         self._is_shared, self.may_write = log.shared, log._may_write
 
-    async def checkpoint(self, report: str) -> Checkpoint:
+    async def checkpoint(self, report: str) -> ProjectionCheckpoint:
         if not self.exist:
-            return Checkpoint(0, None)
+            return ProjectionCheckpoint(0, None)
         rows = await self._query(f"SELECT ({_POSITION}), epoch FROM projection_epoch", report)
-        return Checkpoint(*rows[0])
+        return ProjectionCheckpoint(*rows[0])
 
     async def advance(
-        self, report: str, seen: Checkpoint, page: FeedPage, inserts: Sequence[Insert]
+        self, report: str, seen: ProjectionCheckpoint, page: FeedPage, inserts: Sequence[Insert]
     ) -> bool:
         """Store all of it or, if the checkpoint is no longer the one that was seen, none."""
         moved = Insert("report_checkpoints", "?, ?", [(report, page.end)], _MOVE)
@@ -196,21 +196,21 @@ class ProjectionTables:
             query = "CREATE INDEX IF NOT EXISTS positions_by_stream ON positions (stream)"
             await self._transact(lambda sql: sql(query))
 
-    async def value(self, key: bytes) -> tuple[Checkpoint, bytes | None]:
+    async def value(self, key: bytes) -> tuple[ProjectionCheckpoint, bytes | None]:
         """A value of a user's projection. Each has a checkpoint of its own, in its row."""
         ((position, epoch, data),) = await self._query(
             "SELECT coalesce(position, 0), epoch, data FROM projection_epoch "
             "LEFT JOIN projection_values ON key = ?",
             key,
         )
-        return Checkpoint(position, epoch), data
+        return ProjectionCheckpoint(position, epoch), data
 
     async def set_value(
         self,
         key: bytes,
         session: str | None,
         client: str | None,
-        seen: Checkpoint,
+        seen: ProjectionCheckpoint,
         page: FeedPage,
         data: bytes,
     ) -> None:
@@ -361,14 +361,14 @@ class ProjectionTables:
             limit,
         )
 
-    async def named(self, rows: list[Row]) -> list[Signature]:
+    async def named(self, rows: list[Row]) -> list[TextSignature]:
         """The signatures of these rows, for the sessions that are still there."""
         ids = ",".join(str(int(id)) for id in {row[0] for row in rows}) or "0"
         found = await self._query(f"SELECT id, name FROM streams WHERE id IN ({ids})")
         names: dict[int, bytes] = dict(found)
-        return [Signature(_session(names[id]), *rest) for id, *rest in rows if id in names]
+        return [TextSignature(_session(names[id]), *rest) for id, *rest in rows if id in names]
 
-    def add_signatures(self, signatures: Iterable[Signature]) -> Insert:
+    def add_signatures(self, signatures: Iterable[TextSignature]) -> Insert:
         rows = [(_name(session), *rest) for session, *rest in signatures]
         return Insert("search_signatures", f"{self._id}, ?, ?, ?", rows)
 
@@ -391,7 +391,7 @@ def _add_kinds(kinds: dict[CallKind, int]) -> Insert:
     return Insert("usage_kinds", "?, ?", rows, "ON CONFLICT DO NOTHING")
 
 
-def _is_current(sql: Sql, seen: Checkpoint, page: FeedPage) -> bool:
+def _is_current(sql: Sql, seen: ProjectionCheckpoint, page: FeedPage) -> bool:
     """Whether no erasure and no failover has taken the page's events since they were read."""
     sql("UPDATE projection_epoch SET epoch = epoch")  # Erasures and other writers now wait.
     query = "SELECT crc FROM positions LEFT JOIN events USING (stream, seq) WHERE position = ?"

@@ -11,7 +11,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FeedPage
 from swarmlog.events.log import Log
-from swarmlog.events.stores.projection_tables import Insert, ProjectionTables, Signature
+from swarmlog.events.stores.projection_tables import Insert, ProjectionTables, TextSignature
 from swarmlog.projections.loading import in_full
 from swarmlog.read_models import reports
 from swarmlog.read_models.text_search import Sieve, folded, signature
@@ -60,7 +60,7 @@ def _text_in(value: Any) -> str:
 
 
 async def _rows(log: Log, page: FeedPage) -> list[Insert]:
-    rows: list[Signature] = []
+    rows: list[TextSignature] = []
     texts, size = defaultdict[str, dict[int, list[str]]](dict), 0
     for item in page.items:
         if item.session and (found := await texts_of(log, item.event)):
@@ -70,13 +70,13 @@ async def _rows(log: Log, page: FeedPage) -> list[Insert]:
             rows += await asyncio.to_thread(_signatures, texts)  # Turns may share this loop.
             texts, size = defaultdict(dict), 0
     # Every search then reads a damaged event, and reports it.
-    rows += [Signature(id, seq, seq, b"") for id, seq, _ in page.damage if id]
+    rows += [TextSignature(id, seq, seq, b"") for id, seq, _ in page.damage if id]
     return [ProjectionTables(log).add_signatures(rows)]
 
 
-def _signatures(texts: dict[str, dict[int, list[str]]]) -> list[Signature]:
+def _signatures(texts: dict[str, dict[int, list[str]]]) -> list[TextSignature]:
     return [
-        Signature(session, min(by_seq), max(by_seq), signature(chain(*by_seq.values())))
+        TextSignature(session, min(by_seq), max(by_seq), signature(chain(*by_seq.values())))
         for session, by_seq in texts.items()
     ]
 
