@@ -23,9 +23,11 @@ _READ_ALL = frozenset(
     | {"list", "max", "mean", "median", "min", "prod", "set", "sorted", "sum", "tuple", "update"}
 )
 """These take every item at once, so it cannot show that the interpreter has made them early."""
+_ITERATORS = frozenset({"enumerate", "finditer", "reversed", "zip"})
+"""In the interpreter these give lists, which shows once one is kept and read again."""
 _EAGER = (
-    "generator expressions, map() and filter() run all at once here; use a list comprehension, "
-    "or a for loop where the work must stop early"
+    "generator expressions, map(), zip() and the like run all at once here; make a list, "
+    "or use a for loop where the work must stop early"
 )
 _BUILTINS = frozenset({"open", "eval", "exec", "compile", "__import__"})
 
@@ -94,6 +96,9 @@ def _lines_that_need_laziness(tree: ast.AST) -> set[int]:
                 read_whole.update(each.iter for each in node.generators)
             case ast.Starred(value=value) | ast.Assign(targets=[ast.Tuple()], value=value):
                 read_whole.add(value)
+            case ast.Assign(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name))):
+                if name in _ITERATORS:
+                    lazy.add(node.value)
     return {each.lineno for each in lazy - read_whole}
 
 

@@ -1,5 +1,6 @@
 """Showing a model whatever a tool has returned. What JSON cannot hold is marked in its place."""
 
+import base64
 import dataclasses
 import json
 import re
@@ -19,6 +20,7 @@ _MAX_NESTING = 64
 _MAX_HEX_BYTES = 256
 _MAX_INT_BITS = 14_000
 """Python refuses to write a larger number in decimal."""
+_IMAGE_MARK = "\0image:"
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -33,18 +35,35 @@ OnImage = Callable[[bytes, str], str]
 def display(value: object, max_bytes: int, on_image: OnImage | None = None) -> str:
     """Text as it is, and anything else as JSON. It never raises."""
     if type(value) is not str:
-        value = json.dumps(_Converter(max_bytes, on_image).convert(value), ensure_ascii=False)
+        value = json.dumps(displayable(value, max_bytes, on_image), ensure_ascii=False)
     return cut(value, max_bytes)
 
 
-def displayable(value: object, max_bytes: int) -> Any:
+def displayable(value: object, max_bytes: int, on_image: OnImage | None = None) -> Any:
     """The value in JSON's types. Items are left out only once its JSON is over `max_bytes`."""
-    return _Converter(max_bytes).convert(value)
+    return _Converter(max_bytes, on_image).convert(value)
 
 
 def image_type(data: bytes) -> str | None:
     """The media type, if the bytes start as an image of a format that providers take."""
     return next((kind for kind, start in _IMAGES.items() if re.match(start, data, re.DOTALL)), None)
+
+
+def image_as_text(data: bytes, media_type: str) -> str:
+    """The form in which an image leaves the sandbox, whose results are JSON."""
+    return _IMAGE_MARK + base64.b64encode(data).decode()
+
+
+def with_images(value: Any) -> Any:
+    """Plain data, with bytes in the place of each text that `image_as_text` made."""
+    if isinstance(value, list):
+        return list(map(with_images, value))
+    if isinstance(value, dict):
+        return {key: with_images(each) for key, each in value.items()}
+    if isinstance(value, str) and value.startswith(_IMAGE_MARK):
+        with suppress(ValueError):
+            return base64.b64decode(value.removeprefix(_IMAGE_MARK))
+    return value
 
 
 def cut(text: str, max_bytes: int) -> str:

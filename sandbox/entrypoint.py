@@ -85,10 +85,11 @@ def _tool_result(result: Any, max_bytes: int) -> bytes:
     """A tool that has returned gives what can be shown of its result, and never an error."""
     if _is_plain(result) and len(data := _json(result)) <= max_bytes:
         return b"J" + data
-    from swarmlog.sandbox.display import cut, displayable
+    from swarmlog.sandbox.display import cut, displayable, image_as_text
 
-    if len(data := _json(displayable(result, max_bytes))) <= max_bytes:
-        return b"J" + data
+    for on_image in (image_as_text, None):  # Images that are too large must not cost the rest.
+        if len(data := _json(displayable(result, max_bytes, on_image))) <= max_bytes:
+            return b"J" + data
     return b"C" + cut(data.decode(), max_bytes).encode()
 
 

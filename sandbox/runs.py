@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import parse_json, to_plain, well_formed
 from swarmlog.sandbox import dispatch
+from swarmlog.sandbox.display import with_images
 from swarmlog.sandbox.errors import (
     CodeFailed,
     Crashed,
@@ -105,7 +106,7 @@ async def run_shell(
 
 
 async def run_function(call: Callable[[], Any], limits: Limits) -> Any:
-    """Call a user's sync or async function, bound to its arguments. Plain data comes back.
+    """Call a user's sync or async function, bound to its arguments. Data and images come back.
 
     Raises `ResultCut` if it returns more than the limit on output.
     """
@@ -119,7 +120,7 @@ async def run_function(call: Callable[[], Any], limits: Limits) -> Any:
         error = ResultCut(f"The function returned over its output limit of {limits.output_kb} KB.")
         error.text = outcome.answer[1:].decode(errors="replace")
         raise error
-    return _result(outcome, limits)
+    return with_images(_result(outcome, limits))
 
 
 async def run_limited(function: Callable[..., Any], *arguments: Any, limits: Limits) -> Any:

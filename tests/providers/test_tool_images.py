@@ -9,10 +9,11 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from swarmlog import Agent, Runtime, ToolContext, tool
+from swarmlog import Agent, Limits, Runtime, ToolContext, tool
 from swarmlog.testing import ScriptedModel, assert_replays
 from swarmlog.testing import call as scripted
 from tests.providers.server import Fail, Say, call
+from tests.puppet import of_type
 
 
 def png(size=(8, 8), colour="red"):
@@ -85,3 +86,15 @@ async def test_who_gets_an_image(tmp_path, how, text, seen, delivered):
         export = ["export", "s", "--to", tmp_path / "s.jsonl", "--store", tmp_path / "log.db"]
         subprocess.run([sys.executable, "-m", "swarmlog.cli", *export], check=True)
         await assert_replays(agent, tmp_path / "s.jsonl")
+
+
+@pytest.mark.parametrize(("padding", "shown"), [(0, 1), (2000, 0)])
+async def test_a_sandboxed_tool_gives_an_image_that_is_within_its_output(padding, shown):
+    data = png() + bytes(padding)
+    limits = Limits(output_kb=1, timeout_ms=60_000)
+    chart = tool(lambda: {"total": 3, "chart": data}, name="chart", sandbox=limits)
+    agent = Agent("a", ScriptedModel([scripted("chart"), "Ok."]), tools=[chart])
+    async with Runtime(agent, ":memory:", "inline") as runtime:
+        await runtime.session("s").send("Draw.")
+        (result,) = await of_type(runtime.session("s"), "tool-result")
+    assert len(result.files) == shown and result.content.startswith('{"total": 3, "chart": "[')

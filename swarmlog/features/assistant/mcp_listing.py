@@ -1,5 +1,6 @@
 """What an MCP server offers, in a form that every provider takes."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 LIST_RESOURCES, READ_RESOURCE = "list_resources", "read_resource"
 _MAX_PAGES = 1000
+_RESOURCES_SECONDS = 3
 _MAX_INSTRUCTIONS = 20_000
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
 
@@ -36,10 +38,19 @@ async def listing_of(client: "mcp.Client", server: str, hide: Callable[[str], st
         if _is_for_model(each.meta)
     )
     tools = list(filter(None, map(_normalised_tool, texts)))
-    if has.resources and await resources_of(client, pages=1):
+    if has.resources and await _has_resources(client):
         taken = {each.name for each in listed}
         tools += [each for each in _resource_tools(server) if each["name"] not in taken]
     return Listing(tools, "", shortened(hide(client.instructions or ""), _MAX_INSTRUCTIONS))
+
+
+async def _has_resources(client: "mcp.Client") -> bool:
+    """Most servers claim resources and have none. A slow list must not hold up their tools."""
+    try:
+        async with asyncio.timeout(_RESOURCES_SECONDS):
+            return bool(await resources_of(client, pages=1))
+    except TimeoutError:
+        return True
 
 
 async def resources_of(client: "mcp.Client", pages: int = _MAX_PAGES) -> list[dict[str, Any]]:

@@ -45,7 +45,7 @@ def test_the_interpreter_is_the_default_where_no_process_can_be_confined(monkeyp
 async def test_the_interpreter_refuses_what_it_would_run_too_eagerly(store):
     *lazy, whole = LAZY
     async with running(store, sandbox_runner="interpreter") as runtime:
-        for code in lazy:
+        for code in [*lazy, "def run(input):\n    z = zip([1], [2])\n    return [*z, *z]"]:
             with pytest.raises(SwarmlogError, match=r"static check gate: Line \d.*all at once"):
                 await runtime.session("s").forge(request("t", code))
         await runtime.session("s").forge(request("t", whole))
