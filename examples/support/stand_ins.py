@@ -26,6 +26,10 @@ def _reply(orders: dict[str, Any], request: ModelRequest) -> Any:
     asked = re.fullmatch(r"Follow up: ask whether (.*) has arrived\.", request.messages[-1].text)
     if asked and request.messages[-1].role == "system":
         return f"Hello again! Has {asked[1]} arrived?"
+    if outcome := re.match(
+        r"Your call \w+ of (\w+) .* has ended as (\w+)", request.messages[-1].text
+    ):
+        return _report(outcome[1], outcome[2] == "ok", request.messages[-1].text, "")
     said = [message.text.lower() for message in request.messages if message.role == "user"]
     number = ["", *re.findall(r"\d{4,}", " ".join(said))][-1]
     last = request.messages[-1]
@@ -35,7 +39,7 @@ def _reply(orders: dict[str, Any], request: ModelRequest) -> Any:
     if tool and not tool.startswith("transfer"):
         return _report(tool, last.outcome == "ok", last.text, number)
     wants_refund = "refund" in said[-1] and number in orders
-    if request.agent == "billing":
+    if request.agent == "billing" or (request.agent == "desk" and wants_refund):
         refund = wants_refund and call("refund", order_id=number, amount=orders[number]["price"])
         return refund or call("transfer_back")
     if wants_refund or "person" in said[-1]:
@@ -48,6 +52,8 @@ def _reply(orders: dict[str, Any], request: ModelRequest) -> Any:
 def _report(tool: str, is_ok: bool, result: str, number: str) -> str:
     if not is_ok:
         return "I am sorry, I could not settle that. A colleague will check."
+    if tool == "refund" and " is pending" in result:
+        return "A manager has to approve that. I will tell you as soon as I hear."
     if tool == "refund":
         amount = re.findall(r"\$[\d.]*\d", result)[0]
         return f"Sorry about that! {amount} is on its way back to you."

@@ -382,7 +382,7 @@ async def pending(
     rights: RightsWithoutBody,
     client: Client,
     kind: WaitKind | None = None,
-    limit: Limit = 1000,
+    limit: Annotated[int | None, Query(ge=1, le=_LARGEST)] = None,
     after: Annotated[str | None, Query(description="The last `call_id` of a page.")] = None,
 ) -> Response:
     """The calls that the caller's sessions wait for, oldest first. An operator gets all."""
@@ -391,9 +391,9 @@ async def pending(
         own = {e.id for e in await visible_sessions(context.runtime, rights, client, None, None)}
         query = query._replace(shows=own.__contains__)
     with context.runtime._store() as log:
-        found = await pending_page(log, query, limit + 1, after)
-    visible = [schemas.visible_pending(each, rights) for each in found[:limit]]
-    return _json(schemas.Waits(pending=visible, more=len(found) > limit))
+        found = await pending_page(log, query, limit, after)
+    visible = [schemas.visible_pending(each, rights) for each in found]
+    return _json(schemas.Waits(pending=visible))
 
 
 @router.get("/feed", name="feed", response_class=Response, responses={200: _EVENTS})

@@ -87,7 +87,6 @@ class SessionsSchema(Schema):
 
 class Waits(BaseModel):
     pending: list[Pending]
-    more: bool
 
 
 class Health(BaseModel):

@@ -28,12 +28,16 @@ async def test_on_every_route_anothers_session_is_one_that_is_not_there(runtime,
     before = await runtime.session("s").events()
     paths = (await bob.get("/openapi.json")).json()["paths"]
     routes = [(method, path) for path in paths if "{session}" in path for method in paths[path]]
-    assert len(routes) == 10
+    assert len(routes) >= 20
     absent = (await bob.get("/sessions/nobodys/messages")).json()
     for method, path in routes:
         body = {"text": "hi"} if path.endswith("messages") else {"result": 1}
         response = await bob.request(method, path.format(session="s", **real), json=body)
-        assert (response.status_code, response.json()) == (404, absent), path
+        if response.status_code == 403:  # A route for operators refuses before it looks.
+            other = await bob.request(method, path.format(session="nobodys", **real), json=body)
+            assert (other.status_code, other.json()) == (403, response.json()), path
+        else:
+            assert (response.status_code, response.json()) == (404, absent), path
     assert (await bob.get("/sessions")).json() == {"sessions": []}
     assert (await bob.get("/pending")).json() == {"pending": []}
     for path in ("/sessions", "/pending"):

@@ -30,11 +30,7 @@ async def test_a_backend_pages_corrects_and_names_who_decided(runtime, alice, bo
     await send(bob, do("locate"), "t")
     first = await pending(boss, limit=1)
     (call,) = first["pending"]
-    assert (first["more"], call["client"], call["arguments"]) == (
-        True,
-        "alice",
-        {"ledger": str(ledger)},
-    )
+    assert (call["client"], call["arguments"]) == ("alice", {"ledger": str(ledger)})
     rest = await pending(boss, after=call["call_id"])
     assert rest == await pending(boss, kind="external") == await pending(bob)
     assert [each["arguments"] for each in (await pending(alice))["pending"]] == [{}]
