@@ -260,7 +260,12 @@ def _turn_resumed(turn: Turn, event: ev.TurnResumed) -> Turn:
 
 def _retried(state: SessionState, event: ev.TurnResumed) -> SessionState:
     """A retried turn goes to the active agent, which code may have changed since the failure."""
-    if event.after != "failure" or not state.agent:
+    if event.after != "failure":
+        return state
+    # The processes that stored notices for a suspended turn have not stayed to watch it.
+    inbox = tuple(each.model_copy(update={"owner": None}) for each in state.inbox)
+    state = state._replace(inbox=inbox)
+    if not state.agent:
         return state
     return state._replace(turn=state.turn._replace(agent=state.agent))
 

@@ -80,3 +80,14 @@ async def test_a_notice_gets_deps_from_its_caller_or_from_the_hook(desk):
         await session.notify("look", deps="given")
         await session.notify("look")
         assert desk.deps == ["given", "loaded"]
+
+
+async def test_a_notice_does_not_end_a_turn_that_lacks_its_deps(desk):
+    async with desk.running() as session:
+        await session.start("look", deps="own")
+        await desk.tool.reached.wait()
+    desk.tool.open.set()
+    async with desk.running() as session:
+        assert (await session.wait()).status == "failed"
+        assert (await session.notify("Delivered")).status == "failed"
+        assert (await session.retry(deps="own")).text == "look + found + Delivered"
