@@ -131,11 +131,11 @@ def grow_old_store(store: str, size: int) -> None:
     if "://" in store:
         execute(store, (OLD / "postgres.sql").read_text())
         start, name = "SET search_path = swarmlog;", "convert_to('session/copy-' || n, 'UTF8')"
-        done = "'session/done'"
+        done, first = "'session/done'", "'session/copy-1'"
     else:
         shutil.copyfile(OLD / "store.db", store)
         start, name = "", "CAST('session/copy-' || n AS BLOB)"
-        done = "CAST('session/done' AS BLOB)"
+        done, first = "CAST('session/done' AS BLOB)", "CAST('session/copy-1' AS BLOB)"
     columns = "origin, head, swarm, client, status, tokens, created, updated"
     original = f"(SELECT * FROM streams WHERE name = {done}) original"
     script = f"""{start}
@@ -145,9 +145,9 @@ def grow_old_store(store: str, size: int) -> None:
     copied = {"events": "seq, crc, data", "keys": "key, seq", "blob_uses": "digest"}
     for table, rest in copied.items():
         script += f"""
-        INSERT INTO {table} (stream, {rest}) SELECT copy.id, {rest} FROM streams copy, {original},
-        {table} WHERE stream = original.id AND copy.origin = original.origin
-        AND copy.id <> original.id;"""
+        WITH own AS MATERIALIZED (SELECT {rest} FROM {table}, {original} WHERE stream = id)
+        INSERT INTO {table} (stream, {rest}) SELECT id, {rest} FROM streams CROSS JOIN own
+        WHERE id >= (SELECT id FROM streams WHERE name = {first});"""
     execute(store, script)
 
 

@@ -150,14 +150,19 @@ class Tables(ABC):
             tests = " OR ".join(map(self._among, ("name", "client")[: len(names)]))
             page += f" stream IN (SELECT id FROM streams WHERE {tests}) AND"
         page += " position > ? ORDER BY position LIMIT ?"
+        fork = "fork" if self.revision > 1 else "NULL"
         rows = await self._query(
-            f"SELECT position, name, swarm, client, parent, {self._column('fork')}, "
+            f"SELECT position, name, swarm, client, parent, {fork}, "
             f"page.seq, crc, {self._DATA} "
             f"FROM ({page if self.revision >= HAS_POSITIONS else self._BEFORE_MIGRATION[0]}) page "
             "LEFT JOIN streams ON id = page.stream LEFT JOIN events "
             "ON events.stream = page.stream AND events.seq = page.seq ORDER BY position",
             *(*names, min(max(after, 0), _LARGEST // 2), limit),
         )
+        # Format 1 finds a fork by going through its events, so each stream is asked about once.
+        unknown = {as_text(row[1]) for row in rows if row[1] is not None and row[5] is None}
+        query = f"SELECT name, {self._column('fork')} FROM streams WHERE"
+        old_forks = await self._numbers(query, "name", unknown)
         unwanted = () if types is None else _starts_of_others(frozenset(types))
         items: list[FeedItem] = []
         damage: list[Damage] = []
@@ -178,6 +183,7 @@ class Tables(ABC):
             except StoreError as error:
                 damage.append(Damage(session, seq, error))
                 continue
+            is_fork = old_forks.get(stream, is_fork)
             if is_fork and stream not in forked:
                 forked[stream] = await self._forked(stream)
             copier = end if (end := forked.get(stream)) and event.seq < end.seq else None

@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, Tracer, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 
 from swarmlog.tracing.context import FinishedSpan, TraceContext
 
@@ -39,8 +39,9 @@ def sampled(tracing: TracerProvider, trace_id: int | None = None) -> TraceContex
     parent = trace.get_current_span(within).get_span_context()
     trace_id = trace_id or parent.trace_id or tracing.id_generator.generate_trace_id()
     verdict = tracing.sampler.should_sample(within, trace_id, "invoke_agent")
+    is_sampled = verdict.decision is Decision.RECORD_AND_SAMPLE
     state = (verdict.trace_state or parent.trace_state).to_header()
-    return TraceContext(trace_id, parent.span_id, verdict.decision.is_sampled(), state)
+    return TraceContext(trace_id, parent.span_id, is_sampled, state)
 
 
 @contextmanager

@@ -95,7 +95,8 @@ class SpanMaker:
         return self._span("invoke_agent", agent, own, parent, began, attributes, error, ended.error)
 
     def _chat(self, turn: Turn, request: ev.ModelRequested, setup: ev.SetupChanged) -> FinishedSpan:
-        event, error, detail = self._event, None, None
+        error: str | None = None
+        event, detail = self._event, None
         attributes = {"gen_ai.agent.name": setup.agent, **_model(setup.model)}
         if isinstance(event, ev.ModelReplied):
             made = [each for each in self._commit if each.seq > event.seq and _is_output(each)]
