@@ -281,6 +281,8 @@ def _turn_ended(turn: Turn, event: ev.TurnEnded) -> Turn:
 def _message(turn: Turn, event: ev.Message) -> Turn:
     if event.received:  # A reply that was asked for without this message is of no use.
         turn = turn._replace(request=None, merged=turn.merged + 1, stalls=0)
+    elif event.by:
+        turn = turn._replace(merged=turn.merged + 1)
     if event.role != "assistant" or event.by or not turn.is_open:
         return turn._replace(said=(*turn.said, as_said(event)))
     was_refused = len(turn.said) == 1 and type(turn.said[0]) is ev.Refused

@@ -128,7 +128,7 @@ class Turn(NamedTuple):
     held_tools: tuple[str, ...] = ()
     """The tools that had effects in dropped turns, and whose calls wait for a person."""
     merged: int = 0
-    """How many messages and notices have joined the turn."""
+    """How many messages, notices and operators' words have joined the turn."""
     began: tuple[int, float, str] = (0, 0.0, "")
     """The `seq`, time and agent of the turn's start, or of its last retry."""
     is_background: bool = False

@@ -272,9 +272,12 @@ class SessionHost:
             raise InvalidRequest(
                 f"Swarm '{swarm.name}' has no agent {name!r}. {suggestion(name, swarm.agents)}"
             )
+        # A running turn is never waited for, since its own tool or hook may be the caller.
+        has_operators = any(each.operator for each in swarm.agents.values())
+        has_waited = has_operators and (await self.look(address)).turn.status == "waiting"
         state = await self.run_command(address, Navigate(way, name), key)
         turn = state.turn
-        if turn.status == "running" and swarm.agent(turn.agent).operator:
+        if has_waited and turn.status == "running" and swarm.agent(turn.agent).operator:
             with self._cache.using(address.session) as driver:  # `pending` must list the turn.
                 await streaming.wait_for_reply(driver, Accepted(turn.number, 0))
         return self._position(state)

@@ -13,10 +13,11 @@ from swarmlog.events.log import (
     DuplicateKey,
     Snapshot,
     Summary,
+    WaitEntry,
     read_pages,
     session_stream,
 )
-from swarmlog.events.types import send_key
+from swarmlog.events.types import ToolResult, send_key
 from tests.events.samples import child, heard, keyed, note, texts
 from tests.puppet import until
 
@@ -308,3 +309,24 @@ async def test_an_append_of_nothing_stores_nothing(log):
     await asyncio.gather(log.append(), log.append(Append("a", 1, [note()])), log.append())
     await log.append()
     assert await log.heads(["a"]) == {"a": 2}
+
+
+async def test_waiting_sessions_are_listed_by_their_longest_wait(log):
+    async def wait(session, seq, *waits, events=None):
+        summary = Summary("w", session, "done", waits=tuple(WaitEntry(*each) for each in waits))
+        events = events or [ToolResult(call_id="x", outcome="ok", content="")]
+        await log.append(Append(f"session/{session}", seq, events, summary=summary))
+
+    async def listed(client=None, kind=None, since=0):
+        return [each.id async for each in log.waiting("w", client, kind, since)]
+
+    await wait("a", 0, (3.25, 1, "a1", "approval"))
+    await wait("b", 0)
+    await wait("b", 1, (1.5, 1, "b1", "external"), (9.0, 2, "b2", "operator"))
+    await wait("c", 0, (5.0, 1, "c1", "approval"))
+    assert (await listed(), await listed(since=4)) == (["b", "a", "c"], ["b", "c"])
+    assert (await listed(kind="approval"), await listed("c")) == (["a", "c"], ["c"])
+    assert (await log.entry("session/a")).summary.waits == ((3.25, 1, "a1", "approval"),)
+    await wait("a", 1, events=[ToolResult(call_id="a1", outcome="ok", content="", waited=True)])
+    assert await listed() == ["b", "c"]
+    assert [await log.session_of_call(each) for each in ("a1", "b2", "z")] == ["a", "b", None]

@@ -213,7 +213,11 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
         decision.add(fired)
     state, env = decision.unit.state, decision.env
     wanted, blocked = own_steps(state, env.owner, env.dead_owner), dict(env.blocked)
-    if len(wanted) > 1 and inbox.held_reply(wanted[-1], env):
+    if (
+        len(wanted) > 1
+        and type(wanted[-2]) is steps.MergeMessage
+        and inbox.held_reply(wanted[-1], env)
+    ):
         wanted.pop()  # The reply waits for the verdict on the message that may replace it.
     of_turn = [each for each in wanted if state_for(each, state) is state] if blocked else ()
     if of_turn and all(step in blocked for step in of_turn):

@@ -45,6 +45,8 @@ class PrepareRequest:
     agent: str
     merged: int
     """A request that is being prepared when a message joins must be prepared afresh."""
+    pending: tuple[tuple[str, bool], ...] = ()
+    """So must one whose list of background calls is outdated: each id, and whether it waits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +121,14 @@ def next_steps(state: SessionState) -> list[Step]:
     merge: list[Step] = [MergeMessage(state.inbox[0].seq)] if can_merge(state) else []
     if turn.request:  # The call goes on during the check, since the message may be refused.
         return [*merge, CallModel(turn.request.seq)]
-    return merge or [PrepareRequest(turn.number, turn.agent, turn.merged)]
+    return merge or [PrepareRequest(turn.number, turn.agent, turn.merged, _pending(state))]
+
+
+def _pending(state: SessionState) -> tuple[tuple[str, bool], ...]:
+    if not state.background:
+        return ()
+    calls = (each.turn.calls[0] for each in state.background if not each.result)
+    return tuple((each.call.call_id, each.needs_answer) for each in calls)
 
 
 def can_merge(state: SessionState) -> bool:

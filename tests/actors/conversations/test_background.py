@@ -11,7 +11,7 @@ from swarmlog import Agent, ConfigurationError, InvalidRequest, Policy, Runtime,
 from swarmlog.testing import FakeClock
 from tests.actors.conversations.refunds import do, last_request, shop, together, waits
 from tests.history.taping import replays, running
-from tests.puppet import arrival, lines, of_type, outcomes, until
+from tests.puppet import arrival, lines, of_type, outcomes, pass_gate, until
 
 
 @pytest.fixture(scope="module", params=["inline", "ray"])
@@ -295,3 +295,26 @@ def test_only_an_agent_with_a_background_tool_can_withdraw():
     for rules in ({"background": "yes"}, {"background": True, "rollup": str}):
         with pytest.raises(ConfigurationError, match="background"):
             tool(look, **rules)
+
+
+async def test_a_reply_that_a_refused_message_held_up_waits_for_no_call(
+    store, ledger, gate, tmp_path
+):
+    writing, checking = tmp_path / "writing", tmp_path / "checking"
+
+    async def is_polite(text):
+        if text == "Rude.":
+            await pass_gate(checking)
+        return text != "Rude."
+
+    async with running(shop(policies=[Policy("manners", is_polite)]), store) as runtime:
+        await (session := runtime.session("s")).send(do("pay", ledger=ledger, gate=gate))
+        sending = asyncio.create_task(session.send(f"after {writing} Hello."))
+        await arrival(writing)
+        await session.start("Rude.", on_busy="merge")
+        await arrival(checking)
+        writing.touch()
+        driver = runtime._ref.hosting()._sessions.host._cache.driver("s")
+        await until(lambda: driver._prepared.held)
+        checking.touch()
+        assert (await sending).status == "done"

@@ -105,3 +105,12 @@ async def test_only_an_operators_answer_hands_back(runtime, session):
         with pytest.raises(InvalidRequest, match="then"):
             await session.answer(pending.call_id, "Signed.", then=then)
     assert await session.events() == before
+
+
+async def test_a_turns_own_check_can_hand_it_to_an_operator(store):
+    async def escalate(text):
+        await runtime.session("s").go_to("human")
+        return True
+
+    async with running(shop(policies=[Policy("escalate", escalate)]), store) as runtime:
+        assert (await runtime.session("s").send("Help!")).pending[0].kind == "operator"
