@@ -23,10 +23,12 @@ _LOOKS = {
     "del": re.compile(r"text-decoration[\w-]*\s*:[^;]*line-through"),
     "unseen": re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden"),
 }
+_LONG_LIST = 200  # The converter counts all the items before each one, again and again.
+_INLINE = frozenset({"a", "b", "strong", "i", "em", "s", "del", "sup", "sub", "code"})
 _CLASS = re.compile(r"\s*\w*\.([\w-]+)\s*")
 
 
-def read_html(html: str, limit: int) -> str:
+def read_html(html: str, limit: int, is_web: bool = True) -> str:
     """Markdown of what a browser would show. It is only parsed: nothing is fetched or run."""
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
@@ -47,15 +49,27 @@ def read_html(html: str, limit: int) -> str:
     converter.convert_sheet = lambda tag, inner, **_: f"\n\n{tag.get('text', inner)}\n\n"
     converter.convert_unseen = lambda _, inner, **__: inner.strip() and f"[hidden: {inner.strip()}]"
     converter.convert_ins = lambda _, inner, **__: f"[inserted: {inner}]"
-    for table in page.find_all("table"):
-        if not table.find("table"):  # One around other tables is only there for the layout.
-            text = _table(table, converter, limit)
-            if table.caption:
-                table.insert_before(table.caption)
-            table.replace_with(page.new_tag("sheet", text=text))
+    for table in reversed([each for each in page.find_all("table") if _is_data(each, is_web)]):
+        text = _table(table, converter, limit)
+        caption = table.find("caption", recursive=False)
+        table.name, table.attrs = "div", {}
+        table.clear()
+        table.extend([*filter(None, [caption]), page.new_tag("sheet", text=text)])
     for part in page.find_all(["table", "tr", "td", "th"]):
         part.name = "div"
     return str(converter.convert_soup(page)).strip()
+
+
+def _is_data(table: Any, is_web: bool) -> bool:
+    """On the web, a table around other tables is there for the layout, unless it has headings."""
+    if not table.find("table"):
+        return True
+    rows = _own_rows(table)
+    return len(rows) > 1 and not (is_web and not any(r.find("th", recursive=False) for r in rows))
+
+
+def _own_rows(table: Any) -> list[Any]:
+    return [each for each in table.find_all("tr") if each.find_parent("table") is table]
 
 
 def _table(table: Any, converter: Any, limit: int) -> str:
@@ -63,10 +77,10 @@ def _table(table: Any, converter: Any, limit: int) -> str:
     rows: list[list[str]] = []
     covered: dict[int, int] = {}  # For a column, the first row that no cell from above reaches.
     size = 0
-    for number, line in enumerate(table.find_all("tr")):
+    for number, line in enumerate(_own_rows(table)):
         row: list[str] = []
         rows.append(row)
-        for cell in line.find_all(["td", "th"]):
+        for cell in [c for c in line.find_all(["td", "th"]) if c.find_parent("tr") is line]:
             while covered.get(len(row), 0) > number:
                 row.append(MERGED_UP)
             across, down = _span(cell.get("colspan")), _span(cell.get("rowspan"))
@@ -98,6 +112,8 @@ def _spell_out(page: Any) -> None:
             tag.name, tag.string = "span", text
         elif tag.name == "ol":
             _number(tag)
+        elif tag.name in _INLINE and (tag.string or "").isspace():
+            tag.name = "span"  # The converter would drop the space, and so join two words.
         elif tag.name == "strike":
             tag.name = "del"
         style = ";".join(
@@ -151,7 +167,8 @@ def _number(items: Any) -> None:
     named = re.search(r"(?:lower|upper)-\w+", items.get("style", ""))
     style = _LIST_STYLES.get(named[0] if named else items.get("type"), "decimal")
     step = -1 if items.has_attr("reversed") else 1
-    if style == "decimal" and step == 1 and not any(each.has_attr("value") for each in entries):
+    is_plain = style == "decimal" and step == 1 and not any(e.has_attr("value") for e in entries)
+    if is_plain and len(entries) <= _LONG_LIST:
         return
     items.name, number = "ul", _integer(items.get("start"), 1 if step == 1 else len(entries))
     for each in entries:

@@ -51,6 +51,7 @@ class Styles:
         found = () if root is None else root.iter("{*}style")
         self._styles = {attribute(each, "styleId"): each for each in found}
         self._chains: dict[str, list[Any]] = {}
+        self._looks: dict[str, dict[str, Any]] = {}
 
     def chain(self, name: str) -> list[Any]:
         if (chain := self._chains.get(name)) is None:
@@ -59,6 +60,13 @@ class Styles:
                 chain.append(style)
                 name = value(style, "basedOn")
         return chain
+
+    def looks(self, name: str) -> dict[str, Any]:
+        """The properties that a style gives to runs, by their local names."""
+        if name not in self._looks:
+            found = (each for s in reversed(self.chain(name)) for each in s.iterfind("{*}rPr/*"))
+            self._looks[name] = {each.tag.rpartition("}")[2]: each for each in found}
+        return self._looks[name]
 
 
 class _Level(NamedTuple):

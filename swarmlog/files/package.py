@@ -23,6 +23,8 @@ class Package:
         self._names = {name.lower(): name for name in self._archive.namelist()}
         self._links: dict[str, dict[str, tuple[str, str]]] = {}
         self._changed: dict[str, bytes] = {}
+        self.texts: list[str] = []
+        """The paragraphs of the replaced parts."""
 
     def xml(self, part: str) -> Any:
         """The part's root element, or None if there is no such part."""
@@ -56,6 +58,10 @@ class Package:
 
     def replace(self, part: str, root: Any) -> None:
         self._changed[self._names[part.lower()]] = etree.tostring(root, encoding="utf-8")
+        for each in root.iter("{*}p"):
+            # The reader puts a field's value, or a text box, into the midst of such a paragraph.
+            if next(each.iterdescendants("{*}p", "{*}fld", "{*}ffData"), None) is None:
+                self.texts += paragraphs(each)
 
     def saved(self) -> bytes:
         """The file with the replaced parts. Pictures and films are emptied, since none is read."""

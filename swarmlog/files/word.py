@@ -11,6 +11,7 @@ from swarmlog.files.symbols import SYMBOL_FONTS, in_font, symbol
 
 _CHANGES = {"ins": "inserted", "del": "deleted", "moveTo": "moved here", "moveFrom": "moved away"}
 _OFF = ("0", "off", "false")
+_MOST_COLUMNS = 63
 _PICTURES = ("{*}pic", "{*}imagedata", "{*}chart", "{*}relIds", "{*}OLEObject", "{*}textpath")
 
 
@@ -50,9 +51,25 @@ class _Part:
         self._w = root.tag.partition("}")[0] + "}"
 
     def rewrite(self, numbering: Numbering) -> None:
-        for each in self._all("{*}Fallback"):
-            if each.getprevious() is not None:  # It repeats the choice before it, for old programs.
-                each.getparent().remove(each)
+        for each in self._all("{*}AlternateContent"):
+            # The choices repeat each other. The last is for old programs, and has emoji as text.
+            is_drawn = (
+                each.find(".//{*}drawing") is not None or each.find(".//{*}oMath") is not None
+            )
+            _unwrap(each, list(each[0 if is_drawn else -1]) if len(each) else [])
+        for each in self._all(self._w + "ruby"):
+            base, reading = (
+                "".join(t.text or "" for t in each.iterfind(f"{{*}}{part}//{{*}}t"))
+                for part in ("rubyBase", "rt")
+            )
+            each.getparent().replace(each, self._run(f"{base}({reading})")[0])
+        for each in self._all(self._w + "gridBefore"):
+            # The cells of a row that starts late would otherwise move to the first columns.
+            if (first := each.getparent().getparent().find(".//{*}tc")) is not None:
+                for _ in range(min(int(attribute(each, "val") or 0), _MOST_COLUMNS)):
+                    first.addprevious(cell := each.makeelement(self._w + "tc"))
+                    cell.append(each.makeelement(self._w + "p"))
+            each.getparent().remove(each)
         for each in self._all("{*}oMath"):
             gap = "  " if each.getnext() is not None and each.getnext().tag == each.tag else ""
             each.getparent().replace(each, self._run(f"${from_omml(each)}${gap}"))
@@ -81,27 +98,35 @@ class _Part:
         paragraph.insert(int(paragraph.find("{*}pPr") is not None), self._run(text))
 
     def _spell_run(self, run: Any) -> None:
-        looks: dict[str, Any] = {}
-        if (own := run.find("{*}rPr")) is not None:
-            inherited = [s.find("{*}rPr") for s in self._styles.chain(value(own, "rStyle"))]
-            layers = [each for each in (*reversed(inherited), own) if each is not None]
-            looks = {_local(each): each for layer in layers for each in layer}
+        if (own := run.find("{*}rPr")) is None:
+            run.insert(0, own := run.makeelement(self._w + "rPr"))
+        paragraph = next(run.iterancestors(self._w + "p"), None)
+        looks = self._styles.looks(value(paragraph, "pPr/pStyle")) | self._styles.looks(
+            value(own, "rStyle")
+        )
+        looks |= {_local(each): each for each in own}
         font = attribute(looks["rFonts"], "ascii") if "rFonts" in looks else ""
         for each in list(run):
             if (text := self._text_of(each, font)) is not None:
                 run.replace(each, self._run(text)[0])
-                if _local(each).endswith("noteReference") and own in run:
-                    run.remove(own)
+                if _local(each).endswith("noteReference"):
+                    own.clear()
                     return
         if not looks or run.find("{*}t") is None:
             return
         on = {name for name, each in looks.items() if attribute(each, "val") not in _OFF}
         if "dstrike" in on and "strike" not in on:
             own.append(own.makeelement(self._w + "strike"))
+        shift = attribute(looks["position"], "val") if "position" in on else ""
+        if shift.lstrip("-").isdigit() and abs(int(shift)) >= 4 and "vertAlign" not in looks:
+            script = "superscript" if int(shift) > 0 else "subscript"
+            own.append(own.makeelement(self._w + "vertAlign", {self._w + "val": script}))
         if "vanish" in on:
             own.clear()
-            run.addprevious(self._run("[hidden: "))
-            run.addnext(self._run("]"))
+            own.append(own.makeelement(self._w + "vanish", {self._w + "val": "0"}))
+            words = run.findall("{*}t")
+            words[0].text = f"[hidden: {words[0].text or ''}"
+            words[-1].text = f"{words[-1].text or ''}]"
 
     def _text_of(self, element: Any, font: str) -> str | None:
         """The text to put in the place of a run's child, or None to leave it."""
@@ -123,7 +148,7 @@ class _Part:
                 return self._notes.setdefault((kind, attribute(element, "id")), label)
             case "footnoteRef" | "endnoteRef":
                 return ""
-            case "drawing" | "pict" | "object" | "AlternateContent":
+            case "drawing" | "pict" | "object":
                 has_text = element.find(".//{*}txbxContent") is not None
                 if any(True for _ in element.iter(*_PICTURES)):
                     drawn = self._package.drawing(self._name, element)

@@ -81,6 +81,17 @@ def word(*paragraphs, **parts):
         ),
         (f"<w:moveFrom>{run('x')}</w:moveFrom>", "[moved away: x]"),
         (run("not", "<w:vanish/>"), "[hidden: not]"),
+        (run("3", '<w:position w:val="6"/>'), "<sup>3</sup>"),
+        (run("1", "<w:b/>") + run("0", "<w:b/>"), "**10**"),
+        (
+            f"<w:r><w:ruby><w:rt>{run('とう')}</w:rt><w:rubyBase>{run('東')}</w:rubyBase></w:ruby></w:r>",
+            "東(とう)",
+        ),
+        (
+            '<w:r><mc:AlternateContent><mc:Choice Requires="a14"/><mc:Fallback><w:t>😊</w:t>'
+            "</mc:Fallback></mc:AlternateContent></w:r>",
+            "😊",
+        ),
         (run("old", "<w:strike/>"), "~~old~~"),
         (run("old", "<w:dstrike/>"), "~~old~~"),
         (run("m", '<w:rFonts w:ascii="Symbol"/>') + run("g"), "μg"),
@@ -147,6 +158,25 @@ def test_clauses_have_the_numbers_that_word_shows():
     assert word(*paragraphs, numbering=numbering).split("\n\n") == [f"{each} x" for each in labels]
 
 
+def test_text_that_the_library_passes_over_is_added_at_the_end():
+    text = word(run("Shown"), f"<w:r><a14:new>{run('Lost')}</a14:new></w:r>")
+    assert text.startswith("Shown") and text.endswith("[Text out of place: Lost]")
+
+
+def test_a_table_keeps_its_columns_around_another_and_in_a_row_that_starts_late():
+    document = docx.Document()
+    document.styles.add_style("Unseen", 1).font.hidden = True
+    document.add_paragraph("Draft", "Unseen")
+    table = document.add_table(2, 2)
+    table.cell(0, 0).text, table.cell(1, 1).text = "a", "d"
+    table.cell(0, 1).add_table(1, 1).cell(0, 0).text = "b"
+    late = table.rows[1]._tr
+    late.replace(late[0], parse_xml(f'<w:trPr {NAMES}><w:gridBefore w:val="1"/></w:trPr>'))
+    assert convert("a.docx", samples.saved(document)).text == (
+        "[hidden: Draft]\n\n| a | \\| b \\|<br>\\| --- \\| |\n| --- | --- |\n|  | d |"
+    )
+
+
 def test_a_picture_in_a_docx_is_marked():
     document = docx.Document()
     line = document.add_paragraph("Sign here: ")
@@ -184,6 +214,7 @@ def test_a_slide_keeps_equations_numbers_pictures_and_a_chart_with_a_gap():
         ('10<span style="vertical-align: super">3</span>', "10<sup>3</sup>"),
         ('<style>.c1{vertical-align:super}</style>10<span class="c1">3</span>', "10<sup>3</sup>"),
         ('<b style="text-decoration:line-through">9</b> <strike>8</strike>', "**~~9~~** ~~8~~"),
+        ("1<b> </b>2", "1 2"),
         ("<del>30</del><ins>60</ins>", "~~30~~[inserted: 60]"),
         ('<p hidden>Old</p><p style="display:none">Older</p>', "[hidden: Old]\n\n[hidden: Older]"),
         ('<input value="Ann"> <input type=checkbox checked>Yes', "[Field: Ann] ☒ Yes"),

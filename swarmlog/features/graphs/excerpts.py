@@ -368,7 +368,7 @@ class _Part:
 
     def take(self, span: range, room: int, may_cut: bool = False) -> int:
         """Choose lines if they fit, and return the bytes that this takes."""
-        new, size = [], _LABEL_BYTES
+        new, size = list[int](), _LABEL_BYTES
         for at in (each for each in span if each not in self._chosen):
             if size + (more := _size(self.lines[at]) - 1) > room:
                 new = new if may_cut else []

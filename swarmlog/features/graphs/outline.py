@@ -46,7 +46,7 @@ class Outline:
             found = _NAME.match(text.lstrip()) or _TOP_NAME.match(text)
             if name := found and (found[1] or found[2]):
                 yield name, block
-            if depth < _MOST_DEPTH:
+            if depth < _MOST_DEPTH and block.stop > head + 1:
                 for inner, lines in self.definitions(range(head + 1, block.stop), depth + 1):
                     yield f"{name}.{inner}" if name else inner, lines
 

@@ -33,7 +33,7 @@ class Text(NamedTuple):
         mark = next((each for each in _MARKS if data.startswith(each)), b"")
         codec, body = _MARKS.get(mark, "utf-8"), data[len(mark) :]
         text = cls(body.decode("latin-1"), "latin-1", mark)
-        for each in filter(None, (not mark and _declared(text.content), codec)):
+        for each in filter(None, (None if mark else _declared(text.content), codec)):
             with suppress(UnicodeError):
                 if (content := body.decode(each)).encode(each) == body:
                     text = cls(content, each, mark)
