@@ -103,7 +103,8 @@ class Deliveries(Protocol):
     async def due_streams(self, consumer: str, owner: str, now: float, limit: int) -> list[str]:
         """The streams in which the owner has a delivery that is due, longest due first."""
 
-    async def adopt(self, consumer: str, dead: str, owner: str) -> None: ...
+    async def adopt(self, consumer: str, dead: str, owner: str) -> None:
+        """They become due at once, since the new process may have mended code."""
 
     async def note(self, delivery: Delivery) -> None:
         """Store its `attempts` and `error`, and put all of its stream's off until its `due`."""

@@ -126,9 +126,13 @@ class Consumer:
 
     async def close(self, drain: float) -> None:
         """Give the workers so many seconds. What is left goes to the next owner."""
+        deadline, was_scanning = ambient.monotonic() + drain, self._scanning
         self.scan(False)
-        deadline = ambient.monotonic() + drain
         try:
+            if was_scanning and drain > 0:  # A short-lived runtime may not have looked yet.
+                with suppress(StoreError, TimeoutError):
+                    async with asyncio.timeout(drain):
+                        await self._scan()
             while (
                 self._workers
                 and not self.is_halted

@@ -174,7 +174,7 @@ class _DeliveryTables:
         return [as_text(name) for (name,) in rows]
 
     async def adopt(self, consumer: str, dead: str, owner: str) -> None:
-        query = "UPDATE deliveries SET owner = ? WHERE consumer = ? AND owner = ?"
+        query = "UPDATE deliveries SET owner = ?, due = 0 WHERE consumer = ? AND owner = ?"
         await self._write((query, owner, as_bytes(consumer), dead))
 
     async def note(self, delivery: Delivery) -> None:

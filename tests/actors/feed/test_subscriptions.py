@@ -135,6 +135,16 @@ async def test_one_runtime_delivers_and_another_takes_over_with_what_is_held_up(
     assert (one.got, sorted(two.got)) == ([("s", "1")], [("late", "0"), ("s", "2")])
 
 
+async def test_a_runtime_that_closes_at_once_delivers_what_another_has_left(start, monkeypatch):
+    monkeypatch.setattr(consumer, "FIRST_PAUSE", 60)
+    first, mended = await start(Inbox("s").subscription()), Inbox()
+    await first.session("s").send("hi")
+    await status_when(first, lambda s: s.held_up and s.held_up[0].attempts)
+    await first.close()
+    await (await start(mended.subscription(), drain=30)).close()
+    assert mended.got == [("s", "hi")]
+
+
 async def test_an_operator_skips_and_rewinds(start, command):
     inbox = Inbox("bad")
     runtime = await start(inbox.subscription())
