@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
@@ -19,15 +19,13 @@ class ActiveAgent(schemas.Body):
     agent: str
 
 
-async def _operators_only(rights: CallerRights) -> None:
-    if not rights.operator:
+router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
+
+
+def _check_operator(access: SessionAccess) -> None:
+    """It comes after the check of access, so that another client's session is simply not there."""
+    if not access.rights.operator:
         raise HTTPException(403, "Only an operator may speak for the agent, or move a session.")
-
-
-router = APIRouter(
-    dependencies=[Depends(_operators_only)],
-    responses={"default": {"model": schemas.Failure, "description": "An error"}},
-)
 
 
 @router.post("/sessions/{session}/say", status_code=204, openapi_extra=parsing.request_body(Saying))
@@ -41,6 +39,7 @@ async def say(
 ) -> Response:
     """Give the client a person's message, whatever the session is doing. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client)
+    _check_operator(access)
     said = await parsing.read_json(request, Saying, context.json_limit("max_message_bytes"))
     await access.session.say(said.text, key=key, **answering(access, said))
     return Response(status_code=204)
@@ -53,5 +52,6 @@ async def say(
 )
 async def go_to(request: Request, context: Context, access: AccessWithBody) -> Response:
     """Make an agent the active one. A person takes over even during a wait. For operators."""
+    _check_operator(access)
     move = await parsing.read_json(request, ActiveAgent, context.json_limit("max_message_bytes"))
     return JSONResponse({"agent": await access.session.go_to(move.agent)})

@@ -33,11 +33,7 @@ async def test_on_every_route_anothers_session_is_one_that_is_not_there(runtime,
     for method, path in routes:
         body = {"text": "hi"} if path.endswith("messages") else {"result": 1}
         response = await bob.request(method, path.format(session="s", **real), json=body)
-        if response.status_code == 403:  # A route for operators refuses before it looks.
-            other = await bob.request(method, path.format(session="nobodys", **real), json=body)
-            assert (other.status_code, other.json()) == (403, response.json()), path
-        else:
-            assert (response.status_code, response.json()) == (404, absent), path
+        assert (response.status_code, response.json()) == (404, absent), path
     assert (await bob.get("/sessions")).json() == {"sessions": []}
     assert (await bob.get("/pending")).json() == {"pending": []}
     for path in ("/sessions", "/pending"):
