@@ -6,7 +6,8 @@ from itertools import groupby
 from swarmlog.files.pdf_lines import Cell, Line
 from swarmlog.files.tables import markdown_table
 
-_PROSE_CHARS = 35
+_WIDE, _NARROW = 14, 6
+"""The widths of a line of prose, in heights of the line. Narrow ones count only in a run."""
 _MOST_SPACES = 200
 
 
@@ -38,29 +39,49 @@ def lay_out(lines: list[Line], fields: list[Line], notes: list[Line], limit: int
 
 def _rows(lines: list[Line]) -> list[Line]:
     """Join what stands on one baseline but was drawn apart, unless it is a column of prose."""
-    long = [any(len(cell.text) >= _PROSE_CHARS for cell in each.cells) for each in lines]
+    long = [_is_prose(lines, at) for at in range(len(lines))]
     rows: list[Line] = []
-    short: dict[tuple[int, int], Line] = {}
-    prose, joined = set(), set()
+    levels: dict[tuple[int, int], list[Line]] = {}
+    prose, joined = set[int](), set[int]()
     for at, line in enumerate(lines):
         near = range(max(0, at - 2), min(len(lines), at + 3))
         if any(long[n] and _is_in_paragraph(line, lines[n], abs(n - at)) for n in near):
-            rows.append(line)
             prose.add(id(line))
-            continue
         level = round(line.baseline)
-        found = (short.get((line.turns, level + off)) for off in (0, 1, -1, 2, -2))
-        if row := next(filter(None, found), None):
-            row.cells = sorted(row.cells + line.cells)
-            joined.add(id(row))
+        for row in (
+            r for off in (0, 1, -1, 2, -2) for r in levels.get((line.turns, level + off), ())
+        ):
+            if prose.isdisjoint((id(row), id(line))) or _is_filled_in(row, line, id(line) in prose):
+                row.cells = sorted(row.cells + line.cells)
+                joined.add(id(row))
+                break
         else:
-            rows.append(short.setdefault((line.turns, level), line))
+            rows.append(line)
+            levels.setdefault((line.turns, level), []).append(line)
     # A table that was drawn by column has rows whose first cell is empty, and so came late.
     runs = [list(run) for _, run in groupby(rows, lambda each: (id(each) in prose, each.turns))]
     for run in runs:
         if joined.intersection(map(id, run)):
             run.sort(key=lambda each: -each.baseline)
     return [row for run in runs for row in run]
+
+
+def _is_filled_in(label: Line, value: Line, is_prose: bool) -> bool:
+    """Whether a line is the value of a flattened form, which is drawn after all of the labels."""
+    end = label.cells[-1]
+    if label.cells[0].left < value.cells[0].left < end.right:
+        return True
+    return not is_prose and end.right <= value.cells[0].left and end.text.endswith((":", "?"))
+
+
+def _is_prose(lines: list[Line], at: int) -> bool:
+    """Whether a line is wide, or is one of a run of lines that all fill the same narrow column."""
+    line, run = lines[at], lines[max(0, at - 2) : at + 3]
+    if any(each.right - each.left >= _WIDE * line.height for each in line.cells):
+        return True
+    widths = [each.cells[-1].right - each.cells[0].left for each in run]
+    is_full = min(widths) >= max(_NARROW * line.height, 0.6 * max(widths))
+    return len(run) > 3 and is_full and all(len(each.cells) == 1 for each in run)
 
 
 def _is_in_paragraph(line: Line, other: Line, apart: int) -> bool:

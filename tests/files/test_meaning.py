@@ -293,6 +293,22 @@ def test_a_form_has_its_values_beside_their_labels_and_comments_beside_their_tex
     ]
 
 
+def test_a_flattened_form_has_its_values_on_the_lines_of_their_labels():
+    labels = [
+        "Name of the applicant: ________________________",
+        "Has the applicant ever been refused a visa before?",
+    ]
+    content = drawn(
+        (50, 700, labels[0]),
+        (50, 686, labels[1]),
+        (50, 600, "End"),
+        (170, 701, "Ann"),
+        (400, 686, "No"),
+    )
+    first, second, _ = lines = pdf(content).split("\n")
+    assert (first.split()[-1], second.split()[-1]) == ("Ann", "No"), lines
+
+
 CELLS = [(50, 700, "Item"), (150, 700, "In"), (250, 700, "Out"), (50, 685, "Tea"), (250, 685, "4")]
 CELLS += [(150, 670, "7"), (50, 655, "Gin"), (150, 655, "9")]
 GRID = "| Item | In | Out |\n| --- | --- | --- |\n| Tea |  | 4 |\n|  | 7 |  |\n| Gin | 9 |  |"
@@ -312,8 +328,9 @@ def test_a_table_with_gaps_keeps_its_columns(content):
     assert pdf(content) == GRID
 
 
-def test_columns_of_prose_stay_apart():
-    page = "#set page(columns: 2)\n" + "left " * 60 + "\n#colbreak()\n" + "right " * 60
+@pytest.mark.parametrize("columns", [2, 4])
+def test_columns_of_prose_stay_apart(columns):
+    page = f"#set page(columns: {columns})\n" + "left " * 60 + "\n#colbreak()\n" + "right " * 60
     assert convert("a.pdf", samples.pdf(page)).text.split()[2:] == ["left"] * 60 + ["right"] * 60
 
 
