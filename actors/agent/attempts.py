@@ -40,6 +40,7 @@ class Ended(NamedTuple):
     events: tuple[Event, ...] = ()
     is_stale: bool = False
     """Whether the error is a stale write, which may have come after the tool's effect."""
+    is_reconciled: bool = False
 
 
 class Work(NamedTuple):

@@ -119,6 +119,8 @@ class ToolResult(Event):
     """Whether the model or a fork ended the background call. No notice then follows."""
     code: FailureCode | None = None
     """The kind of failure, if one ended a background call where it would have failed a turn."""
+    reconciled: bool = False
+    """Whether the tool's `reconcile` gave this result, since the call itself gave none."""
 
     def lookup_key(self) -> str | None:
         # The result is indexed so that a second answer, however late, can be told from a wrong id.

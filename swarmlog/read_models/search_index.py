@@ -20,7 +20,7 @@ Runs = dict[str, list[tuple[int, int]]]
 """For each session, runs of `seq` with both ends included."""
 
 _SEARCHED = {
-    "message": ("text",),
+    "message": ("text", "metadata"),
     "message-queued": ("text",),
     "message-received": ("text",),
     "tool-call": ("arguments", "unreadable"),
@@ -29,7 +29,10 @@ _SEARCHED = {
     "reply-rejected": ("text", "reason"),
     "reply-interrupted": ("text",),
     "refused": ("text", "reason"),
-    "custom": ("data",),
+    "call-approved": ("arguments",),
+    "timer-set": ("text",),
+    "feedback": ("comment",),
+    "custom": ("name", "data"),
 }
 """The fields that are searched, for each type of event."""
 _ROWS_AT_ONCE = 5000

@@ -81,7 +81,8 @@ async def _reconciled(
     except Exception:
         logger.warning("Call %s could not be reconciled.", job.call_id, exc_info=True)
         return None
-    return ended if ended.how == "ok" or (ended.how == "never-started" and has_stopped) else None
+    is_believed = ended.how == "ok" or (ended.how == "never-started" and has_stopped)
+    return ended._replace(is_reconciled=True) if is_believed else None
 
 
 def _timeout(call: Call) -> float:
@@ -221,7 +222,8 @@ class StartedCall:
             changes = await self._on_current_state(outcome, ended)
             return changes and [*verdicts, *ended.events, *changes]
         if ended.how == "never-started" and call.open.attempts == 1:
-            return call.result(harmless, f"The call {cause}. It never took effect.")
+            content = f"The call {cause}. It never took effect."
+            return call.result(harmless, content, reconciled=ended.is_reconciled)
         if ended.how == "unknown":
             cause = f"broke off ({ended.content.rstrip('.')})"
         return call.without_result(harmless, cause)
@@ -314,7 +316,13 @@ class StartedCall:
             file = Attachment(name=name, media_type=media_type, size=len(data), data=blob.digest)
             changes += blob, ev.FileCreated(call_id=self._call.id, file=file)
         changes += self._images.blobs
-        changes += self._call.result(outcome, content, rollup=rollup, files=self._images.files)
+        changes += self._call.result(
+            outcome,
+            content,
+            rollup=rollup,
+            files=self._images.files,
+            reconciled=ended.is_reconciled,
+        )
         return [*_state_changes(ended.changes), *changes]
 
     def _unstored(self, outcome: Outcome, ended: Ended, cause: str) -> Changes:
