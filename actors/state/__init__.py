@@ -2,5 +2,5 @@
 
 `service` runs in that host, over `backends` and users' `adapters`. `access` is its client, for
 handles, tools and hooks, and `reads` refuses their stale writes. This folder may import `remote`,
-`requests` and the layers below `actors`.
+`feed`, `requests` and the layers below `actors`.
 """
