@@ -78,6 +78,12 @@ def _afresh(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any
     return call
 
 
+async def _until_arrived(driver: Driver) -> None:
+    """Wait until the messages that are being made ready have been stored or refused."""
+    async with driver.ctx.arriving:
+        pass
+
+
 class Position(NamedTuple):
     agent: str
     stack: list[str]
@@ -154,6 +160,8 @@ class SessionHost:
     @_afresh
     async def cancel(self, address: Address, turn: int) -> Reply:
         with self._cache.using(address.session) as driver:
+            if address.parent:  # A child that begins after its stop would run unwatched.
+                await self._cache.shielded(driver, _until_arrived(driver))
             await self._command(driver, address, Cancel(turn))
             return await streaming.wait_for_reply(driver, Accepted(turn, 0))
 
