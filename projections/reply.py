@@ -86,6 +86,11 @@ class Reply(Value):
     turn: int
     session: Annotated[str, Encodable]
 
+    def __eq__(self, other: object) -> bool:
+        """`decision` is about one caller's answer, so it does not tell replies to a turn apart."""
+        unset = {"decision": None}
+        return isinstance(other, Reply) and vars(self) | unset == vars(other) | unset
+
     def raise_for_status(self) -> Self:
         """Raise `TurnFailed` unless the turn is done or waiting."""
         if self.status not in ("done", "waiting"):

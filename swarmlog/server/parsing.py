@@ -60,6 +60,17 @@ async def read_json(request: Request, model: type[B], limit: int) -> B:
     return checked
 
 
+async def read_optional_json(request: Request, model: type[B], limit: int) -> B:
+    """For a route that mostly gets no body. It takes `{}` under any Content-Type."""
+    if _media_type(request) == JSON:
+        return await read_json(request, model, limit)
+    try:
+        await read_nothing(request)
+    except InvalidRequest:
+        raise InvalidRequest(f"Send no body, or one with the Content-Type {JSON}.") from None
+    return _checked(model, {})
+
+
 async def read_nothing(request: Request) -> None:
     """Refuse a body on a route that takes none. Many clients send `{}`, so that passes."""
     data = b""

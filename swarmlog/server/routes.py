@@ -302,7 +302,7 @@ async def approve(
     """Let a call run, with corrected arguments if they are given. For operators."""
     await access.check_call(call_id, is_approval=True)
     limit = context.json_limit("max_message_bytes")
-    body = await parsing.read_json(request, schemas.ApprovalSchema, limit)
+    body = await parsing.read_optional_json(request, schemas.ApprovalSchema, limit)
     who = answering(access, body)
     return _reply(await access.session.approve(call_id, arguments=body.arguments, **who))
 
