@@ -1,21 +1,28 @@
 """One event in full: its fields, the state that it leaves, and the model request that it made."""
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from difflib import unified_diff
 from typing import Any
 
 from swarmlog.events import types as ev
-from swarmlog.events.codec import event_json
+from swarmlog.events.codec import event_json, unpack
 from swarmlog.events.log import CHILD, Log, session_stream
+from swarmlog.events.values import Attachment
+from swarmlog.inspector import tokens
 from swarmlog.inspector.outline import cut, json_text, signature
-from swarmlog.inspector.sessions import LoadedSession
+from swarmlog.inspector.sessions import LoadedSession, NotFound
 from swarmlog.projections.loading import in_full, request_at
-from swarmlog.projections.request import ModelMessage, ModelRequest
-from swarmlog.projections.state import OpenCall
+from swarmlog.projections.request import ModelMessage, ModelRequest, render, within
+from swarmlog.projections.state import OpenCall, Said, all_said
 
 _ITEMS = 50
 _MOST = 1_000_000  # characters of one value. A browser is slow to lay out more.
+
+_TIMES = ("due", "deadline", "time")
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""The kinds of image that can hold no script."""
 
 _DIFFED_LINES = 5000  # Comparing more can take minutes.
 
@@ -33,20 +40,35 @@ async def event_at(log: Log, session: LoadedSession, seq: int) -> dict[str, Any]
     shown = {
         name: value
         for name, value in fields.items()
-        if name not in ("seq", "type", "turn", "commit") and value is not None and value != ()
+        if name not in ("seq", "type", "turn", "commit", *_TIMES)
+        if value is not None and value != ()
+        if value is not False or type(event).model_fields[name].is_required()
     }
     child = None
     if call := session.calls.get(fields.get("call_id", "")):
         shown = {"tool": call.tool, "arguments": call.arguments} | shown
-        if await log.heads([session_stream(CHILD + call.call_id)]):
-            child = CHILD + call.call_id
-    shown["time"] = shown.pop("time")
+        for id in filter(None, (call.parent, call.call_id)):  # A child's wait is its parent's too.
+            child = CHILD + id if await log.heads([session_stream(CHILD + id)]) else child
     seen = session.event(seq)
     return {
         "fields": _fields(shown),
+        "times": [(name, at) for name in _TIMES if (at := vars(event).get(name)) is not None],
+        "images": [each.name for each in _images(event)],
         "child": child,
         "seen": len(seen.content) if type(seen) is ev.ToolResult and seen.whole else None,
     }
+
+
+def _images(event: ev.Event) -> list[Attachment]:
+    files = (event.file,) if type(event) is ev.FileCreated else vars(event).get("files", ())
+    return [each for each in files if each.media_type in _IMAGES]
+
+
+async def image_at(log: Log, session: LoadedSession, seq: int, place: int) -> tuple[bytes, str]:
+    """One of the event's images, and its media type."""
+    if not 0 <= place < len(images := _images(session.event(seq))):
+        raise NotFound(f"Event {seq} has no such image.")
+    return unpack(await log.blob(images[place].data)), images[place].media_type
 
 
 def _progress(call: OpenCall) -> str:
@@ -65,14 +87,18 @@ def state_at(session: LoadedSession, seq: int) -> dict[str, Any]:
         "error": turn.error,
         "agent": state.answering or turn.agent,
         "stack": state.stack,
-        "tokens": state.tokens,
+        "tokens": tokens.totals((e for e in session.spent() if e.seq <= seq), session.copied),
         "calls": [
             {"text": cut(signature(each.call.tool, each.call.arguments)), "at": each.call.seq}
-            | {"progress": _progress(each)}
+            | {"progress": _progress(each) + ", in the background" * each.in_background}
             for each in state.open_calls
         ],
         "doubtful": [*dict.fromkeys(each.tool for each in state.unsettled)],
         "queued": [cut(each.text) for each in state.unread],
+        "timers": [
+            {"key": each.key, "due": each.due, "text": cut(each.text), "at": each.seq}
+            for each in state.timers
+        ],
         "summary": state.forgotten.summary and state.forgotten.summary.text,
         "states": _fields({name: each.value for name, each in state.scope_state.states.items()}),
         "storages": [
@@ -96,35 +122,65 @@ async def request_view(log: Log, session: LoadedSession, seq: int) -> dict[str, 
     if not number:
         return view
     asked = requests[number - 1]
-    request, before = await request_at(log, session.events, asked), None
+    request = await request_at(log, session.events, asked)
+    view |= {"at": asked.seq} | _contents(request)
     if type(asked) is ev.ModelRequested:  # A consultation stands outside the conversation.
-        earlier = (n for n in range(number - 1, 0, -1) if type(requests[n - 1]) is type(asked))
-        if compared := next(earlier, None):
-            before = await request_at(log, session.events, requests[compared - 1])
-            view["compared"] = compared
-    return view | {"at": asked.seq} | _contents(request, before)
+        for compared in range(number - 1, 0, -1):
+            if type(earlier := requests[compared - 1]) is ev.ModelRequested:
+                before = await request_at(log, session.events, earlier)
+                said = all_said(session.events[: asked.seq])
+                had = dict(
+                    zip(_origins(said, earlier), map(_message, before.messages), strict=True)
+                )
+                has = dict(zip(_origins(said, asked), view["messages"], strict=True))
+                changes = [*_changes(request, before), *_changed_messages(has, had)]
+                return view | {"compared": compared, "changes": changes}
+    return view
 
 
-def _contents(request: ModelRequest, before: ModelRequest | None) -> dict[str, Any]:
-    messages = [_message(each) for each in request.messages]
-    changes: list[dict[str, Any]] = []
-    if before:
-        changes = _changes(request, before)
-        old = [json_text(_message(each)) for each in before.messages]
-        left = Counter(old)
-        for message in messages:
-            key = json_text(message)
-            message["new"] = not left[key]
-            left[key] -= not message["new"]
-        counts = {"new": sum(each["new"] for each in messages), "no longer sent": left.total()}
-        if text := ", ".join(f"{count} {how}" for how, count in counts.items() if count):
-            changes.append({"what": "Messages", "text": text})
+def _origins(said: list[Said], asked: ev.ModelRequested) -> Iterator[tuple[str, int]]:
+    """For each message of the request, the event that it was made from.
+
+    Equal texts do not make one message, so the request is rendered with each text's `seq` for it.
+    """
+
+    def tagged(event: Said) -> Said:
+        fields = vars(event)
+        names = [n for n in ("text", "reason", "content", "tool") if n in fields]
+        if type(event) is ev.ReplyRejected and not event.text.strip():  # It gives no message.
+            names.remove("text")
+        return event.model_copy(update={name: f"{event.seq} {name}" for name in names})
+
+    events = [*map(tagged, within(said, asked.context))]
+    seen = Counter[str]()
+    for each in render(events, defaultdict(str), asked.model_copy(update={"cuts": ()})):
+        origin = each.text or (each.calls[0].tool if each.calls else "")
+        seen[origin] += 1
+        yield origin, seen[origin]
+
+
+def _changed_messages(has: dict[Any, Any], had: dict[Any, Any]) -> Iterator[dict[str, Any]]:
+    """Mark the messages of `has` that are new or changed, and list what `had` held instead."""
+    dropped = [each for origin, each in had.items() if origin not in has]
+    changed = [each for origin, each in had.items() if has.get(origin, each) != each]
+    for origin, each in has.items():
+        each["changed"] = had.get(origin, each) != each
+        each["new"] = origin not in had
+    counts = {"new": len(has.keys() - had), "changed": len(changed), "no longer sent": len(dropped)}
+    if text := ", ".join(f"{count} {how}" for how, count in counts.items() if count):
+        yield {"what": "Messages", "text": text}
+    for what, messages in (("No longer sent", dropped), ("Before the change", changed)):
+        if messages:
+            yield {"what": what, "messages": messages}
+
+
+def _contents(request: ModelRequest) -> dict[str, Any]:
     return {
         "agent": request.agent,
         "model": request.model,
         "purpose": request.purpose,
         "system": request.system,
-        "messages": messages,
+        "messages": [*map(_message, request.messages)],
         "tools": [
             {"name": each["name"], "description": each.get("description", "")}
             | {"schema": json_text(each.get("parameters"), 2)}
@@ -132,14 +188,14 @@ def _contents(request: ModelRequest, before: ModelRequest | None) -> dict[str, A
         ],
         "options": json_text(request.options, 2) if request.options else None,
         "output": json_text(request.output, 2) if request.output else None,
-        "changes": changes,
+        "changes": [],
         "json": json_text(request.as_json(), 2),
     }
 
 
 def _message(message: ModelMessage) -> dict[str, Any]:
     return {
-        "role": message.role,
+        "role": "notice" if message.notice else message.role,
         "text": message.text,
         "calls": [(each.call_id, signature(each.tool, each.arguments)) for each in message.calls],
         "call": message.call_id,

@@ -1,12 +1,12 @@
 """Each event as one row of the conversation."""
 
 import json
-from datetime import UTC, datetime
 from typing import Any
 
 from swarmlog.actors.session.notes import AWAITED
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
+from swarmlog.inspector import tokens
 from swarmlog.inspector.sessions import LoadedSession
 
 Row = dict[str, Any]
@@ -14,6 +14,7 @@ Row = dict[str, Any]
 _MESSAGE, _PREVIEW_CHARS = 4000, 300
 _RESUMED = {"crash": "Resumed after a crash", "wait": "Resumed", "failure": "Retried"}
 _REFUSED = {"ban": "Refused: the client is banned", "input": "Input refused"}
+_MARKS = ("reconciled", "corrected", "expired", "background")
 _PLACE = set(ev.Event.model_fields)
 _QUIET = {
     *("session-created", "setup-changed", "model-requested", "tool-started", "turn-waiting"),
@@ -38,6 +39,12 @@ def row(session: LoadedSession, event: ev.Event) -> Row:
     """An event's row. Its `kind` says how it is drawn, and a `quiet` row is shown on request."""
     place = {"seq": event.seq, "type": event.type, "time": event.time, "turn": event.turn}
     fields = _said(event) or _of_call(session, event) or _of_turn(event) or _other(event)
+    if spent := tokens.spent_by(event):
+        fields |= {"tokens": spent.usage.total, "copied": event.seq <= session.copied}
+    if alive := session.attempts.last_alive.get(event.seq):
+        fields["between"] = session.event(alive).time, event.time
+    fields["by_fork"] = session.is_written_by_fork(event)
+    fields["takes"] = vars(event).get("received") if type(event) is not ev.Refused else None
     return place | {name: value for name, value in fields.items() if value}
 
 
@@ -48,28 +55,30 @@ def _row(kind: str, title: str, text: str | None = None, **more: object) -> Row:
 def _said(event: ev.Event) -> Row | None:
     if type(event) is ev.Message:
         title = event.agent if event.role == "assistant" else event.role
-        title = f"{event.by}, an operator" if event.by else title
+        title = f"{event.by}, an operator" if event.by else "notice" if event.notice else title
+        title += ", merged into the turn" if event.received else ""
         files = [each.name for each in event.files]
-        return _row(event.role, title, files=files) | {"text": cut(event.text, _MESSAGE)}
+        metadata = event.metadata and cut(json_text(event.metadata))
+        fields = _row(event.role, title, files=files, metadata=metadata)
+        return fields | {"text": cut(event.text, _MESSAGE)}
     if type(event) is ev.ModelReplied or type(event) is ev.ModelConsulted:
         used = f"{event.usage.input_tokens:,} tokens in, {event.usage.output_tokens:,} out"
         if type(event) is ev.ModelConsulted:
             title = f"Consulted {event.model} ({event.purpose})"
-            return _row("model", title, event.text, tokens=event.usage.total)
+            return _row("model", title, event.text)
         stop = {"length": " was cut short", "refusal": " refused"}.get(event.stop)
         title = event.model + (stop or " replied")
         kind = "trouble" if stop else "model"
-        return _row(kind, title, used, tokens=event.usage.total, quiet=not stop)
+        return _row(kind, title, used, quiet=not stop)
     if type(event) is ev.MessageQueued:
         return _row("note", "Message queued", event.text)
     if type(event) is ev.MessageReceived:
         title = "Notice received" if event.ask.notice else "Message to be merged"
         return _row("note", title, event.text)
     if type(event) is ev.TimerSet:
-        due = f"{datetime.fromtimestamp(event.due, UTC):%Y-%m-%d %H:%M:%S} UTC"
-        return _row("wait", f"Timer {event.key} set for {due}", event.text)
+        return _row("timer", f"Timer {event.key} set", event.text, due=event.due)
     if type(event) is ev.TimerFired or type(event) is ev.TimerCancelled:
-        return _row("note", f"Timer {event.key} {event.type.removeprefix('timer-')}")
+        return _row("timer", f"Timer {event.key} {event.type.removeprefix('timer-')}")
     if type(event) is ev.ReplyRejected:
         return _row("trouble", "Reply rejected", event.reason)
     if type(event) is ev.ReplyInterrupted:
@@ -95,7 +104,9 @@ def _of_call(session: LoadedSession, event: ev.Event) -> Row | None:
         return _row("wait", f"Waiting for {AWAITED[event.kind]}", event.reason, call=id)
     if type(event) is ev.CallApproved:
         title = "Approved" + (f" by {event.by}" if event.by else "")
-        changed = None if event.arguments is None else signature("Corrected to ", event.arguments)
+        changed = None
+        if event.arguments is not None:
+            changed = f"Corrected to {signature(call.tool, event.arguments)}"
         return _row("approved", title, changed, call=id)
     if type(event) is ev.CallBackgrounded:
         return _row("note", f"{call.tool} goes on in the background", call=id)
@@ -103,14 +114,21 @@ def _of_call(session: LoadedSession, event: ev.Event) -> Row | None:
         kind = "crash" if event.after == "crash" else "note"
         return _row(kind, f"{call.tool}: {_RESUMED[event.after]}", call=id, quiet=kind == "note")
     if type(event) is ev.ToolStarted:
+        if number := session.attempts.numbers.get(event.seq):
+            return _row("again", f"Started {call.tool} again", f"Start {number}", call=id)
         return _row("note", f"Started {call.tool}", call=id, quiet=True)
+    if type(event) is ev.CallReconciled:
+        found = "took effect" if event.took_effect else "never took effect"
+        return _row("again", f"Reconciled {call.tool}", f"The earlier call {found}.", call=id)
     if type(event) is ev.FileCreated:
         return _row("note", f"{call.tool} made a file", call=id, files=[event.file.name])
     if type(event) is ev.ToolResult:
         title = call.tool + (f", by {event.by}" if event.by else "")
         title += ", withdrawn" if event.withdrawn else ""
         quiet = call.handoff and event.outcome == "ok"
-        return _row("result", title, event.content, status=event.outcome, call=id, quiet=quiet)
+        marks = [name for name in _MARKS if getattr(event, name) not in (None, False)]
+        fields = _row("result", title, event.content, status=event.outcome, call=id, quiet=quiet)
+        return fields | {"marks": marks, "files": [each.name for each in event.files]}
     return None
 
 
@@ -133,16 +151,15 @@ def _of_turn(event: ev.Event) -> Row | None:
     if type(event) is ev.StackChanged:
         return _row("note", "Stack changed", ", ".join(event.stack), quiet=True)
     if type(event) is ev.ChildEnded:
-        link = {"session": event.session}
-        return _row("note", "Child session ended", link=link, tokens=event.usage.total)
+        return _row("note", "Child session ended", link={"session": event.session})
     if type(event) is ev.TurnsDropped:
         first, last = event.first_turn, event.turn - 1
         title = f"Replaces turn {last}" if first == last else f"Replaces turns {first} to {last}"
-        return _row("handoff", title, "\n".join(event.effects))
+        return _row("handoff", title, "\n".join(event.effects), drops=(event.since, event.until))
     if type(event) is ev.WindowRestored:
         return _row("note", "Window restored", f"{len(event.earlier):,} turns", quiet=True)
     if type(event) is ev.Rated:
-        return _row("note", f"{event.by} rated turn {event.turn}: {event.score:g}", event.comment)
+        return _row("rating", f"{event.by} rated turn {event.turn}: {event.score:g}", event.comment)
     if type(event) is ev.Forked:
         return _row("handoff", "Forked from", link={"session": event.source, "at": event.seq - 1})
     return None
@@ -154,6 +171,8 @@ def _other(event: ev.Event) -> Row:
         return _row("note", title, f"{event.agent}, {event.model}", quiet=True)
     if type(event) is ev.ModelRequested:
         return _row("model", title, quiet=True)
+    if type(event) is ev.Custom:
+        return _row("custom", event.name, None if event.data is None else json_text(event.data))
     fields = event.model_dump(exclude=_PLACE, exclude_defaults=True)
     return _row("note", title, signature("", fields)[1:-1], quiet=quiet)
 
@@ -169,7 +188,11 @@ def heading(session: LoadedSession) -> dict[str, Any]:
         "origin": str(session.incarnation),
         "events": len(session.events),
         "turns": state.turn.number,
-        "tokens": state.tokens,
+        "tokens": tokens.totals(session.spent(), session.copied),
+        "children": [
+            {"session": id, "at": each.seq, "turn": each.turn, "tokens": each.usage.total}
+            for id, each in session.open_children.items()
+        ],
         "parent": parent,
         "damage": session.damage,
     }

@@ -15,10 +15,11 @@ from swarmlog.events.errors import (
     SwarmlogError,
     check_choice,
 )
-from swarmlog.events.log import STATUSES, Log
-from swarmlog.inspector import diagrams, event_detail, outline, search, timing
+from swarmlog.events.log import STATUSES
+from swarmlog.inspector import diagrams, event_detail, find, outline, search, timing
 from swarmlog.inspector.serving import TokenGuard
 from swarmlog.inspector.sessions import LoadedSession, LoadedSessions, NotFound
+from swarmlog.inspector.store import InspectedStore, StoreOpener
 
 Commands = Callable[[str, int], dict[str, str]]
 """Gives the command lines that fork or export a session at an event, by their labels."""
@@ -29,10 +30,13 @@ _ROWS = 20_000
 api = APIRouter(prefix="/api")
 
 
-def inspector(log: Log, token: str, commands: Commands, swarm: Diagram | None = None) -> FastAPI:
+def inspector(
+    store: InspectedStore, token: str, commands: Commands, swarm: Diagram | None = None
+) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.log, app.state.commands, app.state.swarm = log, commands, swarm
-    app.state.loaded = LoadedSessions(log)
+    app.state.commands, app.state.swarm = commands, swarm
+    app.state.loaded = LoadedSessions()
+    app.add_middleware(StoreOpener, store)
     app.add_middleware(TokenGuard, token)
     for kind in (SwarmlogError, RequestValidationError):
         app.add_exception_handler(kind, _refusal)
@@ -72,7 +76,7 @@ def _id(text: str) -> str:
 
 async def _loaded(request: Request, session: str) -> LoadedSession:
     loaded: LoadedSessions = request.app.state.loaded
-    return await loaded.open(_id(session))
+    return await loaded.open(request.app.state.log, _id(session))
 
 
 Session = Annotated[LoadedSession, Depends(_loaded)]
@@ -106,10 +110,35 @@ async def sessions(
     return StreamingResponse(lines(), media_type="application/x-ndjson")
 
 
+@api.get("/version")
+async def version(request: Request) -> Response:
+    """What changes whenever the list of sessions may have, also if the store is another."""
+    log = request.app.state.log
+    latest = await log.sessions(limit=1)
+    return _json(str([await log.last_position(), *latest]))
+
+
 @api.get("/outline")
 async def rows(session: Session, after: Annotated[int, Query(ge=0)] = 0) -> Response:
     events = session.events[after : after + _ROWS]
-    return _json(outline.heading(session) | {"rows": [outline.row(session, e) for e in events]})
+    # By these the page tells whether the events that it has are still the session's.
+    ends = [session.events[:end][-1:] for end in (after, after + len(events))]
+    since, through = (str([(each.seq, each.commit) for each in end]) for end in ends)
+    shown = {"rows": [outline.row(session, e) for e in events], "since": since, "through": through}
+    return _json(outline.heading(session) | shown)
+
+
+@api.get("/find")
+async def match(
+    request: Request, session: Session, q: str, start: int = 0, backwards: bool = False
+) -> Response:
+    return _json(await find.find(request.app.state.log, session, q, start, backwards))
+
+
+@api.get("/image")
+async def image(request: Request, session: Session, at: int, place: int = 0) -> Response:
+    data, media_type = await event_detail.image_at(request.app.state.log, session, at, place)
+    return Response(data, media_type=media_type)
 
 
 @api.get("/event")

@@ -16,7 +16,7 @@ Line = dict[str, Any]
 
 _REPORT_EVERY = 250
 _OPENING = 8  # The first message is looked for among this many events.
-_BEFORE, _PREVIEW_CHARS = 40, 200
+_BEFORE, _AFTER, _PREVIEW_CHARS = 40, 80, 200
 
 
 class Query(NamedTuple):
@@ -98,7 +98,8 @@ async def _with_opening(log: Log, info: SessionInfo) -> Line:
         events = await log.read(session_stream(info.id), 0, _OPENING)
     except StoreError as error:
         return {"session": info._asdict(), "damaged": str(error)}
-    said = [each for each in events if isinstance(each, ev.Message | ev.MessageQueued)]
+    kinds = ev.Message, ev.MessageQueued, ev.MessageReceived, ev.TimerSet
+    said = [each for each in events if isinstance(each, kinds)]
     return {"session": info._asdict(), "text": said[0].text[:_PREVIEW_CHARS] if said else ""}
 
 
@@ -111,14 +112,15 @@ async def _with_match(
                 for event in page:
                     if text := matching(await texts_of(log, event), phrases):
                         found = {"session": info._asdict(), "at": event.seq}
-                        return found | _around(text, max(phrases, key=len))
+                        return found | around(text, max(phrases, key=len))
     except StoreError as error:
         return {"damage": str(error)}
     return None
 
 
-def _around(text: str, phrase: str) -> Line:
+def around(text: str, phrase: str) -> Line:
     text = " ".join(text.split())
     start, end = span_of(phrase, text)
     before = "…" * (start > _BEFORE) + text[max(start - _BEFORE, 0) : start]
-    return {"before": before, "match": text[start:end], "text": text[end : end + _PREVIEW_CHARS]}
+    after = text[end : end + _AFTER] + "…" * (len(text) > end + _AFTER)
+    return {"before": before, "match": text[start:end], "text": after}

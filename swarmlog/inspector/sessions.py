@@ -3,10 +3,13 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.log import PAGE, Gone, Log, session_stream
+from swarmlog.inspector import tokens
+from swarmlog.inspector.attempts import Attempts
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 
@@ -46,15 +49,51 @@ class LoadedSession:
         self.damage: str | None = None
         self.calls: dict[str, ev.ToolCall] = {}
         self.requests: list[ev.ModelRequested | ev.ModelConsulted] = []
+        self.attempts = Attempts()
+        self.copied = 0
+        """In a fork, the `seq` at which the copied events end."""
+        self.open_children: dict[str, tokens.Spent] = {}
+        self._spent: list[tokens.Spent] = []
+        self._forks: set[tuple[int, float]] = set()
+        self._ended_children: set[str] = set()
         self._states = [SessionState(horizon=0)]
 
     def extend(self, events: list[ev.Event]) -> None:
         self.events += events
         for event in events:
-            if type(event) is ev.ToolCall:
+            self.attempts.add(event)
+            if spent := tokens.spent_by(event):
+                self._spent.append(spent)
+            if type(event) is ev.Forked:
+                self.copied = event.seq
+                self._forks.add((event.commit, event.time))
+            elif type(event) is ev.ChildEnded:
+                self._ended_children.add(event.session)
+            elif type(event) is ev.ToolCall:
                 self.calls[event.call_id] = event
             elif type(event) is ev.ModelRequested or type(event) is ev.ModelConsulted:
                 self.requests.append(event)
+
+    def spent(self) -> list[tokens.Spent]:
+        return [*self._spent, *self.open_children.values()]
+
+    def is_written_by_fork(self, event: ev.Event) -> bool:
+        """Whether the event closes what a fork has cut off, and so has the time of the fork."""
+        return (event.commit, event.time) in self._forks
+
+    async def read_children(self, log: Log) -> None:
+        found = await tokens.of_open_children(log, self.state(len(self.events)))
+        self.open_children = {k: v for k, v in found.items() if k not in self._ended_children}
+
+    async def is_in(self, log: Log, incarnation: int) -> bool:
+        """An erased id can be used again, and a backup can take the place of the store."""
+        if incarnation != self.incarnation or not self.events:
+            return False
+        last = self.events[-1]
+        with suppress(StoreError, Gone):
+            stored = await log.read(session_stream(self.id), last.seq - 1, 1, incarnation)
+            return [each.commit for each in stored] == [last.commit]
+        return False
 
     def event(self, seq: int) -> ev.Event:
         if not 1 <= seq <= len(self.events):
@@ -71,24 +110,22 @@ class LoadedSession:
 
 
 class LoadedSessions:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self) -> None:
         self._loaded: OrderedDict[str, LoadedSession] = OrderedDict()
         self._reading = asyncio.Lock()
 
-    async def open(self, id: str) -> LoadedSession:
+    async def open(self, log: Log, id: str) -> LoadedSession:
         """The session with all that has been appended to it by now."""
         stream = session_stream(id)
         async with self._reading:
             session = self._loaded.pop(id, None)
-            if (incarnation := (await self._log.incarnations([stream])).get(stream)) is None:
+            if (incarnation := (await log.incarnations([stream])).get(stream)) is None:
                 raise NotFound(f"There is no session '{id}'.")
-            # An erased id can be used again.
-            if session is None or session.incarnation != incarnation:
+            if session is None or not await session.is_in(log, incarnation):
                 session = LoadedSession(id, incarnation)
             try:
                 after = len(session.events)
-                async for page in readable_pages(self._log, stream, after, incarnation):
+                async for page in readable_pages(log, stream, after, incarnation):
                     session.extend(page)
                 session.damage = None
             except Gone:
@@ -97,6 +134,7 @@ class LoadedSessions:
                 if not session.events:
                     raise
                 session.damage = str(error)
+            await session.read_children(log)
             self._loaded[id] = session
             if len(self._loaded) > _SESSIONS:
                 self._loaded.popitem(last=False)

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.inspector import samples, support
+from tests.inspector import desk, samples, support
 
 
 @pytest.fixture(scope="session")
@@ -11,4 +11,12 @@ def filled(tmp_path_factory):
     store = support.record(tmp_path_factory.mktemp("inspected"))
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # It leaves pytest's alone.
         runner.run(samples.add_samples(store))
+    return store
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    store = tmp_path_factory.mktemp("shop") / "log.db"
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(desk.fill(store))
     return store

@@ -82,7 +82,9 @@ def _script(request):
 helper = Agent("helper", ScriptedModel(["Helped."]))
 accountant = Agent("accountant", ScriptedModel([call(LONG_TOOL), "Paid."]), tools=[refund_to_card])
 TOOLS = [charge, transfer, refund, refund_to_card, photo, manual, track]
-clerk = Agent("clerk", ScriptedModel(_script), tools=[*TOOLS, helper.as_tool(), accountant.as_tool()])
+clerk = Agent(
+    "clerk", ScriptedModel(_script), tools=[*TOOLS, helper.as_tool(), accountant.as_tool()]
+)
 swarm = Swarm("shop", agents=[clerk])
 
 

@@ -41,7 +41,20 @@ def test_the_commands_that_it_offers_run(agents, store):  # noqa: F811
         assert agents(*shlex.split(line)[1:]).status == 0
     copied = agents("log", "--json", "--store", store, "--", "-it's mine-at-7").events
     assert copied[7]["type"] == "forked"
-    assert "Hi" in store.with_name("recording.jsonl").read_text()
+    (recording,) = store.parent.glob("it-s-mine_*.jsonl")
+    assert "Hi" in recording.read_text()
+
+
+def test_its_exports_work_in_any_folder_and_overwrite_nothing(agents, tmp_path, monkeypatch):  # noqa: F811
+    ids = ["a", "A", "a/", "../a"]
+    for id in ids:
+        asyncio.run(say(".swarmlog/log.db", id, "Hi"))
+    lines = [shlex.split(command_lines(None, id, 3)["Export"])[1:] for id in ids]
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    assert [agents(*line).status for line in lines] == [0] * 4
+    assert len({each.name.lower() for each in elsewhere.iterdir()}) == 4
+    assert "--force" in agents(*lines[0]).error(2)
 
 
 def test_a_wrong_session_store_or_port_is_named(filled, agents, tmp_path):  # noqa: F811

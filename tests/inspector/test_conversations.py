@@ -12,7 +12,7 @@ async def test_a_burst_and_a_timer_have_rows_and_details(store):
             await session.start(text, debounce=1)
         await clock.advance(60)
     async with serving(store) as site:
-        titles = "Timer k set for 1970-01-01 00:01:00 UTC", "Timer k fired", "Notice received"
+        titles = "Timer k set", "Timer k fired", "Notice received"
         seqs = [await site.seq("s", each) for each in (*titles, "Message to be merged")]
         for seq in seqs:
             for tab in TABS:

@@ -3,6 +3,7 @@ import shlex
 import sqlite3
 from contextlib import asynccontextmanager, closing
 from functools import partial
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -15,6 +16,7 @@ from swarmlog.events.log import session_stream
 from swarmlog.events.stores.locations import open_log
 from swarmlog.history.reports import recorded_request, state_report
 from swarmlog.inspector import routes, sessions
+from swarmlog.inspector.store import InspectedStore
 from tests.inspector.samples import BIG, MARKUP, ODD_ID, damage, events_of, say, write
 from tests.inspector.support import APP
 
@@ -45,15 +47,16 @@ class Site:
 
 @asynccontextmanager
 async def serving(store, swarm=None):
-    log = await open_log(str(store), create=False)
+    log, inspected = await open_log(str(store), create=False), InspectedStore(str(store))
     transport = httpx2.ASGITransport(
-        routes.inspector(log, "token", partial(command_lines, None), swarm)
+        routes.inspector(inspected, "token", partial(command_lines, None), swarm)
     )
     async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
         http.headers["Cookie"] = (
             (await http.get("/?token=token")).headers["Set-Cookie"].split(";")[0]
         )
         yield Site(log, http)
+    await inspected.close()
     await log.close()
 
 
@@ -135,7 +138,9 @@ async def test_requests_are_those_of_replay_with_what_changed(site, filled):
     assert second["changes"] == [{"what": "Messages", "text": "2 new"}]
 
     handed = await site.get("request", "alice", at=await site.seq("alice", "refund"))
-    changes = {each["what"]: each.get("text") or each["diff"] for each in handed["changes"]}
+    changes = {each["what"]: each.get("text") or each.get("diff") for each in handed["changes"]}
+    gone = handed["changes"][-1]["messages"]
+    assert gone[0]["calls"][0][1].startswith("find_order(") and "mixer" in gone[1]["text"]
     assert changes["Agent"] == "triage → billing"
     assert changes["Tools"] == [
         "-search_faq, transfer_to_billing, transfer_to_operator",
@@ -250,10 +255,12 @@ def test_offered_commands_keep_an_id_as_one_word():
         "--at",
         "7",
         "--store",
-        "my log.db",
+        str(Path("my log.db").resolve()),
         "--",
         "-a; rm $(b)",
         "-a; rm $(b)-at-7",
     ]
     for line in command_lines("postgresql://me:secret@db/log", "s", 7).values():
         assert "secret" not in line and line.endswith("--store URL")
+    assert command_lines("postgresql://db/log?password=x", "s", 7)["Fork"].endswith("--store URL")
+    assert command_lines("postgresql://me@db:5/log", "s", 7)["Fork"].endswith("//me@db:5/log")

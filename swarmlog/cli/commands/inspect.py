@@ -1,6 +1,8 @@
 """`inspect`. It only reads, and starts no runtime."""
 
 import asyncio
+import hashlib
+import re
 import secrets
 from functools import partial
 from typing import Annotated
@@ -11,6 +13,7 @@ from swarmlog.cli import reading, terminal
 from swarmlog.cli.options import Actor, App, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.swarm import Swarm
+from swarmlog.events.stores.locations import locate_store
 
 commands = typer.Typer()
 
@@ -42,22 +45,36 @@ async def _inspect(
     async with reading.opened(store) as log:
         if session is not None:
             await reading.stream_of(log, session)
-        from swarmlog.diagram import describe
-        from swarmlog.inspector import routes, serving
+    from swarmlog.diagram import describe
+    from swarmlog.inspector import routes, serving
+    from swarmlog.inspector.store import InspectedStore
 
-        drawn = await describe(swarm) if swarm else None
-        token, lines = secrets.token_hex(24), partial(command_lines, store)
-        app = routes.inspector(log, token, lines, drawn)
+    drawn, location = await describe(swarm) if swarm else None, locate_store(store)
+    token, lines = secrets.token_hex(24), partial(command_lines, location)
+    app = routes.inspector(inspected := InspectedStore(location), token, lines, drawn)
+    try:
         with serving.listen(port) as listener:
             terminal.note("The inspector is at this address until Ctrl-C:")
             terminal.out(serving.address(listener, token, session))
             await serving.serve(app, listener)
+    finally:
+        await inspected.close()
 
 
 def command_lines(store: str | None, session: str, seq: int) -> dict[str, str]:
-    """The command lines that the page offers to copy."""
-    command = RunTarget(store=store).command
+    """The command lines that the page offers to copy. They mean the same in any folder."""
+    location, command = locate_store(store), RunTarget().command
+    has_secret = "://" in location and re.search(r"://.*:.*@|\?", location)
+    where = "--store", "URL" if has_secret else location
     return {
-        "Fork": command("fork", session, f"{session}-at-{seq}", flags=["--at", str(seq)]),
-        "Export": command("export", session, flags=["--to", "recording.jsonl"]),
+        "Fork": command("fork", session, f"{session}-at-{seq}", flags=["--at", str(seq), *where]),
+        "Export": command("export", session, flags=["--to", _file_name(session), *where]),
     }
+
+
+def _file_name(session: str) -> str:
+    """A name that no other session has, even on a file system that ignores case."""
+    name = re.sub(r"[^a-z0-9]+", "-", session.lower())[:80].strip("-") or "session"
+    if name != session:
+        name += "_" + hashlib.sha256(session.encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{name}.jsonl"

@@ -1,8 +1,8 @@
 // The tabs Event, State and Timing.
 
 import { badge, h } from "./dom.js";
-import { href } from "./places.js";
-import { count, duration, number } from "./words.js";
+import { href, url } from "./places.js";
+import { count, crashed, date, duration, number, tokens } from "./words.js";
 
 export const title = (text, about, ...more) =>
   h("header.title", {}, h("div", {}, h("h2", {}, text), h("p.muted", {}, about)), more);
@@ -16,14 +16,20 @@ export const pairs = (entries) =>
     entries.filter(Boolean).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
   );
 
-export function eventTab({ fields, child, seen }, row) {
+export function eventTab({ fields, times, images, child, seen }, row, select, session) {
+  const image = (name, place) =>
+    h("img.picture", { src: url("image", { session, at: row.seq, place }), alt: name });
   return [
     title(row.type, `Event ${number(row.seq)}${row.turn ? `, in turn ${number(row.turn)}` : ""}`),
     seen &&
       h("p.muted", {}, `The model saw only the start of this result: ${count(seen, "character")}.`),
+    images.map(image),
     pairs([
+      row.between && ["crash", crashed(row.between)],
+      row.dropped && ["dropped", "An edit has taken this turn out of the conversation."],
       child && ["child session", h("a", { href: href({ session: child }) }, child)],
       ...fields.map(([name, text]) => [name, h("pre.bare", {}, text)]),
+      ...times.map(([name, time]) => [name, [date(time), " ", h("code.muted", {}, `${time}`)]]),
     ]),
   ];
 }
@@ -36,6 +42,13 @@ export function stateTab(state, row, select) {
       {},
       h("button.link", { onclick: () => select(at) }, h("code", {}, text)),
       h("p.muted", {}, progress),
+    );
+  const timer = ({ key, due, text, at }) =>
+    h(
+      "div.card",
+      {},
+      h("button.link", { onclick: () => select(at) }, text),
+      h("p.muted", {}, h("bdi", {}, key), `, due ${date(due)}`),
     );
   const storage = ({ name, size, shown, text }) =>
     h(
@@ -57,15 +70,16 @@ export function stateTab(state, row, select) {
       ["Turn", number(state.turn)],
       ["Agent", state.agent || "none yet"],
       ["Stack", stack.length ? h("ol.stack", {}, stack) : "empty"],
-      ["Tokens so far", number(state.tokens)],
+      ["So far", tokens(state.tokens)],
       state.doubtful.length && ["Outcome unknown", state.doubtful.join(", ")],
     ]),
     state.calls.length && part("Calls without a result", state.calls.map(call)),
     state.queued.length &&
       part(
-        "Queued messages",
+        "Messages and notices that wait",
         state.queued.map((text) => h("p.card", {}, text)),
       ),
+    state.timers.length && part("Timers", state.timers.map(timer)),
     state.summary && part("Summary of earlier turns", h("p.card", {}, state.summary)),
     state.states.length &&
       part(
@@ -76,8 +90,6 @@ export function stateTab(state, row, select) {
   ];
 }
 
-const KINDS = { check: "check", model: "model", call: "tool", wait: "wait", crash: "crash" };
-
 function usage(name, models) {
   const counted = (field) => models.some((each) => each[field]);
   const columns = [
@@ -86,32 +98,40 @@ function usage(name, models) {
     counted("cache_write_tokens") && ["Cache write", "cache_write_tokens"],
     ["Out", "output_tokens"],
     counted("reasoning_tokens") && ["Reasoning", "reasoning_tokens"],
+    ["Total", "total"],
   ].filter(Boolean);
   const heads = columns.map(([title]) => h("th.number", {}, title));
-  const rows = models.map((each) =>
-    h(
-      "tr",
-      {},
-      h("td", {}, each.model),
-      columns.map(([, field]) => h("td.number", {}, number(each[field]))),
-    ),
-  );
+  const line = (label, parts) => {
+    const sum = (field) => parts.reduce((total, each) => total + each[field], 0);
+    const cells = columns.map(([, field]) => h("td.number", {}, number(sum(field))));
+    return h("tr", {}, h("td", {}, label), cells);
+  };
+  const own = models.filter((each) => !each.copied);
+  const copied = models.filter((each) => each.copied);
+  const rows = (parts, mark) =>
+    parts.map((each) => line([each.model ?? "Child sessions", mark && badge(mark)], [each]));
   return (
-    rows.length &&
+    models.length &&
     part(
       name,
       h(
         "table.usage",
         {},
         h("thead", {}, h("tr", {}, h("th", {}, "Model"), heads)),
-        h("tbody", {}, rows),
+        h("tbody", {}, rows(own), own.length > 1 && line(h("strong", {}, "All"), own)),
+        h(
+          "tbody.muted",
+          {},
+          rows(copied, "copied"),
+          copied.length > 1 && line(h("strong", {}, "All that is copied"), copied),
+        ),
       ),
     )
   );
 }
 
 export function timingTab(timing, row, select) {
-  const span = ({ kind, label, left, right, seconds, status, tokens, at, to }) => {
+  const span = ({ kind, label, note, left, right, seconds, between, status, tokens, at, to }) => {
     const style = { left: `${left * 100}%`, width: `${(right - left) * 100}%` };
     const attributes = {
       "data-kind": kind,
@@ -121,16 +141,30 @@ export function timingTab(timing, row, select) {
     return h(
       "button.span",
       { ...attributes, onclick: () => select(kind === "crash" ? to : at) },
-      h("span.muted", {}, KINDS[kind]),
-      h("span.label", {}, label, status && badge(status)),
+      h("span.muted", {}, kind === "call" ? "tool" : kind),
+      h(
+        "span.label",
+        {},
+        h("bdi", {}, between ? crashed(between) : label),
+        status && badge(status),
+        note && badge(note),
+      ),
       h("span.lane", {}, h("i", { style })),
-      h("span.number", {}, status === "open" ? "…" : duration(seconds)),
+      h("span.number", {}, seconds === null ? status === "open" && "…" : duration(seconds)),
     );
   };
-  const idle =
-    timing.seconds - timing.busy > 0.001 && `, of which ${duration(timing.busy)} at work`;
+  const least = timing.spans.some((each) => each.between) ? "at least " : "";
+  const about =
+    timing.seconds === null
+      ? "The fork cut this turn off."
+      : [
+          duration(timing.seconds),
+          !timing.ended && " up to its last event",
+          timing.seconds - timing.busy > 0.001 &&
+            `, of which ${least}${duration(timing.busy)} at work`,
+        ];
   return [
-    title(`Turn ${number(timing.turn)}`, [duration(timing.seconds), idle]),
+    title(`Turn ${number(timing.turn)}`, about),
     timing.spans.length
       ? h("div.waterfall", {}, timing.spans.map(span))
       : h("p.empty", {}, "No model or tool has run in this turn."),

@@ -3,10 +3,21 @@
 import { title } from "./details.js";
 import { h, svg } from "./dom.js";
 
-const [WIDTH, HEAD, TOOL, GAP, RISE, MARGIN, ABREAST] = [228, 52, 24, 28, 60, 44, 3];
+const [NARROWEST, ROOM, HEAD, TOOL, GAP, RISE, MARGIN] = [228, 770, 52, 24, 28, 60, 44];
+const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 
-const clipped = (text, most) =>
-  [...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text;
+function measured(text, font) {
+  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(text).width;
+}
+
+/** The width at which a card shows all of its names. */
+const widthOf = ({ title: name, detail, tools }) =>
+  Math.max(
+    measured(name, "600 14px") + 84,
+    measured(detail, "12px") + 28,
+    ...tools.map((each) => measured(each.title, "13px") + measured(each.detail, "12px") + 44),
+  );
 
 function ranked(agents, links) {
   const depths = new Map();
@@ -23,22 +34,23 @@ function ranked(agents, links) {
   return ranks;
 }
 
-function placed(rows) {
-  const width = Math.max(...rows.map((row) => row.length), 1) * (WIDTH + GAP) - GAP + 2 * MARGIN;
+function placed(rows, width) {
+  const whole = Math.max(...rows.map((row) => row.length), 1) * (width + GAP) - GAP + 2 * MARGIN;
   let y = 4;
   for (const row of rows) {
-    const left = (width - row.length * (WIDTH + GAP) + GAP) / 2;
+    const left = (whole - row.length * (width + GAP) + GAP) / 2;
     row.forEach((card, place) => {
       const height = HEAD + (card.tools.length && card.tools.length * TOOL + 12);
-      Object.assign(card, { x: left + place * (WIDTH + GAP), y, height });
+      Object.assign(card, { x: left + place * (width + GAP), y, width, height });
     });
     y += Math.max(...row.map((card) => card.height)) + RISE;
   }
-  return { width, height: y };
+  return { width: whole, height: y };
 }
 
 function arrow(from, to, label) {
-  const [x1, x2, bottom] = [from.x + WIDTH / 2, to.x + WIDTH / 2, from.y + from.height];
+  const { width } = from;
+  const [x1, x2, bottom] = [from.x + width / 2, to.x + width / 2, from.y + from.height];
   let [d, x, y] = [
     `M${x1} ${bottom}C${x1} ${to.y - 14} ${x2} ${to.y - RISE + 10} ${x2} ${to.y - 2}`,
     (x1 + x2) / 2,
@@ -56,7 +68,7 @@ function arrow(from, to, label) {
   } else if (to.y < from.y) {
     // back up, round the nearer side
     const side = x1 >= x2 ? 1 : -1;
-    const [a, b] = [x1 + side * (WIDTH / 2 - 30), x2 + side * (WIDTH / 2 + 2)];
+    const [a, b] = [x1 + side * (width / 2 - 30), x2 + side * (width / 2 + 2)];
     const out = side * Math.max(side * a, side * b) + side * 24;
     [d, x, y] = [
       `M${a} ${from.y}C${a} ${from.y - 30} ${out} ${to.y + 26} ${b} ${to.y + 26}`,
@@ -73,16 +85,12 @@ function arrow(from, to, label) {
 }
 
 function card(node, isActive) {
+  const { width } = node;
   const tool = ({ title: name, detail }, place) => {
     const y = HEAD + 22 + place * TOOL;
     return [
-      svg(
-        "text",
-        { x: 14, y, class: "tool" },
-        svg("title", {}, name),
-        clipped(name, 29 - detail.length),
-      ),
-      svg("text", { x: WIDTH - 14, y, class: "detail end" }, detail),
+      svg("text", { x: 14, y, class: "tool" }, name),
+      svg("text", { x: width - 14, y, class: "detail end" }, detail),
     ];
   };
   return svg(
@@ -94,18 +102,18 @@ function card(node, isActive) {
       "data-active": isActive,
     },
     svg("title", {}, `${node.title}, ${node.detail}`),
-    svg("rect", { width: WIDTH, height: node.height, rx: node.shape === "operator" ? 24 : 9 }),
-    svg("text", { x: 14, y: 23, class: "name" }, clipped(node.title, 20)),
-    svg("text", { x: 14, y: 40, class: "detail" }, clipped(node.detail, 32)),
-    isActive && svg("text", { x: WIDTH - 14, y: 23, class: "active end" }, "active"),
-    node.tools.length && svg("path", { d: `M1 ${HEAD}H${WIDTH - 1}` }),
+    svg("rect", { width, height: node.height, rx: node.shape === "operator" ? 24 : 9 }),
+    svg("text", { x: 14, y: 23, class: "name" }, node.title),
+    svg("text", { x: 14, y: 40, class: "detail" }, node.detail),
+    isActive && svg("text", { x: width - 14, y: 23, class: "active end" }, "active"),
+    node.tools.length && svg("path", { d: `M1 ${HEAD}H${width - 1}` }),
     node.tools.map(tool),
   );
 }
 
-const split = (cards) =>
-  Array.from({ length: Math.ceil(cards.length / ABREAST) }, (_, n) =>
-    cards.slice(n * ABREAST, (n + 1) * ABREAST),
+const split = (cards, abreast) =>
+  Array.from({ length: Math.ceil(cards.length / abreast) }, (_, n) =>
+    cards.slice(n * abreast, (n + 1) * abreast),
   );
 
 export function swarmTab({ title: name, nodes, edges, agents, active, source }) {
@@ -114,10 +122,10 @@ export function swarmTab({ title: name, nodes, edges, agents, active, source }) 
     if (!edge.label) cards.get(edge.source).tools.push(cards.get(edge.target));
   const links = edges.filter((edge) => edge.label);
   const shaped = (...shapes) => [...cards.values()].filter((node) => shapes.includes(node.shape));
-  const rows = [...ranked(shaped("agent", "operator"), links), shaped("policy", "store")].flatMap(
-    split,
-  );
-  const { width, height } = placed(rows);
+  const ranks = [...ranked(shaped("agent", "operator"), links), shaped("policy", "store")];
+  const widest = Math.ceil(Math.max(NARROWEST, ...ranks.flat().map(widthOf)));
+  const rows = ranks.flatMap((rank) => split(rank, Math.floor(ROOM / (widest + GAP)) || 1));
+  const { width, height } = placed(rows, widest);
   const activeId = new Map(agents).get(active);
   const told = links.map(
     (edge) => `${cards.get(edge.source).title} ${edge.label}: ${cards.get(edge.target).title}`,

@@ -39,6 +39,10 @@ const ICONS = {
   crash: "M9 1.5 3 9h4.5L7 14.5 13 7H8.5Z",
   trouble: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2ZM4 4l8 8",
   model: "M8 2.5 13.5 8 8 13.5 2.5 8Z",
+  again: "M13 8a5 5 0 1 1-1.5-3.5L13 6m0-3.5V6H9.5",
+  timer: "M8 4a5 5 0 1 0 0 10A5 5 0 0 0 8 4Zm0 2.5V9M6 1.5h4",
+  rating: "m8 2 1.8 3.9 4.2.5-3.1 2.9.8 4.2L8 11.4l-3.7 2.1.8-4.2L2 6.4l4.2-.5Z",
+  custom: "M4 14V2.5h8L10 5.5l2 3H4",
   note: "M8 7a1 1 0 1 0 0 2 1 1 0 0 0 0-2Z",
   back: "m10 3-5 5 5 5",
   on: "m6 3 5 5-5 5",
@@ -50,6 +54,8 @@ export function icon(name) {
 }
 
 export const badge = (status, text = status) => h("span.badge", { "data-status": status }, text);
+
+export const marked = ({ before, match, text }) => [before, match && h("mark", {}, match), text];
 
 export const alarm = (text) => h("p.alarm", { role: "alert" }, text);
 

@@ -93,7 +93,7 @@ export function panel(session, signal, select, onTab) {
     put(
       body,
       answer.value
-        ? wanted.tab.draw(answer.value, wanted.row, select)
+        ? wanted.tab.draw(answer.value, wanted.row, select, session)
         : alarm(answer.reason.message),
     );
     for (const each of summaries("")) each.parentElement.open ||= opened.has(each.textContent);

@@ -11,6 +11,8 @@ function unquoted(text) {
   }
 }
 
+const RESTARTED = "The inspector has restarted. Open the address that it printed.";
+
 const isId = (name) => name === "session" || name === "client";
 
 function encoded(place) {
@@ -29,25 +31,36 @@ export function here() {
 
 export const href = (place) => `#${encoded(place)}`;
 
-let pending;
+const PAUSE_MS = 60;
+let [pending, changed] = [undefined, -Infinity];
 
 /** Change the URL and add no step to the history. Browsers refuse to do so many times a second. */
 export function settle(place) {
   const from = location.href;
+  const change = () => {
+    if (location.href === from) history.replaceState(history.state, "", href(place));
+    changed = performance.now();
+  };
   clearTimeout(pending);
-  pending = setTimeout(() => {
-    if (location.href === from) history.replaceState(null, "", href(place));
-  }, 60);
+  const wait = changed + PAUSE_MS - performance.now();
+  if (wait > 0) pending = setTimeout(change, wait);
+  else change();
 }
 
+export const url = (route, parameters) => `api/${route}?${encoded(parameters)}`;
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
 async function respond(route, parameters, signal) {
-  const response = await fetch(`api/${route}?${encoded(parameters)}`, { signal }).catch((error) => {
+  const response = await fetch(url(route, parameters), { signal }).catch((error) => {
     throw signal.aborted
       ? error
       : new Error("The inspector has stopped. Run agents inspect again.");
   });
   if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({ error: response.statusText }));
+  const { error } = await response.json().catch(() => ({
+    error: response.status === 403 ? RESTARTED : response.statusText,
+  }));
   throw Object.assign(new Error(error), { status: response.status });
 }
 

@@ -6,16 +6,17 @@ import { count, number } from "./words.js";
 
 const folded = (summary, ...content) => h("details", {}, h("summary", {}, summary), content);
 
-function change({ what, text, diff }) {
+function change({ what, text, diff, messages }) {
+  if (messages) return [what, h("ol.messages.gone", { tabindex: 0 }, messages.map(message))];
   const line = (each) => h({ "+": "ins", "-": "del" }[each[0]] ?? "span", {}, each.slice(1));
   return [what, diff ? h("div.diff", {}, diff.map(line)) : h("span.kept", {}, text)];
 }
 
-function message({ role, text, calls, call, outcome, files, native, new: isNew }) {
+function message({ role, text, calls, call, outcome, files, native, new: isNew, changed }) {
   return h(
     "li.message",
     { "data-new": isNew },
-    h("span.role", {}, role, isNew && h("b", {}, "new")),
+    h("span.role", {}, role, (isNew || changed) && h("b", {}, isNew ? "new" : "changed")),
     h(
       "div",
       {},

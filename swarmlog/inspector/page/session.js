@@ -3,9 +3,9 @@
 import { conversation } from "./conversation.js";
 import { alarm, badge, h, put } from "./dom.js";
 import { panel } from "./panel.js";
-import { get, href, settle } from "./places.js";
+import { get, href, pause, settle } from "./places.js";
 import { timeline } from "./timeline.js";
-import { count } from "./words.js";
+import { count, tokens } from "./words.js";
 
 const POLL_MS = 700;
 
@@ -21,7 +21,7 @@ function headingOf(about, rows) {
       link("client ", { client: about.client }, about.client),
       h("span", {}, `swarm ${about.swarm}`),
       h("span", {}, count(about.turns, "turn")),
-      h("span", {}, count(about.tokens, "token")),
+      h("span", {}, tokens(about.tokens)),
       about.parent && link("child of ", about.parent, about.parent.session),
       fork && link("fork of ", fork, fork.session),
     ),
@@ -36,6 +36,10 @@ function toggle(label, onchange) {
 class SessionView {
   rows = [];
   at = 1;
+  #children = [];
+  #found;
+  #finding = 0;
+  #about;
   #heading = h("div.heading");
   #warnings = h("div.warnings");
   #shown = "";
@@ -56,11 +60,19 @@ class SessionView {
       placeholder: "Find",
       "aria-label": "Find in this session",
     });
-    this.find.addEventListener(
-      "keydown",
-      (event) => event.key === "Enter" && this.#findNext(event.shiftKey),
-    );
-    this.find.addEventListener("input", () => this.find.setCustomValidity(""));
+    this.find.addEventListener("keydown", (event) => {
+      if (event.isComposing) return;
+      if (event.key === "Enter") this.#find(this.at + (event.shiftKey ? -1 : 1), event.shiftKey);
+      if (event.key !== "Escape") return;
+      event.preventDefault(); // The browser would empty the box.
+      this.conversation.element.focus();
+    });
+    this.find.addEventListener("input", () => {
+      this.find.setCustomValidity("");
+      this.#finding++;
+      this.#found = undefined;
+      this.#show();
+    });
     this.heading = [this.#heading, followLabel];
     this.element = h(
       "main.session",
@@ -94,25 +106,30 @@ class SessionView {
     addEventListener("keydown", (event) => this.#onKey(event), { signal });
   }
 
-  /** Fetch the events that are new, and say whether there were any. */
+  /** Fetch the events that are new, and say whether anything has changed. */
   async read() {
-    const had = this.rows.length;
     let about;
     do {
       about = await get("outline", { session: this.id, after: this.rows.length }, this.signal);
-      if ((this.origin ??= about.origin) !== about.origin) location.reload(); // erased, and begun anew
+      const end = `${about.origin} ${about.since}`;
+      // The session has been erased and begun anew, or the store has been replaced.
+      if ((this.end ?? end) !== end) return location.reload();
+      this.end = `${about.origin} ${about.through}`;
       this.rows = this.rows.concat(about.rows);
     } while (this.rows.length < about.events);
-    if (this.rows.length > had || about.damage !== this.damage)
+    const latest = JSON.stringify([about.events, about.damage, about.children]);
+    const isNew = latest !== this.#about;
+    if (isNew) {
+      [this.#about, this.#children] = [latest, about.children];
       put(this.#heading, headingOf(about, this.rows));
-    this.damage = about.damage;
+    }
     this.#warn(about.damage && `${about.damage} The events before it are shown.`);
-    return this.rows.length > had;
+    return isNew;
   }
 
   async watch() {
     while (!this.signal.aborted) {
-      await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+      await pause(POLL_MS);
       if (document.hidden) continue;
       try {
         if (await this.read()) this.select(this.follow.checked ? Infinity : this.at);
@@ -130,22 +147,32 @@ class SessionView {
     this.follow.checked = at === Infinity;
     this.conversation.element.classList.toggle("all", this.all.checked);
     this.panel.choose(place.tab);
+    this.#found = undefined;
     this.select(at);
+    if (!place.find) return;
+    this.find.value = place.find;
+    this.#find(this.at);
   }
 
   select(at) {
     this.at = Math.min(Math.max(at, 1), this.rows.length);
-    if (at !== Infinity && this.at < this.rows.length) this.follow.checked = false;
+    if (at !== Infinity) this.follow.checked = false;
+    if (this.#found?.at !== this.at) this.#found = undefined;
+    this.#show();
+  }
+
+  #show() {
+    this.conversation.show(this.rows, this.at, this.#children, this.#found);
     this.timeline.show(this.rows, this.at);
-    this.conversation.show(this.rows, this.at);
-    this.panel.show(this.rows[this.at - 1], this.rows.length);
+    this.panel.show(this.rows[this.at - 1], this.#about);
     this.#settle();
   }
 
   #settle() {
     const [at, all] = [!this.follow.checked && this.at, this.all.checked && 1];
     this.conversation.element.classList.toggle("all", this.all.checked);
-    settle({ session: this.id, at, tab: this.panel.tab(), all });
+    const find = this.#found && this.find.value;
+    settle({ session: this.id, at, tab: this.panel.tab(), all, find });
   }
 
   #warn(text) {
@@ -160,16 +187,21 @@ class SessionView {
     return row?.seq;
   }
 
-  #findNext(backwards) {
-    const sought = this.find.value.trim().toLowerCase();
-    const fits = (row) =>
-      `${row.title} ${row.text ?? ""} ${row.status ?? ""} ${row.call ?? ""}`
-        .toLowerCase()
-        .includes(sought);
-    const seq =
-      this.#next(fits, backwards) ?? this.rows[backwards ? "findLast" : "find"](fits)?.seq;
-    if (seq) return this.select(seq);
-    this.find.setCustomValidity("No event matches.");
+  async #find(start, backwards) {
+    const [q, mine] = [this.find.value, ++this.#finding];
+    if (!q.trim()) return;
+    let problem = "No event matches.";
+    try {
+      const found = await get("find", { session: this.id, q, start, backwards }, this.signal);
+      if (mine !== this.#finding) return;
+      if (found.at) {
+        this.#found = found;
+        return this.select(found.at);
+      }
+    } catch (error) {
+      problem = error.message;
+    }
+    this.find.setCustomValidity(problem);
     this.find.reportValidity();
   }
 

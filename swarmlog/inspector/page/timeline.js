@@ -8,13 +8,18 @@ const SLOTS = 240;
 const HEIGHTS = {
   crash: 24,
   trouble: 23,
+  again: 22,
   wait: 20,
   handoff: 19,
   user: 15,
   assistant: 14,
+  system: 13,
+  timer: 12,
+  rating: 11,
   call: 10,
+  custom: 8,
 };
-const ORDINARY = ["user", "assistant", "call"]; // In a long session, they would hide the rest.
+const ORDINARY = ["user", "assistant", "system", "call", "custom"]; // In a long session, they would hide the rest.
 
 function tone(row) {
   if (row.kind === "result" && row.status !== "ok") return "trouble";

@@ -24,3 +24,12 @@ export function recently(time) {
   const isToday = DAY.format(time * 1000) === DAY.format(Date.now());
   return isToday ? `Today, ${clock(time)}` : date(time);
 }
+
+export function crashed([from, to]) {
+  const time = DAY.format(from * 1000) === DAY.format(to * 1000) ? clock : date;
+  return `Crashed between ${time(from)} and ${time(to)}`;
+}
+
+/** A fork's copied tokens were spent by another session. */
+export const tokens = ({ own, copied }) =>
+  count(own, "token") + (copied ? `, and ${number(copied)} copied` : "");
