@@ -21,13 +21,15 @@ def spell_out(package: Package, main: str) -> None:
     notes: dict[tuple[str, str], str] = {}
     comments = {}
     for name, root in package.related(main, "comments"):
-        _Part(package, name, root, styles, {}, {}).rewrite(Numbering(definitions, styles))
+        _WordPart(package, name, root, styles, {}, {}).rewrite(Numbering(definitions, styles))
         comments = {attribute(each, "id"): each for each in root}
         del root[:]  # Each goes to its place in the text instead.
         package.replace(name, root)
     others = package.related(main, "footnotes", "endnotes", "header", "footer")
     for name, root in [(main, package.xml(main)), *others]:
-        _Part(package, name, root, styles, notes, comments).rewrite(Numbering(definitions, styles))
+        _WordPart(package, name, root, styles, notes, comments).rewrite(
+            Numbering(definitions, styles)
+        )
         if name == main:
             placed = {attribute(each, "id") for each in root.iter("{*}commentReference")}
             for id in [each for each in comments if each not in placed]:
@@ -35,7 +37,7 @@ def spell_out(package: Package, main: str) -> None:
         package.replace(name, root)
 
 
-class _Part:
+class _WordPart:
     def __init__(
         self,
         package: Package,

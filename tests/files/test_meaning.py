@@ -309,6 +309,12 @@ def test_a_flattened_form_has_its_values_on_the_lines_of_their_labels():
     assert (first.split()[-1], second.split()[-1]) == ("Ann", "No"), lines
 
 
+def test_a_drawing_is_marked_and_the_rules_of_a_table_are_not():
+    text = drawn((50, 700, "Sales"))
+    assert pdf(text + " 50 500 m 90 540 l S" * 5) == "Sales\n[Drawing]"
+    assert pdf(text + " 50 500 m 90 500 l S 50 400 40 40 re S" * 5) == "Sales"
+
+
 CELLS = [(50, 700, "Item"), (150, 700, "In"), (250, 700, "Out"), (50, 685, "Tea"), (250, 685, "4")]
 CELLS += [(150, 670, "7"), (50, 655, "Gin"), (150, 655, "9")]
 GRID = "| Item | In | Out |\n| --- | --- | --- |\n| Tea |  | 4 |\n|  | 7 |  |\n| Gin | 9 |  |"

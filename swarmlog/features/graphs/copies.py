@@ -21,7 +21,7 @@ _QUOTED = re.compile(r"""["']([^\s"']{8,200})["']|[=:] *([^\s"']{12,200})$""")
 _WITHHELD = "[text of a file that git ignores]"
 
 
-class Copy(NamedTuple):
+class ProjectCopy(NamedTuple):
     folder: Path
     readable: list[str]
     """The paths that its links lead to."""
@@ -32,10 +32,10 @@ class Copy(NamedTuple):
     """The project's files that the model may see, and those that it may not."""
 
 
-def make_copy(folder: str, home: Path, plan: Plan | None) -> Copy:
+def make_copy(folder: str, home: Path, plan: Plan | None) -> ProjectCopy:
     space, size = Workspace(folder), 0
     (top := home.resolve() / (space.root.name or "project")).mkdir()
-    copy, listed = Copy(top, [], [], [], []), set(space.files())
+    copy, listed = ProjectCopy(top, [], [], [], []), set(space.files())
     for path in listed:
         if (size := size + (space.root / path).stat().st_size) > _MAX_COPY_BYTES:
             raise SwarmlogError("The folder is over 1 GB. Put large files in .gitignore.")
@@ -57,7 +57,7 @@ def make_copy(folder: str, home: Path, plan: Plan | None) -> Copy:
 
 
 def _copy_rest(
-    space: Workspace, copy: Copy, listed: set[str]
+    space: Workspace, copy: ProjectCopy, listed: set[str]
 ) -> tuple[list[Path], dict[Path, Path]]:
     """Copy empty folders and ignored files. Return the folders, and the links still to make."""
     folders, links, files = [Path()], {}, []
@@ -88,7 +88,7 @@ def _copy_rest(
     return folders, links
 
 
-def without_ignored(output: str, copy: Copy) -> str:
+def without_ignored(output: str, copy: ProjectCopy) -> str:
     """Take from a check's output the lines and values that only ignored files hold."""
     found, room = set[str](), _MAX_TEXT_BYTES * 8
     for file in copy.ignored:
@@ -116,7 +116,7 @@ def _text(file: Path) -> str:
     return ""
 
 
-def _link_packages(root: Path, copy: Copy, folders: Iterable[Path]) -> None:
+def _link_packages(root: Path, copy: ProjectCopy, folders: Iterable[Path]) -> None:
     """Link the virtual environments and `node_modules` in these folders into the copy."""
     for folder in folders:
         for found in sorted((root / folder).glob("*")):

@@ -16,7 +16,7 @@ from itertools import groupby, islice
 from typing import NotRequired, TypedDict
 
 from swarmlog.events.codec import Blob
-from swarmlog.features.graphs.outline import Outline
+from swarmlog.features.graphs.outline import SourceOutline
 from swarmlog.features.graphs.texts import Text
 from swarmlog.tools.workspace import OutOfBounds, Workspace
 
@@ -247,12 +247,12 @@ def excerpts(
     index = _index(list(dict.fromkeys([*ranked, *paths])), room // 8)
     room -= _size(index)
     # What was asked for or named gets its room first, or earlier files could use it all up.
-    parts: dict[str, _Part] = {}
+    parts: dict[str, _ChosenLines] = {}
     needs = []
     for place, path in enumerate(ranked):
         wishes = [(at, each) for at, (file, each) in enumerate(asked) if file == path and each]
         if (wishes or place < _LEADERS) and (text := Text.of(_read(space, path) or b"\0")):
-            parts[path] = part = _Part(text)
+            parts[path] = part = _ChosenLines(text)
             found = _needed(part, [(at - len(asked), each) for at, each in wishes], request)
             needs += [(n, place, span) for n, span in found if n < _WORD_ONLY or place < _CUT_FILES]
     for urgency, place, span in sorted(needs, key=lambda each: each[:2]):
@@ -318,7 +318,7 @@ def _read(space: Workspace, path: str) -> bytes | None:
 
 
 def _needed(
-    part: "_Part", asked: Sequence[tuple[int, str]], request: str
+    part: "_ChosenLines", asked: Sequence[tuple[int, str]], request: str
 ) -> Iterator[tuple[int, range]]:
     """The lines that the model asked for, and the definitions that are named.
 
@@ -342,7 +342,7 @@ def _needed(
             yield min(found), span
 
 
-def _best(part: "_Part", terms: Sequence[str], room: int) -> list[range]:
+def _best(part: "_ChosenLines", terms: Sequence[str], room: int) -> list[range]:
     """The file in pieces that part no definition of a usual size, those with most terms first."""
     lines, pieces = part.lines, list[range]()
     for piece in part.outline.pieces(range(len(lines)), room // 2):
@@ -358,12 +358,12 @@ def _best(part: "_Part", terms: Sequence[str], room: int) -> list[range]:
     return sorted(pieces, key=lambda each: -worth[each])
 
 
-class _Part:
+class _ChosenLines:
     """The lines that are chosen from a file that may be too long to show."""
 
     def __init__(self, text: Text) -> None:
         self.lines = text.plain.removesuffix("\n").split("\n")
-        self.outline, self.size = Outline(self.lines), 0
+        self.outline, self.size = SourceOutline(self.lines), 0
         self._chosen: set[int] = set()
 
     def take(self, span: range, room: int, may_cut: bool = False) -> int:

@@ -20,7 +20,7 @@ _TOP_NAME = re.compile(r"(\w+) *[:=]|(?:[\w:<>*&]+ +){1,6}[*&]*(?:\w+::)?(\w+)\(
 _HEAD_CHARS, _MOST_DEPTH = 300, 8
 
 
-class Outline:
+class SourceOutline:
     def __init__(self, lines: Sequence[str]) -> None:
         self._lines = lines
         self._depths = dict(_statements(lines))

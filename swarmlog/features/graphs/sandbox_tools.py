@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import AnyTool, ServiceTool
 from swarmlog.events.errors import SwarmlogError
-from swarmlog.features.graphs.copies import Copy, make_copy, without_ignored
+from swarmlog.features.graphs.copies import ProjectCopy, make_copy, without_ignored
 from swarmlog.features.graphs.excerpts import as_data, clipped
 from swarmlog.features.graphs.graph import GraphOptions, GraphRun, GraphRunner
 from swarmlog.features.graphs.plans import Plan
@@ -93,7 +93,7 @@ async def _run_check(
         await asyncio.to_thread(remove, str(home))
 
 
-def _copy(arguments: dict[str, Any], home: Path) -> Copy:
+def _copy(arguments: dict[str, Any], home: Path) -> ProjectCopy:
     plan = None
     if "plan" in arguments:
         found = validate(arguments["folder"], arguments["plan"], arguments["seen"])
