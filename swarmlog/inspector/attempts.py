@@ -1,6 +1,7 @@
 """What a session's events show of crashes, and of calls that were started again."""
 
 from swarmlog.events import types as ev
+from swarmlog.events.log import CHILD
 
 _WORK = (
     *(ev.TurnStarted, ev.TurnResumed, ev.InputPassed, ev.ModelRequested, ev.ModelReplied),
@@ -39,7 +40,8 @@ class Attempts:
                 self.numbers[event.seq] = number
         elif type(event) is ev.CallWaiting:  # A call that has asked a question then goes on.
             self._starts.pop(event.call_id, None)
-        if not isinstance(event, _WORK) or vars(event).get("waited"):
+        is_answer = type(event) is ev.ToolResult and event.call_id not in self._starts
+        if not isinstance(event, _WORK) or (is_answer and vars(event)["waited"]):
             return
         call = self.background_call(event)
         if vars(event).get("after") == "crash":
@@ -50,6 +52,8 @@ class Attempts:
             self._last_of_turn = event.seq
 
     def _root(self, event: ev.Event) -> str:
+        if type(event) is ev.ChildEnded:
+            return event.session.removeprefix(CHILD)
         fields = vars(event)
         id: str = fields.get("call_id") or (fields.get("step") or "").partition("/")[0]
         return self._roots.get(id, id)

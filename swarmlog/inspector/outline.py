@@ -127,7 +127,10 @@ def _of_call(session: LoadedSession, event: ev.Event) -> Row | None:
         title += ", withdrawn" if event.withdrawn else ""
         quiet = call.handoff and event.outcome == "ok"
         marks = [name for name in _MARKS if getattr(event, name) not in (None, False)]
-        fields = _row("result", title, event.content, status=event.outcome, call=id, quiet=quiet)
+        # The approval's row has the correction, of which the first line tells the model.
+        is_prefixed = event.corrected is not None and not event.step
+        content = event.content.partition("\n")[2] if is_prefixed else event.content
+        fields = _row("result", title, content, status=event.outcome, call=id, quiet=quiet)
         return fields | {"marks": marks, "files": [each.name for each in event.files]}
     return None
 

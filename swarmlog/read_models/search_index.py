@@ -52,7 +52,7 @@ async def texts_of(log: Log, event: ev.Event) -> list[str]:
     texts = [text for name in fields if (text := _text_in(getattr(event, name)))]
     if isinstance(event, ev.ToolResult) and "\\" in event.content:
         with suppress(ValueError, RecursionError):  # JSON escapes line breaks and quotes.
-            texts.append(_text_in(json.loads(event.content)))
+            texts.insert(0, _text_in(json.loads(event.content)))
     return texts
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -84,6 +85,8 @@ async def test_a_second_start_and_a_reconciled_result_are_marked(site):
 
     assert await results("charge") == [("Started charge again", None), ("charge", None)]
     assert await results("transfer") == [("transfer", ["reconciled"])]
+    rows = (await site.get("outline", "everything"))["rows"]
+    assert [e["text"] for e in rows if "corrected" in e.get("marks", ())] == ["Paid $300."]
 
 
 async def test_a_background_call_is_timed_past_the_end_of_its_turn(site):
@@ -100,6 +103,17 @@ async def test_every_kind_of_event_opens_in_every_tab(site, session):
     for row in (await site.get("outline", session))["rows"]:
         shown = {tab: await site.get(tab, session, at=row["seq"]) for tab in TABS[:4]}
         assert ["time", row["time"]] in shown["event"]["times"]
+
+
+@pytest.mark.parametrize("release", ["v1", "v1-killed", "v2"])
+async def test_the_stores_of_every_release_open_at_every_event(release, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / release, tmp_path / "old")
+    async with serving(folder / "log.db") as site:
+        assert await site.get("version", "")
+        for id in await site.ids():
+            for row in (await site.get("outline", id))["rows"]:
+                tabs = {"model-requested": "request", "turn-started": "timing"}
+                assert await site.get(tabs.get(row["type"], "event"), id, at=row["seq"])
 
 
 async def test_a_repeated_message_is_told_from_the_one_that_left_the_window(store):

@@ -11,7 +11,8 @@ const SPEECH = ["user", "assistant", "system"];
 function tally(turns, rows, row) {
   if (row.takes) rows[row.takes - 1].quiet = true; // Its text now stands in the turn.
   if (row.drops)
-    for (const each of rows.slice(row.drops[0] - 1, row.drops[1] - 1)) each.dropped = true;
+    for (const each of rows.slice(row.drops[0] - 1, row.drops[1] - 1))
+      each.dropped = each.kind === "turn" || SPEECH.includes(each.kind); // The rest still stands.
   if (row.kind === "turn") turns.set(row.turn, { start: row.time, own: 0, copied: 0 });
   const turn = turns.get(row.turn);
   if (!turn) return;

@@ -161,6 +161,7 @@ export function timingTab(timing, row, select) {
           duration(timing.seconds),
           !timing.ended && " up to its last event",
           timing.seconds - timing.busy > 0.001 &&
+            (!least || timing.busy >= 0.001) &&
             `, of which ${least}${duration(timing.busy)} at work`,
         ];
   return [
