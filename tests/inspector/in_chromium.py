@@ -1,8 +1,6 @@
 """The page, as a person uses it. test_page.py runs this file in a network namespace."""
 
-import asyncio
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -10,15 +8,10 @@ from playwright.sync_api import expect
 
 from swarmlog.events import types as ev
 from tests.inspector import chromium, desk
-from tests.inspector.samples import MARKUP, inspecting, say, write
+from tests.inspector.samples import MARKUP, inspecting, run, say, write
 from tests.inspector.support import APP
 
 expect.set_options(timeout=30_000)
-
-
-def run(coroutine):
-    with ThreadPoolExecutor(1) as thread:  # Playwright has this thread's loop.
-        thread.submit(asyncio.run, coroutine).result()
 
 
 @pytest.fixture(scope="module")
@@ -341,3 +334,9 @@ def test_the_list_keeps_its_place_and_follows_the_store(browser, tmp_path):
         run(say(other := tmp_path / "other" / "log.db", "fresh", "Hi"))
         other.replace(store)
         expect(page.locator(".name")).to_have_text(["fresh"])
+
+        page.get_by_role("link", name="fresh").click()
+        expect(page.get_by_text("It said: Hi").first).to_be_attached()
+        run(say(other, "fresh", "Bye"))
+        other.replace(store)
+        expect(page.locator("[data-kind=user] .speech")).to_have_text("Bye")

@@ -1,9 +1,11 @@
 """Sessions for the inspector to show, and the command that shows them."""
 
+import asyncio
 import os
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from swarmlog import Agent, Runtime, Swarm
@@ -37,6 +39,11 @@ parrot = Agent(
     "parrot", ScriptedModel(_script), instructions=MARKUP, tools=[echo, helper.as_tool()]
 )
 swarm = Swarm("birds", agents=[parrot])
+
+
+def run(coroutine):
+    with ThreadPoolExecutor(1) as thread:  # Playwright or pytest has this thread's loop.
+        thread.submit(asyncio.run, coroutine).result()
 
 
 async def say(store, session, *texts, client=None):

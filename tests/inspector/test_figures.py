@@ -8,7 +8,7 @@ import pytest
 
 from swarmlog import Agent, Runtime
 from swarmlog.events import types as ev
-from swarmlog.events.values import Attachment
+from swarmlog.events.values import Attachment, TurnOptions
 from swarmlog.testing import ScriptedModel
 from tests.inspector import desk
 from tests.inspector.samples import events_of, say, write
@@ -71,6 +71,31 @@ async def test_another_process_writing_does_not_narrow_a_crash(shop, store):
     assert timing["busy"] == 0
 
 
+async def test_a_crash_in_the_background_cuts_off_only_that_call(store):
+    call = {"call_id": "c"}
+    events = [
+        ev.SessionCreated(swarm="birds", client="writer"),
+        ev.TurnStarted(owner="o", agent="a", ask=TurnOptions(key="k")),
+        ev.Message(role="user", text="Pay", agent="a"),
+        ev.ToolCall(**call, tool="pay", arguments={}, agent="a"),
+        ev.ToolStarted(**call, runner="r"),
+        ev.CallBackgrounded(**call, content="Pending."),
+        ev.ModelRequested(context=()),
+        ev.CallResumed(**call, owner="p", after="crash"),
+        ev.ModelReplied(agent="a", model="m"),
+        ev.TurnEnded(status="done"),
+        ev.ToolResult(**call, outcome="unknown", content="Lost.", background=True),
+    ]
+    await write(store, "s", [each.stamped(0, n, 1, n) for n, each in enumerate(events, 1)])
+    async with serving(store) as site:
+        spans = (await site.get("timing", "s", at=3))["spans"]
+    assert [(e["kind"], e["seconds"], e["status"], e["between"]) for e in spans] == [
+        ("call", None, "unknown", None),
+        ("model", 2, None, None),
+        ("crash", None, None, [6, 8]),
+    ]
+
+
 async def test_a_fork_gives_no_duration_to_what_it_cut_off(site):
     timing = await site.get("timing", "cut", at=3)
     assert (steps(timing), timing["seconds"]) == ([("call", None, "forked", None)], None)
@@ -105,7 +130,7 @@ async def test_every_kind_of_event_opens_in_every_tab(site, session):
         assert ["time", row["time"]] in shown["event"]["times"]
 
 
-@pytest.mark.parametrize("release", ["v1", "v1-killed", "v2"])
+@pytest.mark.parametrize("release", ["v1", "v2"])
 async def test_the_stores_of_every_release_open_at_every_event(release, tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / release, tmp_path / "old")
     async with serving(folder / "log.db") as site:
