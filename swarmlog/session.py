@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
 from pydantic import BaseModel, ValidationError
@@ -43,6 +44,8 @@ from swarmlog.projection_handle import ProjectionHandle
 from swarmlog.projections.history import history, unread_messages
 from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Reply
+from swarmlog.recording import Recording, recording_of, write_recording
+from swarmlog.saving import PathTaken, saving
 from swarmlog.sending import (
     SMALL_BYTES,
     SendOptions,
@@ -61,6 +64,7 @@ from swarmlog.sending import (
     with_trace,
 )
 from swarmlog.tools.user_code import current_loop
+from swarmlog.transcripts import read_transcript
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -384,6 +388,22 @@ class Session(HasState):
         await self._call(SessionHost.fork, self._address, new_id, at, new_incarnation())
         return fork
 
+    async def import_messages(self, messages: Iterable[Any], agent: str | None = None) -> None:
+        """Start a new session with a conversation that took place elsewhere. Nothing is run.
+
+        Args:
+            messages: OpenAI's chat messages or Responses items, Anthropic's, or LangChain's.
+            agent: Who answered in it, and goes on. By default, the swarm's first agent.
+        """
+        name = optional_id(getattr(agent, "name", agent), "An agent's name")
+        address = self._address._replace(agent=name or self._address.agent)
+        await self._call(SessionHost.import_transcript, address, read_transcript(messages))
+
+    async def export(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write a recording of the session and its children. `force` replaces a file."""
+        recording, store = await self._call(_recording, self._address)
+        await asyncio.to_thread(_save, recording, Path(path).expanduser(), force, store)
+
     async def _accept(self, text: str, followed: bool, keywords: Any) -> Accepted:
         message = await self._send_request(text, **keywords)
         accepted = await self._call(
@@ -495,6 +515,20 @@ async def _file_limit(host: SessionHost, address: Address, settings: dict[str, A
     state = await host.look(address)
     agent = host.setups.swarm.agent(state.answering)
     return host.setups.settings(agent, TurnOptions(key="", settings=settings)).max_file_bytes
+
+
+async def _recording(host: SessionHost, address: Address) -> tuple[Recording, str]:
+    if not await host.read(address, 0, False):
+        raise InvalidRequest(f"There is no session '{address.session}'.")
+    return await recording_of(host.log, address.session), host.log.title
+
+
+def _save(recording: Recording, path: Path, force: bool, store: str) -> None:
+    try:
+        with saving(path, force=force, source=store) as file:
+            write_recording(recording, file)
+    except PathTaken as error:
+        raise PathTaken(str(error).replace("--force", "force=True")) from None
 
 
 class AgentHandle:

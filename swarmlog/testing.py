@@ -43,7 +43,7 @@ def assert_replays(
     __tracebackhide__ = True
     from swarmlog.history.check import check  # Apps import this module for its model alone.
     from swarmlog.history.differences import checked_kinds
-    from swarmlog.history.recording import read_recording
+    from swarmlog.recording import read_recording
 
     if not isinstance(recording, str | os.PathLike):
         raise InvalidRequest(

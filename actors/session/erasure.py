@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate
+from swarmlog.actors.session.evaluation_store import erase_from_runs, turn_streams
 from swarmlog.actors.state.backends import ScopeCache
 from swarmlog.actors.turn.step_context import HostContext
 from swarmlog.definitions.swarm import BUILD
@@ -91,13 +92,15 @@ async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
         time=ambient.now(),
         commit=new_commit_id(),
     )
-    named = client if session is None else None, [session_stream(each) for each in sessions]
+    whose, own = client if session is None else None, [] if session is None else [session]
+    named = [*map(session_stream, sessions), *await turn_streams(log, own)]
     while True:
         with suppress(Conflict, Gone):  # A stream that is to be redacted has changed.
             redactions = await traces.redactions()
             await keep_usage(log)
-            erased = await log.erase(record, *named, redactions)
+            erased = await log.erase(record, whose, named, redactions)
             break
+    await erase_from_runs(log, record, whose, [*erased, *map(session_stream, own)])
     if erased:
         await traces.warn()
     return erased

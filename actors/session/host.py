@@ -12,6 +12,7 @@ from swarmlog.actors.session import forks, streaming, told_hooks
 from swarmlog.actors.session.answering import reply_to_answer
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
+from swarmlog.actors.session.importing import Transcript, import_transcript
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
@@ -112,6 +113,10 @@ class SessionHost:
     @property
     def setups(self) -> Setups:
         return self._context.setups
+
+    @property
+    def log(self) -> Log:
+        return self._context.log
 
     async def start(self) -> None:
         self._lock = await self._context.log.hold(self.id)
@@ -232,6 +237,9 @@ class SessionHost:
     async def fork(self, address: Address, new: str, at: int | None, incarnation: int) -> None:
         await self._check_recorded(address)
         await forks.fork(self._context.log, address.session, new, at, incarnation)
+
+    async def import_transcript(self, address: Address, transcript: Transcript) -> None:
+        await import_transcript(self._context.log, self.setups, address, transcript)
 
     async def file(self, digest: str) -> bytes:
         return bytes(unpack(await self._context.log.blob(digest)))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from swarmlog.actors.session.erasure import SHORT_HASH, Traces, hashed, keep_usage
+from swarmlog.actors.session.evaluation_store import erase_from_runs
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest
@@ -79,5 +80,6 @@ async def erase_idle(log: Log, before: float, swarm: str | None) -> list[str]:
         with suppress(Conflict, Gone):
             erased = await log.erase(record, None, [each.stream for each in checks], redactions)
             if erased:
+                await erase_from_runs(log, record, None, erased)
                 await traces.warn()
             return erased

@@ -65,11 +65,11 @@ class StateService:
         self._log, self._sessions, self._consumers = log, sessions, consumers
         self.caches: dict[str, ScopeCache] = {}
         self._erased: WeakSet[ScopeCache] = WeakSet()
-        self._embeddings: dict[str, Embedding] = {}
+        self.embeddings: dict[str, Embedding] = {}
         self.configure(swarm)
 
     async def close(self) -> None:
-        for each in list(self._embeddings.values()):
+        for each in list(self.embeddings.values()):
             await each.close()
 
     def configure(self, swarm: Swarm) -> None:
@@ -259,11 +259,11 @@ class StateService:
         from swarmlog.vector_search.embedding import Embedding  # These bring numpy in.
         from swarmlog.vector_search.index import Index
 
-        if ref.name not in self._embeddings:
-            self._embeddings[ref.name] = Embedding(storage.embedder, ref.name)
+        if ref.name not in self.embeddings:
+            self.embeddings[ref.name] = Embedding(storage.embedder, ref.name)
         indexes = self._open(ref)[0].indexes
         if ref.name not in indexes:
-            indexes[ref.name] = Index(storage, self._embeddings[ref.name], self._log)
+            indexes[ref.name] = Index(storage, self.embeddings[ref.name], self._log)
         return indexes[ref.name]
 
     def _embedding_context(self, ref: StateRef) -> "EmbeddingContext":

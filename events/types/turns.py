@@ -19,6 +19,8 @@ class SessionCreated(Event):
     """The session's default agent, if that is not the swarm's."""
     door: Door | None = None
     """Who opened the session. A store of format 1 does not say."""
+    imported: str | None = None
+    """If the rest of this commit is an imported conversation, the fingerprint of its messages."""
 
 
 class MessageQueued(Event):
@@ -109,7 +111,7 @@ class Message(Event):
     agent: str
     files: tuple[Attachment, ...] = ()
     loaded: bool = False
-    """Whether the message came from the history adapter."""
+    """Whether the message came from the history adapter, or from an import."""
     by: str | None = None
     """The person who said this to the client. Such a message is no turn's answer."""
     metadata: dict[str, Any] | None = None

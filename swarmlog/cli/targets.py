@@ -196,6 +196,13 @@ def load_function(reference: str, flag: str) -> Any:
     return function
 
 
+def load_value(reference: str, flag: str) -> Any:
+    place, module, name = _module_of(reference, flag, "value")
+    if not hasattr(module, name):
+        raise ConfigurationError(f"{place} has no '{name}'.")
+    return getattr(module, name)
+
+
 def _module_of(reference: str, flag: str, holds: str) -> tuple[str, ModuleType, str]:
     place, _, name = reference.rpartition(":")
     if not (place and name):

@@ -74,7 +74,7 @@ class Swarm:
         for agent in list(self.everyone.values())[1:]:
             agent.settings.check_narrow(f"on agent '{agent.name}'")
             agent.hooks.check_narrow(f"on agent '{agent.name}'")
-        self._replace_agents(
+        self.replace_agents(
             {name: self._with_provider(each) for name, each in self.everyone.items()}
         )
 
@@ -116,7 +116,7 @@ class Swarm:
 
     def with_model(self, model: str | Model) -> Self:
         other = copy.copy(self)
-        other._replace_agents({name: each.with_model(model) for name, each in self.hosted.items()})
+        other.replace_agents({name: each.with_model(model) for name, each in self.hosted.items()})
         return other
 
     def with_configuration(self, configuration: Configuration) -> Self:
@@ -168,6 +168,6 @@ class Swarm:
             agent.provider = provider
         return agent
 
-    def _replace_agents(self, agents: dict[str, AgentDefinition]) -> None:
+    def replace_agents(self, agents: dict[str, AgentDefinition]) -> None:
         self.everyone = self.everyone | agents
         self.agents = {name: self.everyone[name] for name in self.agents}

@@ -33,12 +33,12 @@ from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
 from swarmlog.history.differences import Difference, Mismatch
-from swarmlog.history.recording import Recording, ScratchLog, children_of
 from swarmlog.history.replay_executor import ReplayExecutor
 from swarmlog.history.tape import NOTES, Tape, is_accident, opens_step
 from swarmlog.projections.session import apply, fold
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.scripted import ScriptedModel
+from swarmlog.recording import Recording, ScratchLog, children_of
 
 _FROM_CODE_ALONE = ("tools", "model", "options", "settings")
 _HOOKS_CAN_CHANGE = {

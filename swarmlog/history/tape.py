@@ -64,6 +64,8 @@ class Tape:
             case ev.CommandAccepted():
                 change = list(islice(commit, 2))
                 return [event, *change[:1], *(e for e in change[1:] if type(e) is ev.StackChanged)]
+            case ev.SessionCreated() if event.imported:
+                return [event, *commit]
             case ev.SessionCreated() if (self.source(0) or "").startswith(CHILD):
                 # The copied events followed a child's rules, which do not hold for its fork.
                 return list(takewhile(lambda each: type(each) is not ev.Forked, self.events))

@@ -3,7 +3,7 @@
 from swarmlog import Runtime, Swarm
 from swarmlog.cli.reading import opened
 from swarmlog.history.check import check
-from swarmlog.history.recording import read_recording, recording_of, write_recording
+from swarmlog.recording import read_recording, recording_of, write_recording
 
 
 def running(swarm, store, **more):

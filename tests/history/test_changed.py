@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from swarmlog import Agent, Policy, State, Swarm, SwarmlogError, ToolContext, tool
-from swarmlog.history.recording import read_recording
+from swarmlog.recording import read_recording
 from swarmlog.testing import ScriptedModel, assert_replays, call
 from tests.history.taping import replays, running, taped, verdict
 

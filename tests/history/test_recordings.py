@@ -5,7 +5,7 @@ import pytest
 
 from swarmlog import Agent
 from swarmlog.cli.reading import opened
-from swarmlog.history.recording import read_recording, recording_of
+from swarmlog.recording import read_recording, recording_of
 from tests.history.taping import running, taped
 from tests.puppet import script, use
 from tests.shop import clerk

@@ -6,8 +6,8 @@ from swarmlog import Agent, Runtime, Swarm
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events.log import read_all, session_stream
 from swarmlog.history.check import check
-from swarmlog.history.recording import recording_of
 from swarmlog.projections.loading import request_at
+from swarmlog.recording import recording_of
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import check_well_formed
 

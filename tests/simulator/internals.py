@@ -23,9 +23,9 @@ from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.stores.sqlite import schema
 from swarmlog.events.stores.tables import REVISION
 from swarmlog.history.check import check
-from swarmlog.history.recording import recording_of
 from swarmlog.projections.loading import request_at
 from swarmlog.read_models import values
+from swarmlog.recording import recording_of
 
 __all__ = [
     "CHILD",

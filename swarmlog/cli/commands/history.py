@@ -9,22 +9,22 @@ from typing import Annotated, Any
 
 import typer
 
-from swarmlog.cli import reading, terminal, times
+from swarmlog.cli import exits, reading, terminal, times
 from swarmlog.cli.exits import DONE, FAILED, UsageError
 from swarmlog.cli.options import Actor, App, Json, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.cli.terminal import hanging, line
 from swarmlog.events import types as ev
 from swarmlog.events.codec import event_json, iso_time
-from swarmlog.events.errors import InvalidRequest, check_choice
+from swarmlog.events.errors import InvalidRequest, StoreError, check_choice
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
 from swarmlog.history.differences import KINDS, checked_kinds
 from swarmlog.history.feedback import rated_below
-from swarmlog.history.recording import Recording, read_recording, recording_of
 from swarmlog.history.reports import recorded_request, state_report
 from swarmlog.projections.loading import in_full
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
+from swarmlog.recording import Recording, read_recording, recording_of
 
 commands = typer.Typer()
 
@@ -86,7 +86,12 @@ def log(
 
 @commands.command()
 def replay(
-    session: Source,
+    sessions: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SESSION", help="A session's id, or a recording's path. --check takes many."
+        ),
+    ],
     to: Annotated[
         int | None, typer.Option(metavar="SEQ", help="Stop after this event of the log.")
     ] = None,
@@ -109,13 +114,26 @@ def replay(
     if not check:
         if ignore or app or actor:
             raise UsageError("--ignore, --app and --actor are for --check.")
-        asyncio.run(_replay(store, session, to, request, as_json))
+        if len(sessions) > 1:
+            raise UsageError("Name one session. Only --check takes several.")
+        asyncio.run(_replay(store, sessions[0], to, request, as_json))
         return DONE
     if to is not None or request is not None:
         raise UsageError("--check takes the whole session, without --to or --request.")
     ignored = checked_kinds(ignore, UsageError)
-    recording = asyncio.run(_recorded(store, session))
-    return _check(RunTarget(app, actor, store), recording, ignored, as_json)
+    target = RunTarget(app, actor, store)
+    if len(sessions) == 1:
+        return _check(target, asyncio.run(_recorded(store, sessions[0])), ignored, as_json)
+    failed = 0
+    for name in sessions:
+        try:
+            recording = asyncio.run(_recorded(store, name))
+            failed += _check(target, recording, ignored, as_json, f"{line(name)}: ") != DONE
+        except (InvalidRequest, StoreError) as error:
+            failed += 1
+            exits.error(f"{line(name)}: {error}")
+    terminal.note(f"{len(sessions) - failed:,} of {len(sessions):,} show no difference.")
+    return FAILED if failed else DONE
 
 
 @asynccontextmanager
@@ -138,7 +156,9 @@ async def _recorded(store: str | None, name: str) -> Recording:
         return await recording_of(log, session)
 
 
-def _check(target: RunTarget, recording: Recording, ignored: frozenset[str], as_json: bool) -> int:
+def _check(
+    target: RunTarget, recording: Recording, ignored: frozenset[str], as_json: bool, label: str = ""
+) -> int:
     from swarmlog.history.check import check
 
     session = recording.session
@@ -151,7 +171,8 @@ def _check(target: RunTarget, recording: Recording, ignored: frozenset[str], as_
         difference = verdict.difference and verdict.difference.as_json()
         terminal.out_json({"session": session, **vars(verdict), "difference": difference})
     else:
-        terminal.out(str(verdict.difference or f"No difference in {verdict.events:,} events."))
+        found = verdict.difference or f"No difference in {verdict.events:,} events."
+        terminal.out(f"{label}{found}")
     return FAILED if verdict.difference else DONE
 
 

@@ -17,8 +17,8 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, new_incarnation, session_of
 from swarmlog.events.stores.locations import MEMORY, locate_store
 from swarmlog.history.copying import Copied, Copy
-from swarmlog.history.recording import recording_of, write_recording
 from swarmlog.history.verify import Fault, Verifier
+from swarmlog.recording import recording_of, write_recording
 from swarmlog.saving import is_companion, saving
 from swarmlog.sending import checked_id
 

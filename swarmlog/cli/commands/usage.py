@@ -61,7 +61,7 @@ def usage(
     except InvalidRequest as error:
         raise UsageError(str(error)) from None
     start = None if since is None else times.parse_since(since, datetime.now())
-    priced = _prices(prices)
+    priced = read_prices(prices)
 
     async def rows_by(log: Log, by: list[str], only: set[str] | None = None) -> list[UsageRow]:
         return await usage_rows(log, by, priced, client=client, since=start, sessions=only)
@@ -85,7 +85,7 @@ def usage(
         reading.run(store, show_table)
 
 
-def _prices(file: Path | None) -> Prices:
+def read_prices(file: Path | None) -> Prices:
     try:
         return Prices(None if file is None else json.loads(file.expanduser().read_bytes()))
     except (OSError, ValueError, RecursionError, InvalidRequest) as error:

@@ -6,7 +6,7 @@ import pytest
 from swarmlog import Agent, Runtime, Swarm, ToolContext, tool
 from swarmlog.cli.program import run
 from swarmlog.history.check import check
-from swarmlog.history.recording import read_recording
+from swarmlog.recording import read_recording
 from swarmlog.testing import ScriptedModel, call
 
 

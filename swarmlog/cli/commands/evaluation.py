@@ -1,0 +1,157 @@
+"""`eval`. It only reads the log, and starts no runtime."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from swarmlog.cli import exits, terminal, times
+from swarmlog.cli.commands.usage import read_prices
+from swarmlog.cli.options import Actor, App, Json, Store
+from swarmlog.cli.targets import RunTarget, load_app, load_function, load_value
+from swarmlog.events.errors import check_choice
+
+if TYPE_CHECKING:
+    from swarmlog.evaluation.report import EvaluationReport
+    from swarmlog.evaluation.running import RunProgress
+
+commands = typer.Typer()
+
+_GATES = {"failed": (), "diverged": ("diverged",), "reworded": ("diverged", "reworded")}
+_MOST_LISTED = 10
+_PROGRESS_SECONDS = 2
+
+
+@commands.command("eval")
+def evaluate_sessions(
+    sessions: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SESSION]...", help="Ids or recordings. By default, all sessions."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Only sessions changed since, such as 7d.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Only the last N sessions.")
+    ] = None,
+    feedback_below: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="Only sessions with a rating under this.")
+    ] = None,
+    scorer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:NAME", help="A function that scores a turn. Repeatable."),
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A model that says which answer it prefers.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="The old app, which is run too.")
+    ] = None,
+    deps: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="The value to give turns as deps.")
+    ] = None,
+    live_reads: Annotated[
+        bool, typer.Option("--live-reads", help="Run read_only calls that the log lacks.")
+    ] = False,
+    concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="Turns at once.")] = 8,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="DOLLARS", min=0, help="Stop once this is spent.")
+    ] = None,
+    prices: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own prices, as JSON.")
+    ] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WHAT", help="Exit 1 on a verdict, or if a scorer's mean falls."),
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The run's store. By default beside the log.")
+    ] = None,
+    app: App = None,
+    actor: Actor = None,
+    as_json: Json = False,
+    store: Store = None,
+) -> int:
+    """Run recorded turns again with today's code, and report what changes. No tool runs."""
+    from swarmlog.evaluation import evaluate
+
+    swarm = RunTarget(app, actor, store).swarm()
+    scorers = {each.rpartition(":")[2]: load_function(each, "--scorer") for each in scorer or ()}
+    if len(scorers) < len({*(scorer or ())}):
+        raise exits.UsageError("Two scorers have the same name. Rename one.")
+    for gate in fail_on or ():
+        check_choice(gate, [*_GATES, *scorers], "--fail-on", exits.UsageError)
+    start = None if since is None else times.parse_since(since, datetime.now())
+    running = evaluate(
+        *(swarm, store, sessions or None, start, limit, feedback_below),
+        scorers=scorers,
+        judge=judge,
+        baseline=load_app(baseline) if baseline else None,
+        deps=load_value(deps, "--deps") if deps else None,
+        live_reads=live_reads,
+        concurrency=concurrency,
+        to=to,
+        max_cost=max_cost,
+        prices=read_prices(prices),
+        progress=_ProgressNotes(),
+    )
+    with terminal.only_answers():
+        report = asyncio.run(running)
+    if as_json:
+        terminal.out_json(report.as_json())
+    else:
+        terminal.out("\n".join([str(report), *islice(_findings(report), _MOST_LISTED)]))
+    flags = ["--to", to] if to else []
+    command = RunTarget(store=store).command("inspect", flags=["--run", report.run, *flags])
+    terminal.note(f"To see each turn: {command}")
+    faults = [*_faults(report, fail_on or [])]
+    for fault in faults:
+        exits.error(fault)
+    return exits.FAILED if faults else exits.DONE
+
+
+class _ProgressNotes:
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def __call__(self, progress: "RunProgress") -> None:
+        done, total, spent, estimate = progress
+        if time.monotonic() >= self._due or done == total:
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+            whole = f"about ${estimate:,.4f} in all" if estimate else "no estimate of the cost"
+            terminal.note(f"{done:,} of {total:,} turns, ${spent:,.4f} spent, {whole}")
+
+
+def _findings(report: "EvaluationReport") -> Iterator[str]:
+    for turn in report.turns:
+        changes = [f"now calls {each}" for each in turn.added]
+        changes += [f"no longer calls {each}" for each in turn.dropped]
+        about = ", ".join(changes) or turn.after.error or turn.after.status
+        if turn.verdict in ("diverged", "failed"):
+            yield terminal.line(f"{turn.session}, turn {turn.turn}: {turn.verdict}: {about}", 300)
+
+
+def _faults(report: "EvaluationReport", gates: list[str]) -> Iterator[str]:
+    """A gate never passes on turns that were not compared."""
+    summary = report.summary
+    if not report.is_complete:
+        yield "The run has stopped at --max-cost. The same command goes on from there."
+    elif not summary.turns:
+        yield "No turn was evaluated: no selected session of this swarm has a recorded answer."
+    if (failed := summary.verdicts["failed"]) and (gates or failed == summary.turns):
+        yield f"{failed:,} of {summary.turns:,} turns failed."
+    for gate in gates:
+        if (score := summary.scores.get(gate)) and score.change < -1e-12:
+            yield f"The mean of {gate} has fallen from {score.before:.4g} to {score.after:.4g}."
+        now, then = (
+            sum(count for verdict, count in counts.items() if verdict in _GATES.get(gate, ()))
+            for counts in (summary.verdicts, summary.baseline_verdicts or {})
+        )
+        if now > then:
+            against = f", against the baseline's {then:,}" if summary.baseline_verdicts else ""
+            yield f"{now:,} of {summary.turns:,} turns are {' or '.join(_GATES[gate])}{against}."

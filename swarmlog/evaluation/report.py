@@ -1,0 +1,187 @@
+"""What an evaluation gives: each turn before and after, and the summary of them all."""
+
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from swarmlog.events.codec import pack, unpack
+from swarmlog.events.values import NO_USAGE, Outcome, Usage, Value
+
+Verdict = Literal["same", "reworded", "diverged", "failed"]
+Preference = Literal["before", "after", "tie"]
+Score = bool | int | float
+
+
+class CallMade(Value):
+    tool: str
+    arguments: dict[str, Any]
+    outcome: Outcome | None = None
+    """This is None if the call got no result in its turn."""
+    handoff: bool = False
+
+
+class TurnOutcome(Value):
+    """What came of a turn, in the log or in an evaluation. It is what a scorer takes."""
+
+    text: str
+    """The last thing that the agent said, as in `Reply.text`."""
+    said: list[str]
+    """All that the agent said, also beside its calls."""
+    calls: list[CallMade]
+    agent: str
+    status: str
+    error: str | None = None
+    usage: Usage = NO_USAGE
+    cost: float | None = None
+    """Dollars. It is None for an imported turn, and for a model with no known price."""
+
+
+class TurnResult(Value):
+    session: str
+    turn: int
+    message: str
+    """What the turn answers."""
+    verdict: Verdict
+    before: TurnOutcome
+    after: TurnOutcome
+    added: list[str] = []
+    """The tool of each call that only `after` makes."""
+    dropped: list[str] = []
+    """The tool of each call that only `before` makes."""
+    scores: dict[str, tuple[Score, Score]] = {}
+    preference: Preference | None = None
+    """A model's label. It is None with no judge, and if the turn or the judge has failed."""
+    judge_error: str | None = None
+    baseline: TurnOutcome | None = None
+    baseline_verdict: Verdict | None = None
+    baseline_scores: dict[str, Score] = {}
+
+
+class Estimate(Value):
+    """A mean for each turn, and how it has changed."""
+
+    before: float
+    after: float
+    change: float
+    interval: tuple[float, float] | None
+    """The 95% interval of `change`. One session gives none."""
+
+
+class ToolCounts(Value):
+    before: int = 0
+    after: int = 0
+    added: int = 0
+    dropped: int = 0
+
+
+class RunSummary(Value):
+    """With a baseline, the `before` of each estimate is the baseline's, and not the log's."""
+
+    sessions: int
+    turns: int
+    passed_over: int
+    verdicts: dict[Verdict, int]
+    baseline_verdicts: dict[Verdict, int] | None
+    tools: dict[str, ToolCounts]
+    diverged: Estimate | None
+    """The share of the turns that diverge."""
+    scores: dict[str, Estimate]
+    cost: Estimate | None
+    tokens: Estimate | None
+    judge: str | None
+    preferences: dict[Preference, int] | None
+    """The judge's labels."""
+
+
+class SpooledTurns(Sequence[TurnResult]):
+    """The turns wait in a file with no name, so that a large run takes no more memory."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._places: list[tuple[int, int, int]] = []
+
+    def add(self, rank: int, result: TurnResult) -> None:
+        start = self._file.seek(0, 2)
+        self._places.append((rank, start, self._file.write(pack(result))))
+
+    def sort(self) -> None:
+        self._places.sort()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, index: int) -> TurnResult: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[TurnResult]: ...
+    def __getitem__(self, index: int | slice) -> TurnResult | list[TurnResult]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        _, start, size = self._places[index]
+        self._file.seek(start)
+        return TurnResult.model_validate(unpack(self._file.read(size)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} turns>"
+
+
+@dataclass(frozen=True)
+class EvaluationReport:
+    run: str
+    store: Path
+    """The store that holds the run."""
+    is_complete: bool
+    """This is False if `max_cost` stopped the run."""
+    spent: float
+    """The dollars that this call has paid to models with a known price, the judge among them."""
+    summary: RunSummary
+    turns: Sequence[TurnResult]
+
+    def as_json(self) -> dict[str, Any]:
+        own = {"run": self.run, "store": str(self.store), "is_complete": self.is_complete}
+        turns = [each.model_dump() for each in self.turns]
+        return own | {"spent": self.spent, "summary": self.summary.model_dump(), "turns": turns}
+
+    def __str__(self) -> str:
+        summary = self.summary
+        lines = [
+            f"{summary.turns:,} turns of {summary.sessions:,} sessions were run again, and "
+            f"{summary.passed_over:,} passed over.",
+            f"Verdicts: {_listed(summary.verdicts)}",
+        ]
+        if summary.baseline_verdicts:
+            lines.append(f"The baseline's: {_listed(summary.baseline_verdicts)}")
+        lines += [
+            f"Tool {name}: {each.before:,} calls before and {each.after:,} after "
+            f"({each.added:,} added, {each.dropped:,} dropped)"
+            for name, each in summary.tools.items()
+        ]
+        means = {
+            "Share diverged": summary.diverged,
+            **{f"Score {name}": each for name, each in summary.scores.items()},
+            "Dollars a turn": summary.cost,
+            "Tokens a turn": summary.tokens,
+        }
+        lines += [f"{name}: {_estimated(each)}" for name, each in means.items() if each]
+        if summary.preferences:
+            labels = _listed(summary.preferences)
+            lines.append(f"Preferred, as labelled by the model {summary.judge}: {labels}")
+        return "\n".join(lines)
+
+
+def _listed(counts: dict[Any, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _estimated(estimate: Estimate) -> str:
+    text = f"{estimate.before:.4g} -> {estimate.after:.4g}, a change of {estimate.change:+.4g}"
+    if interval := estimate.interval:
+        text += f" (95%: {interval[0]:+.4g} to {interval[1]:+.4g})"
+    return text
