@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, overload
 
+from pydantic import Field
+
 from swarmlog.events.codec import pack, unpack
 from swarmlog.events.values import NO_USAGE, Outcome, Usage, Value
 
@@ -47,17 +49,17 @@ class TurnResult(Value):
     verdict: Verdict
     before: TurnOutcome
     after: TurnOutcome
-    added: list[str] = []
+    added: list[str]
     """The tool of each call that only `after` makes."""
-    dropped: list[str] = []
+    dropped: list[str]
     """The tool of each call that only `before` makes."""
-    scores: dict[str, tuple[Score, Score]] = {}
+    scores: dict[str, tuple[Score, Score]] = Field(default_factory=dict)
     preference: Preference | None = None
     """A model's label. It is None with no judge, and if the turn or the judge has failed."""
     judge_error: str | None = None
     baseline: TurnOutcome | None = None
     baseline_verdict: Verdict | None = None
-    baseline_scores: dict[str, Score] = {}
+    baseline_scores: dict[str, Score] = Field(default_factory=dict)
 
 
 class Estimate(Value):

@@ -16,7 +16,7 @@ from swarmlog.events.errors import (
     check_choice,
 )
 from swarmlog.events.log import STATUSES
-from swarmlog.inspector import diagrams, event_detail, find, outline, search, timing
+from swarmlog.inspector import diagrams, evaluations, event_detail, find, outline, search, timing
 from swarmlog.inspector.serving import TokenGuard
 from swarmlog.inspector.sessions import LoadedSession, LoadedSessions, NotFound
 from swarmlog.inspector.store import InspectedStore, StoreOpener
@@ -31,16 +31,22 @@ api = APIRouter(prefix="/api")
 
 
 def inspector(
-    store: InspectedStore, token: str, commands: Commands, swarm: Diagram | None = None
+    store: InspectedStore,
+    token: str,
+    commands: Commands,
+    swarm: Diagram | None = None,
+    runs: str | None = None,
 ) -> FastAPI:
+    """`runs` is the store of evaluations, if it is not the one beside the log."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.commands, app.state.swarm = commands, swarm
+    app.state.commands, app.state.swarm, app.state.runs = commands, swarm, runs
     app.state.loaded = LoadedSessions()
     app.add_middleware(StoreOpener, store)
     app.add_middleware(TokenGuard, token)
     for kind in (SwarmlogError, RequestValidationError):
         app.add_exception_handler(kind, _refusal)
     app.include_router(api)
+    app.include_router(evaluations.api)
     page = {each.name: each.read_bytes() for each in files(__package__).joinpath("page").iterdir()}
 
     @app.get("/")

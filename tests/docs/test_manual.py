@@ -57,7 +57,9 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in PAGES[1:]}
 
 
-@pytest.mark.parametrize("module", ["swarmlog", "swarmlog.testing", "swarmlog.server"])
+@pytest.mark.parametrize(
+    "module", ["swarmlog", "swarmlog.testing", "swarmlog.server", "swarmlog.evaluation"]
+)
 def test_the_public_names_are_listed_and_explained(module):
     table = (ROOT / "docs/architecture.md").read_text()
     rows = re.findall(rf"^\| `{module}` \| (.*) \| .*\(([\w.]+).*\|$", table, re.M)

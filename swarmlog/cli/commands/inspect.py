@@ -6,10 +6,12 @@ import re
 import secrets
 from functools import partial
 from typing import Annotated
+from urllib.parse import urlencode
 
 import typer
 
 from swarmlog.cli import reading, terminal
+from swarmlog.cli.exits import UsageError
 from swarmlog.cli.options import Actor, App, Store
 from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.swarm import Swarm
@@ -29,19 +31,38 @@ def inspect(
             "--port", metavar="PORT", min=0, max=65535, help="By default 7410, or else a free one."
         ),
     ] = None,
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="The evaluation to open at, or latest.")
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The store that `eval --to` has written.")
+    ] = None,
     app: App = None,
     actor: Actor = None,
     store: Store = None,
 ) -> None:
     """Look through sessions in a local web page, until Ctrl-C."""
+    if session is not None and run is not None:
+        raise UsageError("Name a session or a --run, not both.")
     with terminal.only_answers():
         swarm = RunTarget(app, actor).named_swarm()
-        asyncio.run(_inspect(store, session, port, swarm))
+        asyncio.run(_inspect(store, session, port, swarm, run, to and locate_store(to)))
 
 
 async def _inspect(
-    store: str | None, session: str | None, port: int | None, swarm: Swarm | None
+    store: str | None,
+    session: str | None,
+    port: int | None,
+    swarm: Swarm | None,
+    run: str | None,
+    runs: str | None,
 ) -> None:
+    from swarmlog.actors.session.evaluation_store import runs_path
+
+    if runs and not await reading.store_exists(runs):
+        raise UsageError("--to names no store. Give what you gave to `agents eval`.")
+    if (run or runs) and not await reading.store_exists(store):  # Recordings were evaluated.
+        store = runs or str(runs_path(None))
     async with reading.opened(store) as log:
         if session is not None:
             await reading.stream_of(log, session)
@@ -51,11 +72,12 @@ async def _inspect(
 
     drawn, location = await describe(swarm) if swarm else None, locate_store(store)
     token, lines = secrets.token_hex(24), partial(command_lines, location)
-    app = routes.inspector(inspected := InspectedStore(location), token, lines, drawn)
+    app = routes.inspector(inspected := InspectedStore(location), token, lines, drawn, runs)
     try:
         with serving.listen(port) as listener:
             terminal.note("The inspector is at this address until Ctrl-C:")
-            terminal.out(serving.address(listener, token, session))
+            address = serving.address(listener, token, session)
+            terminal.out(f"{address}#{urlencode({'run': run})}" if run else address)
             await serving.serve(app, listener)
     finally:
         await inspected.close()

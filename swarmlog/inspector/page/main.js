@@ -2,6 +2,7 @@
 
 import { alarm, h, put } from "./dom.js";
 import { here } from "./places.js";
+import { showRun, showRuns } from "./runs.js";
 import { showSearch } from "./search.js";
 import { openSession } from "./session.js";
 
@@ -12,7 +13,17 @@ let open = null;
 function frame(isSession, ...content) {
   const brand = h("a.brand", { href: "#" }, h("img", { src: "icon.svg", alt: "" }), "swarmlog");
   const back = isSession && h("a", { href: search }, "Sessions");
-  return h("header.top", {}, h("nav", { "aria-label": "Inspector" }, brand, back), content);
+  const runs = h("a", { href: "#runs=all" }, "Evaluations");
+  const links = [brand, back, !content.length && runs];
+  return h("header.top", {}, h("nav", { "aria-label": "Inspector" }, links), content);
+}
+
+async function showEvaluation(place, signal) {
+  document.title = "Evaluations · swarmlog";
+  put(document.body, frame(true), h("main.search", {}, h("p.empty", {}, "Reading…")));
+  const shown = place.run ? showRun(place, signal) : showRuns(signal);
+  const view = await shown.catch((error) => h("main.search", {}, alarm(error.message)));
+  if (!signal.aborted) put(document.body, frame(true), view);
 }
 
 async function route() {
@@ -21,6 +32,7 @@ async function route() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
   open = null;
+  if (place.run || place.runs) return showEvaluation(place, signal);
   if (!place.session) {
     document.title = "Sessions · swarmlog";
     return put(
