@@ -3,21 +3,22 @@
 import anthropic
 
 from swarmlog.definitions.providers import SAMPLING, Endpoint
-from swarmlog.providers.protocol import ApiClient, Json, http_settings
+from swarmlog.providers.protocol import ApiClient, Json
+from swarmlog.providers.transport import HttpClient
 
 _SAMPLING_VERSION = "2023-06-01"
 """The SDK's own version of the API has no `temperature`, `top_p` or `top_k`, on any model."""
 
 
 class AnthropicClient(ApiClient):
-    _sdk, _stream_class = anthropic, anthropic.AsyncStream[object]
+    _sdk = anthropic
 
     def __init__(self, url: str) -> None:
         self._client = anthropic.AsyncAnthropic(
             base_url=url,
             api_key="unused",  # Given none, the SDK looks for tokens and profiles.
             max_retries=0,
-            http_client=anthropic.DefaultAsyncHttpxClient(**http_settings()),
+            http_client=HttpClient(),
         )
 
     def _headers(self, endpoint: Endpoint, body: Json) -> Json:

@@ -13,6 +13,7 @@ from swarmlog.providers import formatting
 from swarmlog.providers.failures import Rejected, window_full
 from swarmlog.providers.formatting import CACHED
 from swarmlog.providers.protocol import (
+    DONE,
     ApiProtocol,
     Json,
     OnText,
@@ -22,9 +23,6 @@ from swarmlog.providers.protocol import (
     joined,
     present,
 )
-
-DONE = {"object": "done"}
-"""Stands for the `[DONE]` that ends a stream."""
 
 _PASSED = (
     "temperature",

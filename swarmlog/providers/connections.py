@@ -16,7 +16,7 @@ from swarmlog.providers.scripted import MockModel
 MAX_CLIENTS = 16
 """Each call may name an address of its own. Past this many, idle clients are closed."""
 CALLS_PER_CLIENT = 32
-"""A client scans all its connections twice per call, so many calls get several clients."""
+"""Through a proxy, a client scans all its connections twice per call, so many calls get several."""
 
 _Address = tuple[str, str, int]
 """A protocol, a URL, and the number of the client among those for that URL."""

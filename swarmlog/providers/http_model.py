@@ -10,7 +10,6 @@ from swarmlog.definitions.providers import SAMPLING, Endpoint, media_limits, spl
 from swarmlog.definitions.purposes import default_options
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import describe
-from swarmlog.events.plain import well_formed
 from swarmlog.projections.request import ModelRequest
 from swarmlog.providers import chat, formatting, messages, responses
 from swarmlog.providers.failures import Disconnected, Rejected, masked
@@ -132,7 +131,7 @@ class HttpModel(NamedTuple):
             left_out = target.lacks & optional
             options = {name: each for name, each in request.options.items() if name not in left_out}
             body = protocol.write(request._replace(options=options), target)
-            extended = well_formed(_merged(body, request.options.get("extra_body", {})))
+            extended = _merged(body, request.options.get("extra_body", {}))
             try:
                 completion = await _once(client, target, extended, stops.on_text)
             except Rejected as error:

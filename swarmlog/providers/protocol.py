@@ -1,24 +1,30 @@
 """The interface that the three API protocols implement, and the HTTP handling that they share."""
 
+import asyncio
 import json
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from pydantic_core import to_json
+
 from swarmlog.definitions.model import Completion, ProviderError
 from swarmlog.definitions.providers import Endpoint
+from swarmlog.events.plain import well_formed
 from swarmlog.projections.request import ModelFile, ModelRequest
 from swarmlog.providers.failures import Disconnected, Rejected
+from swarmlog.providers.sse import EventSplitter, parsed
 
 if TYPE_CHECKING:
-    import ssl
+    import httpx2
 
 Json = dict[str, Any]
 OnText = Callable[[str], None]
 
+DONE = {"object": "done"}
+"""Stands for the `[DONE]` that ends a stream, which is the only end that some servers give."""
+_DRAIN_SECONDS = 0.1
 _HARMLESS = frozenset({"accept", "content-type", "user-agent", "anthropic-version"})
 
 
@@ -70,23 +76,24 @@ class ApiClient:
     _sdk: ModuleType
     """The SDKs of both makers have the same names for what is used here."""
     _client: Any
-    _stream_class: type
 
     async def exchange(
         self, path: str, body: Json, endpoint: Endpoint, reader: ReplyReader
     ) -> None:
+        import httpx2
+
         options = {"headers": self._headers(endpoint, body)}
         with self._translated(endpoint):
-            stream = await self._client.post(
-                path,
-                body=body,
-                options=options,
-                cast_to=object,
-                stream=True,
-                stream_cls=self._stream_class,
+            response = await self._client.post(
+                path, content=_encoded(body), options=options, cast_to=httpx2.Response, stream=True
             )
-            async with stream:
-                await _read(stream, reader)
+            try:
+                await _read(response, reader)
+            except (json.JSONDecodeError, UnicodeDecodeError):
+                garbled = "The reply was garbled: it is not JSON."
+                raise ProviderError(garbled, transient=True) from None
+            finally:
+                await response.aclose()
 
     async def embed(self, body: Json, endpoint: Endpoint) -> bytes:
         options = {"headers": self._headers(endpoint, body)}
@@ -124,44 +131,53 @@ class ApiClient:
             raise Rejected(error.body) from None
 
 
-@cache
-def _certificates(*_variables: str | None) -> "ssl.SSLContext":
-    """Load the CA certificates once, since that is most of the cost of making a client."""
-    import httpx2
-
-    return httpx2.create_ssl_context()
-
-
-def http_settings() -> Json:
-    from http.cookiejar import CookieJar, DefaultCookiePolicy
-
-    import httpx2
-
-    return {
-        # Each stream needs a connection, and `max_concurrency` is what bounds them.
-        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=100),
-        "timeout": httpx2.Timeout(None, connect=10),  # `model_timeout` bounds the rest.
-        "verify": _certificates(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")),
-        "follow_redirects": False,  # They would take `extra_headers` to another host.
-        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=())),  # Keys share a client.
-    }
-
-
-async def _read(stream: Any, reader: ReplyReader) -> None:
+def _encoded(body: Json) -> bytes:
     try:
-        if "event-stream" not in stream.response.headers.get("content-type", ""):
-            content = (await stream.response.aread()).lstrip()
-            if content.startswith((b"{", b"[")):
-                if not isinstance(body := json.loads(content), dict) or body.get("error"):
-                    raise Rejected(body)
-                return reader.whole(body)
-            if content and b"data:" not in content:
-                raise ProviderError("The answer is neither a stream nor JSON. Check the address.")
-        async for event in stream:
-            if isinstance(event, dict):
-                reader.event(event)
-    except (json.JSONDecodeError, UnicodeDecodeError):
-        raise ProviderError("The reply was garbled: it is not JSON.", transient=True) from None
+        return to_json(body)
+    except ValueError:  # Half of a surrogate pair has no UTF-8.
+        return to_json(well_formed(body))
+
+
+async def _read(response: "httpx2.Response", reader: ReplyReader) -> None:
+    if "event-stream" not in response.headers.get("content-type", ""):
+        content = (await response.aread()).lstrip()
+        if content.startswith((b"{", b"[")):
+            if not isinstance(body := json.loads(content), dict) or body.get("error"):
+                raise Rejected(body)
+            reader.whole(body)
+            return
+        if content and b"data:" not in content:
+            raise ProviderError("The answer is neither a stream nor JSON. Check the address.")
+    splitter = EventSplitter()
+    async with aclosing(response.aiter_bytes()) as reads:
+        async for read in reads:
+            for name, data in splitter.feed(read):
+                if data.startswith(b"[DONE]"):
+                    reader.event(DONE)
+                    await _drain(reads)
+                    return
+                if name != b"ping":
+                    _take(name, data, reader)
+
+
+def _take(name: bytes, data: bytes, reader: ReplyReader) -> None:
+    if name == b"error":
+        said = data.decode(errors="replace")
+        with suppress(ValueError):
+            said = parsed(data)
+        raise Rejected(said)
+    if data.strip() and isinstance(event := parsed(data), dict):
+        if event.get("error"):
+            raise Rejected(event["error"])
+        reader.event(event)
+
+
+async def _drain(reads: AsyncIterator[bytes]) -> None:
+    """A connection is used again only if its body has ended, and some servers never end it."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in reads:
+                pass
 
 
 def present(**fields: Any) -> Json:
