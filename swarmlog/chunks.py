@@ -51,7 +51,10 @@ class Chunker:
     """Remembers what text one reader has been shown, so that it can be completed or taken back."""
 
     def __init__(self, after: int, modes: list[Mode]) -> None:
-        self.cursor = Cursor(after, shows_text="messages" in modes, is_first=True)
+        self._skips_steps = "tools" not in modes and "updates" not in modes
+        self.cursor = Cursor(
+            after, shows_text="messages" in modes, is_first=True, skips_steps=self._skips_steps
+        )
         self._modes = modes
         self._last_mode = modes[-1] if modes else "updates"
         self._shown: list[str] = []
@@ -102,6 +105,8 @@ class Chunker:
                 self._shown, self._gap = [], BLANK_LINE
             case ev.TurnStarted():
                 self._gap = ""
+            case ev.ModelReplied() | ev.ToolStarted() | ev.ToolResult() if self._skips_steps:
+                self._calls.clear()
             case ev.ModelReplied():
                 yield self._chunk(
                     "updates", "node", seq, node="model", agent=event.agent, usage=event.usage

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.actors.agent.attempts import Attempts, Ended, Work, ended_with
 from swarmlog.actors.agent.emitted import Emitted
+from swarmlog.actors.agent.pacing import Pace, TextBuffer
 from swarmlog.actors.agent.questions import Questions
 from swarmlog.actors.remote import Locate
 from swarmlog.actors.requests import Private
@@ -85,8 +86,8 @@ class AgentHost:
             return f"Agent '{self._agent.name}' did not close cleanly: {describe(error)}"
         return None
 
-    async def complete(self, job: ModelJob, pace: float, *, progress: OnText) -> Answered:
-        """Ask the model. Its text goes to `progress`, gathered for `pace` seconds at a time."""
+    async def complete(self, job: ModelJob, pace: Pace | None, *, progress: OnText) -> Answered:
+        """Ask the model. Its text goes to `progress` at the given pace, or else piece by piece."""
         for capability in self._agent.capabilities:
             if disclosure := capability.disclose(self._services[capability.name], job.request):
                 return await self._complete_redacted(job, disclosure)
@@ -96,14 +97,14 @@ class AgentHost:
         """Neither text deltas nor thinking can be redacted, so none are passed on."""
         request, redact = disclosure
         try:
-            model, reply = await self._complete(job._replace(request=request), 0, lambda _: None)
+            model, reply = await self._complete(job._replace(request=request), None, _ignore)
         except ProviderError as error:
             raise error.reworded(redact(str(error))) from None
         return Answered(model, reply._replace(text=redact(reply.text), native=None))
 
-    async def _complete(self, job: ModelJob, pace: float, progress: OnText) -> Answered:
-        buffer = _TextBuffer(progress, pace)
-        on_text = buffer if pace else progress
+    async def _complete(self, job: ModelJob, pace: Pace | None, progress: OnText) -> Answered:
+        buffer = pace and TextBuffer(progress, pace)
+        on_text = buffer.add if buffer else progress
         asking = partial(
             complete_with_retries, self._agent, self._connections, job, on_text, self._concurrency
         )
@@ -114,10 +115,11 @@ class AgentHost:
         except user_code.Aborted as error:
             raise ProviderError(str(error)) from None
         finally:
-            buffer.drop()
+            if buffer:
+                buffer.drop()
 
     async def consult(self, job: ModelJob) -> Answered:
-        return await self.complete(job, 0, progress=lambda _: None)
+        return await self.complete(job, None, progress=_ignore)
 
     async def serve(
         self, capability: str, method: Callable[..., Awaitable[T]], args: Any, kwargs: Any
@@ -264,6 +266,10 @@ class AgentHost:
             await self._attempts.stop_all()
 
 
+def _ignore(text: str | None) -> None:
+    pass
+
+
 async def _enter(stack: AsyncExitStack, lifespan: Callable[[], Any]) -> Any:
     if inspect.isasyncgenfunction(lifespan):
         lifespan = asynccontextmanager(lifespan)
@@ -273,30 +279,3 @@ async def _enter(stack: AsyncExitStack, lifespan: Callable[[], Any]) -> Any:
     if hasattr(manager, "__aenter__"):
         return await stack.enter_async_context(manager)
     return stack.enter_context(manager)
-
-
-class _TextBuffer:
-    """Gathers text that nobody is reading yet, so that it is sent in few messages."""
-
-    def __init__(self, progress: OnText, pace: float) -> None:
-        self._progress = progress
-        self._pace = pace
-        self._held: list[str] = []
-        self._timer: asyncio.TimerHandle | None = None
-
-    def __call__(self, text: str | None) -> None:
-        if text is None:
-            self.drop()
-            self._progress(None)
-            return
-        self._held.append(text)
-        self._timer = self._timer or asyncio.get_running_loop().call_later(self._pace, self._flush)
-
-    def _flush(self) -> None:
-        self._progress("".join(self._held))
-        self.drop()
-
-    def drop(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._held, self._timer = [], None

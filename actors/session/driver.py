@@ -214,6 +214,7 @@ class Driver:
     def _follow_up(self, unit: UnitOfWork) -> None:
         """Start what follows a commit off the turn's path."""
         ctx = self.ctx
+        ctx.live.keep(unit.events)
         for each in unit.base.open_calls:  # A runner keeps a result until it is safe in the log.
             call_id = each.call.call_id
             if each.started and not unit.state.around(call_id).turn.call(call_id):
@@ -230,6 +231,7 @@ class Driver:
         """The store has lost events, so the jobs and the callers may rest on some that are gone."""
         for step in [*self.jobs]:
             self._drop_job(step)
+        self.ctx.live.tail = []
         self.interrupt(error)
 
     def _is_own_job(self, step: Step) -> bool:

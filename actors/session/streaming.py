@@ -30,6 +30,8 @@ _NOTED = (
     | ev.CallWaiting
     | ev.ToolResult
 )
+_UNSEEN = ev.SessionCreated | ev.SetupChanged | ev.TurnStarted | ev.ModelRequested
+_STEPS = ev.ModelReplied | ev.ToolCall | ev.ToolStarted | ev.ToolResult | ev.AgentChanged
 
 
 class Accepted(NamedTuple):
@@ -63,6 +65,8 @@ class Cursor(NamedTuple):
     shows_text: bool = False
     """Whether the follower passes text in flight on to its client."""
     is_first: bool = False
+    skips_steps: bool = False
+    """Whether the follower of one turn shows nothing of its tool calls and nodes."""
 
 
 class Update(NamedTuple):
@@ -209,6 +213,9 @@ async def _events_of(driver: Driver, accepted: Accepted) -> list[ev.Event]:
 async def _start_of(driver: Driver, turn: int, before: int) -> int:
     """Where a turn starts, searching back from `before`."""
     log, stream = driver.journal.log, driver.journal.stream
+    for event in driver.ctx.live.tail[:1]:
+        if isinstance(event, ev.TurnStarted) and event.ask and event.turn == turn:
+            return event.seq - 1
     while before > 0:
         after = max(0, before - PAGE)
         for event in await log.read(stream, after, before - after):
@@ -225,12 +232,16 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     turn = only and await _located(driver, only)
     if not isinstance(turn, Reply) and _has_nothing_new(driver, cursor, turn):
         with suppress(TimeoutError):
-            await asyncio.wait_for(driver.ctx.live.moved.wait(), POLL_SECONDS)
+            async with asyncio.timeout(POLL_SECONDS):
+                await driver.ctx.live.moved.wait()
+                while only and not only.received and _has_nothing_new(driver, cursor, only):
+                    await driver.ctx.live.moved.wait()
         turn = only and await _located(driver, only)
     if isinstance(turn, Reply):  # The cursor drops its attempt, so that shown text is taken back.
         return Update([], {cursor.seq: turn}, "", Cursor(cursor.seq), True)
     update = await _update(driver, cursor, turn)
-    update = update._replace(cursor=update.cursor._replace(shows_text=cursor.shows_text))
+    moved = update.cursor._replace(shows_text=cursor.shows_text, skips_steps=cursor.skips_steps)
+    update = update._replace(cursor=moved)
     if notes := await _notes_at(driver, update.events):
         update = update._replace(notes=notes)
     if only is None:
@@ -238,6 +249,8 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
         if cursor.shows_text and cursor.is_first:
             update = update._replace(follows_text=await _has_given_text(driver, cursor.seq))
     if update.at_rest:
+        if driver.state.is_idle:
+            driver.ctx.live.tail = []
         await told_hooks.catch_up(driver.ctx)
     return update
 
@@ -245,7 +258,22 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
 def _has_nothing_new(driver: Driver, cursor: Cursor, only: Accepted | None) -> bool:
     if only and _reply_is_due(driver, only):
         return False
-    return _position(driver, only) == cursor._replace(shows_text=False, is_first=False)
+    head = _position(driver, only)
+    if (head.attempt, head.offset) != (cursor.attempt, cursor.offset):
+        return False
+    if head.seq == cursor.seq:
+        return True
+    if not only or cursor.attempt or driver.state.turn.ask.marker:
+        return False
+    # Events that give the follower no chunk wait for the next that does, which saves a call each.
+    events = driver.ctx.live.events(cursor.seq, head.seq)
+    return bool(events) and all(_gives_no_chunk(each, cursor) for each in events or ())
+
+
+def _gives_no_chunk(event: ev.Event, cursor: Cursor) -> bool:
+    if isinstance(event, ev.Message):
+        return event.role != "assistant"
+    return isinstance(event, _UNSEEN) or (cursor.skips_steps and isinstance(event, _STEPS))
 
 
 def _reply_is_due(driver: Driver, accepted: Accepted) -> bool:
@@ -271,8 +299,8 @@ async def _update(driver: Driver, cursor: Cursor, only: Accepted | None) -> Upda
     due = only is not None and _reply_is_due(driver, only)
     reply = only and await _reply_in(driver, state, only)
     count = min(PAGE, head.seq - cursor.seq)
-    events = []
-    if count > 0:
+    events = driver.ctx.live.events(cursor.seq, cursor.seq + count)
+    if events is None:
         events = await driver.journal.log.read(driver.journal.stream, cursor.seq, count)
     if count < head.seq - cursor.seq:
         head = Cursor(cursor.seq + len(events))

@@ -1,9 +1,12 @@
-"""The text of a reply in flight, and waking those who wait for more."""
+"""What followers read from memory: the text in flight and the latest events."""
 
 import asyncio
 from dataclasses import dataclass, field
 
+from swarmlog.events.types import Event, TurnStarted
 from swarmlog.events.values import new_id
+
+_TAIL = 64
 
 
 class Signal:
@@ -45,6 +48,22 @@ class LiveText:
     followed: bool = False
     moved: Signal = field(default_factory=Signal)
     """Fires for new text, and for new events too."""
+    tail: list[Event] = field(default_factory=list)
+    """The latest stored events of a followed turn, in a row, which spare followers a read."""
+
+    def keep(self, stored: list[Event]) -> None:
+        if self.followed and stored:
+            goes_on = self.tail and self.tail[-1].seq + 1 == stored[0].seq
+            kept = self.tail if goes_on and type(stored[0]) is not TurnStarted else []
+            self.tail = (kept + stored)[-_TAIL:]
+
+    def events(self, after: int, until: int) -> list[Event] | None:
+        """The events in that range, if the tail has them all."""
+        if until <= after:
+            return []
+        if not self.tail or after + 1 < (first := self.tail[0].seq) or until > self.tail[-1].seq:
+            return None
+        return self.tail[after + 1 - first : until + 1 - first]
 
     def begin(self, request: int) -> None:
         self.request, self.attempt, self.text, self.shown = request, "", "", 0

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.agent.pacing import Pace
 from swarmlog.actors.remote import ActorLost
 from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.core.changes import Changes, failure
@@ -28,7 +29,8 @@ from swarmlog.providers.retries import Answered, ModelJob, OnText
 from swarmlog.tools.hook_calls import HookFailed
 from swarmlog.tracing import traces
 
-UNREAD_PACE = 0.25
+READ_PACE, UNREAD_PACE = 0.03, 0.25
+"""For how many seconds text is gathered, with and without a follower."""
 _CARRIES_NATIVE = (ev.Message, ev.ToolCall, ev.ReplyRejected)
 
 ONLY_TAGS = "Your reply held only tags. To use a tool, call it. To answer, write plain text."
@@ -87,7 +89,7 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
 async def _ask(ctx: StepContext, job: ModelJob, request: int, show: OnText) -> Answered:
     ctx.live.begin(request)
     for _ in range(MAX_ACTOR_LOSSES):
-        pace = 0 if ctx.live.followed else UNREAD_PACE
+        pace = Pace(READ_PACE, True) if ctx.live.followed else Pace(UNREAD_PACE, False)
         try:
             runner = await ctx.host.runners.find(job.request.agent, ctx.session)
             return await runner.call(AgentHost.complete, job, pace, progress=show)
