@@ -5,11 +5,13 @@ from html import escape
 
 from report import NAMES, PEERS, Result, Results, figure
 
+MORE = "turns a second, more is better"
 PANELS = [
-    ("throughput", "turns_per_s", "Throughput", "turns a second, more is better"),
-    ("crowd", "turns_per_s", "A crowd, with a 200 ms model", "turns a second, more is better"),
+    ("wire", "turns_per_s", "Streaming through OpenAI's SDK", MORE),
+    ("support", "turns_per_s", "With a policy, dynamic instructions and a hand-off", MORE),
+    ("throughput", "turns_per_s", "Throughput, with a scripted model", MORE),
+    ("crowd", "turns_per_s", "A crowd, with a 200 ms model", MORE),
     ("latency", "p50_ms", "Latency of one turn", "median ms, less is better"),
-    ("wire", "turns_per_s", "Streaming through OpenAI's SDK", "turns a second, more is better"),
 ]
 MARGIN, PANEL, LABEL, BAR, ROW, HEADING = 24, 440, 168, 200, 24, 48
 STYLE = """
@@ -42,7 +44,7 @@ def _bars(runs: dict[str, Result], field: str, x: int, y: int) -> Iterator[str]:
 
 def draw(results: Results, machine: str) -> str:
     panels, shapes, y = [each for each in PANELS if each[0] in results], [], MARGIN
-    for pair in (panels[:2], panels[2:]):
+    for pair in (panels[at : at + 2] for at in range(0, len(panels), 2)):
         for column, (workload, field, title, unit) in enumerate(pair):
             x = MARGIN + column * PANEL
             shapes += [_text(x, y + 14, "title", title), _text(x, y + 32, "note", unit)]

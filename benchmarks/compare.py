@@ -1,7 +1,7 @@
 """Run swarmlog and its peers side by side: `python benchmarks/compare.py [WORKLOAD ...]`.
 
-Prints a table and the targets, and saves every figure as JSON. A run of everything also draws the
-chart. Use a quiet machine: only figures from one run can be compared.
+Prints each figure as it comes, and then one table with the targets. It saves every run as JSON,
+and a run of everything draws the chart. Use a quiet machine: only one run's figures compare.
 """
 
 import argparse
@@ -16,26 +16,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import chart
 import report
-from report import INLINE, OPENAI, OURS, PEERS, POSTGRES, PRUNED, Results
+from report import DBOS, INLINE, NAMES, OPENAI, OURS, PEERS, POSTGRES, PRUNED, Result, Results
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
-WORKLOADS = ("throughput", "crowd", "latency", "long", "wire", "crash")
-LONG_CAP_S = 12
-SLOWEST = "pydantic-dbos"
-SHARES = {"throughput": 0.3, "crowd": 0.25, "latency": 0.25}
-"""How much of a workload a slow peer gets. Fewer sessions or turns make it no slower."""
-
-
-class Run(NamedTuple):
-    who: str
-    command: list[str]
-    is_short: bool
+WORKLOADS = ("wire", "support", "throughput", "crowd", "latency", "crash")
+USUAL = (OURS, OPENAI, PRUNED, DBOS)
+PEERS_SHARE = {"crowd": 0.2, "latency": 0.05}
+"""With all its sessions or turns, a peer's run would last for minutes. Fewer make it no slower."""
+LONG_SCALE = 5
+"""This gives swarmlog's `latency` 1,000 turns, so that the same run serves as `long`."""
 
 
 def peers_python() -> str:
@@ -52,80 +46,55 @@ def peers_python() -> str:
 
 
 def start_postgres(stack: ExitStack) -> Any:
-    """A server of the tests' making, or None."""
     sys.path.append(str(ROOT))
-    try:
-        import pytest
+    from tests.events.postgres.server import Server
 
-        from tests.events.postgres.server import Server
-    except ImportError as error:
-        print(f"PostgreSQL is left out: {error}.", file=sys.stderr)
-        return None
-    try:
-        return stack.enter_context(Server())
-    except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
-        print(f"PostgreSQL is left out: {error}", file=sys.stderr)
-        return None
+    return stack.enter_context(Server())
 
 
-def our_runs(workload: str, scale: float, postgres: bool) -> Iterator[Run]:
-    if workload == "crash":
-        yield Run(OURS, [sys.executable, str(HERE / "crash.py")], False)
-        return
-    script = [str(HERE / "wire.py")] if workload == "wire" else [str(HERE / "turns.py"), workload]
-    command = [sys.executable, *script, "--scale", str(scale)]
-    yield Run(OURS, command, workload in ("throughput", "latency"))
-    if workload == "latency":
-        yield Run(INLINE, [*command, "--runtime", "inline"], True)
-    if postgres and workload in ("throughput", "latency"):
-        yield Run(POSTGRES, command, workload == "throughput")
+def takes_part(who: str, workload: str) -> bool:
+    if workload == "wire":
+        return who in (OURS, INLINE, OPENAI)
+    return (workload, who) not in [("crowd", DBOS), ("crash", POSTGRES)]
 
 
-def peers_runs(workload: str, scale: float, python: str) -> Iterator[Run]:
-    for peer in PEERS:
-        if workload == "crash" and peer != PRUNED:
-            yield Run(peer, [python, str(HERE / "peers_crash.py"), peer], False)
-        elif workload != "crash" and (workload != "wire" or peer == OPENAI):
-            is_best = peer == OPENAI
-            is_close = is_best or (workload == "crowd" and peer != SLOWEST)
-            share = 1 if is_close else SHARES.get(workload, 1)
-            sized = ["--scale", str(scale * share), "--cap", str(LONG_CAP_S)]
-            command = [python, str(HERE / "peers.py"), peer, workload, *sized]
-            yield Run(peer, command, is_best and workload in ("throughput", "latency"))
+def command(who: str, workload: str, args: argparse.Namespace, postgres: Any) -> list[str]:
+    """One process does all the repeats, so that they share its start."""
+    if who in PEERS:
+        script = ["peers_crash.py", who] if workload == "crash" else ["peers.py", who, workload]
+        python, scale = args.peers, PEERS_SHARE.get(workload, 1)
+    else:
+        script = [f"{workload}.py"] if workload in ("wire", "crash") else ["turns.py", workload]
+        script += ["--runtime", "inline"] if who == INLINE else []
+        script += ["--store", postgres.database()] if who == POSTGRES else []
+        python, scale = sys.executable, LONG_SCALE if workload == "latency" else 1
+    if workload != "crash":
+        script += [f"--scale={scale * args.scale}", f"--seconds={args.seconds}"]
+        script += [f"--repeats={args.repeats}"]
+    return [python, str(HERE / script[0]), *script[1:]]
 
 
-def perform(run: Run, postgres: Any) -> dict[str, Any]:
-    store = ["--store", postgres.database()] if run.who == POSTGRES else []
-    done = subprocess.run([*run.command, *store], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{done.stderr}\nERROR: This failed: {' '.join(run.command)}")
-    lines = [line for line in done.stdout.splitlines() if line.startswith("{")]
-    return json.loads(lines[-1])
-
-
-def medians(repeats: list[dict[str, Any]]) -> dict[str, Any]:
-    numbers = [name for name, value in repeats[0].items() if type(value) in (int, float)]
-    middle = {name: median(each[name] for each in repeats) for name in numbers}
-    return repeats[0] | middle | {"repeats": repeats}
-
-
-def measure(workload: str, runs: list[Run], repeats: int, postgres: Any) -> dict[str, Any]:
-    """Repeats take turns, so that a slow minute of the machine hits everybody."""
-    found: dict[str, list[dict[str, Any]]] = {}
-    for number in range(repeats):
-        for run in runs:
-            if run.is_short or not number:
-                start = time.monotonic()
-                found.setdefault(run.who, []).append(perform(run, postgres))
-                print(f"{workload}: {run.who}, {time.monotonic() - start:.0f} s", file=sys.stderr)
-    return {who: medians(each) for who, each in found.items()}
+def measure(args: argparse.Namespace, postgres: Any) -> Iterator[tuple[str, str, Result | None]]:
+    """A run that fails gives None, and does not cost the others."""
+    for workload in args.workloads:
+        for who in (each for each in args.who if takes_part(each, workload)):
+            run = command(who, workload, args, postgres)
+            done = subprocess.run(run, capture_output=True, text=True)
+            if done.returncode:
+                print(f"{done.stderr}\nERROR: This failed: {' '.join(run)}", file=sys.stderr)
+                yield workload, who, None
+            else:
+                lines = [line for line in done.stdout.splitlines() if line.startswith("{")]
+                yield workload, who, json.loads(lines[-1])
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--peers", metavar="PYTHON", help="one that has peers.txt installed")
-    parser.add_argument("--repeats", type=int, default=3, help="of the short runs")
+    parser.add_argument("--who", nargs="+", choices=NAMES, default=USUAL)
+    parser.add_argument("--seconds", type=float, default=10, help="the least that a run lasts")
+    parser.add_argument("--repeats", type=int, default=3, help="runs, whose median counts")
     parser.add_argument("--scale", type=float, default=1, help="multiplies turns or sessions")
     parser.add_argument("--json", type=Path, default=ROOT / ".cache/benchmarks.json")
     parser.add_argument("--chart", type=Path, help="for a whole run, docs/benchmarks.svg")
@@ -136,28 +105,38 @@ def arguments() -> argparse.Namespace:
         parser.error("--repeats and --scale must be above 0")
     if args.peers and not shutil.which(args.peers):
         parser.error(f"--peers: there is no program {args.peers}")
-    if not args.workloads and args.scale == 1:
+    is_usual = (args.who, args.scale, args.seconds, args.repeats) == (USUAL, 1, 10, 3)
+    if is_usual and not args.workloads:
         args.chart = args.chart or ROOT / "docs/benchmarks.svg"
+    args.workloads = args.workloads or WORKLOADS
     return args
 
 
 def main() -> None:
     args = arguments()
-    python, workloads = args.peers or peers_python(), args.workloads or WORKLOADS
-    results: Results = {}
-    with ExitStack() as stack:
-        postgres = start_postgres(stack) if {"throughput", "latency"} & {*workloads} else None
-        for name in workloads:
-            ours = our_runs(name, args.scale, postgres is not None)
-            runs = [*ours, *peers_runs(name, args.scale, python)]
-            results[name] = measure(name, runs, args.repeats, postgres)
+    if not args.peers and PEERS.keys() & args.who:
+        args.peers = peers_python()
     machine = (
         f"{os.cpu_count()} CPUs, {platform.system()} on {platform.machine()}, "
         f"Python {platform.python_version()}, Ray {version('ray')}"
     )
     args.json.parent.mkdir(parents=True, exist_ok=True)
-    args.json.write_text(json.dumps({"machine": machine, "results": results}, indent=1) + "\n")
-    print(f"{report.markdown(results)}\n\nMeasured on {machine}. Every figure is in {args.json}.")
+    results: Results = {}
+    start, failed = time.monotonic(), []
+    with ExitStack() as stack:
+        postgres = start_postgres(stack) if POSTGRES in args.who else None
+        for workload, who, result in measure(args, postgres):
+            if result is None:
+                failed.append(f"{workload} of {who}")
+                continue
+            results.setdefault(workload, {})[who] = result
+            line = report.progress(workload, who, result)
+            print(f"{time.monotonic() - start:4.0f} s  {line}", file=sys.stderr)
+            saved = json.dumps({"machine": machine, "results": results}, indent=1)
+            args.json.write_text(saved + "\n")
+    print(f"{report.markdown(results)}\n\nMeasured on {machine}. Every run is in {args.json}.")
+    if failed:
+        sys.exit(f"ERROR: These runs failed, and the table lacks them: {', '.join(failed)}.")
     if args.chart:
         args.chart.write_text(chart.draw(results, machine), encoding="utf-8")
 

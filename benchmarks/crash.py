@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from turns import question
+from timing import question
 
 from swarmlog import Agent, Runtime
 from swarmlog.testing import ModelRequest, ScriptedModel, call

@@ -1,4 +1,4 @@
-"""What `compare.py` measured, as Markdown: the table, what was cut short, and the targets."""
+"""What `compare.py` measured, as Markdown: one table, with each target met or missed."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,12 +8,12 @@ Results = dict[str, dict[str, Result]]
 """By workload, then by who ran it."""
 
 OURS, INLINE, POSTGRES = "swarmlog", "swarmlog-inline", "swarmlog-postgres"
-OPENAI, PRUNED = "openai-agents", "langgraph-prune"
+OPENAI, PRUNED, DBOS = "openai-agents", "langgraph-prune", "pydantic-dbos"
 PEERS = {
     OPENAI: "OpenAI Agents SDK",
-    PRUNED: "LangGraph, pruned",
-    "langgraph": "LangGraph, default",
-    "pydantic-dbos": "Pydantic AI + DBOS",
+    PRUNED: "LangGraph",
+    "langgraph": "LangGraph, unpruned",
+    DBOS: "Pydantic AI + DBOS",
 }
 NAMES = {OURS: "swarmlog", INLINE: "swarmlog, inline", POSTGRES: "swarmlog, PostgreSQL"} | PEERS
 
@@ -22,77 +22,102 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}"
 
 
-def _rate(result: Result) -> str:
-    return figure(result["turns_per_s"])
-
-
-ROWS: list[tuple[str, str, Callable[[Result], str]]] = [
-    ("throughput", "turns/s", _rate),
-    ("crowd", "turns/s, the model takes 200 ms", _rate),
-    ("wire", "streamed turns/s", _rate),
-    ("latency", "median ms", lambda r: figure(r["p50_ms"])),
-    ("long", "ms, turn 10 → last", lambda r: f"{figure(r['turn_10_ms'])} → {figure(r['last_ms'])}"),
-    ("long", "kB stored per turn", lambda r: figure(r["bytes_per_turn"] / 1000)),
-    ("crash", "runs of a tool killed mid-call", lambda r: str(len(r["effects"]))),
-]
-
-
-class Target(NamedTuple):
-    says: str
+class Verdict(NamedTuple):
+    target: str
     got: str
     met: bool
 
 
-def _targets(workload: str, runs: dict[str, Result]) -> Iterator[Target]:
-    ours, peers = runs[OURS], [runs[peer] for peer in PEERS if peer in runs]
-    if workload in ("throughput", "crowd", "wire"):
-        ratio = ours["turns_per_s"] / max(peer["turns_per_s"] for peer in peers)
-        if workload == "wire":
-            yield Target("ahead of its peer", f"{ratio:.2f} times", ratio > 1)
-        else:
-            yield Target("10 times the best peer", f"{ratio:.2f} times", ratio >= 10)
-    if workload == "throughput" and POSTGRES in runs:
-        ratio = runs[POSTGRES]["turns_per_s"] / ours["turns_per_s"]
-        yield Target("on PostgreSQL, half of SQLite's", f"{ratio:.2f} of it", ratio >= 0.5)
-    if workload == "latency":
-        ratio = ours["p50_ms"] / runs[PRUNED]["p50_ms"]
-        yield Target("on Ray, below pruned LangGraph's", f"{ratio:.2f} of it", ratio < 1)
-        ratio = runs[INLINE]["p50_ms"] / min(peer["p50_ms"] for peer in peers)
-        yield Target("inline, half the best peer's", f"{ratio:.2f} of it", ratio <= 0.5)
-    if workload == "long":
-        ratio, kb = ours["last_ms"] / ours["turn_10_ms"], ours["bytes_per_turn"] / 1000
-        yield Target("the last turn within 1.25 times turn 10", f"{ratio:.2f} times", ratio <= 1.25)
-        yield Target("at most 2.5 kB a turn", f"{kb:.2f} kB", kb <= 2.5)
-    if workload == "crash":
-        count, whole = len(ours["effects"]), ours["message_kept"] and ours["turn_finished"]
-        got = f"runs: {count}, {'finished' if whole else 'unfinished'}"
-        yield Target("the tool runs once, and the turn finishes", got, count == 1 and whole)
+class Row(NamedTuple):
+    workload: str
+    title: str
+    cell: Callable[[Result], str]
+    judge: Callable[[Result, dict[str, Result]], Verdict | None]
+    """Takes swarmlog's result and the peers'."""
 
 
-def _table(results: Results) -> Iterator[str]:
+def _faster(times: int) -> Callable[[Result, dict[str, Result]], Verdict | None]:
+    def judge(ours: Result, peers: dict[str, Result]) -> Verdict | None:
+        if not peers:
+            return None
+        ratio = ours["turns_per_s"] / max(each["turns_per_s"] for each in peers.values())
+        return Verdict(f"{times} times the best peer", f"{ratio:.2f}", ratio >= times)
+
+    return judge
+
+
+def _quicker(ours: Result, peers: dict[str, Result]) -> Verdict | None:
+    if PRUNED not in peers:
+        return None
+    ratio = ours["p50_ms"] / peers[PRUNED]["p50_ms"]
+    return Verdict("At most LangGraph's", f"{ratio:.2f} of it", ratio <= 1)
+
+
+def _flat(ours: Result, _: object) -> Verdict:
+    ratio = ours["last_ms"] / ours["turn_10_ms"]
+    return Verdict("At most 1.25 times turn 10", f"{ratio:.2f}", ratio <= 1.25)
+
+
+def _small(ours: Result, _: object) -> Verdict:
+    size = ours["bytes_per_turn"]
+    return Verdict("At most 2.5 kB", f"{size / 1000:.2f}", size <= 2500)
+
+
+def _once(ours: Result, _: object) -> Verdict:
+    is_whole = ours["message_kept"] and ours["turn_finished"]
+    got = "finished" if is_whole else "unfinished"
+    return Verdict("Once, and the turn finishes", got, is_whole and len(ours["effects"]) == 1)
+
+
+def _rate(result: Result) -> str:
+    return figure(result["turns_per_s"])
+
+
+def _growth(result: Result) -> str:
+    early, late = figure(result["turn_10_ms"]), figure(result["last_ms"])
+    return f"{early} → {late} ({result['last_turn']:,.0f})"
+
+
+ROWS = [
+    Row("wire", "`wire`: streamed turns/s", _rate, _faster(8)),
+    Row("support", "`support`: turns/s", _rate, _faster(8)),
+    Row("throughput", "`throughput`: turns/s", _rate, _faster(10)),
+    Row("crowd", "`crowd`: turns/s", _rate, _faster(10)),
+    Row("latency", "`latency`: median ms", lambda r: figure(r["p50_ms"]), _quicker),
+    Row("latency", "`long`: ms, turn 10 → the last (its number)", _growth, _flat),
+    Row(
+        "latency", "`long`: kB stored a turn", lambda r: figure(r["bytes_per_turn"] / 1000), _small
+    ),
+    Row("crash", "`crash`: runs of the tool", lambda r: str(len(r["effects"])), _once),
+]
+
+
+def _cell(row: Row, result: Result | None) -> str:
+    try:
+        return row.cell(result or {})
+    except KeyError:  # It did not run, or its store is no file.
+        return ""
+
+
+def progress(workload: str, who: str, result: Result) -> str:
+    """The figure, and each of the runs whose median it is."""
+    row = next(each for each in ROWS if each.workload == workload)
+    runs = ", ".join(row.cell(each) for each in result.get("runs", ()))
+    return f"{row.title}, {NAMES[who]}: {row.cell(result)}" + (f" (of {runs})" if runs else "")
+
+
+def _lines(results: Results) -> Iterator[list[str]]:
     columns = [who for who in NAMES if any(who in runs for runs in results.values())]
-    yield f"| Workload | {' | '.join(NAMES[who] for who in columns)} |"
-    yield "| --- |" + " ---: |" * len(columns)
-    for workload, unit, cell in ROWS:
-        if runs := results.get(workload):
-            cells = (cell(runs[who]) if who in runs else "" for who in columns)
-            yield f"| `{workload}`: {unit} | {' | '.join(cells)} |"
-
-
-def _cuts(results: Results) -> Iterator[str]:
-    for workload, runs in results.items():
-        whole = runs[OURS].get("count", 0)
-        cut = {who: run["count"] for who, run in runs.items() if run.get("count", 0) < whole}
-        if cut:
-            listed = "; ".join(f"{NAMES[who]} ({count:,.0f})" for who, count in cut.items())
-            yield f"`{workload}` has {whole:,.0f} turns. To save time, these ran fewer: {listed}."
+    yield ["Workload", *(NAMES[who] for who in columns), "swarmlog's target"]
+    yield ["---", *["---:"] * len(columns), "---"]
+    for row in ROWS:
+        if runs := results.get(row.workload):
+            peers = {who: runs[who] for who in PEERS if who in runs}
+            said = ""
+            if OURS in runs and (verdict := row.judge(runs[OURS], peers)):
+                said = f"{verdict.target}: {'met' if verdict.met else '**missed**'} ({verdict.got})"
+            yield [row.title, *(_cell(row, runs.get(who)) for who in columns), said]
 
 
 def markdown(results: Results) -> str:
-    targets = [
-        f"- {'met' if target.met else 'MISSED'}: `{workload}`, {target.says} ({target.got})"
-        for workload, runs in results.items()
-        for target in _targets(workload, runs)
-    ]
-    parts = _table(results), _cuts(results), targets
-    return "\n\n".join(filter(None, map("\n".join, parts)))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in _lines(results))

@@ -19,7 +19,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 
-from turns import PAST, SETTINGS, Result, build_agent, running, spread, talk, tree_mib
+from timing import Result, spread
+from turns import PAST, SETTINGS, build_agent, running, talk, tree_mib
 
 from swarmlog import Agent, Overloaded, Runtime
 from swarmlog.events.codec import Blob

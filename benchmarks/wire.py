@@ -6,20 +6,17 @@ piece of text checked. Prints one JSON line, with the fields of `peers.py openai
 
 import argparse
 import asyncio
-import json
 import os
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from model_server import answer, serving
-from turns import SETTINGS, Result, question, shown_messages, spread
+from timing import Result, Size, Turn, add_size_options, measure, print_line, question
+from turns import SETTINGS, shown_messages
 
 from swarmlog import Agent, Runtime
-
-TURNS = 5
 
 
 def build_agent() -> Agent:
@@ -33,41 +30,34 @@ def build_agent() -> Agent:
     return Agent("bench", "openai/bench", tools=[add], settings=SETTINGS)
 
 
-async def talk(runtime: Runtime, conversation: int, turns: int) -> list[float]:
-    times, session = [], runtime.session(str(conversation))
-    for number in range(turns):
-        start = time.perf_counter()
-        *pieces, last = [
-            chunk async for chunk in session.stream(question(conversation, number), "messages")
-        ]
-        times.append((time.perf_counter() - start) * 1000)
+def turn_of(runtime: Runtime) -> Turn:
+    async def turn(conversation: int, number: int) -> None:
+        chunks = runtime.session(str(conversation)).stream(
+            question(conversation, number), "messages"
+        )
+        *pieces, last = [chunk async for chunk in chunks]
         expected = answer(conversation + number, shown_messages(number))
         if not "".join(each.text for each in pieces) == last.reply.text == expected:
             raise AssertionError(f"turn {conversation}/{number}: {last.reply}")
-    return times
+
+    return turn
 
 
-async def measure(kind: Any, conversations: int, store: Path) -> Result:
+async def run(kind: Any, size: Size, store: Path) -> Result:
     async with Runtime(build_agent(), store / "log.db", kind) as runtime:
-        await talk(runtime, conversations, 1)  # warm up
-        start = time.perf_counter()
-        each = await asyncio.gather(*(talk(runtime, c, TURNS) for c in range(conversations)))
-        rate = conversations * TURNS / (time.perf_counter() - start)
-    return spread([ms for conversation in each for ms in conversation]) | {"turns_per_s": rate}
+        return await measure(turn_of(runtime), "wire", size)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies conversations")
+    add_size_options(parser)
     parser.add_argument("--runtime", choices=["ray", "inline"], default="ray")
     args = parser.parse_args()
-    conversations = max(1, round(100 * args.scale))
+    size = Size.of(args)
     with serving() as url, tempfile.TemporaryDirectory() as store:
         os.environ.update(OPENAI_BASE_URL=url, OPENAI_API_KEY="none")
-        result = asyncio.run(measure(args.runtime, conversations, Path(store)))
-    peer = "swarmlog" if args.runtime == "ray" else "swarmlog-inline"
-    head = {"peer": peer, "workload": "wire", "scale": args.scale}
-    print(json.dumps(head | {key: round(value, 3) for key, value in result.items()}))
+        result = asyncio.run(run(args.runtime, size, Path(store)))
+    print_line("swarmlog" if args.runtime == "ray" else "swarmlog-inline", "wire", size, result)
 
 
 if __name__ == "__main__":

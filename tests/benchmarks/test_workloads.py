@@ -1,5 +1,6 @@
 """The benchmarks check every turn themselves. Here they run at a tiny scale, untimed."""
 
+import asyncio
 import importlib
 import json
 import subprocess
@@ -24,6 +25,7 @@ def run(script, *arguments):
         ("turns.py crowd", 40, "turns_per_s"),
         ("turns.py latency", 4, "p50_ms"),
         ("turns.py long", 20, "bytes_per_turn"),
+        ("turns.py support", 20, "turns_per_s"),
         ("wire.py", 10, "turns_per_s"),
     ],
 )
@@ -49,14 +51,23 @@ def rates(ours, best):
     return {who: {"turns_per_s": rate, "count": 100} for who, rate in figures.items()}
 
 
-def test_targets_go_by_the_best_peer_and_cuts_are_told(load):
-    results = {"throughput": rates(1000, 100), "crowd": rates(990, 100)}
-    results["crowd"]["openai-agents"]["count"] = 25
-    text = load("report").markdown(results)
-    assert "| `throughput`: turns/s | 1,000 | 50 | 100 |" in text
-    assert "- met: `throughput`, 10 times the best peer (10.00 times)" in text
-    assert "- MISSED: `crowd`, 10 times the best peer (9.90 times)" in text
-    assert "these ran fewer: OpenAI Agents SDK (25)." in text
+def test_targets_go_by_the_best_peer(load):
+    text = load("report").markdown({"throughput": rates(1000, 100), "crowd": rates(990, 100)})
+    assert "turns/s | 1,000 | 50 | 100 | 10 times the best peer: met (10.00) |" in text
+    assert "turns/s | 990 | 50 | 100 | 10 times the best peer: **missed** (9.90) |" in text
+
+
+@pytest.mark.parametrize("workload", ["crowd", "latency"])
+async def test_each_run_lasts_its_seconds_and_repeats_no_turn(load, workload):
+    timing, turns = load("timing"), []
+
+    async def turn(conversation, number):
+        turns.append((conversation, number))
+        await asyncio.sleep(0)
+
+    runs = (await timing.measure(turn, workload, timing.Size(0.01, 0.02, 3)))["runs"]
+    assert [each["seconds"] >= 0.02 for each in runs] == [True] * 3
+    assert sum(each["count"] for each in runs) <= len(turns) == len(set(turns))
 
 
 def test_the_charts_bars_are_to_scale(load):
@@ -66,4 +77,4 @@ def test_the_charts_bars_are_to_scale(load):
 
 
 def test_repeats_give_their_median(load):
-    assert load("compare").medians([{"p50_ms": ms} for ms in (9, 1, 2)])["p50_ms"] == 2
+    assert load("timing").medians([{"p50_ms": ms} for ms in (9, 1, 2)])["p50_ms"] == 2
