@@ -8,6 +8,8 @@ delivered, and deleted afterwards, so a crash in between only repeats it.
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
+from swarmlog.events import ambient
+
 FURTHEST = 120.0
 """No pause is this long, so a delivery that is further off shows that the clock was set back."""
 
@@ -39,6 +41,10 @@ class Delivery(NamedTuple):
 
     def is_due(self, now: float) -> bool:
         return not now < self.due <= now + FURTHEST
+
+
+def new_delivery_id() -> int:
+    return ambient.random().getrandbits(62) + 1
 
 
 class Backlog(NamedTuple):
@@ -96,7 +102,7 @@ class Deliveries(Protocol):
     async def backlog(self, consumer: str) -> Backlog: ...
 
     async def consumers(self) -> list[str]:
-        """The names of all that have a checkpoint or a delivery, sorted."""
+        """The names of all that have a checkpoint or a delivery, sorted, except the reports."""
 
     async def owners(self, consumer: str) -> list[str]: ...
 

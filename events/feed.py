@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any, NamedTuple, Self
 
 from swarmlog.events import types as ev
@@ -15,8 +14,8 @@ REPLY = "reply"
 BUILT_IN = frozenset([*TYPES, REPLY])
 """The names that `types` never takes for a custom event's."""
 _CUSTOM = "custom:"
-_MISSPELT = 0.91
-"""How alike two names must be to pass for one. At this ratio, `note` is not `noted` misspelt."""
+_LIKELY_CUSTOM = ("ban", "noted")
+"""Ordinary names such as `bank` and `note` are only a letter away from these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +46,14 @@ class FeedItem:
 class Damage(NamedTuple):
     """An event that cannot be read."""
 
-    session: str | None
+    position: int
     seq: int
     error: StoreError
+    stream: str = ""
+    """It is empty if the stream is lost too."""
+    session: str | None = None
+    client: str | None = None
+    swarm: str | None = None
 
 
 class FeedPage(NamedTuple):
@@ -85,7 +89,8 @@ def is_reply(event: ev.Event, previous: ev.Event | None) -> bool:
     if not isinstance(event, ev.Message) or event.role != "assistant" or event.loaded:
         return False
     # `add_message` changes what the model remembers, and says nothing to the client.
-    return bool(event.by) or not isinstance(previous, ev.CommandAccepted)
+    is_added = isinstance(previous, ev.CommandAccepted) and previous.commit == event.commit
+    return bool(event.by) or not is_added
 
 
 class TypeFilter:
@@ -130,6 +135,8 @@ def _checked(types: object, error: type[Exception]) -> tuple[str, ...]:
     for name in names:
         if not isinstance(name, str) or not name.removeprefix(_CUSTOM).strip():
             raise error(f"types must hold names such as 'reply' or 'tool-result', not {name!r}.")
+        if "," in name and not name.startswith(_CUSTOM):
+            raise error(f"types takes a list of names, not {name!r}. Give each name by itself.")
         if name not in BUILT_IN and (meant := _meant(name)):
             raise error(
                 f"Unknown event type {name!r}. Did you mean '{meant}'? "
@@ -142,8 +149,24 @@ def _meant(name: str) -> str | None:
     """A custom event may have any name, so only a near miss of a built-in one is a mistake."""
     if name.startswith(_CUSTOM):
         return None
-    spellings = {each.replace("-", ""): each for each in BUILT_IN}
-    spellings |= dict.fromkeys(("replies", "replys"), REPLY)
+    spellings = {each.replace("-", ""): each for each in sorted(BUILT_IN)}
+    spellings |= {"replies": REPLY, "bans": "ban"}
     letters = "".join(filter(str.isalnum, name.lower()))
-    nearest = get_close_matches(letters, spellings, 1, _MISSPELT)
-    return spellings[nearest[0]] if nearest else None
+    near = (
+        meant
+        for spelling, meant in spellings.items()
+        if (meant not in _LIKELY_CUSTOM and _is_a_slip(letters, spelling))
+        or ("-" in name and meant.startswith(name))
+    )
+    return spellings.get(letters) or next(near, None)
+
+
+def _is_a_slip(typed: str, name: str) -> bool:
+    """Whether a letter is missing or added, two are swapped or, in a long name, one is wrong."""
+    if len(typed) != len(name):
+        short, long = sorted((typed, name), key=len)
+        return len(long) - len(short) == 1 and any(
+            long[:at] + long[at + 1 :] == short for at in range(len(long))
+        )
+    wrong = sum(a != b for a, b in zip(typed, name, strict=True))
+    return (wrong == 2 and sorted(typed) == sorted(name)) or (wrong == 1 and len(name) > 7)

@@ -373,18 +373,19 @@ async def read_pages(
 
 
 async def feed_pages(
-    log: Log, after: int = 0, follow: bool = False
-) -> AsyncIterator[list[FeedItem]]:
-    """The items that follow `after`. Without `follow`, they end where the log did at the start."""
-    end = await log.last_position()
-    while follow or after < end:
-        if page := await log.feed(after):
-            after = page[-1].position
-            yield page if follow else [each for each in page if each.position <= end]
-        if len(page) < FEED_PAGE:
-            if not follow:
-                return
-            await log.wait_for_position(after)
+    log: Log,
+    after: int,
+    end: int,
+    limit: int = FEED_PAGE,
+    *,
+    types: Collection[str] | None = None,
+    stream: str | None = None,
+    client: str | None = None,
+) -> AsyncIterator[FeedPage]:
+    """The pages of `Log.scan` that follow `after`, at least up to `end`."""
+    while after < end:
+        yield (page := await log.scan(after, limit, types=types, stream=stream, client=client))
+        after = page.end if page.is_full else end
 
 
 async def read_backwards(log: Log, stream: str, end: int) -> AsyncGenerator[Event, None]:

@@ -4,8 +4,8 @@ import logging
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-from swarmlog.events.errors import InvalidRequest, StoreError
-from swarmlog.events.feed import FeedItem, TypeFilter
+from swarmlog.events.errors import InvalidRequest, Outage, StoreError
+from swarmlog.events.feed import Damage, FeedItem, TypeFilter
 from swarmlog.events.log import Log, feed_pages
 from swarmlog.projections.loading import in_full
 
@@ -28,11 +28,34 @@ async def read_feed(
             "failed over, read from an earlier position, and drop the ids that you know.",
             *(log.title, last, after),
         )
-    async for page in feed_pages(log, after, follow):
-        for item in page:
-            is_ours = swarm is None or item.swarm in (swarm, None)
-            if is_ours and picks(item) and (whole := await item_in_full(log, item)):
-                yield whole
+    while True:
+        async for page in feed_pages(log, after, last, types=picks.stored):
+            damage = next((each for each in page.damage if is_ours(each, swarm)), None)
+            for item in page.items:
+                if item.position > (min(last, damage.position) if damage else last):
+                    break
+                if is_ours(item, swarm) and picks(item):
+                    try:
+                        whole = await item_in_full(log, item)
+                    except StoreError as error:
+                        raise _with_way_past(error, item.position) from None
+                    if whole:
+                        yield whole
+            if damage and damage.position <= last:
+                raise _with_way_past(damage.error, damage.position)
+        if not follow:
+            return
+        last = await log.wait_for_position(after := max(after, last))
+
+
+def is_ours(found: FeedItem | Damage, swarm: str | None) -> bool:
+    return swarm is None or found.swarm in (swarm, None)
+
+
+def _with_way_past(error: StoreError, position: int) -> StoreError:
+    if isinstance(error, Outage):
+        return error
+    return StoreError(f"{error} To go on without that event, read after position {position}.")
 
 
 async def item_in_full(log: Log, item: FeedItem) -> FeedItem | None:

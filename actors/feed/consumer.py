@@ -7,6 +7,7 @@ ends, and a periodic scan starts another. That scan also adopts the deliveries o
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Context
@@ -38,10 +39,13 @@ _FRESH_SECONDS = 0.1
 _DELETE_SECONDS = 0.02
 """Finished deliveries gather for so long, so that one sync to disk serves many."""
 _MAX_ERROR_CHARS = 500
-
-
-def new_delivery_id() -> int:
-    return ambient.random().getrandbits(62) + 1
+_UNANSWERED = "The receiver has not answered."
+"""It marks an attempt that is under way, so the next owner can tell that it was cut off."""
+_CUT_OFF = "Its process ended during the attempt. The receiver may be what ends it."
+_WARY_SECONDS = 5.0
+"""For so long after a takeover, each attempt is marked before it begins."""
+_CUT_OFF_PAUSE, _LONGEST_CUT_OFF_PAUSE = 2.0, 60.0
+"""These outlast a process's restart, so that the other streams get their turn first."""
 
 
 class Consumer:
@@ -75,6 +79,7 @@ class Consumer:
         """The deliveries that are done, and still in the store."""
         self._deleting: asyncio.Task[None] | None = None
         self._scanning: asyncio.Task[None] | None = None
+        self._wary_until = 0.0
         self.is_halted = False
         self._reported: str | None = None
 
@@ -185,6 +190,7 @@ class Consumer:
             return True
         if self._log.lost.done() or await self._log.is_alive(owner):
             return False
+        self._wary_until = ambient.monotonic() + _WARY_SECONDS
         await self._table.adopt(self.name, owner, self._owner)
         return True
 
@@ -211,31 +217,35 @@ class Consumer:
             self._woken.discard(stream)
             done = {*self._delivered.get(stream, ())}  # They may be deleted during the read.
             stored = await self._table.of_stream(self.name, stream, len(done) + _PAGE)
-            due = [each for each in stored if each.id not in done]
-            if not due:
-                if stream in self._woken:
-                    continue
-                self._kept_count -= len(self._kept.pop(stream, ()))
-                return
-            if not due[0].is_due(ambient.now()):
-                if due[-1].due < due[0].due or len(due) >= _PAGE:
+            due = deque(each for each in stored if each.id not in done)
+            has_more = len(due) >= _PAGE
+            if due and not due[0].is_due(ambient.now()):
+                if due[-1].due < due[0].due or has_more:
                     await self._table.note(due[0])  # Or else each scan would find the later ones.
                 return
-            if due[0].owner == self._owner:
-                if not await self._deliver_some(due, read_back):
-                    return
-            elif not await self._is_or_becomes_ours(due[0].owner):
-                if pause > SCAN_SECONDS:
-                    return
-                await asyncio.sleep(pause)  # Another process has the stream's earlier events.
-                pause *= 2
+            if due and due[0].owner != self._owner:
+                if not await self._is_or_becomes_ours(due[0].owner):
+                    if pause > SCAN_SECONDS:
+                        return
+                    await asyncio.sleep(pause)  # Another process has the stream's earlier events.
+                    pause *= 2
+            elif not await self._deliver_some(due, read_back):
+                return
+            elif not (due or has_more or stream in self._woken):
+                self._kept_count -= len(self._kept.pop(stream, ()))
+                return
 
-    async def _deliver_some(self, due: list[Delivery], read_back: Deliver) -> bool:
-        """Give False if the stream is held up."""
+    async def _deliver_some(self, due: deque[Delivery], read_back: Deliver) -> bool:
+        """Take out of `due` those that it makes. Give False if the stream is held up."""
         stale = ambient.monotonic() + _FRESH_SECONDS
-        for each in due:
-            if each.owner != self._owner:
-                break
+        while due and (each := due[0]).owner == self._owner:
+            was_cut_off = each.error == _UNANSWERED
+            if was_cut_off and each.attempts:  # The first time, a close or a kill is likelier.
+                await self._put_off(each, SwarmlogError(_CUT_OFF))
+                return False
+            if was_cut_off or each.error == _CUT_OFF or ambient.monotonic() < self._wary_until:
+                each = each._replace(attempts=each.attempts + was_cut_off, error=_UNANSWERED)
+                await self._table.note(each)
             kept = self._kept.get(each.stream, {})
             deliver = kept.get(each.id) or self._committing.get(each.id) or read_back
             try:
@@ -244,7 +254,7 @@ class Consumer:
             except Exception as error:
                 await self._put_off(each, error)
                 return False
-            self._kept_count -= bool(kept.pop(each.id, None))
+            self._kept_count -= bool(kept.pop(due.popleft().id, None))
             self._delivered.setdefault(each.stream, set()).add(each.id)
             self._deleting = self._deleting or _task(self._keep_deleting())
             if ambient.monotonic() > stale:
@@ -272,7 +282,7 @@ class Consumer:
         for each in await self._table.of_stream(self.name, delivery.stream, most):
             if each.id == delivery.id and each.owner == self._owner:
                 if each.error is None:
-                    await self._table.note(each._replace(error="The receiver has not answered."))
+                    await self._table.note(each._replace(error=_UNANSWERED))
                 return True
         return False
 
@@ -288,7 +298,10 @@ class Consumer:
                 exc_info=error.__cause__ if attempts == 1 else None,
                 extra={"session": session or ""},
             )
-        pause = min(FIRST_PAUSE * 2 ** min(delivery.attempts, 30), self._longest_pause)
+        first, longest = FIRST_PAUSE, self._longest_pause
+        if text == _CUT_OFF:
+            first, longest = _CUT_OFF_PAUSE, _LONGEST_CUT_OFF_PAUSE
+        pause = min(first * 2 ** min(delivery.attempts, 30), longest)
         due = ambient.now() + pause * ambient.random().uniform(0.75, 1)
         noted = delivery._replace(attempts=attempts, error=text, due=due)
         await self._table.note(noted)

@@ -13,10 +13,10 @@ from contextvars import ContextVar
 from functools import partial
 from typing import NamedTuple
 
-from swarmlog.actors.feed.consumer import Consumer, Deliver, new_delivery_id
+from swarmlog.actors.feed.consumer import Consumer, Deliver
 from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.events import ambient
-from swarmlog.events.consumers import Delivery
+from swarmlog.events.consumers import Delivery, new_delivery_id
 from swarmlog.events.failures import with_code
 from swarmlog.events.log import ANYWHERE, Append, Log, stream_name
 from swarmlog.tools.hook_calls import HookFailed

@@ -9,15 +9,15 @@ import logging
 from contextlib import suppress
 from contextvars import Context
 
-from swarmlog.actors.feed.consumer import SCAN_SECONDS, Consumer, new_delivery_id
+from swarmlog.actors.feed.consumer import SCAN_SECONDS, Consumer
 from swarmlog.actors.feed.receivers import Unsubscribed, receiver_of
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import ambient
-from swarmlog.events.consumers import Checkpoint, Delivery
+from swarmlog.events.consumers import Checkpoint, Delivery, new_delivery_id
 from swarmlog.events.errors import StoreError
-from swarmlog.events.feed import FEED_PAGE, FeedPage
-from swarmlog.events.log import Log, session_stream, stream_name
-from swarmlog.projections.feed import item_in_full
+from swarmlog.events.feed import Damage, FeedItem
+from swarmlog.events.log import Log, stream_name
+from swarmlog.projections.feed import is_ours, item_in_full
 
 logger = logging.getLogger("swarmlog")
 
@@ -126,7 +126,13 @@ class SubscriptionHost:
             return True
         if seen.position != self._stored:
             self._stored = self._read = seen.position
-        page, streams = await self._next_page()
+        picks = self._subscriber.picks
+        page = await self._log.scan(self._read, types=picks.stored)
+        # A damaged event may be a reply, so it holds its session up until it is skipped.
+        due: list[FeedItem | Damage] = [*filter(picks, page.items), *page.damage]
+        streams = {e.position: e.stream for e in due if e.stream and is_ours(e, self._swarm.name)}
+        for lost in (each for each in page.damage if not each.stream):
+            logger.warning("Subscription %r misses: %s", self._subscriber.name, lost.error)
         if streams or (page.end > seen.position and self._is_time_to_store()):
             ids = {position: new_delivery_id() for position in streams}
             if not await self._table.advance(seen, page.end, ids):
@@ -141,29 +147,12 @@ class SubscriptionHost:
         """A checkpoint that only passes over events is stored seldom, since each costs a sync."""
         return not self._stored_at or ambient.monotonic() - self._stored_at >= SCAN_SECONDS
 
-    async def _next_page(self) -> tuple[FeedPage, dict[int, str]]:
-        """The page, and by position the stream of each event in it that is to be delivered."""
-        picks, swarm, limit = self._subscriber.picks, self._swarm.name, FEED_PAGE
-        while (page := await self._log.scan(self._read, limit, types=picks.stored)).damage:
-            if limit == 1:
-                break
-            limit //= 2  # The page ends before the damage, or holds nothing else.
-        ours = [each for each in page.items if each.swarm in (swarm, None) and picks(each)]
-        streams = {each.position: each.stream for each in ours}
-        for damage in page.damage:  # It may be a reply, so it holds its session up until skipped.
-            entry = damage.session and await self._log.entry(session_stream(damage.session))
-            if not (damage.session and entry and entry.summary):
-                logger.warning("Subscription %r misses: %s", self._subscriber.name, damage.error)
-            elif entry.summary.swarm == swarm:
-                streams[page.end] = session_stream(damage.session)
-        return page, streams
-
     async def _deliver(self, delivery: Delivery) -> None:
         page = await self._log.scan(delivery.position - 1, 1)
         if page.end != delivery.position:  # It has been erased.
             return
         page.check()
-        for item in page.items:
+        for item in filter(self._subscriber.picks, page.items):  # It may have been unreadable.
             if whole := await item_in_full(self._log, item):
                 try:
                     await self._receiver.send(whole)

@@ -8,10 +8,12 @@ from functools import partial
 from pydantic import BaseModel
 
 from swarmlog.actors.feed.hook_consumers import HOOKS, Notice, being_told
+from swarmlog.actors.requests import Private
 from swarmlog.actors.session import event_logging
 from swarmlog.actors.state.adapters import adapter_for, tell_adapter
 from swarmlog.actors.turn.bans import ban_notices
 from swarmlog.actors.turn.core.changes import UnitOfWork
+from swarmlog.actors.turn.executor import load_deps
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.events import types as ev
@@ -69,6 +71,8 @@ class ReadBack:
         self._receiver, self._context = receiver, context
         self._last: UnitOfWork | None = None
         self._incarnation: int | None = None
+        self._privates: dict[str, Private] = {}
+        """They are kept, so that the hook `load_deps` is not asked for each commit of a turn."""
 
     async def __call__(self, delivery: Delivery) -> None:
         ctx, stream = self._context(), delivery.stream
@@ -76,7 +80,7 @@ class ReadBack:
         if (incarnation := (await log.incarnations([stream])).get(stream)) is None:
             return
         if incarnation != self._incarnation:
-            self._last, self._incarnation = None, incarnation
+            self._last, self._incarnation, self._privates = None, incarnation, {}
         try:
             self._last = await self._commit_at(log, stream, delivery.seq)
         except StoreError as error:
@@ -85,6 +89,7 @@ class ReadBack:
             logger.exception("Hooks of session %r missed events.", ctx.session)
             return
         ctx.journal.incarnation = incarnation
+        ctx.privates = self._privates = self._privates | ctx.privates
         await _tell(ctx, self._receiver, self._last, delivery)
 
     async def _commit_at(self, log: Log, stream: str, seq: int) -> UnitOfWork:
@@ -104,6 +109,8 @@ class ReadBack:
 
 
 async def _tell(ctx: StepContext, receiver: str, unit: UnitOfWork, delivery: Delivery) -> None:
+    if unit.state.turn.is_open or any(type(each) is ev.TurnEnded for each in unit.events):
+        await load_deps(ctx, unit.state)  # The context is a copy, so the turn never gets these.
     if receiver == HOOKS:
         try:
             await _tell_hooks(ctx, unit)

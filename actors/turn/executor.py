@@ -67,7 +67,7 @@ class LiveExecutor:
                 return await dropping.drop_turns(ctx, state)
             case effects.LoadDeps(state):
                 async with self._loading:  # Calls that go side by side ask the hook once.
-                    await _load_deps(ctx, state)
+                    await load_deps(ctx, state)
                 return []
         assert_never(effect)
 
@@ -97,7 +97,7 @@ class LiveExecutor:
         return HookCaller(context, timeout)
 
 
-async def _load_deps(ctx: StepContext, state: SessionState) -> None:
+async def load_deps(ctx: StepContext, state: SessionState) -> None:
     """A failure is only noted here, since it fails no step that does without `deps`."""
     if not (ctx.can_load_deps(state) and (hook := ctx.hooks(state).load_deps)):
         return

@@ -17,9 +17,11 @@ from swarmlog.events.stores.tables import (
     slices,
 )
 
+REPORTS = "report/"
+"""How the built-in reports' names begin. Their checkpoints stay with their tables, in one store."""
 _ROWS_PER_STATEMENT = 250
 _INSERT = "INSERT INTO deliveries (id, consumer, stream, seq, owner, position)"
-_REGISTER = "INSERT INTO checkpoints VALUES (?, ?, NULL, ?) ON CONFLICT DO NOTHING"
+REGISTER = "INSERT INTO checkpoints VALUES (?, ?, NULL, ?) ON CONFLICT DO NOTHING"
 _JOINED = "FROM deliveries d JOIN streams s ON s.id = d.stream WHERE d.consumer = ?"
 _SAME_STREAM = "(stream, consumer) = (SELECT stream, consumer FROM deliveries WHERE id = ?)"
 
@@ -46,6 +48,24 @@ def insertion(new: Delivery, is_named: str = "name = ?") -> Row:
     )
     names = as_bytes(new.consumer), as_bytes(new.stream)
     return query, new.id, names[0], new.seq, new.owner, new.position, names[1]
+
+
+def move_checkpoint(sql: Sql, seen: Checkpoint, position: int, ids: Mapping[int, int]) -> bool:
+    """`Deliveries.advance`, as a part of a transaction that may store more."""
+    name, owner = as_bytes(seen.consumer), seen.owner or ""
+    moved = sql(
+        "UPDATE checkpoints SET position = ? WHERE consumer = ? AND position = ? "
+        "AND coalesce(owner, '') = ? AND stopped IS NULL RETURNING 1",
+        *(position, name, seen.position, owner),
+    )
+    for some in slices(list(ids.items()), _ROWS_PER_STATEMENT) if moved else ():
+        rows = ",".join(["(CAST(? AS bigint), CAST(? AS bigint))"] * len(some))
+        sql(
+            f"{_INSERT} SELECT column2, ?, stream, seq, ?, position FROM (VALUES {rows}) "
+            "AS new CROSS JOIN positions WHERE position = column1 ON CONFLICT DO NOTHING",
+            *(name, owner, *chain(*some)),
+        )
+    return bool(moved)
 
 
 class ConsumerTables(Tables):
@@ -80,24 +100,7 @@ class _DeliveryTables:
         await self._write((query, owner, as_bytes(seen.consumer), seen.owner or ""))
 
     async def advance(self, seen: Checkpoint, position: int, ids: Mapping[int, int]) -> bool:
-        name = as_bytes(seen.consumer)
-
-        def work(sql: Sql) -> bool:
-            moved = sql(
-                "UPDATE checkpoints SET position = ? WHERE consumer = ? AND position = ? "
-                "AND owner = ? AND stopped IS NULL RETURNING 1",
-                *(position, name, seen.position, seen.owner),
-            )
-            for some in slices(list(ids.items()), _ROWS_PER_STATEMENT) if moved else ():
-                rows = ",".join(["(CAST(? AS bigint), CAST(? AS bigint))"] * len(some))
-                sql(
-                    f"{_INSERT} SELECT column2, ?, stream, seq, ?, position FROM (VALUES {rows}) "
-                    "AS new CROSS JOIN positions WHERE position = column1 ON CONFLICT DO NOTHING",
-                    *(name, seen.owner, *chain(*some)),
-                )
-            return bool(moved)
-
-        return bool(await self.transact(work))
+        return bool(await self.transact(lambda sql: move_checkpoint(sql, seen, position, ids)))
 
     async def remove(self, consumer: str) -> None:
         await self._write(
@@ -114,7 +117,7 @@ class _DeliveryTables:
         if checkpoint:
             consumer, position, _, stopped = checkpoint
             statements.append(
-                (_REGISTER, as_bytes(consumer), position, stopped and as_bytes(stopped))
+                (REGISTER, as_bytes(consumer), position, stopped and as_bytes(stopped))
             )
         await self._write(*statements)
 
@@ -158,7 +161,8 @@ class _DeliveryTables:
 
     async def consumers(self) -> list[str]:
         query = "SELECT consumer FROM checkpoints UNION SELECT consumer FROM deliveries ORDER BY 1"
-        return [as_text(name) for (name,) in await self.query(query)]
+        names = [as_text(name) for (name,) in await self.query(query)]
+        return [each for each in names if not each.startswith(REPORTS)]
 
     async def owners(self, consumer: str) -> list[str]:
         query = "SELECT DISTINCT owner FROM deliveries WHERE consumer = ?"

@@ -11,8 +11,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from swarmlog.events.codec import pack, unpack
+from swarmlog.events.consumers import Checkpoint, new_delivery_id
 from swarmlog.events.feed import FeedPage
 from swarmlog.events.log import Log, session_of, session_stream
+from swarmlog.events.stores.consumer_tables import REGISTER, REPORTS, move_checkpoint
 from swarmlog.events.stores.tables import REVISION, Row, Sql, Tables, as_bytes, as_text, slices
 from swarmlog.events.values import Usage
 
@@ -25,8 +27,7 @@ _ROWS_PER_STATEMENT = 100
 _MOST_TOKENS = 2**40
 """A provider may report any number, and sums must fit 64 bits."""
 
-_POSITION = "SELECT coalesce(max(position), 0) FROM report_checkpoints WHERE name = ?"
-_MOVE = "ON CONFLICT (name) DO UPDATE SET position = excluded.position"
+_POSITION = "SELECT coalesce(max(position), 0) FROM checkpoints WHERE consumer = ?"
 _COUNTS = ", ".join(COUNTS)
 _SUMS = ", ".join(f"sum({name})" for name in COUNTS)
 _ADD_TO_TOTALS = "ON CONFLICT (erased, quarter, kind) DO UPDATE SET " + ", ".join(
@@ -49,7 +50,6 @@ def projection_schema(binary: str, clustered: str) -> str:
     return f"""
 CREATE TABLE projection_epoch (id integer PRIMARY KEY, epoch bigint NOT NULL);
 INSERT INTO projection_epoch VALUES (1, 0);
-CREATE TABLE report_checkpoints (name text PRIMARY KEY, position bigint NOT NULL);
 CREATE TABLE projection_values (
     key {binary} PRIMARY KEY, stream bigint, client {binary}, position bigint NOT NULL,
     data {binary} NOT NULL
@@ -169,22 +169,34 @@ class ProjectionTables:
     async def checkpoint(self, report: str) -> ProjectionCheckpoint:
         if not self.exist:
             return ProjectionCheckpoint(0, None)
-        rows = await self._query(f"SELECT ({_POSITION}), epoch FROM projection_epoch", report)
-        return ProjectionCheckpoint(*rows[0])
+        query = f"SELECT ({_POSITION}), epoch FROM projection_epoch"
+        return ProjectionCheckpoint(*(await self._query(query, as_bytes(REPORTS + report)))[0])
 
     async def advance(
         self, report: str, seen: ProjectionCheckpoint, page: FeedPage, inserts: Sequence[Insert]
     ) -> bool:
-        """Store all of it or, if the checkpoint is no longer the one that was seen, none."""
-        moved = Insert("report_checkpoints", "?, ?", [(report, page.end)], _MOVE)
+        """Store all of it or, if the checkpoint is no longer the one that was seen, none.
+
+        An event that cannot be read becomes a delivery, so it stays due and holds up no other.
+        """
+        checkpoint = Checkpoint(REPORTS + report, seen.position)
+        unread = {each.position: new_delivery_id() for each in page.damage}
 
         def work(sql: Sql) -> bool:
-            if not _is_current(sql, seen, page) or sql(_POSITION, report)[0][0] != seen.position:
+            if not _is_current(sql, seen, page):
                 return False
-            _insert(sql, *inserts, moved)
-            return True
+            sql(REGISTER, as_bytes(checkpoint.consumer), 0, None)
+            if has_moved := move_checkpoint(sql, checkpoint, page.end, unread):
+                _insert(sql, *inserts)
+            return has_moved
 
         return await self._transact(work)
+
+    async def unread(self, report: str, last: int) -> list[int]:
+        """The positions up to `last` that the report has passed without reading their events."""
+        query = "SELECT position FROM deliveries WHERE consumer = ? AND position <= ? ORDER BY 1"
+        rows = await self._query(query, as_bytes(REPORTS + report), last) if last else []
+        return [position for (position,) in rows]
 
     async def index_positions(self) -> None:
         """Let `Log.scan` find one session's or one client's events without reading the others'.
@@ -224,7 +236,7 @@ class ProjectionTables:
             f"?, {self._id}, ?, ?, ?",
             [(key, *whose, page.end, data)],
             "ON CONFLICT (key) DO UPDATE SET position = excluded.position, data = excluded.data "
-            "WHERE projection_values.position < excluded.position",
+            "WHERE projection_values.position <= excluded.position",
         )
         await self._transact(
             lambda sql: _insert(sql, insert) if _is_current(sql, seen, page) else None
@@ -281,8 +293,9 @@ class ProjectionTables:
             f"SELECT {who}, {start}, kind, count(*), {_SUMS} FROM usage_calls "
             f"JOIN streams ON id = session WHERE {tests} GROUP BY 1, 2, 3, 4",
             f"SELECT NULL, NULL, position, NULL{', 0' * (1 + len(COUNTS))} "
-            f"FROM report_checkpoints WHERE name = '{USAGE}'",
+            "FROM checkpoints WHERE consumer = ?",
         ]
+        values.append(as_bytes(REPORTS + USAGE))
         if not is_narrowed:
             live = "" if has_names else f" OR (erased = 0 AND quarter > {first} AND calls > 0)"
             parts.append(

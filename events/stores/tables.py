@@ -5,13 +5,14 @@ import hashlib
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import TYPES, decode, pack
-from swarmlog.events.errors import StoreError
+from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FEED_PAGE, Damage, FeedItem, FeedPage, is_reply, item_id
 from swarmlog.events.log import (
     PAGE,
@@ -95,7 +96,7 @@ class Tables(ABC):
 
     @abstractmethod
     async def _may_write(self) -> bool:
-        """Whether the store and this process's rights allow a write at all."""
+        """Whether a command that only reads may store a checkpoint now, and disturb nobody."""
 
     async def read(
         self,
@@ -171,32 +172,33 @@ class Tables(ABC):
         for position, name, swarm, client, parent, is_fork, *stored in rows:
             if name is None:
                 lost = StoreError(f"The stream of position {position} is lost from {self.title}.")
-                damage.append(Damage(None, stored[0], lost))
+                damage.append(Damage(position, stored[0], lost))
                 continue
             stream, (seq, crc, data) = as_text(name), stored
             if data and data.startswith(unwanted, 1) and zlib.crc32(data) == crc:
                 latest[stream] = None
                 continue
-            session = session_of(stream)
-            try:
-                event = self._event(stream, seq, crc, data)
-            except StoreError as error:
-                damage.append(Damage(session, seq, error))
-                continue
-            is_fork = old_forks.get(stream, is_fork)
-            if is_fork and stream not in forked:
-                forked[stream] = await self._forked(stream)
-            copier = end if (end := forked.get(stream)) and event.seq < end.seq else None
-            replies = not (is_fork or parent) and is_reply(event, latest.get(stream))
-            if replies and stream not in latest and event.seq > 1:
-                before = await self.read(stream, event.seq - 2, 1)
-                replies = is_reply(event, before[0] if before else None)
-            latest[stream] = event
+            session, client = session_of(stream), None if client is None else as_text(client)
             if swarm is not None:
                 swarm = as_text(swarm)
             elif session is None and ":" in stream:
                 swarm = split_stream_name(stream)[0]
-            client = None if client is None else as_text(client)
+            is_fork = old_forks.get(stream, is_fork)
+            try:
+                event = self._event(stream, seq, crc, data)
+                if is_fork and stream not in forked:
+                    forked[stream] = await self._forked(stream)
+            except Outage:
+                raise
+            except StoreError as error:
+                damage.append(Damage(position, seq, error, stream, session, client, swarm))
+                latest[stream] = None
+                continue
+            copier = end if (end := forked.get(stream)) and event.seq < end.seq else None
+            replies = not (is_fork or parent) and is_reply(event, latest.get(stream))
+            if replies and stream not in latest and event.seq > 1:
+                replies = is_reply(event, await self._if_readable(stream, event.seq - 1))
+            latest[stream] = event
             item = FeedItem(
                 id=item_id(stream, event, copier),
                 position=position,
@@ -228,6 +230,13 @@ class Tables(ABC):
         while (last := await self.last_position()) <= after:
             await asyncio.sleep(POLL_SECONDS)
         return last
+
+    async def _if_readable(self, stream: str, seq: int) -> Event | None:
+        query = f"SELECT seq, crc, {self._DATA} FROM events WHERE {self._of_stream} AND seq = ?"
+        for row in await self._query(query, as_bytes(stream), seq, stream=stream):
+            with suppress(StoreError):  # The page that holds the damage reports it.
+                return self._event(stream, *row)
+        return None
 
     async def _forked(self, stream: str) -> Event | None:
         """The event that ends a fork's copies. Those of a fork's fork hold an earlier one."""

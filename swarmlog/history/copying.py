@@ -68,8 +68,9 @@ class Copy:
         checkpoints = {name: await table.checkpoint(name) for name in await table.consumers()}
         end = self._noted = await self._source.last_position()
         try:
-            async for page in feed_pages(self._source):
-                await self._copy([each for each in page if each.position <= end])
+            async for page in feed_pages(self._source, 0, end):
+                page.check()
+                await self._copy([each for each in page.items if each.position <= end])
             async for names in self._source.stream_pages():
                 await _for_each(self._check, names)
         except (Conflict, Gone) as error:
@@ -184,8 +185,10 @@ class Copy:
 
     async def _note_later_events(self) -> None:
         """Find where the copy ends in each stream that has grown since it began."""
-        async for page in feed_pages(self._source, self._noted):
-            for item in page:
+        end = await self._source.last_position()
+        async for page in feed_pages(self._source, self._noted, end):
+            page.check()
+            for item in page.items:
                 self._ends.setdefault(item.stream, item.event.seq - 1)
                 self._noted = item.position
 

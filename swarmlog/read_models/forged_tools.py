@@ -4,9 +4,11 @@ from collections.abc import AsyncIterator
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import decode, encode, pack, unpack
+from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FeedPage
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.projection_tables import Insert, ProjectionTables
+from swarmlog.projections.feed import is_ours
 from swarmlog.projections.forged import Forged, Tally, forged_in
 from swarmlog.projections.loading import load_state
 from swarmlog.read_models import reports
@@ -16,12 +18,14 @@ _TYPES = {"tool-forged", "tools-inherited", "tool-removed", "tool-reviewed", "to
 
 async def _rows(log: Log, page: FeedPage) -> list[Insert]:
     """A row is its session's whole fold, so one that is ahead of the checkpoint does no harm."""
-    page.check()
     tables = ProjectionTables(log)
     changed = set(_gaining(page))
     if others := {each.session for each in page.items if each.session} - changed:
         changed |= await tables.among_forging(others)
-    return [tables.set_forging({id: _packed(await _folded(log, id)) for id in sorted(changed)})]
+    folds = {id: await _folded(log, id) for id in sorted(changed)}
+    # Empty data makes each reader fold the session, and so meet its damage.
+    packed = {id: _packed(each) if isinstance(each, Forged) else b"" for id, each in folds.items()}
+    return [tables.set_forging(packed)]
 
 
 REPORT = reports.Report("forged tools", frozenset(_TYPES), _rows)
@@ -35,14 +39,22 @@ async def forging_sessions(
     after = (await tables.checkpoint(REPORT.name)).position
     stored = await tables.forging() if tables.exist else []
     found = {id: (its_swarm, data) for id, its_swarm, data in reversed(stored)}
+    errors: dict[str, StoreError] = {}
     async for page in reports.pages(log, REPORT, after, end):
-        page.check()
+        for damage in page.damage:
+            if is_ours(damage, swarm) and session in (None, damage.session):
+                errors[str(damage.error)] = damage.error
         found |= {id: (its_swarm, b"") for id, its_swarm in _gaining(page).items()}
         for id in (each.session for each in page.items if each.session and each.session in found):
             found[id] = found.pop(id)[0], b""
     for id, (its_swarm, data) in reversed(found.items()):
         if swarm in (None, its_swarm) and session in (None, id):
-            yield id, its_swarm, _unpacked(id, data) if data else await _folded(log, id)
+            forged = _unpacked(id, data) if data else await _folded(log, id)
+            if isinstance(forged, Forged):
+                yield id, its_swarm, forged
+            else:
+                errors[str(forged)] = forged
+    reports.warn_of("The list of tools", [*errors.values()])
 
 
 def _gaining(page: FeedPage) -> dict[str, str]:
@@ -54,8 +66,13 @@ def _gaining(page: FeedPage) -> dict[str, str]:
     }
 
 
-async def _folded(log: Log, session: str) -> Forged:
-    return forged_in(await load_state(log, session_stream(session)))
+async def _folded(log: Log, session: str) -> Forged | StoreError:
+    try:
+        return forged_in(await load_state(log, session_stream(session)))
+    except Outage:
+        raise
+    except StoreError as error:
+        return error
 
 
 def _packed(forged: Forged) -> bytes:

@@ -72,8 +72,6 @@ async def _rows(log: Log, page: FeedPage) -> list[Insert]:
         if size > _CHARS_AT_ONCE or item is page.items[-1]:
             rows += await asyncio.to_thread(_signatures, texts)  # Turns may share this loop.
             texts, size = defaultdict(dict), 0
-    # Every search then reads a damaged event, and reports it.
-    rows += [TextSignature(id, seq, seq, b"") for id, seq, _ in page.damage if id]
     return [ProjectionTables(log).add_signatures(rows)]
 
 
@@ -100,8 +98,8 @@ async def candidates(log: Log, phrases: list[str]) -> Runs:
         for item in page.items:
             if item.session and matching(await texts_of(log, item.event), phrases):
                 runs[item.session].append((item.event.seq, item.event.seq))
-        for session, seq, _ in page.damage:
-            runs[session or ""].append((seq, seq))
+        for damage in page.damage:  # The search then meets it, and reports it.
+            runs[damage.session or ""].append((damage.seq, damage.seq))
     return runs
 
 

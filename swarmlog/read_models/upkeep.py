@@ -16,7 +16,7 @@ from swarmlog.events.errors import StoreError, SwarmlogError
 from swarmlog.events.log import Log
 from swarmlog.events.stores.projection_tables import ProjectionTables
 from swarmlog.read_models import forged_tools, reports, search_index, usage
-from swarmlog.read_models.values import value_of
+from swarmlog.read_models.values import folded
 
 logger = logging.getLogger("swarmlog")
 
@@ -52,7 +52,7 @@ async def _step_reports(log: Log) -> bool:
 
 
 async def _fold(log: Log, swarm: Swarm, projection: Projection) -> bool:
-    await value_of(log, swarm.name, projection)
+    await folded(log, swarm.name, projection)
     return False
 
 

@@ -7,8 +7,8 @@ from operator import add, mul
 from typing import Any
 
 from swarmlog.events import types as ev
-from swarmlog.events.errors import InvalidRequest, suggestion
-from swarmlog.events.feed import FeedPage
+from swarmlog.events.errors import InvalidRequest, StoreError, suggestion
+from swarmlog.events.feed import Damage, FeedPage
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.projection_tables import (
     COUNTS,
@@ -19,6 +19,7 @@ from swarmlog.events.stores.projection_tables import (
     ProjectionTables,
     UsageSum,
 )
+from swarmlog.projections.feed import is_ours
 from swarmlog.read_models import reports
 from swarmlog.read_models.prices import DAY, Prices, rounded, tier_of
 
@@ -28,7 +29,6 @@ UsageRow = dict[str, Any]
 
 async def _calls_in(log: Log, page: FeedPage) -> list[tuple[int, UsageSum]]:
     """A child's call counts under the session that its client talks to, and a copy not at all."""
-    page.check()
     calls, roots = [], dict[str, str]()
     for item in page.items:
         call, session = item.event, item.session
@@ -76,14 +76,19 @@ async def usage_rows(
     client: str | None = None,
     since: float | None = None,
     sessions: Collection[str] | None = None,
+    warns: bool = True,
 ) -> list[UsageRow]:
     """A row for each group, the most tokens first. By day, the days are in their order."""
     totals: dict[tuple[str | None, ...], _Total] = {}
-    async for sums in _sums(log, by, client, _start(since), sessions):
+    errors: list[StoreError] = []
+    async for sums, damage in _sums(log, by, client, _start(since), sessions):
+        errors += (d.error for d in damage if is_ours(d, swarm) and client in (None, d.client))
         for each in sums:
             if swarm in (None, each.kind.swarm):
                 key = tuple(_group(each, name) for name in by)
                 (totals.get(key) or totals.setdefault(key, _Total())).add(each, prices)
+    if warns:
+        reports.warn_of("Usage", errors)
     rows = [dict(zip(by, key, strict=True)) | total.fields() for key, total in totals.items()]
     return sorted(
         rows,
@@ -116,7 +121,7 @@ def _start(since: float | None) -> float:
 
 async def _sums(
     log: Log, by: Sequence[str], client: str | None, since: float, sessions: Collection[str] | None
-) -> AsyncIterator[list[UsageSum]]:
+) -> AsyncIterator[tuple[list[UsageSum], list[Damage]]]:
     tables, end, after = ProjectionTables(log), await reports.catch_up(log, REPORT), 0
     if tables.exist:
         after, stored = await tables.usage(
@@ -127,14 +132,15 @@ async def _sums(
             client=client,
             sessions=sessions,
         )
-        yield stored
+        yield stored, []
     async for page in reports.pages(log, REPORT, after, end):
-        yield [
+        calls = [
             call
             for _, call in await _calls_in(log, page)
             if call.time >= since and client in (None, call.client)
             if sessions is None or call.session in sessions
         ]
+        yield calls, page.damage
 
 
 def _group(calls: UsageSum, name: str) -> str | None:

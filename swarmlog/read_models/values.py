@@ -11,11 +11,19 @@ from typing import Any
 from swarmlog.definitions.projection import Projection, impurity
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.codec import pack, unpack
-from swarmlog.events.errors import ConfigurationError, InvalidRequest, describe, suggestion
-from swarmlog.events.feed import FEED_PAGE, FeedItem
-from swarmlog.events.log import Log, session_stream, stream_name
+from swarmlog.events.errors import (
+    ConfigurationError,
+    InvalidRequest,
+    Outage,
+    StoreError,
+    describe,
+    suggestion,
+)
+from swarmlog.events.feed import FEED_PAGE, FeedItem, FeedPage
+from swarmlog.events.log import Log, feed_pages, session_stream, stream_name
 from swarmlog.events.stores.projection_tables import ProjectionTables
-from swarmlog.projections.feed import item_in_full
+from swarmlog.projections.feed import is_ours, item_in_full
+from swarmlog.read_models import reports
 from swarmlog.tools import user_code
 
 
@@ -32,32 +40,59 @@ async def value_of(log: Log, swarm: str, projection: Projection, whose: str = ""
     Args:
         whose: The session or the client, as the projection's scope has it.
     """
+    data, errors = await folded(log, swarm, projection, whose)
+    reports.warn_of(f"Projection '{projection.name}'", errors)
+    return unpack(data)
+
+
+async def folded(
+    log: Log, swarm: str, projection: Projection, whose: str = ""
+) -> tuple[bytes, list[StoreError]]:
+    """The value, packed, and the error of each event that it lacks."""
     tables, end = ProjectionTables(log), await log.last_position()
     session = whose if projection.scope == "session" else None
     client = whose if projection.scope == "client" else None
     # Bans outlast their client, so their stream is the only one that is not marked as the client's.
     stream = session_stream(whose) if session else client and stream_name("bans", swarm, client)
     name = [swarm, projection.name, projection.version, projection.scope, projection.types.names]
-    key = hashlib.sha256(pack([*name, whose])).digest()
+    key, types = hashlib.sha256(pack([*name, whose])).digest(), projection.types.stored
     while True:
-        start, data = await tables.value(key)
-        at, data = start, data or pack(projection.initial)
-        while at.position < end:
-            types = projection.types.stored
-            page = await log.scan(at.position, types=types, stream=stream, client=client)
-            page.check()
-            picked = (each for each in page.items if _counts(projection, swarm, each))
-            items = [whole for each in picked if (whole := await item_in_full(log, each))]
+        start, row = await tables.value(key)
+        data, positions = unpack(row) if row else (pack(projection.initial), [])
+        unread: dict[int, StoreError] = {}
+        async for page in reports.read_again(log, positions):
+            unread |= (await _read(log, swarm, projection, page))[1]
+        if len(unread) < len(positions):  # The fold takes events only in their order.
+            start, data, unread = start._replace(position=0), pack(projection.initial), {}
+        after = start.position
+        async for page in feed_pages(log, after, end, types=types, stream=stream, client=client):
+            items, errors = await _read(log, swarm, projection, page)
+            if errors and session:
+                raise errors[min(errors)]
+            unread |= errors
             if items:
-                data = await user_code.call(partial(_folded, projection, data, items))
-            at = at._replace(position=page.end)
-            if items or page.end - start.position >= FEED_PAGE:
-                await tables.set_value(key, session, client, start, page, data)
-            if not page.is_full:
-                break
+                data = await user_code.call(partial(_applied, projection, data, items))
+            if items or page.end - after >= FEED_PAGE:
+                await tables.set_value(key, session, client, start, page, pack([data, [*unread]]))
         # Events from before and after an erasure would make a value that the log never had.
-        if at == start or (await tables.checkpoint("")).epoch == start.epoch:
-            return unpack(data)
+        if after >= end or (await tables.checkpoint("")).epoch == start.epoch:
+            return data, [*unread.values()]
+
+
+async def _read(
+    log: Log, swarm: str, projection: Projection, page: FeedPage
+) -> tuple[list[FeedItem], dict[int, StoreError]]:
+    """The page's items that count, and by position the error of each that cannot be read."""
+    items, errors = [], {each.position: each.error for each in page.damage if is_ours(each, swarm)}
+    for item in page.items:
+        try:
+            if _counts(projection, swarm, item) and (whole := await item_in_full(log, item)):
+                items.append(whole)
+        except Outage:
+            raise
+        except StoreError as error:
+            errors[item.position] = error
+    return items, errors
 
 
 def _counts(projection: Projection, swarm: str, item: FeedItem) -> bool:
@@ -65,7 +100,7 @@ def _counts(projection: Projection, swarm: str, item: FeedItem) -> bool:
     return item.swarm == swarm and not is_counted_elsewhere and projection.types(item)
 
 
-def _folded(projection: Projection, data: bytes, items: list[FeedItem]) -> bytes:
+def _applied(projection: Projection, data: bytes, items: list[FeedItem]) -> bytes:
     value = unpack(data)
     for item in items:
         try:

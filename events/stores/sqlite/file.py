@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from swarmlog.events.errors import NoStore, StoreError
@@ -13,6 +13,7 @@ from swarmlog.events.stores.sqlite.schema import APPLICATION_ID, is_restored, mi
 from swarmlog.events.stores.tables import EXIT_SECONDS, REVISION, check_format, still_in_use
 
 BUSY_SECONDS = 60
+_READERS_PATIENCE = 0.25
 
 
 class SqliteFile:
@@ -59,6 +60,20 @@ class SqliteFile:
                 raise still_in_use(str(self._path))
             time.sleep(0.05)
         return self._commit_lock
+
+    def is_free_to_write(self) -> bool:
+        """Whether a write would not wait, convert a backup or change another user's store."""
+        path = self._path
+        if self._commit_lock is None and not (
+            is_writable(path)
+            and path.stat().st_uid == os.geteuid()
+            and self.revision == REVISION
+            and self._writer.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        ):
+            return False
+        with suppress(sqlite3.OperationalError), self.prepare_to_write().held(_READERS_PATIENCE):
+            return True
+        return False
 
     def close(self) -> None:
         with self._usage.leaving():

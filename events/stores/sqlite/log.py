@@ -188,7 +188,7 @@ class SqliteLog(ConsumerTables):
         return await self._run(self._writing, "written", job)
 
     async def _may_write(self) -> bool:
-        return file.is_writable(self._path)
+        return await self._run(self._writing, "read", self._file.is_free_to_write)
 
     async def _commit(self, group: list[Request]) -> list[Exception | None]:
         def work() -> list[Exception | None]:

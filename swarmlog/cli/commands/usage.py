@@ -64,7 +64,9 @@ def usage(
     priced = read_prices(prices)
 
     async def rows_by(log: Log, by: list[str], only: set[str] | None = None) -> list[UsageRow]:
-        return await usage_rows(log, by, priced, client=client, since=start, sessions=only)
+        return await usage_rows(
+            log, by, priced, client=client, since=start, sessions=only, warns=by is groups
+        )
 
     async def show_table(log: Log) -> None:
         heaviest = None if by else await heaviest_sessions(log, _HEAVIEST, client, start)
