@@ -11,7 +11,7 @@ _WORK = (
 """The events that prove their turn's process alive. Any process can write the others."""
 
 
-class Attempts:
+class AttemptIndex:
     def __init__(self) -> None:
         self.last_alive: dict[int, int] = {}
         """For each event that resumes after a crash, the last that the crashed process wrote."""

@@ -9,7 +9,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.log import PAGE, Gone, Log, session_stream
 from swarmlog.inspector import tokens
-from swarmlog.inspector.attempts import Attempts
+from swarmlog.inspector.attempts import AttemptIndex
 from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 
@@ -49,7 +49,7 @@ class LoadedSession:
         self.damage: str | None = None
         self.calls: dict[str, ev.ToolCall] = {}
         self.requests: list[ev.ModelRequested | ev.ModelConsulted] = []
-        self.attempts = Attempts()
+        self.attempts = AttemptIndex()
         self.copied = 0
         """In a fork, the `seq` at which the copied events end."""
         self.open_children: dict[str, tokens.Spent] = {}

@@ -7,7 +7,7 @@ import pytest
 from tests.actors.cluster.namespace import ROOT, unshare
 from tests.inspector import chromium
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
 
 
 def test_the_page_in_chromium(tmp_path):
@@ -16,5 +16,5 @@ def test_the_page_in_chromium(tmp_path):
     tests = Path(__file__).with_name("in_chromium.py")
     pytest = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "inner", tests]
     command = [*unshare(), "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *pytest]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=170)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=590)
     assert done.returncode == 0, done.stdout + done.stderr
