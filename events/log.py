@@ -300,8 +300,11 @@ class Log(Protocol):
     ) -> AsyncGenerator[WaitingSession, None]:
         """The sessions that may have a wait of that kind from `since` on, longest waiting first."""
 
-    async def session_of_call(self, call_id: str) -> str | None:
-        """The session in which the call waits or has waited. Finding an ended one is slower."""
+    async def session_of_call(self, call_id: str, client: str | None = None) -> str | None:
+        """The session in which the call waits or has waited, among the client's if one is named.
+
+        An ended call takes one lookup for each of those sessions.
+        """
 
     async def tokens(self, swarm: str, client: str) -> int:
         """The tokens that all of the client's sessions have used."""

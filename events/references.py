@@ -41,7 +41,7 @@ def _named(event: ev.AnyEvent) -> list[Digest | None]:
             | ev.StackChanged() | ev.InputPassed() | ev.InterruptedChecked() | ev.Refused()
             | ev.Ban() | ev.Unban() | ev.StateChanged() | ev.ItemsRemoved() | ev.SessionCreated()
             | ev.TurnWaiting() | ev.TurnResumed() | ev.StopRequested() | ev.CommandAccepted()
-            | ev.NodeEntered() | ev.ChildEnded()
+            | ev.NodeEntered() | ev.ChildEnded() | ev.ReplyDropped()
             | ev.TurnsDropped() | ev.WindowRestored() | ev.Rated() | ev.Custom()
             | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired()
             | ev.CallBackgrounded() | ev.CallResumed()

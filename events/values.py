@@ -96,6 +96,8 @@ class UnknownCall(Value):
     agent: str
     arguments: dict[str, Any] | None
     """None stands for any arguments."""
+    asked: dict[str, Any] | None = None
+    """The model's own arguments, if a person corrected them. It may repeat either version."""
     turn: int = 0
     runner: str | None = None
     """The process in which the call ran, if it ran in this session."""

@@ -8,14 +8,20 @@ from collections.abc import Callable
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
+from swarmlog.events.values import TurnOptions
 from swarmlog.projections.state import BackgroundCall, SessionState, Turn, as_said
 
 Apply = Callable[[SessionState, ev.Event], SessionState]
+_OUTCOME = "outcome-"
 
 
 def outcome_key(result: ev.ToolResult) -> str:
     """The key of the notice of a result. No client can guess it, and so take it first."""
-    return f"outcome-{result.call_id}-{result.commit}"
+    return f"{_OUTCOME}{result.call_id}-{result.commit}"
+
+
+def is_outcome(ask: TurnOptions) -> bool:
+    return ask.notice and ask.key.startswith(_OUTCOME)
 
 
 def background_of(state: SessionState, event: ev.Event) -> BackgroundCall | None:

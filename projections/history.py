@@ -5,24 +5,28 @@ from collections.abc import Iterable, Iterator
 from swarmlog.events import types as ev
 from swarmlog.events.types import Event, Message
 from swarmlog.events.values import TurnOptions
+from swarmlog.projections.background import is_outcome
 from swarmlog.projections.branch import on_branch
 from swarmlog.projections.state import SessionState
 
 
 def unrefused(events: Iterable[Event]) -> Iterator[Event]:
-    """The events without turns whose message did not pass the policies. Later additions stay."""
+    """The events without turns whose message did not pass the policies, not always in order.
+
+    Later additions stay, and so do an operator's words and the outcome of a background call.
+    """
     held: list[Event] | None = None
     in_turn, messages = True, dict[int, Event]()
     for event in events:
         if isinstance(event, ev.InterruptedChecked) and event.policy is None:
             yield from filter(None, [messages.pop(event.message, None)])
         if isinstance(event, ev.TurnStarted):
-            held = [] if event.unchecked else None
+            held = [] if event.unchecked and not (event.ask and is_outcome(event.ask)) else None
         elif isinstance(event, ev.Refused) and event.cause != "output" and not event.received:
             held = []
         if isinstance(event, ev.TurnStarted | ev.TurnResumed | ev.TurnEnded):
             in_turn = not isinstance(event, ev.TurnEnded)
-        if held is None or not in_turn:
+        if held is None or not in_turn or (type(event) is Message and event.by):
             yield event
         elif isinstance(event, ev.InputPassed):
             yield from held

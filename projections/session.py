@@ -93,6 +93,8 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             return _Handlers(turn=_request_too_long)
         case ev.ModelReplied():
             return _Handlers(turn=_model_replied, session=_reply_counted)
+        case ev.ReplyDropped():
+            return _Handlers(session=_spent)
         case ev.ReplyRejected():
             return _Handlers(turn=_reply_rejected)
         case ev.ReplyInterrupted():
@@ -211,7 +213,7 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> SessionState:
         turn = turn._replace(must_drop=bool(ask.replaces), held_tools=ask.held_tools)
     if event.unchecked:
         interrupted = _interrupted(last) if event.ask is None else ()
-        follows_refusal = bool(last.said) and type(last.said[0]) is ev.Refused
+        follows_refusal = ev.Refused in map(type, last.said)
         turn = turn._replace(interrupted=interrupted, follows_refusal=follows_refusal)
     return with_turn_ended(state, event.seq, ask.replaces == last.number)._replace(
         turn=turn, queue=queue
@@ -285,7 +287,7 @@ def _message(turn: Turn, event: ev.Message) -> Turn:
         turn = turn._replace(merged=turn.merged + 1)
     if event.role != "assistant" or event.by or not turn.is_open:
         return turn._replace(said=(*turn.said, as_said(event)))
-    was_refused = len(turn.said) == 1 and type(turn.said[0]) is ev.Refused
+    was_refused = bool(turn.said) and type(turn.said[-1]) is ev.Refused
     said = turn.said if was_refused else (*turn.said, event)
     return turn._replace(said=said, text=event.text, answered=True)
 
@@ -299,7 +301,12 @@ def _refused(turn: Turn, event: ev.Refused) -> Turn:
         return turn._replace(stalls=0)
     if event.file:
         return turn._replace(refused_file=turn.refused_file or event)
-    return turn if event.cause == "output" else turn._replace(said=(event,), unchecked=False)
+    if event.cause == "output":
+        return turn
+    # The model must still learn what an operator has said, and how its own call has ended.
+    is_outcome = background.is_outcome(turn.ask)
+    kept = (each for each in turn.said if type(each) is ev.Message and (each.by or is_outcome))
+    return turn._replace(said=(*kept, event), unchecked=False)
 
 
 # Model calls
@@ -324,6 +331,11 @@ def _reply_counted(state: SessionState, event: ev.ModelReplied) -> SessionState:
         others = (each for each in state.too_long if (each.model, each.media) != kind)
         state = state._replace(too_long=(refusal, *others))
     return state._replace(replies=state.replies + 1, tokens=state.tokens + event.usage.total)
+
+
+def _spent(state: SessionState, event: ev.ReplyDropped | ev.ChildEnded) -> SessionState:
+    turn = state.turn._replace(usage=state.turn.usage + event.usage)
+    return state._replace(turn=turn, tokens=state.tokens + event.usage.total)
 
 
 def _model_replied(turn: Turn, event: ev.ModelReplied) -> Turn:
@@ -419,16 +431,14 @@ def _call_reconciled(state: SessionState, event: ev.CallReconciled) -> SessionSt
 
 
 def _child_ended(state: SessionState, event: ev.ChildEnded) -> SessionState:
-    turn = state.turn._replace(usage=state.turn.usage + event.usage)
-    state = state._replace(turn=turn, tokens=state.tokens + event.usage.total)
-    return reduce(_with_unknown, event.unknown, state)
+    return reduce(_with_unknown, event.unknown, _spent(state, event))
 
 
 def _tool_result(state: SessionState, event: ev.ToolResult) -> SessionState:
     if event.outcome != "ok" and (ended := state.turn.call(event.call_id)):
         if event.outcome == "unknown" and not ended.call.question:
             runner = ended.started.runner if ended.started else None
-            state = _with_unknown(state, ended.call.as_unknown(runner))
+            state = _with_unknown(state, ended.call.as_unknown(runner, ended.asked))
         elif event.outcome == "denied" and ended.waiting and not event.expired:
             # A denial counts from the next turn on, or the model could get past it by asking again.
             state = _with_marked(state, ended.waiting.repeats, denied_in=state.turn.number)

@@ -22,7 +22,16 @@ class Chunk(Value):
 
     mode: Mode
     type: Literal[
-        "text", "discard", "said", "on_tool_start", "on_tool_end", "node", "info", "debug", "reply"
+        "text",
+        "discard",
+        "said",
+        "dropped",
+        "on_tool_start",
+        "on_tool_end",
+        "node",
+        "info",
+        "debug",
+        "reply",
     ]
     seq: int
     """The chunk's event or, for text in flight, the last event before it."""
@@ -35,6 +44,7 @@ class Chunk(Value):
     outcome: Outcome | None = None
     content: Annotated[str | None, Encodable] = None
     by: Annotated[str | None, Encodable] = None
+    first_turn: int | None = None
     node: str | None = None
     usage: Usage | None = None
     reply: Reply | None = None
@@ -107,6 +117,8 @@ class Chunker:
                 self._gap = ""
             case ev.ModelReplied() | ev.ToolStarted() | ev.ToolResult() if self._skips_steps:
                 self._calls.clear()
+            case ev.TurnsDropped():
+                yield self._chunk("messages", "dropped", seq, first_turn=event.first_turn)
             case ev.ModelReplied():
                 yield self._chunk(
                     "updates", "node", seq, node="model", agent=event.agent, usage=event.usage

@@ -78,7 +78,8 @@ async def _place_of(log: Log, query: PendingQuery, after: Pending | str) -> _Pla
         return _Place(after.created, after.session, wait.seq if wait else 0, after.call_id)
     if not isinstance(after, str):
         raise InvalidRequest(f"after must be a Pending or its call_id, not {type(after).__name__}.")
-    session = await log.session_of_call(after) or await _unlisted_session(log, query, after)
+    session = await log.session_of_call(after, query.client)
+    session = session or await _unlisted_session(log, query, after)
     if not (session and query.shows(session) and (wait := await _wait(log, session, after))):
         raise InvalidRequest(
             f"No call {after[:100]!r} has waited, or its session is erased. Start from the top."

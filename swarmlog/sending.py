@@ -123,7 +123,9 @@ def with_trace(message: SendRequest) -> SendRequest:
 def notice_request(text: str, key: str | None, deps: Any) -> SendRequest:
     # No client brings a notice's `deps`, so the hook `load_deps` is asked for them.
     extra = {"notice": True, "has_deps": None if deps is None else True}
-    return send_request(text, key=key, deps=deps)._replace(extra=extra)
+    request = send_request(text, key=key, deps=deps)
+    # No HTTP header holds a line break, so no client can use up a notice's key before it comes.
+    return request._replace(key=f"notice\n{request.key}", extra=extra)
 
 
 def _check_debounce(seconds: object, on_busy: OnBusy) -> None:

@@ -60,6 +60,7 @@ async def drop_turns(ctx: StepContext, state: SessionState) -> Changes:
             until=own[0].seq,
             held_tools=tuple(sorted(tools)),
             effects=tuple(lines),
+            moved_by_code=any(map(_is_move_by_code, events)),
         )
     ]
     # The fold lets go of nothing when a turn replaces only the one before it.
@@ -206,7 +207,11 @@ async def _moved_back(
 ) -> Changes:
     """Take the dropped turns' hand-offs back. A move by the app's code stands."""
     moves = [each for each in (*dropped, *own) if type(each) is ev.AgentChanged]
-    if not moves or any(each.by == "code" for each in moves):
+    # A move that the first turn has dropped came before that turn, and so before every hand-off.
+    after_start = (
+        e for e in dropped if type(e) is not ev.TurnsDropped or e.turn != dropped[0].turn
+    )
+    if not moves or any(map(_is_move_by_code, (*after_start, *own))):
         return []
     swarm, stack = ctx.setups.swarm, list(state.stack)
     # A turn that has replaced others began with the agent and the stack that it restored.
@@ -221,6 +226,12 @@ async def _moved_back(
     if (agent, tuple(stack)) == (active := navigation.active(swarm, state), state.stack):
         return []
     return [ev.AgentChanged(agent=agent, previous=active, by="edit"), ev.StackChanged(stack=stack)]
+
+
+def _is_move_by_code(event: ev.Event) -> bool:
+    if type(event) is ev.TurnsDropped:
+        return event.moved_by_code
+    return type(event) is ev.AgentChanged and event.by == "code"
 
 
 async def _stack_at(ctx: StepContext, seq: int) -> list[str]:

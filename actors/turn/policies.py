@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.actors.turn.bans import bans_in_force
-from swarmlog.actors.turn.core.changes import Autoban, Changes, failure
+from swarmlog.actors.turn.core.changes import Autoban, Changes, Merge, failure
 from swarmlog.actors.turn.core.inbox import merged
 from swarmlog.actors.turn.core.planning import end_as_refused
 from swarmlog.actors.turn.model.validation import schema_fault
@@ -66,7 +66,7 @@ async def check_merged(ctx: StepContext, state: SessionState) -> Changes:
     if found := await _objection(ctx, state, "input", text):
         refusal = await refused(found.policy.name, "input", found.reason)
         return [*_autoban(ctx, state, found.policy), refusal]
-    return [message]
+    return [Merge()]
 
 
 async def _text(ctx: StepContext, messages: Sequence[ev.Message]) -> str:

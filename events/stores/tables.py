@@ -376,17 +376,19 @@ class Tables(ABC):
                 return
             last = rows[-1][:2]
 
-    async def session_of_call(self, call_id: str) -> str | None:
+    async def session_of_call(self, call_id: str, client: str | None = None) -> str | None:
         if not (call_id.isascii() and call_id.isalnum()):  # It would be read as a pattern.
             return None
         first, listed = self._wait_columns
-        is_open = f"SELECT name FROM streams WHERE {first} IS NOT NULL AND {listed} LIKE ?"
+        whose = [] if client is None else [as_bytes(client)]
+        select = "SELECT name FROM streams WHERE " + f"{self._among('client')} AND " * len(whose)
+        is_open = f"{select}{first} IS NOT NULL AND {listed} LIKE ?"
         has_ended = (
-            "SELECT name FROM streams WHERE EXISTS "
-            f"(SELECT 1 FROM keys WHERE stream = id AND {self._among('key')}) ORDER BY id LIMIT 1"
+            f"{select}EXISTS (SELECT 1 FROM keys WHERE stream = id AND {self._among('key')}) "
+            "ORDER BY id LIMIT 1"
         )
-        rows = await self._query(is_open, f'%"{call_id}"%') or await self._query(
-            has_ended, as_bytes(answer_key(call_id))
+        rows = await self._query(is_open, *whose, f'%"{call_id}"%') or await self._query(
+            has_ended, *whose, as_bytes(answer_key(call_id))
         )
         return session_of(as_text(rows[0][0])) if rows else None
 

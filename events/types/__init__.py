@@ -42,6 +42,7 @@ AnyEvent = (
     | ModelRequested
     | RequestTooLong
     | ModelReplied
+    | ReplyDropped
     | ReplyRejected
     | ReplyInterrupted
     | Rescued

@@ -24,9 +24,9 @@ class ToolCall(Event):
     question: bool = False
     """Whether the call exists only to be answered, and runs nothing in this session."""
 
-    def as_unknown(self, runner: str | None = None) -> UnknownCall:
+    def as_unknown(self, runner: str | None = None, asked: "ToolCall | None" = None) -> UnknownCall:
         call = self.model_dump(include={"call_id", "tool", "agent", "arguments", "turn"})
-        return UnknownCall(**call, runner=runner)
+        return UnknownCall(**call, runner=runner, asked=asked.arguments if asked else None)
 
 
 class CallWaiting(Event):

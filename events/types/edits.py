@@ -22,6 +22,8 @@ class TurnsDropped(Event):
     """The tools that had effects in the dropped turns. Each call of one now waits for a person."""
     effects: tuple[str, ...] = ()
     """A line on each of those calls, so that a turn which replaces this one can tell of it too."""
+    moved_by_code: bool = False
+    """Whether the app moved the session in the dropped turns. No later edit takes that back."""
 
     def lookup_key(self) -> str:
         return f"{DROP_KEY}{self.until}"

@@ -66,6 +66,17 @@ class ModelReplied(Event):
     """What the request was sent again without, after the provider had refused it."""
 
 
+class ReplyDropped(Event):
+    """A merged message has overtaken a model call, which the provider bills all the same."""
+
+    type: Literal["reply-dropped"] = "reply-dropped"
+    agent: str
+    model: str
+    usage: Usage
+    estimated: bool = False
+    """Whether the call was stopped before the provider reported its tokens."""
+
+
 class ReplyRejected(Event):
     """Text that the client is not given. The model sees it, and the reason, in this turn only."""
 

@@ -69,6 +69,6 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
 def usage_by_model(events: Iterable[ev.Event]) -> dict[str, Usage]:
     totals: dict[str, Usage] = {}
     for event in events:
-        if isinstance(event, ev.ModelReplied | ev.ModelConsulted):
+        if isinstance(event, ev.ModelReplied | ev.ModelConsulted | ev.ReplyDropped):
             totals[event.model] = totals.get(event.model, NO_USAGE) + event.usage
     return totals

@@ -10,7 +10,7 @@ from swarmlog.events.log import CHILD
 from swarmlog.projections.background import background_of
 from swarmlog.projections.state import SessionState
 
-NOTES = (ev.Noted, ev.ToolsInherited, ev.FileCreated, ev.ReplyInterrupted)
+NOTES = (ev.Noted, ev.ToolsInherited, ev.FileCreated, ev.ReplyInterrupted, ev.ReplyDropped)
 """What a step has learnt from outside. They are taken from the recording, and never compared."""
 _POST_TURN = (ev.ToolReviewed, ev.ToolRemoved)
 _OPENERS = (
@@ -87,7 +87,7 @@ class Tape:
                 is_outside = is_awaited or event.code in ("stalled", "values_lost", *_ACCIDENTS)
                 if is_awaited and state.turn.status == "running" and event.outcome == "cancelled":
                     is_outside = state.turn.stop is not None  # Or an operator is taking over.
-            case ev.CallResumed():
+            case ev.CallResumed() | ev.ReplyDropped():
                 is_outside = True
             case ev.MessageReceived() | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired():
                 is_outside = True

@@ -81,6 +81,9 @@ def _said(event: ev.Event) -> Row | None:
         return _row("timer", f"Timer {event.key} {event.type.removeprefix('timer-')}")
     if type(event) is ev.ReplyRejected:
         return _row("trouble", "Reply rejected", event.reason)
+    if type(event) is ev.ReplyDropped:
+        used = f"{event.usage.total:,} tokens{', estimated' * event.estimated}"
+        return _row("note", "Reply dropped for a later message", used)
     if type(event) is ev.ReplyInterrupted:
         return _row("note", "Reply cut off", event.text)
     if type(event) is ev.RequestTooLong:

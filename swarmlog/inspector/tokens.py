@@ -21,7 +21,7 @@ class Spent(NamedTuple):
 
 
 def spent_by(event: ev.Event) -> Spent | None:
-    if type(event) is ev.ModelReplied or type(event) is ev.ModelConsulted:
+    if isinstance(event, ev.ModelReplied | ev.ModelConsulted | ev.ReplyDropped):
         return Spent(event.seq, event.turn, event.model, event.usage)
     return Spent(event.seq, event.turn, None, event.usage) if type(event) is ev.ChildEnded else None
 

@@ -25,6 +25,7 @@ from swarmlog.read_models.prices import DAY, Prices, rounded, tier_of
 
 GROUPS = ("session", "client", "agent", "model", "day", "purpose")
 UsageRow = dict[str, Any]
+_BILLED = ev.ModelReplied, ev.ModelConsulted, ev.ReplyDropped
 
 
 async def _calls_in(log: Log, page: FeedPage) -> list[tuple[int, UsageSum]]:
@@ -32,7 +33,7 @@ async def _calls_in(log: Log, page: FeedPage) -> list[tuple[int, UsageSum]]:
     calls, roots = [], dict[str, str]()
     for item in page.items:
         call, session = item.event, item.session
-        if isinstance(call, ev.ModelReplied | ev.ModelConsulted) and session and not item.copied:
+        if isinstance(call, _BILLED) and session and not item.copied:
             if item.parent:
                 session = roots.get(item.parent) or await _root_of(log, item.parent)
                 roots[item.parent] = session
@@ -54,7 +55,9 @@ async def _rows(log: Log, page: FeedPage) -> list[Insert]:
     return ProjectionTables(log).add_calls(await _calls_in(log, page))
 
 
-REPORT = reports.Report(USAGE, frozenset({"model-replied", "model-consulted"}), _rows)
+REPORT = reports.Report(
+    USAGE, frozenset({"model-replied", "model-consulted", "reply-dropped"}), _rows
+)
 
 
 def checked_groups(by: Iterable[str] | str) -> list[str]:

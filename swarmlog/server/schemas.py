@@ -127,6 +127,8 @@ def visible_step(chunk: Chunk, rights: Rights) -> dict[str, Any] | None:
     if chunk.type == "said":
         fields = {"type", "turn", "content", *["by"] * rights.operator}
         return chunk.model_dump(mode="json", include=fields)
+    if chunk.type == "dropped":
+        return chunk.model_dump(mode="json", include={"type", "turn", "first_turn"})
     is_note = chunk.type in ("info", "debug")
     is_whole = rights.operator or (is_note and rights.markers)
     if not (is_whole or chunk.type in ("on_tool_start", "on_tool_end") or chunk.node == "handoff"):

@@ -330,3 +330,4 @@ async def test_waiting_sessions_are_listed_by_their_longest_wait(log):
     await wait("a", 1, events=[ToolResult(call_id="a1", outcome="ok", content="", waited=True)])
     assert await listed() == ["b", "c"]
     assert [await log.session_of_call(each) for each in ("a1", "b2", "z")] == ["a", "b", None]
+    assert [await log.session_of_call(each, "a") for each in ("a1", "b2")] == ["a", None]

@@ -178,11 +178,15 @@ def repeated(call: Call, tool: AnyTool, unknown: Sequence[UnknownCall]) -> list[
     if tool.is_repeatable:
         return []
     is_guarded = tool.approval or tool.reconcile
+
+    def is_same(earlier: UnknownCall) -> bool:
+        versions = [earlier.arguments, *([] if earlier.asked is None else [earlier.asked])]
+        return any(are_equal(tool, each, call.arguments) for each in versions)
+
     return [
         each
         for each in unknown
-        if each.tool == tool.name
-        and (each.turn == turn or is_guarded or are_equal(tool, each.arguments, call.arguments))
+        if each.tool == tool.name and (each.turn == turn or is_guarded or is_same(each))
     ]
 
 

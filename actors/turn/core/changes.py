@@ -78,6 +78,10 @@ class Withdraw(NamedTuple):
     call: OpenCall
 
 
+class Merge(NamedTuple):
+    """The first of the inbox has passed its checks. A reply may have arrived in the meantime."""
+
+
 class AppendBans(NamedTuple):
     """The commit holds only if the client's bans are still `Env.bans`, and adds these to them."""
 
@@ -92,7 +96,7 @@ Stored = ev.Event | Blob | Append
 """An event that is yet to be numbered, a blob that one names, or what another stream gets."""
 
 Changes = list[
-    Stored | Precondition | HandOver | Detach | Withdraw | AppendBans | Autoban | Prepared
+    Stored | Precondition | HandOver | Detach | Withdraw | Merge | AppendBans | Autoban | Prepared
 ]
 
 

@@ -23,6 +23,7 @@ from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded, SessionBusy
 from swarmlog.events.plain import to_text
 from swarmlog.events.values import TurnOptions
+from swarmlog.projections.session import fold
 from swarmlog.projections.state import SessionState
 
 _MARKER = re.compile(r"\s*\[(info|debug)\]\s*(?=\S)")
@@ -196,10 +197,11 @@ def send(
     if message.on_busy == "reject" and not state.is_idle:
         raise SessionBusy(f"Session '{address.session}' has a turn that is not finished.")
     if message.on_busy == "interrupt":
-        changes += _cancel(state, state.turn.number)
+        changes += (stop := _cancel(state, state.turn.number))
+        state = fold(state, stop)
     if (queued := len(state.queue) + len(state.inbox)) >= settings.max_queued and not state.is_idle:
         raise Overloaded(f"Session '{address.session}' has {queued} messages queued (max_queued).")
-    if ask.notice or (message.on_busy == "merge" and inbox.has_turn_to_join(state, ask)):
+    if inbox.takes(state, ask, message.on_busy):
         return changes + inbox.receive(state, message.text, ask, env)
     left_waiting = state.turn.status == "waiting" and message.on_busy != "interrupt"
     owner = None if left_waiting else env.owner
@@ -228,7 +230,7 @@ def serve(
         case Rating():
             return _rate(state, request, env)
         case Cancel(turn):
-            return _cancel(state, turn)
+            return [*_cancel(state, turn)]
         case Retry():
             return retry(state, env)
         case None:
@@ -236,7 +238,7 @@ def serve(
     assert_never(request)
 
 
-def _cancel(state: SessionState, turn: int) -> Changes:
+def _cancel(state: SessionState, turn: int) -> list[ev.StopRequested]:
     if state.turn.number == turn and state.turn.is_open and not state.turn.stop:
         return [ev.StopRequested(status="cancelled")]
     return []

@@ -23,6 +23,7 @@ from swarmlog.actors.turn.core.changes import (
     Detach,
     FeatureStateIs,
     HandOver,
+    Merge,
     Stale,
     StateVersionIs,
     UnitOfWork,
@@ -112,6 +113,8 @@ class Decision:
                     self.add(background.detach(self.unit.state, change, self.env))
                 case Withdraw():
                     self.add(background.withdraw(self.unit.state, change.call, self.env))
+                case Merge():
+                    self.add(inbox.merge(self.unit.state, self.env))
                 case Autoban():
                     self.add(_autoban(self.unit.state.client, change.policy, self.env))
                 case _:

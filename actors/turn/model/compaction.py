@@ -84,7 +84,8 @@ async def _next_batch(
     through = flow.state.past[-1].said[-1].seq
     size, end = 0, after
     async for events in _turns(flow, after, through):
-        said = [each for each in all_said(unrefused(events)) if each.seq > after]
+        passed = sorted(unrefused(events), key=lambda each: each.seq)
+        said = [each for each in all_said(passed) if each.seq > after]
         shown = without(said, await hide(said))
         blobs = await file_blobs(flow.log, shown)
         new = [line for each in in_call_order(shown) if (line := _line(each, blobs))]
