@@ -2,6 +2,7 @@
 
 import logging
 import re
+import reprlib
 import traceback
 from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
@@ -11,6 +12,7 @@ MAX_ERROR_CHARS = 20_000
 _MAX_URL_CHARS = 2000
 _MAX_TRACEBACK_CHARS = 100_000
 _MAX_GROUPED = 10
+_MAX_QUOTED_CHARS = 200
 _CREDENTIALS = re.compile(
     r"://(?:([^\s:/?]{0,256}:)(?!\d+(?:[/?#\"',)]|\s))(?:(?!://)[^\s\"]){1,512}|[^\s:/?\"']{1,512})@"
 )
@@ -83,10 +85,19 @@ class TurnFailed(SwarmlogError):
     """Raised by `Reply.raise_for_status` for a turn that failed, was refused or was cancelled."""
 
 
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = _MAX_QUOTED_CHARS
+
+
+def quoted(value: object) -> str:
+    """A caller's value for an error's message, which stays short however large the value is."""
+    return _short.repr(value[:_MAX_QUOTED_CHARS] if isinstance(value, bytes) else value)
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest right spelling, or else lists the choices."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    if nearest := get_close_matches(word.lower(), by_lower_case, n=1):
+    if nearest := get_close_matches(word[:_MAX_QUOTED_CHARS].lower(), by_lower_case, n=1):
         return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     return f"Choose from: {', '.join(sorted(by_lower_case.values())) or '(none)'}."
 
@@ -95,7 +106,8 @@ def check_choice(
     value: object, choices: Collection[str], noun: str, error: type[Exception] = InvalidRequest
 ) -> None:
     if value not in choices:
-        raise error(f"Unknown {noun} {value!r}. {suggestion(str(value), choices)}")
+        word = value if isinstance(value, str) else quoted(value)
+        raise error(f"Unknown {noun} {quoted(value)}. {suggestion(word, choices)}")
 
 
 def describe(error: BaseException, max_chars: int = MAX_ERROR_CHARS) -> str:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Self
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import TYPES, event_json, pack
-from swarmlog.events.errors import InvalidRequest, StoreError
+from swarmlog.events.errors import InvalidRequest, StoreError, quoted
 
 FEED_PAGE = 500
 REPLY = "reply"
+MAX_NAME_CHARS = 200
 BUILT_IN = frozenset([*TYPES, REPLY])
 """The names that `types` never takes for a custom event's."""
 _CUSTOM = "custom:"
@@ -134,12 +135,16 @@ def _checked(types: object, error: type[Exception]) -> tuple[str, ...]:
         raise error("types is empty, so it would pick nothing. Leave it out to get every event.")
     for name in names:
         if not isinstance(name, str) or not name.removeprefix(_CUSTOM).strip():
-            raise error(f"types must hold names such as 'reply' or 'tool-result', not {name!r}.")
+            raise error(
+                f"types must hold names such as 'reply' or 'tool-result', not {quoted(name)}."
+            )
+        if len(name.removeprefix(_CUSTOM)) > MAX_NAME_CHARS:
+            raise error(f"An event's name has at most {MAX_NAME_CHARS} characters.")
         if "," in name and not name.startswith(_CUSTOM):
             raise error(f"types takes a list of names, not {name!r}. Give each name by itself.")
         if name not in BUILT_IN and (meant := _meant(name)):
             raise error(
-                f"Unknown event type {name!r}. Did you mean '{meant}'? "
+                f"Unknown event type {quoted(name)}. Did you mean '{meant}'? "
                 f"For a custom event of that name, write '{_CUSTOM}{name}'."
             )
     return tuple(sorted(set(map(str, names))))

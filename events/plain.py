@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
+from itertools import chain
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -133,11 +134,14 @@ def parse_json(text: str, max_nesting: int) -> Any:
 
 
 def nests_deeper(value: object, levels: int) -> bool:
-    if isinstance(value, dict):
-        value = list(value.values())
-    return isinstance(value, list) and (
-        levels == 0 or any(nests_deeper(item, levels - 1) for item in value)
-    )
+    """It goes level by level, so that a million empty lists cost no million calls."""
+    found = [value]
+    for _ in range(levels + 1):
+        if not (holders := [each for each in found if isinstance(each, (dict, list))]):
+            return False
+        inner = (each.values() if isinstance(each, dict) else each for each in holders if each)
+        found = list(chain.from_iterable(inner))
+    return True
 
 
 def well_formed(value: Any) -> Any:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-from swarmlog.events.errors import InvalidRequest, Outage, StoreError
+from swarmlog.events.errors import InvalidRequest, Outage, StoreError, quoted
 from swarmlog.events.feed import Damage, FeedItem, TypeFilter
 from swarmlog.events.log import Log, feed_pages
 from swarmlog.projections.loading import in_full
@@ -14,7 +14,7 @@ logger = logging.getLogger("swarmlog")
 
 def checked_position(after: object) -> int:
     if type(after) is not int or after < 0:
-        raise InvalidRequest(f"after must be the position of an item, or 0, not {after!r}.")
+        raise InvalidRequest(f"after must be the position of an item, or 0, not {quoted(after)}.")
     return after
 
 

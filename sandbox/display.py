@@ -15,8 +15,11 @@ from pydantic_core import to_jsonable_python
 
 from swarmlog.events.errors import describe, without_url_secrets
 from swarmlog.events.plain import json_key, labelled, to_plain
+from swarmlog.events.sizes import is_array, measure
 
 _MAX_NESTING = 64
+_START_BYTES = 2**18
+"""How much is written of data that is over its limit. All up to the limit would take seconds."""
 _MAX_HEX_BYTES = 256
 _MAX_INT_BITS = 14_000
 """Python refuses to write a larger number in decimal."""
@@ -34,9 +37,17 @@ OnImage = Callable[[bytes, str], str]
 
 def display(value: object, max_bytes: int, on_image: OnImage | None = None) -> str:
     """Text as it is, and anything else as JSON. It never raises."""
-    if type(value) is not str:
-        value = json.dumps(displayable(value, max_bytes, on_image), ensure_ascii=False)
-    return cut(value, max_bytes)
+    if type(value) is str:
+        return cut(value, max_bytes)
+    room = _START_BYTES if max_bytes > _START_BYTES and _is_over(value, max_bytes) else max_bytes
+    return cut(json.dumps(displayable(value, room, on_image), ensure_ascii=False), max_bytes, room)
+
+
+def _is_over(value: object, max_bytes: int) -> bool:
+    try:
+        return measure(value, max_bytes, binary=False).bytes > max_bytes
+    except BaseException:  # It has run a tool's own code. The converter marks what fails there.
+        return False
 
 
 def displayable(value: object, max_bytes: int, on_image: OnImage | None = None) -> Any:
@@ -66,13 +77,14 @@ def with_images(value: Any) -> Any:
     return value
 
 
-def cut(text: str, max_bytes: int) -> str:
-    """The text or, if it is over the limit, its start and a mark."""
-    data = text[: max_bytes + 1].encode("utf-8", "surrogatepass")
-    if len(data) <= max_bytes:
+def cut(text: str, max_bytes: int, room: int | None = None) -> str:
+    """The text or, if it is over the limit or a smaller `room`, its start and a mark."""
+    room = max_bytes if room is None else room
+    data = text[: room + 1].encode("utf-8", "surrogatepass")
+    if len(data) <= room:
         return text
     mark = f"\n[Cut: the whole is over {max_bytes:,} bytes.]"
-    return data[: max(0, max_bytes - len(mark))].decode(errors="ignore") + mark
+    return data[: max(0, room - len(mark))].decode(errors="ignore") + mark
 
 
 class _Converter:
@@ -105,6 +117,9 @@ class _Converter:
 
     def _converted(self, value: Any) -> Any:
         if type(value) not in (dict, list):
+            rows = max(self._room, 0) // 2 + 2 * _MAX_NESTING  # Each takes two bytes or more.
+            if is_array(type(value)) and value.shape and value.shape[0] > rows:
+                value = getattr(value, "iloc", value)[:rows]
             value = _with_labels(value)
         match value:
             case dict() | Mapping():

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import NamedTuple, get_args
 
-from swarmlog.events.errors import InvalidRequest, check_choice
+from swarmlog.events.errors import InvalidRequest, check_choice, quoted
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.types import CallWaiting
 from swarmlog.events.values import WaitKind
 from swarmlog.projections.loading import last_of_call, load_state
 from swarmlog.projections.reply import Pending, all_pending
 from swarmlog.projections.state import SessionState
+from swarmlog.sending import checked_id
 
 
 class _Place(NamedTuple):
@@ -37,7 +38,7 @@ async def pending_page(
     if query.kind is not None:
         check_choice(query.kind, get_args(WaitKind), "kind")
     if limit is not None and (type(limit) is not int or limit < 0):
-        raise InvalidRequest(f"limit must be a whole number, 0 or more, not {limit!r}.")
+        raise InvalidRequest(f"limit must be a whole number, 0 or more, not {quoted(limit)}.")
     start = _Place(0) if after is None else await _place_of(log, query, after)
     page: list[Pending] = []
     while (room := None if limit is None else limit - len(page)) != 0:
@@ -78,6 +79,7 @@ async def _place_of(log: Log, query: PendingQuery, after: Pending | str) -> _Pla
         return _Place(after.created, after.session, wait.seq if wait else 0, after.call_id)
     if not isinstance(after, str):
         raise InvalidRequest(f"after must be a Pending or its call_id, not {type(after).__name__}.")
+    checked_id(after, "after")
     session = await log.session_of_call(after, query.client)
     session = session or await _unlisted_session(log, query, after)
     if not (session and query.shows(session) and (wait := await _wait(log, session, after))):

@@ -36,6 +36,7 @@ from swarmlog.events.errors import (
     RuntimeClosed,
     StoreError,
     check_choice,
+    quoted,
     suggestion,
 )
 from swarmlog.events.feed import FeedItem, TypeFilter
@@ -162,7 +163,9 @@ class Runtime(HasState):
     def agent(self, name: str) -> AgentHandle:
         if name not in self.swarm.everyone:
             choices = suggestion(str(name), self.swarm.everyone)
-            raise InvalidRequest(f"Swarm '{self.swarm.name}' has no agent {name!r}. {choices}")
+            raise InvalidRequest(
+                f"Swarm '{self.swarm.name}' has no agent {quoted(name)}. {choices}"
+            )
         return AgentHandle(self._ref, self.swarm.name, name)
 
     async def configure(self, **changes: Any) -> None:
@@ -252,6 +255,7 @@ class Runtime(HasState):
         limit: int | None = None,
     ) -> list[SessionInfo]:
         """This swarm's sessions, last changed first."""
+        optional_id(client, "A client")
         if status is not None:
             check_choice(status, STATUSES, "status")
         start = since.timestamp() if isinstance(since, datetime) else since
@@ -360,7 +364,9 @@ class Runtime(HasState):
 
 def _check_number(name: str, value: object, least: float) -> None:
     if isinstance(value, bool) or not (isinstance(value, int | float) and value >= least):
-        raise ConfigurationError(f"{name} must be a number, {least:g} or more, not {value!r}.")
+        raise ConfigurationError(
+            f"{name} must be a number, {least:g} or more, not {quoted(value)}."
+        )
 
 
 def _remove(folder: str, process: int) -> None:

@@ -16,8 +16,9 @@ from swarmlog.actors.requests import LAST_MESSAGE, OnBusy, Private, Rating, Send
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state_handles import storable
 from swarmlog.events.codec import Blob
-from swarmlog.events.errors import InvalidRequest, check_choice
+from swarmlog.events.errors import InvalidRequest, check_choice, quoted
 from swarmlog.events.plain import to_plain
+from swarmlog.events.sizes import SMALL_BYTES, Bounds
 from swarmlog.events.values import new_id
 from swarmlog.files.errors import check_size, refused
 from swarmlog.tracing import traces
@@ -28,7 +29,8 @@ _ON_BUSY = get_args(OnBusy)
 
 FileLike = str | os.PathLike[str] | BinaryIO | tuple[str, bytes]
 MAX_FILES = 100
-SMALL_BYTES = 4 * 2**20
+_MAX_PATH_CHARS = 4096
+_MAX_NAMES = 1000
 
 
 class SendOptions(TypedDict, total=False):
@@ -98,7 +100,7 @@ def send_request(
         raise InvalidRequest("model must be 'provider/model', and options a dictionary.")
     check_choice(on_busy, _ON_BUSY, "on_busy")
     if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
-        raise InvalidRequest(f"output must be a pydantic model, not {output!r}.")
+        raise InvalidRequest(f"output must be a pydantic model, not {quoted(output)}.")
     if debounce is not None:
         _check_debounce(debounce, on_busy)
     return SendRequest(
@@ -109,7 +111,7 @@ def send_request(
         schema=_schema(output) if output else None,
         private=private_of(deps, output),
         on_busy=on_busy if debounce is None else "merge",
-        model=model,
+        model=optional_id(model or None, "model"),
         extra=_hints(surface, sources, vendors, debounce, metadata),
         edits=_edits,
     )
@@ -131,14 +133,16 @@ def notice_request(text: str, key: str | None, deps: Any) -> SendRequest:
 def _check_debounce(seconds: object, on_busy: OnBusy) -> None:
     is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
     if not (is_number and 0 <= cast(float, seconds) <= MAX_DEBOUNCE):
-        raise InvalidRequest(f"debounce must be 0 to {MAX_DEBOUNCE:,} seconds, not {seconds!r}.")
+        raise InvalidRequest(
+            f"debounce must be 0 to {MAX_DEBOUNCE:,} seconds, not {quoted(seconds)}."
+        )
     if on_busy in ("interrupt", "reject"):
         raise InvalidRequest(f"debounce merges messages, so it cannot go with on_busy={on_busy!r}.")
 
 
 def checked_turn(turn: object) -> int:
     if type(turn) is not int or turn < 1:
-        raise InvalidRequest(f"A turn is a number from 1, as in `Reply.turn`, not {turn!r}.")
+        raise InvalidRequest(f"A turn is a number from 1, as in `Reply.turn`, not {quoted(turn)}.")
     return turn
 
 
@@ -153,7 +157,7 @@ def as_edit(turn: int, keywords: Mapping[str, Any]) -> Any:
 
 def rating_of(turn: int, score: float, comment: str | None, by: str | None) -> Rating:
     if not isinstance(score, Real) or not 0 <= score <= 1:
-        raise InvalidRequest(f"A score must be a number from 0 to 1, not {score!r}.")
+        raise InvalidRequest(f"A score must be a number from 0 to 1, not {quoted(score)}.")
     if not isinstance(comment, str | None):
         raise InvalidRequest(f"A comment must be text, not {type(comment).__name__}.")
     return Rating(new_id(), checked_turn(turn), float(score), comment, optional_id(by, "by"))
@@ -172,7 +176,9 @@ def _hints(
     for name, given in (("sources", sources), ("vendors", vendors)):
         if given is not None:
             several = isinstance(given, Iterable) and not isinstance(given, str)
-            names = given if several else [given]
+            names = list(islice(given, _MAX_NAMES + 1)) if several else [given]
+            if len(names) > _MAX_NAMES:
+                raise InvalidRequest(f"{name} can have at most {_MAX_NAMES:,} names.")
             hints[name] = tuple(checked_id(each, f"Each of {name}") for each in names)
     return hints or None
 
@@ -219,14 +225,20 @@ def are_small(sources: list[UploadSource]) -> bool:
     return sum(sizes) <= SMALL_BYTES
 
 
-def uploads_of(sources: list[UploadSource], limit: int) -> tuple[Upload, ...]:
+def uploads_of(sources: list[UploadSource], limit: int, total: int) -> tuple[Upload, ...]:
+    """`limit` holds for each file, and `total` for their sum."""
+    too_much = Bounds(total, "max_total_file_bytes").refusal("The files")
     for name, size, _ in sources:
         check_size(name, size or 0, limit)
+    if sum(each.size or 0 for each in sources) > total:
+        raise too_much
     uploads = []
     for name, _, read in sources:
         with _naming(name):
-            uploads.append(Upload(name, read(limit + 1)))
-        check_size(name, len(uploads[-1].data), limit)
+            uploads.append(Upload(name, data := read(limit + 1)))
+        check_size(name, len(data), limit)
+        if (total := total - len(data)) < 0:
+            raise too_much
     return tuple(uploads)
 
 
@@ -239,8 +251,8 @@ def _is_pair(file: Any) -> bool:
 
 def _source(file: Any) -> UploadSource:
     if _is_pair(file):
-        name, data = checked_id(file[0], "A file's name"), bytes(file[1])
-        return UploadSource(name, len(data), lambda _: data)
+        name, data = checked_id(file[0], "A file's name"), file[1]
+        return UploadSource(name, memoryview(data).nbytes, lambda _: bytes(data))
     if isinstance(file, str | os.PathLike):
         return _of_path(os.fsdecode(file))
     if not hasattr(file, "read"):
@@ -257,6 +269,11 @@ def _source(file: Any) -> UploadSource:
 
 
 def _of_path(typed: str) -> UploadSource:
+    if len(typed) > _MAX_PATH_CHARS:
+        raise InvalidRequest(
+            f"A file's path has at most {_MAX_PATH_CHARS:,} characters. Give a file's content as a "
+            "pair of a name and bytes."
+        )
     path = Path(os.path.expanduser(typed))
     with _naming(typed[:MAX_ID_CHARS]):
         found = path.stat()

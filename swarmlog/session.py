@@ -18,12 +18,14 @@ from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.remote import Remote, call_with_retry
 from swarmlog.actors.requests import LAST_MESSAGE, Address, Answer, Private, SendRequest
 from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.session.limits import widest_settings
 from swarmlog.actors.session.streaming import Accepted
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.chunks import Chunk, Chunker, check_modes
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import instance_of
+from swarmlog.definitions.settings import Settings, SizeSetting
 from swarmlog.definitions.state_handles import HasState, StateAccess, storable
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.codec import Blob
@@ -34,12 +36,14 @@ from swarmlog.events.errors import (
     RuntimeClosed,
     SwarmlogError,
     TurnFailed,
+    quoted,
 )
 from swarmlog.events.log import PAGE, new_incarnation
 from swarmlog.events.plain import parse_json, to_text
+from swarmlog.events.sizes import SMALL_BYTES, is_small, measure
 from swarmlog.events.types import Event, Message, TimerCancelled, TurnsDropped
 from swarmlog.events.types.turns import Door
-from swarmlog.events.values import DirectToolCall, TurnOptions, new_id
+from swarmlog.events.values import DirectToolCall, new_id
 from swarmlog.projection_handle import ProjectionHandle
 from swarmlog.projections.history import history, unread_messages
 from swarmlog.projections.model_json import json_in
@@ -47,7 +51,6 @@ from swarmlog.projections.reply import Reply
 from swarmlog.recording import Recording, recording_of, write_recording
 from swarmlog.saving import PathTaken, saving
 from swarmlog.sending import (
-    SMALL_BYTES,
     SendOptions,
     are_small,
     as_edit,
@@ -71,6 +74,8 @@ T = TypeVar("T")
 Start = Callable[[], Coroutine[Any, Any, object]]
 
 _MAX_OUTPUTS = 100_000
+_QUICK_BYTES = 2**17
+"""Data up to this size is written as JSON in a few milliseconds, and so on the caller's loop."""
 _SENDING: tuple[object, ...] = (SessionHost.send, SessionHost.accept)
 
 
@@ -176,7 +181,7 @@ class Session(HasState):
     ) -> AsyncIterator[Chunk]:
         """The chunks after an event, then live ones, until a reply leaves the session at rest."""
         if type(after) is not int or after < 0:
-            raise InvalidRequest(f"after must be the seq of an event, or 0, not {after!r}.")
+            raise InvalidRequest(f"after must be the seq of an event, or 0, not {quoted(after)}.")
         chunker = Chunker(after, check_modes(modes))
         while True:
             update = await self._call(SessionHost.poll, self._address, chunker.cursor, None)
@@ -187,6 +192,7 @@ class Session(HasState):
 
     async def notify(self, text: str, key: str | None = None, *, deps: Any = None) -> Reply:
         """Tell the agent something, in the running turn or in a new one. It need not answer."""
+        await self._check_size(text, "The notice")
         notice = notice_request(text, key, deps)
         return self._typed(await self._call(SessionHost.send, self._address, with_trace(notice)))
 
@@ -206,6 +212,7 @@ class Session(HasState):
             key: A pending timer with this key is replaced.
             cancel_on_message: Whether the client's next message cancels the timer.
         """
+        await self._check_size(text, "A timer's text")
         event = timer_set(self.id, text, after, at, key, cancel_on_message)
         await self._call(SessionHost.change_timer, self._address, event, new_id())
         return Timer.of(event)
@@ -238,6 +245,7 @@ class Session(HasState):
         """
         if not isinstance(options, Mapping | None):
             raise InvalidRequest("options must be a dictionary.")
+        await self._check_size(options, "The options")
         private = Private(deps, dict(options or {}))
         return self._typed(await self._call(SessionHost.retry, self._address, private))
 
@@ -258,6 +266,7 @@ class Session(HasState):
         self, turn: int, score: float, comment: str | None = None, by: str | None = None
     ) -> None:
         """Rate a turn from 0 to 1. It replaces an earlier rating by `by`, or else by the client."""
+        await self._check_size(comment, "The comment")
         await self._call(SessionHost.rate, self._address, rating_of(turn, score, comment, by))
 
     async def approve(
@@ -271,12 +280,14 @@ class Session(HasState):
         """Let a call run, with `arguments` in place of all of the model's if they are given."""
         if not isinstance(arguments, Mapping | None):
             raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
+        await self._check_size(arguments, "The arguments")
         plain = None if arguments is None else storable(dict(arguments), "The arguments")
         return await self._answer(Answer(call_id, "approve", "", by, plain), deps)
 
     async def deny(
         self, call_id: str, reason: str | None = None, by: str | None = None, *, deps: Any = None
     ) -> Reply:
+        await self._check_size(reason, "The reason")
         content = f"Reason: {reason}" if reason else ""
         return await self._answer(Answer(call_id, "deny", content, by), deps)
 
@@ -291,9 +302,11 @@ class Session(HasState):
     ) -> Reply:
         """Give an external tool's result, or an operator's answer. `then` hands back."""
         if then not in (None, "back"):
-            raise InvalidRequest(f"then must be 'back' or None, not {then!r}.")
+            raise InvalidRequest(f"then must be 'back' or None, not {quoted(then)}.")
+        await self._check_size(result, "The result", "max_result_bytes")
+        is_quick = isinstance(result, str) or measure(result, _QUICK_BYTES).bytes <= _QUICK_BYTES
         try:
-            content = to_text(result)
+            content = to_text(result) if is_quick else await asyncio.to_thread(to_text, result)
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidRequest(f"The result cannot be stored: {error}.") from None
         return await self._answer(Answer(call_id, "answer", content, by, then=then), deps)
@@ -302,6 +315,7 @@ class Session(HasState):
         self, text: str, by: str | None = None, *, key: str | None = None, deps: Any = None
     ) -> None:
         """Give the client a person's message, whatever the session is doing. No model is called."""
+        await self._check_size(text, "The message")
         check_message(text)
         who, key = optional_id(by, "by") or "operator", optional_id(key, "A key") or new_id()
         await self._call(SessionHost.say, self._address, text, who, f"say {key}", deps)
@@ -324,18 +338,21 @@ class Session(HasState):
 
     async def add_message(self, text: str, role: Literal["system", "assistant"] = "system") -> None:
         """Add to the conversation between turns, with no model call."""
+        await self._check_size(text, "The message")
         check_message(text)
         if role not in ("system", "assistant"):
-            raise InvalidRequest(f"role must be 'system' or 'assistant', not {role!r}.")
+            raise InvalidRequest(f"role must be 'system' or 'assistant', not {quoted(role)}.")
         await self._call(SessionHost.add_message, self._address, role, text, new_id())
 
     def projection(self, name: str) -> ProjectionHandle:
         """The value of this session, its client or the swarm, as the projection's scope has it."""
+        checked_id(name, "A projection's name")
         read = partial(self._call, SessionHost.projection, self._address, name)
         return ProjectionHandle(name, read)
 
     async def emit(self, name: str, data: Any = None) -> None:
         """Add a custom event, for the feed's readers. No model sees it."""
+        await self._check_size(data, f"Event {quoted(name)}", "max_result_bytes")
         await self._call(SessionHost.emit, self._address, custom_event(name, data), new_id())
 
     async def flush(self) -> None:
@@ -348,6 +365,7 @@ class Session(HasState):
         """Call one of the active agent's tools, in a turn of its own that no model sees."""
         if not isinstance(arguments, Mapping | None):
             raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
+        await self._check_size(arguments, "The arguments")
         plain = storable(dict(arguments or {}), "The arguments")
         call = DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain)
         return await self._run(call, deps)
@@ -356,6 +374,7 @@ class Session(HasState):
         """Forge a tool for the active agent in this session, through all the gates."""
         if not isinstance(request, Mapping):
             raise InvalidRequest(f"A request must be a dictionary, not {type(request).__name__}.")
+        await self._check_size(request, "The request")
         return await self._forging("forge_tool", storable(dict(request), "The request"))
 
     async def promote(self, name: str) -> Any:
@@ -384,6 +403,8 @@ class Session(HasState):
 
     async def fork(self, new_id: str, at: int | None = None) -> "Session":
         """A copy up to event `at`, at rest. In it, a tool that has an effect needs approval."""
+        if at is not None and type(at) is not int:
+            raise InvalidRequest(f"There is no event {quoted(at)}: at must be the seq of one.")
         fork = Session(self._ref, new_id, self._address.client)
         await self._call(SessionHost.fork, self._address, new_id, at, new_incarnation())
         return fork
@@ -413,15 +434,35 @@ class Session(HasState):
         return accepted
 
     async def _send_request(self, text: str, files: Any = None, **keywords: Any) -> SendRequest:
+        if not is_small(settings := keywords.get("settings")):
+            (await self._call(widest_settings, self._address, None)).check_layer(settings)
+        await self._check_size(text, "The message", settings=settings)
+        if keywords:
+            await self._check_size(keywords.get("metadata"), "The metadata", settings=settings)
+            await self._check_size(keywords.get("options"), "The options", settings=settings)
         if not (sources := sources_of(files)):
             return send_request(text, **keywords)
         if isinstance(text, str) and not text.strip():
             text = "(See the attached file.)" if len(sources) == 1 else "(See the attached files.)"
         message = send_request(text, **keywords)
         if are_small(sources):  # Nothing is awaited, so no later message can overtake it.
-            return message._replace(uploads=uploads_of(sources, SMALL_BYTES))
-        limit = await self._call(_file_limit, self._address, message.settings)
-        return message._replace(uploads=await asyncio.to_thread(uploads_of, sources, limit))
+            return message._replace(uploads=uploads_of(sources, SMALL_BYTES, SMALL_BYTES))
+        widest = await self._call(widest_settings, self._address, message.settings)
+        limits = widest.max_file_bytes, widest.bounds("max_total_file_bytes").size
+        return message._replace(uploads=await asyncio.to_thread(uploads_of, sources, *limits))
+
+    async def _check_size(
+        self,
+        value: object,
+        subject: str,
+        setting: SizeSetting = "max_message_bytes",
+        settings: Settings | Mapping[str, Any] | None = None,
+    ) -> None:
+        """Refuse a large value before it is copied or sent. The session checks a small one."""
+        if not is_small(value):
+            given = Settings.of(settings).model_dump(mode="json", exclude_unset=True)
+            widest = await self._call(widest_settings, self._address, given)
+            widest.bounds(setting).check(value, subject)
 
     async def _go(self, way: Literal["to", "back", "default"], name: str = "") -> str:
         return (await self._call(SessionHost.go, self._address, way, name, new_id())).agent
@@ -511,12 +552,6 @@ class Session(HasState):
         return chunk.model_copy(update={"reply": self._typed(chunk.reply)})
 
 
-async def _file_limit(host: SessionHost, address: Address, settings: dict[str, Any] | None) -> int:
-    state = await host.look(address)
-    agent = host.setups.swarm.agent(state.answering)
-    return host.setups.settings(agent, TurnOptions(key="", settings=settings)).max_file_bytes
-
-
 async def _recording(host: SessionHost, address: Address) -> tuple[Recording, str]:
     if not await host.read(address, 0, False):
         raise InvalidRequest(f"There is no session '{address.session}'.")
@@ -544,6 +579,6 @@ class AgentHandle:
         self, text: str, client: str | None = None, **keywords: Unpack[SendOptions]
     ) -> Reply:
         """Answer once, in a new session that `Reply.session` names."""
-        key = keywords.get("key")
+        key, client = optional_id(keywords.get("key"), "A key"), optional_id(client, "A client")
         id = new_id() if key is None else Blob.of([self._swarm, self.name, client, key]).digest[:24]
         return await Session(self._ref, f"run-{id}", client, self.name).send(text, **keywords)

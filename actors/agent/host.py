@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from swarmlog.actors.agent.attached import Attached
 from swarmlog.actors.agent.attempts import Attempts, Ended, Work, ended_with
 from swarmlog.actors.agent.emitted import Emitted
 from swarmlog.actors.agent.pacing import Pace, TextBuffer
@@ -16,13 +17,14 @@ from swarmlog.actors.agent.questions import Questions
 from swarmlog.actors.remote import Locate
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import ToolAccess
-from swarmlog.definitions.context import NewFile, Question, ToolContext
+from swarmlog.definitions.context import Question, ToolContext
 from swarmlog.definitions.model import Disclosure, ProviderError
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.tool import Tool
 from swarmlog.events.errors import ConfigurationError, Outage, RuntimeClosed, describe
 from swarmlog.events.log import Lock, Log
+from swarmlog.events.sizes import Bounds
 from swarmlog.events.types import ToolResult
 from swarmlog.projections.scope_state import HeldChange, Versioned
 from swarmlog.providers.connections import Connections
@@ -43,6 +45,8 @@ class ToolJob(NamedTuple):
     turn: int
     private: Private | None
     max_bytes: int
+    file_bounds: tuple[Bounds, Bounds]
+    """The limits of each file that the call attaches, and of their sum."""
     via: tuple[str, Callable[..., Any], Any] | None
     """For a tool that a service runs: the capability's name, the method, and the payload."""
     metadata: dict[str, Any] | None = None
@@ -58,7 +62,7 @@ class AgentHost:
         self._swarm, self._agent, self._locate = swarm.name, swarm.hosted[agent], locate
         self._connections = Connections()
         self._attempts = Attempts()
-        self._held: dict[str, tuple[ToolAccess, list[NewFile], Emitted]] = {}
+        self._held: dict[str, tuple[ToolAccess, Attached, Emitted]] = {}
         """Each call's state changes, files and events, which are stored with its result."""
         self._services: dict[str, Any] = {}
         limit = self._agent.max_concurrency
@@ -198,7 +202,7 @@ class AgentHost:
         from swarmlog.sandbox.runs import run_function  # Few agents need it, and it is not light.
 
         bare = replace(
-            context, deps=None, resources=None, _access=None, _files=None, _emit=None, _keep=None
+            context, deps=None, resources=None, _access=None, _attach=None, _emit=None, _keep=None
         )
         function = partial(run_function, tool.bound(arguments, bare), tool.sandbox)
         return work._replace(function=function, sandboxed=True)
@@ -208,7 +212,7 @@ class AgentHost:
             access = ToolAccess(
                 self._locate, job.session, job.client, job.incarnation, self._accesses
             )
-            self._held[job.call_id] = access, [], Emitted(job.max_bytes)
+            self._held[job.call_id] = access, Attached(*job.file_bounds), Emitted(job.max_bytes)
         access, files, emitted = self._held[job.call_id]
         deps = job.private.deps if job.private else None
         return ToolContext(
@@ -217,7 +221,7 @@ class AgentHost:
             turn=job.turn,
             metadata=deepcopy(job.metadata) if job.metadata else {},
             _access=access,
-            _files=files,
+            _attach=files.add,
             _emit=emitted.add,
             _keep=emitted.keep,
         )
@@ -233,7 +237,9 @@ class AgentHost:
         if ended.how not in ("ok", "error"):
             access.is_void = True
             return ended
-        made = (*ended.files, *files)
+        if notes := files.notes:
+            ended = ended._replace(content="\n".join([*notes, ended.content]), rollup=None)
+        made = (*ended.files, *files.files)
         return ended._replace(changes=access.changes(), files=made, events=emitted.take())
 
     async def _run_lifespan(self, lock: Lock, entered: asyncio.Future[None]) -> None:

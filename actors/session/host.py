@@ -16,7 +16,7 @@ from swarmlog.actors.session.importing import Transcript, import_transcript
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
-from swarmlog.actors.state.backends import Bounds, StateRef, StateWrite
+from swarmlog.actors.state.backends import StateRef, StateWrite
 from swarmlog.actors.state.service import Identity, StateService
 from swarmlog.actors.turn import bans
 from swarmlog.actors.turn.calls.children import ChildSessions
@@ -314,7 +314,9 @@ class SessionHost:
         await self.run_command(address, AddMessage(role, text), key)
 
     async def emit(self, address: Address, event: ev.Custom, key: str) -> None:
-        Bounds.of(self.setups.wide_settings).check(event.data, f"The data of event '{event.name}'")
+        bounds, subject = self.setups.wide_settings.value_bounds, f"Event '{event.name}'"
+        if bounds.check(event.data, subject) + len(event.name) > bounds.size:
+            raise bounds.refusal(subject)
         await self.run_command(address, Store([event]), key)
 
     @_afresh

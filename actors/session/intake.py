@@ -179,6 +179,11 @@ async def attach(
 ) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
     for name, data in message.uploads:
         check_size(name, len(data), settings.max_file_bytes)
+    if (
+        sum(len(data) for _, data in message.uploads)
+        > (total := settings.bounds("max_total_file_bytes")).size
+    ):
+        raise total.refusal("The files")
     chat = for_chat(agent, settings, message.model, message.options or {})
     shown_chars = settings.shown_file_chars
     if redactor.hook:  # The hook must see what is past the cut, since the file itself holds it.

@@ -8,7 +8,7 @@ from swarmlog.actors.session.erasure import SHORT_HASH, Traces, hashed, keep_usa
 from swarmlog.actors.session.evaluation_store import erase_from_runs
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
-from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.errors import InvalidRequest, quoted
 from swarmlog.events.log import (
     Append,
     Conflict,
@@ -28,7 +28,7 @@ def cutoff(idle_for: object) -> float:
     if not isinstance(idle_for, timedelta) or idle_for < timedelta(0):
         raise InvalidRequest(
             "idle_for must be a timedelta of 0 or more, such as timedelta(days=90), "
-            f"not {idle_for!r}."
+            f"not {quoted(idle_for)}."
         )
     return ambient.now() - idle_for.total_seconds()
 

@@ -13,7 +13,7 @@ from swarmlog.actors.remote import Locate, call_with_retry, on_loop
 from swarmlog.actors.state.backends import Kind, StateRef
 from swarmlog.actors.state.reads import ExpectedState, Reads
 from swarmlog.actors.state.service import StateService, call_service
-from swarmlog.definitions.state_handles import storable
+from swarmlog.definitions.state_handles import StateBounds, storable
 from swarmlog.events import ambient
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
@@ -47,11 +47,13 @@ async def _applied(function: Function, value: Any, ref: StateRef) -> Any:
     try:
         with user_code.guarded():
             new = function(copy.deepcopy(value))
-            new = storable(await new if inspect.isawaitable(new) else new, subject)
+            new = await new if inspect.isawaitable(new) else new
+            ref.bounds.value.check(new, subject)
+            new = storable(new, subject)
     finally:
         _updating.reset(token)
         names.clear()  # Tasks that it started have a copy of the context.
-    ref.bounds.check(new, subject)
+    ref.bounds.value.check(new, subject)  # An object's size may show only once it is plain.
     return new
 
 
@@ -102,6 +104,9 @@ class Access:
         """Return the write to be awaited, or run it now in the thread of a sync tool or hook."""
         can_await = self._loop is None or user_code.current_loop()
         return write if can_await else _Completed(asyncio.run(write))
+
+    async def bounds(self) -> StateBounds:
+        return await self._call_at(self._session or "state/", StateService.bounds)
 
     async def get(self, name: str) -> Any:
         value = await self._value(name)

@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from swarmlog.actors.aggregate import Aggregate, Telling
 from swarmlog.actors.state.reads import ExpectedItems
-from swarmlog.definitions.settings import Settings
-from swarmlog.definitions.state_handles import Scope
+from swarmlog.definitions.state_handles import Scope, StateBounds
 from swarmlog.events import ambient
-from swarmlog.events.codec import Blob, pack
-from swarmlog.events.errors import InvalidRequest, SessionErased
+from swarmlog.events.codec import Blob
+from swarmlog.events.errors import SessionErased
 from swarmlog.events.log import ANYWHERE, Append, Gone, Log, session_stream
-from swarmlog.events.plain import nests_deeper
 from swarmlog.events.types import Change, ItemsRemoved, StateChanged
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 
@@ -20,21 +18,6 @@ if TYPE_CHECKING:
     from swarmlog.vector_search.index import Index
 
 Kind = Literal["state", "storage"]
-
-
-class Bounds(NamedTuple):
-    size: int
-    nesting: int
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Bounds":
-        return cls(settings.max_result_bytes, settings.max_nesting)
-
-    def check(self, value: object, subject: str) -> None:
-        if nests_deeper(value, self.nesting):
-            raise InvalidRequest(f"{subject} nests more than {self.nesting} deep (max_nesting).")
-        if len(pack(value)) > self.size:
-            raise InvalidRequest(f"{subject} is over {self.size:,} bytes (max_result_bytes).")
 
 
 class StateRef(NamedTuple):
@@ -47,7 +30,7 @@ class StateRef(NamedTuple):
     """The session's id, or else the stream's name. It selects the session host."""
     client: str | None
     is_stored: bool
-    bounds: Bounds
+    bounds: StateBounds
     requesters: frozenset[tuple[str, int]] = frozenset()
     """The stream and incarnation of each session that asks. A change fails if one is erased."""
     in_fork: bool = False

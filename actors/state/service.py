@@ -10,7 +10,6 @@ from swarmlog.actors.aggregate import Aggregate
 from swarmlog.actors.feed.hook_consumers import HookConsumers, Notice
 from swarmlog.actors.state.adapters import adapter_for, starting_value, tell_adapter
 from swarmlog.actors.state.backends import (
-    Bounds,
     Kind,
     MemoryBackend,
     ScopeCache,
@@ -23,13 +22,15 @@ from swarmlog.actors.state.reads import ExpectedItems
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.state import State, Storage, is_built_in, is_persisted
+from swarmlog.definitions.state_handles import StateBounds
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import pack, unpack
 from swarmlog.events.consumers import Delivery
-from swarmlog.events.errors import InvalidRequest, StaleWrite, suggestion
+from swarmlog.events.errors import InvalidRequest, StaleWrite, quoted, suggestion
 from swarmlog.events.log import Append, DuplicateKey, Log, session_stream, stream_name
+from swarmlog.events.sizes import measure
 from swarmlog.projections.scope_state import Item, Items, ScopeState, Versioned, fold_scope_state
 from swarmlog.tools.hook_calls import HookCaller
 
@@ -75,7 +76,7 @@ class StateService:
     def configure(self, swarm: Swarm) -> None:
         self._swarm = swarm
         self._settings, self._hooks = swarm.in_force
-        self._bounds = Bounds.of(self._settings)
+        self._bounds = StateBounds.of(self._settings)
 
     def scope_ids(self) -> list[str]:
         return [cache.scope_id for cache in self.caches.values()]
@@ -130,6 +131,9 @@ class StateService:
             session, who = who.parent, await self._sessions.identify(who.parent, None, None)
         return _in_session(ref, session, who)._replace(original=ref)
 
+    async def bounds(self) -> StateBounds:
+        return self._bounds
+
     async def has(self, ref: StateRef) -> bool:
         """Whether a value has been written. No adapter is asked."""
         return ref.has_value(await self._open(ref)[1].read_state(ref))
@@ -159,8 +163,12 @@ class StateService:
     ) -> None:
         if not items:
             return
+        self._bounds.upsert.check(items, f"The upsert to storage '{ref.name}'")
+        together, most = measure(items), self._settings.value_bounds
+        is_any_over = together.bytes > most.size or together.nesting > self._settings.max_nesting
         for item in items:
-            self._bounds.check(item, f"Item {item['id']!r} of storage '{ref.name}'")
+            if is_any_over:
+                most.check(item, f"Item {quoted(item['id'])} of storage '{ref.name}'")
             self._swarm.storages[ref.name].check_indexed(item)
         await self._sessions.notice_erasures()
         await self._read(ref)
@@ -199,8 +207,7 @@ class StateService:
         settings = self._settings
         if not (index := self._index(ref)):
             raise InvalidRequest(f"Storage '{ref.name}' has no embedder, so it cannot be searched.")
-        if len(query.encode("utf-8", "surrogatepass")) > (most := settings.max_message_bytes):
-            raise InvalidRequest(f"The query is over {most:,} bytes (max_message_bytes).")
+        self._bounds.query.check(query, "The query")
         if similarity is None:
             similarity = settings.search_similarity
         found = await index.search(

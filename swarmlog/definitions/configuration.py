@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from swarmlog.definitions.hooks import Hooks, bind, method
 from swarmlog.definitions.settings import Settings
-from swarmlog.events.errors import ConfigurationError, suggestion
+from swarmlog.events.errors import ConfigurationError, quoted, suggestion
 
 CC_KEYS = {
     "CC_KEEP_MESSAGES": "keep_messages",
@@ -88,8 +88,9 @@ class Configuration(NamedTuple):
             else:
                 known = [*Settings.model_fields, *Hooks.model_fields, *CC_KEYS]
                 raise ConfigurationError(
-                    f"Unknown setting or hook '{key}'. {suggestion(key, known)}"
+                    f"Unknown setting or hook {quoted(key)}. {suggestion(key, known)}"
                 )
+        self.settings.check_layer(settings)
         return Configuration(
             self.settings.under(Settings(**settings)), self.hooks.under(Hooks(**hooks))
         )

@@ -19,6 +19,7 @@ class UnstoredValueLost(Exception):
     """A step needs the `deps` or the key of its turn, and this process was never given them."""
 
 
+_MAX_NAME_CHARS = 1024
 _MARKED_ENCODINGS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -99,7 +100,9 @@ class ToolContext(TurnContext):
     """Unique in the store, and the same on every attempt: use it as an idempotency key."""
     resources: Any = field(default=None, repr=False)
     """What the agent's `lifespan` yielded."""
-    _files: list[NewFile] | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _attach: Callable[[NewFile], None] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
     _emit: Callable[[str, Any], None] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
@@ -137,12 +140,19 @@ class ToolContext(TurnContext):
             raise InvalidRequest(f"A file's text must be a string, not {type(text).__name__}.")
         if not (isinstance(name, str) and name.strip() and isinstance(data, bytes)):
             raise InvalidRequest("A file needs a name, and its content as bytes.")
-        if self._files is None:
+        if (
+            not isinstance(media_type, str | None)
+            or len(name) + len(media_type or "") > _MAX_NAME_CHARS
+        ):
+            raise InvalidRequest(
+                f"A file's name and media type are text of up to {_MAX_NAME_CHARS:,} characters."
+            )
+        if self._attach is None:
             raise InvalidRequest(
                 "A file can be attached only by a running tool, outside a sandbox."
             )
         kind = media_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
-        self._files.append(NewFile(name, kind, data, text, bool(show and image_type(data))))
+        self._attach(NewFile(name, kind, data, text, bool(show and image_type(data))))
 
     def schedule(
         self,

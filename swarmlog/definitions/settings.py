@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from swarmlog.definitions.checks import not_a_flag
 from swarmlog.definitions.layers import Layer
 from swarmlog.definitions.purposes import check_pins, check_provider
+from swarmlog.events.sizes import Bounds
 from swarmlog.projections.state import UNLIMITED, Horizon
 
 
@@ -29,6 +30,14 @@ Cosine = Annotated[float, BeforeValidator(not_a_flag), Field(ge=-1, le=1)]
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
 Lines = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_several)]
+SizeSetting = Literal[
+    "max_message_bytes",
+    "max_result_bytes",
+    "max_upsert_bytes",
+    "max_file_bytes",
+    "max_total_file_bytes",
+]
+_PARTS = {"max_total_file_bytes": "max_file_bytes", "max_upsert_bytes": "max_result_bytes"}
 
 
 class Settings(Layer):
@@ -100,9 +109,11 @@ class Settings(Layer):
 
     max_message_bytes: Limit = 2**20
     max_file_bytes: Limit = 50 * 2**20
+    max_total_file_bytes: Limit = 200 * 2**20
     max_unpacked_bytes: Limit = 200 * 2**20
     shown_file_chars: Limit = 400_000
     max_result_bytes: Limit = 50 * 2**20
+    max_upsert_bytes: Limit = 100 * 2**20
     shown_result_chars: Limit = 50_000
     max_nesting: Limit = Field(default=64, le=200)
     max_queued: Count = 100
@@ -117,6 +128,21 @@ class Settings(Layer):
             UNLIMITED if messages is None else min(messages, UNLIMITED),
             UNLIMITED if tokens is None else min(tokens, UNLIMITED),
         )
+
+    def bounds(self, setting: SizeSetting) -> Bounds:
+        """A sum is never held to less than one of its parts, so raising one limit is enough."""
+        part = _PARTS.get(setting, setting)
+        return Bounds(max(getattr(self, setting), getattr(self, part)), setting)
+
+    @property
+    def value_bounds(self) -> Bounds:
+        """The limits of a state's value, an item, and a custom event's data."""
+        return Bounds(self.max_result_bytes, "max_result_bytes", self.max_nesting)
+
+    def check_layer(self, given: object) -> None:
+        """A low limit on clients' messages must not refuse the app's own `system_prompt`."""
+        size = max(self.max_message_bytes, Settings.model_fields["max_message_bytes"].default)
+        Bounds(size, "max_message_bytes").check(given, "The settings")
 
     @classmethod
     def kit(cls, **values: Any) -> Self:

@@ -1,11 +1,14 @@
 """The handles through which tools, hooks and callers reach state, storage and memory."""
 
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, get_args
+from itertools import islice
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, get_args
 
-from swarmlog.events.errors import ConfigurationError, InvalidRequest, check_choice
+from swarmlog.definitions.settings import Settings
+from swarmlog.events.errors import ConfigurationError, InvalidRequest, check_choice, quoted
 from swarmlog.events.plain import to_plain
+from swarmlog.events.sizes import Bounds, is_small, measure
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -13,6 +16,7 @@ Handle = TypeVar("Handle", bound="_Handle")
 
 Scope = Literal["session", "client", "shared"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
+_MAX_NAME_CHARS = 1024
 
 
 def checked_scope(scope: Scope) -> Scope:
@@ -27,10 +31,23 @@ def storable(value: object, subject: str) -> Any:
         raise InvalidRequest(f"{subject} cannot be stored: {error}.") from None
 
 
+class StateBounds(NamedTuple):
+    value: Bounds
+    upsert: Bounds
+    query: Bounds
+
+    @classmethod
+    def of(cls, settings: Settings) -> "StateBounds":
+        upsert, query = settings.bounds("max_upsert_bytes"), settings.bounds("max_message_bytes")
+        return cls(settings.value_bounds, upsert, query)
+
+
 class StateAccess(Protocol):
     """How a handle reaches the actor that holds its value."""
 
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]: ...
+
+    async def bounds(self) -> StateBounds: ...
 
     async def get(self, name: str) -> Any: ...
 
@@ -65,7 +82,21 @@ def _write(
 
 class _Handle:
     def __init__(self, access: StateAccess, name: str) -> None:
+        if not isinstance(name, str) or len(name) > _MAX_NAME_CHARS:
+            raise InvalidRequest(
+                f"The name of a state or storage is text of up to {_MAX_NAME_CHARS:,} characters, "
+                f"not {quoted(name)}."
+            )
         self._access, self._name = access, name
+
+    async def _checked(self, value: T, subject: str) -> T:
+        """Refuse a large value before it is copied or sent. The actor checks a small one."""
+        if not is_small(value):
+            (await self._access.bounds()).value.check(value, subject)
+        return value
+
+    async def _plain(self, value: object, subject: str) -> Any:
+        return storable(await self._checked(value, subject), subject)
 
 
 class StateHandle(_Handle):
@@ -75,7 +106,7 @@ class StateHandle(_Handle):
     @_write
     async def set(self, value: Any) -> Any:
         """Store a value. It raises if this tool or hook read a value that has changed since."""
-        plain = storable(value, f"The value of state '{self._name}'")
+        plain = await self._plain(value, f"The value of state '{self._name}'")
         return await self._access.set(self._name, plain)
 
     @_write
@@ -105,7 +136,7 @@ class MemoryHandle(_Handle):
         """Merge values into the memory, and return all of it."""
         if not isinstance(values, Mapping | None):
             raise InvalidRequest(f"Memory takes a dictionary, not {type(values).__name__}.")
-        new = storable({**(values or {}), **more}, "The memory")
+        new = await self._plain({**(values or {}), **more}, "The memory")
         return dict(await self._access.merge(self._name, new))
 
 
@@ -115,12 +146,28 @@ class Found(dict[str, Any]):
     score: float
 
 
+def _several(given: Any) -> Iterable[Any]:
+    is_one = isinstance(given, Mapping | str | bytes) or hasattr(given, "model_dump")
+    return given if isinstance(given, Iterable) and not is_one else [given]
+
+
+def _within(items: Iterable[Any], bounds: Bounds, subject: str) -> list[Any]:
+    """The items as a list. A generator is read only until it has passed the limit."""
+    if isinstance(items, list):
+        bounds.check(items, subject)
+        return items
+    taken: list[Any] = []
+    room, rest = bounds.size, iter(items)
+    while more := list(islice(rest, min(len(taken) // 8 + 1, 4096))):
+        if (room := room - measure(more, room).bytes) < 0:
+            raise bounds.refusal(subject)
+        taken += more
+    return taken
+
+
 def checked_items(given: Any, storage: str) -> list[dict[str, Any]]:
     subject = f"An item of storage '{storage}'"
-    is_one = isinstance(given, Mapping | str) or hasattr(given, "model_dump")
-    items = storable(
-        list(given) if isinstance(given, Iterable) and not is_one else [given], subject
-    )
+    items = storable(list(_several(given)), subject)
     for item in items:
         if not isinstance(item, dict) or type(item.get("id")) not in (str, int):
             raise InvalidRequest(
@@ -133,18 +180,22 @@ class StorageHandle(_Handle):
     @_write
     async def upsert(self, items: Any) -> None:
         """Add or replace one item, or a list of them in one commit."""
+        if isinstance(items := _several(items), Iterator) or not is_small(items):
+            bounds = (await self._access.bounds()).upsert
+            items = _within(items, bounds, f"The upsert to storage '{self._name}'")
         await self._access.upsert(self._name, checked_items(items, self._name))
 
     @_write
     async def remove(self, id: str | int) -> None:
-        await self._access.remove(self._name, [_checked_id(id)])
+        await self._access.remove(self._name, [await self._checked_id(id)])
 
     @_write
     async def clear(self) -> None:
         await self._access.remove(self._name, None)
 
     async def get(self, id: str | int) -> dict[str, Any] | None:
-        return next(iter(await self._access.items(self._name, _checked_id(id))), None)
+        found = await self._access.items(self._name, await self._checked_id(id))
+        return next(iter(found), None)
 
     async def search(
         self, query: str, limit: int | None = None, similarity: float | None = None
@@ -155,10 +206,14 @@ class StorageHandle(_Handle):
                 f"A search of storage '{self._name}' needs some text as its query."
             )
         if limit is not None and (type(limit) is not int or limit < 1):
-            raise InvalidRequest(f"limit must be a whole number, 1 or more, not {limit!r}.")
+            raise InvalidRequest(f"limit must be a whole number, 1 or more, not {quoted(limit)}.")
         is_cosine = isinstance(similarity, int | float) and -1 <= similarity <= 1
         if similarity is not None and (not is_cosine or isinstance(similarity, bool)):
-            raise InvalidRequest(f"similarity must be a number from -1 to 1, not {similarity!r}.")
+            raise InvalidRequest(
+                f"similarity must be a number from -1 to 1, not {quoted(similarity)}."
+            )
+        if not is_small(query):
+            (await self._access.bounds()).query.check(query, "The query")
         found = []
         for item, score in await self._access.search(self._name, query, limit, similarity):
             found.append(Found(item))
@@ -168,11 +223,10 @@ class StorageHandle(_Handle):
     async def list(self) -> list[dict[str, Any]]:
         return await self._access.items(self._name, None)
 
-
-def _checked_id(id: str | int) -> str | int:
-    if type(id) not in (str, int):
-        raise InvalidRequest(f"An item's id is text or an integer, not {type(id).__name__}.")
-    return id
+    async def _checked_id(self, id: str | int) -> str | int:
+        if type(id) not in (str, int):
+            raise InvalidRequest(f"An item's id is text or an integer, not {type(id).__name__}.")
+        return await self._checked(id, "An item's id")
 
 
 class HasState:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from swarmlog.events import ambient
-from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.errors import InvalidRequest, quoted
 from swarmlog.events.log import CHILD
 from swarmlog.events.types import TimerSet
 from swarmlog.events.values import Value, new_id
@@ -43,7 +43,9 @@ def timer_set(
     if not isinstance(text, str) or not text.strip():
         raise InvalidRequest("A timer needs some text, which tells the agent what is due.")
     if not isinstance(cancel_on_message, bool):
-        raise InvalidRequest(f"cancel_on_message must be True or False, not {cancel_on_message!r}.")
+        raise InvalidRequest(
+            f"cancel_on_message must be True or False, not {quoted(cancel_on_message)}."
+        )
     return TimerSet(
         key=new_id() if key is None else checked_key(key),
         text=text,
@@ -64,10 +66,10 @@ def _due(after: object, at: object) -> float:
     if at is None:
         seconds = after.total_seconds() if isinstance(after, timedelta) else after
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or seconds != seconds:
-            raise InvalidRequest(f"after must be seconds or a timedelta, not {after!r}.")
+            raise InvalidRequest(f"after must be seconds or a timedelta, not {quoted(after)}.")
         due = ambient.now() + max(-_LATEST, min(seconds, _LATEST))
     elif not isinstance(at, datetime):
-        raise InvalidRequest(f"at must be a datetime with a time zone, not {at!r}.")
+        raise InvalidRequest(f"at must be a datetime with a time zone, not {quoted(at)}.")
     elif at.utcoffset() is None:
         raise InvalidRequest(
             f"The time {at.isoformat()} has no time zone, so it could mean any of several moments. "

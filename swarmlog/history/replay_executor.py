@@ -21,7 +21,7 @@ from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.definitions.state import State, Storage, is_persisted
-from swarmlog.definitions.state_handles import storable
+from swarmlog.definitions.state_handles import StateBounds, storable
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import SwarmlogError
@@ -204,6 +204,9 @@ class _RecordedAccess(Access):
         locate = ctx.host.runners.locate
         super().__init__(locate, ctx.session, state.client, asyncio.get_running_loop())
         self._replay, self._scope = replay, state.scope_state
+
+    async def bounds(self) -> StateBounds:
+        return StateBounds.of(self._replay.setups.wide_settings)
 
     async def get(self, name: str) -> Any:
         replay, held = self._replay, self._scope.states.get(name)

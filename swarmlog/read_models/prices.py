@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.errors import InvalidRequest, quoted, suggestion
 from swarmlog.events.values import Usage
 
 if TYPE_CHECKING:
@@ -73,16 +73,22 @@ def _normal(model: object) -> str:
 
 
 def _checked(model: str, given: object) -> Rates:
-    subject = f"The prices of {model!r}"
+    subject = f"The prices of {quoted(model)}"
     if not isinstance(given, Mapping):
         raise InvalidRequest(f"{subject} must be dollars per million tokens, as in {_EXAMPLE}.")
     for kind, price in given.items():
         if kind not in KINDS:
-            raise InvalidRequest(f"{subject} have no {kind!r}. {suggestion(str(kind), KINDS)}")
+            raise InvalidRequest(
+                f"{subject} have no {quoted(kind)}. {suggestion(str(kind), KINDS)}"
+            )
         if isinstance(price, bool | str) or not hasattr(price, "__float__"):
-            raise InvalidRequest(f"{subject} must be numbers, and {kind!r} is {price!r}.")
+            raise InvalidRequest(
+                f"{subject} must be numbers, and {quoted(kind)} is {quoted(price)}."
+            )
         if not 0 <= float(price) < math.inf:
-            raise InvalidRequest(f"{subject} must be 0 or more, and {kind!r} is {price!r}.")
+            raise InvalidRequest(
+                f"{subject} must be 0 or more, and {quoted(kind)} is {quoted(price)}."
+            )
     if not {"input", "output"} <= given.keys():
         raise InvalidRequest(f"{subject} need both 'input' and 'output', as in {_EXAMPLE}.")
     read, written, cached, stored = (float(given.get(kind, given["input"])) / 1e6 for kind in KINDS)

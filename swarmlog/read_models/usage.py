@@ -7,7 +7,7 @@ from operator import add, mul
 from typing import Any
 
 from swarmlog.events import types as ev
-from swarmlog.events.errors import InvalidRequest, StoreError, suggestion
+from swarmlog.events.errors import InvalidRequest, StoreError, quoted, suggestion
 from swarmlog.events.feed import Damage, FeedPage
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.projection_tables import (
@@ -65,7 +65,7 @@ def checked_groups(by: Iterable[str] | str) -> list[str]:
     for name in names:
         if str(name).strip().lower() not in GROUPS:
             raise InvalidRequest(
-                f"Usage cannot be summed by {name!r}. {suggestion(str(name), GROUPS)}"
+                f"Usage cannot be summed by {quoted(name)}. {suggestion(str(name), GROUPS)}"
             )
     return list(dict.fromkeys(name.strip().lower() for name in names))
 
@@ -118,7 +118,7 @@ def _start(since: float | None) -> float:
     if since is None:
         return 0.0
     if isinstance(since, bool) or not isinstance(since, int | float) or not math.isfinite(since):
-        raise InvalidRequest(f"since must be a datetime or a Unix time, not {since!r}.")
+        raise InvalidRequest(f"since must be a datetime or a Unix time, not {quoted(since)}.")
     return min(max(float(since), 0.0), 1e15)
 
 

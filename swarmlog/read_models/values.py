@@ -17,6 +17,7 @@ from swarmlog.events.errors import (
     Outage,
     StoreError,
     describe,
+    quoted,
     suggestion,
 )
 from swarmlog.events.feed import FEED_PAGE, FeedItem, FeedPage
@@ -30,7 +31,7 @@ from swarmlog.tools import user_code
 def projection_named(swarm: Swarm, name: str) -> Projection:
     if not isinstance(name, str) or name not in swarm.projections:
         choices = suggestion(str(name), swarm.projections)
-        raise InvalidRequest(f"Swarm '{swarm.name}' has no projection {name!r}. {choices}")
+        raise InvalidRequest(f"Swarm '{swarm.name}' has no projection {quoted(name)}. {choices}")
     return swarm.projections[name]
 
 

@@ -9,7 +9,6 @@ from swarmlog.actors.agent.attempts import STOP_GRACE, Ended, ended_with
 from swarmlog.actors.agent.host import AgentHost, ToolJob
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
-from swarmlog.actors.state.backends import Bounds
 from swarmlog.actors.turn.calls import questions
 from swarmlog.actors.turn.calls.children import Child, ChildSessions
 from swarmlog.actors.turn.calls.images import Images, read_images
@@ -101,6 +100,7 @@ def _job(ctx: StepContext, call: Call) -> ToolJob:
         call.state.turn.number,
         None if deps is None else Private(deps),
         call.settings.max_result_bytes,
+        (call.settings.bounds("max_file_bytes"), call.settings.bounds("max_total_file_bytes")),
         call.tool.via if isinstance(call.tool, ServiceTool) else None,
         metadata=call.state.turn.ask.metadata,
         trace=traces.of_call(ctx.session, call.state.turn, call.id),
@@ -299,27 +299,22 @@ class StartedCall:
         return self._with_changes(outcome, ended._replace(changes=changes))
 
     def _with_changes(self, outcome: Outcome, ended: Ended) -> Changes:
-        bounds = Bounds.of(self._host.setups.wide_settings)
+        bounds = self._host.setups.wide_settings.value_bounds
         try:
             for each in ended.changes:
                 bounds.check(each.value, f"its state '{each.name}'")
         except InvalidRequest as error:
             return self._unstored(outcome, ended, str(error))
         changes: Changes = []
-        content, rollup, limit = ended.content, ended.rollup, self._call.settings.max_file_bytes
         for name, media_type, data, *_ in ended.files:
-            if len(data) > limit:
-                cause = f"is over {limit:,} bytes (max_file_bytes), so the user does not get it"
-                content, rollup = f"[The file {name!r} {cause}.]\n{content}", None
-                continue
             blob = Blob.of(data)
             file = Attachment(name=name, media_type=media_type, size=len(data), data=blob.digest)
             changes += blob, ev.FileCreated(call_id=self._call.id, file=file)
         changes += self._images.blobs
         changes += self._call.result(
             outcome,
-            content,
-            rollup=rollup,
+            ended.content,
+            rollup=ended.rollup,
             files=self._images.files,
             reconciled=ended.is_reconciled,
         )

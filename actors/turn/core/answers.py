@@ -12,7 +12,6 @@ from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.events import types as ev
-from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.state import OpenCall, SessionState
 
@@ -28,14 +27,13 @@ def answer(state: SessionState, given: Answer, env: Env) -> Changes:
     if given.verdict == "approve":
         return _approval(Call.of(state, given.call_id, env.setups), given, env)
     if given.verdict == "deny":
+        if not state.parent:  # A child is given what its parent has taken.
+            settings.bounds("max_message_bytes").check(given.content, "The reason")
         content = f"{DENIED} {given.content}".strip()
         return result(call, "denied", content, settings, by=given.by)
     if call.waiting and call.waiting.kind == "operator" and not given.content.strip():
         raise InvalidRequest("An operator's answer cannot be empty.")
-    if len(given.content.encode("utf-8", "surrogatepass")) > settings.max_result_bytes:
-        raise InvalidRequest(
-            f"The result is over {settings.max_result_bytes:,} bytes (max_result_bytes)."
-        )
+    settings.bounds("max_result_bytes").check(given.content, "The result")
     # The move comes first: while its call is open the turn stays with the operator, who answers.
     swarm = env.setups.swarm
     goes_back = given.then == "back" and navigation.active(swarm, state) == call.call.agent
@@ -70,9 +68,8 @@ def _approval(call: Call, given: Answer, env: Env) -> Changes:
 
 
 def _check_arguments(call: Call, arguments: dict[str, Any]) -> None:
-    name, limit = call.open.call.tool, call.settings.max_message_bytes
-    if len(pack(arguments)) > limit:
-        raise InvalidRequest(f"The arguments are over {limit:,} bytes (max_message_bytes).")
+    name = call.open.call.tool
+    call.settings.bounds("max_message_bytes").check(arguments, "The arguments")
     if not (tools := list(_tools_behind(call))):
         raise InvalidRequest(
             f"The schema of '{name}' is not at hand, so its arguments cannot be corrected. "

@@ -19,7 +19,6 @@ from swarmlog.definitions.options import check_options, without_secrets
 from swarmlog.definitions.providers import split_model
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
-from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded, SessionBusy
 from swarmlog.events.plain import to_text
 from swarmlog.events.values import TurnOptions
@@ -166,14 +165,12 @@ def checked_message(
     )
     settings = setups.settings(agent, ask)
     check_text(to_text(ask.errand.arguments) if ask.errand else message.text, settings)
-    if options and len(pack(options)) > settings.max_message_bytes:
-        raise InvalidRequest(
-            f"The options are over {settings.max_message_bytes:,} bytes (max_message_bytes)."
-        )
-    if ask.metadata and len(pack(ask.metadata)) > settings.max_message_bytes and not state.parent:
-        raise InvalidRequest(
-            f"The metadata is over {settings.max_message_bytes:,} bytes (max_message_bytes)."
-        )
+    if options:
+        settings.bounds("max_message_bytes").check(options, "The options")
+    if ask.metadata and not state.parent:
+        settings.bounds("max_message_bytes").check(ask.metadata, "The metadata")
+    if ask.settings and not state.parent:
+        setups.settings(agent, TurnOptions(key="")).check_layer(ask.settings)
     if not ask.errand:
         check_reachable(agent, settings, ask.model, options)
     if secrets:
@@ -214,11 +211,9 @@ def _takes_markers(settings: Settings, address: Address) -> bool:
     return address.door == "terminal" if chosen is None else chosen
 
 
-def check_text(text: str, settings: Settings) -> None:
-    if (size := len(text.encode("utf-8", "surrogatepass"))) > (limit := settings.max_message_bytes):
-        raise InvalidRequest(
-            f"The message has {size:,} bytes, and the limit is {limit:,} (max_message_bytes)."
-        )
+def check_text(text: str, settings: Settings, subject: str = "The message") -> None:
+    if len(text) > settings.max_message_bytes // 4:  # No character takes more than four bytes.
+        settings.bounds("max_message_bytes").check(text, subject)
 
 
 def serve(
@@ -248,7 +243,7 @@ def _rate(state: SessionState, given: Rating, env: Env) -> Changes:
     if given.turn > (last := state.turn.number):
         known = f"Its last is {last}." if last else "It has none."
         raise InvalidRequest(f"Session '{env.session}' has no turn {given.turn} to rate. {known}")
-    check_text(given.comment or "", env.settings(state))
+    check_text(given.comment or "", env.settings(state), "The comment")
     fields: dict[str, Any] = given._asdict() | {"by": given.by or state.client}
     return [ev.Rated(**fields, session=env.session)]
 

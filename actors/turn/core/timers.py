@@ -30,11 +30,7 @@ def check_room(state: SessionState, events: Sequence[ev.Event], settings: Settin
         if type(event) is ev.TimerCancelled:
             keys.discard(event.key)
         elif type(event) is ev.TimerSet:
-            if len(event.text.encode("utf-8", "surrogatepass")) > settings.max_message_bytes:
-                raise InvalidRequest(
-                    f"A timer's text is over {settings.max_message_bytes:,} bytes "
-                    "(max_message_bytes)."
-                )
+            settings.bounds("max_message_bytes").check(event.text, "A timer's text")
             if event.key not in keys and len(keys) >= settings.max_timers:
                 raise InvalidRequest(
                     f"The session has {len(keys):,} timers (max_timers). Cancel one first."
