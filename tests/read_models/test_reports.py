@@ -1,7 +1,10 @@
 """The search and `agents tools` wherever their checkpoints stand, and stores that stay as is."""
 
 import asyncio
+import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,7 +12,9 @@ import pytest
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append
+from swarmlog.events.stores.projection_tables import ProjectionTables
 from swarmlog.events.stores.sqlite import file
+from swarmlog.events.stores.sqlite.locks import CommitLock
 from swarmlog.events.stores.tables import Tables
 from tests.features.forging.smithy import doubling, running, used
 from tests.inspector.samples import damage, say
@@ -105,7 +110,7 @@ async def test_tools_follow_their_uses_promotion_and_erasure(store, agents):
         assert await tools() == [("double", None, 5)]
 
 
-@pytest.mark.parametrize("kind", ["format 1", "read-only"])
+@pytest.mark.parametrize("kind", ["format 1", "read-only", "another user's", "backup"])
 async def test_a_store_that_must_not_change_gives_the_same(store, agents, monkeypatch, kind):
     async def reports():
         ran = [
@@ -117,11 +122,19 @@ async def test_a_store_that_must_not_change_gives_the_same(store, agents, monkey
 
     shutil.copy(RELEASED, store)
     with monkeypatch.context() as patch:
-        if kind == "read-only":  # The tests may run as root, whom no file's mode stops.
+        if kind != "format 1":
             await asyncio.to_thread(agents, "migrate", "--store", store)
+        if kind == "read-only":  # The tests may run as root, whom no file's mode stops.
             patch.setattr(file, "is_writable", lambda path: False)
+        elif kind == "another user's":
+            patch.setattr(os, "geteuid", lambda: store.stat().st_uid + 1)
+        elif kind == "backup":
+            with closing(sqlite3.connect(store)) as db:
+                db.execute("VACUUM INTO ?", [str(backup := store.with_name("backup.db"))])
+            backup.replace(store)
         before, found = store.read_bytes(), await reports()
         assert store.read_bytes() == before and found[0] and found[2]
+        assert not store.with_name(f"{store.name}-wal").exists()
     await asyncio.to_thread(agents, "migrate", "--store", store)
     assert await reports() == found
 
@@ -135,3 +148,12 @@ async def test_a_second_report_reads_no_event(store, agents, monkeypatch, checkp
         async with serving(store) as site:
             assert await site.ids(q="nothing like it") == []
         monkeypatch.setattr(Tables, "_event", lambda *_: pytest.fail("An event was read."))
+
+
+@pytest.mark.parametrize("checkpoints", ["stored"], indirect=True)
+async def test_a_report_does_not_wait_for_a_writer(store, log, agents, checkpoints):
+    await say(store, "s", "hello")
+    with closing(CommitLock(store)) as lock, lock.held(60):
+        ran = await asyncio.to_thread(agents, "usage", "--json", "--store", store)
+    assert [each["session"] for each in ran.json] == ["s"]
+    assert (await ProjectionTables(log).checkpoint("usage")).position == 0

@@ -130,3 +130,26 @@ async def test_lag_is_a_metric(start):
         report = (await client.get("http://localhost/metrics")).text
     assert 'swarmlog_subscription_lag{subscription="inbox"} 1.0' in report
     assert 'swarmlog_subscription_held_up{subscription="inbox"} 1.0' in report
+
+
+async def fatal_to(ledger, mended, item):
+    if item.session == "bad" and not mended.exists():
+        os._exit(1)
+    await asyncio.sleep(0.2)
+    note(ledger, item.session)
+
+
+@pytest.mark.ray
+async def test_on_ray_a_handler_that_kills_its_actor_holds_up_only_that_session(store, tmp_path):
+    items, mended = tmp_path / "items", tmp_path / "mended"
+    out = Subscription("out", partial(fatal_to, items, mended), ["reply"])
+    swarm = Swarm("shop", [Agent("clerk", "mock/chat")], subscriptions=[out])
+    async with Runtime(swarm, store, session_actors=1) as runtime:
+        for id in "bad", "good", "fine":
+            await runtime.session(id).send("hi")
+        await until(lambda: set(lines(items)) == {"good", "fine"}, 90)
+        status = await status_when(runtime, lambda s: s.lag == 1 and "ended" in s.held_up[0].error)
+        assert status.held_up[0].session == "bad"
+        mended.touch()
+        await asyncio.to_thread(run, ["subscriptions", "out", "--resume", "--store", str(store)])
+        await until(lambda: "bad" in lines(items), 90)

@@ -198,3 +198,25 @@ async def test_an_erased_client_is_no_longer_held_up_or_delivered(start):
     await runtime.session("s", client="ann").send("new")
     await caught_up(runtime)
     assert inbox.got == [("s", "new")]
+
+
+async def test_an_attempt_that_is_cut_off_twice_waits_while_the_others_go_on(start, command):
+    begun = []
+
+    async def hanging(item):
+        begun.append(item.session)
+        await asyncio.Event().wait()
+
+    for attempt in 1, 2:
+        runtime = await start(Subscription("inbox", hanging, ["reply"]))
+        if attempt == 1:
+            await runtime.session("bad").send("1")
+        await until(lambda attempt=attempt: len(begun) == attempt)
+        await status_when(runtime, lambda s: s.held_up)
+        await runtime.close()
+    runtime = await start((inbox := Inbox()).subscription())
+    await status_when(runtime, lambda s: "process ended" in s.held_up[0].error)
+    await runtime.session("good").send("2")
+    await command("inbox", "--resume")
+    await caught_up(runtime)
+    assert sorted(inbox.got) == [("bad", "1"), ("good", "2")]

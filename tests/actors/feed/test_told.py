@@ -210,3 +210,26 @@ async def test_an_operator_skips_a_change_that_the_adapter_never_takes(start, co
     await status_when(runtime, lambda s: s.held_up)
     assert (await command("state_adapter", "--skip", "s"))[0] == 0
     assert (await runtime.subscriptions(), table.written) == ([], [])
+
+
+@pytest.mark.parametrize("receiver", ["on_event", "history_adapter"])
+async def test_after_a_restart_load_deps_gives_them_their_deps(start, monkeypatch, receiver):
+    monkeypatch.setattr(hook_consumers, "PATIENCE", 0)
+    told, loads = [], []
+
+    def hooks(function):
+        return {receiver: function if receiver == "on_event" else {"set": function}}
+
+    async def stuck():
+        await asyncio.Event().wait()
+
+    def load_deps(ctx):
+        loads.append(ctx.turn)
+        return f"pool of {ctx.client}"
+
+    first = await start(hooks=hooks(stuck))
+    await first.session("s", client="ann").send("hi", deps="pool")
+    await first.close()
+    mended = hooks(lambda ctx: told.append(ctx.deps)) | {"load_deps": load_deps}
+    await caught_up(await start(hooks=mended))
+    assert (set(told), loads) == ({"pool of ann"}, [1])

@@ -105,6 +105,12 @@ async def test_a_runtime_gives_only_its_swarm_and_a_follower_ends_with_it(store)
         ({"types": ["tool_result"]}, "Did you mean 'tool-result'"),
         ({"types": ["replies"]}, "Did you mean 'reply'"),
         ({"types": "call-wating"}, "Did you mean 'call-waiting'"),
+        ({"types": ["replay"]}, "Did you mean 'reply'"),
+        ({"types": ["repyl"]}, "Did you mean 'reply'"),
+        ({"types": ["tool-reslut"]}, "Did you mean 'tool-result'"),
+        ({"types": ["turn-end"]}, "Did you mean 'turn-ended'"),
+        ({"types": ["bans"]}, "Did you mean 'ban'"),
+        ({"types": "reply,message"}, "a list of names"),
         ({"types": []}, "types is empty"),
         ({"types": [1]}, "must hold names"),
         ({"after": -1}, "after must be"),
@@ -167,3 +173,41 @@ async def test_a_long_result_is_whole(store):
         await runtime.session("s").send("Go.")
         (item,) = await read(runtime, "tool-result")
     assert item.event.whole and len(item.event.content) == 300_000
+
+
+def test_ordinary_names_of_custom_events_are_no_mistakes(store):
+    names = ["note", "bank", "repay", "refunded", "customer", "massage", "tool-used", "custom:a,b"]
+    assert Runtime(desk(), store, "inline").feed(types=names)
+
+
+async def test_reply_holds_through_merges_edits_notices_and_refused_text_beside_calls(store):
+    began, free = asyncio.Event(), asyncio.Event()
+
+    @tool(read_only=True)
+    def look() -> str:
+        return "Seen."
+
+    async def answer(request):
+        began.set()
+        await free.wait()
+        text = request.messages[-1].text
+        return "" if "Psst." in text else ["Darn.", call("look")] if text == "Swear." else text
+
+    policy = Policy("manners", check_output=lambda text: text != "Darn.", message="No.")
+    swarm = Swarm("shop", [Agent("desk", ScriptedModel(answer), tools=[look])], policies=[policy])
+    async with Runtime(swarm, store, "inline") as runtime:
+        session = runtime.session("s")
+        await session.add_message("Remembered.", role="assistant")
+        first = asyncio.create_task(session.send("One."))
+        await began.wait()
+        second = asyncio.create_task(session.send("Two.", on_busy="merge"))
+        await anext(runtime.feed(types=["message-received"], follow=True))
+        free.set()
+        given = [await second]
+        assert await first == given[0] and "Two." in given[0].text
+        await session.notify("Psst.")
+        assert (await session.wait()).text == ""
+        given += [last := await session.send("Swear."), await session.edit(last.turn, "Three.")]
+        given.append(await session.regenerate())
+        texts = [each.event.text for each in await read(runtime, "reply")]
+    assert texts == [each.text for each in given] and texts[1:] == ["No.", "Three.", "Three."]
