@@ -114,7 +114,7 @@ def pending_calls(session: str, state: SessionState, turn: Turn) -> list[Pending
             agent=each.call.agent,
             created=each.waiting.time,
             deadline=each.waiting.deadline,
-            unread=_unread(state, each.waiting.kind),
+            unread=_unread(state),
         )
         for each in turn.calls
         if each.waiting and not each.approved
@@ -127,9 +127,10 @@ def all_pending(session: str, state: SessionState) -> list[Pending]:
     return [call for turn in turns for call in pending_calls(session, state, turn)]
 
 
-def _unread(state: SessionState, kind: WaitKind) -> list[str]:
-    """To an operator, the messages that have joined the turn are new as well."""
-    said = state.turn.said if kind == "operator" else ()
+def _unread(state: SessionState) -> list[str]:
+    """No model has seen the messages that have joined an operator's turn either."""
+    is_operators = any(e.waiting and e.waiting.kind == "operator" for e in state.turn.calls)
+    said = state.turn.said if is_operators else ()
     joined = [e.text for e in said if type(e) is ev.Message and e.role == "user" and e.received]
     return [*joined, *(each.text for each in state.unread if not each.ask.notice)]
 

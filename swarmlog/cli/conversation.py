@@ -94,21 +94,31 @@ class Conversation:
 
     def finish_background(self, target: RunTarget) -> None:
         """Stay for the background calls that run here, and say how to answer those that wait."""
-        session, after = self.session, self._view.seq
-        state = blocking.run(session._call(SessionHost.look, session._address))
-        notices = (type(e) is ev.Message and e.notice for e in blocking.run(session.events(after)))
-        if state.background or any(notices):
-            if state.owners or state.seq > after:
-                blocking.run(self._show(session.follow(after)))
-            state = blocking.run(session._call(SessionHost.look, session._address))
+        state = self._state()
+        if state.background and state.owners:
+            blocking.run(self._show(self.session.follow(self._view.seq)))
+        self.catch_up(target)
+
+    def catch_up(self, target: RunTarget) -> None:
+        """Show the answers to notices so far, and how to answer the background calls that wait."""
+        blocking.run(self._show(self._until_notices_are_answered()))
+        state = self._state()
         for each in state.background:
-            new = [
-                e
-                for e in pending_calls(session.id, state, each.turn)
-                if e.call_id not in self._listed
-            ]
+            calls = pending_calls(self.session.id, state, each.turn)
+            new = [call for call in calls if call.call_id not in self._listed]
             self._listed.update(call.call_id for call in new)
             show_next_commands(new, target)
+
+    def _state(self) -> SessionState:
+        return blocking.run(self.session._call(SessionHost.look, self.session._address))
+
+    async def _until_notices_are_answered(self) -> AsyncIterator[Chunk]:
+        events = await self.session.events(after := self._view.seq)
+        if notices := [each.seq for each in events if type(each) is ev.Message and each.notice]:
+            async for chunk in self.session.follow(after):
+                yield chunk
+                if chunk.reply and chunk.seq > notices[-1]:
+                    return
 
     def cancel(self) -> Reply:
         # The cancel comes first, since following the session would resume the turn.

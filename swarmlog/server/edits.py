@@ -68,7 +68,7 @@ async def edit(
     position = routes.resumed_at(last_event_id, key)
     access = await _as_sender(context, rights, id, client)
     await access.turn(turn)
-    body = await parsing.read_json(request, Edit, _limit(context))
+    body = await parsing.read_json(request, Edit, context.json_limit("max_message_bytes"))
     keywords = as_edit(turn, {"key": key, "metadata": body.metadata})
     return await routes.run_turn(request, context, access, body.text, keywords, wait, position)
 
@@ -83,7 +83,8 @@ async def feedback(
 ) -> Feedback:
     """Rate a turn from 0 to 1. Only an operator may name who rates it."""
     await access.turn(turn)
-    body, rights = await parsing.read_json(request, Feedback, _limit(context)), access.rights
+    body = await parsing.read_json(request, Feedback, context.json_limit("max_message_bytes"))
+    rights = access.rights
     if not rights.operator and body.by not in (None, rights.client):
         raise HTTPException(403, "Only an operator may rate in another's name.")
     by = (rights.client or "token") if body.by is None else body.by
@@ -97,8 +98,3 @@ async def _as_sender(
     """The session must exist, and an operator must name its client as for a new message."""
     await SessionAccess.to(context.runtime, rights, id, client)
     return await SessionAccess.to(context.runtime, rights, id, client, new=True)
-
-
-def _limit(context: routes.ServerContext) -> int:
-    widest = parsing.max_json_bytes(context.widest_limit("max_message_bytes"))
-    return min(context.max_body_bytes, widest)

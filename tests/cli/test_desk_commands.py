@@ -26,6 +26,13 @@ def test_tell_stays_for_the_outcome_of_a_call_that_runs(agents, ledger):
     assert agents("tell", do("pay", ledger=ledger), *APP).out.endswith("Paid 40.\n")
 
 
+def test_a_chat_goes_on_while_a_call_runs(agents, ledger, gate):
+    # The second message's call opens the gate that the first one's waits at.
+    typed = do("pay", ledger=ledger, gate=gate), do("pay_now", ledger=gate, amount=7), "Bye"
+    ran = agents("chat", *APP, piped="".join(f"{each}\n" for each in typed).encode())
+    assert (ran.status, ran.out.count("Paid 40."), ran.out.count("Seen: Bye")) == (0, 1, 1)
+
+
 def test_an_operator_speaks_takes_over_and_hands_back(agents, ledger):
     agents("tell", do("refund_now", ledger=ledger), "--session", "s", *APP)
     agents("tell", "Wrong order!", "--session", "s", *APP)

@@ -62,6 +62,16 @@ async def test_only_an_operator_speaks_takes_over_and_hands_back(alice, boss, le
     assert [each["text"] for each in messages[1:3]] == ["Hello.", "Done."]
 
 
+async def test_a_stream_tells_another_window_of_dropped_turns(runtime, alice):
+    for text in ("One", "Two"):
+        await send(alice, text)
+    await alice.post("/sessions/s/turns/1/edit", json={"text": "Un"})
+    window = Listener()
+    await window.listen(alice, STREAM, lambda: window.types.count("reply") == 3)
+    assert window.types[-3:] == ["dropped", "text", "reply"]
+    assert window.events[-3] == {"type": "dropped", "turn": 3, "first_turn": 1}
+
+
 async def test_one_stream_has_all_turns_and_resumes_at_any_event(runtime, alice, boss, ledger):
     session, whole = runtime.session("s", client="alice"), Listener()
     await send(alice, do("refund", ledger=ledger))

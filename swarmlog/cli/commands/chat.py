@@ -131,12 +131,17 @@ def chat(
                     last = _decide(conversation, last.pending[0])
                     continue
                 try:
-                    conversation.say(_next_message(), options)
-                    conversation.finish_background(target)
+                    message = _next_message()
+                    conversation.catch_up(target)
+                    conversation.say(message, options)
+                    conversation.catch_up(target)
                     last = conversation.last
                 except (InvalidRequest, Overloaded) as error:
                     exits.error(str(error))
         terminal.note("")
+        if last:
+            conversation.finish_background(target)
+            last = conversation.last
     show_next_commands(last.pending if last else [], target)
     ending = [last] if last and last.status != "cancelled" else []
     return exits.status_of([*ending, *filter(exits.is_cut, conversation.replies)])
