@@ -61,9 +61,9 @@ class Chunker:
     """Remembers what text one reader has been shown, so that it can be completed or taken back."""
 
     def __init__(self, after: int, modes: list[Mode]) -> None:
-        self._skips_steps = "tools" not in modes and "updates" not in modes
+        skips_steps = "tools" not in modes and "updates" not in modes
         self.cursor = Cursor(
-            after, shows_text="messages" in modes, is_first=True, skips_steps=self._skips_steps
+            after, shows_text="messages" in modes, is_first=True, skips_steps=skips_steps
         )
         self._modes = modes
         self._last_mode = modes[-1] if modes else "updates"
@@ -115,8 +115,6 @@ class Chunker:
                 self._shown, self._gap = [], BLANK_LINE
             case ev.TurnStarted():
                 self._gap = ""
-            case ev.ModelReplied() | ev.ToolStarted() | ev.ToolResult() if self._skips_steps:
-                self._calls.clear()
             case ev.TurnsDropped():
                 yield self._chunk("messages", "dropped", seq, first_turn=event.first_turn)
             case ev.ModelReplied():

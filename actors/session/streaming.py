@@ -30,8 +30,10 @@ _NOTED = (
     | ev.CallWaiting
     | ev.ToolResult
 )
-_UNSEEN = ev.SessionCreated | ev.SetupChanged | ev.TurnStarted | ev.ModelRequested
-_STEPS = ev.ModelReplied | ev.ToolCall | ev.ToolStarted | ev.ToolResult | ev.AgentChanged
+_UNUSED = {ev.SessionCreated, ev.SetupChanged, ev.InputPassed}
+_STEPS = {ev.ModelReplied, ev.ToolStarted, ev.ToolResult, ev.AgentChanged}
+_BOUNDS = {ev.TurnStarted, ev.ModelRequested, ev.ToolCall}
+"""These give a chunk only if they take back text."""
 
 
 class Accepted(NamedTuple):
@@ -153,9 +155,11 @@ def _ask_in(turn: list[ev.Event]) -> TurnOptions | None:
 
 
 async def _notes_at(driver: Driver, events: list[ev.Event]) -> list[Note]:
-    notes = []
+    notes: list[Note] = []
+    current = driver.state.turn
+    if not current.ask.marker and all(each.turn == current.number for each in events):
+        return notes
     for number in dict.fromkeys(each.turn for each in events if isinstance(each, _NOTED)):
-        current = driver.state.turn
         if number == current.number and not current.ask.marker:
             continue
         own = [each for each in events if each.turn == number]
@@ -244,6 +248,9 @@ async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     update = update._replace(cursor=moved)
     if notes := await _notes_at(driver, update.events):
         update = update._replace(notes=notes)
+    elif only and cursor.skips_steps:
+        used = [each for each in update.events if not _is_of_no_use(each, cursor)]
+        update = update._replace(events=used)
     if only is None:
         update = update._replace(calls=await _earlier_calls(driver, update.events))
         if cursor.shows_text and cursor.is_first:
@@ -271,9 +278,13 @@ def _has_nothing_new(driver: Driver, cursor: Cursor, only: Accepted | None) -> b
 
 
 def _gives_no_chunk(event: ev.Event, cursor: Cursor) -> bool:
-    if isinstance(event, ev.Message):
+    return type(event) in _BOUNDS or _is_of_no_use(event, cursor)
+
+
+def _is_of_no_use(event: ev.Event, cursor: Cursor) -> bool:
+    if type(event) is ev.Message:
         return event.role != "assistant"
-    return isinstance(event, _UNSEEN) or (cursor.skips_steps and isinstance(event, _STEPS))
+    return type(event) in _UNUSED or (cursor.skips_steps and type(event) in _STEPS)
 
 
 def _reply_is_due(driver: Driver, accepted: Accepted) -> bool:

@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Annotated, Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from pydantic import AfterValidator
 
@@ -68,13 +69,25 @@ def method(adapter: object, name: str) -> Function:
     return found if callable(found) else None
 
 
+_parameters: WeakKeyDictionary[FunctionType, tuple[inspect.Parameter, ...]] = WeakKeyDictionary()
+
+
+def parameters_of(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    """Reading a signature takes longer than most hooks do, so a plain function's is kept."""
+    if not isinstance(function, FunctionType):
+        return tuple(inspect.signature(function).parameters.values())
+    if (known := _parameters.get(function)) is None:
+        known = _parameters[function] = tuple(inspect.signature(function).parameters.values())
+    return known
+
+
 def bind(
     function: Callable[..., Any], ordered: Mapping[str, Any], named: Mapping[str, Any]
 ) -> Callable[[], Any]:
     """Bind the arguments that a user's function asks for: by name if known, else by position."""
     offered, places = {**named, **ordered}, list(ordered.values())
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = parameters_of(function)
     except ValueError:  # Some built-in functions have no signature.
         return partial(function, *places[:1])
     args: list[Any] = []

@@ -6,7 +6,7 @@ In order: normalising messages, fitting media within limits, output schemas, and
 import base64
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.providers import MediaLimits
@@ -64,12 +64,17 @@ def conversation(messages: Sequence[ModelMessage], origin: str) -> list[ModelMes
         if message.role == "assistant":
             if not (message.calls or message.text.strip()):
                 continue
+            if not (message.calls or message.native):
+                sent.append(message)
+                continue
             is_own = message.native and message.native.provider == origin
             native = message.native if is_own else None
             named = {detail.get("id") for detail in _details(native)}
             calls = tuple(_acceptable(call, ids, taken, named) for call in message.calls)
             native = native and _with_ids(native, calls)
             sent.append(message._replace(calls=calls, native=native))
+        elif message.call_id is None and message.text.strip():
+            sent.append(message)
         else:
             text = message.text if message.text.strip() else "(empty)"
             sent.append(message._replace(text=text, call_id=ids.get(message.call_id)))
@@ -138,9 +143,15 @@ class Piece(NamedTuple):
     fields: Json
 
 
-def pieces(reply: ModelMessage) -> Iterator[Piece]:
+def pieces(reply: ModelMessage) -> Iterable[Piece]:
     """A reply's native parts, text and calls, in the order in which the model wrote them."""
-    parts = reply.native.parts if reply.native else ()
+    if reply.native:
+        return _in_slots(reply, reply.native.parts)
+    calls = [Piece(call, {}) for call in reply.calls]
+    return [Piece(reply.text, {}), *calls] if reply.text.strip() else calls
+
+
+def _in_slots(reply: ModelMessage, parts: Sequence[Json]) -> Iterator[Piece]:
     lengths = [part["length"] for part in parts if part.get("slot") == "text"]
     if sum(lengths) != len(reply.text):  # The text was changed, so its cuts mean nothing.
         lengths = [len(reply.text)] * len(lengths)

@@ -83,9 +83,11 @@ class ApiClient:
         import httpx2
 
         options = {"headers": self._headers(endpoint, body)}
+        # The SDK would parse a bare path three times.
+        url = str(self._client.base_url).rstrip("/") + path
         with self._translated(endpoint):
             response = await self._client.post(
-                path, content=_encoded(body), options=options, cast_to=httpx2.Response, stream=True
+                url, content=_encoded(body), options=options, cast_to=httpx2.Response, stream=True
             )
             try:
                 await _read(response, reader)

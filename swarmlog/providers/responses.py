@@ -90,10 +90,10 @@ class ResponseReader(ReplyReader):
 
     def event(self, event: Json) -> None:
         match event.get("type"):
-            case "response.output_item.added":
-                self._items.append(_Streamed(event["item"], event.get("output_index")))
             case "response.output_text.delta" | "response.refusal.delta":
                 self._add_text(self._open(event, "message"), event["delta"])
+            case "response.output_item.added":
+                self._items.append(_Streamed(event["item"], event.get("output_index")))
             case "response.function_call_arguments.delta":
                 self._open(event, "function_call").deltas.append(event["delta"])
             case "response.output_item.done":

@@ -154,7 +154,7 @@ def _prepare_request(state: SessionState, env: Env) -> Plan:
         or _has_own_setup(state, agent, env)
         or is_reworked
         or not state.serves(keep)
-        or _may_have_budget(state, settings)
+        or _may_be_over_budget(state, settings)
     ):
         return effects.BuildRequest(state)
     if plan := instead_of_request(state, env):
@@ -169,10 +169,11 @@ def _has_own_setup(state: SessionState, agent: AgentDefinition, env: Env) -> boo
     return bool(is_asked_for or env.private(state).secrets or callable(agent.instructions))
 
 
-def _may_have_budget(state: SessionState, settings: Settings) -> bool:
-    """A child is also held to the budgets of the sessions above it."""
-    own = settings.turn_token_budget, settings.session_token_budget, settings.client_token_budget
-    return any(own) or bool(state.parent)
+def _may_be_over_budget(state: SessionState, settings: Settings) -> bool:
+    """Only the log knows what a client has spent, or the sessions above a child."""
+    turn, session = settings.turn_token_budget, settings.session_token_budget
+    is_over = (turn and state.turn.usage.total >= turn) or (session and state.tokens >= session)
+    return bool(is_over or settings.client_token_budget or state.parent)
 
 
 def request(state: SessionState, setup: Setup, shown: Window) -> Changes:

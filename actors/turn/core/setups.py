@@ -23,6 +23,7 @@ FILTERED_REACH = Horizon(messages=4, tokens=2)
 class Setup(NamedTuple):
     event: SetupChanged
     blobs: list[Blob]
+    """The first is that of the system prompt."""
     values: dict[Digest, Any]
     """What each of the event's digests stands for."""
     choice: Choice
@@ -94,10 +95,31 @@ class Setups:
     def usual(self, agent: AgentDefinition, state: SessionState) -> Setup:
         key = agent.name, bool(state.stack), bool(state.parent)
         if key not in self._usual:
-            self._usual[key] = self.special(agent, state, str(agent.instructions), (), None, None)
+            fixed = agent.instructions if isinstance(agent.instructions, str) else ""
+            self._usual[key] = self._built(agent, state, fixed, (), None, None)
         return self._usual[key]
 
     def special(
+        self,
+        agent: AgentDefinition,
+        state: SessionState,
+        instructions: str,
+        offers: Sequence[Offer],
+        secrets: dict[str, Any] | None,
+        output: Any,
+    ) -> Setup:
+        ask = state.turn.ask
+        if offers or secrets or ask.options or ask.settings or ask.output or ask.model:
+            return self._built(agent, state, instructions, offers, secrets, output)
+        # Only the instructions can differ from the usual setup, whose other parts are costly.
+        usual, settings = self.usual(agent, state), self._settings[agent.name]
+        system, _ = _system([instructions, "\n".join(settings.system_prompt)], ())
+        blob = Blob.of(system)
+        event = usual.event.model_copy(update={"system": blob.digest})
+        values = usual.values | {blob.digest: system}
+        return Setup(event, [blob, *usual.blobs[1:]], values, usual.choice, usual.tools)
+
+    def _built(
         self,
         agent: AgentDefinition,
         state: SessionState,

@@ -4,7 +4,6 @@ They build a request that needs users' code or the log, let code, a person or a 
 turn, and give the answers that come from elsewhere than the model.
 """
 
-import inspect
 from functools import partial
 
 from swarmlog.actors.turn.budgets import over_budget
@@ -17,6 +16,7 @@ from swarmlog.actors.turn.model.validation import hooks_fault, rejection_of
 from swarmlog.actors.turn.policies import delivered
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition, Offer
+from swarmlog.definitions.hooks import parameters_of
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import Outage, RuntimeClosed, describe, suggestion
@@ -92,7 +92,7 @@ async def _filtered_out(ctx: StepContext, state: SessionState, said: list[Said])
 async def _instructions(agent: AgentDefinition, flow: TurnFlow) -> str:
     if isinstance(instruct := agent.instructions, str):
         return instruct
-    if inspect.signature(instruct).parameters:
+    if parameters_of(instruct):
         flow.context.check_deps()
         instruct = partial(instruct, flow.context)
     try:

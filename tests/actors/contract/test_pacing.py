@@ -44,4 +44,5 @@ async def test_a_follower_of_text_is_not_woken_for_steps_and_reads_nothing(tmp_p
         assert all(update.text or update.replies for update in updates)
         assert not [each for each in reads if each[2] < first[-1].seq + 3]
         assert "".join(each.text for each in chunks) == "Found."
-        assert seen == await session.events(after=first[-1].seq)
+        stored = await session.events(after=first[-1].seq)
+        assert seen[-1] == stored[-1] and all(each in stored for each in seen)

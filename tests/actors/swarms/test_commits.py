@@ -1,0 +1,28 @@
+"""What a feature costs a turn in commits, each of which waits for the disk."""
+
+import pytest
+
+from swarmlog import Agent, Runtime
+from swarmlog.testing import ScriptedModel, call
+
+
+def look() -> str:
+    """Look it up."""
+    return "found"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "commits"),
+    [
+        ({}, 4),
+        ({"settings": {"turn_token_budget": 10**6, "session_token_budget": 10**6}}, 4),
+        ({"instructions": lambda: "Be brief."}, 6),
+    ],
+)
+async def test_only_a_wait_for_users_code_adds_commits(keywords, commits):
+    model = ScriptedModel(["Hello.", call("look"), "Found."])
+    async with Runtime(Agent("guide", model, tools=[look], **keywords), ":memory:", "inline") as it:
+        session = it.session("ann")
+        await session.send("Hi.")
+        await session.send("Look.")
+        assert len({each.commit for each in await session.events() if each.turn == 2}) == commits
