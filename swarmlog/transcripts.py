@@ -227,7 +227,7 @@ class _MessageReader:
         inner = _object(call.get("function") or call.get("custom") or call, "a call's function")
         if not (tool := inner.get("name")) and call.get("type") != "invalid_tool_call":
             raise ValueError("a tool call has no name")
-        given = next((inner[key] for key in ("arguments", "args", "input") if inner.get(key)), {})
+        given: Any = next(filter(None, map(inner.get, ("arguments", "args", "input"))), {})
         if call.get("type") in ("custom", "custom_tool_call"):  # Such a tool takes free text.
             given = {"input": given}
         id = call.get("call_id") or call.get("id")

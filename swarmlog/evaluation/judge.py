@@ -68,7 +68,7 @@ def _context(trial: Trial) -> str:
     """Each line is JSON, so no text in it can pass for another line."""
     turn = trial.turn
     own = [each for each in turn.events if vars(each).get("role") != "assistant"]
-    events, lines = [*turn.session[: turn.start.seq - 1], *own], []
+    events, lines = [*turn.session[: turn.start.seq - 1], *own], list[dict[str, str]]()
     for event in filter(on_branch(events), events):
         if type(event) is ev.Message:
             lines.append({event.role: shortened(event.text, _MOST_CHARS)})

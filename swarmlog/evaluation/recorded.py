@@ -78,8 +78,12 @@ def own_calls(events: Sequence[ev.Event]) -> list[ev.ToolCall]:
 def admitted_calls(turn: RecordedTurn, swarm: Swarm) -> list[ev.ToolCall]:
     """The calls, less those that were turned down before they could start or wait."""
     events = turn.events
-    if turn.is_imported:  # It does not say, but no tool can have run on arguments that do not fit.
-        return [each for each in own_calls(events) if _fits(each, tool_of(swarm, each))]
+    if turn.is_imported:
+        # An import does not say which ran, and most formats mark an error only in its text.
+        results = (each for each in events if type(each) is ev.ToolResult)
+        failed = {e.call_id for e in results if "error" in f"{e.outcome} {e.content[:100]}".lower()}
+        calls = own_calls(events)
+        return [e for e in calls if e.call_id not in failed or _fits(e, tool_of(swarm, e))]
     begun = {each.call_id for each in events if isinstance(each, _BEGINNINGS)}
     failed = {e.call_id for e in events if type(e) is ev.ToolResult and e.outcome == "error"}
     return [each for each in own_calls(events) if each.call_id not in failed - begun]

@@ -97,7 +97,8 @@ async def evaluate(
     swarms = [today] if baseline is None else [today, Swarm.of(baseline)]
     apps = [AppOnTrial(each, today.name, live_reads, deps) for each in swarms]
     judging = None if judge is None else PairJudge(judge)
-    for each in (*apps, judging) if judging else apps:
+    askers: list[AppOnTrial | PairJudge] = [*apps, judging] if judging else [*apps]
+    for each in askers:
         _check_models(each.setups, spending)
     async with AsyncExitStack() as stack:
         if log := await _source(store, names):
@@ -114,7 +115,7 @@ async def evaluate(
         about_run = about | {"passed_over": work.passed_over}
         run = await stack.enter_async_context(open_run(runs, about_run, spending))
         stack.push_async_callback(work.forget_erased, runs)
-        for each in (*apps, judging) if judging else apps:
+        for each in askers:
             await stack.enter_async_context(each.started())
         await work.run(run, concurrency)
         if not work.is_stopped:
@@ -131,7 +132,7 @@ def _names(sessions: Place | Iterable[Place] | None) -> list[str] | None:
     check_type(given, Iterable, "sessions", "a list of ids or paths")
     for each in (given := list(given)):
         check_type(each, str | os.PathLike, "Each of sessions", "an id or a path")
-    return list(map(os.fspath, given))
+    return [os.fspath(each) for each in given]
 
 
 def _by_name(scorers: Iterable[Scorer] | Mapping[str, Scorer]) -> dict[str, Scorer]:

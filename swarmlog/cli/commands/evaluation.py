@@ -154,4 +154,5 @@ def _faults(report: "EvaluationReport", gates: list[str]) -> Iterator[str]:
         )
         if now > then:
             against = f", against the baseline's {then:,}" if summary.baseline_verdicts else ""
-            yield f"{now:,} of {summary.turns:,} turns are {' or '.join(_GATES[gate])}{against}."
+            verdicts = " or ".join(_GATES[gate])
+            yield f"{now:,} of {summary.turns:,} turns have the verdict {verdicts}{against}."

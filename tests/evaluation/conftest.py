@@ -1,0 +1,3 @@
+from tests.cli.conftest import agents, folder, spawn
+
+__all__ = ["agents", "folder", "spawn"]
