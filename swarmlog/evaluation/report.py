@@ -95,7 +95,7 @@ class RunSummary(Value):
     tokens: Estimate | None
     judge: str | None
     preferences: dict[Preference, int] | None
-    """The judge's labels."""
+    """The judge's labels. It is not asked about a turn that is the same."""
 
 
 class SpooledTurns(Sequence[TurnResult]):

@@ -51,7 +51,7 @@ def summarize(turns: Iterable[TurnResult], passed_over: int, judge: str | None) 
         sessions.add(session := turn.session)
         verdicts[turn.verdict] += 1
         of_baseline.update(filter(None, [turn.baseline_verdict]))
-        labels[turn.preference] += 1
+        labels[turn.preference] += turn.verdict != "same"
         named = {"added": turn.added, "dropped": turn.dropped}
         named |= {"before": [each.tool for each in turn.before.calls]}
         named |= {"after": [each.tool for each in turn.after.calls]}

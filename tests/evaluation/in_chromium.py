@@ -20,7 +20,7 @@ def test_a_run_shows_its_summary_and_its_worst_turns_first(store):
         page.goto(url)
         cards = page.get_by_role("article")
         expect(page.get_by_role("row", name="promises_nothing")).to_contain_text("0.981")
-        expect(page.get_by_text("as labelled by the model mock/echo")).to_be_visible()
+        expect(page.get_by_text("as labelled by the model mock/echo")).to_contain_text(" 1 tie")
         expect(cards.first.get_by_role("region", name="Before")).to_contain_text("So: broken")
         expect(cards.first.get_by_role("region", name="After")).to_contain_text(
             'refund {"order": 7}'
