@@ -107,6 +107,10 @@ class SessionAccess:
 
     async def turn(self, number: int) -> Accepted:
         opening = await self._opening(number)
+        if opening is None:  # A message in the inbox may be about to start it.
+            if first := next((e for e in (await self._state()).inbox if e.turn == number), None):
+                return Accepted.of(first)
+            opening = await self._opening(number)
         if opening is None or self._is_hidden(opening):
             raise HTTPException(404, f"The session has no turn {number}.")
         return Accepted(number, opening.seq - 1)

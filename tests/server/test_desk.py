@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from swarmlog import Runtime
+from swarmlog import Runtime, SwarmlogError
 from tests.actors.conversations.refunds import do, shop
 from tests.puppet import lines, of_type, until
 from tests.server.apps import Listener, error
@@ -70,6 +70,14 @@ async def test_a_stream_tells_another_window_of_dropped_turns(runtime, alice):
     await window.listen(alice, STREAM, lambda: window.types.count("reply") == 3)
     assert window.types[-3:] == ["dropped", "text", "reply"]
     assert window.events[-3] == {"type": "dropped", "turn": 3, "first_turn": 1}
+
+
+async def test_a_turn_is_found_while_its_message_is_in_the_inbox(runtime, alice, ledger):
+    with pytest.raises(SwarmlogError, match="waits"):
+        await runtime.session("s", "alice").call_tool("refund_now", {"ledger": str(ledger)})
+    turn = (await runtime.session("s", "alice").notify("Delivered")).turn
+    found = await alice.get(f"/sessions/s/turns/{turn}")
+    assert (turn, found.status_code, found.json()["status"]) == (2, 200, "waiting")
 
 
 async def test_one_stream_has_all_turns_and_resumes_at_any_event(runtime, alice, boss, ledger):

@@ -31,7 +31,12 @@ def answer(state: SessionState, given: Answer, env: Env) -> Changes:
             settings.bounds("max_message_bytes").check(given.content, "The reason")
         content = f"{DENIED} {given.content}".strip()
         return result(call, "denied", content, settings, by=given.by)
-    if call.waiting and call.waiting.kind == "operator" and not given.content.strip():
+    may_be_empty = state.turn.may_be_silent and not call.call.parent
+    if (
+        call.waiting
+        and call.waiting.kind == "operator"
+        and not (may_be_empty or given.content.strip())
+    ):
         raise InvalidRequest("An operator's answer cannot be empty.")
     settings.bounds("max_result_bytes").check(given.content, "The result")
     # The move comes first: while its call is open the turn stays with the operator, who answers.

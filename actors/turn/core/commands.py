@@ -196,7 +196,10 @@ def send(
     if message.on_busy == "interrupt":
         changes += (stop := _cancel(state, state.turn.number))
         state = fold(state, stop)
-    if (queued := len(state.queue) + len(state.inbox)) >= settings.max_queued and not state.is_idle:
+    # Notices are counted apart, or timers that fire during a wait could lock the client out.
+    notices = sum(each.ask.notice for each in state.inbox)
+    queued = notices if ask.notice else len(state.queue) + len(state.inbox) - notices
+    if queued >= settings.max_queued and not state.is_idle:
         raise Overloaded(f"Session '{address.session}' has {queued} messages queued (max_queued).")
     if inbox.takes(state, ask, message.on_busy):
         return changes + inbox.receive(state, message.text, ask, env)

@@ -131,12 +131,15 @@ async def _call_directly(flow: TurnFlow, direct: DirectToolCall) -> Changes:
 
 async def _ask_operator(ctx: StepContext, flow: TurnFlow) -> Changes:
     state, operator, swarm = flow.state, flow.agent, ctx.setups.swarm
-    asked = "\n\n".join(
-        e.text for e in state.turn.said if type(e) is ev.Message and e.role != "assistant"
-    )
-    question = operator.name, {"text": asked}, "An operator is to answer.", operator.timeout
+    said = [each for each in state.turn.said if type(each) is ev.Message]
+    asked: dict[str, object] = {"text": "\n\n".join(e.text for e in said if e.role == "user")}
+    if notices := [each.text for each in said if each.notice]:  # They are not the client's words.
+        asked["notices"] = notices
+    question = operator.name, asked, "An operator is to answer.", operator.timeout
     while (result := await flow.wait("operator", *question)).outcome == "cancelled":
         pass  # Another operator took that question over, and the session has come back since.
+    if result.outcome == "ok" and not result.content.strip():
+        return [ev.StopRequested(status="done")]
     if result.outcome == "ok":
         return await delivered(ctx, state, result.content)
     cause = "declined to answer" if result.outcome == "denied" else "did not answer in time"

@@ -186,6 +186,28 @@ async def test_a_timer_and_an_expiry_reach_an_operator_who_took_over(
     assert not lines(ledger) and not await runtime.pending()
 
 
+async def test_an_operator_can_tell_a_notice_from_the_client_and_say_nothing(runtime, session):
+    await session.go_to("human")
+    (waiting,) = (await session.notify("Delivered")).pending
+    assert waiting.arguments == {"text": "", "notices": ["Delivered"]}
+    reply = await session.answer(waiting.call_id, "")
+    assert (reply.status, await said(session)) == ("done", [("system", "Delivered")])
+    (waiting,) = (await session.send("Hello")).pending
+    with pytest.raises(InvalidRequest, match="empty"):
+        await session.answer(waiting.call_id, "")
+
+
+async def test_timers_that_fire_during_a_wait_leave_room_for_the_client(
+    runtime, session, clock, ledger
+):
+    await session.send(do("refund_now", ledger=ledger))
+    for _ in range(2):
+        await session.schedule("Due", after=1)
+    await clock.advance(1)
+    reply = await session.send("Do not refund", settings={"max_queued": 2})
+    assert reply.pending[0].unread == ["Do not refund"]
+
+
 async def test_an_unknown_background_call_holds_its_repeat_after_an_edit_and_in_a_fork(
     runtime, session, ledger
 ):
