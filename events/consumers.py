@@ -12,6 +12,10 @@ from swarmlog.events import ambient
 
 FURTHEST = 120.0
 """No pause is this long, so a delivery that is further off shows that the clock was set back."""
+KILLS_ITS_PROCESS = (
+    "Its process died at each of 3 tries. Mend the receiver, and --resume or --skip."
+)
+"""A delivery with this error is not tried until an operator resumes it."""
 
 
 class Checkpoint(NamedTuple):
@@ -35,9 +39,13 @@ class Delivery(NamedTuple):
     position: int = 0
     """The event's position, if the delivery was made from the feed."""
     due: float = 0
-    """The Unix time before which it is not tried."""
+    """The Unix time before which it is not tried. Below 0, it counts the adoptions since a try."""
     attempts: int = 0
     error: str | None = None
+
+    @property
+    def adoptions(self) -> int:
+        return max(0, -int(self.due))
 
     def is_due(self, now: float) -> bool:
         return not now < self.due <= now + FURTHEST
@@ -110,7 +118,10 @@ class Deliveries(Protocol):
         """The streams in which the owner has a delivery that is due, longest due first."""
 
     async def adopt(self, consumer: str, dead: str, owner: str) -> None:
-        """They become due at once, since the new process may have mended code."""
+        """They become due at once, since the new process may have mended code.
+
+        Their `adoptions` go up by one.
+        """
 
     async def note(self, delivery: Delivery) -> None:
         """Store its `attempts` and `error`, and put all of its stream's off until its `due`."""

@@ -44,7 +44,7 @@ def _named(event: ev.AnyEvent) -> list[Digest | None]:
             | ev.NodeEntered() | ev.ChildEnded() | ev.ReplyDropped()
             | ev.TurnsDropped() | ev.WindowRestored() | ev.Rated() | ev.Custom()
             | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired()
-            | ev.CallBackgrounded() | ev.CallResumed()
+            | ev.CallBackgrounded() | ev.CallResumed() | ev.TurnSuspected()
         ):  # fmt: skip
             return []
         case _:

@@ -58,7 +58,8 @@ def backgrounded(state: SessionState, event: ev.CallBackgrounded) -> SessionStat
 
 
 def resumed(turn: Turn, event: ev.CallResumed) -> Turn:
-    return turn._replace(owner=event.owner, stalls=turn.stalls + (event.after == "crash"))
+    turn = turn._replace(owner=event.owner)
+    return turn.resumed_after_crash() if event.after == "crash" else turn
 
 
 def apply_beside(state: SessionState, event: ev.Event, apply: Apply) -> SessionState:

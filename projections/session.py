@@ -81,6 +81,8 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             return _Handlers(turn=_turn_waiting, session=_queue_released)
         case ev.TurnResumed():
             return _Handlers(turn=_turn_resumed, session=_retried)
+        case ev.TurnSuspected():
+            return _Handlers(turn=_turn_suspected)
         case ev.StopRequested():
             return _Handlers(turn=_stop_requested)
         case ev.TurnEnded():
@@ -254,7 +256,7 @@ def _turn_resumed(turn: Turn, event: ev.TurnResumed) -> Turn:
     # An unanswered request is dropped, so that it is made again from today's code.
     turn = turn._replace(status="running", owner=event.owner, request=None)
     if event.after != "failure":
-        return turn._replace(stalls=turn.stalls + (event.after == "crash"))
+        return turn.resumed_after_crash() if event.after == "crash" else turn
     turn = turn._replace(model_calls=0, invalid=0, stalls=0, rescued_after=None, too_long=None)
     began = event.seq, event.time, turn.agent
     return turn._replace(stop=None, error=None, text="", answered=False, began=began)
@@ -270,6 +272,10 @@ def _retried(state: SessionState, event: ev.TurnResumed) -> SessionState:
     if not state.agent:
         return state
     return state._replace(turn=state.turn._replace(agent=state.agent))
+
+
+def _turn_suspected(turn: Turn, event: ev.TurnSuspected) -> Turn:
+    return turn._replace(is_marked=event.suspected)
 
 
 def _stop_requested(turn: Turn, event: ev.StopRequested) -> Turn:

@@ -41,6 +41,7 @@ StepResult = Annotated[
 
 _OPEN = "running", "waiting"
 _DEBOUNCE_PERIODS = 5
+_SUSPECT_STALLS = 2
 _MOST_TOKENS = 2**40
 """Whatever a provider reports, the sum over a client's summaries must fit a log's 64 bits."""
 
@@ -105,7 +106,7 @@ class Turn(NamedTuple):
     """How many replies in a row were invalid."""
     last_invalid: bool = False
     stalls: int = 0
-    """How often the turn has been resumed since it last made progress."""
+    """How many resumes have counted against the turn since it last made progress."""
     stop: ev.StopRequested | None = None
     error: str | None = None
     unchecked: bool = False
@@ -133,6 +134,21 @@ class Turn(NamedTuple):
     """The `seq`, time and agent of the turn's start, or of its last retry."""
     is_background: bool = False
     """Whether this is the copy of a turn that a background call keeps."""
+    is_marked: bool = False
+    """Whether the turn is the one suspect that its owner has let run."""
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the turn may be what kills its process, and so must run alone."""
+        return self.stalls >= _SUSPECT_STALLS
+
+    @property
+    def is_to_blame(self) -> bool:
+        """Whether a death of its owner counts against the turn."""
+        return self.is_marked or not self.is_suspect
+
+    def resumed_after_crash(self) -> "Turn":
+        return self._replace(stalls=self.stalls + self.is_to_blame, is_marked=False)
 
     @property
     def innermost_calls(self) -> Sequence[OpenCall]:

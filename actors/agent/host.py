@@ -17,6 +17,7 @@ from swarmlog.actors.agent.questions import Questions
 from swarmlog.actors.remote import Locate
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import ToolAccess
+from swarmlog.actors.suspects import SuspectLock
 from swarmlog.definitions.context import Question, ToolContext
 from swarmlog.definitions.model import Disclosure, ProviderError
 from swarmlog.definitions.signature import InvalidArguments
@@ -61,7 +62,7 @@ class AgentHost:
         self.id = runner
         self._swarm, self._agent, self._locate = swarm.name, swarm.hosted[agent], locate
         self._connections = Connections()
-        self._attempts = Attempts()
+        self._attempts, self._suspects = Attempts(), SuspectLock()
         self._held: dict[str, tuple[ToolAccess, Attached, Emitted]] = {}
         """Each call's state changes, files and events, which are stored with its result."""
         self._services: dict[str, Any] = {}
@@ -130,10 +131,21 @@ class AgentHost:
     ) -> T:
         return await method(self._services[capability], *args, **kwargs)
 
+    async def admit_suspect(self, key: str) -> None:
+        """Wait until no other suspect runs here. A call's id is released as its attempt ends."""
+        await self._suspects.acquire(key)
+
+    async def release_suspect(self, key: str) -> None:
+        self._suspects.release(key)
+
+    async def wait_for_suspects(self) -> None:
+        await self._suspects.until_unwanted()
+
     async def run_tool(self, job: ToolJob) -> Ended | Question:
         try:
             work = self._work(job)
         except InvalidArguments as error:
+            self._suspects.release(job.call_id)
             return Ended("error", str(error))
         if work.questions and (it := await self._attempts.question(job.call_id, work, job.answers)):
             return it
@@ -184,6 +196,7 @@ class AgentHost:
 
     def forget(self, call_id: str) -> None:
         self._attempts.forget(call_id)
+        self._suspects.release(call_id)
         self._held.pop(call_id, None)
 
     def _work(self, job: ToolJob) -> Work:
@@ -231,6 +244,7 @@ class AgentHost:
 
     def _with_changes(self, call_id: str, ended: Ended) -> Ended:
         """Add what the call holds back. Nothing is read, so an outage loses no result."""
+        self._suspects.release(call_id)
         if call_id not in self._held:
             return ended
         access, files, emitted = self._held[call_id]

@@ -14,8 +14,9 @@ from contextvars import Context
 from itertools import count
 from typing import Any
 
+from swarmlog.actors.suspects import Suspects
 from swarmlog.events import ambient
-from swarmlog.events.consumers import Delivery
+from swarmlog.events.consumers import FURTHEST, KILLS_ITS_PROCESS, Delivery
 from swarmlog.events.errors import StoreError, SwarmlogError, describe, safe_to_store
 from swarmlog.events.log import Log, session_of
 
@@ -39,6 +40,10 @@ _FRESH_SECONDS = 0.1
 _DELETE_SECONDS = 0.02
 """Finished deliveries gather for so long, so that one sync to disk serves many."""
 _MAX_ERROR_CHARS = 500
+
+_SUSPECT_ADOPTIONS = 2
+_TRIES_ALONE = [f"It is being tried alone ({n} of 3), since its process died." for n in (1, 2, 3)]
+"""Each is stored before its try, so that the next owner knows if the process has died of it."""
 _UNANSWERED = "The receiver has not answered."
 """It marks an attempt that is under way, so the next owner can tell that it was cut off."""
 _CUT_OFF = "Its process ended during the attempt. The receiver may be what ends it."
@@ -54,6 +59,7 @@ class Consumer:
         owner: A name whose lock this process holds.
         reader: Gives what reads a stream's events from the log and delivers them.
         longest_pause: The seconds up to which the pause between attempts doubles.
+        suspects: Those of this process, if the deliveries run users' code.
     """
 
     def __init__(
@@ -63,8 +69,9 @@ class Consumer:
         owner: str,
         reader: Callable[[str], Deliver],
         longest_pause: float,
+        suspects: Suspects | None = None,
     ) -> None:
-        self.name = name
+        self.name, self._suspects = name, suspects
         self._log, self._table, self._owner = log, log.deliveries, owner
         self._reader, self._longest_pause = reader, longest_pause
         self._workers: dict[str, asyncio.Task[None]] = {}
@@ -248,6 +255,9 @@ class Consumer:
                 await self._table.note(each)
             kept = self._kept.get(each.stream, {})
             deliver = kept.get(each.id) or self._committing.get(each.id) or read_back
+            is_suspect = each.adoptions >= _SUSPECT_ADOPTIONS or each.error in _TRIES_ALONE
+            if self._suspects and (is_suspect or each.error == KILLS_ITS_PROCESS):
+                return await self._deliver_alone(self._suspects, deliver, each)
             try:
                 if not await self._attempt(deliver, each):
                     break
@@ -260,6 +270,34 @@ class Consumer:
             if ambient.monotonic() > stale:
                 break
         return True
+
+    async def _deliver_alone(self, suspects: Suspects, deliver: Deliver, due: Delivery) -> bool:
+        """Try what may kill the process, unless it has proved to. Give False if it is held up."""
+        tries = _TRIES_ALONE.index(due.error) + 1 if due.error in _TRIES_ALONE else 0
+        if tries == len(_TRIES_ALONE) or due.error == KILLS_ITS_PROCESS:
+            if due.error != KILLS_ITS_PROCESS:
+                logger.error(
+                    "Event %d of %r is held up. %s", due.seq, due.stream, KILLS_ITS_PROCESS
+                )
+            await self._table.note(
+                due._replace(error=KILLS_ITS_PROCESS, due=ambient.now() + FURTHEST / 2)
+            )
+            return False
+        try:
+            await suspects.enter(_unmarked)
+            if not await self._still_waits(due):  # It may have been erased or skipped in the queue.
+                return True
+            noted = due._replace(attempts=due.attempts + 1, error=_TRIES_ALONE[tries], due=0)
+            await self._table.note(noted)
+            try:
+                if await self._attempt(deliver, due):
+                    await self._table.delete([due.id])  # The next suspect may kill the process.
+            except Exception as error:
+                await self._put_off(due, error)
+                return False
+            return True
+        finally:
+            suspects.leave()
 
     async def _attempt(self, deliver: Deliver, delivery: Delivery) -> bool:
         """Give False if the delivery has left the store meanwhile, which cancels the attempt."""
@@ -323,6 +361,10 @@ class Consumer:
         for stream, ids in delivered.items():
             if left := self._delivered.pop(stream, ids) - ids:
                 self._delivered[stream] = left
+
+
+async def _unmarked(suspected: bool) -> None:
+    """A delivery's own row says that it is being tried, so there is nothing more to store."""
 
 
 def _task(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -14,6 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from swarmlog.actors.feed.consumer import Consumer, Deliver
+from swarmlog.actors.suspects import Suspects
 from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.events import ambient
 from swarmlog.events.consumers import Delivery, new_delivery_id
@@ -52,8 +53,14 @@ class HookConsumers:
     """`reader` gives, for a receiver and a stream, what tells of events that are not in memory."""
 
     def __init__(
-        self, log: Log, swarm: str, owner: str, reader: Callable[[str, str], Deliver]
+        self,
+        log: Log,
+        swarm: str,
+        owner: str,
+        reader: Callable[[str, str], Deliver],
+        suspects: Suspects | None = None,
     ) -> None:
+        self._suspects = suspects
         self._log, self._swarm, self._owner, self._reader = log, swarm, owner, reader
         self._consumers: dict[str, Consumer] = {}
 
@@ -126,7 +133,7 @@ class HookConsumers:
         if receiver not in self._consumers:
             name = stream_name("hook", self._swarm, receiver)
             self._consumers[receiver] = Consumer(
-                self._log, name, self._owner, reader, LONGEST_PAUSE
+                self._log, name, self._owner, reader, LONGEST_PAUSE, self._suspects
             )
         return self._consumers[receiver]
 

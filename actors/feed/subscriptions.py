@@ -11,6 +11,8 @@ from contextvars import Context
 
 from swarmlog.actors.feed.consumer import SCAN_SECONDS, Consumer
 from swarmlog.actors.feed.receivers import Unsubscribed, receiver_of
+from swarmlog.actors.suspects import Suspects
+from swarmlog.definitions.subscription import Subscription
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import ambient
 from swarmlog.events.consumers import Checkpoint, Delivery, new_delivery_id
@@ -37,7 +39,11 @@ async def register(log: Log, swarm: Swarm, name: str) -> None:
 
 
 class SubscriptionHost:
-    def __init__(self, swarm: Swarm, name: str, owner: str, log: Log) -> None:
+    def __init__(
+        self, swarm: Swarm, name: str, owner: str, log: Log, suspects: Suspects | None = None
+    ) -> None:
+        """`suspects` are those of the session host, if that shares the process."""
+        self._suspects = suspects or Suspects()
         self._swarm, self._subscriber = swarm, swarm.subscriptions[name]
         self._name = stream_name("subscription", swarm.name, name)
         self._owner, self._log, self._table = owner, log, log.deliveries
@@ -107,8 +113,9 @@ class SubscriptionHost:
         if not is_leading or (self._consumer and self._consumer.is_halted):
             await self._step_down(0)
         if is_leading and not self._consumer:
+            suspects = self._suspects if isinstance(self._subscriber, Subscription) else None
             self._consumer = Consumer(
-                self._log, self._name, self._owner, lambda _: self._deliver, LONGEST_PAUSE
+                self._log, self._name, self._owner, lambda _: self._deliver, LONGEST_PAUSE, suspects
             )
             self._consumer.scan()
         return seen if is_leading else None

@@ -60,6 +60,8 @@ class InlineRemote(Generic[Host]):
 
 
 class InlineHosting:
+    are_in_process = True
+
     def __init__(self, deployment: Deployment, log: Log) -> None:
         self._loop = asyncio.get_running_loop()
         self._id = new_id()
@@ -70,13 +72,15 @@ class InlineHosting:
             runner = owner_name(self._id, number)
             agent = AgentHost(deployment.swarm, name, runner, self.locate)
             self._agents[name] = InlineRemote(agent, runner, log)
-        self._subscriptions = [
-            SubscriptionHost(deployment.swarm, name, owner_name(self._id, f"s{number}"), log)
-            for number, name in enumerate(deployment.swarm.subscriptions)
-        ]
         owner = owner_name(self._id, 0)
         host = SessionHost(deployment.swarm, log, owner, self, deployment.capacity)
         self._sessions = InlineRemote(host, owner, log)
+        self._subscriptions = [
+            SubscriptionHost(
+                deployment.swarm, name, owner_name(self._id, f"s{number}"), log, host.suspects
+            )
+            for number, name in enumerate(deployment.swarm.subscriptions)
+        ]
 
     async def start(self) -> Self:
         async with AsyncExitStack() as stack:

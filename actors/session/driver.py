@@ -3,15 +3,25 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import replace
+from typing import NamedTuple
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.session import event_logging, told_hooks
 from swarmlog.actors.session.post_turn import start_post_turn
 from swarmlog.actors.turn.core import steps
 from swarmlog.actors.turn.core.changes import MAX_STALLS, Changes, Stale, UnitOfWork
-from swarmlog.actors.turn.core.commands import Command, EffectDone, EffectFailed, Open, Store, Tick
+from swarmlog.actors.turn.core.commands import (
+    Command,
+    EffectDone,
+    EffectFailed,
+    Open,
+    Store,
+    Suspect,
+    Tick,
+)
 from swarmlog.actors.turn.core.decide import Decision, decide, is_expected
 from swarmlog.actors.turn.core.effects import Effect
 from swarmlog.actors.turn.core.env import Prepared
@@ -20,9 +30,9 @@ from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.live_text import Signal
 from swarmlog.actors.turn.step_context import CLOSED, Executor, HostContext, StepContext, Unfinished
 from swarmlog.events import ambient
-from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, StoreError
+from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, StoreError, SwarmlogError
 from swarmlog.events.log import Conflict
-from swarmlog.projections.state import SessionState, debounced_until
+from swarmlog.projections.state import SessionState, Turn, debounced_until
 from swarmlog.tracing import traces
 
 logger = logging.getLogger("swarmlog")
@@ -242,8 +252,16 @@ class Driver:
             task.cancel()
 
     async def _run(self, job: _Job | None) -> None:
-        while job and (command := await self._perform(*job)):
-            job = await self._store(job[0], command)
+        suspects = self.ctx.host.suspects
+        try:
+            while job:
+                turn = steps.state_for(job[0], self.state).turn
+                if turn.is_suspect or suspects.has_marked:
+                    await suspects.enter(_Mark.of(self, turn) if turn.is_suspect else None)
+                command = await self._perform(*job)
+                job = await self._store(job[0], command) if command else None
+        finally:
+            suspects.leave()
 
     async def _store(self, step: Step, command: Command) -> _Job | None:
         """Store what came of an effect, and give the job that this task takes next."""
@@ -304,3 +322,24 @@ class Driver:
     def _log_if_a_bug(self, error: Exception) -> None:
         if not is_expected(error):
             logger.error("A step of session %r failed.", self.ctx.session, exc_info=error)
+
+
+class _Mark(NamedTuple):
+    """Stores whether a death of this process is to count against a turn or a background call."""
+
+    driver: Driver
+    call_id: str | None
+
+    @classmethod
+    def of(cls, driver: Driver, turn: Turn) -> "_Mark":
+        return cls(driver, turn.calls[0].call.call_id if turn.is_background else None)
+
+    async def __call__(self, suspected: bool) -> None:
+        turn = self.driver.state.around(self.call_id or "").turn
+        # A driver with no jobs may have left memory, and must then start nothing.
+        if self.driver.jobs and turn.is_suspect and turn.is_marked != suspected:
+            await asyncio.shield(self.driver.ctx.chore(self._record(suspected)))
+
+    async def _record(self, suspected: bool) -> None:
+        with suppress(SwarmlogError):  # At worst, one death is counted wrongly.
+            await self.driver.record(Suspect(self.call_id, suspected))

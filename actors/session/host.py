@@ -18,6 +18,7 @@ from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
 from swarmlog.actors.state.backends import StateRef, StateWrite
 from swarmlog.actors.state.service import Identity, StateService
+from swarmlog.actors.suspects import Suspects
 from swarmlog.actors.turn import bans
 from swarmlog.actors.turn.calls.children import ChildSessions
 from swarmlog.actors.turn.core import commands, navigation
@@ -102,9 +103,13 @@ class SessionHost:
     ) -> None:
         """`executor` is called once for each session that wakes, and performs its effects."""
         self.id = owner
-        self._consumers = HookConsumers(log, swarm.name, owner, self._reader)
+        self._consumers = HookConsumers(
+            log, swarm.name, owner, self._reader, suspects := Suspects()
+        )
         self.state_service = StateService(swarm, log, self, self._consumers)
-        self._context = HostContext(owner, log, Setups(swarm), runners, consumers=self._consumers)
+        self._context = HostContext(
+            owner, log, Setups(swarm), runners, consumers=self._consumers, suspects=suspects
+        )
         self._capacity = capacity
         self._cache = SessionCache(
             self._context, capacity, self.state_service, partial(executor, self)
@@ -117,6 +122,10 @@ class SessionHost:
     @property
     def log(self) -> Log:
         return self._context.log
+
+    @property
+    def suspects(self) -> Suspects:
+        return self._context.suspects
 
     async def start(self) -> None:
         self._lock = await self._context.log.hold(self.id)

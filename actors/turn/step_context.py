@@ -1,7 +1,8 @@
 """What an effect can reach, and the interface of the executors that perform effects."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from swarmlog.actors.feed.hook_consumers import HookConsumers
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
+from swarmlog.actors.suspects import Suspects
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.effects import Effect, Plan
 from swarmlog.actors.turn.core.env import Env, TurnConfig
@@ -30,7 +32,7 @@ from swarmlog.events.failures import with_code
 from swarmlog.events.log import Log
 from swarmlog.events.types import Message
 from swarmlog.events.types.base import new_commit_id
-from swarmlog.events.values import TurnOptions
+from swarmlog.events.values import TurnOptions, new_id
 from swarmlog.projections.bans import Bans
 from swarmlog.projections.loading import RenderCache
 from swarmlog.projections.state import Horizon, SessionState
@@ -40,7 +42,9 @@ from swarmlog.tools.hook_calls import HookCaller
 T = TypeVar("T")
 
 MAX_ACTOR_LOSSES = 10
-"""This exceeds a tool's attempts, so a turn outlasts another whose tool keeps killing the actor."""
+_LOSSES_TO_WAIT = 4
+"""A call that has lost its actor more often than one tool can cause waits for the suspects."""
+_LOSSES_TO_SUSPECT = 7
 CLOSED = "The runtime has closed. A turn that it accepted goes on in the next one."
 
 
@@ -50,6 +54,10 @@ class Unfinished(Exception):
 
 class Runners(Protocol):
     """The agent hosts of a runtime. A session keeps to one replica of each agent."""
+
+    @property
+    def are_in_process(self) -> bool:
+        """Whether they share the process of the sessions."""
 
     def ready(self, agent: str, session: str) -> Remote[AgentHost] | None:
         """The host, if it is known without asking."""
@@ -97,6 +105,7 @@ class HostContext:
     closing: bool = False
     consumers: HookConsumers | None = None
     """A replay has none, since it tells no hook."""
+    suspects: Suspects = field(default_factory=Suspects)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -215,14 +224,39 @@ class StepContext(TurnConfig):
         self, agent: AgentDefinition, method: Callable[..., Awaitable[T]], *args: Any
     ) -> T:
         """Call the agent's actor, again if it dies. The call must be safe to repeat."""
-        for _ in range(MAX_ACTOR_LOSSES):
+        for losses in range(MAX_ACTOR_LOSSES):
             try:
-                runner = await self.host.runners.find(agent.name, self.session)
-                return await runner.call(method, *args)
+                async with self.runner_after(losses, agent.name) as runner:
+                    return await runner.call(method, *args)
             except ActorLost:
                 continue
         lost = SwarmlogError(f"The actor of agent '{agent.name}' died {MAX_ACTOR_LOSSES} times.")
         raise with_code("actor_lost", lost)
+
+    @asynccontextmanager
+    async def runner_after(self, losses: int, agent: str) -> AsyncIterator[Remote[AgentHost]]:
+        """Surround a call to the agent's actor, which has died under it so many times."""
+        async with self.host.suspects.aside():
+            if losses < _LOSSES_TO_WAIT:
+                yield await self.host.runners.find(agent, self.session)
+            elif losses < _LOSSES_TO_SUSPECT:
+                yield await self.queue_at(agent, AgentHost.wait_for_suspects)
+            else:
+                runner = await self.queue_at(agent, AgentHost.admit_suspect, key := new_id())
+                try:
+                    yield runner
+                finally:
+                    self.chore(_release(runner, key))
+
+    async def queue_at(
+        self, agent: str, wait: Callable[..., Awaitable[None]], *args: Any
+    ) -> Remote[AgentHost]:
+        """Wait in the agent's actor. Should it die meanwhile, that is the fault of another."""
+        while True:
+            runner = await self.host.runners.find(agent, self.session)
+            with suppress(ActorLost):
+                await runner.call(wait, *args)
+                return runner
 
     def chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Start background work, which keeps the session in memory and which a drain waits for."""
@@ -230,3 +264,8 @@ class StepContext(TurnConfig):
         self.chores.add(task)
         task.add_done_callback(self.chores.discard)
         return task
+
+
+async def _release(runner: Remote[AgentHost], key: str) -> None:
+    with suppress(ActorLost, SwarmlogError):
+        await runner.call(AgentHost.release_suspect, key)

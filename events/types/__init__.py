@@ -64,6 +64,7 @@ AnyEvent = (
     | TurnStarted
     | TurnWaiting
     | TurnResumed
+    | TurnSuspected
     | StopRequested
     | TurnEnded
     | Message

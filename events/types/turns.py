@@ -80,6 +80,15 @@ class TurnResumed(Event):
     process: str | None = None
 
 
+class TurnSuspected(Event):
+    """Whether a death of its owner is to count against a turn that has been resumed twice."""
+
+    type: Literal["turn-suspected"] = "turn-suspected"
+    suspected: bool
+    call_id: str | None = None
+    """The background call, if it is about one."""
+
+
 class StopRequested(Event):
     """The turn must end without an answer, once its open calls have results."""
 

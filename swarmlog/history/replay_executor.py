@@ -128,6 +128,7 @@ class _Nobody:
     """A stand-in for the agents' actors, and for the host in which children would run."""
 
     id = "replay"
+    are_in_process = True
 
     def __init__(self, replay: ReplayExecutor) -> None:
         self.replay = replay

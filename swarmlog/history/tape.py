@@ -87,7 +87,7 @@ class Tape:
                 is_outside = is_awaited or event.code in ("stalled", "values_lost", *_ACCIDENTS)
                 if is_awaited and state.turn.status == "running" and event.outcome == "cancelled":
                     is_outside = state.turn.stop is not None  # Or an operator is taking over.
-            case ev.CallResumed() | ev.ReplyDropped():
+            case ev.CallResumed() | ev.TurnSuspected() | ev.ReplyDropped():
                 is_outside = True
             case ev.MessageReceived() | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired():
                 is_outside = True

@@ -7,6 +7,8 @@ A message is its key and then the model's script, with a word for each reply:
     clerk:pay:o1         have a child agent make the call
     ?pay:o1              make the call only if the last one was not `ok`
     pay:o1-hang          the tool misbehaves at its first start for this order, see `MISBEHAVIOURS`
+    look:o1-poison       the tool kills its process at every start, as the policy does at `!poison`
+    !slow                the model takes two seconds
     transfer             hand off to the other agent
     !empty               the model misbehaves, see `QUIRKS`
 """
@@ -77,8 +79,11 @@ def tools(ledger, version, timeout, point):
         await point("after effect")
 
     async def act(name, order, ctx):
-        how = order.partition("-")[2]
-        how = how if how and ledger.mark(f"order-{order}") else ""
+        if (how := order.partition("-")[2]) == "poison":
+            await point("poison")
+        if how == "long":  # It is slow at every start.
+            await asyncio.sleep(timeout / 2)
+        how = how if how in MISBEHAVIOURS and ledger.mark(f"order-{order}") else ""
         note_start(ledger, name, order, ctx, how)
         if how in ("raise", "exit"):
             raise ValueError("The bank said no.") if how == "raise" else SystemExit(1)
@@ -164,6 +169,8 @@ def model(ledger, point):
         ledger.note("request", text=text, agent=request.agent, **facts)
         await point("model")
         key, *words = text.split()
+        if "!slow" in words:
+            await asyncio.sleep(2)
         if "!down" in words and ledger.mark(f"down-{key}"):
             raise ProviderError("The provider is down.", transient=True)
         if "!overflow" in words and ledger.mark(f"overflow-{key}"):
@@ -203,16 +210,17 @@ def _call(key, word, offered):
     return call(name, order=rest)
 
 
-async def _is_allowed(text):
-    return "!forbidden" not in text
-
-
 async def _load_deps(ctx: TurnContext):
     return deps_of(ctx.client)
 
 
 def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True, more_tools=()):
     common = tools(ledger, version, tool_timeout, point)
+
+    async def is_allowed(text):
+        if "!poison" in text:
+            await point("poison")
+        return "!forbidden" not in text
 
     def agent(name, more=(), **keywords):
         return Agent(name, model(ledger, point), tools=[*common, *more], **keywords)
@@ -225,7 +233,7 @@ def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True,
             agent("office", more, handoffs=["desk"]),
             Agent(desk.OPERATOR, operator=True),
         ],
-        policies=[Policy("manners", check_input=_is_allowed)],
+        policies=[Policy("manners", check_input=is_allowed)],
         projections=PROJECTIONS,
         states=[State("count", 0, scope="session")],
         hooks=Hooks(load_deps=_load_deps) if loads_deps else Hooks(),

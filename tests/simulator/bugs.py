@@ -11,6 +11,7 @@ from swarmlog.actors.feed.consumer import Consumer
 from swarmlog.actors.hosts import sweep
 from swarmlog.actors.session import driver
 from swarmlog.actors.session.redaction import Redactor
+from swarmlog.actors.suspects import SuspectLock
 from swarmlog.actors.turn import dropping, policies
 from swarmlog.actors.turn.calls import admission, running
 from swarmlog.actors.turn.core import (
@@ -32,7 +33,7 @@ from swarmlog.events.stores.consumer_tables import _DeliveryTables
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.values import new_id
 from swarmlog.projections import background as folding
-from swarmlog.projections.state import SessionState
+from swarmlog.projections.state import SessionState, Turn
 from swarmlog.testing import ScriptedModel
 from swarmlog.tools import user_code
 from tests.simulator.memory_log import MemoryStore
@@ -376,3 +377,11 @@ def operator_is_not_heard(real, state, command, env):
 @replaces(takeover, "is_due")
 def operator_waits_for_the_manager(real, state, env):
     return False
+
+
+_overrides("every_death_counts_against_all", Turn, "is_suspect", lambda turn: False)
+
+
+@replaces(SuspectLock, "acquire")
+async def suspect_calls_run_together(real, lock, key):
+    pass

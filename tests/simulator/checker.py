@@ -41,7 +41,7 @@ RULES = {
     **deliveries.RULES,
     "erased": "An erased session is gone, with its children.",
 }
-_ENDS_PROCESSES = ("kill actor", "kill runtime", "depose", "deploy", "chaos", "exit")
+_ENDS_PROCESSES = ("kill actor", "kill runtime", "depose", "deploy", "chaos", "exit", "poison")
 _CUTS_CALLS_OFF = (*_ENDS_PROCESSES, "freeze", "outage")
 _SLACK = 0.25
 """Seconds by which a fault may precede the commit of a step that was decided before it."""
@@ -275,7 +275,10 @@ class _Checker:
         top, error = self._top_turn(turn), ending.error
         deaths = self._struck(top.events[0], ending, _ENDS_PROCESSES)
         if "times without progress" in error or "The actor of agent" in error:
-            return len(deaths) >= 3 or any(getattr(e, "kind", "") == "chaos" for e in deaths)
+            kinds = Counter(getattr(each, "kind", "") for each in deaths)
+            # Until its neighbours are suspects, another turn's poison counts against them too.
+            counted = len(deaths) - max(0, kinds["poison"] - 2)
+            return counted >= 3 or "chaos" in kinds or "poison" in (turn.text or "")
         if "invalid replies" in error:
             words = turn.text.split()
             return "!mute" in words or words.count("invented:o") + ("!empty" in words) > 2

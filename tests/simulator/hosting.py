@@ -74,6 +74,8 @@ def _report(answer, progress, text):
 class Hosting:
     """Its supervisor restarts actors that die, and sweeps the log for orphans and deadlines."""
 
+    are_in_process = False
+
     def __init__(self, scheduler, store, swarm, id, idle_timeout):
         self._scheduler, self._store, self._swarm = scheduler, store, swarm
         self.id, self._idle_timeout = id, idle_timeout

@@ -97,14 +97,28 @@ FAULTS = {
     "jump clock": 2,
     "deploy": 1.5,
 }
+POISONS = ("!poison", "charge:q-poison", "clerk:look:q-poison")
 _WAYS = {"send": 6, "stream": 3, "twice": 2, "interrupt": 2, "leave": 2, "with key": 1}
 _ANSWERS = {"approve": 4, "deny": 3, "twice": 1, "both": 1, "late": 1, "elsewhere": 2, "ignore": 1}
 _TOOLS = {"pay": 5, "ship": 4, "refund": 2, "charge": 2, "wire": 2, "look": 2}
 
 
 def generate(seed):
-    plan = with_edits(_generate(seed))
+    plan = _with_poison(with_edits(_generate(seed)))
     return replace(plan, delivers=Random(f"deliveries {seed}").random() < 0.3)
+
+
+def _with_poison(plan):
+    """In one episode of five, a message kills its process every time, beside slow ones."""
+    random = Random(f"poison {plan.seed}")
+    if random.random() >= 0.2:
+        return plan
+    at, runtime = round(random.uniform(0.5, 2), 3), random.randrange(2)
+    scripts = ["!slow", "charge:p-long", "clerk:look:p-long", random.choice(POISONS)]
+    sends = [
+        Send(at + 0.05 * n, f"p{n}", f"mp{n} {script}", runtime) for n, script in enumerate(scripts)
+    ]
+    return replace(plan, actions=tuple(sorted([*plan.actions, *sends], key=lambda each: each.at)))
 
 
 def _generate(seed):

@@ -21,6 +21,14 @@ def say(script="", at=1, key="m1", session="s", **keywords):
 
 REFUND, PAY = Desk(1, "d1 refund_later:d1"), Desk(1, "d1 pay_later:d1-slow")
 CASES = {
+    "every_death_counts_against_all": (
+        "failed",
+        plan(say("!slow"), say("!poison", 1.2, "m2", "p")),
+    ),
+    "suspect_calls_run_together": (
+        "failed",
+        plan(say("look:o-long"), say("look:p-poison", 1.1, "m2", "p")),
+    ),
     "outcome_is_not_announced": ("announced", plan(PAY)),
     "pending_call_is_made_again": ("pending twice", plan(REFUND, Desk(2, "d2 refund_later:d1"))),
     "running_call_is_withdrawn": ("withdrawn", plan(PAY, Desk(1.2, "d2 withdraw"))),

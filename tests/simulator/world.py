@@ -10,6 +10,7 @@ from tests.simulator.hosting import Hosting
 from tests.simulator.internals import HostedRuntime, session_of
 from tests.simulator.ledger import Ledger
 from tests.simulator.memory_log import MemoryLog, MemoryStore
+from tests.simulator.plan import Fault
 from tests.simulator.scheduler import Scheduler
 
 TOOL_SECONDS = 1.0
@@ -56,6 +57,9 @@ class World:
 
     async def _point(self, name):
         process, failure = asyncio.get_running_loop(), None
+        if name == "poison" and process is not self.outside:
+            self._strike(Fault(0, "poison"), process)
+            await asyncio.sleep(0)
         if "commit" not in name:  # The pause alone must never time a tool out.
             await asyncio.sleep(min(10 * self.scheduler.latency(), TOOL_SECONDS / 10))
         for entry in self.armed if process is not self.outside else ():
@@ -81,7 +85,7 @@ class World:
         facts = {"process": process.name, "point": fault.point, "seconds": seconds}
         self.ledger.note("fault", kind=kind, until=until, **facts)
         match kind:
-            case "kill actor":
+            case "kill actor" | "poison":
                 process.kill()
             case "kill runtime":
                 self._replace(hosting)

@@ -39,6 +39,8 @@ class Placer(Protocol):
 class Directory:
     """One event loop's RPC clients for a runtime's actors. Its placements are only a cache."""
 
+    are_in_process = False
+
     def __init__(self, supervisor: str, replicas: dict[str, int] | None = None) -> None:
         self._supervisor = supervisor
         self._replicas = replicas or {}

@@ -91,7 +91,8 @@ class Child:
 
     async def stop(self) -> list[ev.Event | Blob]:
         with suppress(InvalidRequest):  # The child had not begun.
-            reply = await self._host.cancel(self._address, 1)
+            async with self._ctx.host.suspects.aside():
+                reply = await self._host.cancel(self._address, 1)
             return await self._ending(reply, await self._unknown(await self._state(), False))
         return []
 
@@ -131,10 +132,13 @@ class Child:
 
     async def _seen(self, ask: Callable[[], Awaitable[Reply]]) -> dict[str, Any]:
         """The child's next reply, with what the parent needs to know of the child's state."""
-        reply, state = await ask(), await self._state()
+        aside = self._ctx.host.suspects.aside
+        async with aside():
+            reply, state = await ask(), await self._state()
         if state.turn.is_suspended:  # The child lacks `deps` or a key, which the parent may have.
             self._ctx.context(self._call.state, self._call.agent).check_deps()
-            reply = await self._host.retry(self._address, self._private())
+            async with aside():
+                reply = await self._host.retry(self._address, self._private())
             state = await self._state()
         first = state.turn.call(reply.pending[0].call_id) if reply.pending else None
         wait = first.waiting if first else None

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 from swarmlog.actors.agent.attempts import STOP_GRACE, Ended, ended_with
 from swarmlog.actors.agent.host import AgentHost, ToolJob
@@ -147,7 +147,7 @@ class StartedCall:
         if tool and runner.id == self._started.runner:
             limit = _timeout(call)
             try:
-                async with asyncio.timeout(limit):
+                async with self._aside(), asyncio.timeout(limit):
                     lacks = call.lacks_deps(self._ctx) and not await runner.call(
                         AgentHost.knows, call.id
                     )
@@ -166,6 +166,8 @@ class StartedCall:
             return await self._settle(await self._lost(), "error", "lost its process")
         if self._call.open.attempts > MAX_STALLS:
             return call.failed(STALLED, "stalled")
+        if call.open.attempts > 1:  # It may be what kills the actor.
+            await self._ctx.queue_at(call.agent.name, AgentHost.admit_suspect, call.id)
         return await start(self._ctx, call)
 
     async def stop(self) -> Changes:
@@ -182,6 +184,10 @@ class StartedCall:
         if tool is None or tool.read_only:
             return False
         return bool(tool.approval or tool.reconcile or tool.idempotent)
+
+    def _aside(self) -> AbstractAsyncContextManager[None]:
+        """A tool that runs in another process cannot be what kills this one."""
+        return nullcontext() if self._host.runners.are_in_process else self._host.suspects.aside()
 
     async def _runner(self) -> Remote[AgentHost]:
         return await self._host.runners.find(self._call.agent.name, self._ctx.session)

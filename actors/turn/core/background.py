@@ -6,7 +6,7 @@ starts or begins to wait. From then on its steps are planned on `SessionState.ar
 
 from swarmlog.actors.turn.core import inbox
 from swarmlog.actors.turn.core.call import Call, are_equal
-from swarmlog.actors.turn.core.changes import MAX_STALLS, STALLED, Changes, Detach, result
+from swarmlog.actors.turn.core.changes import STALLED, Changes, Detach, has_stalled, result
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.tool import WITHDRAW
@@ -99,7 +99,7 @@ def claim(state: SessionState, call: BackgroundCall, env: Env) -> Changes:
     if turn.owner != env.dead_owner or env.closing:
         return []
     changes: Changes = [ev.CallResumed(call_id=call_id, owner=env.owner, after="crash")]
-    for each in ready if turn.stalls >= MAX_STALLS else ():
+    for each in ready if has_stalled(turn) else ():
         stalled = Call.of(state, each.call.call_id, env.setups)
         changes += stalled.failed(STALLED, "stalled")
     return changes

@@ -15,7 +15,7 @@ from swarmlog.events.plain import to_text
 from swarmlog.events.values import FailureCode, Outcome, UnknownCall
 from swarmlog.projections.background import background_of
 from swarmlog.projections.session import apply
-from swarmlog.projections.state import OpenCall, SessionState
+from swarmlog.projections.state import OpenCall, SessionState, Turn
 
 MAX_STALLS = 3
 STALLED = f"The turn was resumed {MAX_STALLS} times without progress, so it was given up."
@@ -133,6 +133,11 @@ class UnitOfWork:
         else:
             events = [each.model_copy(update={"commit": self.commit}) for each in change.events]
             self.others.append(change._replace(events=events) if events else change)
+
+
+def has_stalled(turn: Turn) -> bool:
+    """Whether a turn whose owner has died is to be given up."""
+    return turn.stalls >= MAX_STALLS and turn.is_to_blame
 
 
 def failure(error: str | Exception, code: FailureCode = "other") -> Changes:

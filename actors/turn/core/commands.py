@@ -106,7 +106,25 @@ class Tick(NamedTuple):
     """Nothing is asked, but time has passed, the log has moved, or the owner has died."""
 
 
-Command = Send | ToExisting | SessionCommand | Store | Open | EffectDone | EffectFailed | Tick
+class Suspect(NamedTuple):
+    """Note whether a death of this process is to count against the turn or a background call."""
+
+    call_id: str | None
+    suspected: bool
+
+
+Command = (
+    Send | ToExisting | SessionCommand | Store | Open | EffectDone | EffectFailed | Tick | Suspect
+)
+
+
+def suspect(state: SessionState, command: Suspect, env: Env) -> Changes:
+    call_id, suspected = command
+    turn = state.around(call_id or "").turn
+    is_ours = turn.is_open and turn.owner == env.owner and turn.is_background == bool(call_id)
+    if not (is_ours and turn.is_suspect) or turn.is_marked == suspected:
+        return []
+    return [ev.TurnSuspected(suspected=suspected, call_id=call_id)]
 
 
 def check_address(address: Address, swarm: str, recorded: SessionState | ev.SessionCreated) -> None:

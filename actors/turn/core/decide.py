@@ -15,7 +15,6 @@ from swarmlog.actors.turn.core import (
 )
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import (
-    MAX_STALLS,
     STALLED,
     AppendBans,
     Autoban,
@@ -30,6 +29,7 @@ from swarmlog.actors.turn.core.changes import (
     UnknownCallsAre,
     Withdraw,
     failure,
+    has_stalled,
     result,
 )
 from swarmlog.actors.turn.core.commands import (
@@ -40,6 +40,7 @@ from swarmlog.actors.turn.core.commands import (
     Send,
     SessionCommand,
     Store,
+    Suspect,
     Tick,
     ToExisting,
 )
@@ -186,6 +187,8 @@ def _carry_out(decision: Decision, command: Command) -> None:
         case Open():
             decision.add([] if state.seq else command.first)
             _carry_out(decision, command.then)
+        case Suspect():
+            decision.add(commands.suspect(state, command, env))
         case Tick():
             pass
         case _:
@@ -299,7 +302,7 @@ def _claim(state: SessionState, env: Env) -> Changes:
     """
     turn = state.turn
     if turn.status == "running" and turn.owner == env.dead_owner and not env.closing:
-        given_up = failure(STALLED, "stalled") if turn.stalls >= MAX_STALLS else []
+        given_up = failure(STALLED, "stalled") if has_stalled(turn) else []
         return [*resume_turn("crash", env), *given_up]
     expired = _expired(state, env)
     if turn.status == "waiting" and (expired or next_steps(state) or takeover.is_due(state, env)):

@@ -88,11 +88,11 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
 
 async def _ask(ctx: StepContext, job: ModelJob, request: int, show: OnText) -> Answered:
     ctx.live.begin(request)
-    for _ in range(MAX_ACTOR_LOSSES):
+    for losses in range(MAX_ACTOR_LOSSES):
         pace = Pace(READ_PACE, True) if ctx.live.followed else Pace(UNREAD_PACE, False)
         try:
-            runner = await ctx.host.runners.find(job.request.agent, ctx.session)
-            return await runner.call(AgentHost.complete, job, pace, progress=show)
+            async with ctx.runner_after(losses, job.request.agent) as runner:
+                return await runner.call(AgentHost.complete, job, pace, progress=show)
         except ActorLost:
             show(None)
     lost = ProviderError(f"The actor of agent '{job.request.agent}' died {MAX_ACTOR_LOSSES} times.")
