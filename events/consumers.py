@@ -12,10 +12,6 @@ from swarmlog.events import ambient
 
 FURTHEST = 120.0
 """No pause is this long, so a delivery that is further off shows that the clock was set back."""
-KILLS_ITS_PROCESS = (
-    "Its process died at each of 3 tries. Mend the receiver, and --resume or --skip."
-)
-"""A delivery with this error is not tried until an operator resumes it."""
 
 
 class Checkpoint(NamedTuple):
@@ -39,13 +35,9 @@ class Delivery(NamedTuple):
     position: int = 0
     """The event's position, if the delivery was made from the feed."""
     due: float = 0
-    """The Unix time before which it is not tried. Below 0, it counts the adoptions since a try."""
+    """The Unix time before which it is not tried."""
     attempts: int = 0
     error: str | None = None
-
-    @property
-    def adoptions(self) -> int:
-        return max(0, -int(self.due))
 
     def is_due(self, now: float) -> bool:
         return not now < self.due <= now + FURTHEST
@@ -118,10 +110,7 @@ class Deliveries(Protocol):
         """The streams in which the owner has a delivery that is due, longest due first."""
 
     async def adopt(self, consumer: str, dead: str, owner: str) -> None:
-        """They become due at once, since the new process may have mended code.
-
-        Their `adoptions` go up by one.
-        """
+        """They become due at once, since the new process may have mended code."""
 
     async def note(self, delivery: Delivery) -> None:
         """Store its `attempts` and `error`, and put all of its stream's off until its `due`."""

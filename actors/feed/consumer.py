@@ -16,7 +16,7 @@ from typing import Any
 
 from swarmlog.actors.suspects import Suspects
 from swarmlog.events import ambient
-from swarmlog.events.consumers import FURTHEST, KILLS_ITS_PROCESS, Delivery
+from swarmlog.events.consumers import Delivery
 from swarmlog.events.errors import StoreError, SwarmlogError, describe, safe_to_store
 from swarmlog.events.log import Log, session_of
 
@@ -40,10 +40,6 @@ _FRESH_SECONDS = 0.1
 _DELETE_SECONDS = 0.02
 """Finished deliveries gather for so long, so that one sync to disk serves many."""
 _MAX_ERROR_CHARS = 500
-
-_SUSPECT_ADOPTIONS = 2
-_TRIES_ALONE = [f"It is being tried alone ({n} of 3), since its process died." for n in (1, 2, 3)]
-"""Each is stored before its try, so that the next owner knows if the process has died of it."""
 _UNANSWERED = "The receiver has not answered."
 """It marks an attempt that is under way, so the next owner can tell that it was cut off."""
 _CUT_OFF = "Its process ended during the attempt. The receiver may be what ends it."
@@ -242,7 +238,9 @@ class Consumer:
                 self._kept_count -= len(self._kept.pop(stream, ()))
                 return
 
-    async def _deliver_some(self, due: deque[Delivery], read_back: Deliver) -> bool:
+    async def _deliver_some(
+        self, due: deque[Delivery], read_back: Deliver, is_alone: bool = False
+    ) -> bool:
         """Take out of `due` those that it makes. Give False if the stream is held up."""
         stale = ambient.monotonic() + _FRESH_SECONDS
         while due and (each := due[0]).owner == self._owner:
@@ -250,14 +248,13 @@ class Consumer:
             if was_cut_off and each.attempts:  # The first time, a close or a kill is likelier.
                 await self._put_off(each, SwarmlogError(_CUT_OFF))
                 return False
+            if self._suspects and (was_cut_off or each.error == _CUT_OFF) and not is_alone:
+                return await self._deliver_alone(self._suspects, due, read_back)
             if was_cut_off or each.error == _CUT_OFF or ambient.monotonic() < self._wary_until:
                 each = each._replace(attempts=each.attempts + was_cut_off, error=_UNANSWERED)
                 await self._table.note(each)
             kept = self._kept.get(each.stream, {})
             deliver = kept.get(each.id) or self._committing.get(each.id) or read_back
-            is_suspect = each.adoptions >= _SUSPECT_ADOPTIONS or each.error in _TRIES_ALONE
-            if self._suspects and (is_suspect or each.error == KILLS_ITS_PROCESS):
-                return await self._deliver_alone(self._suspects, deliver, each)
             try:
                 if not await self._attempt(deliver, each):
                     break
@@ -271,31 +268,15 @@ class Consumer:
                 break
         return True
 
-    async def _deliver_alone(self, suspects: Suspects, deliver: Deliver, due: Delivery) -> bool:
-        """Try what may kill the process, unless it has proved to. Give False if it is held up."""
-        tries = _TRIES_ALONE.index(due.error) + 1 if due.error in _TRIES_ALONE else 0
-        if tries == len(_TRIES_ALONE) or due.error == KILLS_ITS_PROCESS:
-            if due.error != KILLS_ITS_PROCESS:
-                logger.error(
-                    "Event %d of %r is held up. %s", due.seq, due.stream, KILLS_ITS_PROCESS
-                )
-            await self._table.note(
-                due._replace(error=KILLS_ITS_PROCESS, due=ambient.now() + FURTHEST / 2)
-            )
-            return False
+    async def _deliver_alone(
+        self, suspects: Suspects, due: deque[Delivery], read_back: Deliver
+    ) -> bool:
+        """Try the first, which may kill the process, while no turn would be blamed for that."""
         try:
             await suspects.enter(_unmarked)
-            if not await self._still_waits(due):  # It may have been erased or skipped in the queue.
+            if not await self._still_waits(due[0]):  # It may have been erased in the meantime.
                 return True
-            noted = due._replace(attempts=due.attempts + 1, error=_TRIES_ALONE[tries], due=0)
-            await self._table.note(noted)
-            try:
-                if await self._attempt(deliver, due):
-                    await self._table.delete([due.id])  # The next suspect may kill the process.
-            except Exception as error:
-                await self._put_off(due, error)
-                return False
-            return True
+            return await self._deliver_some(deque([due[0]]), read_back, is_alone=True)
         finally:
             suspects.leave()
 

@@ -5,14 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from swarmlog.events.consumers import (
-    FURTHEST,
-    KILLS_ITS_PROCESS,
-    Backlog,
-    Checkpoint,
-    Deliveries,
-    Delivery,
-)
+from swarmlog.events.consumers import FURTHEST, Backlog, Checkpoint, Deliveries, Delivery
 from swarmlog.events.stores.tables import (
     HAS_CONSUMERS,
     Row,
@@ -144,11 +137,6 @@ class _DeliveryTables:
         await self._write(
             ("UPDATE checkpoints SET stopped = NULL WHERE consumer = ?", as_bytes(consumer)),
             ("UPDATE deliveries SET due = 0 WHERE consumer = ? AND due > 0", as_bytes(consumer)),
-            (
-                "UPDATE deliveries SET error = NULL WHERE consumer = ? AND error = ?",
-                as_bytes(consumer),
-                as_bytes(KILLS_ITS_PROCESS),
-            ),
         )
 
     async def of_stream(self, consumer: str, stream: str, limit: int) -> list[Delivery]:
@@ -190,8 +178,7 @@ class _DeliveryTables:
         return [as_text(name) for (name,) in rows]
 
     async def adopt(self, consumer: str, dead: str, owner: str) -> None:
-        due = "CASE WHEN due < 0 THEN due - 1 ELSE -1 END"
-        query = f"UPDATE deliveries SET owner = ?, due = {due} WHERE consumer = ? AND owner = ?"
+        query = "UPDATE deliveries SET owner = ?, due = 0 WHERE consumer = ? AND owner = ?"
         await self._write((query, owner, as_bytes(consumer), dead))
 
     async def note(self, delivery: Delivery) -> None:

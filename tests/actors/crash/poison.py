@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from swarmlog import Agent, Hooks, Policy, Runtime, Subscription, Swarm, tool
+from swarmlog.actors.feed import consumer
 from tests.puppet import Puppet, held, lines, note, script, until, use
 
 CULPRITS = ("tool", "background call", "input policy", "output policy", "hook", "subscription")
@@ -16,7 +17,8 @@ CULPRITS = ("tool", "background call", "input policy", "output policy", "hook", 
 
 def swarm(folder, culprit):
     def die(where):
-        if where == culprit and not (folder / "mended").exists():
+        is_mended = where in ("hook", "subscription") and len(lines(folder / "deaths")) == 4
+        if where == culprit and not is_mended:
             note(folder / "deaths", where)
             os._exit(9)
 
@@ -70,9 +72,8 @@ async def live(runtime, folder, culprit):
     await poisoned.send(script(cue, "arsenic"), key="k")
 
     async def is_dealt_with():
-        if culprit in ("hook", "subscription"):
-            stuck = [e for each in await runtime.subscriptions() for e in each.held_up]
-            return any("--resume" in each.error for each in stuck)
+        if culprit in ("hook", "subscription"):  # A delivery is never given up.
+            return "cyanide" in lines(folder / "heard")
         return any(getattr(each, "code", None) == "stalled" for each in await poisoned.events())
 
     await until(is_dealt_with)
@@ -81,6 +82,7 @@ async def live(runtime, folder, culprit):
 
 
 async def main(folder, culprit):
+    consumer._CUT_OFF_PAUSE = 0.01
     async with Runtime(swarm(folder, culprit), folder / "log.db", "inline") as runtime:
         (folder / "statuses").write_text(" ".join(await live(runtime, folder, culprit)))
 

@@ -1,16 +1,13 @@
 """Work that kills its process every time harms only its own session."""
 
-import asyncio
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from swarmlog import Runtime
-from swarmlog.cli.program import run
-from tests.actors.crash.poison import CULPRITS, swarm
-from tests.puppet import lines, until
+from tests.actors.crash.poison import CULPRITS
+from tests.puppet import lines
 
 
 def live_through(folder, culprit):
@@ -26,13 +23,6 @@ def test_only_the_poisoned_turn_or_call_is_given_up(tmp_path, culprit):
 
 
 @pytest.mark.parametrize("culprit", CULPRITS[4:])
-def test_a_poisoned_delivery_is_held_up_until_it_is_resumed(tmp_path, culprit):
+def test_no_turn_is_blamed_for_a_poisoned_delivery(tmp_path, culprit):
     live_through(tmp_path, culprit)
-    assert lines(tmp_path / "deaths") == [culprit] * 5
-    assert lines(tmp_path / "heard").count("done") >= 5
-    assert "cyanide" not in lines(tmp_path / "heard")
-    (tmp_path / "mended").touch()
-    name = "hooks" if culprit == "hook" else "s"
-    run(["subscriptions", name, "--resume", "--store", str(tmp_path / "log.db")])
-    with Runtime(swarm(tmp_path, culprit), tmp_path / "log.db", "inline"):
-        asyncio.run(until(lambda: "cyanide" in lines(tmp_path / "heard")))
+    assert lines(tmp_path / "deaths") == [culprit] * 4
