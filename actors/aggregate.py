@@ -13,6 +13,7 @@ from swarmlog.events.log import (
     Gone,
     Log,
     Rewound,
+    Snapshot,
     new_incarnation,
     read_pages,
     stream_name,
@@ -21,7 +22,7 @@ from swarmlog.events.types import Event
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.bans import Bans, fold_bans
 from swarmlog.projections.forged import AgentState, fold_agent_state
-from swarmlog.projections.snapshot import SNAPSHOT_EVERY, decode_state, encode_state
+from swarmlog.projections.snapshot import SNAPSHOT_EVERY, Unsaved, decode_state, encode_state
 
 logger = logging.getLogger("swarmlog")
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class Aggregate(Generic[T]):
         self.name, self.state, self.seq = name, empty, 0
         self._log, self._fold, self._shape, self._client = log, fold, shape, client
         self._empty, self._snapshot_due = empty, SNAPSHOT_EVERY
+        self._unsaved = Unsaved()
         self._incarnation: int | None = None
         """This is set only for a stream that can be erased, and so may start again."""
         self._last_commit = 0
@@ -86,14 +88,14 @@ class Aggregate(Generic[T]):
             state = decode_state(self._fold, self._shape, snapshot)
             if state is not None and snapshot.seq > self.seq and self._resets == resets:
                 self.state, self.seq, self._last_commit = state, snapshot.seq, 0
-                self._put_snapshot_off(len(snapshot.data))
+                self._count_from(snapshot)
         pages = read_pages(self._log, self.name, self.seq, self._incarnation, self._last_commit)
         async for page in pages:
             self._take(page, resets)
 
     def _reset(self) -> None:
         self.state, self.seq, self._last_commit = self._empty, 0, 0
-        self._snapshot_due = SNAPSHOT_EVERY
+        self._snapshot_due, self._unsaved = SNAPSHOT_EVERY, Unsaved()
         self._resets += 1
 
     def appending(self, events: Sequence[Event] = (), blobs: Sequence[Blob] = ()) -> Append:
@@ -102,9 +104,8 @@ class Aggregate(Generic[T]):
         numbered = enumerate(events, self.seq + 1)
         stamped = [each.stamped(seq, now, 0, commit) for seq, each in numbered]
         snapshot = None
-        if self._shape and events and self.seq >= self._snapshot_due:
-            snapshot = encode_state(self._fold, self._shape, self.state, self.seq)
-            self._put_snapshot_off(len(snapshot.data))
+        if self._shape and events and (self.seq >= self._snapshot_due or self._unsaved.is_much):
+            snapshot = self._count_from(encode_state(self._fold, self._shape, self.state, self.seq))
         is_new = self._client is not None and self._incarnation is None
         incarnation = new_incarnation() if is_new else self._incarnation
         own = self.name, self.seq, stamped, blobs, None, snapshot
@@ -143,10 +144,12 @@ class Aggregate(Generic[T]):
         if new and resets == self._resets:
             self.state, self.seq = self._fold(self.state, new), new[-1].seq
             self._last_commit = new[-1].commit
+            self._unsaved.add(new)
 
-    def _put_snapshot_off(self, size: int) -> None:
+    def _count_from(self, snapshot: Snapshot) -> Snapshot | None:
         """A large state is saved seldom, so that an event's share of the cost stays flat."""
-        self._snapshot_due = self.seq + max(SNAPSHOT_EVERY, size // 1000)
+        self._snapshot_due = self.seq + max(SNAPSHOT_EVERY, len(snapshot.data) // 1000)
+        return self._unsaved.saved(snapshot)
 
 
 def ban_stream(log: Log, swarm: str, client: str) -> Aggregate[Bans]:

@@ -69,6 +69,10 @@ class NoStore(StoreError):
         return cls(f"There is no store at {place}. Name one with --store or AGENTS_STORE.")
 
 
+class DiskFull(StoreError):
+    """Nothing was stored, since the store's disk has no room for it."""
+
+
 class Outage(StoreError):
     """The store's server is out of reach, so the same call may work later."""
 

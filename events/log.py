@@ -1,6 +1,7 @@
 """What every log offers. `tests/events/test_log.py` is the contract."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
@@ -13,6 +14,8 @@ from swarmlog.events.types import Erased, Event
 from swarmlog.events.values import Digest
 
 PAGE = 2000
+PAGE_BYTES = 4 * 2**20
+"""A page that goes by bytes ends with the event that takes it past this."""
 STATUSES = ("running", "waiting", "done", "cancelled", "refused", "failed")
 ERASURES = "erasures"
 """The stream of `Erased` events."""
@@ -127,6 +130,20 @@ class SessionHead(NamedTuple):
     """Whether a call waits for a person, in a turn or in the background."""
 
 
+class Page(list[Event]):
+    """The events of one read. `next` is the `after` of the next read, or None at the end."""
+
+    def __init__(self, events: Iterable[Event] = (), next: int | None = None) -> None:
+        super().__init__(events)
+        self.next = next
+
+    @classmethod
+    def of(cls, events: Sequence[Event], after: int, limit: int) -> "Page":
+        """A page of a stream that is all in memory."""
+        end = after + limit
+        return cls(events[after:end], end if end < len(events) else None)
+
+
 class Snapshot(NamedTuple):
     seq: int
     data: bytes
@@ -210,8 +227,15 @@ class Log(Protocol):
         limit: int = PAGE,
         incarnation: int | None = None,
         last_commit: int = 0,
-    ) -> list[Event]:
+        *,
+        by_bytes: bool = False,
+        types: Collection[str] | None = None,
+    ) -> Page:
         """Give the events that follow `after`.
+
+        Args:
+            by_bytes: Whether the page also ends at `PAGE_BYTES`.
+            types: Events of other types may be left out. Of a large one, only the start is read.
 
         Raises:
             Gone: An `incarnation` is given, and no stream of that name has it.
@@ -219,7 +243,7 @@ class Log(Protocol):
         """
 
     async def feed(self, after: int = 0, limit: int = FEED_PAGE) -> list[FeedItem]:
-        """The next events of all streams, by position. Only the last page is short.
+        """The next events of all streams, by position, up to `limit` or `PAGE_BYTES`.
 
         Positions may have holes, and no event ever appears at or below one that has been given.
         """
@@ -365,14 +389,20 @@ class Log(Protocol):
 
 
 async def read_pages(
-    log: Log, stream: str, after: int = 0, incarnation: int | None = None, last_commit: int = 0
+    log: Log,
+    stream: str,
+    after: int = 0,
+    incarnation: int | None = None,
+    last_commit: int = 0,
+    end: int = sys.maxsize,
+    limit: int = PAGE,
 ) -> AsyncIterator[list[Event]]:
-    """The events that follow `after`, a page at a time."""
-    while page := await log.read(stream, after, PAGE, incarnation, last_commit):
-        yield page
-        if len(page) < PAGE:
-            return
-        after, last_commit = page[-1].seq, 0
+    """The events that follow `after`, up to `end`, in pages of a bounded size."""
+    while after < end:
+        count = min(limit, end - after)
+        if page := await log.read(stream, after, count, incarnation, last_commit, by_bytes=True):
+            yield page
+        after, last_commit = page.next or end, 0
 
 
 async def feed_pages(
@@ -391,12 +421,14 @@ async def feed_pages(
         after = page.end if page.is_full else end
 
 
-async def read_backwards(log: Log, stream: str, end: int) -> AsyncGenerator[Event, None]:
+async def read_backwards(
+    log: Log, stream: str, end: int, types: Collection[str] | None = None
+) -> AsyncGenerator[Event, None]:
     """The events from `end` down. The pages grow, so that finding a recent event reads little."""
     count = 16
     while end > 0:
         start = max(0, end - count)
-        for event in reversed(await log.read(stream, start, end - start)):
+        for event in reversed(await log.read(stream, start, end - start, types=types)):
             yield event
         end, count = start, min(count * 2, PAGE)
 

@@ -4,14 +4,16 @@ import dataclasses
 import math
 import sys
 from collections import deque
-from collections.abc import Mapping, Set, ValuesView
-from itertools import chain, filterfalse
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
+from itertools import chain, filterfalse, islice
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import MAX_NESTING
+
+T = TypeVar("T")
 
 ENTRY_BYTES, CONTAINER_BYTES = 8, 16
 """What an entry and a list or dictionary count, beside their text. Millions of tiny values take
@@ -107,6 +109,19 @@ class Bounds(NamedTuple):
         if size > self.size:
             raise self.refusal(subject)
         return size
+
+    def taken(self, items: Iterable[T], subject: str) -> Iterable[T]:
+        """Check several values together. An iterator is read only until it passes the limit."""
+        if not isinstance(items, Iterator):
+            self.check(items, subject)
+            return items
+        taken: list[T] = []
+        room = self.size
+        while more := list(islice(items, min(len(taken) // 8 + 1, 4096))):
+            if (room := room - measure(more, room).bytes) < 0:
+                raise self.refusal(subject)
+            taken += more
+        return taken
 
     def refusal(self, subject: str) -> InvalidRequest:
         verb = "are" if subject.endswith("s") else "is"

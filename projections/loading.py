@@ -24,18 +24,26 @@ from swarmlog.projections.request import (
     within,
 )
 from swarmlog.projections.session import fold
-from swarmlog.projections.snapshot import from_snapshot
+from swarmlog.projections.snapshot import Unsaved, from_snapshot
 from swarmlog.projections.state import Horizon, Said, SessionState, all_said
 
 _NO_PAST = Horizon(0, 0)
 
 
 async def load_state(
-    log: Log, stream: str, horizon: Horizon = _NO_PAST, incarnation: int | None = None
+    log: Log,
+    stream: str,
+    horizon: Horizon = _NO_PAST,
+    incarnation: int | None = None,
+    unsaved: Unsaved | None = None,
 ) -> SessionState:
-    state = from_snapshot(await log.snapshot(stream), *horizon)
+    state = from_snapshot(snapshot := await log.snapshot(stream), *horizon)
+    if unsaved and snapshot and state.seq:
+        unsaved.saved(snapshot)
     async for page in read_pages(log, stream, state.seq, incarnation):
         state = fold(state, page)
+        if unsaved:
+            unsaved.add(page)
     return state
 
 
@@ -111,7 +119,8 @@ async def last_of_call(
     log: Log, stream: str, call_id: str, kinds: tuple[type[ev.Event], ...], through: int
 ) -> ev.Event | None:
     """The call's last event of these kinds, searching back from event `through`."""
-    async with aclosing(read_backwards(log, stream, through)) as events:
+    types = [each.model_fields["type"].default for each in kinds]
+    async with aclosing(read_backwards(log, stream, through, types)) as events:
         async for event in events:
             if isinstance(event, kinds) and vars(event)["call_id"] == call_id:
                 return event

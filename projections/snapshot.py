@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from swarmlog.events.codec import pack, unpack
+from swarmlog.events.codec import encode, pack, unpack
 from swarmlog.events.log import Snapshot
-from swarmlog.events.types import Event
+from swarmlog.events.types import Change, Custom, Event
 from swarmlog.projections import session
 from swarmlog.projections.state import UNLIMITED, Horizon, SessionState
 
@@ -20,7 +20,31 @@ T = TypeVar("T")
 Fold = Callable[[T, Iterable[Event]], T]
 
 SNAPSHOT_EVERY = 200
+SNAPSHOT_BYTES = 4 * 2**20
+_MAX_BYTES = 400_000_000
+"""A store would refuse a commit with a much larger snapshot."""
+_VALUES = Change, Custom
 _IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\([^)]*|.*)|import ([\w.]+))", re.MULTILINE)
+
+
+class Unsaved:
+    """Counts the bytes of users' values that a stream has gained since its snapshot."""
+
+    def __init__(self) -> None:
+        self._bytes, self._saved = 0, 0
+
+    def add(self, events: Iterable[Event]) -> None:
+        self._bytes += sum(len(encode(each)) for each in events if isinstance(each, _VALUES))
+
+    @property
+    def is_much(self) -> bool:
+        """Whether they outweigh the snapshot, so that writing one costs a flat share of them."""
+        return self._bytes > max(SNAPSHOT_BYTES, 2 * self._saved)
+
+    def saved(self, snapshot: Snapshot) -> Snapshot | None:
+        """Count anew from a snapshot, and give it if it can be stored."""
+        self._bytes, self._saved = 0, len(snapshot.data)
+        return snapshot if self._saved <= _MAX_BYTES else None
 
 
 def to_snapshot(state: SessionState) -> Snapshot:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, decode, encode, pack, unpack
 from swarmlog.events.errors import InvalidRequest, StoreError
-from swarmlog.events.log import CHILD, PAGE, Append, Log, read_all, session_stream
+from swarmlog.events.log import CHILD, PAGE, Append, Log, Page, read_all, session_stream
 from swarmlog.events.references import blobs_named
 from swarmlog.events.values import Digest
 
@@ -86,8 +86,11 @@ class ScratchLog:
         limit: int = PAGE,
         incarnation: int | None = None,
         last_commit: int = 0,
-    ) -> list[ev.Event]:
-        return self._streams.get(stream, [])[after : after + limit]
+        *,
+        by_bytes: bool = False,
+        types: Collection[str] | None = None,
+    ) -> Page:
+        return Page.of(self._streams.get(stream, []), after, limit)
 
     async def find_all(self, prefix: str, stream: str) -> list[tuple[str, ev.Event]]:
         events = self._streams.get(stream, [])

@@ -4,7 +4,15 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -38,7 +46,7 @@ from swarmlog.events.errors import (
     TurnFailed,
     quoted,
 )
-from swarmlog.events.log import PAGE, new_incarnation
+from swarmlog.events.log import new_incarnation
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.sizes import SMALL_BYTES, is_small, measure
 from swarmlog.events.types import Event, Message, TimerCancelled, TurnsDropped
@@ -395,7 +403,7 @@ class Session(HasState):
             said = [each for each in await self.history() if each.seq <= state.seq]
             return sorted([*said, *unread_messages(state)], key=lambda each: each.seq)
         kinds = Message | TurnsDropped
-        pages = self._pages(0, False)
+        pages = self._pages(0, False, ("message", "turns-dropped"))
         return history([each async for page in pages for each in page if isinstance(each, kinds)])
 
     async def events(self, after: int = 0) -> list[Event]:
@@ -418,6 +426,9 @@ class Session(HasState):
         """
         name = optional_id(getattr(agent, "name", agent), "An agent's name")
         address = self._address._replace(agent=name or self._address.agent)
+        if isinstance(messages, Iterator) or not is_small(messages):
+            widest = await self._call(widest_settings, self._address, None)
+            messages = widest.bounds("max_batch_bytes").taken(messages, "The messages")
         await self._call(SessionHost.import_transcript, address, read_transcript(messages))
 
     async def export(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -488,12 +499,14 @@ class Session(HasState):
     async def _file(self, digest: str) -> bytes:
         return await self._call(SessionHost.file, digest)
 
-    async def _pages(self, after: int, whole: bool) -> AsyncIterator[list[Event]]:
-        while page := await self._call(SessionHost.read, self._address, after, whole):
-            yield page
-            if len(page) < PAGE:
+    async def _pages(
+        self, after: int, whole: bool, types: tuple[str, ...] | None = None
+    ) -> AsyncIterator[list[Event]]:
+        while True:
+            yield (page := await self._call(SessionHost.read, self._address, after, whole, types))
+            if page.next is None:
                 return
-            after = page[-1].seq
+            after = page.next
 
     async def _answer(self, given: Answer, deps: Any) -> Reply:
         checked_id(given.call_id, "A call id")

@@ -138,8 +138,8 @@ STATE = {
     "memory scope": (lambda s: s.memory(text()).read(), "Unknown scope"),
     "storage name": (lambda s: s.storage(text()).list(), ID),
     "item": (lambda s: s.storage("notes").upsert({"id": 1, "a": text()}), RESULT),
-    "items": (lambda s: s.storage("notes").upsert(items()), "max_upsert_bytes"),
-    "endless": (lambda s: s.storage("notes").upsert(itertools.cycle(items())), "max_upsert_bytes"),
+    "items": (lambda s: s.storage("notes").upsert(items()), "max_batch_bytes"),
+    "endless": (lambda s: s.storage("notes").upsert(itertools.cycle(items())), "max_batch_bytes"),
     "get": (lambda s: s.storage("notes").get(text()), RESULT),
     "remove": (lambda s: s.storage("notes").remove(text()), RESULT),
     "search": (lambda s: s.storage("notes").search(text()), MESSAGE),
@@ -191,6 +191,7 @@ SESSION = STATE | {
     "promote": (lambda s: s.promote(text()), ID),
     "evict": (lambda s: s.evict(text()), ID),
     "go_to": (lambda s: s.go_to(text()), ID),
+    "import_messages": (lambda s: s.import_messages([{"content": text()}] * 2), "max_batch_bytes"),
     "fork": (lambda s: s.fork(text()), ID),
     "projection": (lambda s: s.projection(text()).get(), ID),
 }
@@ -261,7 +262,7 @@ async def test_a_tool_is_told_of_the_limit(runtime, case):
 @pytest.mark.parametrize(
     ("handle", "table", "others"),
     [
-        (Session, SESSION, {"send_sync", "wait", "history", "events", "export", "import_messages"}),
+        (Session, SESSION, {"send_sync", "wait", "history", "events", "export"}),
         (Runtime, RUNTIME, set()),
         (ToolContext, TOOL, {"check_deps", "within"}),
     ],

@@ -25,12 +25,20 @@ from swarmlog.actors.turn.core.commands import (
 from swarmlog.actors.turn.core.decide import Decision, decide, is_expected
 from swarmlog.actors.turn.core.effects import Effect
 from swarmlog.actors.turn.core.env import Prepared
+from swarmlog.actors.turn.core.full_disk import without_bulk
 from swarmlog.actors.turn.core.steps import Step, own_steps
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.live_text import Signal
 from swarmlog.actors.turn.step_context import CLOSED, Executor, HostContext, StepContext, Unfinished
 from swarmlog.events import ambient
-from swarmlog.events.errors import Outage, RuntimeClosed, RuntimeGone, StoreError, SwarmlogError
+from swarmlog.events.errors import (
+    DiskFull,
+    Outage,
+    RuntimeClosed,
+    RuntimeGone,
+    StoreError,
+    SwarmlogError,
+)
 from swarmlog.events.log import Conflict
 from swarmlog.projections.state import SessionState, Turn, debounced_until
 from swarmlog.tracing import traces
@@ -273,6 +281,11 @@ class Driver:
             except Stale:
                 command = EffectDone(step, [])
             except StoreError as error:  # What has happened is kept until the store takes it.
+                if isinstance(error, DiskFull) and isinstance(command, EffectDone):
+                    less = without_bulk(self.state, command.changes)
+                    if less is not None:
+                        command = EffectDone(step, less)
+                        continue
                 self._tell_of_outage(error)
                 await asyncio.sleep(pause := min(pause * 2, 2))
             except Exception as error:

@@ -1,49 +1,68 @@
 """A new session that starts as a copy of another, up to some event. It needs only the log."""
 
 from swarmlog.actors.turn.core.changes import UnitOfWork
+from swarmlog.definitions.settings import Settings
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.log import (
     ANYWHERE,
-    PAGE,
     Append,
     Conflict,
     Gone,
     Log,
+    read_pages,
     session_stream,
 )
 from swarmlog.events.references import blobs_named
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.session import fold
-from swarmlog.projections.state import OpenCall, SessionState
+from swarmlog.projections.snapshot import SNAPSHOT_EVERY, Unsaved, to_snapshot
+from swarmlog.projections.state import Horizon, OpenCall, SessionState
 
 _NOT_RUN = "The session was forked, and this call did not run."
 _BEGUN = "The session was forked while this call ran. It may or may not have taken effect."
 
 
-async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int) -> int:
-    """Give the `seq` of the last event that was copied. A repeat of the call is harmless."""
+async def fork(
+    log: Log,
+    source: str,
+    new: str,
+    at: int | None,
+    incarnation: int,
+    horizon: Horizon | None = None,
+) -> int:
+    """Give the `seq` of the last event that was copied. A repeat of the call is harmless.
+
+    Args:
+        horizon: How much of the past the fork's snapshot keeps. By default, the default window.
+    """
     stream, target = session_stream(source), session_stream(new)
     if (entry := await log.entry(stream)) is None:
         raise InvalidRequest(f"There is no session '{source}'.")
     at = entry.head if at is None else at
     if type(at) is not int or not 1 <= at <= entry.head:
         raise InvalidRequest(f"There is no event {at!r}: session '{source}' has 1 to {entry.head}.")
+    empty = SessionState(*(horizon or Settings().window))
     try:
         events = await _copies(log, stream, at, entry.incarnation)
         digests = {digest for event in events for digest in blobs_named(event)}
         blobs = [Blob(digest, await log.blob(digest)) for digest in digests]
-        unit = UnitOfWork(fold(SessionState(0), events), ambient.now(), new_commit_id())
+        unit = UnitOfWork(fold(empty, events), ambient.now(), new_commit_id())
         unit.add(ev.Forked(source=source))
         for event in (*_closing(unit.state), *_without_background(unit.base)):
             unit.add(event)
         events += unit.events
+        (unsaved := Unsaved()).add(events)
+        is_long = len(events) >= SNAPSHOT_EVERY or unsaved.is_much
+        snapshot = unsaved.saved(to_snapshot(unit.state)) if is_long else None
         await log.append(
             # This fails if the source has been erased, so that no copy of it outlives that.
             Append(stream, ANYWHERE, incarnation=entry.incarnation),
-            Append(target, 0, events, blobs, unit.state.summary(), incarnation=incarnation),
+            Append(
+                target, 0, events, blobs, unit.state.summary(), snapshot, incarnation=incarnation
+            ),
         )
     except Gone:
         raise SessionErased(f"Session '{source}' was erased while it was being forked.") from None
@@ -55,9 +74,9 @@ async def fork(log: Log, source: str, new: str, at: int | None, incarnation: int
 
 async def _copies(log: Log, stream: str, at: int, incarnation: int) -> list[ev.Event]:
     """Nothing past `at` is read, so a damaged session can be forked before the damage."""
-    events: list[ev.Event] = []
-    for after in range(0, at, PAGE):
-        events += await log.read(stream, after, min(PAGE, at - after), incarnation)
+    events = [
+        each async for page in read_pages(log, stream, 0, incarnation, end=at) for each in page
+    ]
     events[0] = events[0].model_copy(update={"parent": None})  # The fork of a child serves no call.
     return events
 

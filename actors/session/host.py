@@ -1,6 +1,6 @@
 """What callers can ask of the sessions of one process. Each call is safe to repeat."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
@@ -55,7 +55,15 @@ from swarmlog.events.errors import (
     SessionErased,
     suggestion,
 )
-from swarmlog.events.log import ANYWHERE, Append, DuplicateKey, Log, session_of, session_stream
+from swarmlog.events.log import (
+    ANYWHERE,
+    Append,
+    DuplicateKey,
+    Log,
+    Page,
+    session_of,
+    session_stream,
+)
 from swarmlog.projections.loading import in_full, load_state
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.scope_state import ScopeState
@@ -221,12 +229,14 @@ class SessionHost:
                 cursor=update.cursor._replace(incarnation=driver.journal.incarnation)
             )
 
-    async def read(self, address: Address, after: int, whole: bool) -> list[ev.Event]:
+    async def read(
+        self, address: Address, after: int, whole: bool, types: Collection[str] | None = None
+    ) -> Page:
         """A page of events, straight from the log. It wakes and resumes nothing."""
         log = self._context.log
         await self._check_recorded(address)
-        events = await log.read(session_stream(address.session), after)
-        return [await in_full(log, event) for event in events] if whole else events
+        page = await log.read(session_stream(address.session), after, by_bytes=True, types=types)
+        return Page([await in_full(log, event) for event in page], page.next) if whole else page
 
     async def stored(self, address: Address) -> SessionState:
         """The state without earlier turns, straight from the log. It wakes and resumes nothing."""
@@ -245,7 +255,9 @@ class SessionHost:
 
     async def fork(self, address: Address, new: str, at: int | None, incarnation: int) -> None:
         await self._check_recorded(address)
-        await forks.fork(self._context.log, address.session, new, at, incarnation)
+        await forks.fork(
+            self._context.log, address.session, new, at, incarnation, self.setups.horizon
+        )
 
     async def import_transcript(self, address: Address, transcript: Transcript) -> None:
         await import_transcript(self._context.log, self.setups, address, transcript)

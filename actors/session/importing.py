@@ -181,10 +181,7 @@ class _SessionWriter:
         for opened, (proposed, given) in zip(self._unit.state.turn.calls, calls, strict=True):
             outcome: Outcome = "unknown" if given is None else "error" if given.is_error else "ok"
             given = given or EarlierResult(_NO_RESULT)
-            if len(given.text.encode("utf-8", "surrogatepass")) > settings.max_result_bytes:
-                raise InvalidRequest(
-                    f"A result is over {settings.max_result_bytes:,} bytes (max_result_bytes)."
-                )
+            settings.bounds("max_result_bytes").check(given.text, "A result")
             files = await self._attachments(given.uploads)
             self._keep(given.unshown)
             self._add(result(opened, outcome, given.text, settings, files=files))

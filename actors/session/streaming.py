@@ -22,6 +22,7 @@ from swarmlog.projections.state import SessionState
 
 POLL_SECONDS = 20
 PAGE = 200
+_SOUGHT = ("turn-started", "turn-ended", "message-queued", "message", "tool-call")
 _NOTED = (
     ev.ModelRequested
     | ev.ModelReplied
@@ -171,6 +172,11 @@ async def _notes_at(driver: Driver, events: list[ev.Event]) -> list[Note]:
     return notes
 
 
+async def _searched(driver: Driver, after: int, end: int) -> list[ev.Event]:
+    """The events that a search backwards looks at. Large values of state are not among them."""
+    return await driver.journal.log.read(driver.journal.stream, after, end - after, types=_SOUGHT)
+
+
 async def _earlier_calls(driver: Driver, events: list[ev.Event]) -> list[ev.ToolCall]:
     """A follower may have come after a call was made, and before it ended."""
     wanted = {each.call_id for each in events if isinstance(each, ev.ToolStarted | ev.ToolResult)}
@@ -179,7 +185,7 @@ async def _earlier_calls(driver: Driver, events: list[ev.Event]) -> list[ev.Tool
     before, count = events[0].seq - 1 if events else 0, 8
     while before > 0 and len(calls) < len(wanted):
         after = max(0, before - count)
-        page = await driver.journal.log.read(driver.journal.stream, after, before - after)
+        page = await _searched(driver, after, before)
         calls += [each for each in page if isinstance(each, ev.ToolCall) and each.call_id in wanted]
         before, count = after, PAGE
     return calls
@@ -190,7 +196,7 @@ async def _has_given_text(driver: Driver, seq: int) -> bool:
     before, count = min(seq, driver.state.seq), 8
     while before > 0:
         after = max(0, before - count)
-        page = await driver.journal.log.read(driver.journal.stream, after, before - after)
+        page = await _searched(driver, after, before)
         for event in reversed(page):
             if isinstance(event, ev.TurnStarted | ev.TurnEnded):
                 return False
@@ -216,13 +222,12 @@ async def _events_of(driver: Driver, accepted: Accepted) -> list[ev.Event]:
 
 async def _start_of(driver: Driver, turn: int, before: int) -> int:
     """Where a turn starts, searching back from `before`."""
-    log, stream = driver.journal.log, driver.journal.stream
     for event in driver.ctx.live.tail[:1]:
         if isinstance(event, ev.TurnStarted) and event.ask and event.turn == turn:
             return event.seq - 1
     while before > 0:
         after = max(0, before - PAGE)
-        for event in await log.read(stream, after, before - after):
+        for event in await _searched(driver, after, before):
             asked = isinstance(event, ev.TurnStarted | ev.MessageQueued) and event.ask
             if asked and event.turn == turn:
                 return event.seq - 1
@@ -312,8 +317,10 @@ async def _update(driver: Driver, cursor: Cursor, only: Accepted | None) -> Upda
     count = min(PAGE, head.seq - cursor.seq)
     events = driver.ctx.live.events(cursor.seq, cursor.seq + count)
     if events is None:
-        events = await driver.journal.log.read(driver.journal.stream, cursor.seq, count)
-    if count < head.seq - cursor.seq:
+        events = await driver.journal.log.read(
+            driver.journal.stream, cursor.seq, count, by_bytes=True
+        )
+    if len(events) < head.seq - cursor.seq:
         head = Cursor(cursor.seq + len(events))
     text = text[cursor.offset if cursor.attempt == head.attempt else 0 : head.offset]
     caught_up = head.seq >= state.seq

@@ -17,7 +17,7 @@ from swarmlog.events.log import (
 )
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.session import fold
-from swarmlog.projections.snapshot import SNAPSHOT_EVERY, to_snapshot
+from swarmlog.projections.snapshot import SNAPSHOT_EVERY, Unsaved, to_snapshot
 from swarmlog.projections.state import Horizon, SessionState
 
 logger = logging.getLogger("swarmlog")
@@ -49,6 +49,7 @@ class Journal:
         """Called when `state` has been reloaded from a store that has lost some of its events."""
         self._is_erased = False
         self._snapshot_after = 0
+        self._unsaved = Unsaved()
 
     async def catch_up(self) -> UnitOfWork | None:
         """Gives the commit that was in doubt, if it turns out to be stored."""
@@ -92,9 +93,12 @@ class Journal:
         self._check()
         state, expected = unit.state, unit.base.seq
         due = state.seq // SNAPSHOT_EVERY > expected // SNAPSHOT_EVERY
-        snapshot = to_snapshot(state) if due and state.seq > self._snapshot_after else None
-        if snapshot:  # A large state is saved seldom, so that a turn's share of it stays flat.
-            self._snapshot_after = state.seq + len(snapshot.data) // 10_000
+        self._unsaved.add(unit.events)
+        snapshot = None
+        if unit.events and (self._unsaved.is_much or (due and state.seq > self._snapshot_after)):
+            snapshot = self._unsaved.saved(made := to_snapshot(state))
+            # A large state is saved seldom, so that a turn's share of it stays flat.
+            self._snapshot_after = state.seq + len(made.data) // 10_000
         incarnation = new_incarnation() if self.incarnation is None else self.incarnation
         own = self.stream, expected, unit.events, unit.blobs, state.summary(), snapshot
         try:
@@ -135,6 +139,7 @@ class Journal:
             async for page in read_pages(self.log, self.stream, seq, self.incarnation, last_commit):
                 self._check()
                 self.state = fold(self.state, page)
+                self._unsaved.add(page)
         except Rewound:
             state = await load_state(self.log, self.stream, self._horizon, self.incarnation)
             self._check()
@@ -151,7 +156,9 @@ class Journal:
             incarnation := (await self.log.incarnations([self.stream])).get(self.stream)
         ) is not None:
             with suppress(Gone):
-                self.state = await load_state(self.log, self.stream, self._horizon, incarnation)
+                self.state = await load_state(
+                    self.log, self.stream, self._horizon, incarnation, self._unsaved
+                )
                 break
         self.incarnation, self.awake = incarnation, True
 

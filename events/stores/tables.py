@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection,
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import TYPES, decode, pack
@@ -16,8 +16,10 @@ from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FEED_PAGE, Damage, FeedItem, FeedPage, is_reply, item_id
 from swarmlog.events.log import (
     PAGE,
+    PAGE_BYTES,
     Entry,
     Gone,
+    Page,
     Rewound,
     SessionHead,
     SessionInfo,
@@ -39,7 +41,7 @@ Sql = Callable[..., list[Row]]
 """Runs a statement in a transaction. Each `?` stands for the next value."""
 
 FORMAT = 2
-REVISION = 6
+REVISION = 7
 """How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
 
 To change the tables, add a step to each store's list and count it here. A store of an earlier
@@ -51,13 +53,29 @@ HAS_CONSUMERS = 5
 """The first revision with the tables `checkpoints` and `deliveries`."""
 HAS_WAITS = 6
 """The first revision whose streams list their waits."""
+BY_CHANGE = "CREATE INDEX streams_by_change ON streams (updated, id) WHERE swarm IS NOT NULL"
+"""The step of the migration that lets a list of the latest sessions read only those."""
+START_BYTES = 40
+"""So many of an event's first bytes tell its type."""
 _WAITING_PAGE = 200
+_PAGE_TRIES = 10
 POLL_SECONDS = 0.04
 """How often an idle follower asks for the last position."""
 EXIT_SECONDS = 3.0
 """How long a migration waits for older runtimes, whose actors outlive a kill by a moment."""
 
 _LARGEST = 2**63 - 1
+_UNWANTED = object()
+"""Stands for the data of an event whose type was not asked for."""
+
+
+class _Choice(NamedTuple):
+    """Which of a query's events make a page."""
+
+    limit: int
+    room: int | None
+    """The bytes at which the page ends."""
+    unwanted: tuple[bytes, ...]
 
 
 class Tables(ABC):
@@ -66,6 +84,8 @@ class Tables(ABC):
     title: str
     _DATA: ClassVar[str] = "data"
     """The expression that selects the `data` column."""
+    _START: ClassVar[str] = f"substr(data, 1, {START_BYTES})"
+    """An expression for the start of an event's data, which does not load the rest."""
     _INDEXED: ClassVar[str] = "{}"
     """The expression under which a name is indexed, with `{}` for the name."""
     _MARKS_A_FORK: ClassVar[str]
@@ -105,31 +125,89 @@ class Tables(ABC):
         limit: int = PAGE,
         incarnation: int | None = None,
         last_commit: int = 0,
-    ) -> list[Event]:
+        *,
+        by_bytes: bool = False,
+        types: Collection[str] | None = None,
+    ) -> Page:
         after = min(max(after, 0), _LARGEST)
+        unwanted = () if types is None else _starts_of_others(frozenset(types))
         # The head comes too, since a stream that has lost its end would look whole without it.
-        rows = await self._query(
-            f"SELECT head, seq, crc, {self._DATA}, {self._column('last_commit')} FROM streams "
+        rows, is_cut = await self._page(
+            f"head, {self._column('last_commit')}, seq",
+            "streams "
             "LEFT JOIN events ON stream = id AND seq > ? AND seq <= ? "
             f"WHERE {self._among('name')} AND origin = coalesce(?, origin) ORDER BY seq",
-            *(after, min(after + limit, _LARGEST), as_bytes(stream), incarnation),
-            stream=stream,
+            (after, min(after + limit, _LARGEST), as_bytes(stream), incarnation),
+            _Choice(limit, PAGE_BYTES if by_bytes else None, unwanted),
+            stream,
         )
         if incarnation is not None and not rows:
             raise Gone(stream)
-        head, *_, found = rows[0] if rows else (0, 0)
+        head, found, *_ = rows[0] if rows else (0, 0)
         if last_commit > 0 and head > after:
             last = await self.read(stream, after - 1, 1, incarnation)
             found = last[0].commit if last else 0
         if last_commit and (head < after or 0 < last_commit != found):
             raise Rewound(stream)
-        due = range(after + 1, min(head, after + limit) + 1)
-        events = []
-        for seq, row in zip(due, chain(rows, [(None, None)]), strict=False):
-            if row[1] != seq:
+        end = min(head, after + (len(rows) if is_cut else limit))
+        events = Page((), end if end < head else None)
+        for seq, row in zip(range(after + 1, end + 1), chain(rows, [(None,) * 3]), strict=False):
+            if row[2] != seq:
                 raise StoreError(f"Event {seq} of {stream!r} is missing from {self.title}.")
-            events.append(self._event(stream, *row[1:4]))
+            if row[4] is not _UNWANTED:
+                events.append(self._event(stream, *row[2:]))
         return events
+
+    async def _page(
+        self, columns: str, source: str, values: Row, choice: _Choice, stream: str | None = None
+    ) -> tuple[list[Row], bool]:
+        """Rows of `columns`, which end with `seq`, and then each event's checksum and data.
+
+        Small events come with the first query, and a second gets the large ones that are wanted
+        and fit. It also gives whether rows were left off for their size.
+        """
+        limit, room, unwanted = choice
+        if room is None and not unwanted:
+            query = f"SELECT {columns}, crc, {self._DATA} FROM {source}"
+            return await self._query(query, *values, stream=stream), False
+        small = 2 * PAGE_BYTES // max(limit, 1)
+        query = (
+            f"SELECT events.stream, length(data), {columns}, crc, "
+            f"CASE WHEN length(data) <= {small} THEN {self._DATA} "
+            f"ELSE {self._START if unwanted else 'NULL'} END FROM {source}"
+        )
+        for _ in range(_PAGE_TRIES):
+            found = await self._query(query, *values, stream=stream)
+            rows: list[Row] = []
+            large: dict[Row, int] = {}
+            total = 0
+            for row in found:
+                size, data = row[1] or 0, row[-1]
+                is_other = unwanted and data and data.startswith(unwanted, 1)
+                if is_other and (size > small or zlib.crc32(data) == row[-2]):
+                    rows.append((*row[2:-1], _UNWANTED))
+                    continue
+                if size > small:
+                    large[row[0], row[-3], row[-2]] = len(rows)
+                rows.append(row[2:])
+                if room is not None and (total := total + size) >= room:
+                    break
+            whole = await self._data_of(large, stream) if large else {}
+            if whole.keys() == large.keys():  # Otherwise an erasure has come in between.
+                for key, at in large.items():
+                    rows[at] = (*rows[at][:-1], whole[key])
+                return rows, len(rows) < len(found)
+        raise StoreError(f"The index of events is damaged in {self.title}.")
+
+    async def _data_of(self, events: Collection[Row], stream: str | None) -> dict[Row, bytes]:
+        """The data of events, each of which is given by its stream's id, `seq` and checksum."""
+        places = ",".join(f"({id:d},{seq:d})" for id, seq, _ in events)
+        rows = await self._query(
+            f"SELECT stream, seq, crc, {self._DATA} FROM (VALUES {places}) wanted "
+            "CROSS JOIN events WHERE stream = column1 AND seq = column2",
+            stream=stream,
+        )
+        return {row[:3]: row[3] for row in rows}
 
     async def feed(self, after: int = 0, limit: int = FEED_PAGE) -> list[FeedItem]:
         page = await self.scan(after, limit)
@@ -152,19 +230,19 @@ class Tables(ABC):
             page += f" stream IN (SELECT id FROM streams WHERE {tests}) AND"
         page += " position > ? ORDER BY position LIMIT ?"
         fork = "fork" if self.revision > 1 else "NULL"
-        rows = await self._query(
-            f"SELECT position, name, swarm, client, parent, {fork}, "
-            f"page.seq, crc, {self._DATA} "
-            f"FROM ({page if self.revision >= HAS_POSITIONS else self._BEFORE_MIGRATION[0]}) page "
+        unwanted = () if types is None else _starts_of_others(frozenset(types))
+        rows, is_cut = await self._page(
+            f"position, name, swarm, client, parent, {fork}, page.seq",
+            f"({page if self.revision >= HAS_POSITIONS else self._BEFORE_MIGRATION[0]}) page "
             "LEFT JOIN streams ON id = page.stream LEFT JOIN events "
             "ON events.stream = page.stream AND events.seq = page.seq ORDER BY position",
-            *(*names, min(max(after, 0), _LARGEST // 2), limit),
+            (*names, min(max(after, 0), _LARGEST // 2), limit),
+            _Choice(limit, PAGE_BYTES, unwanted),
         )
         # Format 1 finds a fork by going through its events, so each stream is asked about once.
         unknown = {as_text(row[1]) for row in rows if row[1] is not None and row[5] is None}
         query = f"SELECT name, {self._column('fork')} FROM streams WHERE"
         old_forks = await self._numbers(query, "name", unknown)
-        unwanted = () if types is None else _starts_of_others(frozenset(types))
         items: list[FeedItem] = []
         damage: list[Damage] = []
         latest: dict[str, Event | None] = {}
@@ -175,7 +253,7 @@ class Tables(ABC):
                 damage.append(Damage(position, stored[0], lost))
                 continue
             stream, (seq, crc, data) = as_text(name), stored
-            if data and data.startswith(unwanted, 1) and zlib.crc32(data) == crc:
+            if data is _UNWANTED:
                 latest[stream] = None
                 continue
             session, client = session_of(stream), None if client is None else as_text(client)
@@ -214,7 +292,7 @@ class Tables(ABC):
             )
             items.append(item)
         end, *_, crc, _ = rows[-1] if rows else (after, None, None)
-        return FeedPage(items, damage, end, len(rows) == limit, crc)
+        return FeedPage(items, damage, end, is_cut or len(rows) == limit, crc)
 
     async def last_position(self) -> int:
         query = "SELECT coalesce(max(position), 0) FROM positions"
@@ -323,10 +401,12 @@ class Tables(ABC):
             f"{self._column('terminal')} = ?": terminal,
         }
         given = {test: value for test, value in filters.items() if value is not None}
+        # The sum keeps the planner off the index of changes, where another index finds fewer rows.
+        is_narrow = limit is None or (client, owner, due) != (None, None, None)
         rows = await self._query(
             "SELECT name, swarm, client, status, head, created, updated FROM streams "
             f"WHERE {' AND '.join(['swarm IS NOT NULL', *given])} "
-            "ORDER BY updated DESC, id DESC LIMIT ?",
+            f"ORDER BY updated{' + 0' * is_narrow} DESC, id DESC LIMIT ?",
             *given.values(),
             _LARGEST if limit is None else min(max(limit, 0), _LARGEST),
         )

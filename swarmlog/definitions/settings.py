@@ -33,11 +33,11 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_several)]
 SizeSetting = Literal[
     "max_message_bytes",
     "max_result_bytes",
-    "max_upsert_bytes",
+    "max_batch_bytes",
     "max_file_bytes",
     "max_total_file_bytes",
 ]
-_PARTS = {"max_total_file_bytes": "max_file_bytes", "max_upsert_bytes": "max_result_bytes"}
+_PARTS = {"max_total_file_bytes": "max_file_bytes", "max_batch_bytes": "max_result_bytes"}
 
 
 class Settings(Layer):
@@ -113,7 +113,7 @@ class Settings(Layer):
     max_unpacked_bytes: Limit = 200 * 2**20
     shown_file_chars: Limit = 400_000
     max_result_bytes: Limit = 50 * 2**20
-    max_upsert_bytes: Limit = 100 * 2**20
+    max_batch_bytes: Limit = 100 * 2**20
     shown_result_chars: Limit = 50_000
     max_nesting: Limit = Field(default=64, le=200)
     max_queued: Count = 100

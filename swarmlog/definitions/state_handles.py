@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
-from itertools import islice
 from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, get_args
 
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, check_choice, quoted
 from swarmlog.events.plain import to_plain
-from swarmlog.events.sizes import Bounds, is_small, measure
+from swarmlog.events.sizes import Bounds, is_small
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,7 +37,7 @@ class StateBounds(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> "StateBounds":
-        upsert, query = settings.bounds("max_upsert_bytes"), settings.bounds("max_message_bytes")
+        upsert, query = settings.bounds("max_batch_bytes"), settings.bounds("max_message_bytes")
         return cls(settings.value_bounds, upsert, query)
 
 
@@ -151,20 +150,6 @@ def _several(given: Any) -> Iterable[Any]:
     return given if isinstance(given, Iterable) and not is_one else [given]
 
 
-def _within(items: Iterable[Any], bounds: Bounds, subject: str) -> list[Any]:
-    """The items as a list. A generator is read only until it has passed the limit."""
-    if isinstance(items, list):
-        bounds.check(items, subject)
-        return items
-    taken: list[Any] = []
-    room, rest = bounds.size, iter(items)
-    while more := list(islice(rest, min(len(taken) // 8 + 1, 4096))):
-        if (room := room - measure(more, room).bytes) < 0:
-            raise bounds.refusal(subject)
-        taken += more
-    return taken
-
-
 def checked_items(given: Any, storage: str) -> list[dict[str, Any]]:
     subject = f"An item of storage '{storage}'"
     items = storable(list(_several(given)), subject)
@@ -182,7 +167,7 @@ class StorageHandle(_Handle):
         """Add or replace one item, or a list of them in one commit."""
         if isinstance(items := _several(items), Iterator) or not is_small(items):
             bounds = (await self._access.bounds()).upsert
-            items = _within(items, bounds, f"The upsert to storage '{self._name}'")
+            items = bounds.taken(items, f"The upsert to storage '{self._name}'")
         await self._access.upsert(self._name, checked_items(items, self._name))
 
     @_write

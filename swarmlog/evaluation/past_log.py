@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from swarmlog.evaluation.recorded import RecordedTurn
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import ERASURES, PAGE, Append, Conflict, Log, read_all, session_of
+from swarmlog.events.log import ERASURES, PAGE, Append, Conflict, Log, Page, read_all, session_of
 from swarmlog.events.values import Digest
 
 _MOST_CACHED = 64
@@ -115,8 +115,11 @@ class PastLog:
         limit: int = PAGE,
         incarnation: int | None = None,
         last_commit: int = 0,
-    ) -> list[ev.Event]:
-        return (await self._stream(stream))[after : after + limit]
+        *,
+        by_bytes: bool = False,
+        types: Collection[str] | None = None,
+    ) -> Page:
+        return Page.of(await self._stream(stream), after, limit)
 
     async def find(self, stream: str, key: str) -> ev.Event | None:
         return next((e for e in await self._stream(stream) if e.lookup_key() == key), None)

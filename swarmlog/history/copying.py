@@ -22,6 +22,7 @@ from swarmlog.events.log import (
     Log,
     Summary,
     feed_pages,
+    read_pages,
 )
 from swarmlog.events.references import blobs_named
 from swarmlog.events.stores.projection_tables import ProjectionTables
@@ -194,8 +195,8 @@ class Copy:
 
     async def _summary_at(self, stream: str, last: int) -> Summary:
         state = SessionState(0)
-        for after in range(0, last, _PAGE):
-            state = fold(state, await self._source.read(stream, after, min(_PAGE, last - after)))
+        async for page in read_pages(self._source, stream, end=last, limit=_PAGE):
+            state = fold(state, page)
         return state.summary()
 
     async def _check(self, stream: str) -> None:
@@ -208,12 +209,11 @@ class Copy:
             return
         is_ahead = copy and (copy.head > entry.head or end <= copy.head < entry.head)
         is_right = bool(copy == entry or is_ahead)
-        for after in range(0, end, _PAGE):
-            page = await self._source.read(
-                stream, after, min(_PAGE, end - after), entry.incarnation
-            )
+        async for page in read_pages(
+            self._source, stream, 0, entry.incarnation, end=end, limit=_PAGE
+        ):
             digests = {digest for event in page for digest in blobs_named(event)}
-            is_right &= _same(page, await target.read(stream, after, len(page)))
+            is_right &= _same(page, await target.read(stream, page[0].seq - 1, len(page)))
             is_right &= await target.held(stream, digests) == digests
             for digest in digests:
                 await target.blob(digest)

@@ -58,8 +58,8 @@ class Verifier:
     async def _in_stream(self, stream: str, entry: Entry) -> AsyncIterator[Fault]:
         self.streams += 1
         check, end = _StreamCheck(self, stream, entry), min(entry.head, entry.last)
-        for after in range(0, end, PAGE):
-            faults = await check.page(after, min(PAGE, end - after))
+        while check.seq < end:
+            faults = await check.page(min(PAGE, end - check.seq))
             if faults:  # Keys and blobs also vanish when a stream is erased under way.
                 await self.log.read(stream, 0, 0, entry.incarnation)
             for fault in sorted(faults, key=lambda each: each.seq or 0):
@@ -75,9 +75,12 @@ class _StreamCheck:
         self._is_whole = entry.head == entry.last
         """This is False once an event is lost, after which folding the others proves nothing."""
         self._keys = 0
+        self.seq = 0
+        """The last event that has been checked."""
 
-    async def page(self, after: int, count: int) -> list[Fault]:
-        events, faults = await self._readable(after, count)
+    async def page(self, count: int) -> list[Fault]:
+        events, faults = await self._readable(self.seq, count, by_bytes=True)
+        self.seq += len(events) + len(faults) or count
         self._verifier.events += len(events)
         self._is_whole &= not faults
         if self._is_whole and session_of(self._name) is not None:
@@ -99,10 +102,13 @@ class _StreamCheck:
             problems += _differences(stored, self._state.summary())
         return [Fault(name, head, problem) for problem in problems]
 
-    async def _readable(self, after: int, count: int) -> tuple[list[ev.Event], list[Fault]]:
+    async def _readable(
+        self, after: int, count: int, by_bytes: bool = False
+    ) -> tuple[list[ev.Event], list[Fault]]:
         """A read fails as a whole, so it is halved until each bad event stands alone."""
         try:
-            return await self._log.read(self._name, after, count, self._entry.incarnation), []
+            place = self._name, after, count, self._entry.incarnation
+            return await self._log.read(*place, by_bytes=by_bytes), []
         except StoreError as error:
             if count == 1:
                 return [], [Fault(self._name, after + 1, str(error))]

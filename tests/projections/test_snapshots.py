@@ -57,9 +57,9 @@ async def test_waking_reads_only_what_follows_the_snapshot(talk, monkeypatch):
     [(seq,)] = sql(talk.store, "SELECT seq FROM snapshots")
     starts, read = [], SqliteLog.read
 
-    def noted(log, stream, after=0, *rest):
+    def noted(log, stream, after=0, *rest, **more):
         starts.append(after)
-        return read(log, stream, after, *rest)
+        return read(log, stream, after, *rest, **more)
 
     monkeypatch.setattr(SqliteLog, "read", noted)
     await talk.say("next")

@@ -14,6 +14,7 @@ from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
 from swarmlog.events.stores.postgres.owners import verdicts
 from swarmlog.events.stores.projection_tables import projection_schema
 from swarmlog.events.stores.tables import (
+    BY_CHANGE,
     EXIT_SECONDS,
     FORMAT,
     REVISION,
@@ -108,6 +109,7 @@ MIGRATIONS: list[Step] = [
     _PROJECTIONS,
     _CONSUMERS,
     waits.MIGRATION,
+    BY_CHANGE,
 ]
 """The steps from an empty schema to today's tables. `REVISION` says how to add one.
 

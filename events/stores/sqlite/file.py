@@ -1,18 +1,29 @@
 """Opening and migrating a SQLite store, without ever touching a file that is not ours."""
 
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from swarmlog.events.errors import NoStore, StoreError
+from swarmlog.events.errors import DiskFull, NoStore, StoreError
 from swarmlog.events.stores.sqlite.locks import CommitLock, FileLocks, UsageLocks, exclusively
 from swarmlog.events.stores.sqlite.schema import APPLICATION_ID, is_restored, migrate, revision_of
-from swarmlog.events.stores.tables import EXIT_SECONDS, REVISION, check_format, still_in_use
+from swarmlog.events.stores.tables import (
+    EXIT_SECONDS,
+    REVISION,
+    START_BYTES,
+    check_format,
+    still_in_use,
+)
 
 BUSY_SECONDS = 60
+_KEPT_WAL_BYTES = 2**24
+"""Without this limit, the WAL would keep the size of the largest commit."""
+_INDEX_BYTES = 2**15
+"""The least size of the WAL's index, which SQLite must create before it reads in WAL mode."""
 _READERS_PATIENCE = 0.25
 
 
@@ -23,6 +34,7 @@ class SqliteFile:
         """A caller that means to write passes `create`."""
         self._path = path
         self.revision = 0
+        self._lacks_room = False
         self._connections: list[sqlite3.Connection] = []
         self._commit_lock: CommitLock | None = None
         self.owners = FileLocks(path.with_name(f"{path.name}-owners"))
@@ -45,10 +57,17 @@ class SqliteFile:
     def writing(self) -> Iterator[sqlite3.Connection]:
         """Every commit and checkpoint is made inside this, by one thread."""
         with self.prepare_to_write().held(BUSY_SECONDS):
-            yield self._writer
+            try:
+                yield self._writer
+            except sqlite3.Error as error:
+                if is_for_lack_of_room(error):
+                    _shrink_wal(self._writer)
+                raise
 
     def prepare_to_write(self) -> CommitLock:
         """Migrate the store if its format is older, unless a runtime of that format is using it."""
+        if self._lacks_room:
+            raise _full(self._path)
         deadline = time.monotonic() + EXIT_SECONDS
         while self._commit_lock is None or self.revision < REVISION:
             with exclusively(self._path.parent):
@@ -66,6 +85,7 @@ class SqliteFile:
         path = self._path
         if self._commit_lock is None and not (
             is_writable(path)
+            and not self._lacks_room
             and path.stat().st_uid == os.geteuid()
             and self.revision == REVISION
             and self._writer.execute("PRAGMA journal_mode").fetchone() == ("wal",)
@@ -86,18 +106,28 @@ class SqliteFile:
         path = self._path
         if _is_new(path) and not create:
             raise not_ours(path)
-        writable = is_writable(path)
+        self._lacks_room = _lacks_room_to_open(path)
+        if create and self._lacks_room:
+            raise _full(path)
+        writable = is_writable(path) and not self._lacks_room
         if create and not writable:
             raise StoreError(f"The store {path} cannot be written: it or its folder is read-only.")
         for _ in range(2):
             mode = "mode=rw" if writable else _read_only_mode(path)
             self._connections.append(_connect(path, mode))
         self.reader, self._writer = self._connections
+        self.reader.create_function("start_of_event", 1, self._start_of_event)
         self.revision = revision_of(self._writer, str(path))
         if not self.revision:  # The folder is still locked, so no reader finds the file empty.
             self._upgrade()
         elif self._writer.execute("PRAGMA journal_mode").fetchone() == ("wal",):
             self._usage.take(path)
+
+    def _start_of_event(self, row: int | None) -> bytes | None:
+        if row is None:
+            return None
+        with self.reader.blobopen("events", "data", row, readonly=True) as data:
+            return data.read(START_BYTES)
 
     def _upgrade(self) -> None:
         """Put the store into WAL mode and today's format. The caller holds the folder's lock."""
@@ -128,6 +158,48 @@ def wipe(db: sqlite3.Connection) -> None:
         time.sleep(0.01)
 
 
+def check_room(path: Path, size: int) -> None:
+    """Refuse a commit that would fill the disk, and so stop all other sessions too.
+
+    Its bytes go to the WAL, which can be freed only once they are in the file as well.
+    """
+    if (free := shutil.disk_usage(path).free) < 2 * size:
+        raise DiskFull(
+            f"The store {path} cannot be written: its disk is full. A commit needs "
+            f"{2 * size:,} bytes, and {free:,} are free."
+        )
+
+
+def is_for_lack_of_room(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+
+
+def _shrink_wal(db: sqlite3.Connection) -> None:
+    """Give back the room that a failed commit has taken. It waits for no reader."""
+    with suppress(sqlite3.Error):
+        db.execute("PRAGMA busy_timeout = 0")
+        try:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
+
+
+def _lacks_room_to_open(path: Path) -> bool:
+    """Whether the store is closed and whole in its file, on a disk too full for a WAL's index."""
+    is_closed = not _size_of(path, "-wal") and _size_of(path, "-shm") < _INDEX_BYTES
+    return is_closed and shutil.disk_usage(path).free < _INDEX_BYTES
+
+
+def _size_of(path: Path, suffix: str) -> int:
+    with suppress(FileNotFoundError):
+        return path.with_name(path.name + suffix).stat().st_size
+    return 0
+
+
+def _full(path: Path) -> DiskFull:
+    return DiskFull(f"The store {path} cannot be written: its disk is full. Free some space.")
+
+
 def is_writable(path: Path) -> bool:
     return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
 
@@ -147,13 +219,15 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?{mode}"
     db = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     db.execute("PRAGMA synchronous = FULL")
+    db.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
     db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
     return db
 
 
 def _read_only_mode(path: Path) -> str:
     """The mode in which SQLite neither recovers nor checkpoints a file, nor starts a WAL for it."""
-    return "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "mode=ro&immutable=1"
+    has_wal = path.with_name(f"{path.name}-wal").exists() and not _lacks_room_to_open(path)
+    return "mode=ro" if has_wal else "mode=ro&immutable=1"
 
 
 def _is_new(path: Path) -> bool:

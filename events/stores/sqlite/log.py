@@ -13,7 +13,7 @@ from threading import Thread
 from typing import Any, Self, TypeVar
 
 from swarmlog.events.codec import encode
-from swarmlog.events.errors import StoreError
+from swarmlog.events.errors import DiskFull, StoreError
 from swarmlog.events.log import ERASURES, PAGE, Append, Lock, Redaction, new_incarnation
 from swarmlog.events.stores import waits
 from swarmlog.events.stores.consumer_tables import ConsumerTables, insertion
@@ -37,6 +37,7 @@ MAX_VALUE_BYTES = 999_000_000
 """SQLite's rows end at 10**9 bytes."""
 
 _ROWS_PER_STATEMENT = 64
+_LARGE_COMMIT = 2**20
 
 
 class _Worker:
@@ -79,6 +80,7 @@ def _do(work: Callable[[], Any], done: asyncio.Future[Any]) -> None:
 class SqliteLog(ConsumerTables):
     shared = False
     _DATA = "CAST(data AS BLOB)"  # Damage may change a value's type as well as its bytes.
+    _START = "start_of_event(events.rowid)"  # SQLite's `substr` loads the whole value.
     _MARKS_A_FORK = MARKS_A_FORK
     _BEFORE_MIGRATION = BEFORE_MIGRATION
 
@@ -109,6 +111,7 @@ class SqliteLog(ConsumerTables):
 
     async def append(self, *appends: Append) -> None:
         request: Request = []
+        size = 0
         for each in appends:
             values = encoded = list(map(encode, each.events))
             if each.blobs or each.snapshot:
@@ -117,6 +120,10 @@ class SqliteLog(ConsumerTables):
             if values and max(map(len, values)) > MAX_VALUE_BYTES:
                 raise StoreError(f"A value for {each.stream!r} is over {MAX_VALUE_BYTES:,} bytes.")
             request.append((each, encoded))
+            size += sum(map(len, values))
+        if size >= _LARGE_COMMIT:
+            with self._translated("written"):
+                file.check_room(self._path, size)
         await self._commits.submit(request)
 
     async def erase(
@@ -213,7 +220,8 @@ class SqliteLog(ConsumerTables):
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                 raise file.not_ours(self._path) from error
-            raise StoreError(f"The store {self._path} cannot be {verb}: {error}.") from error
+            kind = DiskFull if file.is_for_lack_of_room(error) else StoreError
+            raise kind(f"The store {self._path} cannot be {verb}: {error}.") from error
 
 
 def write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | None]:

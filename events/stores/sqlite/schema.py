@@ -8,7 +8,7 @@ import sqlite3
 from swarmlog.events.stores import consumer_tables, waits
 from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
 from swarmlog.events.stores.projection_tables import projection_schema
-from swarmlog.events.stores.tables import FORMAT, REVISION, check_format, marks_a_fork
+from swarmlog.events.stores.tables import BY_CHANGE, FORMAT, REVISION, check_format, marks_a_fork
 
 APPLICATION_ID = 0x53574C47  # "SWLG"
 MARKS_A_FORK = marks_a_fork("x'{}'")
@@ -72,6 +72,7 @@ MIGRATIONS: list[Step] = [
     projection_schema("BLOB", "WITHOUT ROWID"),
     consumer_tables.schema("BLOB"),
     waits.MIGRATION,
+    BY_CHANGE,
 ]
 """The steps from an empty file to today's tables. `REVISION` says how to add one."""
 
