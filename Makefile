@@ -41,7 +41,7 @@ test: $(EVERYTHING)
 	$(PYTEST) -n logical $(ARGS)
 
 bench: $(EVERYTHING)
-	@$(BIN)/python benchmarks/compare.py $(ARGS)
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/python benchmarks/compare.py $(ARGS)
 
 simulate: $(EVERYTHING)
 	@$(BIN)/python -m tests.simulator $(ARGS)

@@ -307,6 +307,8 @@ class SessionState(NamedTuple):
     @property
     def open_calls(self) -> tuple[OpenCall, ...]:
         """Those of the turn, and then those in the background."""
+        if not self.background:
+            return self.turn.calls
         return sum((each.turn.calls for each in self.background), self.turn.calls)
 
     def serves(self, horizon: Horizon) -> bool:

@@ -34,6 +34,12 @@ def test_a_workload_runs_its_turns(command, turns, field):
     assert (result["count"], result[field] > 0) == (turns, True)
 
 
+@pytest.mark.parametrize("how", ["typed", "raw"])
+def test_the_bare_sdk_reads_the_servers_replies(how):
+    command = [sys.executable, FOLDER / "wire_floor.py", how, "--scale", "0.02"]
+    assert json.loads(subprocess.check_output(command))["count"] == 10
+
+
 def test_the_killed_tool_runs_once():
     result = run("crash.py")
     assert result["effects"] == ["start"]
