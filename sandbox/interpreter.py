@@ -57,6 +57,21 @@ def _binary() -> str | None:
     return next((str(each.locate()) for each in installed if each.name == "monty"), None)
 
 
+def parse_fault(source: str) -> str | None:
+    """Why source is not valid in the newest Python. None of it is run."""
+    # Monty parses all of it, and then refuses this first line before it looks at any other.
+    guarded = f"from . import _; raise SystemExit\n{source}"
+    with Monty(binary_path=_binary(), max_processes=1) as pool, pool.checkout() as session:
+        try:
+            session.feed_run(guarded)
+        except MontySyntaxError as error:
+            lines = "".join(f", on line {each.line - 1}" for each in error.traceback()[-1:])
+            return error.display("msg") + lines
+        except MontyRuntimeError:
+            pass
+    return None
+
+
 def run(job: Job, connection: socket.socket) -> Outcome:
     send(connection, Started(os.getsid(0), None))
     limits = ResourceLimits(max_memory=job.limits.memory_mb * MB, max_suspensions=2**31)

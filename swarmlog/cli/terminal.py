@@ -14,6 +14,7 @@ from typing import TextIO
 
 from swarmlog.events.errors import InvalidRequest, describe
 from swarmlog.events.plain import to_text, well_formed
+from swarmlog.files.text import decode
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OFF_THE_LINE = re.compile(r"[\t\n\u2028-\u202e\u2066-\u2069]")  # breaks, and changes of direction
@@ -176,9 +177,8 @@ def _is_inherited(source: int) -> bool:
 
 
 def _decoded(data: bytearray) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(
-            f"The piped input is not UTF-8 text (at byte {error.start}). Convert it, as with iconv."
-        ) from None
+    if not (decoded := decode(bytes(data))):
+        raise InvalidRequest("The piped input is not text. Attach a file with --file.")
+    for warning in decoded[1]:
+        note(f"The piped input: {warning}")
+    return decoded[0]

@@ -131,7 +131,7 @@ def test_no_stdin_leaves_the_pipe_alone(agents):
         (("hi", *ECHO, "--option", "extra_body={"), b"", 2, "JSON object"),
         (("hi", *ECHO, "--option", "seed"), b"", 2, "NAME=VALUE"),
         (("hi", *ECHO), "/dev/zero", 1, "max_message_bytes"),
-        (("hi", *ECHO), "é".encode("utf-16"), 1, "not UTF-8"),
+        (("hi", *ECHO), bytes(range(256)), 1, "not text"),
         ((" ", *ECHO), b"\n", 2, "empty"),
         (("hi",), b"", 2, "--actor"),
         (("hi", *ECHO, *CLERK), b"", 2, "not both"),

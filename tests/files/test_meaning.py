@@ -363,7 +363,10 @@ def test_a_pdf_keeps_its_spelling(markup, text):
         ("gbk", "姓名,城市\n张三,北京"),
         ("cp1251", "Имя,Город\nИван,Москва"),
         ("cp1250", "Imię,Miasto\nŁukasz,Łódź"),
-        ("cp1252", "Item,Price\nTea,£5\nCake,£3.50"),
+        (
+            "cp1252",
+            "Date,Description,Amount\n01/02/2024,TESCO STORES,-£12.30\n02/02/2024,Salary,£2000.00",
+        ),
         ("cp1252", "a,b\n" * 60_000 + "José,Müller"),
         ("utf-16-le", "Name,City\nAnn,Oslo"),
     ],
@@ -371,6 +374,12 @@ def test_a_pdf_keeps_its_spelling(markup, text):
 )
 def test_a_table_in_an_old_encoding_is_the_same_table(encoding, rows):
     assert convert("a.csv", rows.encode(encoding)).text == convert("a.csv", rows.encode()).text
+
+
+def test_a_guess_at_an_encoding_is_named():
+    (warning,) = convert("a.csv", "Item,Price\nTea,£5\nCake,£3.50".encode("cp1252")).warnings
+    assert "was read as Windows-125" in warning
+    assert not convert("a.csv", b"Item,Price\nTea,5").warnings
 
 
 def test_a_heading_on_the_left_stays_over_numbers_on_the_right():

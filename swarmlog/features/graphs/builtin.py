@@ -21,7 +21,7 @@ from swarmlog.features.graphs.proposals import (
 
 _READING, _RUNNING = ("context_tokens",), ("run_timeout", "run_memory_mb")
 
-MAX_REGENERATIONS, MAX_FIXES = 3, 3
+MAX_REGENERATIONS, MAX_FIXES, MAX_READS = 3, 3, 8
 _MAX_FAULTS = 20
 _FROM_SCRATCH = (
     "The files are shown as they are now. Your plan replaces any earlier one, so it must hold "
@@ -101,7 +101,7 @@ async def validate(run: GraphRun) -> None:
 
 
 def may_generate_again(run: GraphRun) -> bool:
-    return bool(run.faults) and run.visits["generate"] <= MAX_REGENERATIONS
+    return bool(run.faults) and run.attempts <= MAX_REGENERATIONS
 
 
 async def fix(run: GraphRun) -> None:
@@ -116,15 +116,14 @@ async def validate_fix(run: GraphRun) -> None:
 
 
 def may_fix_again(run: GraphRun) -> bool:
-    return bool(run.faults) and run.visits["fix"] < MAX_FIXES
+    return bool(run.faults) and run.attempts < MAX_FIXES
 
 
 async def finalize(run: GraphRun) -> None:
     """Store the plan as the latest, in the same commit as the answer."""
     if run.faults or not run.plan:
-        attempts = run.visits["validate"]
         raise SwarmlogError(
-            "\n".join([f"No valid plan came of {attempts} attempts. In the last:", *run.faults])
+            "\n".join([f"No valid plan came of {run.attempts} attempts. In the last:", *run.faults])
         )
     flow, blob, marks = run.flow, Blob.of(run.plan.plain()), run.uses_up
     store = flow.stream(plans.STREAM, lambda: plans.plan_store_of(flow.log))
@@ -163,7 +162,7 @@ async def _examine(run: GraphRun) -> None:
         return
     if proposal["read"] and not proposal["steps"]:
         run.faults = ["It only asked for files. Those that can be shown now are."]
-        run.wanted = proposal["read"]
+        run.wanted, run.reads = proposal["read"], min(run.reads + 1, MAX_READS)
         return
     found = await run.read(validation.validate, run.folder, proposal, run.shown["whole"])
     run.faults, run.wanted = found.get("faults", [])[:_MAX_FAULTS], found.get("wanted", [])

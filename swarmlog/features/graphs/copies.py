@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.features.graphs.plans import Plan
+from swarmlog.features.graphs.texts import Text
 from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import Workspace
 
 _MAX_COPY_BYTES, _MAX_IGNORED_BYTES, _MAX_TEXT_BYTES = 2**30, 2**28, 2**20
 _CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
-_REPORTS = (".log", ".xml")
-"""These repeat what an earlier run of the check printed, which the model needs to read."""
-_QUOTED = re.compile(r"""["']([^\s"']{8,200})["']|[=:] *([^\s"']{12,200})$""")
+_REPORT = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<testsuite")
+_SECRET = re.compile(r"(?i)pass(?:w|phrase)|pwd|secret|token|key|credential")
+_QUOTED = re.compile(r"""["'>]([^\s"'<>]{8,200})["'<]|[=:] *([^\s"']{8,200})$""")
 _WITHHELD = "[text of a file that git ignores]"
 
 
@@ -92,13 +93,15 @@ def without_ignored(output: str, copy: ProjectCopy) -> str:
     """Take from a check's output the lines and values that only ignored files hold."""
     found, room = set[str](), _MAX_TEXT_BYTES * 8
     for file in copy.ignored:
-        if file.suffix in _REPORTS or room < 0:
+        # A report repeats what an earlier run of the check printed, which the model needs to read.
+        if room < 0 or file.suffix == ".log" or _REPORT.match(text := _text(file)):
             continue
-        room -= len(text := _text(file))
+        room -= len(text)
         for line in set(map(str.strip, text.splitlines())):
             values = [a or b for a, b in _QUOTED.findall(line[:1000])]
             # A plain word, such as a test's name, is no secret, and the model needs it.
-            for each in (line, *(v for v in values if re.search(r"\d", v))):
+            values = [v for v in values if re.search(r"\d", v) or _SECRET.search(line[:1000])]
+            for each in (line, *values):
                 if len(each) >= 8 and each in output:
                     found.add(each)
     for file in copy.listed if found else ():
@@ -112,7 +115,7 @@ def without_ignored(output: str, copy: ProjectCopy) -> str:
 def _text(file: Path) -> str:
     with suppress(OSError):
         if not file.is_symlink() and file.is_file() and file.stat().st_size <= _MAX_TEXT_BYTES:
-            return "" if b"\0" in (data := file.read_bytes()) else data.decode(errors="replace")
+            return (Text.of(file.read_bytes()) or Text()).content
     return ""
 
 

@@ -178,6 +178,8 @@ class GraphRun:
     """Files that the model must see before it tries again."""
     asked: list[tuple[str, str]] = field(default_factory=list)
     """Every path that was wanted, the latest first, with any lines or name that followed it."""
+    reads: int = 0
+    """The replies that only asked for files, and so were no attempt."""
     proposal: PlanProposal | None = None
     plan: Plan | None = None
     code: str = ""
@@ -185,6 +187,10 @@ class GraphRun:
     """What the check or the code printed, set out for the model."""
     answer: str | None = None
     """If the answer is None, the agent's model answers."""
+
+    @property
+    def attempts(self) -> int:
+        return self.visits["validate"] - self.reads
 
     async def read(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A step: call a blocking function of the folder, in a thread of the agent's actor."""

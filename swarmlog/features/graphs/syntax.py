@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -28,13 +27,6 @@ _VERSIONS = {
 }
 """Files that name a project's Python, the most telling first, and the text before its version."""
 _OLDEST_MINOR = 7
-_NEWER_PARSER = """
-import sys, libcst
-try:
-    libcst.parse_module(sys.stdin.buffer.read())
-except libcst.ParserSyntaxError as error:
-    sys.exit(f"{error.message[:200]}, on line {error.editor_line}")
-"""
 
 
 def syntax_fault(change: FileChange, space: Workspace, plan: Sequence[FileChange]) -> str | None:
@@ -103,14 +95,11 @@ def _python(data: bytes) -> None:
 
 
 def _newer_python(data: bytes) -> None:
-    """Parse with LibCST, since running the project's own interpreter would need consent.
+    """Use the sandbox's parser, since running the project's own interpreter would need consent."""
+    from swarmlog.sandbox.interpreter import parse_fault
 
-    It runs in a child, because code that nests deeply overflows its stack.
-    """
-    command = [sys.executable, "-P", "-c", _NEWER_PARSER]
-    ran = subprocess.run(command, input=data, capture_output=True, timeout=60)
-    if ran.returncode:
-        raise ValueError(ran.stderr.decode(errors="replace")[-400:] or "it nests too deeply")
+    if fault := parse_fault(_text(data)):
+        raise ValueError(fault)
 
 
 def _json(data: bytes) -> None:

@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from swarmlog.files.text import encoding_of
+
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -27,11 +29,13 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes) -> "Text | None":
-        """Decode text, or return None. Latin-1 stands for any old encoding that the file does not
-        declare, since it keeps each byte.
+        """Decode text, or return None. Latin-1 stands in for an encoding that would not give back
+        each byte, since a plan must change only what it edits.
         """
         mark = next((each for each in _MARKS if data.startswith(each)), b"")
-        codec, body = _MARKS.get(mark, "utf-8"), data[len(mark) :]
+        body = data[len(mark) :]
+        # An ASCII file fits many encodings, and what is added to it is to be UTF-8.
+        codec = _MARKS.get(mark) or ("utf-8" if data.isascii() else encoding_of(data))
         text = cls(body.decode("latin-1"), "latin-1", mark)
         for each in filter(None, (None if mark else _declared(text.content), codec)):
             with suppress(UnicodeError):

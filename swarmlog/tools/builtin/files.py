@@ -1,6 +1,5 @@
 """`code_search`, `file_reader` and `file_write`."""
 
-import codecs
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pydantic import Field
 
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import well_formed
+from swarmlog.files.text import encoding_of
 from swarmlog.tools.atomic_write import write_atomically
 from swarmlog.tools.workspace import Workspace
 
@@ -105,7 +105,6 @@ def _text(real: Path, path: str) -> str:
         data = real.read_bytes()
     except OSError as error:
         raise InvalidRequest(f"'{path}' cannot be read: {error.strerror}.") from None
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if "\0" in (text := data.decode("utf-16" if is_wide else "utf-8-sig", "replace")):
+    if "\0" in (text := data.decode(encoding_of(data), "replace")):
         raise InvalidRequest(f"'{path}' is not a text file.")
     return text

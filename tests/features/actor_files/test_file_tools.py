@@ -75,3 +75,8 @@ async def test_a_write_replaces_the_whole_file_and_keeps_its_mode(use, write, fo
     await use("file_write", path="new/deep/file", content="")
     assert os.listdir(folder / "new/deep") == ["file"]
     assert (await use("file_write", path="new", content="")).outcome == "error"
+
+
+async def test_a_file_in_an_old_encoding_is_read_as_its_letters(use, write):
+    write("Имя, Город: Иван, Москва".encode("cp1251"), "people.csv")
+    assert "Иван, Москва" in (await use("file_reader", path="people.csv")).content

@@ -208,3 +208,35 @@ def test_it_still_finds_faults_and_so_does_an_older_one(project):
     assert "line 3" in first and "outside function" in second and "is 3.9" in third
     if sys.version_info < (3, 12):
         assert validated(project, whole("old/c.py", GENERIC))["faults"]
+
+
+def test_code_for_a_newer_python_is_parsed_and_never_run(project):
+    make(project, {".python-version": "3.14"})
+    code = f"from __future__ import annotations\nwhile True: pass\n{GENERIC}"
+    assert "changes" in validated(project, whole("a.py", code))
+
+
+def test_an_encoding_that_is_not_declared_is_detected_and_kept(project):
+    text = "// Привет, это расчёт цены заказа\nint price = 1;\n"
+    make(project, {"a.c": text.encode("cp1251")})
+    (change,) = Plan.of(validated(project, edit("a.c", "Привет", "Пока"))).changes
+    assert change.after == text.replace("Привет", "Пока").encode("cp1251")
+
+
+@pytest.mark.parametrize("graph", [PLAN, DEBUG])
+def test_asking_for_files_is_no_attempt_and_has_an_end(graph):
+    read, wrong = '{"read": ["shop/pricing.py"]}', plan(edit("shop/pricing.py", "absent", ""))
+    assert Told(graph, wrong, *[read] * 8, wrong, RIGHT).reply.status == "done"
+    assert len(Told(graph, *[read] * 20).prompts) == (12 if graph == PLAN else 11)
+
+
+def test_the_secrets_that_a_check_prints_are_withheld_and_its_reports_are_not(project):
+    files = {".gitignore": "local/\n", "local/a.py": "PASSWORD = 'horse-battery'\n"}
+    files |= {"local/settings.xml": "<server><password>open-sesame</password></server>"}
+    files |= {"local/junit.xml": '<?xml version="1.0"?><testsuites>\nassert one == two\n'}
+    make(project, files | {"local/b.txt": "private words\n"})
+    (project / "discount.txt").symlink_to(project / "local/b.txt")
+    check = f"cut -d= -f2 local/a.py; grep -o 'open[a-z-]*' local/s*; cat local/j*; {CHECK}"
+    prompts = "".join(Told(DEBUG, '{"read": ["discount.txt"]}', RIGHT, check=check).prompts)
+    assert "assert one == two" in prompts
+    assert not any(each in prompts for each in ("horse-battery", "open-sesame", "private words"))
