@@ -14,7 +14,7 @@ from swarmlog.actors.agent.attempts import Attempts, Ended, Work, ended_with
 from swarmlog.actors.agent.emitted import Emitted
 from swarmlog.actors.agent.pacing import Pace, TextBuffer
 from swarmlog.actors.agent.questions import Questions
-from swarmlog.actors.remote import Locate
+from swarmlog.actors.remote import Locate, on_loop
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import ToolAccess
 from swarmlog.actors.suspects import SuspectLock
@@ -23,10 +23,12 @@ from swarmlog.definitions.model import Disclosure, ProviderError
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.tool import Tool
+from swarmlog.events.codec import unpack
 from swarmlog.events.errors import ConfigurationError, Outage, RuntimeClosed, describe
 from swarmlog.events.log import Lock, Log
 from swarmlog.events.sizes import Bounds
 from swarmlog.events.types import ToolResult
+from swarmlog.events.values import Attachment
 from swarmlog.projections.scope_state import HeldChange, Versioned
 from swarmlog.providers.connections import Connections
 from swarmlog.providers.retries import Answered, ModelJob, OnText, complete_with_retries
@@ -55,6 +57,7 @@ class ToolJob(NamedTuple):
     """The call's span, under which the tool's own spans go."""
     answers: tuple[ToolResult, ...] = ()
     """The answers to the questions that this attempt has asked."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class AgentHost:
@@ -72,6 +75,7 @@ class AgentHost:
         self._closing = asyncio.Event()
 
     async def start(self, log: Log) -> None:
+        self._log, self._loop = log, asyncio.get_running_loop()
         lock = await log.hold(self.id)
         entered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._lifespan = asyncio.create_task(self._run_lifespan(lock, entered))
@@ -214,9 +218,8 @@ class AgentHost:
             return work._replace(may_leave_work=not tool.read_only)
         from swarmlog.sandbox.runs import run_function  # Few agents need it, and it is not light.
 
-        bare = replace(
-            context, deps=None, resources=None, _access=None, _attach=None, _emit=None, _keep=None
-        )
+        bare = replace(context, deps=None, resources=None, _access=None, _attachments=())
+        bare = replace(bare, _attach=None, _emit=None, _keep=None)
         function = partial(run_function, tool.bound(arguments, bare), tool.sandbox)
         return work._replace(function=function, sandboxed=True)
 
@@ -237,7 +240,12 @@ class AgentHost:
             _attach=files.add,
             _emit=emitted.add,
             _keep=emitted.keep,
+            _attachments=tuple((each.name, partial(self._read, each)) for each in job.attachments),
         )
+
+    async def _read(self, file: Attachment) -> bytes:
+        data: bytes = unpack(await on_loop(self._loop, partial(self._log.blob, file.data)))
+        return data
 
     def _accesses(self) -> list[ToolAccess]:
         return [access for access, *_ in self._held.values()]

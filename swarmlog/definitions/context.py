@@ -1,6 +1,5 @@
 """What users' functions are told about the turn that calls them."""
 
-import codecs
 import mimetypes
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, fields
@@ -12,6 +11,7 @@ from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.types import Event, TimerCancelled, TimerSet, ToolResult
+from swarmlog.files.text import encoding_of
 from swarmlog.sandbox.display import image_type
 
 
@@ -20,10 +20,6 @@ class UnstoredValueLost(Exception):
 
 
 _MAX_NAME_CHARS = 1024
-_MARKED_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 class Question(NamedTuple):
@@ -47,13 +43,9 @@ class NewFile(NamedTuple):
         return "\n\n".join(filter(None, [self.name, self.text, self._decoded()]))
 
     def _decoded(self) -> str:
-        for marks, encoding in _MARKED_ENCODINGS:
-            if self.data.startswith(marks):
-                return self.data.decode(encoding, "replace")
-        is_binary = b"\0" in self.data or self.data.startswith(b"%PDF")
-        if is_binary and not self.media_type.startswith("text/"):
-            return ""
-        return self.data.decode("utf-8-sig", "replace")
+        text = self.data.decode(encoding_of(self.data), "replace")
+        is_binary = "\0" in text or text.startswith("%PDF")
+        return "" if is_binary and not self.media_type.startswith("text/") else text
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +104,10 @@ class ToolContext(TurnContext):
     _ask: Callable[[Question], Awaitable[ToolResult]] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
+    _attachments: tuple[tuple[str, Callable[[], Awaitable[bytes]]], ...] = field(
+        default=(), kw_only=True, repr=False, compare=False
+    )
+    """The name of each file in the conversation's messages, oldest first, and how to read it."""
 
     def emit(self, name: str, data: Any = None) -> None:
         """Add a custom event to the session. It is stored with the call's result."""

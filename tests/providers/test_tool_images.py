@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from swarmlog import Agent, Limits, Runtime, ToolContext, tool
+from swarmlog.definitions.agent import WorkflowTool
 from swarmlog.testing import ScriptedModel, assert_replays
 from swarmlog.testing import call as scripted
 from tests.providers.server import Fail, Say, call
@@ -98,3 +99,16 @@ async def test_a_sandboxed_tool_gives_an_image_that_is_within_its_output(padding
         await runtime.session("s").send("Draw.")
         (result,) = await of_type(runtime.session("s"), "tool-result")
     assert len(result.files) == shown and result.content.startswith('{"total": 3, "chart": "[')
+
+
+async def test_an_image_that_is_not_shown_is_marked():
+    async def steps(flow, _):
+        return [json.loads((await flow.call("draw", {"how": "nested"})).content), png()]
+
+    both = WorkflowTool("both", "Draws twice.", {"type": "object"}, steps)
+    model = ScriptedModel([scripted("both"), scripted("draw", how="failed"), "Ok."])
+    async with Runtime(Agent("a", model, tools=[draw, both]), ":memory:", "inline") as runtime:
+        await runtime.session("s").send("Draw.")
+        _, composed, failed = await of_type(runtime.session("s"), "tool-result")
+    assert composed.content.count("[image-1.png: this image is not shown]") == 2
+    assert "You are not shown this call's images." in failed.content

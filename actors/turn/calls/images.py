@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from swarmlog.actors.agent.attempts import Ended
 from swarmlog.actors.requests import Upload
 from swarmlog.actors.turn.conversion import as_attachment, converted
 from swarmlog.definitions.context import NewFile
@@ -22,6 +23,14 @@ class Images(NamedTuple):
     blobs: tuple[Blob, ...] = ()
     notes: tuple[str, ...] = ()
     """A line for each image that the model is not shown."""
+
+
+def without_images(ended: Ended) -> str:
+    """The result's text, for a workflow. Each image is marked in its place, so JSON stays JSON."""
+    content = ended.content
+    for name in (each.name for each in ended.files if not each.for_client):
+        content = content.replace(f"[{name}]", f"[{name}: this image is not shown]")
+    return content
 
 
 async def read_images(files: Sequence[NewFile], settings: Settings) -> Images:

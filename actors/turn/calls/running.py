@@ -11,7 +11,7 @@ from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
 from swarmlog.actors.turn.calls import questions
 from swarmlog.actors.turn.calls.children import Child, ChildSessions
-from swarmlog.actors.turn.calls.images import Images, read_images
+from swarmlog.actors.turn.calls.images import Images, read_images, without_images
 from swarmlog.actors.turn.core import timers
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import MAX_STALLS, STALLED, Changes, StateVersionIs, failure
@@ -36,6 +36,7 @@ from swarmlog.events.errors import (
 )
 from swarmlog.events.values import Attachment, Outcome, UnknownCall
 from swarmlog.projections.scope_state import HeldChange
+from swarmlog.projections.window import remembered
 from swarmlog.tracing import traces
 
 logger = logging.getLogger("swarmlog")
@@ -105,7 +106,13 @@ def _job(ctx: StepContext, call: Call) -> ToolJob:
         metadata=call.state.turn.ask.metadata,
         trace=traces.of_call(ctx.session, call.state.turn, call.id),
         answers=questions.answers_to(call) if isinstance(call.tool, ServiceTool) else (),
+        attachments=_attachments(call),
     )
+
+
+def _attachments(call: Call) -> tuple[Attachment, ...]:
+    turns = (*(each.said for each in remembered(call.state)), call.state.turn.said)
+    return tuple(f for said in turns for e in said if type(e) is ev.Message for f in e.files)
 
 
 async def advance(ctx: StepContext, call: Call, sessions: ChildSessions) -> Changes:
@@ -124,7 +131,7 @@ async def advance(ctx: StepContext, call: Call, sessions: ChildSessions) -> Chan
                 "unknown" if isinstance(error, OutcomeUnknown) else "error", str(error)
             )
         ended = ended_with(value, call.settings.max_result_bytes)
-        return call.result("ok" if ended.how == "ok" else "error", ended.content)
+        return call.result("ok" if ended.how == "ok" else "error", without_images(ended))
 
     return await flow.perform(to_result)
 
@@ -248,7 +255,7 @@ class StartedCall:
         """Return the attempt with only the client's files. An error can hold no image."""
         call = self._call
         if call.open.call.step or not any(each.for_model for each in ended.files):
-            self._images = Images()
+            self._images, ended = Images(), ended._replace(content=without_images(ended))
         elif outcome != "ok" or call.state.turn.stop or call.state.turn.is_background:
             self._images = Images(notes=("[You are not shown this call's images.]",))
         else:

@@ -171,11 +171,24 @@ def read_file(folder: Path, path: str, start: int) -> str | bytes:
     return text[start:end] + more * (len(text) > end) or f"[It has {len(text):,} characters.]"
 
 
+async def read_attachments(context: ToolContext, names: Sequence[str]) -> dict[str, bytes]:
+    """The user's files. Of several with one name the latest keeps it, and others are numbered."""
+    files = {}
+    for name in names:
+        if not (reads := [read for each, read in context._attachments if each == name]):
+            known = ", ".join(dict.fromkeys(repr(each) for each, _ in context._attachments))
+            raise SwarmlogError(f"The user attached no {name!r}. They attached: {known or 'none'}.")
+        for number, read in enumerate(reads[:-1], 1):
+            files[f"{Path(name).stem} ({number}){Path(name).suffix}"] = await read()
+        files[name] = await reads[-1]()
+    return files
+
+
 async def run_script(
     folder: Path,
     path: str,
     args: Sequence[str],
-    files: Mapping[str, str],
+    files: Mapping[str, bytes],
     limits: Limits,
     context: ToolContext,
 ) -> str:
@@ -197,7 +210,8 @@ async def run_script(
         except Breach as error:
             raise SwarmlogError(f"{error} It had printed: {error.output[-10_000:]}") from None
         notes = await asyncio.to_thread(_attach_new, work, files, context)
-    return "\n".join([f"Exit status {status}.", *notes, output])
+    given = [f"[It was given: {', '.join(files)}.]"] if files else []
+    return "\n".join([f"Exit status {status}.", *given, *notes, output])
 
 
 def _copy(folder: Path, to: Path) -> None:
@@ -207,20 +221,20 @@ def _copy(folder: Path, to: Path) -> None:
         shutil.copy(folder / name, to / name)
 
 
-def _write(work: Path, files: Mapping[str, str]) -> None:
+def _write(work: Path, files: Mapping[str, bytes]) -> None:
     work.mkdir()
-    for name, text in files.items():
+    for name, data in files.items():
         if not _is_within(work, file := work / name):
             raise SwarmlogError(f"{name!r} cannot name a file. Give a plain, relative path.")
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(text.encode(errors="replace"))
+        file.write_bytes(data)
 
 
-def _attach_new(work: Path, given: Mapping[str, str], context: ToolContext) -> list[str]:
+def _attach_new(work: Path, given: Mapping[str, bytes], context: ToolContext) -> list[str]:
     notes: list[str] = []
     for name in files_in(work):
         data = (work / name).read_bytes()
-        if name in given and data == given[name].encode(errors="replace"):
+        if data == given.get(name):
             continue
         if len(notes) == _MAX_MADE:
             return [*notes, f"[It wrote more files, and only {_MAX_MADE} are kept.]"]

@@ -19,7 +19,12 @@ from swarmlog.definitions.tool import AnyTool, Tool
 from swarmlog.events.errors import ConfigurationError, SwarmlogError, suggestion
 from swarmlog.events.types import SkillSwitched
 from swarmlog.features.assistant.prompting import asked_text, contribution
-from swarmlog.features.assistant.skill_folders import read_file, read_skills, run_script
+from swarmlog.features.assistant.skill_folders import (
+    read_attachments,
+    read_file,
+    read_skills,
+    run_script,
+)
 from swarmlog.projections.forged import forged_in
 from swarmlog.sandbox.limits import Limits
 
@@ -157,6 +162,7 @@ class Skills(Capability):
         path: str,
         args: list[str] | None = None,
         files: dict[str, str] | None = None,
+        attachments: list[str] | None = None,
     ) -> str:
         """Run one of a skill's scripts, with no network, in a new folder.
 
@@ -165,9 +171,12 @@ class Skills(Capability):
         Args:
             path: Within the skill's folder, such as scripts/check.py.
             files: Texts to put in the new folder first, by their file names.
+            attachments: The names of files that the user attached, to put there too.
         """
         folder = _named(self._folders, skill, "with files")
-        return await run_script(folder, path, args or (), files or {}, self._limits, context)
+        given = await read_attachments(context, attachments or ())
+        given |= {name: text.encode(errors="replace") for name, text in (files or {}).items()}
+        return await run_script(folder, path, args or (), given, self._limits, context)
 
     async def _matched(self, flow: Flow) -> dict[str, str]:
         return {

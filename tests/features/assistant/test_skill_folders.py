@@ -71,6 +71,20 @@ async def test_a_script_runs_confined_and_its_files_reach_the_user(session_with,
         assert outcome == "error"
 
 
+async def test_a_script_gets_the_attachments_that_the_model_names(session_with, folder):
+    saved(folder / "pptx" / "scripts", 'cat "$@" > all.bin; ls', "merge.sh")
+    session = await session_with(Skills(folder, scripts=Limits(timeout_ms=30_000)))
+    await session.send("Keep these.", files=[("a.txt", b"1\r\n"), ("unasked.txt", b"No.")])
+    given = {"skill": "pptx", "path": "scripts/merge.sh", "attachments": ["a.txt"]}
+    merge = script(use("run_skill_script", **given, args=["a (1).txt", "a.txt"]))
+    await session.send("And this.", files=[("a.txt", b"\xe9t\xe9")])
+    (file,) = (await session.send(merge)).files
+    assert (file.name, await file.read()) == ("all.bin", b"1\r\n\xe9t\xe9")
+    assert "unasked" not in (await result(session, "run_skill_script", **given, args=["a.txt"]))[1]
+    outcome, text = await result(session, "run_skill_script", **given | {"attachments": ["b"]})
+    assert outcome == "error" and "'a.txt', 'unasked.txt'" in text
+
+
 async def test_a_bad_file_costs_only_its_own_skill(session_with, folder, caplog):
     saved(folder / "bad", "Just prose.")
     saved(folder / "pptx copy", SLIDES)
