@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -26,6 +27,8 @@ from swarmlog.projections.snapshot import from_snapshot
 from swarmlog.projections.state import SessionState
 
 logger = logging.getLogger("swarmlog")
+
+_SCALARS = {type(None), bool, int, float, str}
 
 
 async def commit(ctx: StepContext, unit: UnitOfWork) -> None:
@@ -141,8 +144,17 @@ async def _tell_hooks(ctx: StepContext, unit: UnitOfWork) -> None:
         event_logging.report(ctx, unit, own)
 
 
-def _copy(value: object) -> object:
-    return value.model_copy(deep=True) if isinstance(value, BaseModel) else value
+def _copy(value: Any) -> Any:
+    """A hook may change what it gets. Events are frozen, so only their containers need copying."""
+    if type(value) is dict:
+        return {key: _copy(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_copy, value))
+    if not isinstance(value, BaseModel):
+        return value
+    fields = vars(value).items()
+    inner = {name: _copy(each) for name, each in fields if type(each) not in _SCALARS}
+    return value.model_copy(update=inner) if inner else value
 
 
 def _hook_calls(

@@ -233,3 +233,23 @@ async def test_after_a_restart_load_deps_gives_them_their_deps(start, monkeypatc
     mended = hooks(lambda ctx: told.append(ctx.deps)) | {"load_deps": load_deps}
     await caught_up(await start(hooks=mended))
     assert (set(told), loads) == ({"pool of ann"}, [1])
+
+
+async def test_a_hook_that_changes_its_event_changes_nothing_else(start):
+    seen = []
+
+    async def meddle(event):
+        if event.type == "turn-started":
+            event.ask.metadata["tags"].append("meddled")
+
+    async def prompt(ctx):
+        await asyncio.sleep(0.02)
+        seen.append(ctx.metadata)
+        return "Be brief."
+
+    runtime = await start(
+        agent=Agent("a", "mock/chat", instructions=prompt), hooks={"on_event": meddle}
+    )
+    await runtime.session("s").send("hi", metadata={"tags": []})
+    (message, _) = await runtime.session("s").history()
+    assert seen == [message.metadata] == [{"tags": []}]
