@@ -18,6 +18,7 @@ from swarmlog.actors.turn.core import (
     background,
     commands,
     decide,
+    inbox,
     planning,
     steps,
     takeover,
@@ -180,7 +181,7 @@ def children_are_not_erased(real, db, client, streams):
 # These bugs are in merging messages and in timers.
 
 
-@replaces(policies, "merged")
+@replaces(inbox, "merged")
 def merged_text_is_lost(real, state):
     return real(state).model_copy(update={"text": "Hello?"})
 
