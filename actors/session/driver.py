@@ -5,8 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.session import event_logging, told_hooks
@@ -337,7 +336,8 @@ class Driver:
             logger.error("A step of session %r failed.", self.ctx.session, exc_info=error)
 
 
-class _Mark(NamedTuple):
+@dataclass(frozen=True)
+class _Mark:
     """Stores whether a death of this process is to count against a turn or a background call."""
 
     driver: Driver

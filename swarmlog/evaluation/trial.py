@@ -188,6 +188,8 @@ class _GuardedRunner:
 class _TrialRunners:
     """The `Runners` of one turn, and the `Remote` by which users' code reaches its state."""
 
+    are_in_process = True
+
     id = _HOST
     sessions: SessionHost
 
