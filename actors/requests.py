@@ -65,6 +65,15 @@ class Answer(NamedTuple):
     """With an approval, what the call is to run with."""
     then: Literal["back"] | None = None
     """With an operator's answer, where the session goes."""
+    is_text: bool = False
+    """Whether the answer was given as text, and not as data."""
+
+
+class NewSignal(NamedTuple):
+    name: str
+    content: str
+    is_text: bool
+    key: str
 
 
 class Rating(NamedTuple):

@@ -45,6 +45,7 @@ def _named(event: ev.AnyEvent) -> list[Digest | None]:
             | ev.TurnsDropped() | ev.WindowRestored() | ev.Rated() | ev.Custom()
             | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired()
             | ev.CallBackgrounded() | ev.CallResumed() | ev.TurnSuspected()
+            | ev.WorkflowRaised() | ev.SignalReceived() | ev.SignalTaken()
         ):  # fmt: skip
             return []
         case _:

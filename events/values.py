@@ -20,7 +20,8 @@ FailureCode = Literal[
     "output_schema",
     "other",
 ]
-WaitKind = Literal["approval", "external", "operator"]
+WaitKind = Literal["approval", "external", "operator", "signal", "sleep", "code"]
+"""With `code`, a workflow has halted, since today's code does not fit what it has recorded."""
 StopReason = Literal["end", "length", "refusal", "invalid"]
 """With `invalid`, the provider refused its own model's reply, and the text says why."""
 LeftOut = Literal["media", "files"]

@@ -146,7 +146,7 @@ def reply_of(session: str, state: SessionState, number: int) -> Reply | None:
     if turn.status == "running" or number != turn.number:
         return None
     structured = turn.ask.output and turn.status == "done"
-    return Reply(
+    reply = Reply(
         text=_text(turn),
         agent=turn.agent,
         status=turn.status,
@@ -162,6 +162,13 @@ def reply_of(session: str, state: SessionState, number: int) -> Reply | None:
         turn=number,
         session=session,
     )
+    return failed_if_halted(reply) if reply.status == "waiting" else reply
+
+
+def failed_if_halted(reply: Reply) -> Reply:
+    """A halted workflow keeps its place as a wait does, but its caller must not take it for one."""
+    halt = next((each for each in reply.pending if each.kind == "code"), None)
+    return reply.model_copy(update={"status": "failed", "error": halt.reason}) if halt else reply
 
 
 def _text(turn: Turn) -> str:

@@ -12,6 +12,8 @@ class Versioned(NamedTuple):
     version: int
     """How often the state has changed."""
     value: Any
+    shape: int = 1
+    """The `version` of the `State` that the value was written under."""
 
 
 class HeldChange(NamedTuple):
@@ -20,6 +22,7 @@ class HeldChange(NamedTuple):
     name: str
     based_on: int
     value: Any
+    shape: int
 
 
 Id = str | int
@@ -100,7 +103,8 @@ def fold_scope_state(state: ScopeState, events: Iterable[ev.Event]) -> ScopeStat
     state = ScopeState(dict(state.states), dict(state.storages))
     for event in events:
         if isinstance(event, ev.StateChanged):
-            state.states[event.name] = Versioned(state.version(event.name) + 1, event.value)
+            version = state.version(event.name) + 1
+            state.states[event.name] = Versioned(version, event.value, event.shape)
         elif isinstance(event, ev.ItemsUpserted | ev.ItemsRemoved):
             state.storages[event.name] = state.items(event.name).after(event)
     return state

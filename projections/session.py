@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, assert_never, cast
 from swarmlog.events import types as ev
 from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.events.values import NO_USAGE, UnknownCall
-from swarmlog.projections import background
+from swarmlog.projections import background, workflows
 from swarmlog.projections.branch import turns_dropped, window_restored
 from swarmlog.projections.forged import FORGING, Forged, apply_forging
 from swarmlog.projections.past import with_turn, with_turn_ended
@@ -125,6 +125,12 @@ def _case(event: ev.AnyEvent) -> _Handlers:
             return _Handlers(turn=_tool_started, session=apply_forging)
         case ev.ToolResult():
             return _Handlers(session=_tool_result)
+        case ev.WorkflowRaised():
+            return _Handlers(turn=workflows.raised)
+        case ev.SignalReceived():
+            return _Handlers(session=workflows.signal_received)
+        case ev.SignalTaken():
+            return _Handlers(session=workflows.signal_taken)
         case ev.CallReconciled():
             return _Handlers(session=_call_reconciled)
         case ev.FileCreated():
@@ -395,6 +401,8 @@ def _summarized(state: SessionState, event: ev.Summarized) -> SessionState:
 
 
 def _tool_called(turn: Turn, event: ev.ToolCall) -> Turn:
+    if event.undoes:
+        turn = workflows.undo_called(turn, event)
     said = turn.said if event.step else (*turn.said, event)
     return turn._replace(said=said, calls=(*turn.calls, OpenCall(event)), answered=False)
 
@@ -473,6 +481,8 @@ def _with_unknown(state: SessionState, call: UnknownCall) -> SessionState:
 
 
 def _with_result(turn: Turn, event: ev.ToolResult) -> Turn:
+    if event.step:
+        turn = workflows.step_ended(turn, event)
     calls = tuple([each for each in turn.calls if each.call.call_id != event.call_id])
     if event.step:
         return turn._replace(step_results=(*turn.step_results, event), calls=calls, stalls=0)
@@ -524,7 +534,7 @@ def _stack_changed(state: SessionState, event: ev.StackChanged) -> SessionState:
 
 
 def _forked(state: SessionState, event: ev.Forked | ev.ForkInherited) -> SessionState:
-    return state._replace(in_fork=True, copied_tokens=state.tokens, inbox=(), timers=())
+    return state._replace(in_fork=True, copied_tokens=state.tokens, inbox=(), timers=(), signals=())
 
 
 def _scope_state_changed(state: SessionState, event: ev.Change) -> SessionState:

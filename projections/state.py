@@ -69,6 +69,23 @@ def as_said(event: Said | ev.CallBackgrounded) -> Said:
     return event
 
 
+class Undoable(NamedTuple):
+    call: ev.ToolCall
+    is_unknown: bool
+
+
+class Progress(NamedTuple):
+    """How far a workflow has come, as far as its undoing depends on that."""
+
+    undoable: tuple[Undoable, ...] = ()
+    error: str | None = None
+    """Why the workflow has failed, once it has."""
+    notes: tuple[str, ...] = ()
+    """What came of its undos, for its result."""
+    in_doubt: bool = False
+    """Whether one of its calls has an unknown outcome that nobody has settled."""
+
+
 class OpenCall(NamedTuple):
     """A tool call that has no result yet."""
 
@@ -81,6 +98,12 @@ class OpenCall(NamedTuple):
     asked: ev.ToolCall | None = None
     """The call as it was made, if `call` has a person's corrected arguments."""
     in_background: bool = False
+    progress: Progress = Progress()
+
+    @property
+    def is_workflow(self) -> bool:
+        """Whether a `@workflow` has begun under this call."""
+        return self.started is not None and self.started.workflow
 
     @property
     def needs_answer(self) -> bool:
@@ -173,6 +196,12 @@ class Turn(NamedTuple):
         return self.ask.notice and not any(
             type(each) is ev.Message and each.role == "user" for each in self.said
         )
+
+    def is_undoing(self, call: OpenCall | None) -> bool:
+        """Whether the call is an undo or a part of one, which no stop of the turn may end."""
+        while call and not call.call.undoes:
+            call = self.call(call.call.parent) if call.call.parent else None
+        return call is not None
 
     def call(self, call_id: str) -> OpenCall | None:
         for each in self.calls:
@@ -294,6 +323,8 @@ class SessionState(NamedTuple):
     timers: tuple[ev.TimerSet, ...] = ()
     """The pending timers, earliest first."""
     background: tuple[BackgroundCall, ...] = ()
+    signals: tuple[ev.SignalReceived, ...] = ()
+    """The signals that no workflow has waited for yet, oldest first."""
 
     def background_call(self, call_id: str) -> BackgroundCall | None:
         """The background call that has this call open: as itself, or as one of its steps."""

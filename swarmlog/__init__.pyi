@@ -2,6 +2,8 @@
 
 from .agent import Agent as Agent
 from .chunks import Chunk as Chunk
+from .definitions.agent import Flow as Flow
+from .definitions.agent import StepFailed as StepFailed
 from .definitions.approval import Approval as Approval
 from .definitions.context import ToolContext as ToolContext
 from .definitions.context import TurnContext as TurnContext
@@ -19,6 +21,7 @@ from .definitions.timer import Timer as Timer
 from .definitions.tool import OutcomeUnknown as OutcomeUnknown
 from .definitions.tool import Tool as Tool
 from .definitions.tool import tool as tool
+from .definitions.workflow import workflow as workflow
 from .events.errors import ConfigurationError as ConfigurationError
 from .events.errors import InvalidRequest as InvalidRequest
 from .events.errors import Overloaded as Overloaded

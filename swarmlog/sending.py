@@ -19,7 +19,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, check_choice, quoted
 from swarmlog.events.plain import to_plain
 from swarmlog.events.sizes import SMALL_BYTES, Bounds
-from swarmlog.events.values import new_id
+from swarmlog.events.values import DirectToolCall, new_id
 from swarmlog.files.errors import check_size, refused
 from swarmlog.tracing import traces
 
@@ -128,6 +128,13 @@ def notice_request(text: str, key: str | None, deps: Any) -> SendRequest:
     request = send_request(text, key=key, deps=deps)
     # No HTTP header holds a line break, so no client can use up a notice's key before it comes.
     return request._replace(key=f"notice\n{request.key}", extra=extra)
+
+
+def direct_call(name: str, arguments: Mapping[str, Any] | None) -> DirectToolCall:
+    if not isinstance(arguments, Mapping | None):
+        raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
+    plain = storable(dict(arguments or {}), "The arguments")
+    return DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain)
 
 
 def _check_debounce(seconds: object, on_busy: OnBusy) -> None:

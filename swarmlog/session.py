@@ -24,7 +24,7 @@ from swarmlog import blocking
 from swarmlog.actors.agent.emitted import custom_event
 from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.remote import Remote, call_with_retry
-from swarmlog.actors.requests import LAST_MESSAGE, Address, Answer, Private, SendRequest
+from swarmlog.actors.requests import LAST_MESSAGE, Address, Answer, NewSignal, Private, SendRequest
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.session.limits import widest_settings
 from swarmlog.actors.session.streaming import Accepted
@@ -65,6 +65,7 @@ from swarmlog.sending import (
     check_message,
     checked_id,
     checked_turn,
+    direct_call,
     notice_request,
     optional_id,
     private_of,
@@ -317,7 +318,19 @@ class Session(HasState):
             content = to_text(result) if is_quick else await asyncio.to_thread(to_text, result)
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidRequest(f"The result cannot be stored: {error}.") from None
-        return await self._answer(Answer(call_id, "answer", content, by, then=then), deps)
+        given = Answer(call_id, "answer", content, by, then=then, is_text=type(result) is str)
+        return await self._answer(given, deps)
+
+    async def signal(
+        self, name: str, value: Any = None, key: str | None = None, *, deps: Any = None
+    ) -> Reply:
+        """Give a value to the workflow that waits for `name`. If none does yet, it is kept."""
+        checked_id(name, "A signal's name")
+        plain = storable(value, f"The value of signal '{name}'")
+        key = optional_id(key, "A key") or new_id()
+        signal = NewSignal(name, to_text(plain), type(plain) is str, key)
+        reply = await self._call(SessionHost.signal, self._address, signal, private_of(deps))
+        return self._typed(reply)
 
     async def say(
         self, text: str, by: str | None = None, *, key: str | None = None, deps: Any = None
@@ -368,15 +381,26 @@ class Session(HasState):
         await self._call(SessionHost.flush, self._address, new_id())
 
     async def call_tool(
-        self, name: str, arguments: Mapping[str, Any] | None = None, *, deps: Any = None
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        *,
+        deps: Any = None,
     ) -> Any:
         """Call one of the active agent's tools, in a turn of its own that no model sees."""
-        if not isinstance(arguments, Mapping | None):
-            raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
-        await self._check_size(arguments, "The arguments")
-        plain = storable(dict(arguments or {}), "The arguments")
-        call = DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain)
-        return await self._run(call, deps)
+        return await self._run(direct_call(name, arguments), key, deps)
+
+    async def start_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        *,
+        deps: Any = None,
+    ) -> Reply:
+        """As `call_tool`, but it gives the turn's `Reply`, which may be `waiting`."""
+        return await self._start(direct_call(name, arguments), key, deps)
 
     async def forge(self, request: Mapping[str, Any]) -> Any:
         """Forge a tool for the active agent in this session, through all the gates."""
@@ -481,9 +505,13 @@ class Session(HasState):
     async def _forging(self, tool: str, arguments: dict[str, Any]) -> Any:
         return await self._run(DirectToolCall(tool=tool, arguments=arguments, hidden=True))
 
-    async def _run(self, call: DirectToolCall, deps: Any = None) -> Any:
-        message = SendRequest("", new_id(), private=private_of(deps), errand=call)
-        reply = await self._call(SessionHost.send, self._address, with_trace(message))
+    async def _start(self, call: DirectToolCall, key: str | None, deps: Any) -> Reply:
+        key = optional_id(key, "A key") or new_id()
+        message = SendRequest("", key, private=private_of(deps), errand=call)
+        return self._typed(await self._call(SessionHost.send, self._address, with_trace(message)))
+
+    async def _run(self, call: DirectToolCall, key: str | None = None, deps: Any = None) -> Any:
+        reply = await self._start(call, key, deps)
         if reply.status == "waiting":
             raise SwarmlogError(
                 f"The call of '{call.tool}' is stored, and waits behind call "

@@ -41,6 +41,8 @@ class Ended(NamedTuple):
     is_stale: bool = False
     """Whether the error is a stale write, which may have come after the tool's effect."""
     is_reconciled: bool = False
+    is_text: bool = False
+    """Whether the tool returned text, and not data that `content` has as JSON."""
 
 
 class Work(NamedTuple):
@@ -63,7 +65,8 @@ def ended_with(result: object, max_bytes: int) -> Ended:
         images.append(NewFile(name, media_type, data, for_model=True, for_client=False))
         return f"[{name}]"
 
-    return Ended("ok", display(result, max_bytes, keep), files=tuple(images))
+    content = display(result, max_bytes, keep)
+    return Ended("ok", content, files=tuple(images), is_text=type(result) is str)
 
 
 def _failed_with(error: BaseException, max_bytes: int) -> Ended:

@@ -18,10 +18,14 @@ async def keep_sweeping(
 ) -> None:
     """Resume this runtime's orphans and, with `others`, those of runtimes that have gone."""
     reported: set[str] = set()
+    halted = others
     while True:
         failures: list[BaseException | None] = []
         try:
             sessions = await _find_stalled(log, swarm, runtime, others)
+            if halted:  # This runtime's code may be what a halted workflow waits for.
+                sessions += [session async for session, *_ in log.waiting(swarm, None, "code", 0)]
+                halted = False
             for start in range(0, len(sessions), _AT_ONCE):
                 some = map(resume, sessions[start : start + _AT_ONCE])
                 failures += await asyncio.gather(*some, return_exceptions=True)

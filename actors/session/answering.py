@@ -1,4 +1,4 @@
-"""The reply that a person gets for an approval, a denial or an answer."""
+"""The reply that a person gets for an approval, a denial, an answer or a signal."""
 
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.streaming import Accepted, wait_for_reply
@@ -6,7 +6,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.background import outcome_key
 from swarmlog.projections.loading import last_of_call
-from swarmlog.projections.reply import CallDecision, Reply, pending_calls
+from swarmlog.projections.reply import CallDecision, Reply, failed_if_halted, pending_calls
 from swarmlog.projections.state import SessionState
 
 
@@ -24,6 +24,25 @@ async def reply_to_answer(driver: Driver, met: SessionState, call_id: str) -> Re
     return reply.model_copy(update={"decision": await _decision(driver, call_id)})
 
 
+async def reply_to_signal(driver: Driver, key: str) -> Reply:
+    """The reply that follows the wait which takes the signal, or else the session's at rest."""
+    log, stream = driver.journal.log, driver.journal.stream
+    signal = await log.find(stream, ev.signal_key(key))
+    assert signal
+    was_busy = bool(driver.state.owner)
+    while any(each.seq == signal.seq for each in driver.state.signals) and driver.state.owners:
+        await driver.ctx.live.moved.wait()
+    state, taken = driver.state, await log.find(stream, ev.received_key(signal.seq))
+    if isinstance(taken, ev.SignalTaken):
+        if taken.beside:
+            return await _reply_to_outcome(driver, taken.beside)
+        return await wait_for_reply(driver, Accepted(taken.turn, 0))
+    if state.turn.is_open or was_busy:
+        return await wait_for_reply(driver, Accepted(state.turn.number, 0))
+    agent, session = driver.ctx.agent(state).name, driver.ctx.session
+    return Reply(agent=agent, status="done", pending=[], turn=state.turn.number, session=session)
+
+
 async def _reply_to_outcome(driver: Driver, call_id: str) -> Reply:
     """The reply of the turn that takes in a background call's outcome, unless it waits again."""
     while (call := driver.state.background_call(call_id)) and call.turn.owner:
@@ -32,9 +51,10 @@ async def _reply_to_outcome(driver: Driver, call_id: str) -> Reply:
     if call:
         turn = call.turn
         pending = pending_calls(session, driver.state, turn)
-        return Reply(
+        reply = Reply(
             agent=turn.agent, status="waiting", pending=pending, turn=turn.number, session=session
         )
+        return failed_if_halted(reply)
     ended = await _result(driver, call_id)
     assert ended
     notice = await journal.log.find(journal.stream, ev.send_key(outcome_key(ended)))

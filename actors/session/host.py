@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 from swarmlog.actors.feed.consumer import Deliver
 from swarmlog.actors.feed.hook_consumers import HookConsumers
-from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
+from swarmlog.actors.requests import Address, Answer, NewSignal, Private, Rating, SendRequest
 from swarmlog.actors.session import forks, streaming, told_hooks
-from swarmlog.actors.session.answering import reply_to_answer
+from swarmlog.actors.session.answering import reply_to_answer, reply_to_signal
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.importing import Transcript, import_transcript
@@ -200,6 +200,19 @@ class SessionHost:
         with self._cache.using(address.session) as driver:
             state = await self._command(driver, address, given, private)
             return await reply_to_answer(driver, state, given.call_id)
+
+    @_afresh
+    async def signal(self, address: Address, signal: NewSignal, private: Private | None) -> Reply:
+        with self._cache.using(address.session) as driver:
+            try:
+                await self._command(driver, address, signal, private)
+            except (DuplicateKey, Overloaded):
+                if not await self._context.log.find(
+                    driver.journal.stream, ev.signal_key(signal.key)
+                ):
+                    raise
+                await self._command(driver, address, None, private)
+            return await reply_to_signal(driver, signal.key)
 
     @_afresh
     async def rate(self, address: Address, rating: Rating) -> None:
@@ -466,7 +479,7 @@ class SessionHost:
         self,
         driver: Driver,
         address: Address,
-        request: Rating | Answer | Cancel | Retry | None,
+        request: commands.Request,
         private: Private | None = None,
     ) -> SessionState:
         """Serve a request to a session that exists, and give the state that it met."""

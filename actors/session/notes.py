@@ -15,6 +15,7 @@ from swarmlog.projections.loading import in_full, request_at
 _GLIMPSE = 200
 _OF_A_REPLY = ev.Message, ev.ToolCall, ev.ReplyRejected
 AWAITED = {"approval": "approval", "external": "a result", "operator": "an operator"}
+AWAITED |= {"signal": "a signal", "sleep": "its time", "code": "its earlier code"}
 
 
 class Note(NamedTuple):

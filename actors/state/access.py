@@ -204,7 +204,7 @@ class Access:
 
     async def _write_as_one(self, ref: StateRef, group: list[_Update]) -> list[Exception | None]:
         while True:
-            version, before = await self._call(ref, StateService.get)
+            version, before, _ = await self._call(ref, StateService.get)
             value, refusals = before, list[Exception | None]()
             for update in group:
                 try:
@@ -284,7 +284,8 @@ class ToolAccess(Access):
         return await super()._value(name)
 
     def changes(self) -> tuple[HeldChange, ...]:
-        return tuple(HeldChange(name, it.base.version, it.value) for name, it in self._held.items())
+        held = self._held.items()
+        return tuple(HeldChange(name, it.base.version, it.value, it.ref.shape) for name, it in held)
 
     async def reapply(self, moved: dict[str, Versioned]) -> None:
         """Apply the call's updates afresh, to states that have changed meanwhile."""

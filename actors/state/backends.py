@@ -38,6 +38,8 @@ class StateRef(NamedTuple):
     """The client's or the swarm's value, of which this is a fork's own copy."""
     being_told: str | None = None
     """If the caller is a hook or an adapter that is being told, its consumer's name."""
+    shape: int = 1
+    """The `version` of the `State` in today's code."""
 
     @property
     def stream(self) -> str:
@@ -138,4 +140,5 @@ class ScopeCache:
         self.indexes: dict[str, Index] = {}
         self.writing = asyncio.Lock()
         """This is held through a change, so an adapter hears of unstored ones in order."""
+        self.migrating = asyncio.Lock()
         self.used = ambient.monotonic()

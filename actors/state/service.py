@@ -18,6 +18,7 @@ from swarmlog.actors.state.backends import (
     StateWrite,
     StreamBackend,
 )
+from swarmlog.actors.state.migration import migrated
 from swarmlog.actors.state.reads import ExpectedItems
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
@@ -31,6 +32,7 @@ from swarmlog.events.consumers import Delivery
 from swarmlog.events.errors import InvalidRequest, StaleWrite, quoted, suggestion
 from swarmlog.events.log import Append, DuplicateKey, Log, session_stream, stream_name
 from swarmlog.events.sizes import measure
+from swarmlog.events.values import new_id
 from swarmlog.projections.scope_state import Item, Items, ScopeState, Versioned, fold_scope_state
 from swarmlog.tools.hook_calls import HookCaller
 
@@ -110,6 +112,8 @@ class StateService:
         of, swarm = self._declared(kind, name), self._swarm.name
         is_stored, scope_id = is_persisted(of, self._settings), stream_name(kind, swarm, name)
         ref = StateRef(kind, name, of.scope, scope_id, None, is_stored, self._bounds)
+        if isinstance(of, State):
+            ref = ref._replace(shape=of.version)
         if session is None:
             if of.scope == "shared":
                 return ref
@@ -140,7 +144,8 @@ class StateService:
 
     async def copy(self, ref: StateRef) -> ev.Change:
         if ref.kind == "state":
-            return ev.StateChanged(name=ref.name, value=(await self.get(ref)).value, loaded=True)
+            value = (await self.get(ref)).value
+            return ev.StateChanged(name=ref.name, value=value, shape=ref.shape, loaded=True)
         return ev.ItemsUpserted(name=ref.name, items=await self.items(ref, None), loaded=True)
 
     async def start_as(self, ref: StateRef, start: ev.Change) -> None:
@@ -148,12 +153,21 @@ class StateService:
 
     async def get(self, ref: StateRef) -> Versioned:
         state = self._swarm.states[ref.name]
-        found = (await self._read(ref)).states.get(ref.name, Versioned(0, state.default))
+        default = Versioned(0, state.default, state.version)
+        while (found := (await self._read(ref)).states.get(ref.name, default)).shape != ref.shape:
+            await self._migrate(ref, state)
         return found._replace(value=_copied(found.value))
+
+    async def _migrate(self, ref: StateRef, state: State) -> None:
+        async with self._open(ref)[0].migrating:
+            found = (await self._read(ref)).states.get(ref.name)
+            if found and found.shape != ref.shape:
+                value = await migrated(state, found, self._settings)
+                await self.put(ref, value, found.version, new_id())
 
     async def put(self, ref: StateRef, value: Any, version: int, key: str) -> bool:
         """Store the value. Return False if the state is no longer at that version."""
-        change = ev.StateChanged(name=ref.name, value=_copied(value), key=key)
+        change = ev.StateChanged(name=ref.name, value=_copied(value), shape=ref.shape, key=key)
         return await self._write(StateWrite(ref, change, version)) or await self._was_stored(
             ref, key
         )
@@ -294,6 +308,8 @@ class StateService:
                 of = self._declared(ref.kind, ref.name)
                 caller = self._caller(ref.original or ref)
                 if start := await starting_value(self._hooks, caller, of):
+                    if isinstance(start, ev.StateChanged):
+                        start = start.model_copy(update={"shape": ref.shape})
                     await backend.write_state(StateWrite(ref, start))
         return await backend.read_state(ref)
 

@@ -127,8 +127,8 @@ class _Effects:
 
     async def _tool(self, call: ev.ToolCall) -> AnyTool | None:
         agent = self._ctx.setups.swarm.agent(call.agent)
-        if call.tool in agent.tools or not agent.capabilities:
-            return agent.tools.get(call.tool)
+        if agent.tool(call.tool) or not agent.capabilities:
+            return agent.tool(call.tool)
         if agent.name not in self._offered:
             offers = await TurnFlow(self._ctx, self._state, agent).offers()
             self._offered[agent.name] = dict(all_tools(agent, offers))

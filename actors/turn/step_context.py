@@ -118,6 +118,8 @@ class StepContext(TurnConfig):
     privates: dict[str, Private] = field(default_factory=dict)
     rendered: RenderCache = field(default_factory=RenderCache)
     live: LiveText = field(default_factory=LiveText)
+    workflows: dict[str, Any] = field(default_factory=dict)
+    """The flow of each workflow that is paused between two steps, by the id of its call."""
     chores: set[asyncio.Task[None]] = field(default_factory=set)
     in_post_turn: list[str] = field(default_factory=list)
     """The keys of the turns that have ended, and whose capabilities are still at work."""

@@ -135,6 +135,7 @@ class CallKind(NamedTuple):
     model: str
     purpose: str
     tier: int
+    version: str = ""
 
 
 class UsageSum(NamedTuple):

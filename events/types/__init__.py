@@ -83,5 +83,8 @@ AnyEvent = (
     | Custom
     | CallBackgrounded
     | CallResumed
+    | WorkflowRaised
+    | SignalReceived
+    | SignalTaken
 )
 """Every type that can be stored. Parquet's columns follow this order."""

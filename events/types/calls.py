@@ -23,6 +23,10 @@ class ToolCall(Event):
     """The call whose workflow made this one."""
     question: bool = False
     """Whether the call exists only to be answered, and runs nothing in this session."""
+    undo: str | None = None
+    """The tool that takes this call back, should its workflow fail."""
+    undoes: str | None = None
+    """The call that this one takes back."""
 
     def as_unknown(self, runner: str | None = None, asked: "ToolCall | None" = None) -> UnknownCall:
         call = self.model_dump(include={"call_id", "tool", "agent", "arguments", "turn"})
@@ -75,6 +79,8 @@ class ToolStarted(Event):
     runner: str
     """The process that runs this attempt. Once its lock is free, the attempt has stopped."""
     idempotent: bool = False
+    workflow: bool = False
+    """Whether the tool is a `@workflow`, which is undone if it fails or is stopped."""
 
 
 class CallReconciled(Event):
@@ -119,6 +125,8 @@ class ToolResult(Event):
     """Whether the model or a fork ended the background call. No notice then follows."""
     code: FailureCode | None = None
     """The kind of failure, if one ended a background call where it would have failed a turn."""
+    is_text: bool = False
+    """For a step, whether its result is text, even if that reads as JSON."""
     reconciled: bool = False
     """Whether the tool's `reconcile` gave this result, since the call itself gave none."""
 

@@ -64,6 +64,8 @@ class ModelReplied(Event):
     """The model's own text, where the client is given another."""
     left_out: LeftOut | None = None
     """What the request was sent again without, after the provider had refused it."""
+    app_version: str | None = None
+    """The `version` of the swarm that made the call."""
 
 
 class ReplyDropped(Event):
@@ -75,6 +77,7 @@ class ReplyDropped(Event):
     usage: Usage
     estimated: bool = False
     """Whether the call was stopped before the provider reported its tokens."""
+    app_version: str | None = None
 
 
 class ReplyRejected(Event):

@@ -24,6 +24,8 @@ def change_key(key: str) -> str:
 class StateChanged(Change):
     type: Literal["state-changed"] = "state-changed"
     value: Any
+    shape: int = 1
+    """The `version` of the `State` that the value was written under."""
 
 
 class ItemsUpserted(Change):

@@ -56,6 +56,8 @@ class TurnStarted(Event):
     ask: TurnOptions | None = None
     """This is None for a queued message, whose `message-queued` event has the options."""
     process: str | None = None
+    app_version: str | None = None
+    """The `version` of the swarm that started the turn."""
     unchecked: bool = False
     """Whether policies must pass the turn's message before anything else happens."""
     received: int | None = None

@@ -3,18 +3,20 @@
 The kernel works with `AgentDefinition`. Users make `swarmlog.Agent`, a subclass that adds the
 constructors which need features.
 
-A `Capability` is made of workflows. A workflow is an async function of a `Flow`. It runs in the
-session's actor, and is run again from its start after each of its steps is stored, and after every
-crash or wait. The steps that it has taken then return what they recorded. So between its steps it
-must do nothing that has an effect, or that could come out differently. It must let `BaseException`
-through, which is how it is paused.
+A workflow is an async function of a `Flow`. Users write one with `@workflow`, and a `Capability` is
+made of them. It runs in the session's actor, and may be run again from its start after any step.
+The steps that it has taken then return what they recorded. So between its steps it must do nothing
+that has an effect, or that could come out differently.
 """
 
 import copy
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from swarmlog.definitions.checks import (
     check_count,
@@ -24,6 +26,7 @@ from swarmlog.definitions.checks import (
     check_seconds,
     check_type,
     listed,
+    problems,
     tool_name,
 )
 from swarmlog.definitions.context import TurnContext
@@ -31,14 +34,16 @@ from swarmlog.definitions.hooks import Hooks
 from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model
 from swarmlog.definitions.options import carry_options, check_options
 from swarmlog.definitions.providers import split_model
-from swarmlog.definitions.schemas import record
+from swarmlog.definitions.schemas import instance_of, record
 from swarmlog.definitions.settings import Settings
-from swarmlog.definitions.tool import WITHDRAW, AnyTool, Tool, Withdrawal
+from swarmlog.definitions.signature import Companion, InvalidArguments
+from swarmlog.definitions.tool import WITHDRAW, AnyTool, Tool, Withdrawal, hidden_copy
 from swarmlog.events.codec import Blob
-from swarmlog.events.errors import ConfigurationError
+from swarmlog.events.errors import ConfigurationError, SwarmlogError
 from swarmlog.events.log import Append, Log
+from swarmlog.events.plain import to_plain, to_text
 from swarmlog.events.types import Event, ModelConsulted, ToolCall, ToolResult
-from swarmlog.events.values import WaitKind
+from swarmlog.events.values import Outcome, WaitKind
 from swarmlog.projections.request import ModelRequest
 from swarmlog.projections.state import SessionState
 
@@ -66,6 +71,7 @@ class AgentDefinition:
         operator: It is a person: each of its turns waits for `answer`.
         timeout: The seconds that an operator has to answer.
         emergent: An `EmergentConfig`, or some of its fields, for an agent that forges tools.
+        former_names: What earlier code called it, oldest first, so that its sessions carry over.
     """
 
     def __init__(
@@ -87,8 +93,10 @@ class AgentDefinition:
         operator: bool = False,
         timeout: float | None = None,
         emergent: Any = None,
+        former_names: Iterable[str] = (),
     ) -> None:
         self.name = check_line(name, "an agent")
+        self.former_names = tuple(listed(former_names, str, f"former_names of '{name}'", "names"))
         self.model = model
         self.instructions, self.description = instructions, description
         self.tools, self.capabilities = _split_tools(name, tools, self._forging(emergent))
@@ -124,10 +132,43 @@ class AgentDefinition:
             raise ConfigurationError(f"The model of '{self.name}' must be 'provider/model'.")
         return None if self.model is None else IN_PROCESS
 
-    def as_tool(self, name: str | None = None, description: str | None = None) -> "Delegate":
-        """Return a tool that runs this agent in a child session, and gives back its answer."""
+    def as_tool(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        timeout: float | None = None,
+        approval: bool | Callable[..., Any] = False,
+        background: bool = False,
+        input: type[BaseModel] | None = None,
+    ) -> "Delegate":
+        """Return a tool that runs this agent in a child session, and gives back its answer.
+
+        Args:
+            timeout: The seconds after which the child is cancelled. A wait starts them afresh.
+            approval: As for `tool`: True, or a function of the arguments.
+            background: The turn goes on meanwhile, and a notice gives the answer.
+            input: A pydantic model, whose fields are the arguments. The child gets them as JSON.
+        """
         about = description or self.description or f"Ask the agent '{self.name}'."
-        return Delegate(self, check_name(name or tool_name(self.name), "tool"), about)
+        tool = Delegate(self, check_name(name or tool_name(self.name), "tool"), about, input)
+        of = f"of tool '{tool.name}'"
+        check_type(approval, bool | Callable, f"approval {of}", "True, False or a function")
+        check_type(background, bool, f"background {of}", "True or False")
+        if timeout is not None:
+            check_seconds(timeout, f"The timeout {of}")
+        tool.timeout, tool.background = timeout, background
+        title, fields = f"The approval function {of}", input.model_fields if input else ["input"]
+        tool.approval = Companion(approval, fields, (), title) if callable(approval) else approval
+        if name is None:
+            tool.former_names = tuple({*map(tool_name, self.former_names)} - {tool.name})
+        return tool
+
+    def tool(self, name: str) -> AnyTool | None:
+        """The tool that has this name, or has had it."""
+        if tool := self.tools.get(name):
+            return tool
+        return next((each for each in self.tools.values() if name in each.former_names), None)
 
     def with_model(self, model: str | Model) -> Self:
         other = copy.copy(self)
@@ -167,10 +208,44 @@ class AgentDefinition:
 class Delegate(AnyTool):
     idempotent = True  # The child's turn is found again by its key.
 
-    def __init__(self, agent: AgentDefinition, name: str, description: str) -> None:
-        self.agent, self.name, self.description = agent, name, description
+    def __init__(
+        self,
+        agent: AgentDefinition,
+        name: str,
+        description: str,
+        input: type[BaseModel] | None = None,
+    ) -> None:
+        if input is not None and not (isinstance(input, type) and issubclass(input, BaseModel)):
+            raise ConfigurationError(f"input of tool '{name}' must be a pydantic model.")
+        self.agent, self.name, self.description, self.input = agent, name, description, input
         about = "The whole request. The agent sees nothing else of the conversation."
         self.schema = record(input={"type": "string", "minLength": 1, "description": about})
+        if input:
+            self.schema = to_plain(input.model_json_schema())
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(self._instance(arguments)) if self.input else super().parse(arguments)
+
+    def message(self, arguments: Mapping[str, Any]) -> tuple[str, Any]:
+        """The child's message, and the schema that its answer must fit, if there is one."""
+        if self.input:
+            return self._instance(arguments).model_dump_json(), None
+        return arguments["input"], arguments.get("output") if self.hidden else None
+
+    def _instance(self, arguments: Mapping[str, Any]) -> BaseModel:
+        assert self.input
+        try:
+            return instance_of(self.input, to_text(arguments))
+        except ValidationError as error:
+            raise InvalidArguments(problems(error, "argument", self.input.model_fields)) from None
+
+
+def runner_of(agent: AgentDefinition) -> Delegate:
+    """The tool behind `flow.run`. No user's tool has a colon in its name."""
+    tool = Delegate(agent, f"agent:{agent.name}", "")
+    tool.schema = {"type": "object"}
+    tool.former_names = tuple(f"agent:{each}" for each in agent.former_names)
+    return tool
 
 
 def _split_tools(
@@ -190,25 +265,81 @@ def _split_tools(
             tools.append(each if isinstance(each, AnyTool) else Tool(each))
     if any(each.background for each in tools) and not any(type(e) is Withdrawal for e in tools):
         tools.append(WITHDRAW)
-    for names in ([each.name for each in tools], [each.name for each in capabilities]):
+    tools += _only_for_workflows(tools)
+    known_as = [name for each in tools for name in each.names]
+    for names in (known_as, [each.name for each in capabilities]):
         check_distinct(names, "tool", f"Agent '{agent}'")
     return {each.name: each for each in tools}, tuple(capabilities)
 
 
+def _only_for_workflows(offered: Sequence[AnyTool]) -> list[AnyTool]:
+    """The tools that these call, however indirectly, and that the model is not offered."""
+    tools = [*offered]
+    known = set(map(_identity, tools))
+    for tool in tools:
+        for inner in tool.inner_tools():
+            if _identity(inner) not in known:
+                known.add(_identity(inner))
+                tools.append(inner)
+    return [hidden_copy(each) for each in tools[len(offered) :]]
+
+
+def _identity(tool: AnyTool) -> tuple[str, int]:
+    return tool.name, id(tool.agent if isinstance(tool, Delegate) else tool)
+
+
+class StepFailed(SwarmlogError):
+    """A workflow's step gave no result. `outcome` is error, denied, cancelled or unknown."""
+
+    def __init__(self, message: str, outcome: Outcome = "error", content: str = "") -> None:
+        super().__init__(message)
+        self.outcome, self.content = outcome, content or message
+
+
 class Flow(Protocol):
+    """A workflow's steps. Those from `call` to `gather` are public, and the rest serve features."""
+
     agent: AgentDefinition
     settings: Settings
     state: SessionState
     """The session's current state, which may be later than the last recorded step."""
-    context: TurnContext
     log: Log
     caller: ToolCall | None
     """The tool call that this workflow performs, if the workflow is a tool."""
 
-    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
-        """A step: call a tool, hidden ones too, under the usual rules. No model sees it."""
+    @property
+    def context(self) -> TurnContext: ...
 
-    async def wait(
+    async def call(
+        self,
+        tool: AnyTool | Callable[..., Any] | str,
+        arguments: Mapping[str, Any] | None = None,
+        undo: AnyTool | Callable[..., Any] | str | None = None,
+    ) -> Any:
+        """Call a tool under its usual rules, and give its result. Raises `StepFailed`.
+
+        Args:
+            undo: The tool that is called with the same arguments if the workflow later fails.
+        """
+
+    async def run(
+        self, agent: AgentDefinition, text: str, output: type[BaseModel] | None = None
+    ) -> Any:
+        """Run an agent in a child session, and give its text or an instance of `output`."""
+
+    async def wait(self, name: str, timeout: float | timedelta | None = None) -> Any:
+        """Give the value of the session's next signal of that name. Raises `TimeoutError`."""
+
+    async def sleep(self, duration: float | timedelta) -> None:
+        """Wait for so many seconds, holding no process."""
+
+    async def now(self) -> datetime:
+        """The time in UTC. It is the same whenever the workflow is run again."""
+
+    async def gather(self, *steps: Awaitable[Any]) -> list[Any]:
+        """Take steps side by side. Once all have ended, give their results or the first error."""
+
+    async def ask(
         self,
         kind: WaitKind,
         subject: str,

@@ -151,27 +151,33 @@ class Companion:
     By name: any argument of the tool, or `call_id`. By type, or as `ctx`: the `ToolContext`.
     """
 
-    def __init__(self, function: Callable[..., Any], tool: Signature, title: str) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        names: Collection[str],
+        contexts: Collection[str],
+        title: str,
+    ) -> None:
         self.function = function
         parameters = _open_parameters(function, title)
-        self._contexts = {"ctx", "context", *tool.contexts} - set(tool.names)
+        self._contexts = {"ctx", "context", *contexts} - set(names)
         for each in parameters:
             with suppress(NameError, AttributeError):  # Only a context's hint has to resolve.
                 if is_context(hint_of(function, each)):
                     self._contexts.add(each.name)
         self._wanted: list[str] = []
-        offered = {*tool.names, *self._contexts, "call_id"}
+        offered = {*names, *self._contexts, "call_id"}
         for each in parameters:
             if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
                 raise ConfigurationError(f"{title} takes '{each}', which cannot be given by name.")
             if each.kind is each.VAR_KEYWORD:
-                self._wanted += tool.names
+                self._wanted += names
             elif each.name in offered:
                 self._wanted.append(each.name)
             elif each.default is each.empty:
                 raise ConfigurationError(
                     f"{title} takes '{each.name}', which the tool does not have. "
-                    f"It can take: {', '.join([*tool.names, 'call_id', 'ctx'])}."
+                    f"It can take: {', '.join([*names, 'call_id', 'ctx'])}."
                 )
 
     def bound(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from swarmlog.definitions.checks import check_name, check_type, listed, tool_name
+from swarmlog.definitions.checks import check_count, check_name, check_type, listed, tool_name
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.embedder import Embedder
 from swarmlog.definitions.settings import Settings
@@ -21,6 +21,8 @@ class State:
     Args:
         scope: By default `session`. It must be given if the swarm has a `state_adapter`.
         persist: In place of the setting. False keeps the value in its actor only.
+        version: Raise it when the value's shape changes.
+        migrate: Gives today's shape of `(value, from_version)`. Sync or async.
     """
 
     def __init__(
@@ -29,12 +31,27 @@ class State:
         default: Any = None,
         scope: Scope | None = None,
         persist: bool | None = None,
+        *,
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
     ) -> None:
         self.name = check_name(name, "state")
+        check_count(version, f"The version of state '{name}'")
+        check_type(migrate, Callable | None, f"migrate of state '{name}'", "a function")
+        self.version, self.migrate = version, migrate
         check_type(persist, bool | None, f"persist of state '{name}'", "True or False")
         self.default = storable(default, f"The default of state '{name}'")
         self.scope = checked_scope("session" if scope is None else scope)
         self.is_scope_given, self.persist = scope is not None, persist
+
+    def obstacle(self, stored: int) -> str | None:
+        """Why a value that was written under that version cannot be used, if it cannot."""
+        about = f"State '{self.name}' is stored at version {stored}, and the code has"
+        if stored > self.version:
+            return f"{about} the older version {self.version}. Deploy the newer code again."
+        if stored < self.version and not self.migrate:
+            return f"{about} version {self.version} with no migration. Give State(migrate=)."
+        return None
 
     @classmethod
     def built_in(cls, name: str, default: Any, scope: Scope, persist: bool | None) -> "State":

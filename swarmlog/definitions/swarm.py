@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar
 
 from swarmlog.definitions.agent import AgentDefinition, Delegate
-from swarmlog.definitions.checks import check_distinct, handoff_name, listed
+from swarmlog.definitions.checks import check_distinct, check_type, handoff_name, listed
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.hooks import Hooks
 from swarmlog.definitions.model import Model
@@ -43,10 +43,14 @@ class Swarm:
         subscriptions: Iterable[Subscriber] = (),
         settings: Settings | Mapping[str, Any] | None = None,
         hooks: Hooks | Mapping[str, Any] | None = None,
+        version: str | int | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError(f"{name!r} cannot name a swarm. Give it some text.")
         self.name = name
+        check_type(version, str | int | None, f"The version of swarm '{name}'", "text")
+        self.version = None if version is None else str(version)
+        """A label for this code, which is recorded on each turn and each model call."""
         self.settings, self.hooks = Settings.of(settings), Hooks.of(hooks)
         self.built = self.configuration
         """The configuration as it was constructed, before any `configure`."""
@@ -68,6 +72,11 @@ class Swarm:
         """All agents, including those that serve only as tools."""
         for agent in self.agents.values():
             self._add_delegates(agent)
+        formerly = [
+            (old, each.name) for each in self.everyone.values() for old in each.former_names
+        ]
+        check_distinct([*self.everyone, *(old for old, _ in formerly)], "agent", f"Swarm '{name}'")
+        self._renamed = dict(formerly)
         for agent in self.everyone.values():
             check_search_tools(agent.name, agent.tools.values(), self.storages)
         self.handoffs = {each.name: self._handoffs(each) for each in self.agents.values()}
@@ -85,7 +94,10 @@ class Swarm:
     def of(cls, given: "Swarm | AgentDefinition") -> "Swarm":
         if not isinstance(given, Swarm | AgentDefinition):
             raise ConfigurationError(f"Expected a Swarm or an Agent, not {type(given).__name__}.")
-        return given if isinstance(given, Swarm) else cls(given.name, [given])
+        if isinstance(given, Swarm):
+            return given
+        # A lone agent's sessions belong to the swarm of its first name.
+        return cls((*given.former_names, given.name)[0], [given])
 
     @property
     def default(self) -> AgentDefinition:
@@ -112,7 +124,10 @@ class Swarm:
 
     def agent(self, name: str) -> AgentDefinition:
         """The agent of that name, or the default: a log may name one that has since gone."""
-        return self.everyone.get(name) or self.default
+        return self.everyone.get(name) or self.everyone.get(self.current_name(name)) or self.default
+
+    def current_name(self, agent: str) -> str:
+        return self._renamed.get(agent, agent)
 
     def with_model(self, model: str | Model) -> Self:
         other = copy.copy(self)

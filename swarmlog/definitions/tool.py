@@ -3,11 +3,11 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Generic, Literal, ParamSpec, SupportsIndex, TypeVar, overload
 
-from swarmlog.definitions.checks import check_name, check_seconds, check_type
+from swarmlog.definitions.checks import check_name, check_seconds, check_type, listed
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.schemas import misfit, record
 from swarmlog.definitions.signature import Companion, InvalidArguments, Signature, underlying
@@ -38,6 +38,7 @@ class AnyTool:
     background = False
     hidden = False
     """Only workflows can call a hidden tool. The model does not see it."""
+    former_names: tuple[str, ...] = ()
 
     def __init__(self, name: str, description: str, schema: dict[str, Any]) -> None:
         self.name, self.description, self.schema = name, description, schema
@@ -57,6 +58,20 @@ class AnyTool:
     def fingerprint(self) -> str:
         return Blob.of([self.name, self.schema]).digest
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name under which a log may know the tool."""
+        return self.name, *self.former_names
+
+    def has_fingerprint(self, recorded: str) -> bool:
+        """Whether the tool had today's schema then, under whichever name."""
+        formerly = (Blob.of([name, self.schema]).digest for name in self.former_names)
+        return recorded == self.fingerprint or recorded in formerly
+
+    def inner_tools(self) -> list["AnyTool"]:
+        """The tools that this one calls, and that its agent must therefore have."""
+        return []
+
     def spec(self) -> dict[str, Any]:
         """Return the description of the tool that goes into a model request."""
         return {"name": self.name, "description": self.description, "parameters": self.schema}
@@ -66,6 +81,27 @@ class AnyTool:
         if fault := misfit(arguments, self.schema):
             raise InvalidArguments(fault)
         return dict(arguments)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if original := vars(self).get("_original"):
+            return hidden_copy, (original,)
+        # A decorated function's place in its module is taken by the tool. Copied by value, that
+        # function would have globals of its own, so it travels by name, as an undecorated one does.
+        function = getattr(self, "function", None)
+        module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            return _imported, (module, name)
+        return super().__reduce_ex__(protocol)
+
+
+def hidden_copy(tool: AnyTool) -> AnyTool:
+    copy = object.__new__(type(tool))
+    vars(copy).update(vars(tool), hidden=True, _original=tool)
+    return copy
+
+
+def checked_names(given: Any, tool: str) -> tuple[str, ...]:
+    return tuple(listed(given, str, f"former_names of tool '{tool}'", "names"))
 
 
 class ServiceTool(AnyTool):
@@ -131,6 +167,7 @@ class Tool(AnyTool, Generic[P, R]):
         rollup: Callable[..., Any] | None = None,
         sandbox: Limits | None = None,
         background: bool = False,
+        former_names: Iterable[str] = (),
     ) -> None:
         _check_function(function)
         self.function = function
@@ -139,6 +176,7 @@ class Tool(AnyTool, Generic[P, R]):
             raise ConfigurationError(f"{function!r} has no name. Use tool(…, name=…).")
         self.name = check_name(written.__name__ if name is None else name, "tool")
         of = f"of tool '{self.name}'"
+        self.former_names = checked_names(former_names, self.name)
         check_type(description, str | None, f"The description {of}", "text")
         check_type(idempotent, bool, f"idempotent {of}", "True or False")
         check_type(read_only, bool, f"read_only {of}", "True or False")
@@ -182,16 +220,8 @@ class Tool(AnyTool, Generic[P, R]):
         return partial(self.function, **arguments, **contexts)
 
     def _companion(self, function: Callable[..., Any], role: str) -> Companion:
-        return Companion(function, self.signature, f"The {role} function of tool '{self.name}'")
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # It has taken its function's place in the module. Copied by value, that function would
-        # have globals of its own, so it travels by name, as an undecorated one does.
-        module = getattr(self.function, "__module__", "__main__")
-        name = getattr(self.function, "__name__", "")
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
-            return _imported, (module, name)
-        return super().__reduce_ex__(protocol)
+        title = f"The {role} function of tool '{self.name}'"
+        return Companion(function, self.signature.names, self.signature.contexts, title)
 
 
 class _Method:
@@ -251,6 +281,7 @@ def tool(
     rollup: Callable[..., Any] | None = None,
     sandbox: Limits | None = None,
     background: bool = False,
+    former_names: Iterable[str] = (),
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 @overload
 def tool(function: Callable[P, R], /, **rules: Any) -> Tool[P, R]: ...
@@ -270,6 +301,7 @@ def tool(function: Any = None, /, **rules: Any) -> Any:
         rollup: Turns what it returns into the turn's answer, with no model call, or gives None.
         sandbox: Each call runs confined, under these limits, and has no `deps`, state or resources.
         background: The turn goes on while a call waits or runs, and a notice gives the outcome.
+        former_names: What earlier code called it, so that its stored calls carry over.
     """
     known = Tool.__init__.__kwdefaults__ or {}
     if unknown := sorted(rules.keys() - known):

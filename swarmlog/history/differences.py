@@ -34,6 +34,7 @@ _UNCOMPARED = {"seq", "time", "turn", "commit", "call_id", "runner", "native", "
 _UNCOMPARED |= {"repeats", "unknown"}  # They hold call ids, and the waits that follow are compared.
 _UNCOMPARED |= {"tokens", "through"}  # The requests that follow from them are compared.
 _UNCOMPARED |= {"code"}  # The words of an error or a rejection are compared.
+_UNCOMPARED |= {"app_version", "is_text"}  # The results and the steps that follow are compared.
 _OF_THE_CONTEXT = ("context", "marked", "cuts", "ordered")
 _OF_THE_TOOL = {"signature", "idempotent", "for_client"}
 _MOST_LINES, _WIDE = 200, 200

@@ -10,6 +10,7 @@ from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate, ban_stream
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
+from swarmlog.actors.state.migration import migrated
 from swarmlog.actors.turn.core import effects
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.effects import Effect
@@ -215,6 +216,8 @@ class _RecordedAccess(Access):
             declared = replay.setups.swarm.states.get(name)
             self._note(declared, held == replay.journal.state.scope_state.states.get(name))
             replay.written[name] = held.value if held else declared and declared.default
+            if held and declared and held.shape != declared.version:
+                replay.written[name] = await migrated(declared, held, replay.setups.wide_settings)
         return copy.deepcopy(replay.written[name])
 
     async def update(self, name: str, function: Callable[[Any], Any]) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, takewhile
 
+from swarmlog.actors.turn.core.decide import LACKS_DEPS
 from swarmlog.actors.turn.core.planning import OVERRIDES
 from swarmlog.actors.turn.core.steps import CallModel, MergeMessage, Step
 from swarmlog.events import types as ev
@@ -91,6 +92,17 @@ class Tape:
                 is_outside = True
             case ev.MessageReceived() | ev.TimerSet() | ev.TimerCancelled() | ev.TimerFired():
                 is_outside = True
+            case ev.SignalReceived() | ev.SignalTaken():
+                is_outside = True
+            case ev.ChildEnded() | ev.FileCreated():  # A clock may have stopped the child.
+                stop = self.attempt(state.seq)
+                return stop if vars(stop[-1]).get("code") == "timeout" else []
+            case ev.WorkflowRaised():
+                is_outside = event.code is not None
+            case ev.ToolCall() if "/halt " in (event.step or ""):  # Other code was at fault.
+                return [event, *islice(commit, 1)]
+            case ev.CallWaiting():
+                is_outside = event.reason == LACKS_DEPS
             case ev.ModelConsulted():
                 is_outside = event.step is None
             case ev.ToolReviewed() | ev.ToolRemoved():

@@ -23,7 +23,7 @@ from swarmlog.projections.feed import is_ours
 from swarmlog.read_models import reports
 from swarmlog.read_models.prices import DAY, Prices, rounded, tier_of
 
-GROUPS = ("session", "client", "agent", "model", "day", "purpose")
+GROUPS = ("session", "client", "agent", "model", "day", "purpose", "version")
 UsageRow = dict[str, Any]
 _BILLED = ev.ModelReplied, ev.ModelConsulted, ev.ReplyDropped
 
@@ -39,7 +39,9 @@ async def _calls_in(log: Log, page: FeedPage) -> list[tuple[int, UsageSum]]:
                 roots[item.parent] = session
             purpose = call.purpose if isinstance(call, ev.ModelConsulted) else "chat"
             tier = tier_of(call.usage.input_tokens)
-            kind = CallKind(item.swarm or "", call.agent, call.model, purpose, tier)
+            kind = CallKind(
+                item.swarm or "", call.agent, call.model, purpose, tier, call.app_version or ""
+            )
             counts = [1, *(getattr(call.usage, name) for name in COUNTS)]
             calls.append((item.position, UsageSum(session, item.client, call.time, kind, counts)))
     return calls

@@ -105,7 +105,8 @@ async def _reconciled(
         ended = await running.reconcile_again(ctx, call, earlier)
         return ended and {"how": ended.how, "content": ended.content}
 
-    is_own = earlier.runner and earlier.agent == call.agent.name and earlier.arguments is not None
+    is_own = earlier.runner and earlier.arguments is not None
+    is_own = is_own and ctx.setups.swarm.current_name(earlier.agent) == call.agent.name
     return await flow.remember("reconcile", ask) if tool.reconcile and is_own else None
 
 
@@ -173,7 +174,7 @@ def repeated(call: Call, tool: AnyTool, unknown: Sequence[UnknownCall]) -> list[
         return [
             each
             for each in unknown
-            if each.turn == turn and tool.name == (each.tool if each.runner else each.via)
+            if each.turn == turn and (each.tool if each.runner else each.via) in tool.names
         ]
     if tool.is_repeatable:
         return []
@@ -186,7 +187,7 @@ def repeated(call: Call, tool: AnyTool, unknown: Sequence[UnknownCall]) -> list[
     return [
         each
         for each in unknown
-        if each.tool == tool.name and (each.turn == turn or is_guarded or is_same(each))
+        if each.tool in tool.names and (each.turn == turn or is_guarded or is_same(each))
     ]
 
 
@@ -194,7 +195,7 @@ async def missing_tool(ctx: StepContext, call: Call, unknown: Sequence[UnknownCa
     """A tool of this turn's unknown calls that today's code lacks, and may have renamed."""
     for each in unknown:
         agent = ctx.setups.swarm.agent(each.agent)
-        if each.turn != call.state.turn.number or each.tool in agent.tools:
+        if each.turn != call.state.turn.number or agent.tool(each.tool):
             continue
         if each.tool not in await TurnFlow(ctx, call.state, agent).tool_names():
             return each.tool

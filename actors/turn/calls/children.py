@@ -38,6 +38,10 @@ class ChildSessions(Protocol):
     async def cancel(self, address: Address, turn: int) -> Reply: ...
 
 
+def _waits(reply: Reply) -> bool:
+    return reply.status == "waiting" or any(each.kind == "code" for each in reply.pending)
+
+
 class Child:
     def __init__(self, ctx: StepContext, call: Call, tool: Delegate, host: ChildSessions) -> None:
         self._call, self._tool, self._ctx = call, tool, ctx
@@ -47,9 +51,11 @@ class Child:
     async def run(self, flow: Flow, arguments: dict[str, Any]) -> str:
         async def ask() -> Reply:
             turn, private = self._call.state.turn, self._private()
+            text, schema = self._tool.message(self._call.arguments)
             message = SendRequest(
-                arguments["input"],
+                text,
                 "call",
+                schema=Blob.of(schema) if schema else None,
                 options=self._connection() or None,
                 private=private,
                 extra={
@@ -63,17 +69,17 @@ class Child:
 
         seen = await flow.remember("child", partial(self._seen, ask))
         denied: set[str] = set()
-        while (reply := Reply(**seen["reply"])).status == "waiting":
+        while _waits(reply := Reply(**seen["reply"])):
             pending, repeats = reply.pending[0], seen.get("repeats", ())
             left = seen["deadline"] and max(seen["deadline"] - ambient.now(), 0.001)
-            given = await flow.wait(
+            given = await flow.ask(
                 *(pending.kind, pending.tool, pending.arguments, pending.reason, left),
                 for_client=pending.for_client,
                 repeats=repeats,
             )
             if given.outcome == "denied" and not given.expired:
                 denied.update(repeats)
-            has_expired = left and given.outcome == "unknown"  # The child's wait ends likewise.
+            has_expired = given.expired and pending.kind != "approval"  # So has the child's wait.
             resume = ask if has_expired else partial(self._pass_on, pending, given)
             seen = await flow.remember("child", partial(self._seen, resume))
         unknown = [UnknownCall(**each) for each in seen.get("unknown", ())]
@@ -128,6 +134,7 @@ class Child:
         else:
             verdict: Any = "approve" if pending.kind == "approval" else "answer"
             answer = Answer(pending.call_id, verdict, given.content, given.by, given.corrected)
+            answer = answer._replace(is_text=given.is_text)
         return await self._host.answer(self._address, answer, self._private())
 
     async def _seen(self, ask: Callable[[], Awaitable[Reply]]) -> dict[str, Any]:
@@ -142,7 +149,7 @@ class Child:
             state = await self._state()
         first = state.turn.call(reply.pending[0].call_id) if reply.pending else None
         wait = first.waiting if first else None
-        is_over = reply.status != "waiting"
+        is_over = not _waits(reply)
         unknown = await self._unknown(state, reply.status == "done") if is_over else []
         return {
             "reply": reply.model_dump(),
@@ -170,7 +177,7 @@ class Child:
         }
         ran |= {each.call.call_id for each in state.turn.calls if each.started}
         for call in [each for each in said if type(each) is ev.ToolCall and each.call_id in ran]:
-            tool = agent(call.agent).tools.get(call.tool)
+            tool = agent(call.agent).tool(call.tool)
             if isinstance(tool, Delegate):
                 below = await load_state(self._log, session_stream(CHILD + call.call_id))
                 for each in await self._unknown(below, False):

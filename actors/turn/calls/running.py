@@ -9,7 +9,7 @@ from swarmlog.actors.agent.attempts import STOP_GRACE, Ended, ended_with
 from swarmlog.actors.agent.host import AgentHost, ToolJob
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
-from swarmlog.actors.turn.calls import questions
+from swarmlog.actors.turn.calls import questions, workflows
 from swarmlog.actors.turn.calls.children import Child, ChildSessions
 from swarmlog.actors.turn.calls.images import Images, read_images, without_images
 from swarmlog.actors.turn.core import timers
@@ -93,7 +93,7 @@ def _job(ctx: StepContext, call: Call) -> ToolJob:
     deps = ctx.private(call.state).deps
     return ToolJob(
         call.id,
-        call.open.call.tool,
+        call.tool.name if call.tool else call.open.call.tool,
         call.arguments,
         ctx.session,
         call.state.client,
@@ -118,6 +118,8 @@ def _attachments(call: Call) -> tuple[Attachment, ...]:
 async def advance(ctx: StepContext, call: Call, sessions: ChildSessions) -> Changes:
     state, tool = call.state, call.tool
     assert isinstance(tool, WorkflowTool | Delegate)
+    if call.open.is_workflow:
+        return await workflows.advance(ctx, call)
     flow = TurnFlow(ctx, state, call.agent, call.open.call)
     workflow = Child(ctx, call, tool, sessions).run if isinstance(tool, Delegate) else tool.workflow
 
@@ -131,14 +133,24 @@ async def advance(ctx: StepContext, call: Call, sessions: ChildSessions) -> Chan
                 "unknown" if isinstance(error, OutcomeUnknown) else "error", str(error)
             )
         ended = ended_with(value, call.settings.max_result_bytes)
-        return call.result("ok" if ended.how == "ok" else "error", without_images(ended))
+        outcome: Outcome = "ok" if ended.how == "ok" else "error"
+        return call.result(outcome, without_images(ended), is_text=ended.is_text)
 
-    return await flow.perform(to_result)
+    try:
+        async with asyncio.timeout(tool.timeout) as limit:
+            return await flow.perform(to_result)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    cause = f"timed out at {tool.timeout:g} s"
+    *changes, result = await StartedCall(ctx, call, sessions).stop(cause, "error")
+    assert isinstance(result, ev.ToolResult)
+    return [*changes, result.model_copy(update={"code": "timeout"})]
 
 
 def _state_changes(held: Sequence[HeldChange]) -> Changes:
     unmoved = [StateVersionIs(each.name, each.based_on) for each in held]
-    return [*unmoved, *(ev.StateChanged(name=each.name, value=each.value) for each in held)]
+    return [*unmoved, *(ev.StateChanged(name=e.name, value=e.value, shape=e.shape) for e in held)]
 
 
 class StartedCall:
@@ -177,12 +189,14 @@ class StartedCall:
             await self._ctx.queue_at(call.agent.name, AgentHost.admit_suspect, call.id)
         return await start(self._ctx, call)
 
-    async def stop(self) -> Changes:
-        call, cause = self._call, "was stopped with its turn"
+    async def stop(
+        self, cause: str = "was stopped with its turn", harmless: Outcome = "cancelled"
+    ) -> Changes:
+        call = self._call
         if isinstance(self._tool, Delegate):
             ending = await Child(self._ctx, call, self._tool, self._sessions).stop()
-            return [*ending, *await self._settle(Ended("still-running"), "cancelled", cause)]
-        return await self._settle(await self._halt(), "cancelled", cause)
+            return [*ending, *await self._settle(Ended("still-running"), harmless, cause)]
+        return await self._settle(await self._halt(), harmless, cause)
 
     @property
     def _acts_outside(self) -> bool:
@@ -330,6 +344,7 @@ class StartedCall:
             rollup=ended.rollup,
             files=self._images.files,
             reconciled=ended.is_reconciled,
+            is_text=ended.is_text,
         )
         return [*_state_changes(ended.changes), *changes]
 

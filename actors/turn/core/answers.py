@@ -20,7 +20,9 @@ def answer(state: SessionState, given: Answer, env: Env) -> Changes:
     """A second answer to a call changes nothing: the first one stands."""
     state = state.around(given.call_id)
     call = state.turn.call(given.call_id)
-    if call is None or not call.needs_answer or state.turn.stop:
+    if call is None or not call.needs_answer:
+        return []
+    if state.turn.stop and (state.turn.stop.suspends or not state.turn.is_undoing(call)):
         return []
     _check_kind(call, given)
     settings = env.settings(state)
@@ -41,9 +43,9 @@ def answer(state: SessionState, given: Answer, env: Env) -> Changes:
     settings.bounds("max_result_bytes").check(given.content, "The result")
     # The move comes first: while its call is open the turn stays with the operator, who answers.
     swarm = env.setups.swarm
-    goes_back = given.then == "back" and navigation.active(swarm, state) == call.call.agent
+    goes_back = given.then == "back" and swarm.agent(state.agent) is swarm.agent(call.call.agent)
     move = navigation.back(swarm, state, "code") if goes_back else []
-    return [*move, *result(call, "ok", given.content, settings, by=given.by)]
+    return [*move, *result(call, "ok", given.content, settings, by=given.by, is_text=given.is_text)]
 
 
 def _check_kind(call: OpenCall, given: Answer) -> None:
@@ -60,8 +62,8 @@ def _check_kind(call: OpenCall, given: Answer) -> None:
 
 def _approval(call: Call, given: Answer, env: Env) -> Changes:
     state, arguments = call.state, given.arguments
-    # A turn can be suspended until it has its `deps` again. A background call could only fail.
-    if state.turn.is_background and call.lacks_deps(env) and not env.can_load_deps(state):
+    # A turn can be suspended until it has its `deps` again. A call without one could only fail.
+    if call.fails_alone and call.lacks_deps(env) and not env.can_load_deps(state):
         raise InvalidRequest(
             f"Call {call.id} needs the deps of its turn, which are not stored, and this process "
             "lacks them. Approve it with deps=…, or set the hook load_deps."
@@ -96,4 +98,4 @@ def _tools_behind(call: Call) -> Iterator[AnyTool]:
         tools = [Call.of(call.state, asked.parent, call.setups).tool]
         while children := [each.agent for each in tools if isinstance(each, Delegate)]:
             tools = [each for child in children for each in child.tools.values()]
-            yield from (each for each in tools if each and each.name == asked.tool)
+            yield from (each for each in tools if each and asked.tool in each.names)

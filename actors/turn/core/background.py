@@ -29,7 +29,7 @@ def detach(state: SessionState, change: Detach, env: Env) -> Changes:
     call, tool, first = change
     settings = env.settings(state)
     for each in state.background:
-        if each.call.tool == tool.name and any(
+        if each.call.tool in tool.names and any(
             are_equal(tool, earlier, call.call.arguments) for earlier in each.versions
         ):
             return result(call, "ok", _already_made(each), settings)

@@ -9,7 +9,9 @@ from swarmlog.actors.turn.core.setups import Setups, all_tools
 from swarmlog.definitions.agent import AgentDefinition, Delegate, Offer, WorkflowTool
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.tool import AnyTool
+from swarmlog.definitions.workflow import Workflow
 from swarmlog.events import types as ev
+from swarmlog.events.errors import safe_to_store
 from swarmlog.events.log import CHILD
 from swarmlog.events.values import FailureCode, Outcome, UnknownCall, WaitKind
 from swarmlog.projections.state import OpenCall, SessionState
@@ -38,6 +40,7 @@ class Call(NamedTuple):
             tool = setups.handoffs(agent, state).get(asked.tool)
         else:
             tool = (all_tools(agent, offers) if offers else agent.tools).get(asked.tool)
+            tool = tool or agent.tool(asked.tool)
             if tool and tool.hidden and not asked.step:  # Only a workflow may call it.
                 tool = None
         settings = setups.settings(agent, state.turn.ask)
@@ -56,6 +59,17 @@ class Call(NamedTuple):
         """Whether the agent lacks the tool, and one of its capabilities may have it."""
         return not self.tool and bool(self.agent.capabilities) and not self.open.call.question
 
+    @property
+    def is_in_workflow(self) -> bool:
+        """Whether the call is a step or an undo of a `@workflow`."""
+        parent = self.state.turn.call(self.open.call.parent or "")
+        return parent is not None and parent.is_workflow
+
+    @property
+    def fails_alone(self) -> bool:
+        """Whether there is no turn that a failure could stop: it has gone on, or is stopping."""
+        return self.state.turn.is_background or self.state.turn.is_undoing(self.open)
+
     def lacks_deps(self, config: TurnConfig) -> str | None:
         return config.deps_lost(self.state) if self.tool and self.tool.takes_context else None
 
@@ -67,7 +81,12 @@ class Call(NamedTuple):
         assert self.tool
         is_own = isinstance(self.tool, WorkflowTool | Delegate)  # No runner makes an attempt.
         idempotent = self.tool.idempotent and not is_own
-        return self._begun(ev.ToolStarted(call_id=self.id, runner=runner, idempotent=idempotent))
+        is_workflow = isinstance(self.tool, Workflow)
+        return self._begun(
+            ev.ToolStarted(
+                call_id=self.id, runner=runner, idempotent=idempotent, workflow=is_workflow
+            )
+        )
 
     def _begun(self, event: ev.ToolStarted | ev.CallWaiting) -> Changes:
         """A workflow, a direct call and a child each need the result, and so wait for it."""
@@ -117,9 +136,11 @@ class Call(NamedTuple):
         )
 
     def failed(self, why: str, code: FailureCode) -> Changes:
-        """A failed step fails its turn. In the background it ends only the call."""
-        if not self.state.turn.is_background:
+        """A failed step fails its turn. In the background or in an undo it ends only the call."""
+        if not self.fails_alone:
             return failure(why, code)
+        if self.open.is_workflow:
+            return [ev.WorkflowRaised(call_id=self.id, error=safe_to_store(why), code=code)]
         cause = f"failed ({why.rstrip('.')})"
         return self._leaving_its_child(self.without_result("error", cause, code=code))
 
@@ -149,7 +170,7 @@ def running_children(setups: Setups, state: SessionState) -> list[str]:
     return [
         CHILD + each.call.call_id
         for each in state.open_calls
-        if each.started and isinstance(agent(each.call.agent).tools.get(each.call.tool), Delegate)
+        if each.started and isinstance(agent(each.call.agent).tool(each.call.tool), Delegate)
     ]
 
 

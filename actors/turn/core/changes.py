@@ -154,6 +154,8 @@ def result(
         blobs.append(whole := Blob.of(content))
         fields["whole"] = whole.digest
         content = f"{content[: settings.shown_result_chars]}\n[{rest:,} more characters not shown]"
+    if not call.call.step:
+        fields.pop("is_text", None)
     if call.asked:
         fields["corrected"] = call.call.arguments
     if call.asked and not call.call.step:

@@ -6,9 +6,9 @@ Each function raises its refusal, or gives what the state calls for.
 import re
 from typing import Any, Literal, NamedTuple, assert_never
 
-from swarmlog.actors.requests import Address, Answer, Private, Rating, SendRequest
+from swarmlog.actors.requests import Address, Answer, NewSignal, Private, Rating, SendRequest
 from swarmlog.actors.state.backends import StateWrite
-from swarmlog.actors.turn.core import answers, inbox, navigation, timers
+from swarmlog.actors.turn.core import answers, inbox, navigation, timers, workflows
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.actors.turn.core.planning import resume_turn, start_turn
@@ -41,11 +41,14 @@ class Retry(NamedTuple):
     pass
 
 
+Request = Rating | Answer | NewSignal | Cancel | Retry | None
+
+
 class ToExisting(NamedTuple):
     """A caller's request to a session that must exist. It may bring the turn's `deps` or key."""
 
     address: Address
-    request: Rating | Answer | Cancel | Retry | None
+    request: Request
     private: Private | None = None
 
 
@@ -237,9 +240,7 @@ def check_text(text: str, settings: Settings, subject: str = "The message") -> N
         settings.bounds("max_message_bytes").check(text, subject)
 
 
-def serve(
-    state: SessionState, request: Rating | Answer | Cancel | Retry | None, env: Env
-) -> Changes:
+def serve(state: SessionState, request: Request, env: Env) -> Changes:
     match request:
         case Answer():
             return answers.answer(state, request, env)
@@ -248,7 +249,9 @@ def serve(
         case Cancel(turn):
             return [*_cancel(state, turn)]
         case Retry():
-            return retry(state, env)
+            return [*workflows.lift_halts(state, env), *retry(state, env)]
+        case NewSignal():
+            return workflows.receive(state, request, env)
         case None:
             return []
     assert_never(request)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
-from swarmlog.actors.requests import Answer, Private
+from swarmlog.actors.requests import Answer, NewSignal, Private
 from swarmlog.actors.turn.core import (
     background,
     commands,
@@ -12,6 +12,7 @@ from swarmlog.actors.turn.core import (
     steps,
     takeover,
     timers,
+    workflows,
 )
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import (
@@ -68,6 +69,7 @@ _NEW_WORK = (
     steps.AdmitCall,
 )
 """The steps that a closing runtime leaves to the next one."""
+LACKS_DEPS = "A restart has lost the deps that this step needs. Approve it with deps=…."
 _UNAPPROVED: tuple[Outcome, str] = "denied", "Nobody approved the call in time."
 _UNANSWERED: tuple[Outcome, str] = "unknown", "No result came in time."
 
@@ -136,7 +138,7 @@ def decide(state: SessionState, command: Command, env: Env) -> Decision:
     if _expired(state, env):
         decision.add(_claim(state, decision.env))  # A late answer must find its wait ended.
     for each in state.background:
-        decision.add(_expired(state._replace(turn=each.turn), decision.env))
+        decision.add(_expired(decision.unit.state._replace(turn=each.turn), decision.env))
     try:
         _carry_out(decision, command)
     except SwarmlogError as refusal:
@@ -175,6 +177,8 @@ def _carry_out(decision: Decision, command: Command) -> None:
             commands.check_exists(state, address, env)
             if isinstance(request, Answer):
                 state = state.around(request.call_id)
+            elif isinstance(request, NewSignal):
+                state = workflows.around_wait(state, request.name)
             if private:
                 _hold(decision, state.turn.ask.key, commands.supplied(state, private, env))
                 decision.env = replace(decision.env, blocked=())
@@ -246,8 +250,8 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
             plan = plan_step(state, step, decision.env)
         except Exception as error:
             turn = state_for(step, state).turn
-            if turn.stop or not turn.is_open:  # Failing the turn would not help.
-                raise
+            if (turn.stop or not turn.is_open) and not _lone_call(state, step, env):
+                raise  # Failing the turn would not help.
             decision.faults.append(error)
             fail_step(decision, step, error)
             return True
@@ -261,6 +265,8 @@ def _take_step(decision: Decision, ended: Step | None) -> bool:
 
 def _attend_to_background(decision: Decision) -> None:
     """Claim the background calls that have no live owner, and announce those that have ended."""
+    for each in decision.unit.state.background:
+        decision.add(_expired(decision.unit.state._replace(turn=each.turn), decision.env))
     for each in decision.unit.state.background:
         decision.add(background.claim(decision.unit.state, each, decision.env))
     for each in decision.unit.state.background:
@@ -277,14 +283,24 @@ def fail_step(decision: Decision, step: Step, error: Exception) -> None:
     if isinstance(step, steps.StopTool):  # Failing the turn would only plan this step again.
         call = Call.of(state, step.call_id, env.setups)
         decision.add(call.abandoned(why))
-    elif isinstance(step, steps.AdmitCall | steps.RunTool) and state.background_call(step.call_id):
-        code = "values_lost" if isinstance(error, UnstoredValueLost) else code_of(error)
-        decision.add(Call.of(state, step.call_id, env.setups).failed(why, code))
+    elif lone := _lone_call(state, step, env):
+        is_lost = isinstance(error, UnstoredValueLost)
+        if is_lost and lone.is_in_workflow and not lone.open.started:
+            decision.add(lone.waiting("approval", LACKS_DEPS, env.now))
+        else:
+            decision.add(lone.failed(why, "values_lost" if is_lost else code_of(error)))
     elif isinstance(error, UnstoredValueLost):
         if env.deps_lost(state) or env.secrets_lost(state):  # A caller may just have brought them.
             decision.env = replace(env, blocked=(*env.blocked, (step, why)))
     else:
         decision.add(failure(why, code_of(error)))
+
+
+def _lone_call(state: SessionState, step: Step, env: Env) -> Call | None:
+    """The step's call, if that has no turn to fail with."""
+    if not isinstance(step, steps.AdmitCall | steps.RunTool):
+        return None
+    return call if (call := Call.of(state, step.call_id, env.setups)).fails_alone else None
 
 
 def is_expected(error: Exception) -> bool:
@@ -304,6 +320,9 @@ def _claim(state: SessionState, env: Env) -> Changes:
     if turn.status == "running" and turn.owner == env.dead_owner and not env.closing:
         given_up = failure(STALLED, "stalled") if has_stalled(turn) else []
         return [*resume_turn("crash", env), *given_up]
+    if turn.is_suspended and state.next_message and any(each.is_workflow for each in turn.calls):
+        # Only an open turn can run an undo, or wait for one.
+        return [*resume_turn("failure", env), ev.StopRequested(status="cancelled")]
     expired = _expired(state, env)
     if turn.status == "waiting" and (expired or next_steps(state) or takeover.is_due(state, env)):
         return [*resume_turn("wait", env), *expired]
@@ -311,9 +330,11 @@ def _claim(state: SessionState, env: Env) -> Changes:
 
 
 def _expired(state: SessionState, env: Env) -> Changes:
-    changes: Changes = []
-    for call in state.turn.calls if state.turn.is_open else ():
-        wait = call.waiting
+    if not (state.turn.calls and state.turn.is_open):
+        return []
+    changes = workflows.ended_waits(state, env)
+    for call in state.turn.calls:
+        wait = None if call.waiting and call.waiting.kind in ("signal", "sleep") else call.waiting
         if wait and call.needs_answer and wait.deadline and wait.deadline <= env.now:
             ending = _UNAPPROVED if wait.kind == "approval" else _UNANSWERED
             changes += result(call, *ending, env.settings(state), expired=True)

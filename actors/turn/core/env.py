@@ -39,8 +39,7 @@ class TurnConfig:
     """The `deps` and keys that this process holds, by the key of their message."""
 
     def agent(self, state: SessionState) -> AgentDefinition:
-        swarm = self.setups.swarm
-        return swarm.everyone.get(state.answering) or swarm.default
+        return self.setups.swarm.agent(state.answering)
 
     def settings(self, state: SessionState) -> Settings:
         return self.setups.settings(self.agent(state), state.turn.ask)

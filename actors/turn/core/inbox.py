@@ -69,7 +69,13 @@ def merge(state: SessionState, env: Env) -> Changes:
         model, usage = replied.model, replied.usage
     else:
         model, usage = setup.model, _estimated_usage(state, request, env)
-    dropped = ev.ReplyDropped(agent=setup.agent, model=model, usage=usage, estimated=not replied)
+    dropped = ev.ReplyDropped(
+        agent=setup.agent,
+        model=model,
+        usage=usage,
+        estimated=not replied,
+        app_version=env.setups.swarm.version,
+    )
     return [dropped, merged(state)]
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, assert_never
 
-from swarmlog.actors.turn.core import effects, inbox, navigation, steps, takeover
+from swarmlog.actors.turn.core import effects, inbox, navigation, steps, takeover, workflows
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import AppendBans, Changes, HandOver, Withdraw, failure
-from swarmlog.actors.turn.core.effects import AdmissionEffect, Effect, Plan
+from swarmlog.actors.turn.core.effects import AdmissionEffect, Plan
 from swarmlog.actors.turn.core.env import Env, Prepared
 from swarmlog.actors.turn.core.setups import Setup, Setups, all_tools, visible
 from swarmlog.actors.turn.core.steps import Step
@@ -15,6 +15,7 @@ from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.signature import Companion, InvalidArguments
 from swarmlog.definitions.tool import Handoff, Withdrawal
+from swarmlog.definitions.workflow import Workflow
 from swarmlog.events import types as ev
 from swarmlog.events.values import TurnOptions
 from swarmlog.projections.history import message_from
@@ -63,6 +64,8 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
             return effects.FindStartedTool(call) if call.may_be_offered else run(call)
         case steps.StopTool():
             return _stop(Call.of(state, step.call_id, env.setups))
+        case steps.UndoWorkflow():
+            return workflows.undo_next(Call.of(state, step.call_id, env.setups))
         case steps.Wait():
             is_taken = takeover.is_due(state, env)
             return takeover.take_over(state, env) if is_taken else [ev.TurnWaiting()]
@@ -88,6 +91,7 @@ def start_turn(
         agent=agent,
         ask=ask,
         process=process,
+        app_version=setups.swarm.version,
         unchecked=unchecked,
         received=received,
     )
@@ -275,7 +279,7 @@ def admit(call: Call, env: Env) -> Changes | AdmissionEffect:
     if asked.question:
         return call.result("ok", "It was approved.", by=call.open.approved_by)
     if tool is None:
-        return _no_such_tool(call)
+        return workflows.for_missing_tool(call) if call.is_in_workflow else _no_such_tool(call)
     try:
         arguments = tool.parse(asked.arguments)
     except InvalidArguments as error:
@@ -305,7 +309,7 @@ def admit_valid(call: Call, arguments: dict[str, Any], env: Env) -> Changes | Ad
         return [Withdraw(call.open)]
     if tool.external:
         return call.waiting("external", "The tool is run by the caller.", env.now)
-    if call.open.waiting and call.open.waiting.signature != tool.fingerprint:
+    if call.open.waiting and not tool.has_fingerprint(call.open.waiting.signature):
         return call.waiting("approval", "The tool has changed since it was approved.", env.now)
     if call.open.approved:
         return start_call(call, env)
@@ -332,8 +336,9 @@ def admit_new(call: Call, arguments: dict[str, Any], env: Env) -> Changes | Admi
 
 def _is_held(call: Call) -> bool:
     """Whether the call's tool had an effect in a turn that this one replaces."""
-    is_named = call.open.call.tool in call.state.turn.held_tools
-    return is_named and not call.open.approved and not (call.tool and call.tool.read_only)
+    held, tool = call.state.turn.held_tools, call.tool
+    is_named = held and any(name in held for name in (tool.names if tool else ()))
+    return bool(is_named) and not call.open.approved and not (tool and tool.read_only)
 
 
 def start_call(call: Call, env: Env) -> Changes | effects.FindRunner:
@@ -348,7 +353,12 @@ def start_call(call: Call, env: Env) -> Changes | effects.FindRunner:
 # Running and stopping a call.
 
 
-def run(call: Call) -> Effect:
+def run(call: Call) -> Plan:
+    if call.open.is_workflow and not isinstance(call.tool, Workflow):
+        missing = f"Today's code has no workflow '{call.open.call.tool}'."
+        return workflows.halt(call, f"{missing} If it is renamed, give former_names.")
+    if isinstance(call.tool, Workflow) and not call.open.is_workflow:
+        return call.without_result("error", "was begun by a tool that has become a workflow")
     if isinstance(call.tool, WorkflowTool | Delegate):
         return effects.AdvanceWorkflow(call)
     return effects.RunAttempt(call)

@@ -11,6 +11,7 @@ from swarmlog.definitions.options import without_secrets
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import BACK, Swarm
 from swarmlog.definitions.tool import AnyTool, Handoff
+from swarmlog.definitions.workflow import Workflow
 from swarmlog.events.codec import Blob
 from swarmlog.events.types import SetupChanged
 from swarmlog.events.values import Digest, TurnOptions
@@ -74,6 +75,16 @@ class Setups:
         if not (settings or hooks or model):
             return None
         return Blob.of({"settings": settings, "hooks": hooks, "model": model})
+
+    @cached_property
+    def code_fingerprint(self) -> str:
+        """A workflow that has halted is tried again by any code with another fingerprint."""
+        parts = [
+            [tool.names, tool.fingerprint, isinstance(tool, Workflow) and tool.code_fingerprint()]
+            for agent in self.swarm.everyone.values()
+            for tool in agent.tools.values()
+        ]
+        return Blob.of([self.swarm.version, parts]).digest
 
     def reach(self, agent: AgentDefinition, settings: Settings) -> Horizon:
         """How much of the past a state must hold for this agent."""

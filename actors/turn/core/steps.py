@@ -74,6 +74,13 @@ class StopTool:
 
 
 @dataclass(frozen=True, slots=True)
+class UndoWorkflow:
+    """Call the next undo of a workflow that has failed or is stopped, or else end it."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class Wait:
     pass
 
@@ -95,6 +102,7 @@ Step = (
     | AdmitCall
     | RunTool
     | StopTool
+    | UndoWorkflow
     | Wait
     | EndTurn
 )
@@ -106,11 +114,10 @@ def next_steps(state: SessionState) -> list[Step]:
     if not turn.is_open:
         # A suspended turn keeps its open calls until another turn is to start.
         return (_stops(turn) or [StartTurn(turn.number + 1)]) if state.next_message else []
-    if turn.stop:
-        stops = [] if turn.stop.suspends else _stops(turn)
-        return stops or [EndTurn(turn.stop.status, turn.stop.error, turn.stop.code)]
+    if turn.stop and (turn.stop.suspends or not turn.calls):
+        return [EndTurn(turn.stop.status, turn.stop.error, turn.stop.code)]
     if turn.calls:
-        steps = call_steps(turn)
+        steps = _stops(turn) if turn.stop else call_steps(turn)
         return steps or ([Wait()] if turn.status == "running" else [])
     if turn.answered:
         return [EndTurn("done")]
@@ -181,10 +188,19 @@ def state_for(step: Step, state: SessionState) -> SessionState:
 
 
 def _stops(turn: Turn) -> list[Step]:
-    return [StopTool(each.call.call_id) for each in turn.innermost_calls]
+    """An undo goes on as in any turn, and so may wait for a person."""
+    steps: list[Step] = []
+    for each in turn.innermost_calls:
+        if not turn.is_undoing(each):
+            steps.append((UndoWorkflow if each.is_workflow else StopTool)(each.call.call_id))
+        elif not each.needs_answer:
+            steps.append(_call_step(each))
+    return steps
 
 
 def _call_step(call: OpenCall) -> Step:
     if call.started:
+        if call.progress.error and call.is_workflow:
+            return UndoWorkflow(call.call.call_id)
         return RunTool(call.call.call_id, call.attempts)
     return AdmitCall(call.call.call_id, call.approved)

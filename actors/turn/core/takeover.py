@@ -10,7 +10,9 @@ from swarmlog.projections.state import SessionState
 def is_due(state: SessionState, env: Env) -> bool:
     """Whether the active agent is an operator, and not the one that the open calls wait for."""
     active = env.setups.swarm.agent(state.agent)
-    return active.operator and all(each.call.agent != active.name for each in state.turn.calls)
+    if not active.operator or state.turn.stop:  # A stopped turn may still wait, for an undo.
+        return False
+    return all(env.setups.swarm.agent(each.call.agent) is not active for each in state.turn.calls)
 
 
 def take_over(state: SessionState, env: Env) -> Changes:

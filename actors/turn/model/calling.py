@@ -74,6 +74,7 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
     native = completion.native if isinstance(changes[0], _CARRIES_NATIVE) else None
     is_stored = not completion.text or getattr(changes[0], "text", None) == completion.text
     replied = ev.ModelReplied(
+        app_version=ctx.setups.swarm.version,
         agent=agent.name,
         model=model,
         stop=completion.stop,

@@ -122,10 +122,11 @@ async def _lead(ctx: StepContext, flow: TurnFlow) -> Changes:
 
 async def _call_directly(flow: TurnFlow, direct: DirectToolCall) -> Changes:
     has_begun = any(isinstance(each, ev.ToolResult) for each in flow.state.turn.step_results)
-    if not (direct.hidden or has_begun) and direct.tool not in (tools := await flow.tools()):
+    name = known.name if (known := flow.agent.tool(direct.tool)) else direct.tool
+    if not (direct.hidden or has_begun) and name not in (tools := await flow.tools()):
         unknown = f"There is no tool '{direct.tool}'. {suggestion(direct.tool, tools)}"
         return failure(await flow.withheld(direct.tool) or unknown)
-    result = await flow.call(direct.tool, direct.arguments)
+    result = await flow.result_of(direct.tool, direct.arguments)
     return [ev.StopRequested(status="done")] if result.outcome == "ok" else failure(result.content)
 
 
@@ -136,7 +137,7 @@ async def _ask_operator(ctx: StepContext, flow: TurnFlow) -> Changes:
     if notices := [each.text for each in said if each.notice]:  # They are not the client's words.
         asked["notices"] = notices
     question = operator.name, asked, "An operator is to answer.", operator.timeout
-    while (result := await flow.wait("operator", *question)).outcome == "cancelled":
+    while (result := await flow.ask("operator", *question)).outcome == "cancelled":
         pass  # Another operator took that question over, and the session has come back since.
     if result.outcome == "ok" and not result.content.strip():
         return [ev.StopRequested(status="done")]

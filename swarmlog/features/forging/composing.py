@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from swarmlog.definitions.agent import Delegate, Flow, WorkflowTool
+from swarmlog.definitions.agent import Delegate, Flow, StepFailed, WorkflowTool
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.tool import AnyTool, OutcomeUnknown
-from swarmlog.events.errors import SwarmlogError, suggestion
-from swarmlog.events.plain import parse_json
+from swarmlog.events.errors import suggestion
+from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.types import ComposedStep, ForgedTool
 from swarmlog.features.forging.request import REFERENCES
 from swarmlog.features.forging.validation import misfit, truncated
@@ -19,10 +19,6 @@ MAX_CALLS = 100
 
 _REFERENCE_START = re.compile(r"\$(input|prev|steps)\b")
 _REFERENCE = re.compile(r"\$(?:(input|prev)|steps\[(\d{1,9})\])((?:\.[^.\[\]\s]+|\[\d{1,9}\])*)")
-
-
-class StepFailed(SwarmlogError):
-    pass
 
 
 def checked_input(tool: ForgedTool, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,16 +62,17 @@ class Composed(WorkflowTool):
 
 
 async def result_of(flow: Flow, tool: AnyTool, arguments: Mapping[str, Any]) -> Any:
-    result = await flow.call(tool.name, arguments)
-    if result.outcome != "ok":
-        kind = OutcomeUnknown if result.outcome == "unknown" else StepFailed
-        raise kind(truncated(result.content, 2000))
-    if (forged := getattr(tool, "forged", None)) and forged.output_schema.get("type") == "string":
-        return result.content
     try:
-        return parse_json(result.content, flow.settings.max_nesting)
+        text = to_text(await flow.call(tool.name, arguments))
+    except StepFailed as error:
+        kind = OutcomeUnknown if error.outcome == "unknown" else StepFailed
+        raise kind(truncated(error.content, 2000)) from None
+    if (forged := getattr(tool, "forged", None)) and forged.output_schema.get("type") == "string":
+        return text
+    try:
+        return parse_json(text, flow.settings.max_nesting)
     except ValueError:
-        return result.content
+        return text
 
 
 def fault_in_steps(tool: ForgedTool, tools: Mapping[str, AnyTool]) -> str | None:

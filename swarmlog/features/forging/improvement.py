@@ -194,7 +194,7 @@ async def _manage_skills(bounds: SkillBounds, flow: Flow, given: dict[str, Any])
     category, enabled = skills[name]["category"], action == "enable"
     if enabled and bounds.require_approval_for_new_categories and category not in forged.categories:
         reason = f"Skill '{name}' is the first of category '{category}' in this session."
-        answer = await flow.wait("approval", "manage_skills", given, reason)
+        answer = await flow.ask("approval", "manage_skills", given, reason)
         if answer.outcome != "ok":
             raise SwarmlogError(f"Skill '{name}' was not enabled. {answer.content}")
     flow.emit(SkillSwitched(skill=name, category=category, enabled=enabled))

@@ -13,7 +13,14 @@ from typing import Any, Literal, NamedTuple, cast
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.actors.aggregate import Aggregate, agent_stream
-from swarmlog.definitions.agent import AgentDefinition, Capability, Flow, Offer, WorkflowTool
+from swarmlog.definitions.agent import (
+    AgentDefinition,
+    Capability,
+    Flow,
+    Offer,
+    StepFailed,
+    WorkflowTool,
+)
 from swarmlog.definitions.model import Completion, Disclosure, ProviderError
 from swarmlog.definitions.providers import SECRET_OPTIONS
 from swarmlog.definitions.schemas import record
@@ -23,7 +30,7 @@ from swarmlog.events.errors import FORGING_DISABLED, ConfigurationError, Swarmlo
 from swarmlog.events.log import Conflict
 from swarmlog.events.types import ForgedTool, ToolForged, ToolsInherited, Verdict
 from swarmlog.features.forging import request
-from swarmlog.features.forging.composing import Composed, StepFailed, checked_input, fault_in_steps
+from swarmlog.features.forging.composing import Composed, checked_input, fault_in_steps
 from swarmlog.features.forging.config import EmergentConfig
 from swarmlog.features.forging.scrubber import Scrubber
 from swarmlog.features.forging.source import (

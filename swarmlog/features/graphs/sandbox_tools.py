@@ -1,7 +1,6 @@
 """The hidden tools through which graphs run code in the sandbox."""
 
 import asyncio
-import json
 import shlex
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
@@ -46,10 +45,7 @@ async def check(run: GraphRun) -> tuple[bool, str]:
 
 
 async def call_tool(run: GraphRun, tool: str, arguments: Mapping[str, Any]) -> tuple[bool, str]:
-    result = await run.flow.call(tool, arguments)
-    if result.outcome != "ok":
-        raise SwarmlogError(f"The call of {tool} ended as {result.outcome}: {result.content}")
-    ran = json.loads(result.content)
+    ran = await run.flow.call(tool, arguments)
     return ran["status"] == 0, f"{ran['ending']}\n{as_data(ran['output'], 'from=program')}"
 
 

@@ -10,7 +10,7 @@ from tests.shop import TOOLS, pay
 
 
 async def _pay_by_steps(flow, arguments):
-    return (await flow.call("pay", arguments)).content
+    return await flow.call("pay", arguments)
 
 
 def office(**settings):

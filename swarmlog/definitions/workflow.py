@@ -1,0 +1,185 @@
+"""`@workflow`: a process in code, as a tool. `Flow`, beside the agent, describes its steps."""
+
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from types import CodeType, ModuleType
+from typing import Any, overload
+
+from swarmlog.definitions.agent import AgentDefinition, Flow, WorkflowTool, runner_of
+from swarmlog.definitions.checks import listed
+from swarmlog.definitions.signature import underlying
+from swarmlog.definitions.tool import AnyTool, Tool
+from swarmlog.events.codec import Blob
+from swarmlog.events.errors import ConfigurationError, suggestion
+
+Body = Callable[..., Awaitable[Any]]
+
+_MOST_ITEMS = 1000
+"""A larger collection holds data, and is not searched for tools."""
+
+
+class Workflow(WorkflowTool):
+    """Made by `@workflow`. Calling it calls the function, so one workflow can go on in another."""
+
+    idempotent = False  # A second call would take every step again.
+
+    def __init__(
+        self,
+        function: Body,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        approval: bool | Callable[..., Any] = False,
+        background: bool = False,
+        former_names: Iterable[str] = (),
+        uses: Iterable[AnyTool | AgentDefinition] = (),
+    ) -> None:
+        _check_body(function)
+        self.function = function
+        rules: dict[str, Any] = {"approval": approval, "background": background}
+        described = Tool(
+            partial(function, None),
+            name=name,
+            description=description,
+            former_names=former_names,
+            **rules,
+        )
+        super().__init__(described.name, described.description, described.schema, self._run)
+        if described.takes_context:
+            raise ConfigurationError(
+                f"Workflow '{self.name}' cannot take a context, since what it read there would "
+                "not be recorded. Read deps and state in a tool, and call that with flow.call."
+            )
+        self.signature, self.former_names = described.signature, described.former_names
+        self.approval, self.background = described.approval, background
+        self._uses = listed(
+            uses, AnyTool | AgentDefinition, f"uses of workflow '{self.name}'", "tools and agents"
+        )
+        self.__doc__ = described.__doc__
+
+    def __call__(self, flow: Flow, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+        return self.function(flow, *args, **kwargs)
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return self.signature.parse(arguments)
+
+    def inner_tools(self) -> list[AnyTool]:
+        """They must be known before the body runs, since other processes run and approve them."""
+        found = [*self._uses, *self._reached()]
+        return [
+            runner_of(each) if isinstance(each, AgentDefinition) else each
+            for each in found
+            if isinstance(each, AnyTool | AgentDefinition)
+        ]
+
+    def code_fingerprint(self) -> str:
+        """It changes with the body and its helpers, and not with their place in a file."""
+        functions = filter(inspect.isfunction, self._reached())
+        parts = [
+            [each.co_code, each.co_names, [c for c in each.co_consts if type(c) in (str, float)]]
+            for function in functions
+            for each in _with_inner_code(function.__code__)
+        ]
+        return Blob.of(parts).digest
+
+    def _run(self, flow: Flow, arguments: dict[str, Any]) -> Awaitable[Any]:
+        return self.function(flow, **arguments)
+
+    def _reached(self) -> Iterator[object]:
+        return _reachable(self.function, frozenset(), set())
+
+
+def _check_body(function: Any) -> None:
+    title = f"Workflow '{getattr(underlying(function), '__name__', function)}'"
+    if not inspect.iscoroutinefunction(function):
+        raise ConfigurationError(f"{title} must be an `async def`, since it awaits its steps.")
+    first = next(iter(inspect.signature(function).parameters.values()), None)
+    if first and first.name == "self":
+        raise ConfigurationError(f"{title} is a method. Use workflow(instance.method).")
+    if not (first and (first.name == "flow" or "Flow" in str(first.annotation))):
+        raise ConfigurationError(f"{title} must take `flow: Flow` as its first parameter.")
+
+
+def _reachable(value: object, names: frozenset[str], seen: set[Any]) -> Iterator[object]:
+    """The value, and what an async function's code names: directly, or in a module or collection.
+
+    `names` are the attributes that the code in hand mentions.
+    """
+    has_attributes = hasattr(value, "__dict__") and not inspect.isroutine(value)
+    if (key := (id(value), has_attributes and names)) in seen:
+        return
+    seen.add(key)
+    yield value
+    inside: Iterable[object] = ()
+    if isinstance(value, AnyTool | AgentDefinition):
+        return
+    if isinstance(value, partial):
+        inside = value.func, *value.args, *value.keywords.values()
+    elif inspect.ismethod(value) and inspect.isfunction(value.__func__):
+        names, inside = _names(value.__func__.__code__), (value.__func__, value.__self__)
+    elif inspect.isfunction(value):
+        if not _is_library(value.__module__):
+            names, inside = _names(value.__code__), _named_by(value)
+    elif isinstance(value, dict | list | tuple | set | frozenset):
+        if len(value) <= _MOST_ITEMS:
+            inside = [*(value.values() if isinstance(value, dict) else value)]
+    elif has_attributes and not (isinstance(value, ModuleType) and _is_library(value.__name__)):
+        inside = [inspect.getattr_static(value, name, None) for name in sorted(names)]
+    for each in inside:
+        yield from _reachable(each, names, seen)
+
+
+def _is_library(module: str | None) -> bool:
+    package = (module or "").partition(".")[0]
+    return package == "swarmlog" or package in sys.stdlib_module_names
+
+
+def _named_by(function: Any) -> Iterator[object]:
+    for name in sorted(_names(function.__code__)):
+        yield function.__globals__.get(name)
+    yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            yield cell.cell_contents
+
+
+def _names(code: CodeType) -> frozenset[str]:
+    return frozenset(name for each in _with_inner_code(code) for name in each.co_names)
+
+
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _with_inner_code(each)
+
+
+@overload
+def workflow(function: Body, /, **rules: Any) -> Workflow: ...
+@overload
+def workflow(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: bool | Callable[..., Any] = False,
+    background: bool = False,
+    former_names: Iterable[str] = (),
+    uses: Iterable[AnyTool | AgentDefinition] = (),
+) -> Callable[[Body], Workflow]: ...
+def workflow(function: Any = None, /, **rules: Any) -> Any:
+    """Make an async function of a `Flow` a tool, whose steps are recorded and never repeated.
+
+    Args:
+        approval: As for `tool`: whether the whole workflow waits for `approve`.
+        background: The turn goes on meanwhile, and a notice gives the outcome.
+        former_names: The names under which earlier code has started it.
+        uses: Tools and agents that it picks while it runs. Those that it names are found.
+    """
+    known = Workflow.__init__.__kwdefaults__ or {}
+    if unknown := sorted(rules.keys() - known):
+        hint = suggestion(unknown[0], known)
+        raise ConfigurationError(f"workflow() has no '{unknown[0]}'. {hint}")
+    return partial(workflow, **rules) if function is None else Workflow(function, **rules)
