@@ -17,12 +17,20 @@ available_node_types:
     resources: {CPU: 0}  # It has the server and the supervisor. Sessions and agents go to workers.
     node_config:
       InstanceType: m7i.large
+      ImageId: &image  # Ubuntu 24.04, in any region. Ray's own default is too old for swarmlog.
+        resolve:ssm:/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
+      BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 50, Encrypted: true}}]
+      MetadataOptions: {HttpTokens: required}
+      IamInstanceProfile: {Name: swarmlog-head}  # Without one, Ray grants all of EC2 and S3.
   worker:
     min_workers: 2  # Actors reserve no CPU, so their load never makes Ray add a node.
     max_workers: 2
     resources: {}
     node_config:
       InstanceType: m7i.xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
+      MetadataOptions: {HttpTokens: required}
 
 file_mounts:
   ~/swarmlog: .
@@ -33,7 +41,9 @@ rsync_filter: [.gitignore]
 
 setup_commands:
   - chmod -R go-rwx ~/secrets
-  - test -d ~/venv || (python3 -m pip install uv && python3 -m uv venv --seed --python 3.11 ~/venv)
+  - cloud-init status --wait || true  # Until it has finished, apt may be locked.
+  - test -d ~/venv || (sudo apt-get update && sudo apt-get install -y python3-venv)
+  - test -d ~/venv || python3 -m venv ~/venv
   - cd ~/swarmlog && ~/venv/bin/pip install -c constraints.txt ".[postgres]" "ray[default]" boto3
   - test ! -f ~/app/requirements.txt || ~/venv/bin/pip install -r ~/app/requirements.txt
   - |
@@ -42,6 +52,8 @@ setup_commands:
     export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=~/secrets/ray-token
     END
   - grep -q ray.env ~/.bashrc || echo '. ~/ray.env' >> ~/.bashrc
+
+head_setup_commands: []  # Ray's default would run the system's pip, which this image lacks.
 
 head_start_ray_commands:
   - sudo systemctl stop swarmlog || true  # It drains its turns first.

@@ -151,9 +151,9 @@ async def overload(scale: float, folder: Path) -> Result:
 
 
 def dead_actors() -> int:
-    from ray._private.state import actors  # The public way to ask needs Ray's dashboard.
+    from swarmlog.actors.hosts.ray.internals import dead_actor_count
 
-    return len(actors(actor_state_name="DEAD"))
+    return dead_actor_count()
 
 
 async def churn(scale: float, folder: Path) -> Result:

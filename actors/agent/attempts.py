@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -54,6 +55,7 @@ class Work(NamedTuple):
     may_leave_work: bool = False
     """Whether the tool can hand an effect to a thread or task, which outlives a cancel."""
     questions: Questions | None = None
+    timeout: float = math.inf
 
 
 def ended_with(result: object, max_bytes: int) -> Ended:
@@ -107,7 +109,7 @@ class _ToolRun:
         work = self._work
         self._ended = Ended("still-running")
         try:
-            result, error = await user_code.run(work.function, self._in_thread)
+            result, error = await user_code.run(work.function, self._in_thread, work.timeout)
         except asyncio.CancelledError:
             if work.sandboxed:
                 self._ended = Ended("stopped")
@@ -176,6 +178,10 @@ class Attempts:
         if call_id not in self._open:
             self._open[call_id] = _ToolRun(work, self._leftovers)
         return self._open[call_id]
+
+    @property
+    def are_running(self) -> bool:
+        return any(not each.task.done() for each in self._open.values())
 
     def __contains__(self, call_id: str) -> bool:
         return call_id in self._open or call_id in self._closed

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from copy import deepcopy
@@ -52,6 +53,7 @@ class ToolJob(NamedTuple):
     """The limits of each file that the call attaches, and of their sum."""
     via: tuple[str, Callable[..., Any], Any] | None
     """For a tool that a service runs: the capability's name, the method, and the payload."""
+    timeout: float = math.inf
     metadata: dict[str, Any] | None = None
     trace: str | None = None
     """The call's span, under which the tool's own spans go."""
@@ -73,6 +75,10 @@ class AgentHost:
         self._concurrency = asyncio.Semaphore(limit) if limit else nullcontext()
         self._resources: Any = None
         self._closing = asyncio.Event()
+
+    @property
+    def runs_tools(self) -> bool:
+        return self._attempts.are_running
 
     async def start(self, log: Log) -> None:
         self._log, self._loop = log, asyncio.get_running_loop()
@@ -147,7 +153,7 @@ class AgentHost:
 
     async def run_tool(self, job: ToolJob) -> Ended | Question:
         try:
-            work = self._work(job)
+            work = self._work(job)._replace(timeout=job.timeout)
         except InvalidArguments as error:
             self._suspects.release(job.call_id)
             return Ended("error", str(error))
@@ -169,7 +175,7 @@ class AgentHost:
         self._held.pop(job.call_id, None)  # What the stopped attempt held back is void.
         function = tool.reconcile.bound(tool.parse(job.arguments), self._context(job))
         with traces.under(job.trace):
-            result = await user_code.call(function)
+            result = await user_code.call(function, job.timeout)
         if result is None or result is False:
             ended = Ended("never-started")
         elif isinstance(result, str | list | tuple | dict) and not result:

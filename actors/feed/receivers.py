@@ -46,7 +46,9 @@ class _Handler:
         title = f"The handler of '{of.name}'"
         try:
             async with asyncio.timeout(of.timeout):
-                _, error = await user_code.run(partial(of.handler, item), threads.append)
+                _, error = await user_code.run(
+                    partial(of.handler, item), threads.append, of.timeout
+                )
         except TimeoutError:
             if not threads or threads[0].done():
                 raise Undelivered(f"{title} took over {of.timeout:g} s.") from None

@@ -116,7 +116,9 @@ class InlineHosting:
     def ready(self, agent: str, session: str) -> InlineRemote[AgentHost]:
         return self._agents[agent]
 
-    async def find(self, agent: str, session: str) -> InlineRemote[AgentHost]:
+    async def find(
+        self, agent: str, session: str, runner: str | None = None
+    ) -> InlineRemote[AgentHost]:
         return self._agents[agent]
 
     async def replicas(self, agent: str) -> list[Remote[AgentHost]]:

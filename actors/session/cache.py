@@ -93,6 +93,14 @@ class SessionCache:
             privates=dict(driver.ctx.privates) if driver else {},
         )
 
+    def in_use(self) -> list[str]:
+        drivers = ((session, live.driver) for session, live in self._sessions.items())
+        return [*self._waiting] + [
+            session
+            for session, each in drivers
+            if each.jobs or each.is_recording or each.ctx.chores or each.ctx.privates
+        ]
+
     def has_room_for(self, session: str) -> bool:
         return len(self._busy) < self._capacity.max_busy or session in self._busy
 

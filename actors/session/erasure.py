@@ -157,7 +157,10 @@ async def stop_call(host: HostContext, session: str, call: OpenCall) -> None:
     """Return once the call's code has ended. A thread cannot be cancelled, so that may be long."""
     assert call.started
     try:
-        runner = await host.runners.find(host.setups.swarm.agent(call.call.agent).name, session)
+        agent = host.setups.swarm.agent(call.call.agent).name
+        runner = await host.runners.find(
+            agent, session, call.started.runner if call.started else None
+        )
         if runner.id != call.started.runner:
             return
         while (await runner.call(AgentHost.stop_tool, call.call.call_id)).how == "still-running":

@@ -300,6 +300,10 @@ class SessionHost:
         """The sessions, and the streams of state, that live here."""
         return [*self._cache, *self.state_service.scope_ids()]
 
+    async def in_use(self) -> list[str]:
+        """The sessions that have work here, or `deps` or keys that only this process holds."""
+        return self._cache.in_use()
+
     @_afresh
     async def look(self, address: Address) -> SessionState:
         with self._cache.using(address.session, while_closing=True) as driver:

@@ -62,7 +62,8 @@ class Runners(Protocol):
     def ready(self, agent: str, session: str) -> Remote[AgentHost] | None:
         """The host, if it is known without asking."""
 
-    async def find(self, agent: str, session: str) -> Remote[AgentHost]: ...
+    async def find(self, agent: str, session: str, runner: str | None = None) -> Remote[AgentHost]:
+        """`runner` is the host of a call. It is given if it has only stopped taking new ones."""
 
     async def replicas(self, agent: str) -> list[Remote[AgentHost]]: ...
 

@@ -203,7 +203,7 @@ class _TrialRunners:
     def ready(self, agent: str, session: str) -> Remote[AgentHost]:
         return self._runners[agent]
 
-    async def find(self, agent: str, session: str) -> Remote[AgentHost]:
+    async def find(self, agent: str, session: str, runner: str | None = None) -> Remote[AgentHost]:
         return self._runners[agent]
 
     async def replicas(self, agent: str) -> list[Remote[AgentHost]]:

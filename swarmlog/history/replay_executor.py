@@ -137,7 +137,7 @@ class _Nobody:
     def ready(self, agent: str, session: str) -> "_Nobody":
         return self
 
-    async def find(self, agent: str, session: str) -> "_Nobody":
+    async def find(self, agent: str, session: str, runner: str | None = None) -> "_Nobody":
         return self
 
     async def replicas(self, agent: str) -> list["_Nobody"]:

@@ -35,7 +35,7 @@ class HookCaller(NamedTuple):
         try:
             async with asyncio.timeout(self.timeout) as limit:
                 self.context.check_deps(bound := bind(function, ordered, self._named()))
-                return await user_code.call(bound)
+                return await user_code.call(bound, self.timeout)
         except (RuntimeClosed, Outage, UnstoredValueLost):
             raise
         except Exception as error:

@@ -3,17 +3,38 @@
 import asyncio
 import contextvars
 import inspect
+import math
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe, leaves
 
 OnThread = Callable[[Future[Any]], None]
 
 _in_user_code = contextvars.ContextVar("in_user_code", default=False)
+
+
+@dataclass(slots=True)
+class _Deadline:
+    """The time by which a call is to end. It holds for the call's tasks, until the call ends."""
+
+    at: float
+
+
+_deadline = contextvars.ContextVar[_Deadline | None]("deadline", default=None)
+_deadlines: WeakKeyDictionary[asyncio.Task[Any], _Deadline] = WeakKeyDictionary()
+
+
+def is_overdue(task: asyncio.Task[Any] | None) -> bool:
+    """Whether the task runs a call that is past its timeout. Any thread may ask."""
+    deadline = _deadlines.get(task) if task else None
+    return deadline is not None and deadline.at < time.monotonic()
 
 
 class Aborted(SwarmlogError):
@@ -43,27 +64,30 @@ def in_thread(function: Callable[[], Any]) -> Future[Any]:
     return future
 
 
-async def call(function: Callable[[], Any]) -> Any:
+async def call(function: Callable[[], Any], timeout: float = math.inf) -> Any:
     """Await a sync or async function. It raises only an `Exception`, or the caller's cancel."""
-    value, error = await run(function)
+    value, error = await run(function, timeout=timeout)
     if error is not None:
         raise ordinary(error)
     return value
 
 
-async def run(function: Callable[[], Any], on_thread: OnThread | None = None) -> Returned:
+async def run(
+    function: Callable[[], Any], on_thread: OnThread | None = None, timeout: float = math.inf
+) -> Returned:
     """As `call`, but it returns the exception just as that was raised.
 
-    `on_thread` is told of the function's thread, which outlives a cancel.
+    `on_thread` is told of the function's thread, which outlives a cancel. The caller enforces
+    `timeout`, which is given here only for `is_overdue`.
     """
     if inspect.iscoroutinefunction(function):
-        return await _awaited(function)
+        return await _awaited(function, timeout)
     thread = in_thread(lambda: _called(function))
     if on_thread:
         on_thread(thread)
     returned: Returned = await asyncio.wrap_future(thread)
     if issubclass(type(returned.value), Awaitable):
-        return await _awaited(lambda: returned.value)
+        return await _awaited(lambda: returned.value, timeout)
     return returned
 
 
@@ -103,15 +127,21 @@ def _called(function: Callable[[], Any]) -> Returned:
         return Returned(error=error)
 
 
-async def _awaited(function: Callable[[], Awaitable[Any]]) -> Returned:
+async def _awaited(function: Callable[[], Awaitable[Any]], timeout: float) -> Returned:
     """Await a function in its own task, which isolates its cancels and context variables."""
 
     async def contained() -> Returned:
         _enter_user_code()
+        deadline = _Deadline(time.monotonic() + timeout)
+        if timeout < math.inf and (task := asyncio.current_task()):
+            _deadlines[task] = deadline
+            _deadline.set(deadline)
         try:
             return Returned(await function())
         except BaseException as error:
             return Returned(error=error)
+        finally:
+            deadline.at = math.inf
 
     try:
         returned = await asyncio.create_task(contained())
@@ -140,6 +170,8 @@ def _new_task(loop: asyncio.AbstractEventLoop, coro: Any, **keywords: Any) -> as
             raise Aborted(describe(error)) from error
 
     task = asyncio.Task(without_exits(), loop=loop, **keywords)
+    if deadline := _deadline.get():
+        _deadlines[task] = deadline
     task.add_done_callback(lambda _: coro.close())  # A cancel may have come before its start.
     return task
 

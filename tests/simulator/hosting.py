@@ -107,7 +107,7 @@ class Hosting:
         actor = self.actors.get(name)
         return actor if actor and actor.process.is_alive else None
 
-    async def find(self, name, session):
+    async def find(self, name, session, runner=None):
         while not (actor := self.ready(name, session)):
             if self._is_closing or not self.supervisor.is_alive:
                 raise RuntimeClosed("The simulated runtime has ended.")

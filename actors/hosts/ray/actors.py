@@ -11,6 +11,7 @@ from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory
 from swarmlog.actors.hosts.ray.log_forwarding import LogForwarder
 from swarmlog.actors.hosts.ray.rpc import RpcServer
 from swarmlog.actors.hosts.ray.tasks import host_sandbox_on_ray
+from swarmlog.actors.hosts.ray.watchdogs import exit_when_blocked
 from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.definitions.configuration import Configuration
@@ -44,6 +45,7 @@ class SessionActor(RpcServer):
             self.host = SessionHost(deployment.swarm, self._log, name, runners, deployment.capacity)
             self._runtime = supervisor
             await self.host.start()
+            exit_when_blocked(asyncio.get_running_loop())
             return await self.reconfigure()
         except SwarmlogError as error:
             return error
@@ -76,9 +78,13 @@ class AgentActor(RpcServer):
             self._log = await open_log(deployment.store, expendable=True)
             self.host = AgentHost(deployment.swarm, agent, name, Directory(supervisor).locate)
             await self.host.start(self._log)
+            exit_when_blocked(asyncio.get_running_loop())
         except SwarmlogError as error:
             return error
         return None
+
+    def is_busy(self) -> bool:
+        return super().is_busy() or self.host.runs_tools
 
     async def close(self, drain: float) -> str | None:
         fault = await self.host.close()
@@ -101,6 +107,7 @@ class SubscriptionActor(RpcServer):
             self._log = await open_log(deployment.store, expendable=True)
             self.host = SubscriptionHost(deployment.swarm, subscription, name, self._log)
             await self.host.start()
+            exit_when_blocked(asyncio.get_running_loop())
         except SwarmlogError as error:
             return error
         return None

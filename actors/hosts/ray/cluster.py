@@ -25,6 +25,8 @@ from swarmlog.events.errors import ConfigurationError, describe
 _starting = threading.Lock()
 _is_inherited = threading.Event()
 JOIN_SECONDS = 5
+_START_SECONDS = 600
+"""How long each of Ray's processes may take to start. A busy machine exceeds Ray's own limits."""
 _PREFIX = "swarmlog-ray."
 _MAX_TMPDIR_BYTES = 11
 """A socket's path has room for 103 bytes. The private folder takes 22, and Ray 70 below it."""
@@ -56,6 +58,9 @@ def private_environment() -> Iterator[None]:
         "RAY_AUTH_TOKEN_PATH": str(home / "token"),
         "RAY_worker_niceness": "0",  # At Ray's 15, busy callers starve the actors that they call.
         "RAY_event_stats": "0",  # Ray would time each step of each call, only for its debug logs.
+        "RAY_gcs_server_port_wait_time_s": str(_START_SECONDS),
+        "RAY_worker_register_timeout_seconds": str(_START_SECONDS),
+        "RAY_agent_register_timeout_ms": str(_START_SECONDS * 1000),
     }
     internals.listen_on_loopback_only()
     # Only the head asks. Workers, which run users' code, inherit the real HOME from the raylet.
@@ -170,7 +175,8 @@ def _init(address: str) -> None:
         internals.reread_authentication()
         ray.init(address=address, logging_level=logging.ERROR)
         return
-    with private_environment():
+    internals.wait_for_dashboard(_START_SECONDS)
+    with private_environment(), internals.patch_raylet_start(internals.without_waiting_for_agents):
         ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
 
 

@@ -35,6 +35,8 @@ class Placer(Protocol):
 
     async def place_agent(self, agent: str, replica: int, suspect: str | None) -> str: ...
 
+    async def is_retiring(self, name: str) -> bool: ...
+
 
 class Directory:
     """One event loop's RPC clients for a runtime's actors. Its placements are only a cache."""
@@ -61,10 +63,15 @@ class Directory:
 
     def ready(self, agent: str, session: str) -> RpcClient[AgentHost] | None:
         client = self._agents.get(self._replica(agent, session))
-        return None if client is None or client.broken else client
+        return None if client is None or client.broken or client.is_retiring else client
 
-    async def find(self, agent: str, session: str) -> RpcClient[AgentHost]:
-        return await self._find(self._replica(agent, session))
+    async def find(
+        self, agent: str, session: str, runner: str | None = None
+    ) -> RpcClient[AgentHost]:
+        client = await self._find(self._replica(agent, session))
+        if runner and runner != client.id and await self._ask(Placer.is_retiring, runner):
+            return self.connect(runner) or client
+        return client
 
     async def replicas(self, agent: str) -> list[Remote[AgentHost]]:
         return [await self._find((agent, number)) for number in range(self._replicas[agent])]
@@ -83,7 +90,7 @@ class Directory:
 
     async def _find(self, key: tuple[str, int]) -> RpcClient[AgentHost]:
         suspect = self._agents[key].id if key in self._agents else None
-        while not (client := self._agents.get(key)) or client.broken:
+        while not (client := self._agents.get(key)) or client.broken or client.is_retiring:
             name = suspect = await self._ask(Placer.place_agent, *key, suspect)
             if (client := self.connect(name)) and self._agents.get(key) is not client:
                 self._agents[key] = client

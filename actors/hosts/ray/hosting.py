@@ -22,12 +22,17 @@ from swarmlog.actors.hosts.ray.directory import Directory
 from swarmlog.actors.hosts.ray.log_forwarding import handle_logs
 from swarmlog.actors.hosts.ray.rpc import RpcClient
 from swarmlog.actors.hosts.ray.supervisor import ACTOR_OPTIONS, Supervisor, SupervisorConfig
+from swarmlog.actors.hosts.ray.watchdogs import restart_when_silent
 from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment, pickled
 from swarmlog.actors.session.host import SessionHost
+from swarmlog.actors.turn.core.setups import Setups
+from swarmlog.definitions.agent import AgentDefinition, Capability
 from swarmlog.definitions.configuration import Configuration
+from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import ConfigurationError, StoreError, describe
 from swarmlog.events.log import Log
 from swarmlog.events.values import new_id
+from swarmlog.projections.state import NO_TURN
 
 logger = logging.getLogger("swarmlog")
 
@@ -39,10 +44,15 @@ class RayHosting:
         self._log_thread = threading.Thread(target=handle_logs, args=[supervisor], daemon=True)
         if supervisor:
             self._log_thread.start()
+        self._closed = threading.Event()
         self._directories: dict[asyncio.AbstractEventLoop, Directory] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _by_name, (self._name,)
+
+    def watch_supervisor(self) -> None:
+        watched = self._supervisor, self._closed
+        threading.Thread(target=restart_when_silent, args=watched, daemon=True).start()
 
     async def locate(self, session: str) -> RpcClient[SessionHost]:
         cluster.check_not_inherited()
@@ -73,6 +83,7 @@ class RayHosting:
                 await self._holding  # Ray would print a notice if the kill cut this call off.
                 self._log_thread.join(1)  # Not in another thread: this may run at exit.
         finally:
+            self._closed.set()
             ray.kill(self._supervisor)
             withdraw(self._name)
 
@@ -93,6 +104,27 @@ def _uploaded(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
     return dict(checked)
 
 
+def _is_eager(swarm: Swarm, agent: AgentDefinition) -> bool:
+    """What an agent opens as it starts may fail, and must then fail the runtime's start."""
+    has_service = any(type(each).service is not Capability.service for each in agent.capabilities)
+    return bool(agent.name == swarm.default.name or agent.lifespan or has_service)
+
+
+def _longest_timeout(swarm: Swarm) -> float:
+    setups = Setups(swarm)
+    return max(
+        setups.wide_settings.tool_timeout,
+        *(setups.settings(each, NO_TURN.ask).tool_timeout for each in swarm.everyone.values()),
+        *(
+            tool.timeout or 0
+            for each in swarm.hosted.values()
+            for tool in each.tools.values()
+            if not tool.external
+        ),
+        *(each.timeout for each in swarm.subscriptions.values()),
+    )
+
+
 async def start_on_ray(
     deployment: Deployment,
     log: Log,
@@ -105,7 +137,7 @@ async def start_on_ray(
         raise StoreError(
             "A SQLite store cannot serve a Ray cluster of several nodes. Give a postgresql:// URL."
         )
-    if session_actors is None:
+    if pool_grows := session_actors is None:
         session_actors = max(1, int(ray.cluster_resources().get("CPU", 1)))
     swarm = deployment.swarm
     runtime_env = await asyncio.to_thread(_uploaded, runtime_env) if runtime_env else None
@@ -117,8 +149,11 @@ async def start_on_ray(
         name=new_id(),
         swarm=swarm.name,
         replicas={name: agent.replicas for name, agent in swarm.hosted.items()},
+        eager=[name for name, agent in swarm.hosted.items() if _is_eager(swarm, agent)],
         subscriptions=list(swarm.subscriptions),
         session_actors=None if session_actors == "dedicated" else session_actors,
+        pool_grows=pool_grows,
+        patience=_longest_timeout(swarm),
         capacity=deployment.capacity,
         resume=deployment.resume,
         machine=socket.gethostname(),
@@ -138,4 +173,5 @@ async def start_on_ray(
         if isinstance(error, RayError):
             raise ConfigurationError(f"The runtime's actors did not start: {error}") from error
         raise
+    hosting.watch_supervisor()
     return hosting

@@ -4,12 +4,15 @@ Check this file against Ray's source before allowing a new minor version of Ray.
 """
 
 import ctypes
+import inspect
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import ray
+from ray import _raylet
 from ray._private import ray_constants, services, state, worker
 from ray._private.runtime_env.py_modules import upload_py_modules_if_needed
 from ray._private.runtime_env.working_dir import upload_working_dir_if_needed
@@ -46,6 +49,43 @@ def patch_raylet_start(decorator: Callable[[Any], Any]) -> Iterator[None]:
         yield
     finally:
         services.start_raylet = start
+
+
+def without_waiting_for_agents(start_raylet: Callable[..., Any]) -> Callable[..., Any]:
+    """A raylet ends if its two agents take over 15 s to name their ports, so it is told them.
+
+    A private cluster has no use for the dashboard agent's ports, and -1 says that there are none.
+    """
+
+    def start(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(start_raylet).bind(*args, **kwargs).arguments
+        raylet: Any = _raylet
+        for port in ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN"):
+            name = getattr(raylet, f"{port}_PORT_NAME")
+            raylet.persist_port(given["session_dir"], given["node_id"], name, -1)
+        return start_raylet(**given | {"runtime_env_agent_port": _reserved_port()})
+
+    return start
+
+
+def _reserved_port() -> int:
+    """A closed connection keeps the system from giving its port to others for about a minute."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()),
+    ):
+        server.accept()[0].close()
+        return int(server.getsockname()[1])
+
+
+def wait_for_dashboard(seconds: int) -> None:
+    """Ray reads this limit from the environment on import, which may have happened already."""
+    ray_constants.RAY_DASHBOARD_STARTUP_TIMEOUT_S = seconds
+
+
+def dead_actor_count() -> int:
+    """The public way to ask needs Ray's dashboard."""
+    return len(state.actors(actor_state_name="DEAD"))
 
 
 @cache

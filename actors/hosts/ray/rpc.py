@@ -43,6 +43,7 @@ Host = TypeVar("Host")
 
 MAX_OPEN_CALLS = 100_000
 POLL_SECONDS = 20.0
+_QUIET_SECONDS = 5
 FORGET_SECONDS = 600.0
 """How long an actor keeps the calls of a caller that has gone quiet."""
 
@@ -88,6 +89,8 @@ class RpcClient(Generic[Host]):
     def __init__(self, actor: Any, id: str) -> None:
         self.actor, self.id = actor, id
         self.broken = False
+        self.is_retiring = False
+        """Whether the actor is only finishing its work. Only a client that watches it knows."""
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
         self._calls: dict[int, tuple[asyncio.Future[Any], Any]] = {}
@@ -134,6 +137,9 @@ class RpcClient(Generic[Host]):
         """Break as soon as the actor dies, even while nothing is asked of it."""
 
         async def watch() -> None:
+            with suppress(RayError):
+                await self.actor.until_retiring.remote()
+                self.is_retiring = True
             await until_death(self.actor)
             self._break()
 
@@ -240,6 +246,7 @@ class RpcServer:
 
     def __init__(self) -> None:
         self._mailboxes: dict[str, _Mailbox] = {}
+        self._retiring = asyncio.Event()
         # Sessions hold many small objects that form no cycles, and are costly to scan in vain.
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
@@ -247,6 +254,21 @@ class RpcServer:
     async def wait_forever(self) -> None:
         """Never returns, so that its caller learns at once of this actor's death."""
         await asyncio.Event().wait()
+
+    async def until_retiring(self) -> None:
+        await self._retiring.wait()
+
+    async def retire(self) -> None:
+        """Send callers elsewhere, and return once nothing has been asked for some seconds."""
+        self._retiring.set()
+        quiet = 0
+        while quiet < _QUIET_SECONDS:
+            await asyncio.sleep(1)
+            quiet = 0 if self.is_busy() else quiet + 1
+
+    def is_busy(self) -> bool:
+        recently = time.monotonic() - 1
+        return any(box.tasks or box.seen > recently for box in self._mailboxes.values())
 
     async def ping(self) -> None:
         pass

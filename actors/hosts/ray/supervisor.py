@@ -11,20 +11,22 @@ import socket
 import time
 import warnings
 import zlib
-from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from swarmlog.actors.feed.subscriptions import MAX_DRAIN
 from swarmlog.actors.hosts.ray.actors import AgentActor, SessionActor, SubscriptionActor
+from swarmlog.actors.hosts.ray.balancer import ClusterNode, NodeBalancer
 from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory, Placement
 from swarmlog.actors.hosts.ray.log_forwarding import MAX_RECORDS
-from swarmlog.actors.hosts.ray.rpc import RpcServer, until_death
+from swarmlog.actors.hosts.ray.rpc import RpcServer
+from swarmlog.actors.hosts.ray.supervised import SupervisedActor
 from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment
 from swarmlog.actors.hosts.sweep import keep_sweeping
 from swarmlog.actors.remote import ActorLost
@@ -32,7 +34,6 @@ from swarmlog.actors.session.cache import Capacity
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.events.errors import (
-    ConfigurationError,
     Overloaded,
     RuntimeClosed,
     StoreError,
@@ -41,16 +42,6 @@ from swarmlog.events.errors import (
 from swarmlog.events.log import Log, owner_name
 from swarmlog.events.stores.locations import open_log
 from swarmlog.events.values import new_id
-
-Spawn = Callable[[str | None], tuple[str, Any, Any]]
-"""Makes an actor in place of the named one. Gives its name, its handle, and its start call."""
-
-CLOSE_SECONDS = 10
-"""How long an actor may take to close, beyond the drain, before it is killed."""
-_STARTS = 3
-"""How many actors in a row may die as they start before callers hear of it."""
-SUSPECT_SECONDS = 90
-"""Ray may list a dead node as alive for a minute, and an actor that is sent there just waits."""
 
 logger = logging.getLogger("swarmlog")
 
@@ -64,151 +55,10 @@ _AGENT, _SESSIONS = ray.remote(AgentActor), ray.remote(SessionActor)
 _SUBSCRIPTION = ray.remote(SubscriptionActor)
 _SPARE = 2
 """How many unused actors are kept warm when every session has its own."""
-
-
-class SupervisedActor:
-    """One live actor, which is replaced when it dies.
-
-    Each replacement gets a new name: a name is also a lock, and Ray may hold on to a dead one.
-    """
-
-    def __init__(self, spawn: Spawn, title: str) -> None:
-        self.sessions = 0
-        self.latest: str | None = None
-        """The name of the latest actor, which may be starting or dead."""
-        self._spawn, self._title = spawn, title
-        self._actor: Any = None
-        self._started: asyncio.Future[str | SwarmlogError] = asyncio.Future()
-        self._wanted = asyncio.Event()
-        self._supervising = asyncio.create_task(self._supervise())
-
-    async def name(self, suspect: str | None = None) -> str:
-        """Wait for a live actor, and return its name. Raise if none could be started."""
-        while True:
-            self._wanted.set()
-            started = await asyncio.shield(self._started)
-            if isinstance(started, SwarmlogError):
-                raise started.with_traceback(None)
-            if started != suspect:
-                return started
-            try:
-                await self._actor.ping.remote()
-                suspect = None
-            except RayError:
-                await asyncio.sleep(0.01)
-
-    async def keep_wanted(self) -> None:
-        """Have a failed start tried again, for an actor that nobody calls."""
-        reported = None
-        while True:
-            try:
-                await self.name()
-                await until_death(self._actor)
-            except SwarmlogError as error:
-                if str(error) != reported:
-                    logger.warning("%s did not start. %s", self._title, reported := str(error))
-            await asyncio.sleep(1)
-
-    async def reconfigure(self) -> SwarmlogError | None:
-        """Have the actor reread the configuration. If it dies, the next one reads it anyway."""
-        try:
-            await self.name()
-            error: SwarmlogError | None = await self._actor.reconfigure.remote()
-        except (RayError, SwarmlogError):
-            return None
-        return error
-
-    async def close(self, drain: float) -> str | None:
-        """Close the actor, and return the text of any error."""
-        self._supervising.cancel()
-        if not (self._started.done() and isinstance(self._started.result(), str)):
-            return None
-        try:
-            closing = self._actor.close.remote(drain)
-            fault: str | None = await asyncio.wait_for(closing, drain + CLOSE_SECONDS)
-        except TimeoutError:
-            return f"{self._title} did not close in {CLOSE_SECONDS} s, and was killed."
-        except RayError:
-            return None
-        return fault
-
-    def kill(self) -> None:
-        self._supervising.cancel()
-        if self._actor:
-            ray.kill(self._actor)
-
-    async def replace_unless(self, is_alive: Callable[[str], Awaitable[bool]]) -> None:
-        """Ray is slow to give up on a node that has fallen silent, and never on a frozen actor."""
-        actor, name = self._actor, self._started.done() and self._started.result()
-        if isinstance(name, str) and not await is_alive(name):
-            ray.kill(actor)
-
-    async def _supervise(self) -> None:
-        pause = 0.25
-        while True:
-            self._started.set_result(started := await self._start())
-            if isinstance(started, str):
-                pause = 0.25
-                await until_death(self._actor)
-                ray.kill(self._actor)
-                self._started = asyncio.Future()
-            else:
-                ray.kill(self._actor)
-                await asyncio.sleep(pause := min(pause * 2, 10))
-                self._started = asyncio.Future()  # Later callers must not get this failure.
-                self._wanted.clear()  # A try costs a process, so it waits for a caller.
-                await self._wanted.wait()
-
-    async def _start(self) -> str | SwarmlogError:
-        for _ in range(_STARTS):
-            self.latest, self._actor, starting = self._spawn(self.latest)
-            try:
-                error: SwarmlogError | None = await starting
-                return error or self.latest
-            except RayError as death:
-                cause = str(death)
-                ray.kill(self._actor)
-        return ConfigurationError(f"{self._title} died {_STARTS} times as it started. {cause}")
-
-
-class ClusterNode(NamedTuple):
-    id: str
-    machine: str
-    cpus: float
-
-    @classmethod
-    def of(cls, listed: Mapping[str, Any]) -> "ClusterNode":
-        cpus = listed["Resources"].get("CPU", 0)
-        return cls(listed["NodeID"], listed["NodeManagerHostname"], cpus)
-
-
-class NodeBalancer:
-    """Spreads actors by the nodes' CPUs, and keeps them from nodes that may have died."""
-
-    def __init__(self) -> None:
-        self._actors: dict[str, str] = {}  # the node of each actor
-        self._deaths: dict[str, float] = {}  # the time of the last death on each node
-
-    def place(
-        self, actor: str, nodes: Iterable[ClusterNode], replaces: str | None = None
-    ) -> ClusterNode:
-        now, left = time.monotonic(), self._actors.pop(replaces or "", None)
-        self._deaths = {id: at for id, at in self._deaths.items() if now - at < SUSPECT_SECONDS}
-        if left:
-            self._deaths[left] = now
-        counts = Counter(self._actors.values())
-
-        def cost(node: ClusterNode) -> tuple[bool, bool, float]:
-            is_suspect = node.id == left or (node.id in self._deaths and not counts[node.id])
-            # No CPUs is Ray's way to say of a head that work belongs elsewhere.
-            return not node.cpus, is_suspect, counts[node.id] / (node.cpus or 1)
-
-        chosen = min(nodes, key=cost)
-        self._actors[actor] = chosen.id
-        return chosen
-
-    def forget(self, actor: str | None) -> None:
-        self._actors.pop(actor or "", None)
+_SHORT_LEASE = 1.0
+"""Callers ask so often where a session is whose actor may have to move."""
+_MOVE_SECONDS = 2
+_MOVE_AGAIN_SECONDS = 30
 
 
 class SupervisorConfig(NamedTuple):
@@ -218,9 +68,15 @@ class SupervisorConfig(NamedTuple):
     """The name of both the supervisor and the runtime, whose lock it holds."""
     swarm: str
     replicas: dict[str, int]
+    eager: list[str]
+    """The agents whose actors start with the runtime. The others start when they are first used."""
     subscriptions: list[str]
     session_actors: int | None
     """The size of the pool, or None if each session has its own actor."""
+    pool_grows: bool
+    """Whether the pool keeps up with the cluster's CPU count."""
+    patience: float
+    """The longest timeout of users' code, and so the longest that an actor may be silent."""
     capacity: Capacity
     resume: bool
     machine: str
@@ -240,6 +96,8 @@ class Supervisor(RpcServer):
         self._pool: list[SupervisedActor] = []
         self._agents: dict[tuple[str, int], SupervisedActor] = {}
         self._subscriptions: list[SupervisedActor] = []
+        self._moving: list[SupervisedActor] = []
+        """The actors of agents and subscriptions that are about to serve, or have ceased to."""
         self._placed: dict[str, tuple[SupervisedActor, float]] = {}
         """Each session's actor, with the time of its last lease."""
         self._hashing_until = 0.0
@@ -272,7 +130,7 @@ class Supervisor(RpcServer):
             return error
         # All are waited for, so that one's failure kills no other halfway into its lifespan.
         ends = await asyncio.gather(
-            *(each.name() for each in self._actors()), return_exceptions=True
+            *(each.name() for each in self._actors() if not each.is_lazy), return_exceptions=True
         )
         return next((end for end in ends if isinstance(end, SwarmlogError)), None)
 
@@ -283,7 +141,9 @@ class Supervisor(RpcServer):
         faults = await asyncio.gather(*(actor.close(drain) for actor in self._pool))
         faults += await asyncio.gather(*(actor.close(drain) for actor in self._subscriptions))
         self._closing = True  # This is set late, since draining tools may need their state.
-        faults += await asyncio.gather(*(actor.close(0) for actor in self._agents.values()))
+        faults += await asyncio.gather(
+            *(actor.close(0) for actor in (*self._agents.values(), *self._moving))
+        )
         for actor in self._actors():
             actor.kill()
         if self._background:
@@ -313,15 +173,14 @@ class Supervisor(RpcServer):
         await self._started()
         if self._closing:
             raise RuntimeClosed(CLOSED)
-        lease = self._config.capacity.idle_timeout / 2
         if session not in self._placed and (actor := self._by_hash(session)):
-            return Placement(await actor.name(suspect), lease)
+            return self._placement(await actor.name(suspect))
         actor = self._placed.pop(session)[0] if session in self._placed else self._assign()
         self._placed[session] = actor, time.monotonic()
         name = await actor.name(suspect)
         if session in self._placed:  # The lease runs from now, however long the actor took.
             self._placed[session] = self._placed[session][0], time.monotonic()
-        return Placement(name, lease)
+        return self._placement(name)
 
     async def place_agent(self, agent: str, replica: int, suspect: str | None) -> str:
         """Name the agent's actor. Wait out a store's outage, since an error would fail a turn."""
@@ -335,8 +194,24 @@ class Supervisor(RpcServer):
                     logger.warning("An agent's actor waits for the store. %s", reason)
             await asyncio.sleep(0.25)
 
+    async def is_retiring(self, name: str) -> bool:
+        return any(actor.latest == name for actor in self._moving)
+
+    def _placement(self, name: str) -> Placement:
+        lease = self._config.capacity.idle_timeout / 2
+        may_move = self._balancer.lacks_cpus(name)
+        return Placement(name, min(lease, _SHORT_LEASE) if may_move else lease)
+
     def _actors(self) -> list[SupervisedActor]:
-        return [*self._pool, *self._agents.values(), *self._subscriptions]
+        return [*self._pool, *self._agents.values(), *self._subscriptions, *self._moving]
+
+    def _serving(self) -> list[SupervisedActor]:
+        return [each for each in self._pool if each.takes_work]
+
+    def _nodes(self) -> list[ClusterNode]:
+        here = ray.get_runtime_context().get_node_id()
+        nodes = [ClusterNode.of(each) for each in ray.nodes() if each["Alive"]]
+        return [each for each in nodes if self._remote or each.id == here]
 
     async def _started(self) -> None:
         self._starting = self._starting or asyncio.create_task(self._start())
@@ -355,11 +230,13 @@ class Supervisor(RpcServer):
         for agent, count in config.replicas.items():
             spawn, title = partial(self._spawn, _AGENT, [agent]), f"The actor of agent '{agent}'"
             for replica in range(count):
-                self._agents[agent, replica] = SupervisedActor(spawn, title)
+                self._agents[agent, replica] = SupervisedActor(
+                    spawn, title, config.patience, agent not in config.eager
+                )
         for name in config.subscriptions:
             spawn = partial(self._spawn, _SUBSCRIPTION, [name])
             self._subscriptions.append(
-                SupervisedActor(spawn, f"The actor of subscription '{name}'")
+                SupervisedActor(spawn, f"The actor of subscription '{name}'", config.patience)
             )
         for _ in range(config.session_actors or _SPARE):
             self._grow()
@@ -368,6 +245,7 @@ class Supervisor(RpcServer):
         self._background += [asyncio.create_task(e.keep_wanted()) for e in self._subscriptions]
         if log.shared:
             self._background.append(asyncio.create_task(self._keep_replacing()))
+            self._background.append(asyncio.create_task(self._keep_spreading()))
 
     async def _take_lock(self, retry: bool) -> None:
         """Take the runtime's lock.
@@ -403,10 +281,7 @@ class Supervisor(RpcServer):
 
     def _spawn(self, kind: Any, role: list[str], replaces: str | None) -> tuple[str, Any, Any]:
         config, name = self._config, next(self._names)
-        here = ray.get_runtime_context().get_node_id()
-        nodes = [ClusterNode.of(each) for each in ray.nodes() if each["Alive"]]
-        usable = [each for each in nodes if self._remote or each.id == here]
-        node = self._balancer.place(name, usable, replaces)
+        node = self._balancer.place(name, self._nodes(), replaces)
         strategy = NodeAffinitySchedulingStrategy(node.id, soft=False)
         actor = kind.options(name=name, scheduling_strategy=strategy, **ACTOR_OPTIONS).remote()
         environment = self._environment_for(node.machine)
@@ -416,15 +291,23 @@ class Supervisor(RpcServer):
         return self._local if machine == self._config.machine else self._remote or self._local
 
     def _grow(self) -> None:
-        self._pool.append(SupervisedActor(partial(self._spawn, _SESSIONS, []), "A session actor"))
+        spawn = partial(self._spawn, _SESSIONS, [])
+        self._pool.append(SupervisedActor(spawn, "A session actor", self._config.patience))
+
+    def _discard(self, actor: SupervisedActor) -> None:
+        for group in (self._pool, self._moving):
+            if actor in group:
+                group.remove(actor)
+        self._balancer.forget(actor.latest)
+        actor.kill()
 
     def _assign(self) -> SupervisedActor:
         if self._config.session_actors is None:
             if len(self._placed) >= (limit := self._config.capacity.max_sessions):
                 raise Overloaded(f"{limit:,} sessions have dedicated actors (max_sessions).")
-            while len(self._pool) <= len(self._placed) + 1:
+            while len(self._serving()) <= len(self._placed) + 1:
                 self._grow()
-        actor = min(self._pool, key=lambda each: each.sessions)
+        actor = min(self._serving(), key=lambda each: each.sessions)
         actor.sessions += 1
         return actor
 
@@ -435,7 +318,8 @@ class Supervisor(RpcServer):
         if not is_full or self._config.session_actors is None:
             return None
         self._hashing_until = now + 2 * capacity.idle_timeout  # A live session must not move.
-        return self._pool[zlib.crc32(ascii(session).encode()) % len(self._pool)]
+        pool = self._serving()
+        return pool[zlib.crc32(ascii(session).encode()) % len(pool)]
 
     async def _resume(self, session: str) -> None:
         with suppress(ActorLost):  # The next sweep finds it again.
@@ -450,18 +334,78 @@ class Supervisor(RpcServer):
             expired = [each for each in self._placed.items() if each[1][1] < before]
             awake = {actor: await self._awake(actor) for actor in {e[1][0] for e in expired}}
             for session, (actor, since) in expired:
-                if self._placed[session][1] == since and session not in awake[actor]:
+                if self._placed.get(session) == (actor, since) and session not in awake[actor]:
                     del self._placed[session]
                     actor.sessions -= 1
             if self._config.session_actors is None:
-                for actor in [each for each in self._pool if not each.sessions][_SPARE:]:
-                    self._pool.remove(actor)
-                    self._balancer.forget(actor.latest)
-                    actor.kill()
+                for actor in [each for each in self._serving() if not each.sessions][_SPARE:]:
+                    self._discard(actor)
 
-    async def _awake(self, actor: SupervisedActor) -> set[str]:
+    async def _keep_spreading(self) -> None:
+        """Use the nodes that join: grow the pool, and move actors off a head that has no CPUs."""
+        while True:
+            await asyncio.sleep(_MOVE_SECONDS)
+            if not (cpus := int(sum(node.cpus for node in self._nodes()))):
+                continue
+            stranded = [
+                each
+                for each in (*self._pool, *self._agents.values(), *self._subscriptions)
+                if self._balancer.lacks_cpus(each.latest) and each.takes_work
+            ]
+            if not all(await asyncio.gather(*map(self._move, stranded))):
+                await asyncio.sleep(_MOVE_AGAIN_SECONDS)
+            elif self._config.pool_grows and time.monotonic() > self._hashing_until:
+                for _ in range(cpus - len(self._serving())):
+                    self._grow()
+
+    async def _move(self, old: SupervisedActor) -> bool:
+        """New work goes to a new actor, once that has started. The old one finishes what it has."""
+        new = old.successor()
+        new.takes_work = False
+        (self._pool if old in self._pool else self._moving).append(new)
+        try:
+            await new.name()
+        except SwarmlogError as error:
+            logger.warning("An actor stays on a node with no CPUs. %s", error)
+            self._discard(new)
+            return False
+        new.takes_work, old.takes_work = True, False
+        if new in self._pool:
+            self._background.append(asyncio.create_task(self._retire_sessions(old)))
+            return True
+        self._moving[self._moving.index(new)] = old
+        self._agents = {key: new if each is old else each for key, each in self._agents.items()}
+        if old in self._subscriptions:
+            self._subscriptions[self._subscriptions.index(old)] = new
+            self._background.append(asyncio.create_task(new.keep_wanted()))
+        self._background.append(asyncio.create_task(self._retire(old)))
+        return True
+
+    async def _retire(self, actor: SupervisedActor) -> None:
+        await actor.retire()
+        if fault := await actor.close(MAX_DRAIN):
+            logger.warning("%s", fault)
+        self._discard(actor)
+
+    async def _retire_sessions(self, actor: SupervisedActor) -> None:
+        """A session stays for as long as it would lose something by moving."""
+        quiet = 0
+        while quiet < 3:  # By then every caller's lease has run out.
+            await asyncio.sleep(_SHORT_LEASE)
+            kept = await self._awake(actor, SessionHost.in_use)
+            quiet = 0 if kept else quiet + 1
+            for session in [s for s, (at, _) in self._placed.items() if at is actor]:
+                if session not in kept:
+                    del self._placed[session]
+        self._discard(actor)
+
+    async def _awake(
+        self,
+        actor: SupervisedActor,
+        which: Callable[[SessionHost], Awaitable[list[str]]] = SessionHost.awake,
+    ) -> set[str]:
         try:
             client = self._directory.connect(await actor.name())
-            return set(await client.call(SessionHost.awake)) if client else set()
+            return set(await client.call(which)) if client else set()
         except (ActorLost, SwarmlogError):
             return set()

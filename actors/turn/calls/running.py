@@ -103,6 +103,7 @@ def _job(ctx: StepContext, call: Call) -> ToolJob:
         call.settings.max_result_bytes,
         (call.settings.bounds("max_file_bytes"), call.settings.bounds("max_total_file_bytes")),
         call.tool.via if isinstance(call.tool, ServiceTool) else None,
+        timeout=_timeout(call),
         metadata=call.state.turn.ask.metadata,
         trace=traces.of_call(ctx.session, call.state.turn, call.id),
         answers=questions.answers_to(call) if isinstance(call.tool, ServiceTool) else (),
@@ -211,7 +212,8 @@ class StartedCall:
         return nullcontext() if self._host.runners.are_in_process else self._host.suspects.aside()
 
     async def _runner(self) -> Remote[AgentHost]:
-        return await self._host.runners.find(self._call.agent.name, self._ctx.session)
+        agent, started_on = self._call.agent.name, self._started.runner
+        return await self._host.runners.find(agent, self._ctx.session, started_on)
 
     async def _halt(self) -> Ended:
         try:

@@ -10,7 +10,7 @@ import pytest
 
 from swarmlog import ConfigurationError
 from swarmlog.actors.hosts.ray import worker_environment
-from swarmlog.actors.hosts.ray.supervisor import ClusterNode, NodeBalancer
+from swarmlog.actors.hosts.ray.balancer import ClusterNode, NodeBalancer
 from swarmlog.actors.hosts.ray.worker_environment import variables_to_send
 from tests.actors.cluster.far import SECRETS
 from tests.actors.cluster.namespace import isolated

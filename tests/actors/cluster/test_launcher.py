@@ -50,3 +50,29 @@ def test_it_serves_an_app_that_exists_with_options_that_exist():
 def test_it_holds_no_secret_and_copies_none_by_accident():
     assert not re.search(r"://|(KEY|TOKEN|PASSWORD|STORE)\s*[=:]", TEXT)
     assert {"**/.env", "**/.swarmlog", "**/.git"} <= set(CONFIG["rsync_exclude"])
+
+
+def test_every_node_names_its_image_and_only_the_head_has_rights():
+    head, worker = (each["node_config"] for each in CONFIG["available_node_types"].values())
+    assert "/ubuntu/server/24.04/" in head["ImageId"] == worker["ImageId"]
+    assert "IamInstanceProfile" in head and "IamInstanceProfile" not in worker
+
+
+def test_the_heads_rights_reach_only_this_clusters_instances():
+    statements = json.loads((ROOT / "cluster-policy.json").read_text())["Statement"]
+    for each in statements:
+        assert all(re.fullmatch(r"(ec2|ssm):\w+", action) for action in each["Action"])
+        if each["Resource"] == "*":
+            assert all(action.startswith("ec2:Describe") for action in each["Action"])
+    wanted = {
+        key.rpartition(":")[2]: value
+        for each in statements
+        if "instance/" in each["Resource"]
+        for key, value in each["Condition"]["StringEquals"].items()
+    }
+    assert wanted == {
+        "RequestTag/ray-cluster-name": CONFIG["cluster_name"],
+        "ResourceTag/ray-cluster-name": CONFIG["cluster_name"],
+        "InstanceType": CONFIG["available_node_types"]["worker"]["node_config"]["InstanceType"],
+        "CreateAction": "RunInstances",
+    }

@@ -1,0 +1,107 @@
+"""On Ray, what one session's code does to its process, and what an unused agent costs."""
+
+import asyncio
+import os
+import re
+import signal
+import time
+import uuid
+
+import psutil
+import pytest
+
+from swarmlog import Agent, Policy, Runtime, Swarm, tool
+from tests.actors.hosts.probes import agent_pid, gone, process, supervisor_pid
+from tests.markers import needs
+from tests.puppet import Puppet, arrival, held, lines, note, outcomes, script, use
+
+
+@tool(timeout=2)
+async def block() -> None:
+    await asyncio.create_task(_sleep_for_an_hour())
+
+
+async def _sleep_for_an_hour():
+    time.sleep(3600)
+
+
+@tool(timeout=2)
+def hold_the_gil() -> None:
+    re.match(r"(a+)+$", "a" * 60 + "b")
+
+
+@tool(idempotent=True)
+async def slow() -> None:
+    await asyncio.sleep(1)
+
+
+@tool(idempotent=True)
+async def poison(ledger: str) -> None:
+    note(ledger, "died")
+    os._exit(1)
+
+
+def dies_of_arsenic(text):
+    if text == "arsenic":
+        os._exit(1)
+    return True
+
+
+@pytest.fixture(scope="module")
+@needs("ray")
+def crowded(tmp_path_factory):
+    tools = [block, hold_the_gil, slow, poison, process]
+    agents = [Agent(f"agent{number}", Puppet(), tools=tools) for number in range(50)]
+    swarm = Swarm(
+        "crowd", agents, policies=[Policy("p", dies_of_arsenic)], settings={"tool_timeout": 10}
+    )
+    store = tmp_path_factory.mktemp("crowd") / "log.db"
+    with Runtime(swarm, store, session_actors=1, drain=0) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def fresh(crowded):
+    return lambda: crowded.session(uuid.uuid4().hex)
+
+
+async def test_an_agent_has_no_process_until_it_is_used(fresh):
+    first = await agent_pid(session := fresh())
+    started = psutil.Process(first).parent().children()
+    assert sum("AgentActor" in "".join(each.cmdline()[:1]) for each in started) < 10
+    await session.go_to("agent49")
+    assert await agent_pid(session) != first
+
+
+async def test_a_policy_that_kills_its_process_fails_only_its_own_turn(fresh, gate):
+    waiting = asyncio.gather(*(fresh().send(script(held(gate))) for _ in range(5)))
+    await arrival(gate, 5)
+    reply = await fresh().send("arsenic")
+    assert (reply.status, "without progress" in reply.error) == ("failed", True)
+    gate.touch()
+    assert [each.status for each in await waiting] == ["done"] * 5
+
+
+async def test_tools_that_kill_their_process_fail_only_their_own_turns(fresh, gate, ledger):
+    waiting = asyncio.gather(*(fresh().send(script(cue)) for cue in (held(gate), use("slow"))))
+    await arrival(gate)
+    poisoned = [fresh().send(script(use("poison", ledger=ledger))) for _ in range(2)]
+    assert [each.status for each in await asyncio.gather(*poisoned)] == ["failed"] * 2
+    assert len(lines(ledger)) <= 8
+    gate.touch()
+    assert [each.status for each in await waiting] == ["done"] * 2
+
+
+@pytest.mark.parametrize("name", ["block", "hold_the_gil"])
+async def test_an_actor_that_a_tool_blocks_is_replaced(fresh, name):
+    before = await agent_pid(session := fresh())
+    assert (await session.send(script(use(name)))).status == "done"
+    assert (await outcomes(session))[-1] == "unknown"
+    await gone(before)
+    assert (await fresh().send("hello")).text == "heard hello"
+
+
+async def test_a_frozen_supervisor_is_replaced(crowded, fresh):
+    os.kill(frozen := await supervisor_pid(crowded), signal.SIGSTOP)
+    assert (await fresh().send("hello")).text == "heard hello"
+    await gone(frozen)
