@@ -63,9 +63,14 @@ def private_environment() -> Iterator[None]:
         "RAY_agent_register_timeout_ms": str(_START_SECONDS * 1000),
     }
     internals.listen_on_loopback_only()
+    internals.wait_for_dashboard(_START_SECONDS)
     # Only the head asks. Workers, which run users' code, inherit the real HOME from the raylet.
     real_home = _environment({"HOME": os.environ.get("HOME")})
-    with internals.patch_raylet_start(real_home), _environment(changes):
+    with (
+        internals.patch_raylet_start(real_home),
+        internals.patch_raylet_start(internals.without_waiting_for_agents),
+        _environment(changes),
+    ):
         internals.reread_authentication()
         yield
 
@@ -175,8 +180,7 @@ def _init(address: str) -> None:
         internals.reread_authentication()
         ray.init(address=address, logging_level=logging.ERROR)
         return
-    internals.wait_for_dashboard(_START_SECONDS)
-    with private_environment(), internals.patch_raylet_start(internals.without_waiting_for_agents):
+    with private_environment():
         ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
 
 

@@ -68,7 +68,10 @@ class Deployment:
 
     def start_node(self, *options, **environment):
         ports = 20_000 + 1000 * len(self.nodes)
-        options += (f"--min-worker-port={ports}", f"--max-worker-port={ports + 999}")
+        options += (f"--min-worker-port={ports + 10}", f"--max-worker-port={ports + 999}")
+        # A node that is not told its agents' ports gives up on them after 15 s.
+        agents = "dashboard-agent-listen dashboard-agent-grpc metrics-export runtime-env-agent"
+        options += tuple(f"--{name}-port={ports + n}" for n, name in enumerate(agents.split()))
         options += ("--object-store-memory=100000000", f"--node-ip-address={ADDRESS}")
         with open(f"node-{len(self.nodes)}.log", "w") as log:
             node = psutil.Popen(
@@ -82,8 +85,7 @@ class Deployment:
         return node
 
     def add_worker(self):
-        options = f"--address={ADDRESS}:6379", "--num-cpus=1", "--dashboard-agent-listen-port=0"
-        return self.start_node(*options)
+        return self.start_node(f"--address={ADDRESS}:6379", "--num-cpus=1")
 
     async def ray(self, *command, folder=None):
         child = await asyncio.create_subprocess_exec(
@@ -130,6 +132,10 @@ async def _value(value):
     return await value if asyncio.iscoroutine(value) else value
 
 
+def is_listening(port):
+    return any(e.laddr.port == port and e.status == "LISTEN" for e in psutil.net_connections())
+
+
 async def is_healthy(api):
     with suppress(httpx.TransportError):
         return (await api.get("/health")).status_code == 200
@@ -154,6 +160,7 @@ async def live(it, passed):
     secrets = {"AGENTS_STORE": it.store, "AGENTS_TOKEN": "s3cret", "RAY_JOB_STOP_WAIT_TIME_S": "45"}
     head = it.start_node("--head", "--num-cpus=0", **secrets)
     await eventually(lambda: "Ray runtime started" in Path("node-0.log").read_text())
+    await eventually(lambda: is_listening(20_000))  # The agent that starts jobs.
     old = await it.submit("old", 8001)
     assert (await send(old, "a", "hello"))["text"] == "heard hello"
     assert actors_on(head) == {"Session", "Agent", "Subscription"}
