@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from html import escape, unescape
-from itertools import zip_longest
 from typing import Any
 
 from swarmlog.files.html import read_html
@@ -19,9 +18,9 @@ _SEAM = re.compile(r"</(strong|em|su[bp]|s|u|del)><\1>")
 _LINK_SEAM = re.compile(r"(<a [^>]*>)(?:(?:(?!</a>).)*+</a>\1)+")
 _LINK_BREAK = re.compile(r"</a><a [^>]*>")
 _OLD = {
-    "doc": "In a DOC file, equations, pictures, clause numbers and tracked changes may be missing "
+    "doc": "In a DOC file, clause numbers and tracked changes may be missing "
     "or unmarked. Save it as DOCX to have them read.",
-    "ppt": "In a PPT file, equations, pictures, charts and the grids of tables may be missing. "
+    "ppt": "In a PPT file, equations, charts and the grids of tables are only marked. "
     "Save it as PPTX to have them read.",
 }
 
@@ -30,16 +29,18 @@ def read_office(data: bytes, format: Any, limit: int) -> tuple[str, tuple[str, .
     """The text and any warning."""
     from office_oxide import Document
 
+    from swarmlog.files.old_office import PLACEHOLDERS, slide_marks, with_placeholders
+
     data, texts = (data, []) if format in _OLD else _spelled_out(data, format)
+    data = with_placeholders(data) if format == "doc" else data
     document = Document.from_bytes(data, format)
     html = re.sub(r" {2,}|\t", lambda spaces: spaces[0].translate(_HIDE), document.to_html())
     html = _LINK_SEAM.sub(lambda found: _LINK_BREAK.sub("", found[0]), _FONT.sub("", html))
     while _SEAM.search(html):
         html = _SEAM.sub("", html)
-    parts = html.split(_RULE)
+    parts = (html.translate(PLACEHOLDERS) if format == "doc" else html).split(_RULE)
     if format.startswith("ppt") and "".join(parts).strip():
-        slides = zip_longest(_labels(document), parts, fillvalue="")
-        parts = [label + _UNTITLED.sub("", slide) for label, slide in slides]
+        parts = list(_slides(document, parts, slide_marks(data) if format == "ppt" else []))
     html = "".join(parts).replace('<aside class="speaker-notes">', "<aside><p>[Speaker notes]</p>")
     html += "".join(
         f"<p>{escape(mark('Text out of place', each))}</p>" for each in _lost(texts, html)
@@ -76,8 +77,15 @@ def _letters(text: str) -> str:
     return re.sub(r"\W+", "", text).casefold()
 
 
-def _labels(document: Any) -> Iterator[str]:
-    """Yield the slides' labels. The HTML omits blank slides, but they count in the numbering."""
+def _slides(document: Any, parts: list[str], marks: list[list[str]]) -> Iterator[str]:
+    """Label the slides. The HTML omits blank ones, but they count in the numbering."""
+    rest = iter(parts)
     for number, slide in enumerate(document.to_ir()["sections"], 1):
-        if any(map(slide.get, ("title", "elements", "speaker_notes"))):
-            yield f"<p>[Slide {number}{', hidden' if slide.get('hidden') else ''}]</p>"
+        own = marks[number - 1] if number <= len(marks) else []
+        has_text = any(map(slide.get, ("title", "elements", "speaker_notes")))
+        if has_text or own:
+            label = f"[Slide {number}{', hidden' if slide.get('hidden') else ''}]"
+            yield "".join(f"<p>{each}</p>" for each in (label, *own))
+        if has_text:
+            yield _UNTITLED.sub("", next(rest, ""))
+    yield from rest

@@ -1,5 +1,6 @@
 """A PDF's text, and which of its pages are only pictures."""
 
+import re
 from contextlib import closing
 from typing import Any
 
@@ -7,13 +8,17 @@ from swarmlog.files.errors import ENCRYPTED, FileRefused, too_large
 
 _STAMP = 80  # Scanners add a line of real text, such as a date or their own name.
 _XFA = "It is an XFA form, whose content was not read. Print it to a new PDF, and send that."
+# Word names the stroke that stretches justified Arabic as a letter, and then others wrongly too.
+_TRIPLED = re.compile(r"([\u0621-\u063a\u0641-\u064a])\1\1+")
+_MISNAMED = "[This page's font seems to name its letters wrongly, so words may be misspelled.]"
 
 
 def read_pdf(data: bytes, limit: int, most: int) -> tuple[dict[int, str], list[int], list[str]]:
     """Return each page's text by its number, the numbers of the scanned pages, and warnings."""
     import pypdfium2 as pdfium  # type: ignore[import-untyped]
 
-    from swarmlog.files.pdf_annotations import annotations, pictures
+    from swarmlog.files.pdf_annotations import annotations
+    from swarmlog.files.pdf_graphics import graphics
     from swarmlog.files.pdf_layout import lay_out
     from swarmlog.files.pdf_lines import read_lines
 
@@ -35,8 +40,10 @@ def read_pdf(data: bytes, limit: int, most: int) -> tuple[dict[int, str], list[i
                     scanned.append(number)
                 if size <= most:
                     fields, notes = annotations(page, letters, document.formenv)
-                    notes += [] if is_scan else pictures(page)
+                    notes += [] if is_scan else graphics(page, letters)
                     text = lay_out(read_lines(letters), fields, notes, limit)
+                if len(_TRIPLED.findall(text)) >= 3:
+                    text = f"{_MISNAMED}\n{text}"
                 texts[number] = text
             if (size := size + len(text)) > limit:
                 raise too_large("its text", limit)

@@ -1,8 +1,7 @@
-"""What a PDF page has beside its text: form fields, comments, links and pictures."""
+"""What a PDF page has beside its text: form fields, comments and links."""
 
 import ctypes
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 from pypdfium2 import raw  # type: ignore[import-untyped]
@@ -24,8 +23,6 @@ _KINDS = _ON_TEXT | {
     raw.FPDF_ANNOT_STAMP: "Stamp",
     raw.FPDF_ANNOT_FILEATTACHMENT: "Attached file",
 }
-_SHAPES = 5  # Fewer are a frame or a logo.
-_ICON = 24  # Points. A smaller picture is a bullet or a rule.
 
 
 def annotations(page: Any, letters: Any, form: Any) -> tuple[list[Line], list[Line]]:
@@ -53,31 +50,6 @@ def annotations(page: Any, letters: Any, form: Any) -> tuple[list[Line], list[Li
         finally:
             raw.FPDFPage_CloseAnnot(each)
     return fields, notes
-
-
-def pictures(page: Any) -> list[Line]:
-    """A mark for each picture that is not the page's background, and one for its line drawings."""
-    paths = page.get_objects([raw.FPDF_PAGEOBJ_PATH])
-    found = []
-    if len(shapes := list(islice(filter(_is_shape, paths), _SHAPES))) == _SHAPES:
-        left, _, right, top = shapes[-1].get_bounds()
-        found.append(Line([Cell(left, right, mark("Drawing"))], top, _ICON))
-    for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
-        left, bottom, right, top = each.get_bounds()
-        width, height = right - left, top - bottom
-        if (
-            min(width, height) > _ICON
-            and width * height < 0.8 * page.get_width() * page.get_height()
-        ):
-            found.append(Line([Cell(left, right, mark("Image"))], top, height))
-    return found
-
-
-def _is_shape(path: Any) -> bool:
-    """Whether a path is neither a rule nor a rectangle, of which tables are made."""
-    left, bottom, right, top = path.get_bounds()
-    is_rectangle = raw.FPDFPath_CountSegments(path) in (4, 5)
-    return bool(min(right - left, top - bottom) > 3 and not is_rectangle)
 
 
 def _field(form: Any, widget: Any) -> str:

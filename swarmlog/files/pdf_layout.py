@@ -1,7 +1,7 @@
 """A PDF page's text from its lines, with each value beside its label and under its heading."""
 
 from bisect import bisect_right
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from swarmlog.files.pdf_lines import Cell, Line
 from swarmlog.files.tables import markdown_table
@@ -9,11 +9,14 @@ from swarmlog.files.tables import markdown_table
 _WIDE, _NARROW = 14, 6
 """The widths of a line of prose, in heights of the line. Narrow ones count only in a run."""
 _MOST_SPACES = 200
+_NO_GRID = "[Columns aligned by position: a cell that spans others may be out of place]"
 
 
 def lay_out(lines: list[Line], fields: list[Line], notes: list[Line], limit: int) -> str:
     """Fields join the line that they stand on, and each note follows the line that it is beside."""
     rows = _rows(lines)
+    if _is_one_column(rows):
+        rows.sort(key=lambda each: -each.baseline)
     for field in sorted(fields, key=lambda each: -each.baseline):
         at = _nearest(rows, field)
         if rows and abs(rows[at].baseline - field.baseline) < 0.7 * max(field.height, 12):
@@ -24,17 +27,17 @@ def lay_out(lines: list[Line], fields: list[Line], notes: list[Line], limit: int
     for note in notes:
         at = _nearest(rows, note)
         is_above = rows and note.baseline > rows[at].baseline + 2 * rows[at].height
-        after.setdefault(at - bool(is_above), []).append(note.cells[0].text)
+        marks, text = after.setdefault(at - bool(is_above), []), note.cells[0].text
+        # One picture is often drawn as many strips, and one formula has many signs.
+        if not (text.startswith(("[Image]", "[Formula")) and text in marks):
+            marks.append(text)
     parts, start = after.pop(-1, []), 0
     for block in _blocks(rows):
         parts.append(_block(block, limit))
         for at in range(start, start := start + len(block)):
             parts += after.pop(at, [])
     parts += after.pop(0, [])
-    # One picture is often drawn as many strips.
-    return "\n".join(
-        each for text, run in groupby(parts) for each in ([text] if text == "[Image]" else run)
-    ).strip("\n")
+    return "\n".join(parts).strip("\n")
 
 
 def _rows(lines: list[Line]) -> list[Line]:
@@ -66,6 +69,19 @@ def _rows(lines: list[Line]) -> list[Line]:
     return [row for run in runs for row in run]
 
 
+def _is_one_column(rows: list[Line]) -> bool:
+    """Whether no row stands beside another, so that the page can only be read from the top down."""
+    for upper, lower in pairwise(sorted(rows, key=lambda each: -each.baseline)):
+        least = 0.6 if _overlap(upper, lower) else 1.5
+        if upper.turns or lower.turns or upper.baseline - lower.baseline < least * upper.height:
+            return False
+    return True
+
+
+def _overlap(one: Line, other: Line) -> bool:
+    return one.cells[0].left < other.cells[-1].right and other.cells[0].left < one.cells[-1].right
+
+
 def _is_filled_in(label: Line, value: Line, is_prose: bool) -> bool:
     """Whether a line is the value of a flattened form, which is drawn after all of the labels."""
     end = label.cells[-1]
@@ -85,10 +101,9 @@ def _is_prose(lines: list[Line], at: int) -> bool:
 
 
 def _is_in_paragraph(line: Line, other: Line, apart: int) -> bool:
-    beside = (
-        line.cells[0].left < other.cells[-1].right and other.cells[0].left < line.cells[-1].right
+    return (
+        _overlap(line, other) and abs(line.baseline - other.baseline) <= 1.6 * apart * other.height
     )
-    return beside and abs(line.baseline - other.baseline) <= 1.6 * apart * other.height
 
 
 def _nearest(rows: list[Line], to: Line) -> int:
@@ -142,7 +157,10 @@ def _block(rows: list[Line], limit: int) -> str:
         columns = sorted({at for each in placed for at in each})
         grid = ([each.get(at, "") for at in columns] for each in placed)
         return f"\n{markdown_table(grid, limit)}\n"
-    return _aligned([row.cells for row in rows], starts[0])
+    text = _aligned([row.cells for row in rows], starts[0])
+    is_table = len(starts) > 1 and sum(len(row.cells) > 1 for row in rows) > 2
+    is_regular = all(len(a) == len(b.cells) == 2 for a, b in zip(placed, rows, strict=True))
+    return f"{_NO_GRID}\n{text}" if is_table and not is_regular else text
 
 
 def _join_headings(placed: list[dict[int, str]]) -> None:

@@ -2,7 +2,7 @@
 
 Those in `old/` were saved by LibreOffice 7.4 and gzipped. `python -m tests.files.samples` writes
 them again, except the locked ones, which are blank, with the password "secret".
-msoffcrypto-tool encrypted locked.docx.
+msoffcrypto-tool encrypted locked.docx, and Perl's Spreadsheet::WriteExcel wrote notes.xls.
 """
 
 import gzip

@@ -387,6 +387,66 @@ def test_a_heading_on_the_left_stays_over_numbers_on_the_right():
     assert pdf(drawn(*cells)) == "| Year | Ducks |\n| --- | --- |\n| 2019 | 120 |"
 
 
+def test_a_chart_of_boxes_is_marked_and_a_shaded_table_is_not():
+    text = drawn((50, 700, "Sales"))
+    bars = "".join(f" {50 + 30 * n} 500 20 {40 + 9 * n} re f" for n in range(3))
+    heat = "".join(f" 0.{n} 0 0 rg {50 + 30 * n} 500 20 20 re f" for n in range(6))
+    stripes = "".join(f" 0.9 g 50 {500 + 30 * n} 200 15 re f" for n in range(9))
+    assert pdf(text + bars) == pdf(text + heat) == "Sales\n[Drawing]"
+    assert pdf(text + stripes) == "Sales"
+
+
+@pytest.mark.parametrize(
+    ("markup", "marks"),
+    [
+        ("Take $3/4$ of a tablet.", ["[Fraction: 3 over 4]"]),
+        ("$ x = 120/(7 + 8) $", ["[Fraction: 120 over 7+8]"]),
+        (
+            "$ sum_(i=1)^n i $",
+            ["[Formula: its signs are read line by line, and may be out of order]"],
+        ),
+        ("#underline[Total] due\\ Total paid", []),
+        ("#table([12], [34], [56])", []),
+    ],
+)
+def test_a_formula_in_a_pdf_is_marked(markup, marks):
+    lines = convert("a.pdf", samples.pdf(markup)).text.split("\n")[1:]
+    assert [each for each in lines if each.startswith("[")] == marks
+
+
+def test_a_page_of_one_column_is_read_from_the_top_whatever_is_drawn_first():
+    assert pdf(drawn((50, 50, "Foot"), (50, 600, "Body"), (300, 700, "Top"))) == "Top\nBody\nFoot"
+
+
+def test_a_table_whose_grid_would_be_a_guess_is_marked():
+    spanning = (50, 715, "Stock"), (150, 715, "What came in and what went out")
+    assert pdf(drawn(*spanning, *CELLS)).startswith("[Columns aligned by position")
+
+
+def test_letters_that_a_font_misnames_are_marked():
+    for words, is_marked in (("فووا تلووور الوووطن يرسووو", True), ("في تطوير الوطن", False)):
+        assert ("wrongly" in convert("a.pdf", samples.pdf(words)).text) == is_marked
+
+
+def test_an_xls_has_its_comments_charts_and_hidden_cells():
+    assert list(filter(None, convert("a.xls", samples.old("notes.xls")).text.split("\n"))) == [
+        *("## Sheet: Costs", "| Item | Price | [hidden column] Code |", "| --- | --- | --- |"),
+        "| Tea | 4 [Comment by Ann: Was 5] | a |",
+        "| [hidden row] Gin | 9 | b |",
+        "| [Comment by Bo: Ask Łukasz] |  |  |",
+        *("[Chart: Prices]", "## Sheet: Graph", "[Chart: Trend]"),
+    ]
+
+
+def test_the_old_formats_mark_pictures_and_tables_in_their_places():
+    # A DOC's text has the code 1 where a picture stands, and 8 where a drawing does.
+    end, anchors = (each.encode("utf-16-le") for each in ("The end.", "The \x01 \x08."))
+    text = convert("a.doc", samples.old("letter.doc").replace(end, anchors)).text
+    assert text.endswith("The [Image or embedded object] [Drawing].")
+    first, second = convert("a.ppt", samples.old("slides.ppt")).text.split("[Slide 2]")
+    assert "[Table" in second and "[Table" not in first
+
+
 def test_the_old_formats_say_what_they_may_lose():
     for name in ("letter.doc", "slides.ppt"):
         assert f"Save it as {name[-3:].upper()}X" in convert(name, samples.old(name)).warnings[0]
