@@ -35,6 +35,7 @@ _NAMES = {  # Spelled out, since Python's own phrases change between its version
     403: "forbidden",
     404: "not_found",
     405: "method_not_allowed",
+    408: "timeout",
     413: "too_large",
     415: "unsupported_media_type",
     429: "overloaded",

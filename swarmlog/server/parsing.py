@@ -1,8 +1,11 @@
 """Reads bodies and query parameters: only once the caller is known, and never past a limit."""
 
+import asyncio
 import json
+import re
+import sys
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fastapi.dependencies.models import Dependant
 from pydantic import ValidationError
@@ -14,6 +17,7 @@ from starlette.types import Message
 from swarmlog.definitions.checks import problems
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import parse_json, well_formed
+from swarmlog.events.sizes import SMALL_BYTES, Bounds, structure_bytes
 from swarmlog.sending import MAX_FILES
 from swarmlog.server.schemas import Body, NewMessage
 
@@ -22,6 +26,11 @@ B = TypeVar("B", bound=Body)
 JSON, MULTIPART = "application/json", "multipart/form-data"
 _MAX_NESTING = 64
 _EMPTY_BODY_BYTES = 4096
+_FIELDS_BYTES = 4096
+_QUICK_BYTES = 2**15
+"""A larger body is parsed in a thread, so that other requests are served meanwhile."""
+BODY_SECONDS = 30.0
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def request_body(model: type[Body], required: bool = True) -> dict[str, Any]:
@@ -35,24 +44,44 @@ def request_body(model: type[Body], required: bool = True) -> dict[str, Any]:
     return {"requestBody": {"required": required, "content": content}}
 
 
-def max_json_bytes(text_bytes: int) -> int:
-    """The largest size of that much text in JSON, where an escape takes six bytes."""
-    return 6 * text_bytes + 4096
+class BodyLimit(NamedTuple):
+    size: int
+    """The most bytes of the body."""
+    content: Bounds
+    """The limit of the value that it brings."""
+
+    @classmethod
+    def of_json(cls, content: Bounds, most: int) -> "BodyLimit":
+        """In JSON, an escape takes six bytes."""
+        return cls(min(most, 6 * content.size + _FIELDS_BYTES), content)
 
 
-async def read_json(request: Request, model: type[B], limit: int) -> B:
-    if not (data := await _bounded(request, limit).body()):
+async def read_json(request: Request, model: type[B], limit: BodyLimit) -> B:
+    if not (data := await _bounded(request, limit.size).body()):
         return _checked(model, {})
     if _media_type(request) != JSON:
         either = f" or {MULTIPART}" if model is NewMessage else ""
         raise HTTPException(415, f"Send the body with the Content-Type {JSON}{either}.")
+    if len(data) <= _QUICK_BYTES:
+        return _parsed(data, model)
+    return await asyncio.to_thread(_parsed_if_within, data, model, limit.content)
+
+
+def _parsed_if_within(data: bytes, model: type[B], content: Bounds) -> B:
+    """Parsing holds the interpreter, and a list takes twenty times its JSON in memory."""
+    if structure_bytes(data, most := max(content.size + _FIELDS_BYTES, SMALL_BYTES)) > most:
+        raise content.refusal("The body's data")
+    return _parsed(data, model)
+
+
+def _parsed(data: bytes, model: type[B]) -> B:
     try:
         fields = parse_json(text := data.decode("utf-8-sig"), _MAX_NESTING)
     except ValueError as error:
         raise InvalidRequest(f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(fields, dict):
         raise InvalidRequest("The body must be a JSON object.")
-    checked = _checked(model, well_formed(fields))
+    checked = _checked(model, well_formed(fields) if _SURROGATE.search(text) else fields)
     if any(text.count(f'"{name}"') > 1 for name in fields):  # Only then is it worth parsing again.
         names = [name for name, _ in json.loads(text, object_pairs_hook=list, parse_int=str)]
         if twice := next((name for name in fields if names.count(name) > 1), None):
@@ -60,7 +89,7 @@ async def read_json(request: Request, model: type[B], limit: int) -> B:
     return checked
 
 
-async def read_optional_json(request: Request, model: type[B], limit: int) -> B:
+async def read_optional_json(request: Request, model: type[B], limit: BodyLimit) -> B:
     """For a route that mostly gets no body. It takes `{}` under any Content-Type."""
     if _media_type(request) == JSON:
         return await read_json(request, model, limit)
@@ -74,7 +103,7 @@ async def read_optional_json(request: Request, model: type[B], limit: int) -> B:
 async def read_nothing(request: Request) -> None:
     """Refuse a body on a route that takes none. Many clients send `{}`, so that passes."""
     data = b""
-    async for part in request.stream():
+    async for part in _bounded(request, sys.maxsize).stream():
         if len(data := data + part) > _EMPTY_BODY_BYTES:
             break
     if len(data) > _EMPTY_BODY_BYTES or b"".join(data.split()) not in (b"", b"{}"):
@@ -83,14 +112,14 @@ async def read_nothing(request: Request) -> None:
 
 
 async def read_message(
-    request: Request, text_bytes: int, limit: int
+    request: Request, text: Bounds, limit: int
 ) -> tuple[NewMessage, list[tuple[str, bytes]]]:
     if _media_type(request) != MULTIPART:
-        return await read_json(request, NewMessage, min(limit, max_json_bytes(text_bytes))), []
+        return await read_json(request, NewMessage, BodyLimit.of_json(text, limit)), []
     fields: dict[str, Any] = {}
     files = []
     bounded = _bounded(request, limit)
-    async with bounded.form(max_files=MAX_FILES, max_fields=8, max_part_size=text_bytes) as form:
+    async with bounded.form(max_files=MAX_FILES, max_fields=8, max_part_size=text.size) as form:
         for name, value in form.multi_items():
             if name == "files" and isinstance(value, UploadFile):
                 if value.filename or value.size:  # A form sends its empty file input too.
@@ -104,6 +133,8 @@ async def read_message(
             else:
                 fields[name] = value
     if "metadata" in fields:
+        if structure_bytes(fields["metadata"].encode(errors="replace"), text.size) > text.size:
+            raise text.refusal("The metadata")
         try:
             fields["metadata"] = parse_json(fields["metadata"], _MAX_NESTING)
         except ValueError as error:
@@ -133,7 +164,12 @@ def _bounded(request: Request, limit: int) -> Request:
 
     async def receive() -> Message:
         nonlocal received
-        message = await request.receive()
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                message = await request.receive()
+        except TimeoutError:
+            said = f"No more of the body came for {BODY_SECONDS:g} seconds."
+            raise HTTPException(408, said, {"Connection": "close"}) from None
         if (received := received + len(message.get("body", b""))) > limit:
             raise too_large
         return message

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Runtime
+from swarmlog.server.connections import Connection, ListeningSocket, raise_file_limit
 from swarmlog.server.middleware import is_loopback
 
 _FLUSH_SECONDS = 3
@@ -30,7 +31,8 @@ def listen(host: str, port: int, has_token: bool) -> socket.socket:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ConfigurationError(f"Cannot listen on {host!r}, port {port}: {cause}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
-    return listener
+    raise_file_limit()
+    return ListeningSocket(fileno=listener.detach())
 
 
 def address_of(listener: socket.socket) -> str:
@@ -43,7 +45,14 @@ class Server(uvicorn.Server):
 
     def __init__(self, app: ASGIApp, runtime: Runtime, tell: Callable[[str], None]) -> None:
         super().__init__(
-            uvicorn.Config(app, lifespan="off", ws="none", log_config=None, server_header=False)
+            uvicorn.Config(
+                app,
+                lifespan="off",
+                ws="none",
+                http=Connection,
+                log_config=None,
+                server_header=False,
+            )
         )
         self._runtime, self._tell = runtime, tell
         self._is_hurried = False

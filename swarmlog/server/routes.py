@@ -11,9 +11,11 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from swarmlog.definitions.settings import SizeSetting
 from swarmlog.events.errors import InvalidRequest, RuntimeClosed
 from swarmlog.events.feed import TypeFilter
 from swarmlog.events.plain import well_formed
+from swarmlog.events.sizes import Bounds
 from swarmlog.events.values import WaitKind
 from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projections.reply import Reply
@@ -47,15 +49,15 @@ class ServerContext(NamedTuple):
     metrics: metrics.Metrics
     max_body_bytes: int
 
-    def widest_limit(self, setting: str) -> int:
+    def widest_limit(self, setting: SizeSetting) -> Bounds:
         """The widest limit of any agent. The session holds a message to its own agent's."""
         swarm = self.runtime.swarm
         layers = [swarm.settings, *(each.settings for each in swarm.everyone.values())]
-        return max(int(getattr(swarm.settings.under(each), setting)) for each in layers)
+        return max(swarm.settings.under(each).bounds(setting) for each in layers)
 
-    def json_limit(self, setting: str) -> int:
+    def json_limit(self, setting: SizeSetting) -> parsing.BodyLimit:
         """The largest JSON body whose text could be within that limit."""
-        return min(self.max_body_bytes, parsing.max_json_bytes(self.widest_limit(setting)))
+        return parsing.BodyLimit.of_json(self.widest_limit(setting), self.max_body_bytes)
 
 
 async def _context(request: Request) -> ServerContext:
@@ -317,7 +319,8 @@ async def deny(
 ) -> Response:
     """Turn a call down. A client may do so only for a tool with `external="client"`."""
     await access.check_call(call_id)
-    limit = min(context.max_body_bytes, context.widest_limit("max_message_bytes"))
+    reason = context.widest_limit("max_message_bytes")
+    limit = parsing.BodyLimit(min(context.max_body_bytes, reason.size), reason)
     body = await parsing.read_json(request, schemas.Denial, limit)
     denied = await access.session.deny(call_id, body.reason, **answering(access, body))
     return _reply(await access.visible(denied))

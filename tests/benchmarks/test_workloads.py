@@ -40,6 +40,13 @@ def test_the_bare_sdk_reads_the_servers_replies(how):
     assert json.loads(subprocess.check_output(command))["count"] == 10
 
 
+def test_each_flat_cost_is_measured_at_both_sizes():
+    found = json.loads(
+        subprocess.check_output([sys.executable, FOLDER / "flat.py", "--scale=0.01"])
+    )
+    assert len(found) == 5 and all(each["ratio"] > 0 for each in found.values())
+
+
 def test_the_killed_tool_runs_once():
     result = run("crash.py")
     assert result["effects"] == ["start"]
