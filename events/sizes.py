@@ -39,7 +39,7 @@ def measure(value: object, most: int = sys.maxsize, binary: bool = True) -> Size
     groups: list[tuple[list[Any], int]] = [([value], 0)]
     while groups and size <= most:
         values, level = groups.pop()
-        if len(kinds := dict.fromkeys(map(type, values))) != 1:
+        if len(kinds := set(map(type, values))) != 1:
             groups += [([each for each in values if type(each) is kind], level) for kind in kinds]
             continue
         (kind,) = kinds

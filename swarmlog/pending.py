@@ -12,7 +12,6 @@ from swarmlog.events.values import WaitKind
 from swarmlog.projections.loading import last_of_call, load_state
 from swarmlog.projections.reply import Pending, all_pending
 from swarmlog.projections.state import SessionState
-from swarmlog.sending import checked_id
 
 
 class _Place(NamedTuple):
@@ -79,7 +78,6 @@ async def _place_of(log: Log, query: PendingQuery, after: Pending | str) -> _Pla
         return _Place(after.created, after.session, wait.seq if wait else 0, after.call_id)
     if not isinstance(after, str):
         raise InvalidRequest(f"after must be a Pending or its call_id, not {type(after).__name__}.")
-    checked_id(after, "after")
     session = await log.session_of_call(after, query.client)
     session = session or await _unlisted_session(log, query, after)
     if not (session and query.shows(session) and (wait := await _wait(log, session, after))):

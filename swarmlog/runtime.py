@@ -10,6 +10,7 @@ import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from datetime import datetime, timedelta
+from numbers import Integral, Real
 from typing import Any, Literal, NoReturn, Self, get_args
 
 from swarmlog import blocking
@@ -258,6 +259,10 @@ class Runtime(HasState):
         optional_id(client, "A client")
         if status is not None:
             check_choice(status, STATUSES, "status")
+        if not isinstance(since, datetime | Real | None):
+            raise InvalidRequest(f"since must be a datetime or a Unix time, not {quoted(since)}.")
+        if not isinstance(limit, Integral | None):
+            raise InvalidRequest(f"limit must be a whole number, not {quoted(limit)}.")
         start = since.timestamp() if isinstance(since, datetime) else since
         with self._store() as log:
             return await log.sessions(
@@ -278,6 +283,8 @@ class Runtime(HasState):
             kind: Only those of "approval", "external" or "operator".
             after: The last of the page before, or its `call_id`. It may have been answered since.
         """
+        if isinstance(after, str):
+            checked_id(after, "after")
         query = PendingQuery(self.swarm.name, optional_id(client, "A client"), kind)
         with self._store() as log:
             return await pending_page(log, query, limit, after)

@@ -275,12 +275,13 @@ def _source(file: Any) -> UploadSource:
     return UploadSource(name, size, read)
 
 
-def _of_path(typed: str) -> UploadSource:
+def check_path(typed: str) -> None:
     if len(typed) > _MAX_PATH_CHARS:
-        raise InvalidRequest(
-            f"A file's path has at most {_MAX_PATH_CHARS:,} characters. Give a file's content as a "
-            "pair of a name and bytes."
-        )
+        raise InvalidRequest(f"A path has at most {_MAX_PATH_CHARS:,} characters: {quoted(typed)}.")
+
+
+def _of_path(typed: str) -> UploadSource:
+    check_path(typed)
     path = Path(os.path.expanduser(typed))
     with _naming(typed[:MAX_ID_CHARS]):
         found = path.stat()

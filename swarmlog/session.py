@@ -15,6 +15,7 @@ from collections.abc import (
 )
 from datetime import datetime, timedelta
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
@@ -63,6 +64,7 @@ from swarmlog.sending import (
     are_small,
     as_edit,
     check_message,
+    check_path,
     checked_id,
     checked_turn,
     direct_call,
@@ -431,6 +433,8 @@ class Session(HasState):
         return history([each async for page in pages for each in page if isinstance(each, kinds)])
 
     async def events(self, after: int = 0) -> list[Event]:
+        if not isinstance(after, Integral):
+            raise InvalidRequest(f"after must be the seq of an event, or 0, not {quoted(after)}.")
         return [event async for page in self._pages(after, True) for event in page]
 
     async def fork(self, new_id: str, at: int | None = None) -> "Session":
@@ -457,6 +461,7 @@ class Session(HasState):
 
     async def export(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write a recording of the session and its children. `force` replaces a file."""
+        check_path(os.fsdecode(path))
         recording, store = await self._call(_recording, self._address)
         await asyncio.to_thread(_save, recording, Path(path).expanduser(), force, store)
 

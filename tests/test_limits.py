@@ -192,6 +192,8 @@ SESSION = STATE | {
     "evict": (lambda s: s.evict(text()), ID),
     "go_to": (lambda s: s.go_to(text()), ID),
     "import_messages": (lambda s: s.import_messages([{"content": text()}] * 2), "max_batch_bytes"),
+    "events": (lambda s: s.events(text()), "seq of an event"),
+    "export": (lambda s: s.export(text()), "4,096 characters"),
     "fork": (lambda s: s.fork(text()), ID),
     "projection": (lambda s: s.projection(text()).get(), ID),
 }
@@ -209,6 +211,9 @@ RUNTIME = {
     "usage": (lambda r: r.usage(client=text()), ID),
     "sessions": (lambda r: r.sessions(client=text()), ID),
     "sessions status": (lambda r: r.sessions(status=text()), "Unknown status"),
+    "sessions since": (lambda r: r.sessions(since=text()), "Unix time"),
+    "sessions limit": (lambda r: r.sessions(limit=text()), "whole number"),
+    "usage by": (lambda r: r.usage(text()), "cannot be summed"),
     "pending": (lambda r: r.pending(after=text()), ID),
     "pending kind": (lambda r: r.pending(kind=text()), "Unknown kind"),
     "feed": (lambda r: r.feed(types=[text()]), "200 characters"),
@@ -262,7 +267,7 @@ async def test_a_tool_is_told_of_the_limit(runtime, case):
 @pytest.mark.parametrize(
     ("handle", "table", "others"),
     [
-        (Session, SESSION, {"send_sync", "wait", "history", "events", "export"}),
+        (Session, SESSION, {"send_sync", "wait", "history"}),
         (Runtime, RUNTIME, set()),
         (ToolContext, TOOL, {"check_deps", "within"}),
     ],

@@ -65,7 +65,7 @@ REPORT = reports.Report(
 def checked_groups(by: Iterable[str] | str) -> list[str]:
     names = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
     for name in names:
-        if str(name).strip().lower() not in GROUPS:
+        if str(name)[:100].strip().lower() not in GROUPS:
             raise InvalidRequest(
                 f"Usage cannot be summed by {quoted(name)}. {suggestion(str(name), GROUPS)}"
             )

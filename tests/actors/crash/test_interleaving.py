@@ -172,10 +172,10 @@ async def test_a_cancel_that_the_close_overtakes_is_told_of_the_close(store, mon
     await runtime.session("s").send("Hi.")
     read = SqliteLog.read
 
-    async def close_and_read(*arguments):
+    async def close_and_read(*arguments, **more):
         monkeypatch.undo()
         await runtime.close()
-        return await read(*arguments)
+        return await read(*arguments, **more)
 
     monkeypatch.setattr(SqliteLog, "read", close_and_read)
     with pytest.raises(RuntimeClosed):
