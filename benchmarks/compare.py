@@ -28,6 +28,7 @@ WORKLOADS = ("wire", "support", "throughput", "crowd", "latency", "crash")
 USUAL = (OURS, OPENAI, PRUNED, DBOS)
 PEERS_SHARE = {"crowd": 0.2, "latency": 0.05}
 """With all its sessions or turns, a peer's run would last for minutes. Fewer make it no slower."""
+SLOWEST_SHARE = 0.3
 LONG_SCALE = 5
 """This gives swarmlog's `latency` 1,000 turns, so that the same run serves as `long`."""
 
@@ -62,7 +63,7 @@ def command(who: str, workload: str, args: argparse.Namespace, postgres: Any) ->
     """One process does all the repeats, so that they share its start."""
     if who in PEERS:
         script = ["peers_crash.py", who] if workload == "crash" else ["peers.py", who, workload]
-        python, scale = args.peers, PEERS_SHARE.get(workload, 1)
+        python, scale = args.peers, PEERS_SHARE.get(workload, SLOWEST_SHARE if who == DBOS else 1)
     else:
         script = [f"{workload}.py"] if workload in ("wire", "crash") else ["turns.py", workload]
         script += ["--runtime", "inline"] if who == INLINE else []

@@ -75,6 +75,8 @@ class _Transport(httpx2.AsyncBaseTransport):
                 data=await request.aread(),
                 allow_redirects=False,
             )
+        except aiohttp.ClientConnectorError as error:
+            raise httpx2.ConnectError(str(error.os_error)) from None
         except aiohttp.ClientError as error:
             raise _broken(error) from None
         return httpx2.Response(

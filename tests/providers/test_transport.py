@@ -4,6 +4,8 @@ import asyncio
 import gzip
 import json
 import re
+import ssl
+import subprocess
 from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
@@ -59,7 +61,7 @@ def whole(data, *headers):
 
 
 @asynccontextmanager
-async def answering(*answers, hangs_up=False):
+async def answering(*answers, hangs_up=False, tls=None):
     """A server of raw bytes. It gives its address, and the heads of the requests that it got."""
     heads = []
 
@@ -72,7 +74,7 @@ async def answering(*answers, hangs_up=False):
                 if hangs_up:
                     return
 
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
         yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
 
 
@@ -113,6 +115,21 @@ async def test_broken_http_is_tried_again(broken, monkeypatch):
     monkeypatch.setattr("swarmlog.providers.retries.FIRST_PAUSE", 0)
     async with answering(broken, whole(events("Hello.")), hangs_up=True) as (address, _):
         assert await replies(f"http://{address}/v1") == ["Hello."]
+
+
+async def test_only_a_trusted_certificate_is_taken(tmp_path, monkeypatch):
+    pem, tls = tmp_path / "server.pem", ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout - -out -"
+    names = "-addext", "subjectAltName=IP:127.0.0.1"
+    pem.write_bytes(subprocess.run([*make.split(), *names], capture_output=True, check=True).stdout)
+    tls.load_cert_chain(pem)
+    async with answering(whole(events("Hello.")), tls=tls) as (address, heads):
+        agent = Agent("guide", "openai/m", options={"base_url": f"https://{address}/v1"})
+        async with Runtime(agent, ":memory:", "inline") as runtime:
+            refused = await runtime.session("ann").send("Hi.")  # It is not tried again.
+        assert "CERTIFICATE_VERIFY_FAILED" in refused.error and not heads
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        assert await replies(f"https://{address}/v1") == ["Hello."]
 
 
 async def test_a_proxy_variable_is_honoured(monkeypatch):
