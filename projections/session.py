@@ -498,7 +498,11 @@ def _file_created(turn: Turn, event: ev.FileCreated) -> Turn:
 
 
 def _step_recorded(turn: Turn, event: StepResult) -> Turn:
-    return turn._replace(step_results=(*turn.step_results, event), stalls=0) if event.step else turn
+    if not event.step:
+        return turn
+    # Each resume notes the overrides again, so that note is no progress.
+    stalls = turn.stalls if event.step == ev.OVERRIDES else 0
+    return turn._replace(step_results=(*turn.step_results, event), stalls=stalls)
 
 
 def _briefed(turn: Turn, event: ev.Briefed) -> Turn:

@@ -8,6 +8,9 @@ from typing import Literal
 from swarmlog.events.types.base import Event, received_key
 from swarmlog.events.values import NO_USAGE, Digest, FailureCode, StopReason, UnknownCall, Usage
 
+OVERRIDES = "runtime"
+"""The `step` under which a turn notes what its runtime has changed in the swarm."""
+
 
 class ModelConsulted(Event):
     """A model call outside the conversation, such as a summary or a verdict."""

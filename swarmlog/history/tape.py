@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, takewhile
 
 from swarmlog.actors.turn.core.decide import LACKS_DEPS
-from swarmlog.actors.turn.core.planning import OVERRIDES
 from swarmlog.actors.turn.core.steps import CallModel, MergeMessage, Step
 from swarmlog.events import types as ev
 from swarmlog.events.log import CHILD
@@ -150,7 +149,7 @@ def is_accident(event: ev.Event, state: SessionState) -> bool:
 
 def _comes_with_a_start(event: ev.Event) -> bool:
     if type(event) is ev.Noted:
-        return event.step == OVERRIDES
+        return event.step == ev.OVERRIDES
     return type(event) is ev.Message and event.role != "assistant" and not event.received
 
 

@@ -23,8 +23,6 @@ from swarmlog.projections.request import in_call_order
 from swarmlog.projections.state import Said, SessionState
 from swarmlog.projections.window import Window, remembered, requested, seen_by, window_for
 
-OVERRIDES = "runtime"
-"""The `step` under which a turn notes what its runtime has changed in the swarm."""
 DROPPED_EFFECT = "This tool has already run, in a turn that was then edited or regenerated."
 NEEDS_APPROVAL = "The call needs approval."
 
@@ -114,7 +112,7 @@ def resume_turn(after: Literal["crash", "wait", "failure"], env: Env) -> Changes
 
 def _overrides(setups: Setups) -> Changes:
     blob = setups.overrides
-    return [blob, ev.Noted(step=OVERRIDES, value=blob.digest)] if blob else []
+    return [blob, ev.Noted(step=ev.OVERRIDES, value=blob.digest)] if blob else []
 
 
 def _interrupted_reply(state: SessionState, env: Env) -> Changes:

@@ -24,6 +24,19 @@ async def test_three_resumes_without_progress_fail_the_turn(store, gate):
         assert (await runtime.session("s").retry()).status == "done"
 
 
+async def test_a_runtimes_overrides_are_no_progress(store, gate):
+    def overridden():
+        return Runtime(Swarm("shop", [clerk()]), store, "inline", Puppet(), drain=0)
+
+    for life in range(1, 5):
+        async with overridden() as runtime:
+            await runtime.session("s").start(script(held(gate)), key="k")
+            await arrival(gate, life)
+    async with overridden() as runtime, asyncio.timeout(20):
+        assert "3 times without progress" in (await runtime.session("s").wait()).error
+        assert await of_type(runtime.session("s"), "noted")
+
+
 async def test_a_missing_tool_gives_an_error_and_a_missing_agent_the_default(store, ledger):
     async with running(clerk(), store) as runtime:
         reply = await runtime.session("s").send(script(use("pay_approved", ledger=ledger)))
