@@ -47,8 +47,8 @@ from swarmlog.events.values import new_id
 from swarmlog.fake_clock import FakeClock
 from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projection_handle import ProjectionHandle
-from swarmlog.projections.feed import checked_position, read_feed
 from swarmlog.projections.reply import Pending
+from swarmlog.read_models.feed import checked_position, read_feed
 from swarmlog.read_models.prices import GivenPrices, Prices
 from swarmlog.read_models.upkeep import upkeep
 from swarmlog.read_models.usage import UsageRow, checked_groups, usage_rows

@@ -19,7 +19,7 @@ from swarmlog.events.consumers import Checkpoint, Delivery, new_delivery_id
 from swarmlog.events.errors import StoreError
 from swarmlog.events.feed import Damage, FeedItem
 from swarmlog.events.log import Log, stream_name
-from swarmlog.projections.feed import is_ours, item_in_full
+from swarmlog.read_models.feed import is_ours, item_in_full
 
 logger = logging.getLogger("swarmlog")
 

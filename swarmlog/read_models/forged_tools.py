@@ -8,10 +8,10 @@ from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FeedPage
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.projection_tables import Insert, ProjectionTables
-from swarmlog.projections.feed import is_ours
 from swarmlog.projections.forged import Forged, Tally, forged_in
 from swarmlog.projections.loading import load_state
 from swarmlog.read_models import reports
+from swarmlog.read_models.feed import is_ours
 
 _TYPES = {"tool-forged", "tools-inherited", "tool-removed", "tool-reviewed", "tool-result"}
 

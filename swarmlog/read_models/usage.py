@@ -19,8 +19,8 @@ from swarmlog.events.stores.projection_tables import (
     ProjectionTables,
     UsageSum,
 )
-from swarmlog.projections.feed import is_ours
 from swarmlog.read_models import reports
+from swarmlog.read_models.feed import is_ours
 from swarmlog.read_models.prices import DAY, Prices, rounded, tier_of
 
 GROUPS = ("session", "client", "agent", "model", "day", "purpose", "version")

@@ -23,8 +23,8 @@ from swarmlog.events.errors import (
 from swarmlog.events.feed import FEED_PAGE, FeedItem, FeedPage
 from swarmlog.events.log import Log, feed_pages, session_stream, stream_name
 from swarmlog.events.stores.projection_tables import ProjectionTables
-from swarmlog.projections.feed import is_ours, item_in_full
 from swarmlog.read_models import reports
+from swarmlog.read_models.feed import is_ours, item_in_full
 from swarmlog.tools import user_code
 
 

@@ -11,7 +11,7 @@ from swarmlog.cli.options import Store
 from swarmlog.events.feed import BUILT_IN, TypeFilter
 from swarmlog.events.log import Log
 from swarmlog.events.types import Custom
-from swarmlog.projections.feed import read_feed
+from swarmlog.read_models.feed import read_feed
 
 commands = typer.Typer()
 
