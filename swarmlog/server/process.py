@@ -59,7 +59,14 @@ class Server(uvicorn.Server):
 
     async def run_on(self, listener: socket.socket) -> None:
         async with self._runtime:
+            self._lost = self._runtime._log.lost
             await self.serve([listener])
+        if self._lost.done():
+            raise self._lost.result()
+
+    async def on_tick(self, counter: int) -> bool:
+        """A process that others took for dead exits, so that its service manager starts another."""
+        return await super().on_tick(counter) or self._lost.done()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._is_hurried, self.should_exit = self.should_exit, True

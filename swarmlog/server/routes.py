@@ -426,6 +426,8 @@ async def document(request: Request) -> Response:
 async def health(context: Context) -> Response:
     """Whether the runtime is open and its store can be read. It needs no token."""
     with context.runtime._store() as log:
+        if log.lost.done():  # Others have taken this process for dead, though it can still read.
+            raise RuntimeClosed(str(log.lost.result()))
         await log.heads(["health"])
     return _json(schemas.Health(status="ok"))
 

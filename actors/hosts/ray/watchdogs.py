@@ -17,7 +17,8 @@ from swarmlog.tools import user_code
 
 # Silence is counted in waits, not read from a clock, since the watcher may itself be paused.
 _BLOCKED_SECONDS = 3
-_SUPERVISOR_SECONDS = 12
+_SILENT_SECONDS = 12
+"""A shorter silence may only mean that the machine is busy."""
 _PING_SECONDS = 5
 
 
@@ -59,7 +60,7 @@ async def kill_when_silent(actor: Any, seconds: float) -> None:
         await asyncio.sleep(_PING_SECONDS)
         answer, waited = asyncio.create_task(ping()), 0
         while not (await asyncio.wait([answer], timeout=1))[0]:
-            if (waited := waited + 1) > seconds + _BLOCKED_SECONDS:
+            if (waited := waited + 1) > max(seconds + _BLOCKED_SECONDS, _SILENT_SECONDS):
                 ray.kill(actor)
                 return
 
@@ -69,7 +70,7 @@ def restart_when_silent(supervisor: Any, closed: threading.Event) -> None:
     was_up = True
     while not closed.wait(2) and ray.is_initialized():
         answer = supervisor.ping.remote().future()
-        if any(wait([answer], 1).done for _ in range(_SUPERVISOR_SECONDS)):
+        if any(wait([answer], 1).done for _ in range(_SILENT_SECONDS)):
             was_up = answer.exception() is None
         elif was_up and not closed.is_set() and ray.is_initialized():
             ray.kill(supervisor, no_restart=False)
