@@ -328,6 +328,7 @@ class Session(HasState):
     ) -> Reply:
         """Give a value to the workflow that waits for `name`. If none does yet, it is kept."""
         checked_id(name, "A signal's name")
+        await self._check_size(value, f"The value of signal '{name}'", "max_result_bytes")
         plain = storable(value, f"The value of signal '{name}'")
         key = optional_id(key, "A key") or new_id()
         signal = NewSignal(name, to_text(plain), type(plain) is str, key)
@@ -391,6 +392,7 @@ class Session(HasState):
         deps: Any = None,
     ) -> Any:
         """Call one of the active agent's tools, in a turn of its own that no model sees."""
+        await self._check_size(arguments, "The arguments")
         return await self._run(direct_call(name, arguments), key, deps)
 
     async def start_tool(
@@ -402,6 +404,7 @@ class Session(HasState):
         deps: Any = None,
     ) -> Reply:
         """As `call_tool`, but it gives the turn's `Reply`, which may be `waiting`."""
+        await self._check_size(arguments, "The arguments")
         return await self._start(direct_call(name, arguments), key, deps)
 
     async def forge(self, request: Mapping[str, Any]) -> Any:

@@ -194,6 +194,9 @@ SESSION = STATE | {
     "import_messages": (lambda s: s.import_messages([{"content": text()}] * 2), "max_batch_bytes"),
     "events": (lambda s: s.events(text()), "seq of an event"),
     "export": (lambda s: s.export(text()), "4,096 characters"),
+    "signal": (lambda s: s.signal("paid", rows()), RESULT),
+    "signal key": (lambda s: s.signal("paid", key=text()), ID),
+    "start_tool": (lambda s: s.start_tool("refund", {"note": text()}), MESSAGE),
     "fork": (lambda s: s.fork(text()), ID),
     "projection": (lambda s: s.projection(text()).get(), ID),
 }
