@@ -16,7 +16,7 @@ from swarmlog.definitions.subscription import Subscription
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import ambient
 from swarmlog.events.consumers import Checkpoint, Delivery, new_delivery_id
-from swarmlog.events.errors import StoreError
+from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import Damage, FeedItem
 from swarmlog.events.log import Log, stream_name
 from swarmlog.read_models.feed import is_ours, item_in_full
@@ -136,7 +136,7 @@ class SubscriptionHost:
         picks = self._subscriber.picks
         page = await self._log.scan(self._read, types=picks.stored)
         # A damaged event may be a reply, so it holds its session up until it is skipped.
-        due: list[FeedItem | Damage] = [*filter(picks, page.items), *page.damage]
+        due: list[FeedItem | Damage] = [*await self._news(page.items), *page.damage]
         streams = {e.position: e.stream for e in due if e.stream and is_ours(e, self._swarm.name)}
         for lost in (each for each in page.damage if not each.stream):
             logger.warning("Subscription %r misses: %s", self._subscriber.name, lost.error)
@@ -149,6 +149,20 @@ class SubscriptionHost:
                 self._consumer.wake(stream)
         self._read = page.end
         return page.is_full
+
+    async def _news(self, items: list[FeedItem]) -> list[FeedItem]:
+        """The picked items, less copied and imported history, which nobody must act on again."""
+        picked = [each for each in items if self._subscriber.picks(each) and not each.copied]
+        imports = set()
+        for stream in {each.stream for each in picked if each.session and not each.is_reply}:
+            try:
+                start = await self._log.read(stream, 0, 1)
+            except Outage:
+                raise
+            except StoreError:  # Damage in one session must not hold up the others.
+                continue
+            imports |= {(stream, each.commit) for each in start if vars(each).get("imported")}
+        return [each for each in picked if (each.stream, each.event.commit) not in imports]
 
     def _is_time_to_store(self) -> bool:
         """A checkpoint that only passes over events is stored seldom, since each costs a sync."""

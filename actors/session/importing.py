@@ -1,13 +1,16 @@
 """Storing a conversation that took place elsewhere as a new session. It needs only the log.
 
-The session is one commit, and holds no model call. So nothing is run, told or counted as a cost.
+The session is one commit, and holds no model call. So nothing is told or counted as a cost, and
+the only code of the app that runs is its hook `transform_input`.
 """
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.actors.requests import Address, Upload
+from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn.conversion import as_attachment, converted
 from swarmlog.actors.turn.core import navigation
 from swarmlog.actors.turn.core.changes import Changes, Stored, UnitOfWork, result
@@ -32,6 +35,8 @@ logger = logging.getLogger("swarmlog")
 
 IMPORTED = "imported"
 """The model of an imported setup, and the `step` of the parts that no model is shown."""
+_WORD = re.compile(r"[^\W_]{3,}")
+_UNREADABLE = "application/octet-stream"
 _NO_RESULT = (
     "The imported history has no result for this call, so its outcome is unknown: it may or may "
     "not have taken effect. Say so, and do not assume either."
@@ -99,6 +104,8 @@ class _SessionWriter:
         self._unit = UnitOfWork(SessionState(*setups.horizon), ambient.now(), new_commit_id())
         self._ending: Ending | None = None
         """How the open turn would end now. It is None until the model has done something in it."""
+        self._removed: set[str] = set()
+        """The words that `transform_input` has taken out of the client's texts so far."""
 
     @property
     def _agent(self) -> str:
@@ -107,6 +114,10 @@ class _SessionWriter:
     @property
     def _settings(self) -> Settings:
         return self._setups.settings(self._setups.swarm.agent(self._agent), TurnOptions(key=""))
+
+    @property
+    def _redactor(self) -> Redactor:
+        return Redactor.of(self._setups, self._address, self._unit.state, self._agent)
 
     async def write(self, transcript: Transcript) -> UnitOfWork:
         session, client, agent, _, door = self._address
@@ -147,11 +158,16 @@ class _SessionWriter:
         if not turn.is_open and (message.role == "user" or message.calls):
             ask = TurnOptions(key=f"{IMPORTED}-{new_id()}")
             self._unit.add(ev.TurnStarted(owner="", agent=self._agent, ask=ask))
-        files = await self._attachments(message.uploads)
-        self._keep(message.unshown)
-        if message.text.strip():
+        if is_redacted := message.role == "user" and bool(self._redactor.hook):
+            text = self._noting(message.text, await self._redactor.message(message.text))
+            check_text(text, self._settings)
+        else:
+            text = await self._without_repeats(message.text)
+        files = await self._attachments(message.uploads, is_redacted)
+        await self._keep(message.unshown, self._redacted if is_redacted else self._without_repeats)
+        if text.strip():
             said = ev.Message(
-                role=message.role, text=message.text, agent=self._agent, files=files, loaded=True
+                role=message.role, text=text, agent=self._agent, files=files, loaded=True
             )
             self._unit.add(said)
         await self._call(message.calls)
@@ -167,13 +183,17 @@ class _SessionWriter:
                 arguments = parse_json(proposed.arguments.strip() or "{}", settings.max_nesting)
             except ValueError:
                 arguments = None
+            if not isinstance(arguments, dict):
+                arguments = proposed.arguments
+            if self._removed:
+                arguments = await _mapped(arguments, self._without_repeats)
             call = ev.ToolCall(
                 call_id=new_id(),
                 tool=proposed.tool,
                 arguments=arguments if isinstance(arguments, dict) else {},
                 agent=agent,
                 provider_id=proposed.provider_id,
-                unreadable=None if isinstance(arguments, dict) else proposed.arguments,
+                unreadable=None if isinstance(arguments, dict) else arguments,
                 handoff=proposed.tool in handoffs,
             )
             self._unit.add(call)
@@ -183,8 +203,9 @@ class _SessionWriter:
             given = given or EarlierResult(_NO_RESULT)
             settings.bounds("max_result_bytes").check(given.text, "A result")
             files = await self._attachments(given.uploads)
-            self._keep(given.unshown)
-            self._add(result(opened, outcome, given.text, settings, files=files))
+            await self._keep(given.unshown, self._without_repeats)
+            text = await self._without_repeats(given.text)
+            self._add(result(opened, outcome, text, settings, files=files))
             moves += [handoffs[proposed.tool]] if opened.call.handoff and outcome == "ok" else []
         if moves and (target := moves[0].target):
             self._add(navigation.forward(swarm, self._unit.state, target, "forward"))
@@ -197,27 +218,70 @@ class _SessionWriter:
             self._unit.add(ev.TurnEnded(status=self._ending or "cancelled", error=error))
         self._ending = None
 
-    def _keep(self, parts: Sequence[Any]) -> None:
-        if parts:
-            self._add([blob := Blob.of(list(parts)), ev.Noted(step=IMPORTED, value=blob.digest)])
+    async def _redacted(self, text: str) -> str:
+        return self._noting(text, await self._redactor.apply(text))
 
-    async def _attachments(self, uploads: Sequence[Upload]) -> tuple[Attachment, ...]:
+    def _noting(self, given: str, left: str) -> str:
+        self._removed |= {*_WORD.findall(given.casefold())} - {*_WORD.findall(left.casefold())}
+        return left
+
+    async def _without_repeats(self, text: str) -> str:
+        """The model of that time saw the client's own words, so it may have passed them on."""
+        folded = text.casefold()
+        is_repeat = any(word in folded for word in self._removed)
+        return await self._redactor.apply(text) if is_repeat else text
+
+    async def _keep(self, parts: Sequence[Any], redact: Callable[[str], Awaitable[str]]) -> None:
+        if parts:
+            blob = Blob.of(await _mapped(list(parts), redact))
+            self._add([blob, ev.Noted(step=IMPORTED, value=blob.digest)])
+
+    async def _attachments(
+        self, uploads: Sequence[Upload], is_redacted: bool = False
+    ) -> tuple[Attachment, ...]:
         files = []
         for upload in uploads:
             check_size(upload.name, len(upload.data), self._settings.max_file_bytes)
-            file, blobs = await as_attachment(upload, await self._read(upload))
+            read = self._read_redacted if is_redacted else self._read
+            file, blobs = await as_attachment(*await read(upload))
             self._add([*blobs])
             files.append(file)
         return tuple(files)
 
-    async def _read(self, upload: Upload) -> Shown:
+    async def _read_redacted(self, upload: Upload) -> tuple[Upload, Shown]:
+        """The hook cannot see into a recording or an unreadable file, so those are left out."""
+        settings = self._settings
+        upload = upload._replace(name=(await self._redacted(upload.name)).strip() or "file")
+        whole = settings.model_copy(update={"shown_file_chars": settings.max_unpacked_bytes})
+        upload, seen = await self._read(upload, whole)
+        if seen.kind != "text":
+            return upload, seen
+        if seen.media_type == _UNREADABLE or seen.media_type.startswith(("audio/", "video/")):
+            upload = upload._replace(data=b"")
+        upload, left = await self._redactor.file(upload, seen, settings.shown_file_chars)
+        if (left.media_type, left.text) != (seen.media_type, seen.text):
+            self._noting(seen.text, upload.data.decode(errors="replace"))
+        return upload, left
+
+    async def _read(self, upload: Upload, settings: Settings | None = None) -> tuple[Upload, Shown]:
         """A file that no model can be given is kept, and a note stands in its place."""
         try:
-            seen = await converted(upload, self._settings)
+            seen = await converted(upload, settings or self._settings)
             if seen.kind != "audio":
-                return seen
+                return upload, seen
             media_type, note = seen.media_type, "This recording was imported with no transcript."
         except InvalidRequest as error:
-            media_type, note = "application/octet-stream", str(error)
+            media_type, note = _UNREADABLE, str(error)
         logger.warning("In session %r: %s", self._address.session, note)
-        return Shown(media_type, "text", f"[{note}]")
+        return upload, Shown(media_type, "text", f"[{note}]")
+
+
+async def _mapped(value: Any, redact: Callable[[str], Awaitable[str]]) -> Any:
+    """Plain data with its texts redacted. A whole number may be a card's, and then becomes text."""
+    if isinstance(value, dict):
+        return {name: await _mapped(each, redact) for name, each in value.items()}
+    if isinstance(value, list):
+        return [await _mapped(each, redact) for each in value]
+    if type(value) in (str, int) and (left := await redact(str(value))) != str(value):
+        return left
+    return value

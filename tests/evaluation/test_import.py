@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from anthropic import types as claude
 from openai.types import chat, responses
 from PIL import Image
 
-from swarmlog import Agent, InvalidRequest, Runtime, Swarm
+from swarmlog import Agent, InvalidRequest, Runtime, Subscription, Swarm
 from swarmlog.evaluation import evaluate
 from swarmlog.testing import ScriptedModel, assert_replays, call
 from tests.evaluation.desk import desk, obey, ran, verdicts
@@ -190,7 +191,7 @@ async def test_images_and_files_reach_the_model(store, caplog):
 async def test_an_import_runs_and_tells_nothing(store):
     told = []
     adapter = SimpleNamespace(get=lambda: told.append("get"), set=told.append)
-    hooks = {"on_event": told.append, "transform_input": told.append, "history_adapter": adapter}
+    hooks = {"on_event": told.append, "history_adapter": adapter}
     ran.clear()
     async with Runtime(desk(hooks=hooks), store, "inline") as runtime:
         session = runtime.session("a", "alice")
@@ -202,6 +203,52 @@ async def test_an_import_runs_and_tells_nothing(store):
         with pytest.raises(InvalidRequest, match="is a session 'a' already"):
             await session.import_messages(TANGLED)
     assert told == ran == []
+
+
+async def test_subscriptions_get_no_imported_or_copied_history(store):
+    items = []
+    subscription = Subscription("all", items.append, ["tool-call", "message"], start="beginning")
+    async with Runtime(Swarm("desk", [desk()], subscriptions=[subscription]), store, "inline") as r:
+        await r.session("a").import_messages(FORMATS["chat"])
+        await r.session("a").send("refund 2")
+        await r.session("a").fork("b")
+        await r.session("b").send("hello")
+        assert len([each async for each in r.feed(types=["tool-call"])]) == 4
+    assert sorted((e.session, e.event.turn) for e in items) == [("a", 2)] * 3 + [("b", 3)] * 2
+
+
+async def test_an_import_is_redacted_with_what_repeats_it(store):
+    def file(name, data):
+        encoded = f"data:application/octet-stream;base64,{base64.b64encode(data).decode()}"
+        return {"type": "file", "file": {"filename": name, "file_data": encoded}}
+
+    card, seen = "4111222233334444", []
+
+    def hide(text):
+        seen.append(text)
+        return re.sub(r"\d{16}", "[card]", text)
+
+    files = [file(f"{card}.txt", f"Mine: {card}".encode()), file("x.pdf", b"%PDF-" + card.encode())]
+    link = {"type": "image_url", "image_url": {"url": f"https://shop.example/{card}"}}
+    messages = [
+        user([{"type": "text", "text": f"refund {card}"}, *files, link]),
+        says("One moment.", ("c", "refund", card)),
+        {"role": "tool", "tool_call_id": "c", "content": f"Paid {card}."},
+        says([{"type": "thinking", "thinking": card}, {"type": "text", "text": f"To {card}."}]),
+    ]
+    async with Runtime(desk(hooks={"transform_input": hide}), store, "inline") as runtime:
+        await runtime.session("a").import_messages(messages)
+        assert (await runtime.session("a").history())[-1].text == "To [card]."
+    held = b"".join(each.read_bytes() for each in store.parent.glob("log.*") if each.is_file())
+    assert card.encode() not in held and b"Mine: [card]" in held and b"Paid [card]." in held
+    assert "One moment." not in seen
+
+
+async def test_an_import_whose_redaction_fails_stores_nothing(store):
+    async with Runtime(desk(hooks={"transform_input": lambda text: 1 / 0}), store, "inline") as r:
+        with pytest.raises(InvalidRequest, match="transform_input"):
+            await r.session("a").import_messages(FORMATS["chat"])
+        assert await r.sessions() == []
 
 
 async def test_the_repeat_of_a_call_with_no_result_waits(store):
