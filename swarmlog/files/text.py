@@ -2,10 +2,11 @@
 
 
 def encoding_of(data: bytes) -> str:
-    return _detected(data)[0]
+    return detect(data)[0]
 
 
-def _detected(data: bytes) -> tuple[str, float]:
+def detect(data: bytes) -> tuple[str, float]:
+    """The encoding, and the confidence in it, from 0 to 1."""
     import chardet
 
     era, whole = chardet.EncodingEra.MODERN_WEB, len(data) + 1
@@ -15,7 +16,7 @@ def _detected(data: bytes) -> tuple[str, float]:
 
 def decode(data: bytes) -> tuple[str, tuple[str, ...]] | None:
     """The text and any warning, or None for bytes that are not text."""
-    encoding, confidence = _detected(data)
+    encoding, confidence = detect(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypedDict, cast
 
 from swarmlog.definitions.schemas import record
@@ -81,7 +82,21 @@ def read_proposal(reply: str) -> PlanProposal:
     if diff and not (_START.match(reply.lstrip()) or _FENCE.search(reply, 0, diff.start())):
         steps, prose = _from_diff(reply)
         return _proposal(_FENCE.split(prose)[0], steps, [])
-    for value in reversed(json_values(reply)):
+    plans = _plans(json_values(reply), reply if diff else "")
+    if not (last := next(plans, None)):
+        raise Unreadable('The reply holds no JSON object with "edits", "files" or "deletions".')
+    # An earlier object may be a draft, but if it changes other files it may be half of the plan.
+    paths = {each["path"] for each in last["steps"]}
+    with suppress(Unreadable):
+        paths |= {step["path"] for each in plans for step in each["steps"]}
+    if len(paths) > len({each["path"] for each in last["steps"]}):
+        raise Unreadable("The reply holds several plans. Put all changes in one JSON object.")
+    return last
+
+
+def _plans(values: list[Any], diff: str) -> Iterator[PlanProposal]:
+    """The values that are proposals, the last first. One with no steps stands for the diff."""
+    for value in reversed(values):
         fields = _named({"changes": value} if isinstance(value, list) else value)
         if isinstance(fields.get("plan"), dict):
             fields |= _named(fields.pop("plan"))
@@ -94,12 +109,11 @@ def read_proposal(reply: str) -> PlanProposal:
                 for each in _listed(fields.get(name))
                 for step in _steps(each, name == "deletions")
             ]
-            diffs = _listed(fields.get("diff")) or ([] if steps or not diff else [reply])
+            diffs = _listed(fields.get("diff")) or ([] if steps or not diff else [diff])
             steps += [step for each in diffs for step in _from_diff(str(each))[0]]
             read = [_asked_for(each) for each in _listed(fields.get("read"))]
             _refuse_unknown(fields, steps, bool(read))
-            return _proposal(str(fields.get("summary") or ""), steps, read)
-    raise Unreadable('The reply holds no JSON object with "edits", "files" or "deletions".')
+            yield _proposal(str(fields.get("summary") or ""), steps, read)
 
 
 def _proposal(summary: str, steps: list[Step], read: list[str]) -> PlanProposal:

@@ -5,13 +5,15 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from swarmlog.files.text import encoding_of
+from swarmlog.files.text import detect
 
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_LEAST_CONFIDENCE = 0.1
+"""A few accented letters fit many encodings, and a plan must not write in the wrong one."""
 _BREAK = re.compile(r"\r?\n")
 _DECLARATION = re.compile(
     r"""(?:\A(?:[ \t]*(?:\#.*)?\r?\n)?[ \t]*\#.*?coding[:=][ \t]*  # Python and Ruby
@@ -29,13 +31,14 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes) -> "Text | None":
-        """Decode text, or return None. Latin-1 stands in for an encoding that would not give back
-        each byte, since a plan must change only what it edits.
+        """Decode text, or return None. Latin-1 stands in for an encoding that is unclear or would
+        not give back each byte, since a plan must change only what it edits.
         """
         mark = next((each for each in _MARKS if data.startswith(each)), b"")
         body = data[len(mark) :]
         # An ASCII file fits many encodings, and what is added to it is to be UTF-8.
-        codec = _MARKS.get(mark) or ("utf-8" if data.isascii() else encoding_of(data))
+        guess, confidence = ("utf-8", 1.0) if data.isascii() else detect(data)
+        codec = _MARKS.get(mark) or (guess if confidence > _LEAST_CONFIDENCE else "utf-8")
         text = cls(body.decode("latin-1"), "latin-1", mark)
         for each in filter(None, (None if mark else _declared(text.content), codec)):
             with suppress(UnicodeError):

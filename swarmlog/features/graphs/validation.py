@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Mapping
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -19,7 +19,7 @@ from swarmlog.tools.workspace import OutOfBounds, Workspace
 _MAX_NAME_BYTES = 255
 
 _REMARK = re.compile(
-    r"(?:^|\s)(?:#|//|\{?/\*|<!--|--|;|%)(.*)|^([\[(<]?(?:\.\.\.|…).*|[\[(].*[])])$"
+    r"(?:^|\s)(?:#|//|\{?/\*|<!--|--|;|%)(.*)|^([\[(<\"']{0,3}(?:\.\.\.|…).*|[\[(].*[])])$"
 )
 _DOTS = re.compile(r"^\W*(?:\.\.\.|…)|(?:\.\.\.|…)\W*$")
 _STANDS_IN = re.compile(
@@ -167,16 +167,18 @@ def _placeholder(change: FileChange) -> str | None:
     before, after = (Text.of(each or b"") or Text() for each in (change.before, change.after))
     old, new = ([line.strip() for line in each.plain.split("\n")] for each in (before, after))
     lost, known = len(old) - len(new), set(old)
-    for line in new:
+    is_code = not change.path.lower().endswith(PROSE)
+    for line, following in pairwise([*new, ""]):
         if line in known or len(line) > 200 or not (found := _REMARK.search(line)):
             continue
         remark = found[1] or found[2] or ""
         has_dots, says_so = _DOTS.search(remark), _STANDS_IN.search(remark)
-        # The plainer the remark, the less needs to be missing for it to count.
+        # The plainer the remark, the less needs to be missing for it to count. Where half of
+        # a program is gone, so does any remark that introduces no code.
         if (
-            (has_dots and says_so and (lost > 0 or not change.path.lower().endswith(PROSE)))
+            (has_dots and says_so and (lost > 0 or is_code))
             or (says_so and lost >= 3)
-            or (has_dots and lost >= max(10, len(old) // 2))
+            or ((has_dots or (is_code and not following)) and lost >= max(10, len(old) // 2))
         ):
             return (
                 f"the line {line!r} stands for text that is left out, and would be deleted. "

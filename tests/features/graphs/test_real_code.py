@@ -85,6 +85,7 @@ def test_a_check_reads_ignored_files_and_the_model_does_not(project, monkeypatch
         "[Rest of the document as before]",
         "...",
         "# …",
+        '"""... rest of file ..."""',
     ],
 )
 def test_a_placeholder_for_text_that_is_left_out_is_sent_back(project, remark):
@@ -240,3 +241,19 @@ def test_the_secrets_that_a_check_prints_are_withheld_and_its_reports_are_not(pr
     prompts = "".join(Told(DEBUG, '{"read": ["discount.txt"]}', RIGHT, check=check).prompts)
     assert "assert one == two" in prompts
     assert not any(each in prompts for each in ("horse-battery", "open-sesame", "private words"))
+
+
+@pytest.mark.parametrize(
+    "remark", ["# keep all below as is", "pass  # etc.", "// f1 to f9 go here"]
+)
+def test_any_remark_in_the_place_of_half_a_program_is_sent_back(project, remark):
+    make(project, {"a.c": body("x")})
+    assert "left out" in validated(project, whole("a.c", f"new\n{remark}\n"))["faults"][0]
+    assert "changes" in validated(project, whole("a.c", f"{remark}\nnew\n"))
+
+
+def test_a_plan_in_two_parts_is_sent_back_and_a_draft_is_passed_over():
+    first, second = (f"```json\n{each}\n```\n" for each in (plan(whole("a.txt", "x")), RIGHT))
+    with pytest.raises(Unreadable, match="several plans"):
+        read_proposal(first + second)
+    assert read_proposal(second.replace("- price", "* price") + second)["steps"] == [FIX]
