@@ -280,7 +280,7 @@ class Runtime(HasState):
         """The calls that wait for a person in this swarm, longest waiting first.
 
         Args:
-            kind: Only those of "approval", "external" or "operator".
+            kind: Only those of "approval", "external", "operator", "signal", "sleep" or "code".
             after: The last of the page before, or its `call_id`. It may have been answered since.
         """
         if isinstance(after, str):

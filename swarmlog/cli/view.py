@@ -101,9 +101,17 @@ def _tool_line(chunk: Chunk) -> str:
     return f"<- {tool} {chunk.outcome}: {line(masked(chunk.content, secrets), _PREVIEW_CHARS)}"
 
 
+_AWAITED = {
+    "approval": "approval",
+    "signal": "a signal",
+    "sleep": "its time",
+    "code": "its earlier code",
+}
+
+
 def awaited(call: Pending) -> str:
     """What a call waits for. Its arguments are whole, since they are what gets approved."""
-    wanted = "approval" if call.kind == "approval" else "a result"
+    wanted = _AWAITED.get(call.kind, "a result")
     head = f"Waiting for {wanted}: {line(call.tool)} {line(call.arguments)}"
     return "\n  ".join([head, line(call.reason), *(f"Unread: {line(e)}" for e in call.unread)])
 
@@ -114,6 +122,11 @@ def show_next_commands(calls: Iterable[Pending], target: RunTarget) -> None:
         terminal.note(awaited(call).rstrip())
         if call.kind == "approval":
             terminal.note(f"  {target.command('approve', *ids)}")
+        elif call.kind == "signal":
+            terminal.note(f"  {target.command('signal', call.session, call.tool, 'VALUE')}")
+        elif call.kind in ("sleep", "code"):
+            command = "resume" if call.kind == "sleep" else "retry"
+            terminal.note(f"  {target.command(command, call.session)}")
         else:
             terminal.note(f"  {target.command('answer', *ids, 'RESULT')}")
         terminal.note(f"  {target.command('deny', *ids)}")

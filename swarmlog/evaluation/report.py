@@ -60,6 +60,8 @@ class TurnResult(Value):
     baseline: TurnOutcome | None = None
     baseline_verdict: Verdict | None = None
     baseline_scores: dict[str, Score] = Field(default_factory=dict)
+    version: str | None = None
+    """The `Swarm(version=)` that the turn was recorded under."""
 
 
 class Estimate(Value):
@@ -96,6 +98,8 @@ class RunSummary(Value):
     judge: str | None
     preferences: dict[Preference, int] | None
     """The judge's labels. It is not asked about a turn that is the same."""
+    versions: dict[str, dict[Verdict, int]] = Field(default_factory=dict)
+    """The verdicts on the turns of each recorded version."""
 
 
 class SpooledTurns(Sequence[TurnResult]):
@@ -158,6 +162,7 @@ class EvaluationReport:
             f"{summary.passed_over:,} passed over.",
             f"Verdicts: {_listed(summary.verdicts)}",
         ]
+        lines += [f"Of version {name}: {_listed(each)}" for name, each in summary.versions.items()]
         if summary.baseline_verdicts:
             lines.append(f"The baseline's: {_listed(summary.baseline_verdicts)}")
         lines += [

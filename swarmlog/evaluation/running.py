@@ -285,6 +285,7 @@ class _Evaluation:
             after=after.outcome,
             added=added,
             dropped=dropped,
+            version=trial.turn.start.app_version,
             **of_baseline,
         )
 

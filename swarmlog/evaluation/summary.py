@@ -47,7 +47,10 @@ def summarize(turns: Iterable[TurnResult], passed_over: int, judge: str | None) 
     tools = defaultdict[str, Counter[str]](Counter)
     diverged, cost, tokens = _PairedMeans(), _PairedMeans(), _PairedMeans()
     scores = defaultdict[str, _PairedMeans](_PairedMeans)
+    versions = defaultdict[str, Counter[object]](Counter)
     for turn in turns:
+        if turn.version:
+            versions[turn.version][turn.verdict] += 1
         sessions.add(session := turn.session)
         verdicts[turn.verdict] += 1
         of_baseline.update(filter(None, [turn.baseline_verdict]))
@@ -80,5 +83,9 @@ def summarize(turns: Iterable[TurnResult], passed_over: int, judge: str | None) 
         cost=cost.estimate(),
         tokens=tokens.estimate(),
         judge=judge,
+        versions={
+            name: {each: versions[name][each] for each in get_args(Verdict)}
+            for name in sorted(versions)
+        },
         preferences={each: labels[each] for each in get_args(Preference)} if judge else None,
     )

@@ -43,9 +43,18 @@ def row(session: LoadedSession, event: ev.Event) -> Row:
         fields |= {"tokens": spent.usage.total, "copied": event.seq <= session.copied}
     if alive := session.attempts.last_alive.get(event.seq):
         fields["between"] = session.event(alive).time, event.time
+    fields["depth"] = _depth(session, event)
     fields["by_fork"] = session.is_written_by_fork(event)
     fields["takes"] = vars(event).get("received") if type(event) is not ev.Refused else None
     return place | {name: value for name, value in fields.items() if value}
+
+
+def _depth(session: LoadedSession, event: ev.Event) -> int:
+    """How many workflows' calls the event is under."""
+    depth, call = 0, session.calls.get(vars(event).get("call_id", ""))
+    while call := call and session.calls.get(call.parent or ""):
+        depth += 1
+    return depth
 
 
 def _row(kind: str, title: str, text: str | None = None, **more: object) -> Row:
@@ -75,6 +84,8 @@ def _said(event: ev.Event) -> Row | None:
     if type(event) is ev.MessageReceived:
         title = "Notice received" if event.ask.notice else "Message to be merged"
         return _row("note", title, event.text)
+    if type(event) is ev.SignalReceived:
+        return _row("note", f"Signal {event.name} received", event.content)
     if type(event) is ev.TimerSet:
         return _row("timer", f"Timer {event.key} set", event.text, due=event.due)
     if type(event) is ev.TimerFired or type(event) is ev.TimerCancelled:
@@ -102,7 +113,12 @@ def _of_call(session: LoadedSession, event: ev.Event) -> Row | None:
     id = call.call_id
     if type(event) is ev.ToolCall:
         text = event.unreadable or signature("", event.arguments)
-        return _row("call", event.tool, text, call=id, quiet=event.handoff)
+        title = f"Undo: {event.tool}" if event.undoes else event.tool
+        return _row("call", title, text, call=id, quiet=event.handoff)
+    if type(event) is ev.WorkflowRaised:
+        return _row("trouble", f"{call.tool} has failed, and is undone", event.error, call=id)
+    if type(event) is ev.SignalTaken:
+        return _row("note", f"Signal {call.tool} taken", call=id, quiet=True)
     if type(event) is ev.CallWaiting:
         return _row("wait", f"Waiting for {AWAITED[event.kind]}", event.reason, call=id)
     if type(event) is ev.CallApproved:
@@ -140,7 +156,8 @@ def _of_call(session: LoadedSession, event: ev.Event) -> Row | None:
 
 def _of_turn(event: ev.Event) -> Row | None:
     if type(event) is ev.TurnStarted:
-        return _row("turn", f"Turn {event.turn}")
+        version = f", version {event.app_version}" if event.app_version else ""
+        return _row("turn", f"Turn {event.turn}{version}")
     if type(event) is ev.TurnEnded:
         kind, quiet = ("trouble" if event.error else "note"), event.status == "done"
         return _row(kind, f"Turn {event.status}", event.error, status=event.status, quiet=quiet)

@@ -99,11 +99,12 @@ async def sessions(
     until: Time = None,
     limit: Annotated[int, Query(ge=1, le=5000)] = 50,
     feedback_below: Annotated[float | None, Query(ge=0, le=1)] = None,
+    app_version: str = "",
 ) -> Response:
     if status:
         check_choice(status, STATUSES, "status")
     query = search.Query(
-        q, _id(client) or None, status or None, since, until, limit, feedback_below
+        q, _id(client) or None, status or None, since, until, limit, feedback_below, app_version
     )
 
     async def lines() -> AsyncIterator[str]:

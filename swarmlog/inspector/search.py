@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import Log, SessionInfo, session_stream
+from swarmlog.events.log import Log, SessionInfo, feed_pages, session_stream
 from swarmlog.history.feedback import rated_below
 from swarmlog.inspector.sessions import readable_pages
 from swarmlog.read_models.search_index import candidates, matching, texts_of
@@ -27,6 +27,7 @@ class Query(NamedTuple):
     until: float | None = None
     limit: int = 50
     feedback_below: float | None = None
+    app_version: str = ""
 
 
 async def search(log: Log, query: Query) -> AsyncIterator[Line]:
@@ -48,6 +49,9 @@ async def _matches(log: Log, query: Query) -> AsyncIterator[Line]:
     if query.feedback_below is not None:
         rated = await rated_below(log, query.feedback_below)
         listed = [each for each in listed if each.id in rated]
+    if query.app_version:
+        served = await _served_by(log, query.app_version.strip())
+        listed = [each for each in listed if each.id in served]
     for each in listed:
         (named if matching([each.id, each.client], phrases) is not None else rest).append(each)
     for each in sorted(named, key=lambda each: each.id != query.text.strip()):
@@ -65,6 +69,17 @@ async def _matches(log: Log, query: Query) -> AsyncIterator[Line]:
             yield line
 
 
+async def _served_by(log: Log, version: str) -> set[str | None]:
+    """The sessions in which that version of the app has started a turn."""
+    pages = feed_pages(log, 0, await log.last_position(), types=frozenset({"turn-started"}))
+    return {
+        item.session
+        async for page in pages
+        for item in page.items
+        if vars(item.event).get("app_version") == version
+    }
+
+
 async def _listed(log: Log, query: Query) -> list[SessionInfo]:
     """A client's id counts as it is typed or, if no client has that one, as the search compares."""
     client, status, since = query.client, query.status, query.since
@@ -72,7 +87,7 @@ async def _listed(log: Log, query: Query) -> list[SessionInfo]:
         everyone, sought = await log.sessions(status=status, since=since), folded(client)
         return [each for each in everyone if folded(each.client) == sought]
     is_narrowed = query.text.strip() or query.until is not None or query.feedback_below is not None
-    limit = None if is_narrowed else query.limit + 1
+    limit = None if is_narrowed or query.app_version else query.limit + 1
     return await log.sessions(client=client, status=status, since=since, limit=limit)
 
 

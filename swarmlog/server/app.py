@@ -11,7 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 from swarmlog.definitions.checks import check_type
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Runtime
-from swarmlog.server import edits, notices, operators
+from swarmlog.server import edits, notices, operators, workflows
 from swarmlog.server.callers import Authenticator, Identify
 from swarmlog.server.metrics import Metrics
 from swarmlog.server.middleware import RequestGuard, answer_error, checked_origins
@@ -66,6 +66,7 @@ def assemble(
     app.include_router(edits.router)
     app.include_router(notices.router)
     app.include_router(operators.router)
+    app.include_router(workflows.router)
     app.add_middleware(RequestGuard, allowed, metrics, local_host, authenticator.is_open)
     if allowed:
         app.add_middleware(

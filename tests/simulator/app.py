@@ -21,7 +21,7 @@ import re
 from swarmlog import Agent, Hooks, Policy, State, Swarm, ToolContext, TurnContext, tool
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import check_well_formed
-from tests.simulator import bursts, desk
+from tests.simulator import bursts, desk, trips
 from tests.simulator.internals import ProviderError
 from tests.simulator.projections import PROJECTIONS
 
@@ -144,6 +144,9 @@ def model(ledger, point):
             check_well_formed(messages)
         except (AssertionError, KeyError) as error:
             ledger.note("malformed", error=repr(error))
+        if request.agent == trips.AGENT:
+            ledger.note("request", text="", past=0, digest=digest_of(request))
+            return trips.reply(messages)
         if desk.is_for_us(messages):
             ledger.note("request", text="", past=0, digest=digest_of(request))
             await point("model")
@@ -232,6 +235,7 @@ def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True,
             agent("desk", more, handoffs=["office"]),
             agent("office", more, handoffs=["desk"]),
             Agent(desk.OPERATOR, operator=True),
+            trips.agent(model(ledger, point), ledger, point),
         ],
         policies=[Policy("manners", check_input=is_allowed)],
         projections=PROJECTIONS,

@@ -23,6 +23,7 @@ from swarmlog.actors.turn.core import (
     steps,
     takeover,
     timers,
+    workflows,
 )
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.journal import Journal
@@ -34,6 +35,7 @@ from swarmlog.events.stores.consumer_tables import _DeliveryTables
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.values import new_id
 from swarmlog.projections import background as folding
+from swarmlog.projections import workflows as progress
 from swarmlog.projections.state import SessionState, Turn
 from swarmlog.testing import ScriptedModel
 from swarmlog.tools import user_code
@@ -386,3 +388,35 @@ _overrides("every_death_counts_against_all", Turn, "is_suspect", lambda turn: Fa
 @replaces(SuspectLock, "acquire")
 async def suspect_calls_run_together(real, lock, key):
     pass
+
+
+# These bugs are in workflows.
+
+
+@replaces(progress, "undo_called")
+def undo_is_called_twice(real, turn, event):
+    is_second = any(each.step.startswith(event.step[:-1]) for each in turn.step_results)
+    return real(turn, event) if is_second else turn
+
+
+@replaces(workflows, "undo_next", "undo_is_called_twice")
+def _with_a_new_id(real, call):
+    undo, *rest = real(call)
+    if type(undo) is ev.ToolCall:
+        undo = undo.model_copy(update={"call_id": new_id()})
+    return [undo, *rest]
+
+
+@replaces(workflows, "undo_next")
+def unknown_call_is_undone_unasked(real, call):
+    return real(call)[:1]
+
+
+@replaces(steps, "_stops")
+def cancel_undoes_nothing(real, turn):
+    return [steps.StopTool(each.call.call_id) for each in turn.innermost_calls]
+
+
+@replaces(Session, "signal")
+def signal_ignores_its_key(real, session, name, value, key):
+    return real(session, name, value)

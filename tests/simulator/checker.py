@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tests.simulator import app, bursts, deliveries, desk, edits
+from tests.simulator import app, bursts, deliveries, desk, edits, trips
 from tests.simulator.internals import CHILD, encode
 
 RULES = {
     **bursts.RULES,
     **desk.RULES,
+    **trips.RULES,
     "lost": "1: A message that was accepted is in the log.",
     "early": "1: No tool starts, and no client is told, before the commit.",
     "told": "1: A reply or a stream says what the log says.",
@@ -102,10 +103,12 @@ def turns_in(sessions):
 
 def violations(sessions, ledger, wait_timeout=None, stored=b""):
     """Each broken rule, as its name and a sentence. `stored` is any more of the store's bytes."""
-    checker = _Checker(sessions, ledger, wait_timeout)
+    others = {name: each for name, each in sessions.items() if not name.startswith(trips.PREFIX)}
+    checker = _Checker(others, ledger, wait_timeout)
     yield from checker.violations()
     yield from bursts.violations(sessions, ledger)
     yield from desk.violations(sessions, ledger)
+    yield from trips.violations(sessions, ledger)
     yield from edits.violations(sessions, ledger)
     everything = b"".join([stored, *(encode(e) for events in sessions.values() for e in events)])
     if app.SECRET.encode() in everything:

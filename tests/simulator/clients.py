@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from swarmlog import InvalidRequest, RuntimeClosed, SessionErased, StoreError
-from tests.simulator import bursts, desk, projections
+from tests.simulator import bursts, desk, projections, trips
 from tests.simulator.app import SECRET, deps_of
 from tests.simulator.edits import REGENERATED, Rate, Regenerate
 from tests.simulator.plan import Cancel, Erase, Fault, Fork, Project, Send
@@ -38,6 +38,7 @@ class Clients:
         ways |= {Regenerate: self._regenerate, Rate: self._rate}
         ways[bursts.Burst] = self._burst
         ways[desk.Desk] = self._desk
+        ways[trips.Trip] = self._trip
         try:
             await ways[type(action)](action)
         except Exception as error:
@@ -176,6 +177,10 @@ class Clients:
     async def _desk(self, action):
         ask = partial(self._ask, action.runtime, action.session)
         await desk.perform(action, ask, self._world, DEPS)
+
+    async def _trip(self, action):
+        ask = partial(self._ask, action.runtime, action.session)
+        await trips.perform(action, ask, self._world)
 
     async def _cancel(self, action):
         with self._stopping(action.session), suppress(InvalidRequest):  # It has had no turn.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
-from tests.simulator import deliveries, internals, projections
+from tests.simulator import deliveries, internals, projections, trips
 from tests.simulator.app import digest_of
 from tests.simulator.checker import turns_in, violations
 from tests.simulator.clients import DEPS, Clients
@@ -68,7 +68,7 @@ async def _play(world):
             await asyncio.gather(*map(clients.perform, world.plan.actions))
             await _come_to_rest(world)
             for each in await world.log.sessions():
-                if not each.id.startswith(internals.CHILD):
+                if not each.id.startswith((internals.CHILD, trips.PREFIX)):
                     await clients.read_state(each.id)
             if world.plan.delivers:
                 await deliveries.come_to_rest(world.log)

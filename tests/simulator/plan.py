@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from random import Random
 
-from tests.simulator import bursts, desk
+from tests.simulator import bursts, desk, trips
 from tests.simulator.app import MISBEHAVIOURS, QUIRKS
 from tests.simulator.edits import with_edits
 from tests.simulator.projections import SCOPES
@@ -147,6 +147,7 @@ def _generate(seed):
             actions.append(Send(at, session, text, runtime, *manner))
     actions += bursts.generate(seed, span)
     actions += desk.generate(seed, span)
+    actions += trips.generate(seed, span)
     starts = [each.at for each in actions]
     for _ in range(random.choice([2, 8, 16, 24])):
         at = round(random.choice(starts) + random.choice([0, 0, 0.05, 1, 3]) * random.random(), 3)

@@ -9,6 +9,7 @@ from tests.simulator.desk import Desk
 from tests.simulator.edits import Rate, Regenerate
 from tests.simulator.episode import run
 from tests.simulator.plan import Erase, Fault, Fork, Plan, Project, Send
+from tests.simulator.trips import Trip
 
 
 def plan(*actions, **keywords):
@@ -129,6 +130,13 @@ CASES = {
     ),
     "latest_delivery_goes_first": ("misordered", plan(say("count:a count:b"), delivers=True)),
     "delivered_is_not_recorded": ("repeated", plan(say(), delivers=True)),
+    "undo_is_called_twice": ("step twice", plan(Trip(0.1))),
+    "unknown_call_is_undone_unasked": (
+        "guessed",
+        plan(Fault(0, "kill runtime", "before effect"), Trip(0.1)),
+    ),
+    "cancel_undoes_nothing": ("not undone", plan(Trip(0.1, cancel_after=0.25))),
+    "signal_ignores_its_key": ("signal", plan(Trip(0.1, signals_early=True))),
     "input_is_not_checked": ("policy", plan(say("!forbidden"))),
 }
 

@@ -38,7 +38,7 @@ def notify(
     as_json: Json = False,
 ) -> int:
     """Tell a session's agent something that does not come from its client."""
-    target, swarm, state = _destination(target, session)
+    target, swarm, state = destination(target, session)
     check_model(swarm, state, None)
     with target.running(swarm) as running:
         conversation = Conversation(running, session, state, as_json, client=client)
@@ -71,7 +71,7 @@ def schedule(
     seconds = None if after is None else times.parse_span(after, "--after")
     moment = None if at is None else times.parse_moment(at, "--at")
     timer_set(session, text, seconds, moment, key, cancel_on_message)  # A refusal makes no store.
-    target, swarm, state = _destination(target, session)
+    target, swarm, state = destination(target, session)
     with target.running(swarm) as running:
         conversation = Conversation(running, session, state, as_json, client=client)
         timer = blocking.run(
@@ -118,7 +118,7 @@ def unschedule(
     return exits.DONE
 
 
-def _destination(target: RunTarget, session: str) -> tuple[RunTarget, Swarm, SessionState]:
+def destination(target: RunTarget, session: str) -> tuple[RunTarget, Swarm, SessionState]:
     state = blocking.run(reading.state_or_empty(target.store, session))
     if not state.seq:
         return target.settled(), target.swarm(), state

@@ -60,7 +60,7 @@ def approve(
     as_json: Json = False,
 ) -> int:
     """Let a call that waits run, and go on with its turn."""
-    corrected = None if arguments is None else _json_object(arguments)
+    corrected = None if arguments is None else json_object(arguments)
     state = blocking.run(_state(target.store, session, call_id))
     action = partial(Session.approve, call_id=call_id, by=by, arguments=corrected)
     return _continue_turn(target, session, state, as_json, action, model_options(option))
@@ -156,9 +156,10 @@ def retry(
 ) -> int:
     """Go on with a session's last turn, which failed, from where it stopped."""
     state = blocking.run(_state(target.store, session))
-    if not state.is_idle:
+    has_halted = any(each.kind == "code" for each in all_pending(session, state))
+    if not (state.is_idle or has_halted):
         raise InvalidRequest(f"Session '{session}' has a turn to finish. Use `agents resume`.")
-    if state.turn.status != "failed":
+    if state.turn.status != "failed" and not has_halted:
         ending = f"turn {state.turn.number} ended as {state.turn.status}"
         raise InvalidRequest(f"Nothing to retry: {ending}.")
     options = model_options(option)
@@ -166,7 +167,7 @@ def retry(
     return _continue_turn(target, session, state, as_json, action, options, is_retry=True)
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def json_object(text: str) -> dict[str, Any]:
     try:
         if isinstance(parsed := parse_json(text, _MAX_NESTING), dict):
             return parsed

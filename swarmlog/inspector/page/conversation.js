@@ -86,6 +86,7 @@ export function conversation(select) {
       "data-kind": row.kind,
       "data-quiet": row.quiet,
       "data-dropped": row.dropped,
+      "data-depth": row.depth && `${Math.min(row.depth, 3)}`,
       "data-found": Boolean(match),
     };
     const seq = h(

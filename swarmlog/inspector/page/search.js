@@ -37,6 +37,7 @@ function filters(place) {
     { role: "search", onsubmit: (event) => event.preventDefault() },
     field("Search", h("input", { name: "q", type: "search", placeholder: hint })),
     field("Client", h("input", { name: "client", type: "search", placeholder: "Any client" })),
+    field("Version", h("input", { name: "release", type: "search", placeholder: "Any version" })),
     field("Status", h("select", { name: "status" }, options(statuses))),
     field("Feedback", h("select", { name: "below" }, options(RATINGS))),
     field("Active", h("select", { name: "age" }, options([...AGES]))),
@@ -144,8 +145,9 @@ export function showSearch(place, left, visited) {
     running.abort();
     running = new AbortController();
     const signal = AbortSignal.any([left, running.signal]);
-    const { q, client, status, below } = asked;
-    const query = { q, client, status, feedback_below: below, limit, ...times(asked) };
+    const { q, client, status, below, release } = asked;
+    const chosen = { q, client, status, feedback_below: below, app_version: release };
+    const query = { ...chosen, limit, ...times(asked) };
     const lines = [];
     try {
       version = await get("version", {}, signal);

@@ -1,0 +1,73 @@
+"""The routes that start a tool and send a signal. No policy checks them: they are operators'."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+from starlette.exceptions import HTTPException
+
+from swarmlog.projections.reply import Reply
+from swarmlog.server import parsing, schemas
+from swarmlog.server.access import Rights, SessionAccess
+from swarmlog.server.routes import CallerRights, Client, Context, Id
+
+Key = Annotated[str | None, Header(alias="Idempotency-Key")]
+
+
+class NewCall(schemas.Body):
+    tool: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+class SignalSchema(schemas.Body):
+    name: str
+    value: Any = None
+
+
+router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
+
+
+def _check_operator(rights: Rights) -> None:
+    if not rights.operator:
+        raise HTTPException(403, "Only an operator may start a tool or send a signal.")
+
+
+@router.post(
+    "/sessions/{session}/calls", response_model=Reply, openapi_extra=parsing.request_body(NewCall)
+)
+async def start_tool(
+    request: Request,
+    context: Context,
+    rights: CallerRights,
+    id: Id,
+    client: Client,
+    key: Key = None,
+) -> Response:
+    """Start a workflow or a tool, with no model. For operators."""
+    access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    _check_operator(rights)
+    asked = await parsing.read_json(request, NewCall, context.json_limit("max_message_bytes"))
+    reply = await access.session.start_tool(asked.tool, asked.arguments, key, deps=access.own_deps)
+    return JSONResponse(reply.model_dump(mode="json"))
+
+
+@router.post(
+    "/sessions/{session}/signals",
+    response_model=Reply,
+    openapi_extra=parsing.request_body(SignalSchema),
+)
+async def signal(
+    request: Request,
+    context: Context,
+    rights: CallerRights,
+    id: Id,
+    client: Client,
+    key: Key = None,
+) -> Response:
+    """Give a value to the workflow that waits for it, or keep it for one. For operators."""
+    access = await SessionAccess.to(context.runtime, rights, id, client)
+    _check_operator(rights)
+    sent = await parsing.read_json(request, SignalSchema, context.json_limit("max_result_bytes"))
+    reply = await access.session.signal(sent.name, sent.value, key, deps=access.own_deps)
+    return JSONResponse(reply.model_dump(mode="json"))
