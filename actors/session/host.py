@@ -424,7 +424,8 @@ class SessionHost:
         return self.state_service.tell_stored_change
 
     def _position(self, state: SessionState) -> Position:
-        return Position(navigation.active(self.setups.swarm, state), list(state.stack))
+        swarm = self.setups.swarm
+        return Position(navigation.active(swarm, state), [*map(swarm.current_name, state.stack)])
 
     async def _redacted(self, address: Address, text: str) -> str:
         """A client's text that is no message, as the hook `transform_input` leaves it."""

@@ -89,7 +89,8 @@ class Workflow(WorkflowTool):
         return self.function(flow, **arguments)
 
     def _reached(self) -> Iterator[object]:
-        return _reachable(self.function, frozenset(), set())
+        home = (getattr(underlying(self.function), "__module__", None) or "").partition(".")[0]
+        return _reachable(self.function, frozenset(), set(), home)
 
 
 def _check_body(function: Any) -> None:
@@ -103,10 +104,10 @@ def _check_body(function: Any) -> None:
         raise ConfigurationError(f"{title} must take `flow: Flow` as its first parameter.")
 
 
-def _reachable(value: object, names: frozenset[str], seen: set[Any]) -> Iterator[object]:
+def _reachable(value: object, names: frozenset[str], seen: set[Any], home: str) -> Iterator[object]:
     """The value, and what an async function's code names: directly, or in a module or collection.
 
-    `names` are the attributes that the code in hand mentions.
+    `names` are the attributes that the code in hand mentions, and `home` is the workflow's package.
     """
     has_attributes = hasattr(value, "__dict__") and not inspect.isroutine(value)
     if (key := (id(value), has_attributes and names)) in seen:
@@ -121,20 +122,25 @@ def _reachable(value: object, names: frozenset[str], seen: set[Any]) -> Iterator
     elif inspect.ismethod(value) and inspect.isfunction(value.__func__):
         names, inside = _names(value.__func__.__code__), (value.__func__, value.__self__)
     elif inspect.isfunction(value):
-        if not _is_library(value.__module__):
+        if not _is_library(value.__module__, home):
             names, inside = _names(value.__code__), _named_by(value)
     elif isinstance(value, dict | list | tuple | set | frozenset):
         if len(value) <= _MOST_ITEMS:
             inside = [*(value.values() if isinstance(value, dict) else value)]
-    elif has_attributes and not (isinstance(value, ModuleType) and _is_library(value.__name__)):
+    elif has_attributes and not (
+        isinstance(value, ModuleType) and _is_library(value.__name__, home)
+    ):
         inside = [inspect.getattr_static(value, name, None) for name in sorted(names)]
     for each in inside:
-        yield from _reachable(each, names, seen)
+        yield from _reachable(each, names, seen, home)
 
 
-def _is_library(module: str | None) -> bool:
+def _is_library(module: str | None, home: str) -> bool:
+    """Libraries hold no tools of the app, and searching them would take seconds."""
     package = (module or "").partition(".")[0]
-    return package == "swarmlog" or package in sys.stdlib_module_names
+    is_installed = "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
+    is_foreign = is_installed or package == "swarmlog" or package in sys.stdlib_module_names
+    return is_foreign and package != home
 
 
 def _named_by(function: Any) -> Iterator[object]:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import DENIED
+from swarmlog.actors.turn.core.workflows import id_of
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate, Flow
 from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS
@@ -96,11 +97,38 @@ class Child:
         return text
 
     async def stop(self) -> list[ev.Event | Blob]:
+        """The child's ending or, last of all, the wait of an undo that it cannot end without."""
         with suppress(InvalidRequest):  # The child had not begun.
-            async with self._ctx.host.suspects.aside():
-                reply = await self._host.cancel(self._address, 1)
+            reply, turn = await self._host.cancel(self._address, 1), self._call.state.turn
+            while _waits(reply) and turn.is_open:
+                pending = reply.pending[0]
+                step = f"{self._call.id}/stop {pending.call_id} {pending.created}"
+                given = next((each for each in turn.step_results if each.step == step), None)
+                if type(given) is not ev.ToolResult:
+                    return self._question(step, pending)
+                reply = await self._pass_on(pending, given)
             return await self._ending(reply, await self._unknown(await self._state(), False))
         return []
+
+    def _question(self, step: str, pending: Pending) -> list[ev.Event | Blob]:
+        asked = ev.ToolCall(
+            call_id=id_of(step),
+            tool=pending.tool,
+            arguments=pending.arguments,
+            agent=self._call.agent.name,
+            step=step,
+            parent=self._call.id,
+            question=True,
+            undoes=self._call.id,
+        )
+        waiting = ev.CallWaiting(
+            call_id=asked.call_id,
+            kind=pending.kind,
+            reason=pending.reason,
+            signature=self._ctx.setups.code_fingerprint,
+            deadline=pending.deadline,
+        )
+        return [asked, waiting]
 
     def _private(self) -> Private | None:
         deps = self._ctx.private(self._call.state).deps

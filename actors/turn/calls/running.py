@@ -145,7 +145,8 @@ async def advance(ctx: StepContext, call: Call, sessions: ChildSessions) -> Chan
             raise
     cause = f"timed out at {tool.timeout:g} s"
     *changes, result = await StartedCall(ctx, call, sessions).stop(cause, "error")
-    assert isinstance(result, ev.ToolResult)
+    if not isinstance(result, ev.ToolResult):
+        return []  # An undo waits in the child. The step is planned afresh, and passes that on.
     return [*changes, result.model_copy(update={"code": "timeout"})]
 
 
@@ -196,6 +197,8 @@ class StartedCall:
         call = self._call
         if isinstance(self._tool, Delegate):
             ending = await Child(self._ctx, call, self._tool, self._sessions).stop()
+            if ending and type(ending[-1]) is ev.CallWaiting:
+                return [*ending]
             return [*ending, *await self._settle(Ended("still-running"), harmless, cause)]
         return await self._settle(await self._halt(), harmless, cause)
 

@@ -2,7 +2,9 @@ import asyncio
 
 import pytest
 
-from swarmlog import Flow, ToolContext, tool, workflow
+from swarmlog import Agent, Flow, ToolContext, tool, workflow
+from swarmlog.testing import ScriptedModel
+from tests.actors.workflows.conftest import reply as by_name
 
 B1 = {"booking": "B1"}
 ALL = ["freeze B1", "hold B1", "charge B1"]
@@ -130,3 +132,34 @@ async def test_an_undo_waits_for_deps_that_a_restart_has_lost(air, background):
         [pending] = (await session.signal("end")).pending
         assert (await session.approve(pending.call_id, deps="B1")).status == "done"
     assert air.done == ALL + UNDONE
+
+
+@pytest.mark.parametrize("timeout", [None, 0.2])
+async def test_the_undo_of_a_stopped_childs_workflow_waits_in_the_parent(air, timeout):
+    air.faults["charge"] = asyncio.Event()
+    child = Agent("clerk", ScriptedModel(by_name), tools=[booking(air)]).as_tool(timeout=timeout)
+    async with air.running(child) as session:
+        starting = asyncio.create_task(session.start_tool("clerk", {"input": "book"}))
+        if not timeout:
+            await air.entered.wait()
+            await session.cancel()
+        [pending] = (await starting).pending
+        assert (pending.tool, air.done) == ("credit", ALL)
+        assert (await session.approve(pending.call_id)).status in ("cancelled", "failed")
+    assert air.done == ALL + UNDONE
+
+
+async def test_a_long_workflow_is_undone_from_a_snapshot(air):
+    @workflow
+    async def many(flow: Flow):
+        for number in range(80):
+            await flow.call(air.hold, {"booking": str(number)}, undo=air.release)
+        await flow.wait("go")
+        await flow.wait("end")
+
+    async with air.running(many) as session:
+        await session.start_tool("many")
+    async with air.running(many) as session:
+        assert (await session.signal("go")).status == "waiting"
+        await session.cancel()
+    assert air.done[80:] == [f"release {number}" for number in reversed(range(80))]
