@@ -249,7 +249,7 @@ def step_is_not_repeatable(real, self, message):
 
 
 @replaces(user_code, "_awaited")
-async def exit_is_not_contained(real, function):
+async def exit_is_not_contained(real, function, timeout):
     try:
         return user_code.Returned(await function())
     except Exception as error:

@@ -24,7 +24,9 @@ REFUND, PAY = Desk(1, "d1 refund_later:d1"), Desk(1, "d1 pay_later:d1-slow")
 CASES = {
     "every_death_counts_against_all": (
         "failed",
-        plan(say("!slow"), say("!poison", 1.2, "m2", "p")),
+        plan(
+            *(say("!slow", 1, f"mn{n}", f"n{n}") for n in range(5)), say("!poison", 1.2, "m2", "p")
+        ),
     ),
     "suspect_calls_run_together": (
         "failed",
