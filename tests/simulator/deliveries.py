@@ -55,7 +55,7 @@ def _due(events):
     is_fork = forked or any(each.type == "fork-inherited" for each in events)
     changes = [e.value for e in own if e.type == "state-changed" and e.name == "count"]
     return {
-        "subscription": [_key(each) for each in events if each.type == "message"],
+        "subscription": [_key(each) for each in own if each.type == "message"],
         "hook": [_key(each) for each in own],
         "adapter": [] if is_fork else changes,
     }
