@@ -1,11 +1,18 @@
 """Where evaluations keep their runs, which erasure must reach: they quote clients' turns."""
 
+import json
+import logging
 from collections.abc import Collection
 from pathlib import Path
 
 from swarmlog.events import types as ev
+from swarmlog.events.codec import Blob
+from swarmlog.events.errors import NoStore, StoreError
 from swarmlog.events.log import Log, session_of
 from swarmlog.events.stores.locations import open_log
+from swarmlog.tools.workspace import data_folder
+
+logger = logging.getLogger("swarmlog")
 
 RUNS = "evaluation/"
 TURNS = "evaluated/"
@@ -16,6 +23,29 @@ def runs_path(log: Log | None) -> Path:
     """Beside a SQLite log. For a log that is no file, it is where the default log would have it."""
     path = Path(_ELSEWHERE if log is None or log.shared else log.title).resolve()
     return path.with_name(f"{path.stem}.evaluations.db")
+
+
+def _list_path(log: Log) -> Path:
+    """The file that names the log's other stores of runs. An evaluation never writes to the log."""
+    if log.shared:
+        return data_folder() / "evaluations" / f"{Blob.of(log.title).digest[:16]}.txt"
+    return runs_path(log).with_suffix(".txt")
+
+
+def _stores(log: Log) -> list[Path]:
+    listed = path.read_text().splitlines() if (path := _list_path(log)).is_file() else []
+    beside = [] if log.shared else [runs_path(log)]
+    return [*beside, *(Path(json.loads(each)) for each in listed if each.endswith('"'))]
+
+
+def list_for_erasure(log: Log, runs: Path) -> None:
+    try:
+        if runs not in _stores(log):
+            (path := _list_path(log)).parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a") as file:
+                file.write(f"\n{json.dumps(str(runs))}")
+    except OSError as error:
+        logger.warning("An erasure in %s will not reach %s: %s", log.title, runs, error)
 
 
 def turn_stream(run: str, turn: int, session: str) -> str:
@@ -31,12 +61,34 @@ async def turn_streams(log: Log, sessions: Collection[str]) -> list[str]:
 async def erase_from_runs(
     log: Log, record: ev.Erased, client: str | None, streams: Collection[str]
 ) -> None:
-    """Repeat an erasure of these streams of the log in the store of its runs, if it has one."""
-    if not (path := runs_path(log)).is_file():
-        return
-    runs = await open_log(str(path))
+    """Repeat an erasure of these streams of the log in each store of its runs."""
+    sessions = set(filter(None, map(session_of, streams)))
+    failures = []
+    for path in filter(Path.is_file, _stores(log)):
+        try:
+            await _erase_turns(path, record, client, sessions)
+        except NoStore:
+            continue
+        except StoreError as error:
+            failures.append(str(error))
+    if failures:
+        raise StoreError(
+            f"The log's part is erased, but evaluated turns may stay. {' '.join(failures)} "
+            "Delete that store of evaluations, or mend it and erase again."
+        )
+
+
+async def _erase_turns(
+    path: Path, record: ev.Erased, client: str | None, sessions: Collection[str]
+) -> None:
+    """Only evaluated turns go, since the file may also hold another app's sessions."""
+    runs = await open_log(str(path), create=False)
     try:
-        sessions = set(filter(None, map(session_of, streams)))
-        await runs.erase(record, client, await turn_streams(runs, sessions))
+        streams = await turn_streams(runs, sessions)
+        if client is not None and await runs.sessions(limit=1):
+            streams += [e for e in await runs.streams(TURNS) if await runs.client_of(e) == client]
+            client = None
+        if streams or client is not None:
+            await runs.erase(record, client, set(streams))
     finally:
         await runs.close()

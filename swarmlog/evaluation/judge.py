@@ -11,6 +11,7 @@ from swarmlog.definitions.choice import for_chat
 from swarmlog.definitions.model import Model, ProviderError
 from swarmlog.definitions.schemas import record
 from swarmlog.definitions.swarm import Swarm
+from swarmlog.evaluation.fingerprints import exact_fingerprint
 from swarmlog.evaluation.report import Preference, TurnOutcome
 from swarmlog.evaluation.runs import TurnLedger
 from swarmlog.evaluation.trial import Trial, agent_host
@@ -58,7 +59,8 @@ class PairJudge:
         model, options, _ = for_chat(self.swarm.default, settings, None, {})
         asked = "judge", model, _SYSTEM, [ModelMessage("user", prompt)]
         request = ModelRequest(*asked, output=_SCHEMA, number=number, purpose="judge")
-        _, reply = await ledger.pay("judge", self._host, ModelJob.of(request, options, settings))
+        job = ModelJob.of(request, options, settings)
+        _, reply = await ledger.pay("judge", exact_fingerprint, self._host, job)
         if not (found := _LABEL.search(reply.text)):
             raise ProviderError(f"The judge chose neither: {shortened(reply.text, 200)!r}")
         return (found[1] or found[2]).lower()

@@ -43,6 +43,8 @@ class TurnOutcome(Value):
 
 class TurnResult(Value):
     session: str
+    parent: str | None = None
+    """For a turn of an agent that ran as a tool, the selected session that it served."""
     turn: int
     message: str
     """What the turn answers."""

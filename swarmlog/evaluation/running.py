@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swarmlog.actors.session.evaluation_store import runs_path, turn_streams
+from swarmlog.actors.session.evaluation_store import list_for_erasure, runs_path, turn_streams
 from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.checks import check_count, check_type
@@ -110,6 +110,8 @@ async def evaluate(
         path = _runs_path(log, to)
         runs = await open_log(str(path))
         stack.push_async_callback(runs.close)
+        if log:
+            list_for_erasure(log, path)
         selection = Blob.of([today.name, log and log.title, names, limit, feedback_below]).digest
         about = {"swarm": today.name, "judge": judging and judging.name, "selection": selection}
         about_run = about | {"passed_over": work.passed_over}
@@ -267,17 +269,18 @@ class _Evaluation:
 
     async def _compared(self, trial: Trial, ledger: TurnLedger) -> TurnResult:
         before, (app, *old) = side_of(trial.turn, self._swarm, self._prices), self.apps
-        after = await app.run(trial, partial(ledger.pay, "after"), self._prices)
+        after = await app.run(trial, partial(ledger.pay, "after", app.key), self._prices)
         verdict, added, dropped = compare(before, after, app.swarm)
         of_baseline: dict[str, Any] = {}
         for each in old:
-            again = await each.run(trial, partial(ledger.pay, "baseline"), self._prices)
+            again = await each.run(trial, partial(ledger.pay, "baseline", each.key), self._prices)
             recorded = side_of(trial.turn, each.swarm, self._prices)
             of_baseline["baseline"] = again.outcome
             of_baseline["baseline_verdict"] = compare(recorded, again, each.swarm)[0]
         given = [trial.turn.message, *(each for _, each in trial.turn.arrivals() if not each.by)]
         return TurnResult(
             session=trial.session,
+            parent=trial.parent,
             turn=trial.turn.start.turn,
             message="\n\n".join(each.text for each in given if each),
             verdict=verdict,

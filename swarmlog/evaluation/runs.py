@@ -4,8 +4,7 @@ Each model reply is stored under a fingerprint of its request before it is used.
 finish goes on by running its turns again on those replies, so changed code gets no stale answer.
 """
 
-import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
@@ -16,10 +15,11 @@ from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.evaluation.report import TurnResult
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
-from swarmlog.events.codec import Blob, pack, unpack
+from swarmlog.events.codec import pack, unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, read_all
 from swarmlog.events.values import Native, Usage, new_id
+from swarmlog.projections.request import ModelRequest
 from swarmlog.providers.retries import Answered, ModelJob
 from swarmlog.read_models.prices import Prices
 
@@ -112,11 +112,10 @@ class TurnLedger:
         self.fault: Exception | None = None
         """An error that ends the run. The kernel would take it for the turn's own failure."""
 
-    async def pay(self, side: str, host: AgentHost, job: ModelJob) -> Answered:
-        request, spending = job.request, self._run.spending
-        files = [Blob.of(file.data).digest for each in request.messages for file in each.files]
-        fields = request.as_json()
-        key = Blob.of([side, files, json.dumps(fields, default=repr)]).digest
+    async def pay(
+        self, side: str, key_of: Callable[[ModelRequest], str], host: AgentHost, job: ModelJob
+    ) -> Answered:
+        key, spending = f"{side}/{key_of(job.request)}", self._run.spending
         if self._run.attempt > 1:
             for event in await self._stream.refresh():
                 if event.name == _REPLY and event.data["request"] == key:

@@ -33,12 +33,13 @@ class SessionRead(NamedTuple):
     """The turns that have an answer to compare with."""
     passed_over: int
     source: SourceStreams
+    parent: str | None
 
     def trials(self, apps: Sequence[Setups]) -> Iterator[Trial]:
         state = SessionState(*_horizon(apps, [each.ask for each in self.turns]))
         for turn in self.turns:
             state = fold(state, turn.session[state.seq : turn.start.seq - 1])
-            yield Trial(self.id, self.origin, turn, state, self.source)
+            yield Trial(self.id, self.origin, turn, state, self.source, self.parent)
 
 
 def _horizon(apps: Sequence[Setups], asks: Sequence[TurnOptions]) -> Horizon:
@@ -117,7 +118,11 @@ async def read_sessions(
                 )
             turns = list(recorded_turns(events))
             answered = [each for each in turns if each.has_answer(swarm)]
-            yield SessionRead(session, origin, answered, len(turns) - len(answered), source)
+            if parent := None if session == name else name:
+                # The default agent stands in for one that has gone, but never gets a child's work.
+                kept = swarm.everyone
+                answered = [e for e in answered if swarm.current_name(e.start.agent) in kept]
+            yield SessionRead(session, origin, answered, len(turns) - len(answered), source, parent)
             own = events[turns[0].start.seq :] if turns else []
             children = {session_stream(each): each for each in children_of(own).keys() - named}
             due += sorted(children[each] for each in await source.log.heads(children))

@@ -51,7 +51,7 @@ def summarize(turns: Iterable[TurnResult], passed_over: int, judge: str | None) 
     for turn in turns:
         if turn.version:
             versions[turn.version][turn.verdict] += 1
-        sessions.add(session := turn.session)
+        sessions.add(session := turn.parent or turn.session)
         verdicts[turn.verdict] += 1
         of_baseline.update(filter(None, [turn.baseline_verdict]))
         labels[turn.preference] += turn.verdict != "same"

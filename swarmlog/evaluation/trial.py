@@ -21,6 +21,7 @@ from swarmlog.definitions.hooks import Hooks
 from swarmlog.definitions.providers import CONNECTION
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.evaluation.executor import EvaluationExecutor, NeedsLiveReads
+from swarmlog.evaluation.fingerprints import AppFingerprints
 from swarmlog.evaluation.past_log import PastLog, SourceStreams
 from swarmlog.evaluation.recorded import RecordedTurn, Side, side_of
 from swarmlog.events import types as ev
@@ -52,6 +53,7 @@ class Trial(NamedTuple):
     state: SessionState
     """The state just before the turn."""
     source: SourceStreams
+    parent: str | None
 
 
 class AppOnTrial:
@@ -62,6 +64,7 @@ class AppOnTrial:
         self.swarm.name, self.swarm.built = name, self.swarm.configuration
         self.swarm.replace_agents({name: _quiet(each) for name, each in swarm.everyone.items()})
         self.setups, self.live_reads, self.deps = Setups(self.swarm), live_reads, deps
+        self.key = AppFingerprints(self.swarm)
         self.hosts: dict[str, SharedAgentHost] = {}
         self.embeddings: dict[str, Any] = {}
 

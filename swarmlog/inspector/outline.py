@@ -214,7 +214,7 @@ def heading(session: LoadedSession) -> dict[str, Any]:
         "tokens": tokens.totals(session.spent(), session.copied),
         "children": [
             {"session": id, "at": each.seq, "turn": each.turn, "tokens": each.usage.total}
-            for id, each in session.open_children.items()
+            for id, each in session.children.items()
         ],
         "parent": parent,
         "damage": session.damage,

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError
-from swarmlog.events.log import PAGE, Gone, Log, session_stream
+from swarmlog.events.log import CHILD, PAGE, Gone, Log, session_stream
+from swarmlog.events.values import NO_USAGE, Usage
 from swarmlog.inspector import tokens
 from swarmlog.inspector.attempts import AttemptIndex
 from swarmlog.projections.session import fold
@@ -52,10 +53,12 @@ class LoadedSession:
         self.attempts = AttemptIndex()
         self.copied = 0
         """In a fork, the `seq` at which the copied events end."""
-        self.open_children: dict[str, tokens.Spent] = {}
+        self.children: dict[str, tokens.Spent] = {}
+        """What each child has spent that this stream does not tell of, by the child's id."""
         self._spent: list[tokens.Spent] = []
         self._forks: set[tuple[int, float]] = set()
-        self._ended_children: set[str] = set()
+        self._ended_children: dict[str, Usage] = {}
+        self._child_tokens = tokens.ChildTokens()
         self._states = [SessionState(horizon=0)]
 
     def extend(self, events: list[ev.Event]) -> None:
@@ -68,22 +71,32 @@ class LoadedSession:
                 self.copied = event.seq
                 self._forks.add((event.commit, event.time))
             elif type(event) is ev.ChildEnded:
-                self._ended_children.add(event.session)
+                told = self._ended_children.get(event.session, NO_USAGE)
+                self._ended_children[event.session] = told + event.usage
             elif type(event) is ev.ToolCall:
                 self.calls[event.call_id] = event
             elif type(event) is ev.ModelRequested or type(event) is ev.ModelConsulted:
                 self.requests.append(event)
 
     def spent(self) -> list[tokens.Spent]:
-        return [*self._spent, *self.open_children.values()]
+        return [*self._spent, *self.children.values()]
 
     def is_written_by_fork(self, event: ev.Event) -> bool:
         """Whether the event closes what a fork has cut off, and so has the time of the fork."""
         return (event.commit, event.time) in self._forks
 
     async def read_children(self, log: Log) -> None:
-        found = await tokens.of_open_children(log, self.state(len(self.events)))
-        self.open_children = {k: v for k, v in found.items() if k not in self._ended_children}
+        ended, state = self._ended_children, self.state(len(self.events))
+        ids = [*ended, *(CHILD + each.call.call_id for each in state.open_calls if each.started)]
+        calls = {id: self.calls.get(id.removeprefix(CHILD)) for id in ids}
+        own = {id: call for id, call in calls.items() if call and call.seq > self.copied}
+        spent = await self._child_tokens.of(log, own)
+        untold = {id: tokens.beyond(each, ended.get(id, NO_USAGE)) for id, each in spent.items()}
+        self.children = {
+            id: tokens.Spent(call.seq, call.turn, None, untold[id])
+            for id, call in own.items()
+            if id in untold and (untold[id].total or id not in ended)
+        }
 
     async def is_in(self, log: Log, incarnation: int) -> bool:
         """An erased id can be used again, and a backup can take the place of the store."""

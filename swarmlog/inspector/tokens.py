@@ -1,15 +1,14 @@
 """The tokens that a session has spent. Every figure on the page is a sum of these records."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import CHILD, Log, session_stream
+from swarmlog.events.log import CHILD, Log, read_pages, session_stream
 from swarmlog.events.values import NO_USAGE, Usage
-from swarmlog.projections.loading import load_state
-from swarmlog.projections.state import SessionState
 
 
 class Spent(NamedTuple):
@@ -26,20 +25,45 @@ def spent_by(event: ev.Event) -> Spent | None:
     return Spent(event.seq, event.turn, None, event.usage) if type(event) is ev.ChildEnded else None
 
 
-async def of_open_children(log: Log, state: SessionState) -> dict[str, Spent]:
-    """What each child has spent, by its id. The parent's stream says so only when a child ends."""
-    calls = {CHILD + each.call.call_id: each.call for each in state.open_calls if each.started}
-    heads = await log.heads([*map(session_stream, calls)]) if calls else {}
-    found = {}
-    for id, call in calls.items():
-        if session_stream(id) in heads:
-            usage = NO_USAGE
+class ChildTokens:
+    """What children have spent, by their own streams, since one may go on after its call ends."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, int] = {}
+        self._below = defaultdict[str, set[str]](set)
+        self._usage: dict[str, Usage] = {}
+
+    async def of(self, log: Log, children: Iterable[str]) -> dict[str, Usage]:
+        """The tokens of each child that exists, with those of its own children."""
+        streams = {session_stream(each): each for each in children}
+        heads = await log.heads(streams) if streams else {}
+        for stream, head in heads.items():
             with suppress(StoreError):  # A damaged child must not hide its parent.
-                child = await load_state(log, session_stream(id))
-                below = await of_open_children(log, child)
-                usage = sum((each.usage for each in below.values()), child.turn.usage)
-            found[id] = Spent(call.seq, call.turn, None, usage)
-    return found
+                if head > (after := self._read.get(id := streams[stream], 0)):
+                    async for page in read_pages(log, stream, after):
+                        self._add(id, page)
+        found = [streams[each] for each in heads]
+        deeper = {each for id in found for each in self._below[id]}
+        below = await self.of(log, deeper) if deeper else {}
+        return {
+            id: sum(
+                (below.get(each, NO_USAGE) for each in self._below[id]),
+                self._usage.get(id, NO_USAGE),
+            )
+            for id in found
+        }
+
+    def _add(self, id: str, events: Iterable[ev.Event]) -> None:
+        for event in (each for each in events if each.seq > self._read.get(id, 0)):
+            self._read[id] = event.seq
+            if type(event) is ev.ToolStarted:
+                self._below[id].add(CHILD + event.call_id)
+            elif (spent := spent_by(event)) and spent.model is not None:
+                self._usage[id] = self._usage.get(id, NO_USAGE) + spent.usage
+
+
+def beyond(whole: Usage, part: Usage) -> Usage:
+    return Usage(**{name: max(count - getattr(part, name), 0) for name, count in whole})
 
 
 def totals(spent: Iterable[Spent], copied: int) -> dict[str, int]:

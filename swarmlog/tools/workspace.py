@@ -31,13 +31,17 @@ class OutOfBounds(SwarmlogError):
     """A path leads out of the working folder, or to something in it that is off limits."""
 
 
-def registry_folder() -> Path:
-    """Return the folder of the user's registered actors, which holds their keys and consent."""
+def data_folder() -> Path:
     if not (home := os.environ.get("AGENTS_HOME")):
         from platformdirs import user_data_dir
 
         home = user_data_dir("swarmlog", appauthor=False)
-    return (Path(home).expanduser() / "actors").resolve()
+    return Path(home).expanduser()
+
+
+def registry_folder() -> Path:
+    """Return the folder of the user's registered actors, which holds their keys and consent."""
+    return (data_folder() / "actors").resolve()
 
 
 class Workspace:

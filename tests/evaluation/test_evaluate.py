@@ -1,14 +1,26 @@
 import asyncio
 import json
 import time
-from datetime import timedelta
+import uuid
+from datetime import datetime, timedelta
 
 import pytest
 
 from swarmlog import Agent, ConfigurationError, InvalidRequest, Policy, Runtime, Swarm
 from swarmlog.evaluation import evaluate
 from swarmlog.testing import ScriptedModel, call
-from tests.evaluation.desk import desk, new, obey, old, promises_nothing, ran, record, verdicts
+from tests.evaluation.desk import (
+    desk,
+    eager,
+    new,
+    obey,
+    old,
+    promises_nothing,
+    ran,
+    record,
+    refund,
+    verdicts,
+)
 
 PRICES = {"mock/scripted": {"input": 1e6, "output": 1e6}}
 
@@ -186,6 +198,49 @@ async def test_a_changed_prompt_gets_no_stored_reply(log):
     assert {each.after.text for each in report.turns} == {"No."}
 
 
+def limit_of_50():
+    return "Refund up to 50."
+
+
+def limit_of_90():
+    return "Refund up to 90."
+
+
+async def test_the_time_in_a_prompt_is_not_paid_for_again(log):
+    def instructions():
+        return f"It is {datetime(2030, 1, 1) + timedelta(40.5 * len(asked)):%c %p}. {uuid.uuid4()}"
+
+    asked = []
+    app = desk(lambda request: asked.append(request) or obey(request), instructions=instructions)
+    for _ in range(7):
+        report = await evaluate(app, log, max_cost=1, prices=PRICES, concurrency=1)
+    assert verdicts(report) == ["same"] * 5 and len(asked) == 7
+
+
+@pytest.mark.parametrize("prompts", [(limit_of_50, limit_of_90), ("Up to 50.", "Up to 90.")])
+async def test_a_changed_number_in_a_prompt_gets_no_stored_reply(log, prompts):
+    first, second = (desk(lambda request: request.system, instructions=each) for each in prompts)
+    await evaluate(first, log, max_cost=1, prices=PRICES)
+    assert all("90" in each.after.text for each in (await evaluate(second, log)).turns)
+
+
+async def test_a_change_in_a_child_is_found_once(store):
+    def app(helper):
+        tools = [Agent("helper", ScriptedModel(helper), tools=[refund]).as_tool()]
+        return desk([call("helper", input="broken"), "Done."], tools)
+
+    await record(app(obey), store, a=["hello"])
+    report = await evaluate(app(eager), store)
+    assert [(e.parent, e.verdict) for e in report.turns] == [(None, "same"), ("a", "diverged")]
+    assert (report.summary.sessions, report.summary.tools["refund"].added) == (1, 1)
+    assert report.summary.diverged.interval is None
+    async with Runtime(app(obey), store, "inline") as runtime:
+        (used,) = await runtime.usage()
+    assert sum(each.before.usage.total for each in report.turns) == used["total_tokens"]
+    report = await evaluate(desk(["No helper."]), store)
+    assert (verdicts(report), report.summary.passed_over) == (["diverged"], 1)
+
+
 async def test_a_faulty_scorer_is_named(log):
     with pytest.raises(InvalidRequest, match="scorer 'words' gave 'So: "):
         await evaluate(old, log, scorers={"words": lambda outcome: outcome.text})
@@ -202,6 +257,19 @@ async def test_erasure_reaches_the_runs(log, how):
     held = b"".join(each.read_bytes() for each in log.parent.glob("log.*") if each.is_file())
     assert b"broken" not in held and b"client-b" not in held
     assert (b"Paid 1." in report.store.read_bytes()) == ("idle_for" not in how)
+
+
+async def test_erasure_reaches_a_named_store_and_spares_its_sessions(log, tmp_path):
+    (tmp_path / "far").mkdir()
+    own, used, gone = (tmp_path / "far" / name for name in ("own.db", "used.db", "gone.db"))
+    await record(old, used, b=["another app's"])
+    for to in gone, own, used:
+        await evaluate(new, log, to=to)
+    gone.unlink()
+    async with Runtime(old, log, "inline") as runtime:
+        await runtime.erase("client-b")
+    assert b"broken" not in own.read_bytes() + used.read_bytes() and not gone.exists()
+    assert b"Paid 1." in own.read_bytes() and b"another app's" in used.read_bytes()
 
 
 async def test_erasure_during_a_run_reaches_it(log):

@@ -8,7 +8,7 @@ import pytest
 
 from swarmlog import Agent, Runtime
 from swarmlog.events import types as ev
-from swarmlog.events.values import Attachment, TurnOptions
+from swarmlog.events.values import Attachment, TurnOptions, Usage
 from swarmlog.testing import ScriptedModel
 from tests.inspector import desk
 from tests.inspector.samples import events_of, say, write
@@ -44,6 +44,31 @@ async def test_tokens_are_those_of_usage_in_every_place(site, shop, session):
         for name, total in outline["tokens"].items():
             parts = [each for each in usage["session"] if each["copied"] == (name == "copied")]
             assert sum(each["total"] for each in parts) == total
+
+
+async def test_what_a_child_spends_after_its_call_has_ended_counts(store):
+    def replied(count):
+        return ev.ModelReplied(agent="a", model="m", usage=Usage(input_tokens=count))
+
+    def session(*events):
+        start = ev.TurnStarted(owner="o", agent="a", ask=TurnOptions(key="k"))
+        events = [ev.SessionCreated(swarm="birds", client="c"), start, *events]
+        return [each.stamped(0, n, 1, n) for n, each in enumerate(events, 1)]
+
+    def delegating(id, told):
+        return [
+            ev.ToolCall(call_id=id, tool="helper", arguments={}, agent="a"),
+            ev.ToolStarted(call_id=id, runner="r"),
+            ev.ChildEnded(session=f"child-{id}", usage=Usage(input_tokens=told)),
+            ev.ToolResult(call_id=id, outcome="ok", content="Done."),
+        ]
+
+    await write(store, "s", session(replied(1), *delegating("x", 10)))
+    await write(store, "child-x", session(replied(10), *delegating("y", 0), replied(100)))
+    await write(store, "child-y", session(replied(1000)))
+    async with serving(store) as site:
+        for _ in range(2):
+            assert (await site.get("outline", "s"))["tokens"]["own"] == 1111
 
 
 async def test_a_crash_has_bounds_and_what_it_cut_off_has_no_duration(site):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 from swarmlog.cli.commands.inspect import command_lines
 from swarmlog.cli.targets import load_app
@@ -260,7 +261,9 @@ def test_offered_commands_keep_an_id_as_one_word():
         "-a; rm $(b)",
         "-a; rm $(b)-at-7",
     ]
-    for line in command_lines("postgresql://me:secret@db/log", "s", 7).values():
-        assert "secret" not in line and line.endswith("--store URL")
-    assert command_lines("postgresql://db/log?password=x", "s", 7)["Fork"].endswith("--store URL")
+    for url in "me:secret@db/log?sslmode=require", "me@db/log?sslmode=require&password=secret":
+        for line in command_lines(f"postgresql://{url}", "s", 7).values():
+            assert "secret" not in line
+            given = conninfo_to_dict(shlex.split(line)[-1])
+            assert given == {"user": "me", "host": "db", "dbname": "log", "sslmode": "require"}
     assert command_lines("postgresql://me@db:5/log", "s", 7)["Fork"].endswith("//me@db:5/log")

@@ -133,7 +133,9 @@ def _findings(report: "EvaluationReport") -> Iterator[str]:
         changes += [f"no longer calls {each}" for each in turn.dropped]
         about = ", ".join(changes) or turn.after.error or turn.after.status
         if turn.verdict in ("diverged", "failed"):
-            yield terminal.line(f"{turn.session}, turn {turn.turn}: {turn.verdict}: {about}", 300)
+            where = f"in its child {turn.session}" if turn.parent else f"turn {turn.turn}"
+            session = turn.parent or turn.session
+            yield terminal.line(f"{session}, {where}: {turn.verdict}: {about}", 300)
 
 
 def _faults(report: "EvaluationReport", gates: list[str]) -> Iterator[str]:

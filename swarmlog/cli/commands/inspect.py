@@ -6,7 +6,7 @@ import re
 import secrets
 from functools import partial
 from typing import Annotated
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import typer
 
@@ -18,6 +18,11 @@ from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.stores.locations import locate_store
 
 commands = typer.Typer()
+
+_PUBLIC = {
+    *("host", "hostaddr", "port", "user", "dbname", "service", "passfile"),
+    *("sslmode", "sslrootcert", "sslcert", "sslkey", "channel_binding", "require_auth"),
+}
 
 
 @commands.command()
@@ -86,12 +91,21 @@ async def _inspect(
 def command_lines(store: str | None, session: str, seq: int) -> dict[str, str]:
     """The command lines that the page offers to copy. They mean the same in any folder."""
     location, command = locate_store(store), RunTarget().command
-    has_secret = "://" in location and re.search(r"://.*:.*@|\?", location)
-    where = "--store", "URL" if has_secret else location
+    where = "--store", _without_secrets(location) if "://" in location else location
     return {
         "Fork": command("fork", session, f"{session}-at-{seq}", flags=["--at", str(seq), *where]),
         "Export": command("export", session, flags=["--to", _file_name(session), *where]),
     }
+
+
+def _without_secrets(url: str) -> str:
+    """The same database, whose password libpq then takes from PGPASSWORD or `~/.pgpass`."""
+    from psycopg.conninfo import conninfo_to_dict
+
+    if not re.search(r"://.*:.*@|\?", url):
+        return url
+    kept = {name: each for name, each in conninfo_to_dict(url).items() if name in _PUBLIC}
+    return f"postgresql://?{urlencode(kept, quote_via=quote)}"
 
 
 def _file_name(session: str) -> str:

@@ -106,6 +106,7 @@ function card(turn) {
       h("span.badge", { "data-verdict": turn.verdict }, turn.verdict),
       h("a", { href: href({ session: turn.session }) }, turn.session),
       h("span.muted", {}, `turn ${turn.turn}`),
+      turn.parent && h("a", { href: href({ session: turn.parent }) }, `child of ${turn.parent}`),
       Object.entries(turn.scores).map(score),
       label && badge("", label),
     ),
