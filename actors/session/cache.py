@@ -43,6 +43,8 @@ class _Live:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.callers = 0
+        self.before: _Waiting | None = None
+        """What the session left behind earlier. It still holds if the store fails the wake-up."""
         self.used = ambient.monotonic()
         self.watched_at = -1
         """The session's `seq` when it was last watched."""
@@ -173,6 +175,7 @@ class SessionCache:
         live.driver.journal.on_erased = partial(self._drop, session)
         if waiting := self._waiting.pop(session, None):
             live.driver.ctx.privates.update(waiting.privates)
+            live.before = waiting._replace(privates=live.driver.ctx.privates)
         return live
 
     def _leave(self, live: _Live) -> None:
@@ -303,8 +306,10 @@ class SessionCache:
                     break
                 leaving.append(session)
         for session in leaving:
-            driver = self._sessions.pop(session).driver
-            if driver.ctx.privates and (driver.state.turn.is_open or driver.state.background):
+            driver = (live := self._sessions.pop(session)).driver
+            if live.before and not driver.journal.awake:
+                self._waiting[session] = live.before
+            elif driver.ctx.privates and (driver.state.turn.is_open or driver.state.background):
                 place = driver.journal.incarnation, driver.state.seq
                 self._waiting[session] = _Waiting(*place, driver.ctx.privates)
         self._state_service.evict(stale, self._capacity.max_sessions)

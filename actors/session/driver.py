@@ -218,7 +218,7 @@ class Driver:
         for step, effect in effects.items():
             if step not in self.jobs:  # Another client may have caused it, so it inherits nothing.
                 self.jobs[step] = asyncio.create_task(self._run((step, effect)), context=Context())
-        if ctx.privates and not self.journal.in_doubt:
+        if ctx.privates and self.journal.awake and not self.journal.in_doubt:
             ctx.release_privates()
         if state.seq != before.seq:
             ctx.live.moved.fire()
