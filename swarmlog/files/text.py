@@ -1,5 +1,11 @@
 """From bytes to text."""
 
+import re
+
+# Such lines fit every encoding, and a table's rows of figures would drown out its heading.
+_PLAIN = rb"[\x08\t\x0b-\x1a\x1c-\x7f]*+"
+_ASCII_LINE = re.compile(rb"(?im)^(?!.*(?:charset|coding))%b\0?%b(?:\n|\Z)" % (_PLAIN, _PLAIN))
+
 
 def encoding_of(data: bytes) -> str:
     return detect(data)[0]
@@ -9,8 +15,8 @@ def detect(data: bytes) -> tuple[str, float]:
     """The encoding, and the confidence in it, from 0 to 1."""
     import chardet
 
-    era, whole = chardet.EncodingEra.MODERN_WEB, len(data) + 1
-    found = chardet.detect(data, encoding_era=era, max_bytes=whole, prefer_superset=True)
+    data, era = _ASCII_LINE.sub(b"", data), chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True)
     return found["encoding"] or "utf-8", found["confidence"]
 
 

@@ -368,11 +368,28 @@ def test_a_pdf_keeps_its_spelling(markup, text):
             "Date,Description,Amount\n01/02/2024,TESCO STORES,-£12.30\n02/02/2024,Salary,£2000.00",
         ),
         ("cp1252", "a,b\n" * 60_000 + "José,Müller"),
+        ("cp1252", "Müller,Köln\n" + "a,b\n" * 900 + "c,d\0\n"),
         ("utf-16-le", "Name,City\nAnn,Oslo"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_table_in_an_old_encoding_is_the_same_table(encoding, rows):
+    assert convert("a.csv", rows.encode(encoding)).text == convert("a.csv", rows.encode()).text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "heading"),
+    [
+        ("cp932", "日付,商品名,数量,金額"),
+        ("gbk", "日期,商品,数量,金额"),
+        ("cp1251", "Дата,Товар,Количество,Сумма"),
+        ("cp1250", "Data,Ilość,Wartość,Sprzedaż"),
+        ("utf-16-be", "Дата,Товар,Количество,Сумма"),
+    ],
+    ids=range(5),
+)
+def test_rows_of_figures_do_not_hide_the_encoding_of_their_heading(encoding, heading):
+    rows = heading + "".join(f"\r\n2024-01-02,Widget {n},3,1200" for n in range(500))
     assert convert("a.csv", rows.encode(encoding)).text == convert("a.csv", rows.encode()).text
 
 

@@ -103,7 +103,7 @@ async def test_a_sandboxed_tool_gives_an_image_that_is_within_its_output(padding
 
 async def test_an_image_that_is_not_shown_is_marked():
     async def steps(flow, _):
-        return [json.loads((await flow.call("draw", {"how": "nested"})).content), png()]
+        return [await flow.call("draw", {"how": "nested"}), png()]
 
     both = WorkflowTool("both", "Draws twice.", {"type": "object"}, steps)
     model = ScriptedModel([scripted("both"), scripted("draw", how="failed"), "Ok."])
