@@ -85,7 +85,9 @@ class Deployment:
         return node
 
     def add_worker(self):
-        return self.start_node(f"--address={ADDRESS}:6379", "--num-cpus=1")
+        # In a shared folder, a worker would delete the head's copy of a job as it made its own.
+        folder = f"--temp-dir={self._environment['RAY_TMPDIR']}/{len(self.nodes)}"
+        return self.start_node(f"--address={ADDRESS}:6379", "--num-cpus=1", folder)
 
     async def ray(self, *command, folder=None):
         child = await asyncio.create_subprocess_exec(
