@@ -44,6 +44,7 @@ def row(session: LoadedSession, event: ev.Event) -> Row:
     if alive := session.attempts.last_alive.get(event.seq):
         fields["between"] = session.event(alive).time, event.time
     fields["depth"] = _depth(session, event)
+    fields["imported"] = type(event) is ev.TurnStarted and session.is_imported(event)
     fields["by_fork"] = session.is_written_by_fork(event)
     fields["takes"] = vars(event).get("received") if type(event) is not ev.Refused else None
     return place | {name: value for name, value in fields.items() if value}

@@ -85,6 +85,10 @@ class LoadedSession:
         """Whether the event closes what a fork has cut off, and so has the time of the fork."""
         return (event.commit, event.time) in self._forks
 
+    def is_imported(self, event: ev.Event) -> bool:
+        """Whether the event has the time of an import, and not that at which it happened."""
+        return bool(vars(first := self.events[0]).get("imported")) and event.commit == first.commit
+
     async def read_children(self, log: Log) -> None:
         ended, state = self._ended_children, self.state(len(self.events))
         ids = [*ended, *(CHILD + each.call.call_id for each in state.open_calls if each.started)]

@@ -58,10 +58,11 @@ def timing_at(session: LoadedSession, seq: int) -> dict[str, Any]:
 
     end = _end(events)
     is_cut = end is None and bool(events) and events[-1].seq < session.copied
+    is_imported = bool(events) and session.is_imported(events[0])
     spent = session.spent()
     return {
         "turn": number,
-        "seconds": None if is_cut else clock[end or -1],
+        "seconds": None if is_cut or is_imported else clock[end or -1],
         "busy": sum(work[:end]),
         "ended": end is not None,
         "shortened": drawn != gaps,

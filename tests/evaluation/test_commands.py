@@ -73,6 +73,17 @@ def test_a_bad_record_is_named_by_its_line(agents, folder):
 
 
 @pytest.mark.parametrize(
+    ("data", "line"),
+    [(f"[oops\n{LINES}", 1), (json.dumps([{"a": 0}, *RECORDS], indent=2).replace(": 0", ":"), 2)],
+)
+def test_records_after_broken_json_go_in(agents, folder, data, line):
+    (folder / "chats").write_text(data)
+    ran = agents("import", "chats", "--app", OLD)
+    assert ran[:2] == (1, "2 imported, 0 already there, 1 failed.\n")
+    assert ran.err.startswith(f"ERROR: Line {line}: It is not JSON")
+
+
+@pytest.mark.parametrize(
     ("flags", "status"),
     [
         (["--app", NEW], 0),
@@ -95,6 +106,7 @@ def test_the_cost_is_shown_and_limited(agents, log, folder):
     flags = "eval", "--app", NEW, "--prices", "prices.json", "--to", "runs.db", "--concurrency", 1
     stopped = agents(*flags, "--max-cost", 1)
     assert stopped.status == 1 and "0 of 4 turns, $0.0000 spent, about $" in stopped.err
+    assert "--max-cost, with $" in stopped.err
     assert "b, turn 1: diverged: now calls refund" in agents(*flags).out
     assert agents("erase", "--session", "b", "--store", "runs.db", "--yes").status == 0
     assert b"broken" not in (folder / "runs.db").read_bytes()

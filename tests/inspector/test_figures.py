@@ -71,6 +71,17 @@ async def test_what_a_child_spends_after_its_call_has_ended_counts(store):
             assert (await site.get("outline", "s"))["tokens"]["own"] == 1111
 
 
+async def test_an_imported_turn_is_marked_and_has_no_duration(store):
+    async with Runtime(Agent("a", "mock/echo"), store, "inline") as runtime:
+        await runtime.session("s").import_messages([{"role": "user", "content": "Hello"}])
+        await runtime.session("s").send("Hello?")
+    async with serving(store) as site:
+        heads = [e for e in (await site.get("outline", "s"))["rows"] if e["kind"] == "turn"]
+        times = [(await site.get("timing", "s", at=each["seq"]))["seconds"] for each in heads]
+    assert [each.get("imported") for each in heads] == [True, None]
+    assert times[0] is None and times[1] > 0
+
+
 async def test_a_crash_has_bounds_and_what_it_cut_off_has_no_duration(site):
     assert steps(await site.get("timing", "charge", at=3)) == [
         ("call", None, "lost", None),

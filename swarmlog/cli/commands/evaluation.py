@@ -142,7 +142,8 @@ def _faults(report: "EvaluationReport", gates: list[str]) -> Iterator[str]:
     """A gate never passes on turns that were not compared."""
     summary = report.summary
     if not report.is_complete:
-        yield "The run has stopped at --max-cost. The same command goes on from there."
+        spent = f"${report.spent:,.4f} spent"
+        yield f"The run has stopped at --max-cost, with {spent}. The same command goes on."
     elif not summary.turns:
         yield "No turn was evaluated: no selected session of this swarm has a recorded answer."
     if (failed := summary.verdicts["failed"]) and (gates or failed == summary.turns):

@@ -118,7 +118,7 @@ def _records(text: TextIO) -> Iterator[tuple[int, Any]]:
 def _in_lines(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
     for number, line in lines:
         try:
-            yield number, _checked(line, json.loads(line))
+            yield number, _checked(line, json.loads(line.rstrip()))
         except (ValueError, RecursionError) as error:
             yield number, _not_json(error)
 
@@ -135,10 +135,15 @@ def _in_document(text: str) -> Iterator[tuple[int, Any]]:
         try:
             record, at = _DECODER.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
-            rest = "What follows it was not read."
-            yield getattr(error, "lineno", line), InvalidRequest(f"{_not_json(error)} {rest}")
-            return
-        yield line, _checked(text[counted:at], record)
+            # The next record starts a line, and is indented as this one is.
+            before = text[text.rfind("\n", 0, at) + 1 : at]
+            at = text.find("\n" + before[: len(before) - len(before.lstrip())] + "{", at)
+            rest = " What follows it was not read." * (at < 0)
+            yield line, InvalidRequest(f"{_not_json(error)}{rest}")
+            if at < 0:
+                return
+        else:
+            yield line, _checked(text[counted:at], record)
 
 
 def _checked(source: str, record: Any) -> Any:
@@ -150,5 +155,6 @@ def _checked(source: str, record: Any) -> Any:
 
 def _not_json(error: Exception) -> InvalidRequest:
     if isinstance(error, json.JSONDecodeError):
-        return InvalidRequest(f"It is not JSON, at column {error.colno}: {error.msg}.")
+        where = f"line {error.lineno}, " * (error.lineno > 1) + f"column {error.colno}"
+        return InvalidRequest(f"It is not JSON, at {where}: {error.msg.removesuffix(' at')}.")
     return InvalidRequest("It nests too deep, or has too long a number.")

@@ -26,12 +26,13 @@ function tally(turns, rows, row) {
 function turnHead(row, { start, end, own, copied, status = "running" }, children) {
   for (const child of children) if (child.turn === row.turn) own += child.tokens;
   const spent = own ? tokens({ own, copied }) : copied && count(copied, "copied token");
-  const facts = [clock(start), end !== undefined && duration(end - start), spent];
+  const facts = [clock(start), end !== undefined && !row.imported && duration(end - start), spent];
   return [
     h("strong", {}, row.title),
     h("span.muted", {}, facts.filter(Boolean).join(" · ")),
     status !== "done" && badge(status),
     row.dropped && badge("dropped"),
+    row.imported && badge("imported"),
   ];
 }
 
