@@ -63,6 +63,7 @@ def timing_at(session: LoadedSession, seq: int) -> dict[str, Any]:
     return {
         "turn": number,
         "seconds": None if is_cut or is_imported else clock[end or -1],
+        "imported": is_imported,
         "busy": sum(work[:end]),
         "ended": end is not None,
         "shortened": drawn != gaps,

@@ -77,9 +77,9 @@ async def test_an_imported_turn_is_marked_and_has_no_duration(store):
         await runtime.session("s").send("Hello?")
     async with serving(store) as site:
         heads = [e for e in (await site.get("outline", "s"))["rows"] if e["kind"] == "turn"]
-        times = [(await site.get("timing", "s", at=each["seq"]))["seconds"] for each in heads]
+        times = [await site.get("timing", "s", at=each["seq"]) for each in heads]
     assert [each.get("imported") for each in heads] == [True, None]
-    assert times[0] is None and times[1] > 0
+    assert times[0]["imported"] and times[0]["seconds"] is None and times[1]["seconds"] > 0
 
 
 async def test_a_crash_has_bounds_and_what_it_cut_off_has_no_duration(site):

@@ -156,7 +156,9 @@ export function timingTab(timing, row, select) {
   const least = timing.spans.some((each) => each.between) ? "at least " : "";
   const about =
     timing.seconds === null
-      ? "The fork cut this turn off."
+      ? timing.imported
+        ? "This turn was imported, without its times."
+        : "The fork cut this turn off."
       : [
           duration(timing.seconds),
           !timing.ended && " up to its last event",
