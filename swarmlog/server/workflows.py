@@ -9,7 +9,8 @@ from starlette.exceptions import HTTPException
 
 from swarmlog.projections.reply import Reply
 from swarmlog.server import parsing, schemas
-from swarmlog.server.access import Rights, SessionAccess
+from swarmlog.server.access import SessionAccess
+from swarmlog.server.callers import Rights
 from swarmlog.server.routes import CallerRights, Client, Context, Id
 
 Key = Annotated[str | None, Header(alias="Idempotency-Key")]
