@@ -16,7 +16,11 @@ def detect(data: bytes) -> tuple[str, float]:
     import chardet
 
     data, era = _ASCII_LINE.sub(b"", data), chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True)
+    fits = chardet.detect_all(
+        data, ignore_threshold=True, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True
+    )
+    # Windows-1252 is by far the commonest, so it wins a near tie: "£5" is not the Polish "Ł5".
+    found = max(fits, key=lambda fit: fit["confidence"] * (1 + (fit["encoding"] == "Windows-1252")))
     return found["encoding"] or "utf-8", found["confidence"]
 
 

@@ -393,9 +393,22 @@ def test_rows_of_figures_do_not_hide_the_encoding_of_their_heading(encoding, hea
     assert convert("a.csv", rows.encode(encoding)).text == convert("a.csv", rows.encode()).text
 
 
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Item,Price\nTea,£5\nCake,£3.50"),
+        ("cp1252", "Item,Price\nCafé,£5"),
+        ("cp1250", "Name,City\nŁukasz,Warszawa"),
+        ("cp1250", "Název;Cena\nčaj;25 Kč"),
+    ],
+)
+def test_a_short_table_keeps_its_signs_and_letters(encoding, text):
+    assert convert("a.csv", text.encode(encoding)).text == convert("a.csv", text.encode()).text
+
+
 def test_a_guess_at_an_encoding_is_named():
     (warning,) = convert("a.csv", "Item,Price\nTea,£5\nCake,£3.50".encode("cp1252")).warnings
-    assert "was read as Windows-125" in warning
+    assert "was read as Windows-1252" in warning
     assert not convert("a.csv", b"Item,Price\nTea,5").warnings
 
 
