@@ -14,6 +14,8 @@ from pathlib import Path
 
 from dbos import DBOS
 
+TOGETHER = 20
+
 
 def add_one(number: int) -> int:
     return number + 1
@@ -56,10 +58,15 @@ def main(folder: str, steps: str) -> None:
     )
     in_thread, on_loop = DBOS.workflow()(count), DBOS.workflow()(count_async)
     DBOS.launch()
+
+    async def side_by_side(total: int) -> int:
+        return sum(await asyncio.gather(*(on_loop(total // TOGETHER) for _ in range(TOGETHER))))
+
     with asyncio.Runner() as runner:
         rates = rate(in_thread, int(steps)), rate(lambda n: runner.run(on_loop(n)), int(steps))
+        together = rate(lambda n: runner.run(side_by_side(n)), int(steps) // TOGETHER * TOGETHER)
         DBOS.destroy()
-    print(json.dumps({"dbos_steps_per_s": max(rates)}))
+    print(json.dumps({"dbos_steps_per_s": max(rates), "dbos_together_steps_per_s": together}))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Measure workflows: `python benchmarks/workflows.py [--steps N] [--waiting N] [--dbos PYTHON]`.
 
 One workflow takes N steps, and its last steps are compared with its first in time and in bytes.
-Then many workflows wait for a signal, while processes, tasks and CPU time are counted. With
-`--dbos`, the Python of the peers' environment runs as many steps in DBOS, on SQLite as well.
+Twenty workflows then share N steps, side by side. Then many wait for a signal, while processes,
+tasks and CPU time are counted. With `--dbos`, the Python of the peers' environment runs as many
+steps in DBOS, on SQLite as well.
 Prints one JSON line, and exits with 1 unless it says `"met": true`.
 """
 
@@ -26,6 +27,7 @@ from swarmlog.events.codec import encode
 SAMPLE = 200
 """So many steps are averaged at each end, which includes the snapshots that fall among them."""
 FLAT = 1.3
+TOGETHER = 20
 
 
 @tool
@@ -71,6 +73,13 @@ async def long_one(runtime: Runtime, steps: int) -> dict[str, Any]:
     }
 
 
+async def short_ones(runtime: Runtime, steps: int) -> dict[str, Any]:
+    each, began = steps // TOGETHER, time.perf_counter()
+    sessions = (runtime.session(f"short-{number}") for number in range(TOGETHER))
+    await asyncio.gather(*(one.call_tool("count", {"steps": each}) for one in sessions))
+    return {"together_steps_per_s": round(each * TOGETHER / (time.perf_counter() - began))}
+
+
 async def waiting_ones(runtime: Runtime, waiting: int, seconds: float) -> dict[str, Any]:
     numbers = iter(range(waiting))
 
@@ -96,6 +105,7 @@ async def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
     async with Runtime(AGENT, folder / "log.db", given.runtime) as runtime:
         result = {"runtime": given.runtime, "steps": given.steps}
         result |= await long_one(runtime, given.steps)
+        result |= await short_ones(runtime, given.steps)
         return result | await waiting_ones(runtime, given.waiting, given.idle)
 
 
@@ -121,7 +131,9 @@ def main() -> None:
         all(result[f"last_steps_{e}"] <= FLAT * result[f"first_steps_{e}"] for e in ("ms", "bytes"))
         and max(result["more_processes"], result["more_tasks"]) <= 0
         and result["more_idle_cores"] <= NOISE
-        and result["steps_per_s"] >= result.get("dbos_steps_per_s", 0)
+        and all(
+            result[e] >= result.get(f"dbos_{e}", 0) for e in ("steps_per_s", "together_steps_per_s")
+        )
     )
     print(json.dumps(result))
     sys.exit(not result["met"])
