@@ -11,10 +11,16 @@ from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.codec import Blob
 from swarmlog.projections.request import ModelRequest
 
-_DATE_WORDS = *calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr
-_MOMENTARY = {*filter(None, _DATE_WORDS), "AM", "PM"}
-_WORD = re.compile(r"\w+(?:[-+:./]\w+)*")
-_DIGIT = re.compile(r"\d")
+_WEEKDAY = "|".join([*calendar.day_name, *calendar.day_abbr])
+_MONTH = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:]])
+_MOMENTARY = re.compile(
+    rf"""\b(?: [0-9a-f]{{8}} (?:-[0-9a-f]{{4}}){{3}} -[0-9a-f]{{12}}  # A UUID.
+    | \d{{4}}-\d\d-\d\d (?:T[\d:.]+Z?)? | \d\d?[./]\d\d?[./]\d{{4}}
+    | \d\d?:\d\d (?::\d\d(?:\.\d+)?)? (?:\ \d{{4}})? | AM | PM
+    | (?:\d\d?\ )? (?:{_MONTH}) (?:\ \d\d?\b)? (?:,?\ \d{{4}})? | {_WEEKDAY}
+    )\b""",
+    re.VERBOSE,
+)
 
 
 def exact_fingerprint(request: ModelRequest) -> str:
@@ -23,9 +29,9 @@ def exact_fingerprint(request: ModelRequest) -> str:
 
 
 class AppFingerprints:
-    """Times and numbers do not count in text that code makes during the turn.
+    """Dates, times and UUIDs do not count in text that code makes during the turn.
 
-    A number may also be a rule that has been edited, so the source of the instructions counts.
+    A time may also be a rule that has been edited, so the source of the instructions counts.
     """
 
     def __init__(self, swarm: Swarm) -> None:
@@ -45,8 +51,7 @@ class AppFingerprints:
 
 
 def _timeless(text: str) -> str:
-    text = " ".join(text.split())  # A day of one digit may be padded.
-    return _WORD.sub(lambda e: "#" if e[0] in _MOMENTARY or _DIGIT.search(e[0]) else e[0], text)
+    return _MOMENTARY.sub("#", " ".join(text.split()))  # A day of one digit may be padded.
 
 
 def _source(function: Any) -> str:

@@ -217,7 +217,18 @@ async def test_the_time_in_a_prompt_is_not_paid_for_again(log):
     assert verdicts(report) == ["same"] * 5 and len(asked) == 7
 
 
-@pytest.mark.parametrize("prompts", [(limit_of_50, limit_of_90), ("Up to 50.", "Up to 90.")])
+def from_template(limit):
+    return lambda: f"Refund up to {limit}."
+
+
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        (limit_of_50, limit_of_90),
+        ("Up to 50.", "Up to 90."),
+        (from_template(50), from_template(90)),
+    ],
+)
 async def test_a_changed_number_in_a_prompt_gets_no_stored_reply(log, prompts):
     first, second = (desk(lambda request: request.system, instructions=each) for each in prompts)
     await evaluate(first, log, max_cost=1, prices=PRICES)
