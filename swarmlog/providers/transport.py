@@ -3,6 +3,7 @@
 The SDKs' own aiohttp clients would keep cookies across API keys, and cannot use a SOCKS proxy.
 """
 
+import asyncio
 import os
 import socket
 import ssl
@@ -18,6 +19,7 @@ from yarl import URL
 _CONNECT_SECONDS = 10  # `model_timeout` bounds the rest.
 _IDLE_SECONDS = 5
 _PROBE_SECONDS = 60
+_CHECK_SECONDS = 1
 _LONGEST_HEADER = 100 * 1024
 _TIMEOUT = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS)
 
@@ -90,6 +92,20 @@ class _Transport(httpx2.AsyncBaseTransport):
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
+        self._check_later()
+
+    def _check_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._check)
+
+    def _check(self) -> None:
+        """At a malformed chunk, aiohttp closes the connection and leaves the reader waiting."""
+        content, connection = self._response.content, self._response.connection
+        if content.is_eof() or content.exception():
+            return
+        if connection and not connection.closed:
+            self._check_later()
+        else:
+            content.set_exception(aiohttp.ClientPayloadError("The answer's HTTP is malformed"))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
@@ -99,6 +115,7 @@ class _Body(httpx2.AsyncByteStream):
             raise _broken(error) from None
 
     async def aclose(self) -> None:
+        self._timer.cancel()
         self._response.release()  # A connection whose body has not ended is closed.
 
 

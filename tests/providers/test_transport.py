@@ -70,7 +70,9 @@ async def answering(*answers, hangs_up=False, tls=None):
             while True:
                 heads.append(head := (await reader.readuntil(b"\r\n\r\n")).decode())
                 await reader.readexactly(int(re.search(r"(?i)content-length: (\d+)", head)[1]))
-                writer.write(answers[len(heads) - 1])
+                answer = answers[len(heads) - 1]
+                for part in answer if isinstance(answer, list) else [answer]:
+                    await part() if callable(part) else writer.write(part)
                 if hangs_up:
                     return
 
@@ -115,6 +117,19 @@ async def test_broken_http_is_tried_again(broken, monkeypatch):
     monkeypatch.setattr("swarmlog.providers.retries.FIRST_PAUSE", 0)
     async with answering(broken, whole(events("Hello.")), hangs_up=True) as (address, _):
         assert await replies(f"http://{address}/v1") == ["Hello."]
+
+
+@pytest.mark.parametrize(
+    ("rest", "requests"), [(b"HTTP/1.1 502 Bad Gateway\r\n\r\n", 2), (chunk(events("lo.")), 1)]
+)
+async def test_a_stream_is_given_up_if_malformed_but_not_if_slow(rest, requests, monkeypatch):
+    monkeypatch.setattr("swarmlog.providers.retries.FIRST_PAUSE", 0)
+    monkeypatch.setattr("swarmlog.providers.transport._CHECK_SECONDS", 0.01)
+    start = CHUNKED + chunk(b'data: {"choices": [{"delta": {"content": "Hel"}}]}\n\n')
+    first = [start, lambda: asyncio.sleep(0.05), rest]
+    async with answering(first, whole(events("Hello."))) as (address, heads), asyncio.timeout(30):
+        assert await replies(f"http://{address}/v1") == ["Hello."]
+    assert len(heads) == requests
 
 
 async def test_only_a_trusted_certificate_is_taken(tmp_path, monkeypatch):
