@@ -20,6 +20,7 @@ from swarmlog.events.sizes import is_array, measure
 _MAX_NESTING = 64
 _START_BYTES = 2**18
 """How much is written of data that is over its limit. All up to the limit would take seconds."""
+_SPARE_CHARS = 1024
 _MAX_HEX_BYTES = 256
 _MAX_INT_BITS = 14_000
 """Python refuses to write a larger number in decimal."""
@@ -95,6 +96,8 @@ class _Converter:
     def convert(self, value: Any) -> Any:
         kind = type(value)
         self._room -= len(value) + 2 if kind is str else 2
+        if kind is str and self._room < -_SPARE_CHARS:  # The rest would be cut off anyway.
+            return value[: max(len(value) + self._room, 0) + _SPARE_CHARS]
         if value is None or kind is str or kind is bool:
             return value
         if kind is int:

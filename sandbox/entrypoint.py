@@ -74,7 +74,7 @@ def _function(request: dict[str, Any]) -> bytes:
         return _tool_result(result, request["max_bytes"] - 1)
     if isinstance(result, bytes):
         return b"B" + result
-    if not _is_plain(result):  # Importing swarmlog takes longer than most calls.
+    if _room_after(result, sys.maxsize) < 0:  # Importing swarmlog takes longer than most calls.
         from swarmlog.events.plain import to_plain
 
         result = to_plain(result)
@@ -83,7 +83,7 @@ def _function(request: dict[str, Any]) -> bytes:
 
 def _tool_result(result: Any, max_bytes: int) -> bytes:
     """A tool that has returned gives what can be shown of its result, and never an error."""
-    if _is_plain(result) and len(data := _json(result)) <= max_bytes:
+    if _room_after(result, max_bytes) >= 0 and len(data := _json(result)) <= max_bytes:
         return b"J" + data
     from swarmlog.sandbox.display import cut, displayable, image_as_text
 
@@ -99,18 +99,28 @@ def _json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _is_plain(value: Any, depth_left: int = 64) -> bool:
-    if depth_left == 0:
-        return False
-    if type(value) is dict:
-        return all(
-            type(key) is str and _is_plain(item, depth_left - 1) for key, item in value.items()
-        )
-    if type(value) is list:
-        return all(_is_plain(item, depth_left - 1) for item in value)
-    if type(value) in (float, int):
-        return bool(abs(value) < 1e308)
-    return value is None or type(value) in (str, bool)
+def _room_after(value: Any, room: int, depth_left: int = 64) -> int:
+    """At most so many bytes are left after the value's JSON. It is negative if that is not plain.
+
+    Encoding a value that is far too large could exceed the run's memory.
+    """
+    kind = type(value)
+    if kind is str:
+        return room - len(value) - 2
+    if kind in (float, int):
+        return room - 1 if abs(value) < 1e308 else -1
+    if value is None or kind is bool:
+        return room - 4
+    if depth_left == 1 or kind not in (dict, list):
+        return -1
+    if kind is dict:
+        if any(type(key) is not str for key in value):
+            return -1
+        room, value = room - sum(map(len, value)), value.values()
+    for item in value:
+        if (room := _room_after(item, room, depth_left - 1)) < 0:
+            break
+    return room - 2
 
 
 def _script(request: dict[str, Any]) -> bytes:

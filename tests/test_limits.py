@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import tracemalloc
+import types
 from contextlib import contextmanager
 from functools import cache
 
@@ -14,7 +15,10 @@ import pytest
 
 from swarmlog import (
     Agent,
+    Flow,
+    Hooks,
     InvalidRequest,
+    Limits,
     Runtime,
     Session,
     Settings,
@@ -24,6 +28,7 @@ from swarmlog import (
     SwarmlogError,
     ToolContext,
     tool,
+    workflow,
 )
 from swarmlog.events.sizes import measure, structure_bytes
 from swarmlog.testing import ScriptedModel, call
@@ -321,6 +326,54 @@ async def test_the_files_of_one_call_have_a_limit_together(tmp_path):
         assert result.outcome == "ok" and "'c'" in result.content
         with pytest.raises(InvalidRequest, match="max_total_file_bytes"):
             await session.send("Read.", files=[(f"{name}.txt", b"a" * 400) for name in "abc"])
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("state", RESULT), ("storage", "max_batch_bytes")])
+async def test_an_adapters_starting_value_is_refused(kind, limit):
+    given = rows if kind == "state" else items
+    adapter = types.SimpleNamespace(get=lambda client, name, default: given())
+    swarm = Swarm(
+        "shop",
+        [Agent("a", "mock/echo")],
+        states=[State("cart", scope="client")],
+        storages=[Storage("cart", scope="client")],
+        hooks=Hooks(**{f"{kind}_adapter": adapter}),
+    )
+    async with Runtime(swarm, ":memory:", "inline") as runtime:
+        handle = getattr(runtime.session("s"), kind)("cart")
+        with little_memory(), pytest.raises(InvalidRequest, match=f"adapter gave 'cart'.*{limit}"):
+            await (handle.get() if kind == "state" else handle.list())
+
+
+@pytest.mark.parametrize("is_result", [True, False])
+async def test_a_workflows_values_are_refused(is_result):
+    @tool
+    def keep(values: list) -> None:
+        """Keep them."""
+
+    @workflow
+    async def load(flow: Flow):
+        """Load them."""
+        return rows() if is_result else await flow.call(keep, {"values": rows()})
+
+    agent = Agent("a", "mock/echo", tools=[load, keep])
+    async with Runtime(agent, ":memory:", "inline") as runtime:
+        with little_memory(), pytest.raises(SwarmlogError, match=RESULT):
+            await runtime.session("s").call_tool("load")
+
+
+@pytest.mark.parametrize(("count", "length"), [(1100, MB), (1, 60 * MB)])
+async def test_a_sandboxed_result_is_cut_within_the_runs_memory(count, length):
+    @tool(sandbox=Limits(timeout_ms=60_000))
+    def dump(count: int, length: int):
+        """Give all."""
+        return ["x" * length] * count
+
+    model = ScriptedModel([call("dump", count=count, length=length), "Done."])
+    async with Runtime(Agent("a", model, tools=[dump]), ":memory:", "inline") as runtime:
+        await runtime.session("s").send("Dump.")
+        (result,) = [e for e in await runtime.session("s").events() if e.type == "tool-result"]
+    assert (result.outcome, result.content[:5]) == ("ok", '["xxx')
 
 
 @dataclasses.dataclass

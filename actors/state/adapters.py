@@ -4,7 +4,7 @@ import copy
 
 from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.definitions.state import State, Storage, is_built_in
-from swarmlog.definitions.state_handles import checked_items, storable
+from swarmlog.definitions.state_handles import StateBounds, checked_items, storable
 from swarmlog.events import types as ev
 from swarmlog.events.failures import failing_as
 from swarmlog.projections.scope_state import ScopeState
@@ -12,22 +12,24 @@ from swarmlog.tools.hook_calls import HookCaller
 
 
 async def starting_value(
-    hooks: Hooks, caller: HookCaller, of: State | Storage
+    hooks: Hooks, caller: HookCaller, of: State | Storage, bounds: StateBounds
 ) -> ev.StateChanged | ev.ItemsUpserted | None:
     who = {"client": caller.context.client, "name": of.name}
+    subject = f"What the adapter gave '{of.name}'"
     if isinstance(of, Storage):
         if not (get := method(hooks.storage_adapter, "get")):
             return None
         with failing_as("adapter"):
             items = await caller.decide("The storage adapter's get", get, **who, default=[])
-        items = checked_items(items or [], of.name)
+        items = checked_items(bounds.upsert.taken(items or [], subject), of.name)
         return ev.ItemsUpserted(name=of.name, items=items, loaded=True)
     if is_built_in(of.name) or not (get := method(hooks.state_adapter, "get")):
         return None
     default = copy.deepcopy(of.default)
     with failing_as("adapter"):
         value = await caller.decide("The state adapter's get", get, **who, default=default)
-    value = of.default if value is None else storable(value, f"What the adapter gave '{of.name}'")
+    bounds.value.check(value, subject)
+    value = of.default if value is None else storable(value, subject)
     return ev.StateChanged(name=of.name, value=value, loaded=True)
 
 

@@ -307,7 +307,7 @@ class StateService:
             if not ref.has_value(await backend.read_state(ref)):
                 of = self._declared(ref.kind, ref.name)
                 caller = self._caller(ref.original or ref)
-                if start := await starting_value(self._hooks, caller, of):
+                if start := await starting_value(self._hooks, caller, of, self._bounds):
                     if isinstance(start, ev.StateChanged):
                         start = start.model_copy(update={"shape": ref.shape})
                     await backend.write_state(StateWrite(ref, start))

@@ -172,6 +172,7 @@ class TurnFlow:
         name, *former = known.names if known else [str(tool)]
         if not isinstance(arguments, Mapping | None):
             raise InvalidRequest(f"The arguments of '{name}' must be a dictionary.")
+        self.settings.bounds("max_result_bytes").check(arguments, f"The input of '{name}'")
         plain = storable(dict(arguments or {}), f"The arguments of '{name}'")
         inverse = None if undo is None else self._tool(undo)
         try:

@@ -193,7 +193,9 @@ class WorkflowFlow(TurnFlow):
 
 
 async def _result_of(tool: Workflow, flow: TurnFlow, arguments: dict[str, Any]) -> Any:
-    return storable(await tool.workflow(flow, arguments), f"The result of workflow '{tool.name}'")
+    result, subject = await tool.workflow(flow, arguments), f"The result of workflow '{tool.name}'"
+    flow.settings.bounds("max_result_bytes").check(result, subject)
+    return storable(result, subject)
 
 
 def _described(name: str, given: Any) -> str:
