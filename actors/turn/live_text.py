@@ -3,10 +3,18 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from swarmlog.events.types import Event, TurnStarted
+from swarmlog.events.sizes import measure
+from swarmlog.events.types import Custom, Event, ItemsUpserted, StateChanged, ToolCall, TurnStarted
 from swarmlog.events.values import new_id
 
-_TAIL = 64
+_TAIL, _LARGE_BYTES = 64, 2**16
+_VALUES = {StateChanged: "value", ItemsUpserted: "items", Custom: "data", ToolCall: "arguments"}
+"""The fields that may hold far more than a message. Measuring all events would slow each commit."""
+
+
+def _is_large(event: Event) -> bool:
+    name = _VALUES.get(type(event))
+    return name is not None and measure(getattr(event, name), _LARGE_BYTES).bytes > _LARGE_BYTES
 
 
 class Signal:
@@ -55,7 +63,7 @@ class LiveText:
         if self.followed and stored:
             goes_on = self.tail and self.tail[-1].seq + 1 == stored[0].seq
             kept = self.tail if goes_on and type(stored[0]) is not TurnStarted else []
-            self.tail = (kept + stored)[-_TAIL:]
+            self.tail = [] if any(map(_is_large, stored)) else (kept + stored)[-_TAIL:]
 
     def events(self, after: int, until: int) -> list[Event] | None:
         """The events in that range, if the tail has them all."""

@@ -1,8 +1,9 @@
 """A follower gets the first text at once, and costs few calls and no reads of the log."""
 
 import asyncio
+import tracemalloc
 
-from swarmlog import Agent, Runtime
+from swarmlog import Agent, Runtime, State, Swarm
 from swarmlog.actors.agent.pacing import Pace, TextBuffer
 from swarmlog.actors.session import streaming
 from swarmlog.events.stores.sqlite.log import SqliteLog
@@ -46,3 +47,17 @@ async def test_a_follower_of_text_is_not_woken_for_steps_and_reads_nothing(tmp_p
         assert "".join(each.text for each in chunks) == "Found."
         stored = await session.events(after=first[-1].seq)
         assert seen[-1] == stored[-1] and all(each in stored for each in seen)
+
+
+async def test_a_followed_session_does_not_keep_old_values_in_memory(tmp_path):
+    swarm = Swarm("shop", [Agent("guide", "mock/echo")], states=[State("cart")])
+    async with Runtime(swarm, tmp_path / "log.db", "inline") as runtime:
+        session = runtime.session("ann")
+        assert [chunk async for chunk in session.stream("Hi.")]
+        tracemalloc.start()
+        try:
+            for letter in "abcdefghijklmnop":
+                await session.state("cart").set(letter * 10**6)
+            assert tracemalloc.get_traced_memory()[0] < 8 * 10**6
+        finally:
+            tracemalloc.stop()
