@@ -116,7 +116,7 @@ async def _ask_if_needed(ctx: StepContext, call: Call, arguments: dict[str, Any]
     context.check_deps(needs_approval := call.tool.approval.bound(arguments, context))
     try:
         async with asyncio.timeout(seconds := call.settings.tool_timeout) as limit:
-            answer = await user_code.call(needs_approval)
+            answer = await user_code.call(needs_approval, seconds)
         if answer:
             if not isinstance(answer, Approval):
                 answer = Approval(answer if isinstance(answer, str) else None)

@@ -130,7 +130,7 @@ class WorkflowFlow(TurnFlow):
             return []
         try:
             async with asyncio.timeout(seconds):
-                end, raised = await user_code.run(self._until_pause)
+                end, raised = await user_code.run(self._until_pause, timeout=seconds)
         except TimeoutError:
             cause = f"it took over {seconds:g} s between two steps (tool_timeout)"
             end, raised = None, TimeoutError(f"{cause}. Do slow work in a tool.")

@@ -36,7 +36,7 @@ async def contribution(flow: Flow, whose: str, function: Callable[..., Any], *gi
         wanted = sum(each.default is each.empty for each in parameters)
         async with asyncio.timeout(_SECONDS):
             flow.context.check_deps(bound := partial(function, *given[:wanted]))
-            return await user_code.call(bound)
+            return await user_code.call(bound, _SECONDS)
     except UnstoredValueLost:
         raise
     except Exception as error:

@@ -10,7 +10,9 @@ import uuid
 import psutil
 import pytest
 
-from swarmlog import Agent, Policy, Runtime, Swarm, tool
+from swarmlog import Agent, Flow, Policy, Runtime, Swarm, tool, workflow
+from swarmlog.testing import ScriptedModel, call
+from swarmlog.tools import user_code
 from tests.actors.hosts.probes import agent_pid, gone, process, supervisor_pid
 from tests.markers import needs
 from tests.puppet import Puppet, arrival, held, lines, note, outcomes, script, use
@@ -99,6 +101,30 @@ async def test_an_actor_that_a_tool_blocks_is_replaced(fresh, name):
     assert (await outcomes(session))[-1] == "unknown"
     await gone(before)
     assert (await fresh().send("hello")).text == "heard hello"
+
+
+@pytest.mark.parametrize("name", ["plan", "pay"])
+async def test_the_watchdog_sees_a_workflow_or_an_approval_rule_that_blocks(name):
+    overdue = []
+
+    async def overrun() -> bool:
+        time.sleep(0.02)
+        overdue.append(user_code.is_overdue(asyncio.current_task()))
+        return False
+
+    @workflow
+    async def plan(flow: Flow):
+        await overrun()
+
+    @tool(approval=overrun)
+    def pay() -> None:
+        pass
+
+    model = ScriptedModel([call(name), "Done."])
+    agent = Agent("a", model, tools=[plan, pay], settings={"tool_timeout": 0.01})
+    async with Runtime(agent, ":memory:", "inline") as runtime:
+        await runtime.session("s").send("Go.")
+    assert set(overdue) == {True}
 
 
 async def test_a_frozen_supervisor_is_replaced(crowded, fresh):
