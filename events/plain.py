@@ -90,6 +90,8 @@ def to_plain(value: object, room: int = MAX_NESTING) -> Any:
             return plain
         case list() | tuple():
             return [to_plain(item, room - 1) for item in value]
+        case set() | frozenset():  # Its own order differs from one process to the next.
+            return sorted((to_plain(item, room - 1) for item in value), key=_rank)
         case Iterator():  # pydantic would drain it, and an open file is one
             raise TypeError(f"a {type(value).__name__} is open, and cannot be written as JSON")
     return to_plain(to_jsonable_python(value, fallback=_unknown), room)
@@ -100,6 +102,10 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would buil
 
 def json_key(plain: object) -> str:
     return plain if isinstance(plain, str) else _encode(plain)
+
+
+def _rank(plain: object) -> tuple[str, float]:
+    return ("", plain) if isinstance(plain, int | float) else (f" {json_key(plain)}", 0)
 
 
 def to_text(value: object) -> str:

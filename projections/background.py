@@ -79,8 +79,7 @@ def apply_beside(state: SessionState, event: ev.Event, apply: Apply) -> SessionS
 
 def _released(turn: Turn) -> Turn:
     """A call that can only wait holds no process."""
-    has_work = any(not each.needs_answer for each in turn.innermost_calls)
-    return turn if has_work else turn._replace(owner=None, stalls=0)
+    return turn if turn.ready_calls else turn._replace(owner=None, stalls=0)
 
 
 def _with(state: SessionState, old: BackgroundCall, new: BackgroundCall | None) -> SessionState:

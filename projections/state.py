@@ -182,6 +182,12 @@ class Turn(NamedTuple):
         return [e for e in self.calls if e.call.call_id not in parents and not e.call.handoff]
 
     @property
+    def ready_calls(self) -> list[OpenCall]:
+        """The calls that a process can work on. A stop ends every wait but an undo's."""
+        calls = self.innermost_calls
+        return [e for e in calls if not e.needs_answer or (self.stop and not self.is_undoing(e))]
+
+    @property
     def is_open(self) -> bool:
         return self.status in _OPEN
 

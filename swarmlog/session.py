@@ -242,8 +242,15 @@ class Session(HasState):
         """The reply to the last message that was accepted, once there is one."""
         return self._typed(await self._call(SessionHost.wait, self._address, private_of(deps)))
 
-    async def cancel(self) -> Reply:
-        """Stop the current turn. Messages that are queued still get theirs."""
+    async def cancel(self, call_id: str | None = None) -> Reply:
+        """Stop the current turn. Messages that are queued still get theirs.
+
+        Args:
+            call_id: A background call to stop in the turn's place, or any of its steps.
+        """
+        if call_id is not None:
+            checked_id(call_id, "A call id")
+            return self._typed(await self._call(SessionHost.cancel_call, self._address, call_id))
         turn = await self._call(SessionHost.current_turn, self._address)
         return self._typed(await self._call(SessionHost.cancel, self._address, turn))
 

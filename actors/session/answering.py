@@ -1,4 +1,4 @@
-"""The reply that a person gets for an approval, a denial, an answer or a signal."""
+"""The reply that a person gets for an approval, a denial, an answer, a signal or a cancel."""
 
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.streaming import Accepted, wait_for_reply
@@ -22,6 +22,30 @@ async def reply_to_answer(driver: Driver, met: SessionState, call_id: str) -> Re
     else:
         reply = await wait_for_reply(driver, Accepted(ended.turn if ended else met.turn.number, 0))
     return reply.model_copy(update={"decision": await _decision(driver, call_id)})
+
+
+async def outermost_call(driver: Driver, call_id: str) -> str:
+    """The call that this one is a step of, however deeply, or else the call itself."""
+    log, stream = driver.journal.log, driver.journal.stream
+    through = entry.head if (entry := await log.entry(stream)) else 0
+    while through:
+        made = await last_of_call(log, stream, call_id, (ev.ToolCall,), through)
+        if not (isinstance(made, ev.ToolCall) and made.parent):
+            break
+        call_id, through = made.parent, made.seq
+    return call_id
+
+
+async def reply_to_cancel(driver: Driver, met: SessionState, call_id: str) -> Reply:
+    """A background call that has ended already gives the reply to its outcome."""
+    if not met.background_call(call_id):
+        ended = await _result(driver, call_id)
+        if not (ended and ended.background):
+            raise InvalidRequest(
+                f"Session '{driver.ctx.session}' has no background call '{call_id}'. "
+                "To stop its turn, cancel with no call id."
+            )
+    return await _reply_to_outcome(driver, call_id)
 
 
 async def reply_to_signal(driver: Driver, key: str) -> Reply:

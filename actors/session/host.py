@@ -9,7 +9,12 @@ from swarmlog.actors.feed.consumer import Deliver
 from swarmlog.actors.feed.hook_consumers import HookConsumers
 from swarmlog.actors.requests import Address, Answer, NewSignal, Private, Rating, SendRequest
 from swarmlog.actors.session import forks, streaming, told_hooks
-from swarmlog.actors.session.answering import reply_to_answer, reply_to_signal
+from swarmlog.actors.session.answering import (
+    outermost_call,
+    reply_to_answer,
+    reply_to_cancel,
+    reply_to_signal,
+)
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.importing import Transcript, import_transcript
@@ -26,6 +31,7 @@ from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.commands import (
     AddMessage,
     Cancel,
+    CancelCall,
     Navigate,
     Retry,
     Say,
@@ -186,6 +192,13 @@ class SessionHost:
                 await self._cache.shielded(driver, _until_arrived(driver))
             await self._command(driver, address, Cancel(turn))
             return await streaming.wait_for_reply(driver, Accepted(turn, 0))
+
+    @_afresh
+    async def cancel_call(self, address: Address, call_id: str) -> Reply:
+        with self._cache.using(address.session) as driver:
+            call_id = await outermost_call(driver, call_id)
+            state = await self._command(driver, address, CancelCall(call_id))
+            return await reply_to_cancel(driver, state, call_id)
 
     @_afresh
     async def retry(self, address: Address, private: Private | None) -> Reply:

@@ -38,6 +38,7 @@ from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.state_handles import storable
 from swarmlog.definitions.swarm import BACK
 from swarmlog.definitions.tool import AnyTool
+from swarmlog.definitions.workflow import is_same_tool
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
@@ -377,7 +378,7 @@ class TurnFlow:
             found = self.agent.tool(given)
         elif isinstance(given, AnyTool):
             found = self.agent.tools.get(given.name)
-            found = found if found and found.fingerprint == given.fingerprint else None
+            found = found if found and is_same_tool(given, found, self.agent) else None
         else:
             tools = self.agent.tools.values()
             found = next((each for each in tools if vars(each).get("function") == given), None)
@@ -386,7 +387,8 @@ class TurnFlow:
             raise ConfigurationError(
                 f"Agent '{self.agent.name}' does not know {name!r} as a step. A workflow can use "
                 "the agent's tools, and each @tool or agent that its code names and that exists "
-                "before the agent does. List any other in @workflow(uses=[…])."
+                "before the agent does. List any other in @workflow(uses=[…]), and call that "
+                "object or its name: one that the body makes is another, whatever its name."
             )
         return found
 

@@ -103,6 +103,8 @@ class StopRequested(Event):
     """The kind of failure, if the status is `failed`."""
     suspends: bool = False
     """Whether the turn ends at once, and leaves its open calls as they are for a retry."""
+    call_id: str | None = None
+    """The background call that is to end, in place of the turn."""
 
 
 class TurnEnded(Event):

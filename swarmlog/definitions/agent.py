@@ -145,7 +145,7 @@ class AgentDefinition:
         """Return a tool that runs this agent in a child session, and gives back its answer.
 
         Args:
-            timeout: The seconds after which the child is cancelled. A wait starts them afresh.
+            timeout: The child's seconds, in place of `tool_timeout`. A wait starts them afresh.
             approval: As for `tool`: True, or a function of the arguments.
             background: The turn goes on meanwhile, and a notice gives the answer.
             input: A pydantic model, whose fields are the arguments. The child gets them as JSON.

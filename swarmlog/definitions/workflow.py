@@ -5,10 +5,11 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from types import CodeType, ModuleType
+from itertools import chain
+from types import CodeType, MethodType, ModuleType
 from typing import Any, overload
 
-from swarmlog.definitions.agent import AgentDefinition, Flow, WorkflowTool, runner_of
+from swarmlog.definitions.agent import AgentDefinition, Delegate, Flow, WorkflowTool, runner_of
 from swarmlog.definitions.checks import listed
 from swarmlog.definitions.signature import underlying
 from swarmlog.definitions.tool import AnyTool, Tool
@@ -93,6 +94,23 @@ class Workflow(WorkflowTool):
         return _reachable(self.function, frozenset(), set(), home)
 
 
+def is_same_tool(given: AnyTool, known: AnyTool, agent: AgentDefinition) -> bool:
+    """Whether a call of the agent's tool does what `given` would. One name does not settle that.
+
+    In another process the agent may hold a copy of a tool that its workflows' code imports.
+    """
+    if given.fingerprint != known.fingerprint:
+        return False
+    named = (inner for each in agent.tools.values() for inner in each.inner_tools())
+    return _behind(given) in map(_behind, chain([known], named))
+
+
+def _behind(tool: AnyTool) -> object:
+    if isinstance(tool, Delegate):
+        return tool.agent
+    return vars(tool).get("function") or vars(tool).get("_original", tool)
+
+
 def _check_body(function: Any) -> None:
     title = f"Workflow '{getattr(underlying(function), '__name__', function)}'"
     if not inspect.iscoroutinefunction(function):
@@ -130,9 +148,17 @@ def _reachable(value: object, names: frozenset[str], seen: set[Any], home: str) 
     elif has_attributes and not (
         isinstance(value, ModuleType) and _is_library(value.__name__, home)
     ):
-        inside = [inspect.getattr_static(value, name, None) for name in sorted(names)]
+        inside = [_attribute(value, name) for name in sorted(names)]
     for each in inside:
         yield from _reachable(each, names, seen, home)
+
+
+def _attribute(value: object, name: str) -> object:
+    """A method is bound, so that what it reads from `self` is found too. None of it is run."""
+    found = inspect.getattr_static(value, name, None)
+    found = found.fget if isinstance(found, property) else found
+    is_method = inspect.isfunction(found) and not isinstance(value, ModuleType)
+    return MethodType(found, value) if is_method and callable(found) else found
 
 
 def _is_library(module: str | None, home: str) -> bool:

@@ -100,11 +100,20 @@ async def sessions(
     limit: Annotated[int, Query(ge=1, le=5000)] = 50,
     feedback_below: Annotated[float | None, Query(ge=0, le=1)] = None,
     app_version: str = "",
+    with_versions: bool = False,
 ) -> Response:
     if status:
         check_choice(status, STATUSES, "status")
     query = search.Query(
-        q, _id(client) or None, status or None, since, until, limit, feedback_below, app_version
+        q,
+        _id(client) or None,
+        status or None,
+        since,
+        until,
+        limit,
+        feedback_below,
+        app_version,
+        with_versions,
     )
 
     async def lines() -> AsyncIterator[str]:

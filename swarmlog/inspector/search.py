@@ -13,6 +13,8 @@ from swarmlog.read_models.search_index import candidates, matching, texts_of
 from swarmlog.read_models.text_search import folded, phrases_in, span_of
 
 Line = dict[str, Any]
+Versions = dict[str | None, list[str | None]]
+"""The version of the app at each turn of each session."""
 
 _REPORT_EVERY = 250
 _OPENING = 8  # The first message is looked for among this many events.
@@ -28,12 +30,16 @@ class Query(NamedTuple):
     limit: int = 50
     feedback_below: float | None = None
     app_version: str = ""
+    with_versions: bool = False
 
 
 async def search(log: Log, query: Query) -> AsyncIterator[Line]:
     """Yield lines with `session`, `damage` or `searched`, and a last line with `more`."""
-    found = 0
-    async for line in _matches(log, query):
+    found, needs_versions = 0, query.app_version or query.with_versions
+    versions = await _versions(log) if needs_versions else {}
+    async for line in _matches(log, query, versions):
+        if query.with_versions and "session" in line:
+            line["version"] = versions.get(line["session"]["id"], [None])[-1]
         found += "session" in line
         if found > query.limit:
             break
@@ -41,7 +47,7 @@ async def search(log: Log, query: Query) -> AsyncIterator[Line]:
     yield {"more": found > query.limit}
 
 
-async def _matches(log: Log, query: Query) -> AsyncIterator[Line]:
+async def _matches(log: Log, query: Query, versions: Versions) -> AsyncIterator[Line]:
     phrases = phrases_in(query.text)
     named: list[SessionInfo] = []
     rest: list[SessionInfo] = []
@@ -50,8 +56,7 @@ async def _matches(log: Log, query: Query) -> AsyncIterator[Line]:
         rated = await rated_below(log, query.feedback_below)
         listed = [each for each in listed if each.id in rated]
     if query.app_version:
-        served = await _served_by(log, query.app_version.strip())
-        listed = [each for each in listed if each.id in served]
+        listed = [e for e in listed if query.app_version.strip() in versions.get(e.id, ())]
     for each in listed:
         (named if matching([each.id, each.client], phrases) is not None else rest).append(each)
     for each in sorted(named, key=lambda each: each.id != query.text.strip()):
@@ -69,15 +74,13 @@ async def _matches(log: Log, query: Query) -> AsyncIterator[Line]:
             yield line
 
 
-async def _served_by(log: Log, version: str) -> set[str | None]:
-    """The sessions in which that version of the app has started a turn."""
+async def _versions(log: Log) -> Versions:
+    versions: Versions = {}
     pages = feed_pages(log, 0, await log.last_position(), types=frozenset({"turn-started"}))
-    return {
-        item.session
-        async for page in pages
-        for item in page.items
-        if vars(item.event).get("app_version") == version
-    }
+    async for page in pages:
+        for item in page.items:
+            versions.setdefault(item.session, []).append(vars(item.event).get("app_version"))
+    return versions
 
 
 async def _listed(log: Log, query: Query) -> list[SessionInfo]:

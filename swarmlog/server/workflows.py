@@ -1,4 +1,4 @@
-"""The routes that start a tool and send a signal. No policy checks them: they are operators'."""
+"""The routes that start, signal and cancel a call. No policy checks them: they are operators'."""
 
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from swarmlog.projections.reply import Reply
 from swarmlog.server import parsing, schemas
 from swarmlog.server.access import SessionAccess
 from swarmlog.server.callers import Rights
-from swarmlog.server.routes import CallerRights, Client, Context, Id
+from swarmlog.server.routes import Access, CallerRights, Client, Context, Id
 
 Key = Annotated[str | None, Header(alias="Idempotency-Key")]
 
@@ -31,7 +31,7 @@ router = APIRouter(responses={"default": {"model": schemas.Failure, "description
 
 def _check_operator(rights: Rights) -> None:
     if not rights.operator:
-        raise HTTPException(403, "Only an operator may start a tool or send a signal.")
+        raise HTTPException(403, "Only an operator may start, signal or cancel a call.")
 
 
 @router.post(
@@ -72,3 +72,10 @@ async def signal(
     sent = await parsing.read_json(request, SignalSchema, context.json_limit("max_result_bytes"))
     reply = await access.session.signal(sent.name, sent.value, key, deps=access.own_deps)
     return JSONResponse(reply.model_dump(mode="json"))
+
+
+@router.post("/sessions/{session}/calls/{call_id}/cancel", response_model=Reply)
+async def cancel_call(access: Access, rights: CallerRights, call_id: str) -> Response:
+    """Stop a background call, and undo it if it is a workflow. For operators."""
+    _check_operator(rights)
+    return JSONResponse((await access.session.cancel(call_id)).model_dump(mode="json"))

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from swarmlog.events import types as ev
+from swarmlog.events.values import TurnOptions
 from tests.inspector import chromium, desk
 from tests.inspector.samples import MARKUP, inspecting, run, say, write
 from tests.inspector.support import APP
@@ -307,6 +308,19 @@ def test_each_feature_reads_well_and_its_text_stays_text(narrow):
     expect(tab(narrow, "Event").get_by_alt_text("door.png")).to_have_js_property(
         "naturalWidth", 160
     )
+
+
+def test_the_list_is_grouped_by_version(browser, tmp_path):
+    store = tmp_path / "stores" / "log.db"
+    for id, version in ("a", "1"), ("b", None), ("c", "1"):
+        started = ev.TurnStarted(owner="", agent="x", ask=TurnOptions(key=id), app_version=version)
+        run(write(store, id, [ev.SessionCreated(swarm="birds", client="writer"), started]))
+    with inspecting("--store", store) as url, visiting(browser, url) as page:
+        page.goto("/")
+        page.get_by_label("Group").select_option("version")
+        headings = ["Version 1: 2 sessions", "No version: 1 session"]
+        expect(page.locator("tr.group")).to_have_text(headings)
+        expect(page.locator(".name")).to_have_text(["c", "a", "b"])
 
 
 def test_the_list_keeps_its_place_and_follows_the_store(browser, tmp_path):

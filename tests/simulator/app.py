@@ -228,7 +228,8 @@ def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True,
     def agent(name, more=(), **keywords):
         return Agent(name, model(ledger, point), tools=[*common, *more], **keywords)
 
-    more = [agent("clerk").as_tool(), count, *more_tools]
+    # A child must outlast its own tools' time-outs, or those would never be reached.
+    more = [agent("clerk").as_tool(timeout=1e8), count, *more_tools]
     return Swarm(
         "shop",
         agents=[

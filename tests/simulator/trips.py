@@ -91,7 +91,8 @@ async def perform(action, ask, world):
     async def cancel():
         await asyncio.sleep(action.cancel_after)
         with suppress(InvalidRequest):
-            await ask(lambda handle: handle.cancel())
+            moved = _of(await ask(lambda handle: handle.events()), "call-backgrounded")
+            await ask(lambda handle: handle.cancel(moved[0].call_id if moved else None))
 
     async def manage():
         """A manager says truly whether each unknown call ran, until the session is at rest."""

@@ -137,13 +137,14 @@ async def advance(ctx: StepContext, call: Call, sessions: ChildSessions) -> Chan
         outcome: Outcome = "ok" if ended.how == "ok" else "error"
         return call.result(outcome, without_images(ended), is_text=ended.is_text)
 
+    seconds = _timeout(call) if isinstance(tool, Delegate) else tool.timeout
     try:
-        async with asyncio.timeout(tool.timeout) as limit:
+        async with asyncio.timeout(seconds) as limit:
             return await flow.perform(to_result)
     except TimeoutError:
         if not limit.expired():
             raise
-    cause = f"timed out at {tool.timeout:g} s"
+    cause = f"timed out at {seconds:g} s"
     *changes, result = await StartedCall(ctx, call, sessions).stop(cause, "error")
     if not isinstance(result, ev.ToolResult):
         return []  # An undo waits in the child. The step is planned afresh, and passes that on.
@@ -191,10 +192,10 @@ class StartedCall:
             await self._ctx.queue_at(call.agent.name, AgentHost.admit_suspect, call.id)
         return await start(self._ctx, call)
 
-    async def stop(
-        self, cause: str = "was stopped with its turn", harmless: Outcome = "cancelled"
-    ) -> Changes:
+    async def stop(self, cause: str = "", harmless: Outcome = "cancelled") -> Changes:
         call = self._call
+        is_alone = call.state.turn.is_background
+        cause = cause or ("was cancelled" if is_alone else "was stopped with its turn")
         if isinstance(self._tool, Delegate):
             ending = await Child(self._ctx, call, self._tool, self._sessions).stop()
             if ending and type(ending[-1]) is ev.CallWaiting:

@@ -164,7 +164,10 @@ class WorkflowFlow(TurnFlow):
             )
         if self._differing:
             raise _Diverged
-        position, digest = f"#{self._branch.next_position()}", Blob.of(given).digest[:12]
+        position, digest = (
+            f"#{self._branch.next_position()}",
+            Blob.of(_in_key_order(given)).digest[:12],
+        )
         names = [f"{self._scope}/{position}/{each}/{digest}" for each in (name, *former)]
         self._asked = _described(name, given)
         if (recorded := self._unvisited.pop(position, None)) is None:
@@ -196,6 +199,13 @@ async def _result_of(tool: Workflow, flow: TurnFlow, arguments: dict[str, Any]) 
     result, subject = await tool.workflow(flow, arguments), f"The result of workflow '{tool.name}'"
     flow.settings.bounds("max_result_bytes").check(result, subject)
     return storable(result, subject)
+
+
+def _in_key_order(value: Any) -> Any:
+    """A dictionary that is built from a set has another order in each process."""
+    if isinstance(value, dict):
+        return {key: _in_key_order(value[key]) for key in sorted(value)}
+    return [*map(_in_key_order, value)] if isinstance(value, list) else value
 
 
 def _described(name: str, given: Any) -> str:

@@ -89,10 +89,17 @@ def withdraw(state: SessionState, call: OpenCall, env: Env) -> Changes:
     return result(call, "error", f"Call {wanted} cannot be withdrawn: {cause}.", settings)
 
 
+def cancel(state: SessionState, call_id: str) -> Changes:
+    call = state.background_call(call_id)
+    if call is None or call.turn.stop:
+        return []
+    return [ev.StopRequested(status="cancelled", call_id=call_id)]
+
+
 def claim(state: SessionState, call: BackgroundCall, env: Env) -> Changes:
     """Become the owner of a call that has work, and nobody to do it."""
     turn, call_id = call.turn, call.call.call_id
-    if not (ready := [each for each in turn.innermost_calls if not each.needs_answer]):
+    if not (ready := turn.ready_calls):
         return []
     if turn.owner is None:  # Even a closing runtime must, since no sweep finds an unowned call.
         return [ev.CallResumed(call_id=call_id, owner=env.owner, after="wait")]

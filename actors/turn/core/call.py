@@ -107,6 +107,8 @@ class Call(NamedTuple):
         tool = self.tool
         assert tool
         limit = (tool.timeout if tool.external else None) or self.settings.wait_timeout
+        if kind == "approval" and self.state.turn.is_undoing(self.open):
+            limit = None  # A deadline would skip the undo, though nobody has decided that.
         event = ev.CallWaiting(
             call_id=self.id,
             kind=kind,

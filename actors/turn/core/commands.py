@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, assert_never
 
 from swarmlog.actors.requests import Address, Answer, NewSignal, Private, Rating, SendRequest
 from swarmlog.actors.state.backends import StateWrite
-from swarmlog.actors.turn.core import answers, inbox, navigation, timers, workflows
+from swarmlog.actors.turn.core import answers, background, inbox, navigation, timers, workflows
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.env import Env
 from swarmlog.actors.turn.core.planning import resume_turn, start_turn
@@ -37,11 +37,15 @@ class Cancel(NamedTuple):
     turn: int
 
 
+class CancelCall(NamedTuple):
+    call_id: str
+
+
 class Retry(NamedTuple):
     pass
 
 
-Request = Rating | Answer | NewSignal | Cancel | Retry | None
+Request = Rating | Answer | NewSignal | Cancel | CancelCall | Retry | None
 
 
 class ToExisting(NamedTuple):
@@ -248,6 +252,8 @@ def serve(state: SessionState, request: Request, env: Env) -> Changes:
             return _rate(state, request, env)
         case Cancel(turn):
             return [*_cancel(state, turn)]
+        case CancelCall(call_id):
+            return background.cancel(state, call_id)
         case Retry():
             return [*workflows.lift_halts(state, env), *retry(state, env)]
         case NewSignal():

@@ -364,5 +364,7 @@ def run(call: Call) -> Plan:
 
 def _stop(call: Call) -> Plan:
     if call.open.started is None:
+        if call.state.turn.is_background:
+            return call.result("cancelled", "The call was cancelled, and did not run.")
         return call.result("cancelled", "The turn was stopped, and this call did not run.")
     return effects.StopAttempt(call)

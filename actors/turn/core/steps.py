@@ -117,8 +117,7 @@ def next_steps(state: SessionState) -> list[Step]:
     if turn.stop and (turn.stop.suspends or not turn.calls):
         return [EndTurn(turn.stop.status, turn.stop.error, turn.stop.code)]
     if turn.calls:
-        steps = _stops(turn) if turn.stop else call_steps(turn)
-        return steps or ([Wait()] if turn.status == "running" else [])
+        return call_steps(turn) or ([Wait()] if turn.status == "running" else [])
     if turn.answered:
         return [EndTurn("done")]
     if turn.unchecked:
@@ -179,6 +178,8 @@ def all_steps(state: SessionState) -> list[Step]:
 
 
 def call_steps(turn: Turn) -> list[Step]:
+    if turn.stop:
+        return _stops(turn)
     return [_call_step(each) for each in turn.innermost_calls if not each.needs_answer]
 
 

@@ -112,9 +112,19 @@ def answer(
 
 @commands.command()
 @with_target
-def cancel(target: RunTarget, session: SessionId, as_json: Json = False) -> int:
+def cancel(
+    target: RunTarget,
+    session: SessionId,
+    call_id: Annotated[
+        str | None, typer.Argument(metavar="CALL_ID", help="A background call to stop instead.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
     """Stop a session's turn, whichever process runs it."""
     state = blocking.run(_state(target.store, session))
+    if call_id is not None:
+        action = partial(Session.cancel, call_id=call_id)
+        return _continue_turn(target, session, state, as_json, action)
     target = target.settled(state)
     if state.is_idle and (reply := reply_of(session, state, state.turn.number)):
         terminal.note(f"Nothing to cancel: turn {reply.turn} ended as {reply.status}.")

@@ -17,6 +17,10 @@ const RATINGS = [
   ["", "Any or none"],
   ...["0.25", "0.5", "0.75", "1"].map((score) => [score, `Below ${score}`]),
 ];
+const GROUPS = [
+  ["", "None"],
+  ["version", "By version"],
+];
 const FIRST = 50;
 const MOST = 5000;
 const WARNINGS = 3;
@@ -38,6 +42,7 @@ function filters(place) {
     field("Search", h("input", { name: "q", type: "search", placeholder: hint })),
     field("Client", h("input", { name: "client", type: "search", placeholder: "Any client" })),
     field("Version", h("input", { name: "release", type: "search", placeholder: "Any version" })),
+    field("Group", h("select", { name: "group" }, options(GROUPS))),
     field("Status", h("select", { name: "status" }, options(statuses))),
     field("Feedback", h("select", { name: "below" }, options(RATINGS))),
     field("Active", h("select", { name: "age" }, options([...AGES]))),
@@ -84,6 +89,16 @@ function row(line, q) {
   );
 }
 
+/** Each version's sessions follow a heading, and keep their order. */
+function byVersion(lines) {
+  return [...Map.groupBy(lines, (line) => line.version)].flatMap(([version, own]) => [
+    { heading: `${version ? `Version ${version}` : "No version"}: ${count(own.length, "session")}` },
+    ...own,
+  ]);
+}
+
+const heading = (text) => h("tr.group", {}, h("th", { colspan: 6, scope: "rowgroup" }, text));
+
 function table(body) {
   const heads = ["Session", "Client", "Swarm", "Status"].map((name) => h("th", {}, name));
   const numbers = ["Events", "Changed"].map((name) => h("th.number", {}, name));
@@ -115,8 +130,10 @@ export function showSearch(place, left, visited) {
   /** A row that has not changed stays in the document, with its focus and its selected text. */
   function draw(lines, asked) {
     const [before, found] = [drawn, lines.filter((line) => line.session)];
-    const keys = found.map((line) => JSON.stringify([line, asked.q]));
-    drawn = new Map(keys.map((key, n) => [key, before.get(key) ?? row(found[n], asked.q)]));
+    const shown = asked.group ? byVersion(found) : found;
+    const keys = shown.map((line) => JSON.stringify([line, asked.q]));
+    const made = (line) => (line.heading ? heading(line.heading) : row(line, asked.q));
+    drawn = new Map(keys.map((key, n) => [key, before.get(key) ?? made(shown[n])]));
     for (const [key, each] of before) if (!drawn.has(key)) each.remove();
     let next = body.firstChild;
     for (const each of drawn.values())
@@ -129,7 +146,7 @@ export function showSearch(place, left, visited) {
     if (texts.join("") !== warnings.textContent) put(warnings, texts.map(alarm));
 
     const last = lines.at(-1);
-    const none = Object.values(asked).some(Boolean)
+    const none = Object.values({ ...asked, group: "" }).some(Boolean)
       ? "No session matches."
       : "This store has no sessions yet.";
     const all = `${last.more ? "The first " : ""}${count(found.length, "session")}`;
@@ -147,7 +164,7 @@ export function showSearch(place, left, visited) {
     const signal = AbortSignal.any([left, running.signal]);
     const { q, client, status, below, release } = asked;
     const chosen = { q, client, status, feedback_below: below, app_version: release };
-    const query = { ...chosen, limit, ...times(asked) };
+    const query = { ...chosen, with_versions: Boolean(asked.group), limit, ...times(asked) };
     const lines = [];
     try {
       version = await get("version", {}, signal);

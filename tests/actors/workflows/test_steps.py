@@ -250,6 +250,25 @@ def test_what_cannot_be_a_workflow_is_refused():
             workflow(body)
 
 
+async def test_the_order_of_a_set_or_of_keys_is_no_other_step(air):
+    orders = [["b", "a"], ["a", "b"]]
+
+    @tool
+    def count(seats: list[int | str], prices: dict[str, int]) -> list[int | str]:
+        return seats
+
+    @workflow
+    async def trip(flow: Flow):
+        prices = dict.fromkeys(orders.pop() if orders else "ab", 1)
+        seats = await flow.call(count, {"seats": {*"edcba", 10, 9}, "prices": prices})
+        await flow.wait("go")
+        return seats
+
+    async with air.running(trip) as session:
+        await session.start_tool("trip")
+        assert (await session.signal("go")).text == '[9, 10, "a", "b", "c", "d", "e"]'
+
+
 async def test_as_tool_takes_input_approval_and_background(air):
     class Case(BaseModel):
         booking: str
@@ -265,11 +284,14 @@ async def test_as_tool_takes_input_approval_and_background(air):
         assert '{"booking":"B1"}' in (await session.approve(pending.call_id)).text
 
 
-async def test_as_tool_stops_its_child_at_the_timeout(air):
+@pytest.mark.parametrize("own", [True, False])
+async def test_as_tool_stops_its_child_at_the_timeout(air, own):
     async def never(request):
         await asyncio.Event().wait()
 
-    async with air.running(Agent("slow", ScriptedModel(never)).as_tool(timeout=0.1)) as session:
+    slow = Agent("slow", ScriptedModel(never)).as_tool(timeout=0.1 if own else None)
+    desk = Agent("desk", "mock/echo", tools=[slow], settings={"tool_timeout": 60 if own else 0.1})
+    async with air.running(swarm=Swarm("air", [desk])) as session:
         with pytest.raises(TurnFailed, match=r"timed out at 0\.1 s"):
             await session.call_tool("slow", {"input": "Hello."})
         [ended] = [each for each in await session.events() if each.type == "child-ended"]

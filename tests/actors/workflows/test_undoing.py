@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from swarmlog import Agent, Flow, ToolContext, tool, workflow
+from swarmlog import Agent, Flow, InvalidRequest, Swarm, ToolContext, tool, workflow
 from swarmlog.testing import ScriptedModel
 from tests.actors.workflows.conftest import reply as by_name
 
@@ -44,6 +44,63 @@ async def test_a_background_workflow_is_undone_when_its_wait_is_denied(air):
         await session.signal("unrelated")
         [pending] = await air.runtime.pending(kind="signal")
         assert "ended as error" in (await session.deny(pending.call_id)).text
+    assert air.done == ALL + UNDONE
+
+
+@pytest.mark.parametrize("by_step", [False, True])
+async def test_a_background_workflow_that_sleeps_is_cancelled_and_undone(air, by_step):
+    @workflow(background=True)
+    async def book(flow: Flow, booking: str):
+        await flow.call(air.freeze, B1, undo=air.unfreeze)
+        await flow.sleep(1000)
+        await flow.call(air.charge, B1)
+
+    async with air.running(book) as session:
+        await session.send("book")
+        await session.signal("unrelated")
+        await session.cancel()
+    async with air.running(book) as session:
+        calls = [each.call_id for each in await session.events() if each.type == "tool-call"]
+        for _ in "12":
+            assert "ended as cancelled" in (await session.cancel(calls[by_step])).text
+        assert not await air.runtime.pending()
+        with pytest.raises(InvalidRequest, match="no background call 'other'"):
+            await session.cancel("other")
+    assert air.done == ["freeze B1", "unfreeze B1"]
+
+
+async def test_a_background_workflow_is_cancelled_in_a_step(air):
+    air.faults["charge"] = asyncio.Event()
+    async with air.running(booking(air, background=True)) as session:
+        await session.send("book")
+        await air.entered.wait()
+        [moved] = [each for each in await session.events() if each.type == "call-backgrounded"]
+        [pending] = (await session.cancel(moved.call_id)).pending
+        assert (pending.tool, air.done) == ("credit", ALL)
+    async with air.running(booking(air, background=True)) as session:
+        assert "ended as cancelled" in (await session.approve(pending.call_id)).text
+    assert air.done == ALL + UNDONE
+
+
+@pytest.mark.parametrize(("approval", "outcome"), [(True, "cancelled"), (False, "unknown")])
+async def test_any_background_call_can_be_cancelled(air, approval, outcome):
+    air.faults["charge"] = asyncio.Event()
+    async with air.running(air.tool("charge", background=True, approval=approval)) as session:
+        await session.send("charge")
+        if not approval:
+            await air.entered.wait()
+        [moved] = [each for each in await session.events() if each.type == "call-backgrounded"]
+        assert f"ended as {outcome}" in (await session.cancel(moved.call_id)).text
+
+
+async def test_no_deadline_skips_an_undo(air):
+    air.release = air.tool("release", approval=True)
+    desk = Agent("desk", "mock/echo", tools=[booking(air)], settings={"wait_timeout": 60})
+    async with air.running(swarm=Swarm("air", [desk])) as session:
+        await session.start_tool("book", B1)
+        [pending] = (await session.signal("end")).pending
+        await air.clock.advance(100)
+        await session.approve(pending.call_id)
     assert air.done == ALL + UNDONE
 
 
