@@ -28,7 +28,7 @@ def statements(steps: Sequence[Step], last_id: int) -> list[str]:
     return found
 
 
-class Progress:
+class MigrationProgress:
     """Announces the migration of a store that has events, and reports at most once a second."""
 
     def __init__(self, title: str, events: int) -> None:

@@ -74,7 +74,7 @@ class ListeningSocket(socket.socket):
         return connection, address
 
 
-class Connection(H11Protocol):
+class HttpConnection(H11Protocol):
     """uvicorn times a connection out only between requests, and only until its next byte."""
 
     _head_timer: asyncio.TimerHandle | None = None

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Runtime
-from swarmlog.server.connections import Connection, ListeningSocket, raise_file_limit
+from swarmlog.server.connections import HttpConnection, ListeningSocket, raise_file_limit
 from swarmlog.server.middleware import is_loopback
 
 _FLUSH_SECONDS = 3
@@ -49,7 +49,7 @@ class Server(uvicorn.Server):
                 app,
                 lifespan="off",
                 ws="none",
-                http=Connection,
+                http=HttpConnection,
                 log_config=None,
                 server_header=False,
             )

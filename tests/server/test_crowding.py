@@ -12,7 +12,7 @@ import uvicorn
 
 from swarmlog import Agent, Runtime, session, tool
 from swarmlog.server import create_app, parsing, process
-from swarmlog.server.connections import Connection
+from swarmlog.server.connections import HttpConnection
 from tests.cli.conftest import ROOT
 from tests.puppet import Puppet, script, use
 from tests.server.apps import client_of, error
@@ -67,7 +67,12 @@ async def test_a_body_of_too_many_values_is_refused_unparsed(answer, monkeypatch
     [b"", b"GET /hea", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\nGET /hea"],
 )
 async def test_a_connection_that_sends_no_request_is_closed(runtime, sent):
-    config = {"http": Connection, "timeout_keep_alive": 0.05, "lifespan": "off", "log_config": None}
+    config = {
+        "http": HttpConnection,
+        "timeout_keep_alive": 0.05,
+        "lifespan": "off",
+        "log_config": None,
+    }
     server = uvicorn.Server(uvicorn.Config(create_app(runtime), **config))
     with process.listen("127.0.0.1", 0, False) as listener:
         serving = asyncio.create_task(server.serve([listener]))

@@ -83,6 +83,7 @@ async def test_a_fork_is_not_there_for_a_client(runtime, alice, boss):
     (call,), before = await runtime.pending(), await fork.events()
     (file,) = [each.file for each in before if each.type == "file-created"]
     places = {"session": "s", "turn": 1, "call_id": call.call_id, "digest": file.data}
+    places |= {"key": "reminder", "name": "airline"}
     absent = (await alice.get("/sessions/nobodys/messages")).json()
     for path, methods in (await alice.get("/openapi.json")).json()["paths"].items():
         for method in methods if "{session}" in path else ():

@@ -22,7 +22,7 @@ def test_the_promises_hold_through_faults_of_each_kind_on_one_thread(monkeypatch
         outcome = run(generate(seed := f"1.{number}"))
         assert outcome.broken == [], f'See: make simulate ARGS="--episode {seed}"'
         counts += outcome.counts
-    assert {kind for group, kind in counts if group == "faults"} == FAULTS.keys()
+    assert {kind for group, kind in counts if group == "faults"} == {*FAULTS, "poison"}
     assert counts["turns", "done"] > 100 and counts["calls", "unknown"] > 10
 
 

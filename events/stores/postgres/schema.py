@@ -8,7 +8,7 @@ import time
 
 from swarmlog.events.errors import NoStore, StoreError
 from swarmlog.events.stores import consumer_tables, waits
-from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
+from swarmlog.events.stores.migration import IN_SLICE, MigrationProgress, Step, statements
 from swarmlog.events.stores.postgres import positions
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
 from swarmlog.events.stores.postgres.owners import verdicts
@@ -336,7 +336,7 @@ def _migrate(db: Connection, title: str) -> int:
             db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
             query = "SELECT coalesce(max(id), 0), coalesce(sum(head), 0)::bigint FROM streams"
             ((last_id, events),) = db.rows(query)
-            progress = Progress(title, events)
+            progress = MigrationProgress(title, events)
         # IF NOT EXISTS would want the right to create one, even where it has been made for us.
         elif not db.rows("SELECT FROM pg_namespace WHERE nspname = 'swarmlog'"):
             db.execute("CREATE SCHEMA swarmlog")

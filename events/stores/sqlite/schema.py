@@ -6,7 +6,7 @@ A new store is an empty one of format 1 that is migrated, so every store has the
 import sqlite3
 
 from swarmlog.events.stores import consumer_tables, waits
-from swarmlog.events.stores.migration import IN_SLICE, Progress, Step, statements
+from swarmlog.events.stores.migration import IN_SLICE, MigrationProgress, Step, statements
 from swarmlog.events.stores.projection_tables import projection_schema
 from swarmlog.events.stores.tables import BY_CHANGE, FORMAT, REVISION, check_format, marks_a_fork
 
@@ -106,7 +106,7 @@ def migrate(db: sqlite3.Connection, revision: int, title: str = "") -> None:
     if 0 < revision < REVISION:
         query = "SELECT (SELECT max(rowid) FROM events), sum(head) FROM streams"
         last_id, events = db.execute(query).fetchone()
-        db.create_function("report", 2, Progress(title, events or 0).report)
+        db.create_function("report", 2, MigrationProgress(title, events or 0).report)
         parts = statements(MIGRATIONS[revision:], last_id or 0)
         script = [f"{sql}; SELECT report({at}, {len(parts)})" for at, sql in enumerate(parts, 1)]
     else:
