@@ -33,10 +33,9 @@ class Stranded(NamedTuple):
 async def stranded(log: Log, swarm: Swarm) -> AsyncIterator[Stranded]:
     """A session at rest is listed only for a state, which would fail each of its later turns."""
     setups, scopes = Setups(swarm), _Scopes(log, swarm)
-    lacks_migration = any(each.version > 1 and not each.migrate for each in swarm.states.values())
     for head in await log.session_heads(swarm.name):
         is_unfinished = head.is_waiting or head.summary.owner or head.summary.deadline
-        if not (is_unfinished or lacks_migration or head.summary.status in ("waiting", "failed")):
+        if not (is_unfinished or swarm.states or head.summary.status in ("waiting", "failed")):
             continue
         state = await load_state(log, session_stream(head.id))
         causes = await scopes.obstacles(state) if not state.parent or state.open_calls else []

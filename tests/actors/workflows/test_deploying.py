@@ -4,7 +4,7 @@ import subprocess
 import sys
 from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -225,6 +225,26 @@ async def test_the_command_line_starts_signals_and_checks(air, capfd, monkeypatc
     await air.command("signal", "s", "airline", "confirmed", "--json", *first)
     assert json.loads(capfd.readouterr().out)["pending"][0]["tool"] == "refund"
     del sys.modules["app"]
+
+
+async def test_the_check_names_a_state_that_a_rollback_could_not_read(air):
+    async with air.running(swarm=desk(states=[State("cart", [], version=2)])) as session:
+        await session.state("cart").set([1])
+    assert await kinds(air, desk(states=[State("cart", [])])) == ["state"]
+
+
+async def test_the_command_line_cancels_a_background_workflow(air, capfd, monkeypatch):
+    swarm = desk(trip(air, air.freeze, background=True))
+    monkeypatch.setitem(sys.modules, "trips", module := ModuleType("trips"))
+    module.swarm = swarm
+    async with air.running(swarm=swarm) as session:
+        await session.send("trip")
+        await session.signal("unrelated")
+        [pending] = await air.runtime.pending()
+    words = "cancel", "s", pending.call_id, "--app", "trips:swarm", "--runtime", "inline"
+    assert await air.command(*words) == 0
+    assert "ended as cancelled" in capfd.readouterr().out
+    assert air.done == ["freeze B1", "unfreeze B1"]
 
 
 def test_the_example():
