@@ -86,8 +86,10 @@ def _paying(sessions, events):
     """The calls with an effect that started, each with whether it was approved."""
     ids = {kind: {e.call_id for e in events if e.type == kind} for kind in _MARKS}
     for call in (each for each in events if each.type == "tool-call"):
+        if call.call_id not in ids["tool-started"]:
+            continue  # In a fork that was cut before the start, the child is the source's alone.
         yield from _paying(sessions, sessions.get(CHILD + call.call_id, ()))
-        if call.tool in app.PAYING and call.call_id in ids["tool-started"]:
+        if call.tool in app.PAYING:
             yield call, call.call_id in ids["call-approved"]
 
 
