@@ -55,6 +55,7 @@ UPCASTS: dict[tuple[str, int], Callable[[Fields], Fields]] = {
 }
 """For a type and an old version, what turns its fields into those of the next version."""
 
+_STAMP = "@"
 _LARGE = 2**20
 _BIG_INT = 1  # JSON's integers have no limit, and msgpack's end at 64 bits.
 
@@ -126,14 +127,22 @@ class Blob(NamedTuple):
 
 
 def encode(event: Event) -> bytes:
-    """The event's bytes. They leave out `seq`, which is the event's place in the log."""
+    """The bytes that a store holds. Three fields that every event has share one short name."""
+    fields = named_fields(event)
+    if "commit" in fields:
+        fields[_STAMP] = fields.pop("time", 0.0), fields.pop("turn", 0), fields.pop("commit")
+    return pack(fields)
+
+
+def named_fields(event: Event) -> Fields:
+    """What `decode` needs. That leaves out `seq`, which is the event's place in the log."""
     fields = _fields(event)
     fields.pop("seq", None)
     if fields.get("commit", 0) < 0:  # `decode` derives it again, so the event keeps its bytes.
         del fields["commit"]
     if event.version > 1:
         fields["v"] = event.version
-    return pack(fields)
+    return fields
 
 
 def decode(data: bytes, stream: str, seq: int) -> Event:
@@ -143,6 +152,8 @@ def decode(data: bytes, stream: str, seq: int) -> Event:
         kind = TYPES.get(name)
         if kind is None or version > kind.version:
             raise _too_new(stream, seq, f"type {name!r}, version {version}")
+        if _STAMP in fields:
+            fields["time"], fields["turn"], fields["commit"] = fields.pop(_STAMP)
         for old in range(version, kind.version):
             fields = UPCASTS[name, old](fields)
         fields["seq"] = seq

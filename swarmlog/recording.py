@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from swarmlog.events import types as ev
-from swarmlog.events.codec import Blob, decode, encode, pack, unpack
+from swarmlog.events.codec import Blob, decode, named_fields, pack, unpack
 from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.log import CHILD, PAGE, Append, Log, Page, read_all, session_stream
 from swarmlog.events.references import blobs_named
@@ -122,7 +122,7 @@ def write_recording(recording: Recording, file: BinaryIO) -> None:
     file.write(_line({_MARK: FORMAT, "sessions": list(lengths.items())}))
     for events in recording.sessions.values():
         for event in events:
-            data = encode(event)
+            data = pack(named_fields(event))
             fields = _readable(data) or [{"packed": base64.b64encode(data).decode()}]
             file.write(_line({"seq": event.seq, **fields[0], "crc": zlib.crc32(data)}))
     for digest, data in recording.blobs.items():

@@ -52,6 +52,12 @@ def test_the_bytes_are_ordinary_msgpack_without_defaults():
     assert msgpack.unpackb(encode(event)) == MESSAGE | {"time": 1.5}
 
 
+def test_the_time_the_turn_and_the_commit_share_one_name():
+    event = ev.Message(role="user", text="hi", agent="a").stamped(3, 1.5, 2, 9)
+    assert msgpack.unpackb(encode(event)) == MESSAGE | {"@": [1.5, 2, 9]}
+    assert decode(pack(MESSAGE | {"time": 1.5, "turn": 2, "commit": 9}), "s", 3) == event
+
+
 def test_an_object_is_not_stored():
     with pytest.raises(TypeError, match="object is not plain data"):
         pack({"x": object()})
@@ -69,6 +75,7 @@ def test_an_unknown_type_or_a_newer_version_is_refused(change):
         *(b"", b"\xc1", pack(MESSAGE)[:-1], pack(MESSAGE) + b"\0", b"\x91" * 5000, b"\x81\x90\0"),
         *map(pack, [None, "type", [], {}, {"type": []}, {"type": "message"}]),
         *(pack(MESSAGE | change) for change in [{"v": 0}, {"v": "1"}, {"role": 1}]),
+        *(pack(MESSAGE | {"@": stamp}) for stamp in [None, [1.5, 2], ["a", 2, 9]]),
     ],
     ids=lambda data: data[-12:].hex(),
 )
