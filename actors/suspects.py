@@ -4,8 +4,9 @@ A suspect is a turn, a call or a delivery whose process has died twice under it 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 
 MAX_HOLD_SECONDS = 60.0
 """After so long the next suspect goes ahead, since the slow one may be waiting for it."""
@@ -88,14 +89,24 @@ class Suspects:
         if self._lock.holder is not None:
             self._lock.release(asyncio.current_task())
 
-    @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
+    def aside(self) -> AbstractAsyncContextManager[None]:
         """Surround a wait for a model, another process or a child, so that others may run."""
-        suspect = self._marked if self._lock.holder is asyncio.current_task() else None
-        self.leave()
-        try:
-            yield
-        except Exception:
-            await self.enter(suspect)
-            raise
-        await self.enter(suspect)
+        holder = self._lock.holder
+        return _Aside(self, self._marked if holder and holder is asyncio.current_task() else None)
+
+
+@dataclass(slots=True)
+class _Aside:
+    """Every model call passes through here, and a generator would cost several times as much."""
+
+    suspects: Suspects
+    suspect: Mark | None
+
+    async def __aenter__(self) -> None:
+        self.suspects.leave()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self.suspect is None and not self.suspects.has_marked:
+            return
+        if kind is None or issubclass(kind, Exception):
+            await self.suspects.enter(self.suspect)

@@ -34,7 +34,9 @@ class Unsaved:
         self._bytes, self._saved = 0, 0
 
     def add(self, events: Iterable[Event]) -> None:
-        self._bytes += sum(len(encode(each)) for each in events if isinstance(each, _VALUES))
+        for each in events:
+            if isinstance(each, _VALUES):
+                self._bytes += len(encode(each))
 
     @property
     def is_much(self) -> bool:

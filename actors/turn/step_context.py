@@ -1,12 +1,12 @@
 """What an effect can reach, and the interface of the executors that perform effects."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate
@@ -39,6 +39,7 @@ from swarmlog.projections.state import Horizon, SessionState
 from swarmlog.providers.retries import Answered
 from swarmlog.tools.hook_calls import HookCaller
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_ACTOR_LOSSES = 10
@@ -229,27 +230,33 @@ class StepContext(TurnConfig):
         """Call the agent's actor, again if it dies. The call must be safe to repeat."""
         for losses in range(MAX_ACTOR_LOSSES):
             try:
-                async with self.runner_after(losses, agent.name) as runner:
-                    return await runner.call(method, *args)
+                return await self.call_agent(losses, agent.name, method, *args)
             except ActorLost:
                 continue
         lost = SwarmlogError(f"The actor of agent '{agent.name}' died {MAX_ACTOR_LOSSES} times.")
         raise with_code("actor_lost", lost)
 
-    @asynccontextmanager
-    async def runner_after(self, losses: int, agent: str) -> AsyncIterator[Remote[AgentHost]]:
-        """Surround a call to the agent's actor, which has died under it so many times."""
+    async def call_agent(
+        self,
+        losses: int,
+        agent: str,
+        method: Callable[Concatenate[AgentHost, P], Awaitable[T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Call the agent's actor once. It has died under this call `losses` times."""
         async with self.host.suspects.aside():
             if losses < _LOSSES_TO_WAIT:
-                yield await self.host.runners.find(agent, self.session)
+                runner = await self.host.runners.find(agent, self.session)
             elif losses < _LOSSES_TO_SUSPECT:
-                yield await self.queue_at(agent, AgentHost.wait_for_suspects)
+                runner = await self.queue_at(agent, AgentHost.wait_for_suspects)
             else:
                 runner = await self.queue_at(agent, AgentHost.admit_suspect, key := new_id())
                 try:
-                    yield runner
+                    return await runner.call(method, *args, **kwargs)
                 finally:
                     self.chore(_release(runner, key))
+            return await runner.call(method, *args, **kwargs)
 
     async def queue_at(
         self, agent: str, wait: Callable[..., Awaitable[None]], *args: Any

@@ -68,7 +68,9 @@ def signature(texts: Iterable[str]) -> bytes:
     for start in range(0, len(whole), _CHUNK):
         part = whole[start : start + _CHUNK + 2].encode("utf-32-le", "surrogatepass")
         codes = np.frombuffer(part, np.uint32)
-        hashes = np.union1d(hashes, _hashed(codes[:-2], codes[1:-1], codes[2:]))
+        # `union1d` does the same more slowly, and imports `numpy.ma` beside running turns.
+        hashes = np.sort(np.append(hashes, _hashed(codes[:-2], codes[1:-1], codes[2:])))
+        hashes = np.append(hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]])
     bits = np.zeros(max(len(hashes) * _BITS_PER_RUN // 8 * 8, _LEAST_BITS), bool)
     bits[hashes % len(bits)] = True
     return np.packbits(bits, bitorder="little").tobytes()

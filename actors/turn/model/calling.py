@@ -92,8 +92,8 @@ async def _ask(ctx: StepContext, job: ModelJob, request: int, show: OnText) -> A
     for losses in range(MAX_ACTOR_LOSSES):
         pace = Pace(READ_PACE, True) if ctx.live.followed else Pace(UNREAD_PACE, False)
         try:
-            async with ctx.runner_after(losses, job.request.agent) as runner:
-                return await runner.call(AgentHost.complete, job, pace, progress=show)
+            agent = job.request.agent
+            return await ctx.call_agent(losses, agent, AgentHost.complete, job, pace, progress=show)
         except ActorLost:
             show(None)
     lost = ProviderError(f"The actor of agent '{job.request.agent}' died {MAX_ACTOR_LOSSES} times.")
