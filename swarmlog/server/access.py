@@ -82,6 +82,11 @@ class SessionAccess:
                 return cls(runtime, rights, id, client or implied)
         raise HTTPException(404, _NO_SESSION)
 
+    def check_operator(self, action: str) -> None:
+        """It follows the check of access, so that another client's session is simply not there."""
+        if not self.rights.operator:
+            raise HTTPException(403, f"Only an operator may {action}.")
+
     @property
     def own_deps(self) -> Any:
         """The caller's `deps`, unless an operator would lend them to another client's turn."""

@@ -1,8 +1,8 @@
 """The routes that replace a turn or rate one. Their docstrings are in the OpenAPI document."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
 from swarmlog.actors.requests import LAST_MESSAGE
@@ -10,11 +10,9 @@ from swarmlog.projections.reply import Reply
 from swarmlog.sending import as_edit
 from swarmlog.server import parsing, routes, schemas
 from swarmlog.server.access import SessionAccess
-from swarmlog.server.routes import AccessWithBody, Context, LastEventId, Turn, Wait
+from swarmlog.server.routes import AccessWithBody, Context, Key, LastEventId, Turn, Wait
 
 router = APIRouter(responses=routes.router.responses)
-
-Key = Annotated[str | None, Header(alias="Idempotency-Key")]
 
 
 class Edit(schemas.Body):
@@ -40,11 +38,7 @@ async def regenerate(
     last_event_id: LastEventId = None,
 ) -> Response:
     """Answer the last message again. The answer comes as that to a new message does."""
-    position = routes.resumed_at(last_event_id, key)
-    access = await _as_sender(context, rights, id, client)
-    await parsing.read_nothing(request)
-    keywords = as_edit(LAST_MESSAGE, {"key": key})
-    return await routes.run_turn(request, context, access, "", keywords, wait, position)
+    return await _replace(request, context, rights, id, client, None, wait, key, last_event_id)
 
 
 @router.post(
@@ -65,12 +59,7 @@ async def edit(
     last_event_id: LastEventId = None,
 ) -> Response:
     """Replace a turn's message, drop the turns after it, and answer."""
-    position = routes.resumed_at(last_event_id, key)
-    access = await _as_sender(context, rights, id, client)
-    await access.turn(turn)
-    body = await parsing.read_json(request, Edit, context.json_limit("max_message_bytes"))
-    keywords = as_edit(turn, {"key": key, "metadata": body.metadata})
-    return await routes.run_turn(request, context, access, body.text, keywords, wait, position)
+    return await _replace(request, context, rights, id, client, turn, wait, key, last_event_id)
 
 
 @router.post(
@@ -92,9 +81,27 @@ async def feedback(
     return Feedback(score=body.score, by=by)
 
 
-async def _as_sender(
-    context: routes.ServerContext, rights: routes.CallerRights, id: str, client: str | None
-) -> SessionAccess:
-    """The session must exist, and an operator must name its client as for a new message."""
+async def _replace(
+    request: Request,
+    context: routes.ServerContext,
+    rights: routes.CallerRights,
+    id: str,
+    client: str | None,
+    turn: int | None,
+    wait: bool,
+    key: str | None,
+    last_event_id: str | None,
+) -> Response:
+    """Replace a turn by the body's message or, with no turn, answer the last message again."""
+    position = routes.resumed_at(last_event_id, key)
+    # The session must exist, and an operator must name its client as for a new message.
     await SessionAccess.to(context.runtime, rights, id, client)
-    return await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    if turn is None:
+        await parsing.read_nothing(request)
+        text, keywords = "", as_edit(LAST_MESSAGE, {"key": key})
+    else:
+        await access.turn(turn)
+        body = await parsing.read_json(request, Edit, context.json_limit("max_message_bytes"))
+        text, keywords = body.text, as_edit(turn, {"key": key, "metadata": body.metadata})
+    return await routes.run_turn(request, context, access, text, keywords, wait, position)

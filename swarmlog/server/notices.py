@@ -1,21 +1,18 @@
 """The routes for notices and timers. Only operators may use them: the model trusts a notice."""
 
 from datetime import datetime
-from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
-from starlette.exceptions import HTTPException
 
 from swarmlog.definitions.timer import Timer
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.reply import Reply
 from swarmlog.server import parsing, schemas
 from swarmlog.server.access import SessionAccess
-from swarmlog.server.routes import Access, CallerRights, Client, Context, Id
-from swarmlog.session import Session
+from swarmlog.server.routes import Access, CallerRights, Client, Context, Id, Key
 
 
 class NewNotice(schemas.Body):
@@ -34,13 +31,9 @@ class Timers(BaseModel):
     timers: list[Timer]
 
 
+_ACTIONS = "send notices, or see and change timers"
+
 router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
-
-
-def _for_operator(access: SessionAccess) -> Session:
-    if not access.rights.operator:
-        raise HTTPException(403, "Only an operator may send notices, or see and change timers.")
-    return access.session
 
 
 def _answer(value: BaseModel) -> Response:
@@ -58,13 +51,13 @@ async def notify(
     rights: CallerRights,
     id: Id,
     client: Client,
-    key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
+    key: Key = None,
 ) -> Response:
     """Tell the agent something, in the running turn or in a new one. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
-    session = _for_operator(access)
+    access.check_operator(_ACTIONS)
     notice = await parsing.read_json(request, NewNotice, context.json_limit("max_message_bytes"))
-    return _answer(await session.notify(notice.text, key, deps=access.own_deps))
+    return _answer(await access.session.notify(notice.text, key, deps=access.own_deps))
 
 
 @router.post(
@@ -74,24 +67,27 @@ async def schedule(
     request: Request, context: Context, rights: CallerRights, id: Id, client: Client
 ) -> Response:
     """Have the agent told something later. The same key replaces a timer. For operators."""
-    session = _for_operator(await SessionAccess.to(context.runtime, rights, id, client, new=True))
+    access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
+    access.check_operator(_ACTIONS)
     asked = await parsing.read_json(request, NewTimer, context.json_limit("max_message_bytes"))
     try:
         at = None if asked.at is None else datetime.fromisoformat(asked.at)
     except ValueError:
         raise InvalidRequest("The field 'at' must be a time like 2027-01-31T09:00:00Z.") from None
     given = asked.text, asked.after, at, asked.key, asked.cancel_on_message
-    return _answer(await session.schedule(*given))
+    return _answer(await access.session.schedule(*given))
 
 
 @router.get("/sessions/{session}/timers", response_model=Timers)
 async def timers(access: Access) -> Response:
     """The pending timers, earliest first. For operators."""
-    return _answer(Timers(timers=await _for_operator(access).timers()))
+    access.check_operator(_ACTIONS)
+    return _answer(Timers(timers=await access.session.timers()))
 
 
 @router.delete("/sessions/{session}/timers/{key}", status_code=204)
 async def unschedule(access: Access, key: str) -> Response:
     """Cancel a timer, if it is pending. For operators."""
-    await _for_operator(access).unschedule(unquote(key))
+    access.check_operator(_ACTIONS)
+    await access.session.unschedule(unquote(key))
     return Response(status_code=204)

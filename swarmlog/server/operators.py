@@ -1,14 +1,11 @@
 """The routes by which an operator speaks to a client, and takes a session over."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException
 
 from swarmlog.server import parsing, schemas
 from swarmlog.server.access import SessionAccess
-from swarmlog.server.routes import AccessWithBody, CallerRights, Client, Context, Id, answering
+from swarmlog.server.routes import AccessWithBody, CallerRights, Client, Context, Id, Key, answering
 
 
 class Saying(schemas.Signed):
@@ -19,13 +16,9 @@ class ActiveAgent(schemas.Body):
     agent: str
 
 
+_ACTIONS = "speak for the agent, or move a session"
+
 router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
-
-
-def _check_operator(access: SessionAccess) -> None:
-    """It comes after the check of access, so that another client's session is simply not there."""
-    if not access.rights.operator:
-        raise HTTPException(403, "Only an operator may speak for the agent, or move a session.")
 
 
 @router.post("/sessions/{session}/say", status_code=204, openapi_extra=parsing.request_body(Saying))
@@ -35,11 +28,11 @@ async def say(
     rights: CallerRights,
     id: Id,
     client: Client,
-    key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
+    key: Key = None,
 ) -> Response:
     """Give the client a person's message, whatever the session is doing. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client)
-    _check_operator(access)
+    access.check_operator(_ACTIONS)
     said = await parsing.read_json(request, Saying, context.json_limit("max_message_bytes"))
     await access.session.say(said.text, key=key, **answering(access, said))
     return Response(status_code=204)
@@ -52,6 +45,6 @@ async def say(
 )
 async def go_to(request: Request, context: Context, access: AccessWithBody) -> Response:
     """Make an agent the active one. A person takes over even during a wait. For operators."""
-    _check_operator(access)
+    access.check_operator(_ACTIONS)
     move = await parsing.read_json(request, ActiveAgent, context.json_limit("max_message_bytes"))
     return JSONResponse({"agent": await access.session.go_to(move.agent)})

@@ -134,6 +134,7 @@ Client = Annotated[str | None, Depends(_client)]
 Turn = Annotated[int, Path(ge=1, le=_LARGEST)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Wait = Annotated[bool, Query(description="Whether to wait for the reply.")]
+Key = Annotated[str | None, Header(alias="Idempotency-Key")]
 LastEventId = Annotated[str | None, Header(alias="Last-Event-ID")]
 Status = Literal["running", "waiting", "done", "cancelled", "refused", "failed"]
 
@@ -159,7 +160,7 @@ async def send(
     id: Id,
     client: Client,
     wait: Wait = True,
-    key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
+    key: Key = None,
     last_event_id: LastEventId = None,
 ) -> Response:
     """Run a turn. With `Accept: text/event-stream`, the answer is the turn's stream."""

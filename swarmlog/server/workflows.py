@@ -1,19 +1,15 @@
 """The routes that start, signal and cancel a call. No policy checks them: they are operators'."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
-from starlette.exceptions import HTTPException
 
 from swarmlog.projections.reply import Reply
 from swarmlog.server import parsing, schemas
 from swarmlog.server.access import SessionAccess
-from swarmlog.server.callers import Rights
-from swarmlog.server.routes import Access, CallerRights, Client, Context, Id
-
-Key = Annotated[str | None, Header(alias="Idempotency-Key")]
+from swarmlog.server.routes import Access, CallerRights, Client, Context, Id, Key
 
 
 class NewCall(schemas.Body):
@@ -26,12 +22,9 @@ class SignalSchema(schemas.Body):
     value: Any = None
 
 
+_ACTIONS = "start, signal or cancel a call"
+
 router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
-
-
-def _check_operator(rights: Rights) -> None:
-    if not rights.operator:
-        raise HTTPException(403, "Only an operator may start, signal or cancel a call.")
 
 
 @router.post(
@@ -47,7 +40,7 @@ async def start_tool(
 ) -> Response:
     """Start a workflow or a tool, with no model. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
-    _check_operator(rights)
+    access.check_operator(_ACTIONS)
     asked = await parsing.read_json(request, NewCall, context.json_limit("max_message_bytes"))
     reply = await access.session.start_tool(asked.tool, asked.arguments, key, deps=access.own_deps)
     return JSONResponse(reply.model_dump(mode="json"))
@@ -68,14 +61,14 @@ async def signal(
 ) -> Response:
     """Give a value to the workflow that waits for it, or keep it for one. For operators."""
     access = await SessionAccess.to(context.runtime, rights, id, client)
-    _check_operator(rights)
+    access.check_operator(_ACTIONS)
     sent = await parsing.read_json(request, SignalSchema, context.json_limit("max_result_bytes"))
     reply = await access.session.signal(sent.name, sent.value, key, deps=access.own_deps)
     return JSONResponse(reply.model_dump(mode="json"))
 
 
 @router.post("/sessions/{session}/calls/{call_id}/cancel", response_model=Reply)
-async def cancel_call(access: Access, rights: CallerRights, call_id: str) -> Response:
+async def cancel_call(access: Access, call_id: str) -> Response:
     """Stop a background call, and undo it if it is a workflow. For operators."""
-    _check_operator(rights)
+    access.check_operator(_ACTIONS)
     return JSONResponse((await access.session.cancel(call_id)).model_dump(mode="json"))

@@ -61,9 +61,8 @@ def approve(
 ) -> int:
     """Let a call that waits run, and go on with its turn."""
     corrected = None if arguments is None else json_object(arguments)
-    state = blocking.run(_state(target.store, session, call_id))
-    action = partial(Session.approve, call_id=call_id, by=by, arguments=corrected)
-    return _continue_turn(target, session, state, as_json, action, model_options(option))
+    action = partial(Session.approve, by=by, arguments=corrected)
+    return _answer_call(target, session, call_id, option, as_json, lambda _: action)
 
 
 @commands.command()
@@ -78,9 +77,8 @@ def deny(
     as_json: Json = False,
 ) -> int:
     """Refuse a call that waits, and go on with its turn."""
-    state = blocking.run(_state(target.store, session, call_id))
-    action = partial(Session.deny, call_id=call_id, reason=reason, by=by)
-    return _continue_turn(target, session, state, as_json, action, model_options(option))
+    action = partial(Session.deny, reason=reason, by=by)
+    return _answer_call(target, session, call_id, option, as_json, lambda _: action)
 
 
 @commands.command()
@@ -101,13 +99,12 @@ def answer(
     as_json: Json = False,
 ) -> int:
     """Give an external tool's result or an operator's answer, and go on with its turn."""
-    state = blocking.run(_state(target.store, session, call_id))
-    if result is None:
-        _, settings = answering(target.swarm_of(session, state), state)
-        if not (result := piped_text(settings.max_result_bytes, "max_result_bytes")):
-            raise UsageError("The result is missing. Give it as an argument, or pipe it in.")
-    action = partial(Session.answer, call_id=call_id, result=result, by=by, then=then)
-    return _continue_turn(target, session, state, as_json, action, model_options(option))
+
+    def action(state: SessionState) -> Callable[..., Awaitable[Reply]]:
+        given = _piped_result(target, session, state) if result is None else result
+        return partial(Session.answer, result=given, by=by, then=then)
+
+    return _answer_call(target, session, call_id, option, as_json, action)
 
 
 @commands.command()
@@ -199,6 +196,27 @@ async def _state(store: str | None, session: str, call_id: str | None = None) ->
     waiting = [f"{each.call_id} ({each.tool})" for each in all_pending(session, state)]
     others = f"These wait: {', '.join(waiting)}." if waiting else "None waits."
     raise InvalidRequest(f"Session '{session}' has no call '{call_id}' that waits. {others}")
+
+
+def _piped_result(target: RunTarget, session: str, state: SessionState) -> str:
+    _, settings = answering(target.swarm_of(session, state), state)
+    if not (result := piped_text(settings.max_result_bytes, "max_result_bytes")):
+        raise UsageError("The result is missing. Give it as an argument, or pipe it in.")
+    return result
+
+
+def _answer_call(
+    target: RunTarget,
+    session: str,
+    call_id: str,
+    option: list[str] | None,
+    as_json: bool,
+    action_for: Callable[[SessionState], Callable[..., Awaitable[Reply]]],
+) -> int:
+    """The action is made once the call is known to exist, so that no input is read in vain."""
+    state = blocking.run(_state(target.store, session, call_id))
+    action = partial(action_for(state), call_id=call_id)
+    return _continue_turn(target, session, state, as_json, action, model_options(option))
 
 
 def _continue_turn(

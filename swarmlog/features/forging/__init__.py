@@ -2,6 +2,8 @@
 
     config                                 what is allowed
     request, validation, lifecycle         from a request to a tool, and the two tiers of tools
+    judges                                 the models that approve a tool
+    inventory                              which tools an agent has in a session
     composing                              tools made of tools
     source                                 source that is not persisted
     improvement                            how an agent changes itself

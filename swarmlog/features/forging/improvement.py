@@ -28,7 +28,8 @@ from swarmlog.events.types import (
 from swarmlog.features.forging import lifecycle, request
 from swarmlog.features.forging.composing import Composed, result_of
 from swarmlog.features.forging.config import PersonalityBounds, SelfImprovementConfig, SkillBounds
-from swarmlog.features.forging.lifecycle import Forging, agent_aggregate
+from swarmlog.features.forging.inventory import agent_aggregate
+from swarmlog.features.forging.lifecycle import Forging
 from swarmlog.features.forging.validation import misfit, truncated
 from swarmlog.projections.forged import FORGING, WORKFLOWS, forged_in
 from swarmlog.projections.model_json import read_json
