@@ -8,7 +8,7 @@ import base64
 import json
 import os
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -16,8 +16,9 @@ from typing import Any, BinaryIO, NamedTuple, cast
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, decode, named_fields, pack, unpack
 from swarmlog.events.errors import InvalidRequest, StoreError
-from swarmlog.events.log import CHILD, PAGE, Append, Log, Page, read_all, session_stream
+from swarmlog.events.log import CHILD, Log, read_all, session_stream
 from swarmlog.events.references import blobs_named
+from swarmlog.events.scratch_log import ScratchLog
 from swarmlog.events.values import Digest
 
 FORMAT = 2
@@ -62,59 +63,6 @@ async def recording_of(log: Log, session: str) -> Recording:
         found = await log.heads(children)
         due += [child for stream, child in children.items() if stream in found and child not in due]
     return recording
-
-
-class ScratchLog:
-    """As much of a `Log` as a reader or a lone `Driver` uses. It keeps only sessions' events."""
-
-    def __init__(
-        self, sessions: Mapping[str, Sequence[ev.Event]], blobs: Mapping[Digest, bytes]
-    ) -> None:
-        self._streams = {session_stream(name): [*events] for name, events in sessions.items()}
-        self._blobs = blobs
-
-    def alias(self, name: str, session: str) -> None:
-        self._streams[session_stream(name)] = self._streams[session_stream(session)]
-
-    async def append(self, own: Append, *others: Append) -> None:
-        self._streams[own.stream] += own.events
-
-    async def read(
-        self,
-        stream: str,
-        after: int = 0,
-        limit: int = PAGE,
-        incarnation: int | None = None,
-        last_commit: int = 0,
-        *,
-        by_bytes: bool = False,
-        types: Collection[str] | None = None,
-    ) -> Page:
-        return Page.of(self._streams.get(stream, []), after, limit)
-
-    async def find_all(self, prefix: str, stream: str) -> list[tuple[str, ev.Event]]:
-        events = self._streams.get(stream, [])
-        return [(stream, each) for each in events if (each.lookup_key() or "").startswith(prefix)]
-
-    async def heads(self, streams: Collection[str]) -> dict[str, int]:
-        return {each: len(self._streams[each]) for each in streams if self._streams.get(each)}
-
-    async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
-        return dict.fromkeys(await self.heads(streams), 1)
-
-    async def blob(self, digest: Digest) -> bytes:
-        if digest not in self._blobs:
-            raise StoreError(f"Blob {digest} is not in the recording.")
-        return self._blobs[digest]
-
-    async def snapshot(self, stream: str) -> None:
-        return None
-
-    async def tokens(self, swarm: str, client: str) -> int:
-        return 0
-
-    async def is_alive(self, owner: str) -> bool:
-        return True
 
 
 def write_recording(recording: Recording, file: BinaryIO) -> None:

@@ -53,8 +53,9 @@ from swarmlog.read_models.prices import GivenPrices, Prices
 from swarmlog.read_models.upkeep import upkeep
 from swarmlog.read_models.usage import UsageRow, checked_groups, usage_rows
 from swarmlog.read_models.values import projection_named, value_of
+from swarmlog.runtime_ref import RuntimeRef
 from swarmlog.sending import checked_id, optional_id
-from swarmlog.session import AgentHandle, RuntimeRef, Session
+from swarmlog.session import AgentHandle, Session
 from swarmlog.tracing import traces
 
 Kind = Literal["ray", "inline"]

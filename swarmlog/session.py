@@ -1,14 +1,11 @@
 """The handle through which callers talk to a session."""
 
 import asyncio
-import atexit
 import os
-import threading
 from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
-    Coroutine,
     Iterable,
     Iterator,
     Mapping,
@@ -19,18 +16,16 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from swarmlog import blocking
 from swarmlog.actors.agent.emitted import custom_event
-from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.remote import Remote, call_with_retry
 from swarmlog.actors.requests import LAST_MESSAGE, Address, Answer, NewSignal, Private, SendRequest
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.actors.session.limits import widest_settings
 from swarmlog.actors.session.streaming import Accepted
 from swarmlog.actors.state.access import Access
-from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.chunks import Chunk, Chunker, check_modes
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import instance_of
@@ -39,10 +34,8 @@ from swarmlog.definitions.state_handles import HasState, StateAccess, storable
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import (
-    ConfigurationError,
     InvalidRequest,
     Overloaded,
-    RuntimeClosed,
     SwarmlogError,
     TurnFailed,
     quoted,
@@ -58,6 +51,7 @@ from swarmlog.projections.history import history, unread_messages
 from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Reply
 from swarmlog.recording import Recording, recording_of, write_recording
+from swarmlog.runtime_ref import RuntimeRef
 from swarmlog.saving import PathTaken, saving
 from swarmlog.sending import (
     SendOptions,
@@ -77,67 +71,15 @@ from swarmlog.sending import (
     uploads_of,
     with_trace,
 )
-from swarmlog.tools.user_code import current_loop
 from swarmlog.transcripts import read_transcript
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Start = Callable[[], Coroutine[Any, Any, object]]
 
 _MAX_OUTPUTS = 100_000
 _QUICK_BYTES = 2**17
 """Data up to this size is written as JSON in a few milliseconds, and so on the caller's loop."""
 _SENDING: tuple[object, ...] = (SessionHost.send, SessionHost.accept)
-
-
-class RuntimeRef:
-    """The part of a runtime that handles hold. On Ray it can be pickled, unlike the runtime."""
-
-    def __init__(self, start: Start | None, slots: int, hosting: Hosting | None = None) -> None:
-        self._start, self._size = start, slots
-        self.send_slots = threading.Semaphore(slots)
-        """Bounds the number of messages that this process has under way."""
-        self.open = hosting
-        self.closed = False
-        self.process: int | None = None
-        """The id of the process in which the runtime is open, or is starting."""
-        self.outputs: dict[tuple[str, int], type[BaseModel]] = {}
-        """The `output` classes of the latest turns, by session and turn."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RuntimeRef, (None, self._size, self.hosting())
-
-    @property
-    def is_inherited(self) -> bool:
-        return self.process not in (None, os.getpid())
-
-    def check_not_inherited(self) -> None:
-        if self.is_inherited:
-            raise ConfigurationError(
-                f"This runtime was started in process {self.process}, and does not work in a fork "
-                "of it. Start it only after the fork: with gunicorn, drop --preload, or send "
-                "nothing while the app is imported."
-            )
-
-    def hosting(self) -> Hosting:
-        self.check_not_inherited()
-        if self.open is None:
-            unstarted = "The runtime has not started. Use `async with`, or await `start()`."
-            raise RuntimeClosed(CLOSED if self.closed else unstarted)
-        return self.open
-
-    def prepare_to_block(self) -> None:
-        if self._start and not self.open and not self.closed:
-            blocking.run(self._start())
-            atexit.unregister(self.abandon)
-            atexit.register(self.abandon)  # The last handler runs first, so before Ray's.
-        if (loop := current_loop()) and self.hosting().needs(loop):
-            raise InvalidRequest("send_sync would block the runtime itself here. Use `await send`.")
-
-    def abandon(self) -> None:
-        """End the lifespans of a script that never closes. Its exit waits for no turn."""
-        if self.open and not self.is_inherited:
-            blocking.run(self.open.close(0))
 
 
 class Session(HasState):

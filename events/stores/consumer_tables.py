@@ -6,16 +6,9 @@ from itertools import chain
 from typing import Any
 
 from swarmlog.events.consumers import FURTHEST, Backlog, Checkpoint, Deliveries, Delivery
-from swarmlog.events.stores.tables import (
-    HAS_CONSUMERS,
-    Row,
-    Sql,
-    Tables,
-    as_bytes,
-    as_text,
-    marks,
-    slices,
-)
+from swarmlog.events.stores.revisions import HAS_CONSUMERS
+from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text, marks, slices
+from swarmlog.events.stores.tables import Tables
 
 REPORTS = "report/"
 """How the built-in reports' names begin. Their checkpoints stay with their tables, in one store."""

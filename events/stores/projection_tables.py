@@ -1,4 +1,4 @@
-"""The tables of stored projections, whose SQL is alike in SQLite and PostgreSQL.
+"""The reads and writes of stored projections, whose SQL is alike in SQLite and PostgreSQL.
 
 Their rows are derived from events, except the usage of erased sessions. A write moves a checkpoint
 and its rows in one transaction. It names the epoch in which its events were read, and each erasure
@@ -15,102 +15,25 @@ from swarmlog.events.consumers import Checkpoint, new_delivery_id
 from swarmlog.events.feed import FeedPage
 from swarmlog.events.log import Log, session_of, session_stream
 from swarmlog.events.stores.consumer_tables import REGISTER, REPORTS, move_checkpoint
-from swarmlog.events.stores.tables import REVISION, Row, Sql, Tables, as_bytes, as_text, slices
-from swarmlog.events.values import Usage
+from swarmlog.events.stores.projection_schema import (
+    ADD_TO_TOTALS,
+    COUNTS,
+    SUMS,
+)
+from swarmlog.events.stores.revisions import REVISION
+from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text, slices
+from swarmlog.events.stores.tables import Tables
 
 QUARTER = 900
 """Usage is summed by quarters of an hour, since the day of every time zone begins at one."""
 USAGE = "usage"
 """The checkpoint of the usage tables."""
-COUNTS = tuple(Usage.model_fields)
 _ROWS_PER_STATEMENT = 100
 _MOST_TOKENS = 2**40
 """A provider may report any number, and sums must fit 64 bits."""
 
 _POSITION = "SELECT coalesce(max(position), 0) FROM checkpoints WHERE consumer = ?"
 _COUNTS = ", ".join(COUNTS)
-_SUMS = ", ".join(f"sum({name})" for name in COUNTS)
-_ADD_TO_TOTALS = "ON CONFLICT (erased, quarter, kind) DO UPDATE SET " + ", ".join(
-    f"{name} = usage_totals.{name} + excluded.{name}" for name in ("calls", *COUNTS)
-)
-_NEW_EPOCH = "UPDATE projection_epoch SET epoch = epoch + 1"
-_LATEST = (
-    "latest = CASE WHEN excluded.latest > usage_totals.latest "
-    "THEN excluded.latest ELSE usage_totals.latest END"
-)
-
-
-def projection_schema(binary: str, clustered: str) -> str:
-    """
-    Args:
-        binary: The dialect's type for bytes.
-        clustered: What makes a table keep its rows in its primary key.
-    """
-    counts = ", ".join(f"{name} bigint NOT NULL" for name in COUNTS)
-    return f"""
-CREATE TABLE projection_epoch (id integer PRIMARY KEY, epoch bigint NOT NULL);
-INSERT INTO projection_epoch VALUES (1, 0);
-CREATE TABLE projection_values (
-    key {binary} PRIMARY KEY, stream bigint, client {binary}, position bigint NOT NULL,
-    data {binary} NOT NULL
-);
-CREATE INDEX projection_values_by_stream ON projection_values (stream);
-CREATE TABLE usage_kinds (id bigint PRIMARY KEY, data {binary} NOT NULL);
-CREATE TABLE usage_calls (
-    session bigint, position bigint, time float8 NOT NULL, quarter bigint NOT NULL,
-    kind bigint NOT NULL, {counts}, PRIMARY KEY (session, position)
-) {clustered};
-CREATE INDEX usage_calls_by_quarter ON usage_calls (quarter);
-CREATE TABLE usage_totals (
-    erased integer, quarter bigint, kind bigint, latest float8 NOT NULL, calls bigint NOT NULL,
-    {counts}, PRIMARY KEY (erased, quarter, kind)
-) {clustered};
-CREATE TABLE forging_sessions (stream bigint PRIMARY KEY, data {binary} NOT NULL);
-CREATE TABLE search_signatures (
-    stream bigint, first_seq bigint, last_seq bigint NOT NULL, data {binary} NOT NULL,
-    PRIMARY KEY (stream, first_seq)
-) {clustered}
-"""
-
-
-def on_erasure(ids: Sequence[int]) -> list[str]:
-    """The statements that must run before these streams are deleted."""
-    listed = ",".join(map(str, ids))
-    theirs = f"FROM usage_calls WHERE session IN ({listed})"
-    negated = ", ".join(f"-sum({name})" for name in COUNTS)
-    return [
-        _NEW_EPOCH,
-        f"INSERT INTO usage_totals SELECT 1, quarter, kind, max(time), count(*), {_SUMS} {theirs} "
-        f"GROUP BY quarter, kind {_ADD_TO_TOTALS}, {_LATEST}",
-        f"INSERT INTO usage_totals SELECT 0, quarter, kind, 0, -count(*), {negated} {theirs} "
-        f"GROUP BY quarter, kind {_ADD_TO_TOTALS}",
-        f"DELETE {theirs}",
-        *_without_values(listed),
-        f"DELETE FROM forging_sessions WHERE stream IN ({listed})",
-        f"DELETE FROM search_signatures WHERE stream IN ({listed})",
-    ]
-
-
-def on_redaction(id: int) -> list[str]:
-    """The statements that must run when events of this stream are overwritten.
-
-    An empty signature matches every search, and empty data makes `agents tools` fold the session.
-    """
-    return [
-        _NEW_EPOCH,
-        *_without_values(str(id)),
-        f"UPDATE forging_sessions SET data = substr(data, 1, 0) WHERE stream = {id}",
-        f"UPDATE search_signatures SET data = substr(data, 1, 0) WHERE stream = {id}",
-    ]
-
-
-def _without_values(ids: str) -> list[str]:
-    """A fold cannot be undone, so each value that the streams had a part in is built anew."""
-    return [
-        f"DELETE FROM projection_values WHERE stream IN ({ids})",
-        "DELETE FROM projection_values WHERE stream IS NULL AND "
-        f"(client IS NULL OR client IN (SELECT client FROM streams WHERE id IN ({ids})))",
-    ]
 
 
 class ProjectionCheckpoint(NamedTuple):
@@ -262,7 +185,7 @@ class ProjectionTables:
         return [
             _add_kinds(kinds),
             Insert("usage_calls", f"{self._id}, ?, ?, ?, ?, {marks}", rows),
-            Insert("usage_totals", f"0, ?, ?, 0, ?, {marks}", sums, _ADD_TO_TOTALS),
+            Insert("usage_totals", f"0, ?, ?, 0, ?, {marks}", sums, ADD_TO_TOTALS),
         ]
 
     async def usage(
@@ -291,7 +214,7 @@ class ProjectionTables:
         tests += "" if has_names else f" AND quarter = {first}"
         who = f"{'name' if by_session else 'client'}, client" if has_names else "0, 0"
         parts = [
-            f"SELECT {who}, {start}, kind, count(*), {_SUMS} FROM usage_calls "
+            f"SELECT {who}, {start}, kind, count(*), {SUMS} FROM usage_calls "
             f"JOIN streams ON id = session WHERE {tests} GROUP BY 1, 2, 3, 4",
             f"SELECT NULL, NULL, position, NULL{', 0' * (1 + len(COUNTS))} "
             "FROM checkpoints WHERE consumer = ?",
@@ -300,7 +223,7 @@ class ProjectionTables:
         if not is_narrowed:
             live = "" if has_names else f" OR (erased = 0 AND quarter > {first} AND calls > 0)"
             parts.append(
-                f"SELECT NULL, NULL, {start}, kind, sum(calls), {_SUMS} FROM usage_totals "
+                f"SELECT NULL, NULL, {start}, kind, sum(calls), {SUMS} FROM usage_totals "
                 f"WHERE (erased = 1 AND latest >= ?){live} GROUP BY 3, 4"
             )
             values.append(since)

@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import TYPES, decode, pack
@@ -31,38 +31,23 @@ from swarmlog.events.log import (
     split_stream_name,
 )
 from swarmlog.events.stores import waits
+from swarmlog.events.stores.revisions import (
+    HAS_POSITIONS,
+    HAS_WAITS,
+    REVISION,
+)
+from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Event
 from swarmlog.events.types.base import answer_key
 from swarmlog.events.values import Digest
 
 T = TypeVar("T")
-Row = tuple[Any, ...]
-Sql = Callable[..., list[Row]]
-"""Runs a statement in a transaction. Each `?` stands for the next value."""
-
-FORMAT = 2
-REVISION = 7
-"""How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
-
-To change the tables, add a step to each store's list and count it here. A store of an earlier
-revision then gets only the steps that it lacks, whether or not `FORMAT` changes.
-"""
-HAS_POSITIONS = 3
-"""The first revision with the table `positions`."""
-HAS_CONSUMERS = 5
-"""The first revision with the tables `checkpoints` and `deliveries`."""
-HAS_WAITS = 6
-"""The first revision whose streams list their waits."""
-BY_CHANGE = "CREATE INDEX streams_by_change ON streams (updated, id) WHERE swarm IS NOT NULL"
-"""The step of the migration that lets a list of the latest sessions read only those."""
 START_BYTES = 40
 """So many of an event's first bytes tell its type."""
 _WAITING_PAGE = 200
 _PAGE_TRIES = 10
 POLL_SECONDS = 0.04
 """How often an idle follower asks for the last position."""
-EXIT_SECONDS = 3.0
-"""How long a migration waits for older runtimes, whose actors outlive a kill by a moment."""
 
 _LARGEST = 2**63 - 1
 _UNWANTED = object()
@@ -597,52 +582,3 @@ def _starts_of_others(types: frozenset[str]) -> tuple[bytes, ...]:
     """How the events of the other types begin, after their first byte. `is_reply` needs one."""
     others = TYPES.keys() - types - {ev.CommandAccepted(key="").type}
     return tuple(pack("type") + pack(name) for name in others)
-
-
-def marks_a_fork(literal: str) -> str:
-    """A test that an event of format 1 is `forked` or `fork-inherited`, by its first bytes.
-
-    Args:
-        literal: How the dialect writes bytes, with `{}` for their hex digits.
-    """
-    starts = (b"\xa4type\xa6forked", b"\xa4type\xaefork-i")
-    literals = ", ".join(literal.format(start.hex()) for start in starts)
-    # The length is known without reading the value, and these events hold at most one id.
-    return f"length(data) < 8192 AND substr(data, 2, 12) IN ({literals})"
-
-
-def check_format(title: str, version: int, revision: int = 0) -> None:
-    if version > FORMAT:
-        raise StoreError(
-            f"{title} has format {version}, which is newer than this release reads ({FORMAT}). "
-            "Upgrade swarmlog."
-        )
-    if revision > REVISION:
-        raise StoreError(
-            f"{title} has revision {revision} of format {version}, which is newer than this "
-            f"release reads ({REVISION}). Upgrade swarmlog."
-        )
-
-
-def still_in_use(title: str) -> StoreError:
-    return StoreError(
-        f"The store {title} must be migrated to this release's format, but a runtime of an older "
-        "release has it open. Stop every older runtime that uses it, such as an app, "
-        "`agents serve` or `agents chat`, and try again."
-    )
-
-
-def marks(count: int) -> str:
-    return ",".join("?" * count)
-
-
-def slices(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def as_bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
-
-
-def as_text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogatepass")

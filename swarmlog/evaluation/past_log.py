@@ -7,7 +7,8 @@ from concurrent.futures import Future
 from swarmlog.evaluation.recorded import RecordedTurn
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import ERASURES, PAGE, Append, Conflict, Log, Page, read_all, session_of
+from swarmlog.events.log import ERASURES, Append, Conflict, Log, read_all, session_of
+from swarmlog.events.scratch_log import ScratchLog
 from swarmlog.events.values import Digest
 
 _MOST_CACHED = 64
@@ -47,12 +48,13 @@ class SourceStreams:
         return found[seq]
 
 
-class PastLog:
+class PastLog(ScratchLog):
     """As much of a `Log` as the host of one evaluated turn uses. It never writes to its source."""
 
     shared, title = False, "of an evaluation"
 
     def __init__(self, source: SourceStreams, stream: str, turn: RecordedTurn, origin: int) -> None:
+        super().__init__({}, {})
         self.lost: Future[StoreError] = Future()
         self._source, self._own, self._turn = source, stream, turn
         self._streams = {stream: list(turn.session[: turn.start.seq - 1]), ERASURES: []}
@@ -108,44 +110,14 @@ class PastLog:
             events += each.events
             self._blobs.update(each.blobs)
 
-    async def read(
-        self,
-        stream: str,
-        after: int = 0,
-        limit: int = PAGE,
-        incarnation: int | None = None,
-        last_commit: int = 0,
-        *,
-        by_bytes: bool = False,
-        types: Collection[str] | None = None,
-    ) -> Page:
-        return Page.of(await self._stream(stream), after, limit)
-
     async def find(self, stream: str, key: str) -> ev.Event | None:
         return next((e for e in await self._stream(stream) if e.lookup_key() == key), None)
-
-    async def find_all(self, prefix: str, stream: str) -> list[tuple[str, ev.Event]]:
-        events = await self._stream(stream)
-        return [(stream, each) for each in events if (each.lookup_key() or "").startswith(prefix)]
-
-    async def heads(self, streams: Collection[str]) -> dict[str, int]:
-        return {each: head for each in streams if (head := len(await self._stream(each)))}
 
     async def incarnations(self, streams: Collection[str]) -> dict[str, int]:
         return {each: self._origins.get(each, 1) for each in await self.heads(streams)}
 
     async def blob(self, digest: Digest) -> bytes:
         return self._blobs.get(digest) or await self._source.log.blob(digest)
-
-    async def snapshot(self, stream: str) -> None:
-        return None
-
-    async def tokens(self, swarm: str, client: str) -> int:
-        return 0
-
-    async def is_alive(self, owner: str) -> bool:
-        """No owner counts as dead, so nothing that one had begun is taken over."""
-        return True
 
     async def hold(self, owner: str) -> "PastLog":
         return self

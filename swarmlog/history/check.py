@@ -29,6 +29,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import Outage, RuntimeGone, StoreError, describe
 from swarmlog.events.log import Append, session_stream
+from swarmlog.events.scratch_log import ScratchLog
 from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
@@ -38,7 +39,7 @@ from swarmlog.history.tape import NOTES, Tape, is_accident, opens_step
 from swarmlog.projections.session import apply, fold
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.scripted import ScriptedModel
-from swarmlog.recording import Recording, ScratchLog, children_of
+from swarmlog.recording import Recording, children_of
 
 _FROM_CODE_ALONE = ("tools", "model", "options", "settings")
 _HOOKS_CAN_CHANGE = {

@@ -10,8 +10,8 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError, quoted, suggestion
 from swarmlog.events.feed import Damage, FeedPage
 from swarmlog.events.log import Log, session_stream
+from swarmlog.events.stores.projection_schema import COUNTS
 from swarmlog.events.stores.projection_tables import (
-    COUNTS,
     QUARTER,
     USAGE,
     CallKind,

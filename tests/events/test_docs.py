@@ -4,7 +4,7 @@ from pathlib import Path
 from swarmlog import Event
 from swarmlog.actors.turn.journal import SNAPSHOT_EVERY
 from swarmlog.events.codec import TYPES
-from swarmlog.events.stores.tables import FORMAT
+from swarmlog.events.stores.revisions import FORMAT
 
 PAGE = (Path(__file__).parents[2] / "docs" / "log.md").read_text()
 

@@ -13,8 +13,8 @@ import pytest
 from swarmlog import Agent, Runtime, StoreError
 from swarmlog.events.codec import Blob
 from swarmlog.events.log import Append
+from swarmlog.events.stores.revisions import FORMAT
 from swarmlog.events.stores.sqlite.schema import APPLICATION_ID
-from swarmlog.events.stores.tables import FORMAT
 from swarmlog.events.types import send_key
 from tests.events.samples import child, heard, keyed, note, output_of, texts
 from tests.programs import program

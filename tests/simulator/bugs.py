@@ -30,7 +30,7 @@ from swarmlog.actors.turn.journal import Journal
 from swarmlog.definitions.model import ProviderError
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.stores import projection_tables
+from swarmlog.events.stores import projection_schema, projection_tables
 from swarmlog.events.stores.consumer_tables import _DeliveryTables
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.values import new_id
@@ -299,7 +299,7 @@ async def value_is_stored_without_its_checkpoint(real, self, key):
     return checkpoint._replace(position=0), data
 
 
-@replaces(projection_tables, "_without_values")
+@replaces(projection_schema, "_without_values")
 def erasure_spares_projections(real, ids):
     return []
 

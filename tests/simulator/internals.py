@@ -19,9 +19,9 @@ from swarmlog.events.errors import Outage
 from swarmlog.events.log import CHILD, owner_name, read_all, session_of
 from swarmlog.events.stores.consumer_tables import ConsumerTables
 from swarmlog.events.stores.locations import open_log
+from swarmlog.events.stores.revisions import REVISION
 from swarmlog.events.stores.sqlite import log as sqlite_log
 from swarmlog.events.stores.sqlite import schema
-from swarmlog.events.stores.tables import REVISION
 from swarmlog.history.check import check
 from swarmlog.projections.loading import request_at
 from swarmlog.read_models import values

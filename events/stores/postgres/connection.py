@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ReadOnlySqlTransaction
 
 from swarmlog.events.errors import ConfigurationError, Outage, StoreError
-from swarmlog.events.stores.tables import Row
+from swarmlog.events.stores.sql import Row
 
 T = TypeVar("T")
 

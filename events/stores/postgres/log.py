@@ -40,15 +40,9 @@ from swarmlog.events.stores.postgres.schema import (
     STORE_LOCK,
     open_store,
 )
-from swarmlog.events.stores.projection_tables import on_erasure, on_redaction
-from swarmlog.events.stores.tables import (
-    HAS_POSITIONS,
-    REVISION,
-    Row,
-    Sql,
-    as_bytes,
-    as_text,
-)
+from swarmlog.events.stores.projection_schema import on_erasure, on_redaction
+from swarmlog.events.stores.revisions import HAS_POSITIONS, REVISION
+from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text
 from swarmlog.events.types import Erased
 
 logger = logging.getLogger("swarmlog")

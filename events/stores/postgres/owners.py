@@ -24,7 +24,7 @@ import psycopg
 
 from swarmlog.events.errors import StoreError
 from swarmlog.events.stores.postgres.connection import Connection, RetryingConnection, ServerAddress
-from swarmlog.events.stores.tables import as_bytes
+from swarmlog.events.stores.sql import as_bytes
 
 
 class Graces(NamedTuple):

@@ -12,8 +12,8 @@ from swarmlog.events.stores.migration import IN_SLICE, MigrationProgress, Step, 
 from swarmlog.events.stores.postgres import positions
 from swarmlog.events.stores.postgres.connection import LONG_SECONDS, Connection
 from swarmlog.events.stores.postgres.owners import verdicts
-from swarmlog.events.stores.projection_tables import projection_schema
-from swarmlog.events.stores.tables import (
+from swarmlog.events.stores.projection_schema import projection_schema
+from swarmlog.events.stores.revisions import (
     BY_CHANGE,
     EXIT_SECONDS,
     FORMAT,

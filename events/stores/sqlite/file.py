@@ -9,15 +9,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from swarmlog.events.errors import DiskFull, NoStore, StoreError
+from swarmlog.events.stores.revisions import EXIT_SECONDS, REVISION, check_format, still_in_use
 from swarmlog.events.stores.sqlite.locks import CommitLock, FileLocks, UsageLocks, exclusively
 from swarmlog.events.stores.sqlite.schema import APPLICATION_ID, is_restored, migrate, revision_of
-from swarmlog.events.stores.tables import (
-    EXIT_SECONDS,
-    REVISION,
-    START_BYTES,
-    check_format,
-    still_in_use,
-)
+from swarmlog.events.stores.tables import START_BYTES
 
 BUSY_SECONDS = 60
 _KEPT_WAL_BYTES = 2**24

@@ -25,10 +25,10 @@ from swarmlog.events.stores.group_commit import (
     StreamHead,
     StreamWrite,
 )
-from swarmlog.events.stores.projection_tables import on_erasure, on_redaction
+from swarmlog.events.stores.projection_schema import on_erasure, on_redaction
+from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text, marks, slices
 from swarmlog.events.stores.sqlite import file
 from swarmlog.events.stores.sqlite.schema import BEFORE_MIGRATION, MARKS_A_FORK
-from swarmlog.events.stores.tables import Row, Sql, as_bytes, as_text, marks, slices
 from swarmlog.events.types import Erased
 
 T = TypeVar("T")
