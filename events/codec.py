@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
 import msgpack
@@ -56,6 +57,8 @@ UPCASTS: dict[tuple[str, int], Callable[[Fields], Fields]] = {
 """For a type and an old version, what turns its fields into those of the next version."""
 
 _STAMP = "@"
+_COUNTS = "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens"
+_counts = attrgetter(*_COUNTS)
 _LARGE = 2**20
 _BIG_INT = 1  # JSON's integers have no limit, and msgpack's end at 64 bits.
 
@@ -127,10 +130,14 @@ class Blob(NamedTuple):
 
 
 def encode(event: Event) -> bytes:
-    """The bytes that a store holds. Three fields that every event has share one short name."""
+    """The bytes that a store holds. The commonest fields are lists there, without their names."""
     fields = named_fields(event)
-    if "commit" in fields:
-        fields[_STAMP] = fields.pop("time", 0.0), fields.pop("turn", 0), fields.pop("commit")
+    if "commit" in fields:  # An event of format 1 has none, and keeps its bytes.
+        fields[_STAMP] = [fields.pop("time", 0.0), fields.pop("turn", 0), fields.pop("commit")]
+        if "agent" in fields:
+            fields[_STAMP].append(fields.pop("agent"))
+        if "usage" in fields:
+            fields["usage"] = _counts(fields["usage"])
     return pack(fields)
 
 
@@ -153,7 +160,11 @@ def decode(data: bytes, stream: str, seq: int) -> Event:
         if kind is None or version > kind.version:
             raise _too_new(stream, seq, f"type {name!r}, version {version}")
         if _STAMP in fields:
-            fields["time"], fields["turn"], fields["commit"] = fields.pop(_STAMP)
+            fields["time"], fields["turn"], fields["commit"], *agent = fields.pop(_STAMP)
+            if agent:
+                (fields["agent"],) = agent
+            if "usage" in fields:
+                fields["usage"] = dict(zip(_COUNTS, fields["usage"], strict=True))
         for old in range(version, kind.version):
             fields = UPCASTS[name, old](fields)
         fields["seq"] = seq

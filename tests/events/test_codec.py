@@ -11,7 +11,7 @@ from swarmlog import StoreError
 from swarmlog.events import codec
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, decode, encode, pack, unpack
-from swarmlog.events.values import Native, TurnOptions
+from swarmlog.events.values import Native, TurnOptions, Usage
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -52,10 +52,18 @@ def test_the_bytes_are_ordinary_msgpack_without_defaults():
     assert msgpack.unpackb(encode(event)) == MESSAGE | {"time": 1.5}
 
 
-def test_the_time_the_turn_and_the_commit_share_one_name():
+def test_the_commonest_fields_are_stored_without_their_names():
     event = ev.Message(role="user", text="hi", agent="a").stamped(3, 1.5, 2, 9)
-    assert msgpack.unpackb(encode(event)) == MESSAGE | {"@": [1.5, 2, 9]}
+    stored = {"type": "message", "role": "user", "text": "hi", "@": [1.5, 2, 9, "a"]}
+    assert msgpack.unpackb(encode(event)) == stored
     assert decode(pack(MESSAGE | {"time": 1.5, "turn": 2, "commit": 9}), "s", 3) == event
+
+
+def test_every_count_of_a_usage_is_stored_in_its_place():
+    usage = Usage(**{name: count for count, name in enumerate(Usage.model_fields, 1)})
+    event = ev.ModelReplied(agent="", model="m", usage=usage).stamped(3, 1.5, 2, 9)
+    assert msgpack.unpackb(encode(event))["usage"] == [1, 2, 3, 4, 5]
+    assert decode(encode(event), "s", 3) == event
 
 
 def test_an_object_is_not_stored():
@@ -75,7 +83,10 @@ def test_an_unknown_type_or_a_newer_version_is_refused(change):
         *(b"", b"\xc1", pack(MESSAGE)[:-1], pack(MESSAGE) + b"\0", b"\x91" * 5000, b"\x81\x90\0"),
         *map(pack, [None, "type", [], {}, {"type": []}, {"type": "message"}]),
         *(pack(MESSAGE | change) for change in [{"v": 0}, {"v": "1"}, {"role": 1}]),
-        *(pack(MESSAGE | {"@": stamp}) for stamp in [None, [1.5, 2], ["a", 2, 9]]),
+        *(
+            pack(MESSAGE | {"@": stamp})
+            for stamp in [None, [1.5, 2], ["a", 2, 9], [1, 2, 9, "a", 0]]
+        ),
     ],
     ids=lambda data: data[-12:].hex(),
 )
