@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from functools import partial
+from inspect import isawaitable
 from typing import Any, Protocol
 
 from swarmlog.definitions.subscription import Subscriber, Subscription, Webhook
@@ -50,7 +51,7 @@ class _Handler:
                     partial(of.handler, item), threads.append, of.timeout
                 )
         except TimeoutError:
-            if not threads or threads[0].done():
+            if not threads or (threads[0].done() and isawaitable(threads[0].result()[0])):
                 raise Undelivered(f"{title} took over {of.timeout:g} s.") from None
             # A thread cannot be cancelled, and a second one beside it would break the order.
             value, error = await asyncio.wrap_future(threads[0])

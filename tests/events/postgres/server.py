@@ -107,7 +107,13 @@ class Server:
                 time.sleep(0.01)
 
     def restart(self, crash=False):
-        self.kill() if crash else self.stop()
+        if crash:
+            self.kill()
+        else:
+            # A shutdown would sync every earlier test's database, and could outlast the retries.
+            with suppress(psycopg.OperationalError):
+                sql(self.url(), "CHECKPOINT")
+            self.stop()
         self.start()
 
     def signal(self, number):
