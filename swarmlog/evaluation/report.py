@@ -168,7 +168,7 @@ class EvaluationReport:
         if summary.baseline_verdicts:
             lines.append(f"The baseline's: {_listed(summary.baseline_verdicts)}")
         lines += [
-            f"Tool {name}: {each.before:,} calls before and {each.after:,} after "
+            f"Calls of {name}: {each.before:,} before and {each.after:,} after "
             f"({each.added:,} added, {each.dropped:,} dropped)"
             for name, each in summary.tools.items()
         ]

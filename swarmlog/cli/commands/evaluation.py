@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
@@ -129,8 +130,11 @@ class _ProgressNotes:
 
 def _findings(report: "EvaluationReport") -> Iterator[str]:
     for turn in report.turns:
-        changes = [f"now calls {each}" for each in turn.added]
-        changes += [f"no longer calls {each}" for each in turn.dropped]
+        changes = [
+            f"{change} {tool}" + (f" ({count} calls)" if count > 1 else "")
+            for change, tools in (("now calls", turn.added), ("no longer calls", turn.dropped))
+            for tool, count in Counter(tools).items()
+        ]
         about = ", ".join(changes) or turn.after.error or turn.after.status
         if turn.verdict in ("diverged", "failed"):
             where = f"in its child {turn.session}" if turn.parent else f"turn {turn.turn}"
