@@ -38,7 +38,8 @@ def takes(state: SessionState, ask: TurnOptions, on_busy: OnBusy) -> bool:
     """Whether a message goes to the inbox. If not, it is queued for a turn of its own."""
     if on_busy == "merge":
         return steps.may_join(state.turn, ask) or state.next_message is not None
-    if on_busy == "interrupt" and not (state.queue or ask.replaces):
+    is_next = on_busy == "interrupt" or not (state.turn.is_open or ask.notice or ask.errand)
+    if is_next and not (state.queue or ask.replaces):
         # In a turn of its own, it would be read before the messages that it may be correcting.
         first = next((each.ask for each in state.inbox if not each.ask.notice), None)
         return first is not None and all(getattr(first, e) == getattr(ask, e) for e in _OF_A_TURN)

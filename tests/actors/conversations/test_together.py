@@ -257,6 +257,16 @@ async def test_an_unread_message_comes_before_the_one_that_interrupts(desk):
         assert texts == ["look", "order 1", "no, order 2"]
 
 
+async def test_a_debounced_message_comes_before_a_later_plain_one(store, clock):
+    async with running(shop(), store, clock=clock) as runtime:
+        session = runtime.session("s")
+        await session.start("order 1", debounce=2)
+        await session.start("no, order 2")
+        await clock.advance(2)
+        texts = [text for role, text in await said(session) if role == "user"]
+        assert texts == ["order 1", "no, order 2"]
+
+
 async def test_a_burst_is_redacted_and_erased_with_its_timers_and_calls(store, ledger, clock):
     hooks = Hooks(transform_input=lambda text: text.replace("4111", "[card]"))
 
