@@ -68,7 +68,8 @@ async def test_stopping_the_old_version_loses_no_turn_and_no_approval(database, 
             return not await new.sessions(status="running")
 
         await until(all_but_the_approval_are_done)
-        assert await new.pending() == waiting.pending
+        unread = {"unread": ["behind the approval"]}
+        assert await new.pending() == [waiting.pending[0].model_copy(update=unread)]
         assert (await new.session("waits").approve(waiting.pending[0].call_id)).status == "done"
         assert (await new.session("pays").send("again", key="k")).text == "done"
         for name, turns in {"waits": 2, "pays": 1, "thinks": 3}.items():
