@@ -174,6 +174,7 @@ SESSION = STATE | {
     "schedule": (lambda s: s.schedule(text(), 1), MESSAGE),
     "schedule key": (lambda s: s.schedule("Hi.", 1, key=text()), ID),
     "unschedule": (lambda s: s.unschedule(text()), ID),
+    "cancel": (lambda s: s.cancel(text()), ID),
     "feedback": (lambda s: s.feedback(1, 1, text()), MESSAGE),
     "feedback by": (lambda s: s.feedback(1, 1, by=text()), ID),
     "approve": (lambda s: s.approve("c", arguments={"note": rows()}), MESSAGE),
