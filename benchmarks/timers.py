@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from swarmlog import Agent, Runtime
+from swarmlog.read_models.upkeep import _step_reports
 
 AGENT = Agent("bench", "mock/echo")
 AT_ONCE, FIRED, DAY = 500, 20, 86_400
@@ -32,6 +33,9 @@ async def fill(store: Path, count: int) -> None:
 
     async with Runtime(AGENT, store, "inline") as runtime:
         await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+        # The reports would catch up with the new sessions while the timers' cost is measured.
+        while await _step_reports(runtime._log):
+            pass
 
 
 async def idle(seconds: float) -> tuple[int, float]:
