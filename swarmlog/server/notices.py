@@ -4,15 +4,14 @@ from datetime import datetime
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from swarmlog.definitions.timer import Timer
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.reply import Reply
-from swarmlog.server import parsing, schemas
+from swarmlog.server import parsing, routes, schemas
 from swarmlog.server.access import SessionAccess
-from swarmlog.server.routes import Access, CallerRights, Client, Context, Id, Key
+from swarmlog.server.routes import Access, CallerRights, Client, Context, Id, Key, json_response
 
 
 class NewNotice(schemas.Body):
@@ -33,11 +32,7 @@ class Timers(BaseModel):
 
 _ACTIONS = "send notices, or see and change timers"
 
-router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
-
-
-def _answer(value: BaseModel) -> Response:
-    return JSONResponse(value.model_dump(mode="json"))
+router = APIRouter(responses=routes.router.responses)
 
 
 @router.post(
@@ -57,7 +52,7 @@ async def notify(
     access = await SessionAccess.to(context.runtime, rights, id, client, new=True)
     access.check_operator(_ACTIONS)
     notice = await parsing.read_json(request, NewNotice, context.json_limit("max_message_bytes"))
-    return _answer(await access.session.notify(notice.text, key, deps=access.own_deps))
+    return json_response(await access.session.notify(notice.text, key, deps=access.own_deps))
 
 
 @router.post(
@@ -75,14 +70,14 @@ async def schedule(
     except ValueError:
         raise InvalidRequest("The field 'at' must be a time like 2027-01-31T09:00:00Z.") from None
     given = asked.text, asked.after, at, asked.key, asked.cancel_on_message
-    return _answer(await access.session.schedule(*given))
+    return json_response(await access.session.schedule(*given))
 
 
 @router.get("/sessions/{session}/timers", response_model=Timers)
 async def timers(access: Access) -> Response:
     """The pending timers, earliest first. For operators."""
     access.check_operator(_ACTIONS)
-    return _answer(Timers(timers=await access.session.timers()))
+    return json_response(Timers(timers=await access.session.timers()))
 
 
 @router.delete("/sessions/{session}/timers/{key}", status_code=204)

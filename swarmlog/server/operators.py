@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from swarmlog.server import parsing, schemas
+from swarmlog.server import parsing, routes, schemas
 from swarmlog.server.access import SessionAccess
 from swarmlog.server.routes import AccessWithBody, CallerRights, Client, Context, Id, Key, answering
 
@@ -18,7 +18,7 @@ class ActiveAgent(schemas.Body):
 
 _ACTIONS = "speak for the agent, or move a session"
 
-router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
+router = APIRouter(responses=routes.router.responses)
 
 
 @router.post("/sessions/{session}/say", status_code=204, openapi_extra=parsing.request_body(Saying))

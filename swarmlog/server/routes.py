@@ -143,8 +143,8 @@ def _json(value: BaseModel, status: int = 200) -> Response:
     return JSONResponse(well_formed(value.model_dump()), status)
 
 
-def _reply(reply: Reply) -> Response:
-    return JSONResponse(reply.model_dump(mode="json"))
+def json_response(value: BaseModel) -> Response:
+    return JSONResponse(value.model_dump(mode="json"))
 
 
 @router.post(
@@ -194,7 +194,7 @@ async def run_turn(
     id = access.session.id
     is_streamed = wait and streams.MEDIA_TYPE in request.headers.get("accept", "").lower()
     if wait and not is_streamed:
-        return _reply(await access.send(text, **keywords))
+        return json_response(await access.send(text, **keywords))
     accepted = await access.accept(text, is_streamed, **keywords)
     turn = accepted.turn
     if is_streamed:
@@ -234,7 +234,7 @@ async def reply(access: Access, turn: Turn, wait: Wait = True) -> Response:
     accepted = await access.turn(turn)
     if not wait and await access.is_running(turn):
         return _json(schemas.AcceptedSchema(session=access.session.id, turn=turn), 202)
-    return _reply(await access.reply_to(accepted))
+    return json_response(await access.reply_to(accepted))
 
 
 @router.get(
@@ -284,14 +284,14 @@ async def stream_session(
 @router.post("/sessions/{session}/cancel", response_model=Reply)
 async def cancel(access: Access) -> Response:
     """Stop the current turn."""
-    return _reply(await access.visible(await access.session.cancel()))
+    return json_response(await access.visible(await access.session.cancel()))
 
 
 @router.post("/sessions/{session}/retry", response_model=Reply)
 async def retry(access: Access) -> Response:
     """Go on with the last turn, if it failed, from where it stopped."""
     await access.check_retry()
-    return _reply(await access.visible(await access.session.retry(deps=access.own_deps)))
+    return json_response(await access.visible(await access.session.retry(deps=access.own_deps)))
 
 
 @router.post(
@@ -307,7 +307,7 @@ async def approve(
     limit = context.json_limit("max_message_bytes")
     body = await parsing.read_optional_json(request, schemas.ApprovalSchema, limit)
     who = answering(access, body)
-    return _reply(await access.session.approve(call_id, arguments=body.arguments, **who))
+    return json_response(await access.session.approve(call_id, arguments=body.arguments, **who))
 
 
 @router.post(
@@ -324,7 +324,7 @@ async def deny(
     limit = parsing.BodyLimit(min(context.max_body_bytes, reason.size), reason)
     body = await parsing.read_json(request, schemas.Denial, limit)
     denied = await access.session.deny(call_id, body.reason, **answering(access, body))
-    return _reply(await access.visible(denied))
+    return json_response(await access.visible(denied))
 
 
 @router.post(
@@ -341,7 +341,7 @@ async def answer(
     body = await parsing.read_json(request, schemas.AnswerSchema, limit)
     who = answering(access, body)
     given = await access.session.answer(call_id, body.result, then=body.then, **who)
-    return _reply(await access.visible(given))
+    return json_response(await access.visible(given))
 
 
 def answering(access: SessionAccess, body: schemas.Signed) -> dict[str, Any]:

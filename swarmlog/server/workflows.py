@@ -3,13 +3,12 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from swarmlog.projections.reply import Reply
-from swarmlog.server import parsing, schemas
+from swarmlog.server import parsing, routes, schemas
 from swarmlog.server.access import SessionAccess
-from swarmlog.server.routes import Access, CallerRights, Client, Context, Id, Key
+from swarmlog.server.routes import Access, CallerRights, Client, Context, Id, Key, json_response
 
 
 class NewCall(schemas.Body):
@@ -24,7 +23,7 @@ class SignalSchema(schemas.Body):
 
 _ACTIONS = "start, signal or cancel a call"
 
-router = APIRouter(responses={"default": {"model": schemas.Failure, "description": "An error"}})
+router = APIRouter(responses=routes.router.responses)
 
 
 @router.post(
@@ -43,7 +42,7 @@ async def start_tool(
     access.check_operator(_ACTIONS)
     asked = await parsing.read_json(request, NewCall, context.json_limit("max_message_bytes"))
     reply = await access.session.start_tool(asked.tool, asked.arguments, key, deps=access.own_deps)
-    return JSONResponse(reply.model_dump(mode="json"))
+    return json_response(reply)
 
 
 @router.post(
@@ -64,11 +63,11 @@ async def signal(
     access.check_operator(_ACTIONS)
     sent = await parsing.read_json(request, SignalSchema, context.json_limit("max_result_bytes"))
     reply = await access.session.signal(sent.name, sent.value, key, deps=access.own_deps)
-    return JSONResponse(reply.model_dump(mode="json"))
+    return json_response(reply)
 
 
 @router.post("/sessions/{session}/calls/{call_id}/cancel", response_model=Reply)
 async def cancel_call(access: Access, call_id: str) -> Response:
     """Stop a background call, and undo it if it is a workflow. For operators."""
     access.check_operator(_ACTIONS)
-    return JSONResponse((await access.session.cancel(call_id)).model_dump(mode="json"))
+    return json_response(await access.session.cancel(call_id))
