@@ -1,4 +1,4 @@
-# `agents serve` on PostgreSQL, for Ray's cluster launcher. docs/deployment.md goes through it.
+# `agents serve` on PostgreSQL, for Ray's cluster launcher. docs/guides/deploying.md goes through it.
 # It holds no secret: those are in the two files of ~/.config/swarmlog/cluster, on your machine.
 cluster_name: swarmlog
 max_workers: 2

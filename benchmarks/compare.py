@@ -98,7 +98,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, help="runs, whose median counts")
     parser.add_argument("--scale", type=float, default=1, help="multiplies turns or sessions")
     parser.add_argument("--json", type=Path, default=ROOT / ".cache/benchmarks.json")
-    parser.add_argument("--chart", type=Path, help="for a whole run, docs/benchmarks.svg")
+    parser.add_argument("--chart", type=Path, help="for a whole run, docs/concepts/benchmarks.svg")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload {min(unknown)!r}: choose from {', '.join(WORKLOADS)}")
@@ -108,7 +108,7 @@ def arguments() -> argparse.Namespace:
         parser.error(f"--peers: there is no program {args.peers}")
     is_usual = (args.who, args.scale, args.seconds, args.repeats) == (USUAL, 1, 10, 3)
     if is_usual and not args.workloads:
-        args.chart = args.chart or ROOT / "docs/benchmarks.svg"
+        args.chart = args.chart or ROOT / "docs/concepts/benchmarks.svg"
     args.workloads = args.workloads or WORKLOADS
     return args
 

@@ -31,7 +31,7 @@ COMMANDS = {
     "usage_of_every_session": ["usage", "--json"],
     "tools": ["tools"],
 }
-WORDS = (Path(__file__).parents[1] / "docs/tools.md").read_text().split()
+WORDS = (Path(__file__).parents[1] / "docs/guides/writing-tools.md").read_text().split()
 
 
 async def one_session() -> list[ev.Event]:

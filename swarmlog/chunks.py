@@ -18,7 +18,7 @@ BLANK_LINE = "\n\n"
 
 
 class Chunk(Value):
-    """A piece of a turn. Which fields are set depends on `type`: see `docs/streaming.md`."""
+    """A piece of a turn. Which fields are set depends on `type`."""
 
     mode: Mode
     type: Literal[

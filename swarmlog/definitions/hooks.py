@@ -27,7 +27,7 @@ Adapter = Annotated[Any, AfterValidator(_is_adapter)]
 
 
 class Hooks(Layer):
-    """Each hook may be sync or async. `docs/settings.md` gives their arguments."""
+    """Each hook may be sync or async. `docs/reference/settings.md` gives their arguments."""
 
     noun: ClassVar = "hook"
     swarm_wide: ClassVar = frozenset(

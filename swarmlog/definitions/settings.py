@@ -41,7 +41,7 @@ _PARTS = {"max_total_file_bytes": "max_file_bytes", "max_batch_bytes": "max_resu
 
 
 class Settings(Layer):
-    """Only the fields that are given count in a layer. `docs/settings.md` describes each."""
+    """Only the fields that are given count in a layer."""
 
     noun: ClassVar = "setting"
     swarm_wide: ClassVar = frozenset(

@@ -14,7 +14,7 @@ from tests.providers.server import server
 __all__ = ["server"]
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ON_RAY = re.compile(r"with Runtime\((?!.*inline)")
 EXAMPLES = [
     pytest.param(
@@ -53,7 +53,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
+    listed = set(re.findall(r"\]\(docs/[\w-]+/([\w-]+\.md)\)", PAGES[0].read_text()))
     assert listed == {page.name for page in PAGES[1:]}
 
 
@@ -61,9 +61,12 @@ def test_the_readme_lists_every_page():
     "module", ["swarmlog", "swarmlog.testing", "swarmlog.server", "swarmlog.evaluation"]
 )
 def test_the_public_names_are_listed_and_explained(module):
-    table = (ROOT / "docs/architecture.md").read_text()
-    rows = re.findall(rf"^\| `{module}` \| (.*) \| .*\(([\w.]+).*\|$", table, re.M)
+    table = (ROOT / "docs/contributing/architecture.md").read_text()
+    rows = re.findall(rf"^\| `{module}` \| (.*) \| .*\(([\w./-]+).*\|$", table, re.M)
     pages = {name: page for names, page in rows for name in re.findall(r"\w+", names)}
     assert sorted(pages) == sorted(import_module(module).__all__)
     for name, page in pages.items():
-        assert re.search(rf"\b{name}\b", (ROOT / "docs" / page).read_text()), (name, page)
+        assert re.search(rf"\b{name}\b", (ROOT / "docs/contributing" / page).read_text()), (
+            name,
+            page,
+        )

@@ -6,7 +6,7 @@ from swarmlog.events.log import Append
 from tests.events.samples import note, texts
 from tests.programs import program
 
-PAGE = (Path(__file__).parents[2] / "docs" / "log.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/concepts/log.md").read_text()
 
 
 async def test_the_manuals_backup_is_whole_and_private(connect, tmp_path):

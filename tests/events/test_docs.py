@@ -6,7 +6,7 @@ from swarmlog.actors.turn.journal import SNAPSHOT_EVERY
 from swarmlog.events.codec import TYPES
 from swarmlog.events.stores.revisions import FORMAT
 
-PAGE = (Path(__file__).parents[2] / "docs" / "log.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/concepts/log.md").read_text()
 
 
 def test_the_table_of_events_is_that_of_the_code():

@@ -1,4 +1,4 @@
-"""The deterministic simulator, which `docs/testing.md` describes.
+"""The deterministic simulator, which `docs/contributing/testing.md` describes.
 
 Only `internals.py` and `bugs.py` import names that are not public.
 """

@@ -1,4 +1,4 @@
-"""What an agent may forge, and how far it may change itself. `docs/forging.md` has each field."""
+"""What an agent may forge, and how far it may change itself."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self

@@ -22,7 +22,7 @@ from tests.events.postgres.server import Server, binaries, sql
 from tests.puppet import arrival, held, lines, script, use
 
 PATIENCE = 240
-MANUAL = (ROOT / "docs/deployment.md").read_text()
+MANUAL = (ROOT / "docs/guides/deploying.md").read_text()
 SUBMIT = re.search(r"^ray job submit (?:.*\\\n)*.*", MANUAL, re.MULTILINE)[0].replace("\\\n", "")
 PRE_STOP = re.search(r"command: \[(ray, job, stop.*)\]", MANUAL)[1].split(", ")
 APP = """

@@ -1,4 +1,4 @@
-"""Real nodes, a real standby, and the commands of docs/deployment.md."""
+"""Real nodes, a real standby, and the commands of docs/guides/deploying.md."""
 
 import json
 

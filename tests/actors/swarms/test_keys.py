@@ -15,7 +15,7 @@ from tests.actors.swarms.desk import EMBEDDED, desk, fresh, results, texts, to
 from tests.puppet import lines, of_type, outcomes, script, until, use
 
 COVERED = {}
-MANUAL = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/reference/settings.md").read_text()
 THREE_WRONG = script("", "", "", "Rescued.")
 
 
