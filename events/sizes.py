@@ -5,7 +5,9 @@ import math
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
+from contextlib import suppress
 from itertools import chain, filterfalse, islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -40,6 +42,7 @@ def measure(value: object, most: int = sys.maxsize, binary: bool = True) -> Size
     while groups and size <= most:
         values, level = groups.pop()
         if len(kinds := set(map(type, values))) != 1:
+            kinds -= {float, type(None)}
             groups += [([each for each in values if type(each) is kind], level) for kind in kinds]
             continue
         (kind,) = kinds
@@ -52,9 +55,15 @@ def measure(value: object, most: int = sys.maxsize, binary: bool = True) -> Size
         elif issubclass(kind, bytes | bytearray | memoryview):
             size += sum(map(len, values)) if binary else 0
         elif issubclass(kind, (Mapping, *_SEQUENCES)):
-            size += CONTAINER_BYTES * len(values) + ENTRY_BYTES * sum(map(len, values))
+            entries = sum(map(len, values))
+            size += CONTAINER_BYTES * len(values) + ENTRY_BYTES * entries
             nesting = max(nesting, level + 1)
-            if size <= most and level < MAX_NESTING:
+            if size > most or level >= MAX_NESTING or not entries:
+                continue
+            if kind is dict and (columns := _columns(values, entries)):
+                size += _text_bytes([*values[0]], most) * len(values)
+                groups += [(each, level + 1) for each in columns]
+            else:
                 groups.append((list(chain.from_iterable(values)), level + 1))
                 if issubclass(kind, Mapping):
                     groups.append((list(chain.from_iterable(map(kind.values, values))), level + 1))
@@ -66,6 +75,16 @@ def measure(value: object, most: int = sys.maxsize, binary: bool = True) -> Size
         elif is_array(kind):
             size += sum(_array_bytes(each.shape) for each in values)
     return Size(size, nesting)
+
+
+def _columns(rows: list[dict[Any, Any]], entries: int) -> list[list[Any]] | None:
+    """A table's values by key. Its keys are then counted once, and a column mostly has one type."""
+    first = rows[0]
+    is_table = len(first) < len(rows) and entries == len(first) * len(rows)
+    if is_table and set(map(type, first)) == {str}:
+        with suppress(KeyError):
+            return [list(map(itemgetter(key), rows)) for key in first]
+    return None
 
 
 def is_small(value: object) -> bool:
