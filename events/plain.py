@@ -1,15 +1,22 @@
 """Turning outside values into plain data, and plain data into text that anything accepts."""
 
+import copy
+import dataclasses
 import json
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
+from contextlib import suppress
 from itertools import chain
+from operator import is_
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 MAX_NESTING = 250
 """This is above what the setting `max_nesting` allows, and well within Python's stack."""
+_SCALARS = frozenset({str, int, float, bool, type(None), bytes})
 
 
 def labelled(value: Any) -> Any:
@@ -94,7 +101,88 @@ def to_plain(value: object, room: int = MAX_NESTING) -> Any:
             return sorted((to_plain(item, room - 1) for item in value), key=_rank)
         case Iterator():  # pydantic would drain it, and an open file is one
             raise TypeError(f"a {type(value).__name__} is open, and cannot be written as JSON")
-    return to_plain(to_jsonable_python(value, fallback=_unknown), room)
+    ordered = with_sorted_sets(value)
+    return to_plain(to_jsonable_python(ordered, fallback=_unknown_with_sorted_sets), room)
+
+
+def _unknown_with_sorted_sets(value: Any) -> Any:
+    return with_sorted_sets(_unknown(value))
+
+
+class _Sorted:
+    """Mixed into a set, so that pydantic and a model's own serializers read it in order."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self._items = items
+        if isinstance(self, set):
+            self.update(items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+
+class _SortedSet(_Sorted, set[Any]):
+    pass
+
+
+class _SortedFrozenSet(_Sorted, frozenset[Any]):
+    pass
+
+
+def with_sorted_sets(value: Any, above: tuple[int, ...] = ()) -> Any:
+    """The value or, if it holds sets, a copy that pydantic writes alike in every process."""
+    # A serializer may leave a cycle out. If none does, pydantic refuses it.
+    if type(value) in _SCALARS or id(value) in above or len(above) > MAX_NESTING:
+        return value
+    above = (*above, id(value))
+    if isinstance(value, set | frozenset):
+        items = [with_sorted_sets(item, above) for item in value]
+        # An item that has no JSON of its own may still get some from its model's serializer.
+        with suppress(TypeError, ValueError):
+            items = sorted(items, key=lambda item: _rank(to_plain(item)))
+        return (_SortedSet if isinstance(value, set) else _SortedFrozenSet)(items)
+    if isinstance(value, list | tuple | deque):
+        items = [with_sorted_sets(item, above) for item in value]
+        if all(map(is_, items, value)):
+            return value
+        return getattr(value, "_make", type(value))(items)  # A named tuple has `_make`.
+    changed = {
+        name: ordered
+        for name, item in _members(value)
+        if (ordered := with_sorted_sets(item, above)) is not item
+    }
+    if not changed:
+        return value
+    if isinstance(value, dict):
+        return value | changed
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=changed)
+    value = copy.copy(value)
+    for name, item in changed.items():
+        object.__setattr__(value, name, item)  # The dataclass may be frozen.
+    return value
+
+
+def _members(value: Any) -> Iterable[tuple[Any, Any]]:
+    """What pydantic writes of a dictionary, a model or a dataclass."""
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, BaseModel):
+        fields = type(value).__pydantic_fields__
+        held = (e for e in vars(value).items() if e[0] in fields and not fields[e[0]].exclude)
+        return chain(held, (value.model_extra or {}).items())
+    if dataclasses.is_dataclass(type(value)):
+        return ((each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value))
+    return ()
+
+
+def canonical(plain: Any) -> Any:
+    """One form for values that JSON holds equal: keys in order, and 150 for 150.0."""
+    if isinstance(plain, Mapping):
+        return {key: canonical(plain[key]) for key in sorted(plain)}
+    if isinstance(plain, list):
+        return [canonical(each) for each in plain]
+    return int(plain) if isinstance(plain, float) and plain.is_integer() else plain
 
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would build one each time.

@@ -33,7 +33,7 @@ from swarmlog.definitions.choice import for_purpose
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
-from swarmlog.definitions.schemas import instance_of
+from swarmlog.definitions.schemas import instance_of, schema_of
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.state_handles import storable
 from swarmlog.definitions.swarm import BACK
@@ -205,7 +205,7 @@ class TurnFlow:
             raise InvalidRequest("flow.run takes an Agent, and some text for it.")
         if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
             raise InvalidRequest(f"output must be a pydantic model, not {output!r}.")
-        schema = {"output": output.model_json_schema()} if output else {}
+        schema = {"output": schema_of(output)} if output else {}
         answer = to_text(await self.call(runner_of(agent), {"input": text, **schema}))
         try:
             return instance_of(output, json_in(answer)) if output else answer

@@ -34,14 +34,14 @@ from swarmlog.definitions.hooks import Hooks
 from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model
 from swarmlog.definitions.options import carry_options, check_options
 from swarmlog.definitions.providers import split_model
-from swarmlog.definitions.schemas import instance_of, record
+from swarmlog.definitions.schemas import instance_of, record, schema_of
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.signature import Companion, InvalidArguments
 from swarmlog.definitions.tool import WITHDRAW, AnyTool, Tool, Withdrawal, hidden_copy
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import ConfigurationError, SwarmlogError
 from swarmlog.events.log import Append, Log
-from swarmlog.events.plain import to_plain, to_text
+from swarmlog.events.plain import to_text
 from swarmlog.events.types import Event, ModelConsulted, ToolCall, ToolResult
 from swarmlog.events.values import Outcome, WaitKind
 from swarmlog.projections.request import ModelRequest
@@ -221,7 +221,7 @@ class Delegate(AnyTool):
         about = "The whole request. The agent sees nothing else of the conversation."
         self.schema = record(input={"type": "string", "minLength": 1, "description": about})
         if input:
-            self.schema = to_plain(input.model_json_schema())
+            self.schema = schema_of(input)
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return dict(self._instance(arguments)) if self.input else super().parse(arguments)

@@ -5,10 +5,23 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
-from swarmlog.events.plain import parse_json
+from swarmlog.events.plain import parse_json, to_plain, with_sorted_sets
 
 Output = TypeVar("Output", bound=BaseModel)
+
+
+class StableSchema(GenerateJsonSchema):
+    """Approvals and a workflow's steps hold only for their schema, so it must survive a restart."""
+
+    def encode_default(self, dft: Any) -> Any:
+        return super().encode_default(with_sorted_sets(dft))
+
+
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    schema: dict[str, Any] = to_plain(model.model_json_schema(schema_generator=StableSchema))
+    return schema
 
 
 def misfit(value: Any, schema: Mapping[str, Any]) -> str | None:

@@ -19,10 +19,10 @@ from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, 
 import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
 
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.context import ToolContext, TurnContext
+from swarmlog.definitions.schemas import StableSchema
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.plain import MAX_NESTING, nests_deeper, to_plain, well_formed
 
@@ -220,7 +220,7 @@ def _schema(model: type[BaseModel]) -> dict[str, Any]:
     return schema
 
 
-class _WithoutTitles(GenerateJsonSchema):
+class _WithoutTitles(StableSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: object) -> bool:

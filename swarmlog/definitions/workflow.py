@@ -84,7 +84,8 @@ class Workflow(WorkflowTool):
             for function in functions
             for each in _with_inner_code(function.__code__)
         ]
-        return Blob.of(parts).digest
+        # Helpers that are kept in a set are reached in another order by each process.
+        return Blob.of(sorted(Blob.of(each).digest for each in parts)).digest
 
     def _run(self, flow: Flow, arguments: dict[str, Any]) -> Awaitable[Any]:
         return self.function(flow, **arguments)

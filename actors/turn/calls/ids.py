@@ -8,6 +8,7 @@ from typing import Any
 
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.events import types as ev
+from swarmlog.events.plain import canonical
 from swarmlog.projections.state import SessionState
 
 
@@ -31,7 +32,8 @@ class CallIds:
                 self._taken.add(event.call_id)
 
     def next(self, tool: str, arguments: Mapping[str, Any]) -> str:
-        call = json.dumps([*self._place, tool, _canonical(arguments)]).encode()
+        # A model that is asked again may write equal arguments in another way.
+        call = json.dumps([*self._place, tool, canonical(arguments)]).encode()
         for repeat in count():
             if (
                 id := hashlib.sha256(b"%d %s" % (repeat, call)).hexdigest()[:24]
@@ -39,12 +41,3 @@ class CallIds:
                 break
         self._taken.add(id)
         return id
-
-
-def _canonical(value: Any) -> Any:
-    """A model that is asked again may write the keys in another order, or 150.0 for 150."""
-    if isinstance(value, Mapping):
-        return {key: _canonical(value[key]) for key in sorted(value)}
-    if isinstance(value, list):
-        return [_canonical(each) for each in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

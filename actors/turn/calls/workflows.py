@@ -17,7 +17,7 @@ from swarmlog.definitions.workflow import Workflow
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, describe, safe_to_store
-from swarmlog.events.plain import to_text
+from swarmlog.events.plain import canonical, to_text
 from swarmlog.projections.loading import last_of_call
 from swarmlog.projections.request import shortened
 from swarmlog.projections.state import SessionState, StepResult
@@ -164,10 +164,9 @@ class WorkflowFlow(TurnFlow):
             )
         if self._differing:
             raise _Diverged
-        position, digest = (
-            f"#{self._branch.next_position()}",
-            Blob.of(_in_key_order(given)).digest[:12],
-        )
+        position = f"#{self._branch.next_position()}"
+        # A dictionary that is built from a set has another order in each process.
+        digest = Blob.of(canonical(given)).digest[:12]
         names = [f"{self._scope}/{position}/{each}/{digest}" for each in (name, *former)]
         self._asked = _described(name, given)
         if (recorded := self._unvisited.pop(position, None)) is None:
@@ -199,13 +198,6 @@ async def _result_of(tool: Workflow, flow: TurnFlow, arguments: dict[str, Any]) 
     result, subject = await tool.workflow(flow, arguments), f"The result of workflow '{tool.name}'"
     flow.settings.bounds("max_result_bytes").check(result, subject)
     return storable(result, subject)
-
-
-def _in_key_order(value: Any) -> Any:
-    """A dictionary that is built from a set has another order in each process."""
-    if isinstance(value, dict):
-        return {key: _in_key_order(value[key]) for key in sorted(value)}
-    return [*map(_in_key_order, value)] if isinstance(value, list) else value
 
 
 def _described(name: str, given: Any) -> str:
