@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from swarmlog.events import types as ev
 from swarmlog.events.codec import TYPES, event_json, pack
 from swarmlog.events.errors import InvalidRequest, StoreError, quoted
+from swarmlog.events.union import Event
 
 FEED_PAGE = 500
 REPLY = "reply"
@@ -28,7 +29,7 @@ class FeedItem:
     position: int
     session: str | None
     client: str | None
-    event: ev.Event
+    event: Event
     stream: str = ""
     swarm: str | None = None
     parent: str | None = None

@@ -1,9 +1,10 @@
 """What a caller gets back from a turn."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Generic, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, WrapSerializer
+from typing_extensions import TypeVar
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, TurnFailed
@@ -12,6 +13,8 @@ from swarmlog.events.values import NO_USAGE, Ending, Usage, Value, WaitKind
 from swarmlog.projections.model_json import read_json
 from swarmlog.projections.session import apply
 from swarmlog.projections.state import SessionState, Turn
+
+Output = TypeVar("Output", default=Any, covariant=True)
 
 
 def _encodable(value: Any, serialize: SerializerFunctionWrapHandler) -> Any:
@@ -66,16 +69,19 @@ class File(Value):
         return hash(self.digest)
 
 
-class Reply(Value):
-    """How a turn ended, or what it waits for."""
+class Reply(Value, Generic[Output]):
+    """How a turn ended, or what it waits for. `send(output=Order)` gives a `Reply[Order]`."""
 
     text: Annotated[str, Encodable] = ""
     agent: str
     status: Literal["waiting"] | Ending
     error: Annotated[str | None, Encodable] = None
     pending: list[Pending]
-    output: Annotated[Any, Encodable] = None
-    """The answer as an instance of `output=`, or as plain data where that class is not at hand."""
+    output: Annotated[Output | None, Encodable] = None
+    """The answer as an instance of `output=`, or as plain data where that class is not at hand.
+
+    It is None unless the turn is done.
+    """
     files: list[File] = Field(default_factory=list)
     notes: Annotated[list[str], Encodable] = Field(default_factory=list)
     """The lines that `[info]` or `[debug]` asked for."""

@@ -33,7 +33,7 @@ from .events.errors import SwarmlogError as SwarmlogError
 from .events.errors import TurnFailed as TurnFailed
 from .events.feed import FeedItem as FeedItem
 from .events.log import SessionInfo as SessionInfo
-from .events.types import Event as Event
+from .events.union import Event as Event
 from .events.values import Usage as Usage
 from .features.assistant.cli import cli_tool as cli_tool
 from .features.assistant.documents import export_document as export_document
@@ -48,3 +48,5 @@ from .projections.reply import Reply as Reply
 from .runtime import Runtime as Runtime
 from .sandbox.limits import Limits as Limits
 from .session import Session as Session
+
+__version__: str

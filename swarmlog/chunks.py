@@ -1,13 +1,13 @@
 """What `stream` and `follow` yield, made from a session's events and its text in flight."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Generic, Literal, get_args
 
 from swarmlog.actors.session.streaming import Cursor, Update
 from swarmlog.events import types as ev
 from swarmlog.events.errors import check_choice
 from swarmlog.events.values import Outcome, Usage, Value
-from swarmlog.projections.reply import Encodable, Reply
+from swarmlog.projections.reply import Encodable, Output, Reply
 
 Mode = Literal["messages", "tools", "updates"]
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -17,7 +17,7 @@ BLANK_LINE = "\n\n"
 """The text of the chunk that separates two messages of one turn."""
 
 
-class Chunk(Value):
+class Chunk(Value, Generic[Output]):
     """A piece of a turn. Which fields are set depends on `type`."""
 
     mode: Mode
@@ -47,7 +47,7 @@ class Chunk(Value):
     first_turn: int | None = None
     node: str | None = None
     usage: Usage | None = None
-    reply: Reply | None = None
+    reply: Reply[Output] | None = None
 
 
 def check_modes(modes: str | Iterable[str] | None) -> list[Mode]:

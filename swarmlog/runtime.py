@@ -119,7 +119,7 @@ class Runtime(HasState):
         self._kind, self._drain, self._clock = runtime, drain, clock
         self._session_actors: int | Literal["dedicated"] | None = session_actors
         self._runtime_env = runtime_env
-        self._ref = RuntimeRef(self.start, max(3 * max_busy, _MIN_SEND_SLOTS))
+        self._ref = RuntimeRef(self.start, max(3 * max_busy, _MIN_SEND_SLOTS), self.swarm.types)
         self._lifecycle_lock = threading.Lock()
         self._opened = AsyncExitStack()
 
@@ -317,7 +317,8 @@ class Runtime(HasState):
         await call_with_retry(locate, home, SessionHost.change_bans, change)
 
     def _state_access(self) -> StateAccess:
-        return Access(lambda home: self._ref.hosting().locate(home), None, None)
+        ref = self._ref
+        return Access(lambda home: ref.hosting().locate(home), ref.types.states, None, None)
 
     @contextmanager
     def _store(self) -> Iterator[Log]:

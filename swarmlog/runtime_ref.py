@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from swarmlog import blocking
 from swarmlog.actors.hosts.hosting import Hosting
 from swarmlog.actors.turn.step_context import CLOSED
+from swarmlog.definitions.swarm import DeclaredTypes
 from swarmlog.events.errors import (
     ConfigurationError,
     InvalidRequest,
@@ -27,8 +28,10 @@ Start = Callable[[], Coroutine[Any, Any, object]]
 class RuntimeRef:
     """The part of a runtime that handles hold. On Ray it can be pickled, unlike the runtime."""
 
-    def __init__(self, start: Start | None, slots: int, hosting: Hosting | None = None) -> None:
-        self._start, self._size = start, slots
+    def __init__(
+        self, start: Start | None, slots: int, types: DeclaredTypes, hosting: Hosting | None = None
+    ) -> None:
+        self._start, self._size, self.types = start, slots, types
         self.send_slots = threading.Semaphore(slots)
         """Bounds the number of messages that this process has under way."""
         self.open = hosting
@@ -39,7 +42,7 @@ class RuntimeRef:
         """The `output` classes of the latest turns, by session and turn."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RuntimeRef, (None, self._size, self.hosting())
+        return RuntimeRef, (None, self._size, self.types, self.hosting())
 
     @property
     def is_inherited(self) -> bool:

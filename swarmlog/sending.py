@@ -8,9 +8,10 @@ from functools import lru_cache, partial
 from itertools import islice
 from numbers import Real
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypedDict, cast, get_args
+from typing import Any, BinaryIO, Generic, NamedTuple, TypedDict, cast, get_args
 
 from pydantic import BaseModel, PydanticUserError
+from typing_extensions import TypeVar
 
 from swarmlog.actors.requests import LAST_MESSAGE, OnBusy, Private, Rating, SendRequest, Upload
 from swarmlog.definitions.settings import Settings
@@ -23,6 +24,8 @@ from swarmlog.events.values import DirectToolCall, new_id
 from swarmlog.files.errors import check_size, refused
 from swarmlog.tracing import traces
 
+M = TypeVar("M", bound=BaseModel, default=Any)
+
 MAX_ID_CHARS = 1024
 MAX_DEBOUNCE = 3600
 _ON_BUSY = get_args(OnBusy)
@@ -33,10 +36,11 @@ _MAX_PATH_CHARS = 4096
 _MAX_NAMES = 1000
 
 
-class SendOptions(TypedDict, total=False):
+class SendOptions(TypedDict, Generic[M], total=False):
     key: str | None
     """Makes the send safe to repeat: the same key gives the first reply, and runs nothing."""
-    output: type[BaseModel] | None
+    output: type[M] | None
+    """A pydantic model that the answer must fit. `Reply.output` is an instance of it."""
     files: Iterable[FileLike] | FileLike | None
     """Paths, open files, or pairs of a name and bytes."""
     model: str | None

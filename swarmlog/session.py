@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, cast
 
 from pydantic import ValidationError
 
@@ -43,8 +43,9 @@ from swarmlog.events.errors import (
 from swarmlog.events.log import new_incarnation
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.sizes import SMALL_BYTES, is_small, measure
-from swarmlog.events.types import Event, Message, TimerCancelled, TurnsDropped
+from swarmlog.events.types import Message, TimerCancelled, TurnsDropped
 from swarmlog.events.types.turns import Door
+from swarmlog.events.union import Event
 from swarmlog.events.values import DirectToolCall, new_id
 from swarmlog.projection_handle import ProjectionHandle
 from swarmlog.projections.history import history, unread_messages
@@ -54,6 +55,7 @@ from swarmlog.recording import Recording, recording_of, write_recording
 from swarmlog.runtime_ref import RuntimeRef
 from swarmlog.saving import PathTaken, saving
 from swarmlog.sending import (
+    M,
     SendOptions,
     are_small,
     as_edit,
@@ -100,14 +102,14 @@ class Session(HasState):
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
-    async def send(self, text: str, **keywords: Unpack[SendOptions]) -> Reply:
+    async def send(self, text: str, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
         """Run a turn. It goes on to its end even if the caller goes away."""
         message = await self._send_request(text, **keywords)
         reply = await self._call(SessionHost.send, self._address, with_trace(message))
         self._expect(reply.turn, keywords)
         return self._typed(reply)
 
-    def send_sync(self, text: str, **keywords: Unpack[SendOptions]) -> Reply:
+    def send_sync(self, text: str, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
         """`send` for scripts. It starts the runtime if nothing has."""
         self._ref.prepare_to_block()
         return blocking.run(self.send(text, **keywords))
@@ -117,8 +119,11 @@ class Session(HasState):
         return (await self._accept(text, False, keywords)).turn
 
     async def stream(
-        self, text: str, modes: str | Iterable[str] | None = None, **keywords: Unpack[SendOptions]
-    ) -> AsyncIterator[Chunk]:
+        self,
+        text: str,
+        modes: str | Iterable[str] | None = None,
+        **keywords: Unpack[SendOptions[M]],
+    ) -> AsyncIterator[Chunk[M]]:
         """Run a turn, and yield its chunks. The last one carries the `Reply`."""
         chosen, accepted = check_modes(modes), await self._accept(text, True, keywords)
         chunker = Chunker(accepted.after, chosen)
@@ -209,13 +214,13 @@ class Session(HasState):
         private = Private(deps, dict(options or {}))
         return self._typed(await self._call(SessionHost.retry, self._address, private))
 
-    async def regenerate(self, **keywords: Unpack[SendOptions]) -> Reply:
+    async def regenerate(self, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
         """Answer the client's last message again, in a turn that replaces that message's own."""
         if keywords.get("files") is not None:
             raise InvalidRequest("regenerate keeps the message's files. Use `edit` to change them.")
         return await self.send("", **as_edit(LAST_MESSAGE, keywords))
 
-    async def edit(self, turn: int, text: str, **keywords: Unpack[SendOptions]) -> Reply:
+    async def edit(self, turn: int, text: str, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
         """Replace a turn's message, drop the turns after it, and answer. Any that run are stopped.
 
         The message keeps its files, metadata and options, unless the keywords give others.
@@ -488,7 +493,8 @@ class Session(HasState):
         self, after: int, whole: bool, types: tuple[str, ...] | None = None
     ) -> AsyncIterator[list[Event]]:
         while True:
-            yield (page := await self._call(SessionHost.read, self._address, after, whole, types))
+            page = await self._call(SessionHost.read, self._address, after, whole, types)
+            yield cast(list[Event], page)
             if page.next is None:
                 return
             after = page.next
@@ -519,7 +525,7 @@ class Session(HasState):
         return await self._ref.hosting().locate(session)
 
     def _state_access(self) -> StateAccess:
-        return Access(self._locate, self.id, self._address.client)
+        return Access(self._locate, self._ref.types.states, self.id, self._address.client)
 
     def _expect(self, turn: int, keywords: SendOptions) -> None:
         if output := keywords.get("output"):
@@ -574,8 +580,8 @@ class AgentHandle:
         return f"AgentHandle({self.name!r})"
 
     async def run(
-        self, text: str, client: str | None = None, **keywords: Unpack[SendOptions]
-    ) -> Reply:
+        self, text: str, client: str | None = None, **keywords: Unpack[SendOptions[M]]
+    ) -> Reply[M]:
         """Answer once, in a new session that `Reply.session` names."""
         key, client = optional_id(keywords.get("key"), "A key"), optional_id(client, "A client")
         id = new_id() if key is None else Blob.of([self._swarm, self.name, client, key]).digest[:24]

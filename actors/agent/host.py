@@ -66,6 +66,7 @@ class AgentHost:
     def __init__(self, swarm: Swarm, agent: str, runner: str, locate: Locate) -> None:
         self.id = runner
         self._swarm, self._agent, self._locate = swarm.name, swarm.hosted[agent], locate
+        self._types = swarm.types.states
         self._connections = Connections()
         self._attempts, self._suspects = Attempts(), SuspectLock()
         self._held: dict[str, tuple[ToolAccess, Attached, Emitted]] = {}
@@ -232,7 +233,7 @@ class AgentHost:
     def _context(self, job: ToolJob) -> ToolContext:
         if job.call_id not in self._held:
             access = ToolAccess(
-                self._locate, job.session, job.client, job.incarnation, self._accesses
+                self._locate, self._types, job.session, job.client, job.incarnation, self._accesses
             )
             self._held[job.call_id] = access, Attached(*job.file_bounds), Emitted(job.max_bytes)
         access, files, emitted = self._held[job.call_id]

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Generator, Iterable
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Generator, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -14,6 +14,7 @@ from swarmlog.actors.state.backends import Kind, StateRef
 from swarmlog.actors.state.reads import ExpectedState, Reads
 from swarmlog.actors.state.service import StateService, call_service
 from swarmlog.definitions.state_handles import StateBounds, storable
+from swarmlog.definitions.state_type import StateType
 from swarmlog.events import ambient
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
@@ -91,12 +92,13 @@ class Access:
     def __init__(
         self,
         locate: Locate,
+        types: Mapping[str, StateType],
         session: str | None,
         client: str | None,
         loop: asyncio.AbstractEventLoop | None = None,
         incarnation: Callable[[], int | None] | None = None,
     ) -> None:
-        self._incarnation = incarnation
+        self.types, self._incarnation = types, incarnation
         self._reads = Reads() if incarnation else None
         self._locate, self._session, self._client, self._loop = locate, session, client, loop
 
@@ -265,12 +267,14 @@ class ToolAccess(Access):
     def __init__(
         self,
         locate: Locate,
+        types: Mapping[str, StateType],
         session: str,
         client: str,
         incarnation: int | None,
         calls: Callable[[], Iterable["ToolAccess"]],
     ) -> None:
-        super().__init__(locate, session, client, asyncio.get_running_loop(), lambda: incarnation)
+        loop = asyncio.get_running_loop()
+        super().__init__(locate, types, session, client, loop, lambda: incarnation)
         self._calls = calls
         self._held: dict[str, _Pending] = {}
         self._holding = asyncio.Lock()

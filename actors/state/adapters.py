@@ -4,7 +4,7 @@ import copy
 
 from swarmlog.definitions.hooks import Hooks, method
 from swarmlog.definitions.state import State, Storage, is_built_in
-from swarmlog.definitions.state_handles import StateBounds, checked_items, storable
+from swarmlog.definitions.state_handles import StateBounds, checked_items
 from swarmlog.events import types as ev
 from swarmlog.events.failures import failing_as
 from swarmlog.projections.scope_state import ScopeState
@@ -29,7 +29,7 @@ async def starting_value(
     with failing_as("adapter"):
         value = await caller.decide("The state adapter's get", get, **who, default=default)
     bounds.value.check(value, subject)
-    value = of.default if value is None else storable(value, subject)
+    value = of.default if value is None else of.plain(value, subject)
     return ev.StateChanged(name=of.name, value=value, loaded=True)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state import State
-from swarmlog.definitions.state_handles import storable
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.projections.scope_state import Versioned
 from swarmlog.tools import user_code
@@ -29,5 +28,5 @@ async def migrated(state: State, stored: Versioned, settings: Settings) -> Any:
     if value is None and stored.value is not None and state.default is not None:
         raise ConfigurationError(f"{title} returned None. It must return the new value.")
     subject = f"The migrated value of state '{state.name}'"
-    settings.value_bounds.check(plain := storable(value, subject), subject)
+    settings.value_bounds.check(plain := state.plain(value, subject), subject)
     return plain

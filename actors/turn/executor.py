@@ -90,8 +90,9 @@ class LiveExecutor:
         if not state.seq:
             return None
         loop, locate, journal = asyncio.get_running_loop(), ctx.host.runners.locate, ctx.journal
+        types = ctx.setups.swarm.types.states
         # The incarnation is asked for on use: a step may be planned before the first commit.
-        return Access(locate, ctx.session, state.client, loop, lambda: journal.incarnation)
+        return Access(locate, types, ctx.session, state.client, loop, lambda: journal.incarnation)
 
     def caller(self, context: TurnContext, timeout: float) -> HookCaller:
         return HookCaller(context, timeout)

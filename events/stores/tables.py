@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar, cast
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import TYPES, decode, pack
@@ -267,7 +267,7 @@ class Tables(ABC):
                 position=position,
                 session=session,
                 client=event.client if isinstance(event, ev.Ban | ev.Unban) else client,
-                event=event,
+                event=cast(ev.AnyEvent, event),
                 stream=stream,
                 swarm=swarm,
                 parent=session_of(as_text(parent)) if parent else None,

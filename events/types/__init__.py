@@ -1,7 +1,8 @@
 """Every event type, in a module for each subject.
 
-To add a type, put it in `AnyEvent`: mypy then lists the matches that need a case for it. To change
-the shape of a type, raise its `version` and add an upcast to the codec.
+To add a type, put it in `AnyEvent` and in `events/__init__.pyi`. mypy then lists the matches that
+need a case for it. To change the shape of a type, raise its `version` and add an upcast to the
+codec.
 """
 
 from swarmlog.events.types.base import *

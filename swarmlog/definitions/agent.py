@@ -14,7 +14,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, overload
 
 from pydantic import BaseModel, ValidationError
 
@@ -49,6 +49,7 @@ from swarmlog.projections.state import SessionState
 
 P = ParamSpec("P")
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 Reveal = Callable[[str], Awaitable[tuple[str, Callable[[str], str]]]]
 
@@ -322,6 +323,10 @@ class Flow(Protocol):
             undo: The tool that is called with the same arguments if the workflow later fails.
         """
 
+    @overload
+    async def run(self, agent: AgentDefinition, text: str, output: type[M]) -> M: ...
+    @overload
+    async def run(self, agent: AgentDefinition, text: str, output: None = None) -> Any: ...
     async def run(
         self, agent: AgentDefinition, text: str, output: type[BaseModel] | None = None
     ) -> Any:

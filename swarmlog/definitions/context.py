@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
+
+from typing_extensions import TypeVar
 
 from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
@@ -13,6 +15,8 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.types import Event, TimerCancelled, TimerSet, ToolResult
 from swarmlog.files.text import encoding_of
 from swarmlog.sandbox.display import image_type
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
 class UnstoredValueLost(Exception):
@@ -49,13 +53,16 @@ class NewFile(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class TurnContext(HasState):
-    """The turn that a function runs in. It also has `state`, `storage` and `memory`."""
+class TurnContext(HasState, Generic[Deps]):
+    """The turn that a function runs in. It also has `state`, `storage` and `memory`.
+
+    `TurnContext[Deps]` tells a type checker what `deps` are.
+    """
 
     session: str
     client: str
     agent: str
-    deps: Any = field(repr=False)
+    deps: Deps = field(repr=False)
     """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
     swarm: str = field(default="", kw_only=True)
     turn: int = field(default=0, kw_only=True)
@@ -85,8 +92,11 @@ class TurnContext(HasState):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolContext(TurnContext):
-    """Given to a tool's parameter of this type, which the model does not see."""
+class ToolContext(TurnContext[Deps]):
+    """Given to a tool's parameter of this type, which the model does not see.
+
+    `ToolContext[Deps]` tells a type checker what `deps` are.
+    """
 
     call_id: str
     """Unique in the store, and the same on every attempt: use it as an idempotency key."""

@@ -1,9 +1,13 @@
 """Validating values against JSON Schemas. `jsonschema` is slow to import, so that is deferred."""
 
 import json
+import sys
+import typing
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, NotRequired, Required, TypeVar, get_args, get_origin, get_type_hints
 
+import typing_extensions
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -63,3 +67,24 @@ def instance_of(output: type[Output], text: str) -> Output:
             raise
     fits = not misfit(value, output.model_json_schema())
     return output.model_validate_json(text, strict=False if fits else None)
+
+
+def for_pydantic(hint: Any, inside: tuple[Any, ...] = ()) -> Any:
+    """Before Python 3.12, pydantic takes only the `TypedDict` of `typing_extensions`."""
+    if sys.version_info >= (3, 12) or hint in inside:
+        return hint
+    if typing.is_typeddict(hint):
+        fields = {}
+        for name, each in get_type_hints(hint, include_extras=True).items():
+            need: Any = Required if name in hint.__required_keys__ else NotRequired
+            marked = each if get_origin(each) in (Required, NotRequired) else need[each]
+            fields[name] = for_pydantic(marked, (*inside, hint))
+        make: Any = typing_extensions.TypedDict
+        rebuilt = make(hint.__name__, fields)
+        rebuilt.__doc__ = hint.__doc__
+        return rebuilt
+    parts = tuple(for_pydantic(each, inside) for each in get_args(hint))
+    if all(new is old for new, old in zip(parts, get_args(hint), strict=True)):
+        return hint
+    origin: Any = typing.Union if get_origin(hint) is UnionType else get_origin(hint)
+    return origin[parts if len(parts) > 1 else parts[0]]

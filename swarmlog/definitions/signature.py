@@ -14,15 +14,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.context import ToolContext, TurnContext
-from swarmlog.definitions.schemas import StableSchema
+from swarmlog.definitions.schemas import StableSchema, for_pydantic
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.plain import MAX_NESTING, nests_deeper, to_plain, well_formed
 
@@ -244,35 +243,20 @@ def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     written = inspect.unwrap(underlying(function))
     module = sys.modules.get(getattr(written, "__module__", ""))
     names = getattr(written, "__globals__", None) or getattr(module, "__dict__", {})
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    hint = parameter.annotation
+    if isinstance(hint, str):  # The type of `deps` does not matter here, so it need not resolve.
+        hint = re.sub(r"\b(ToolContext|TurnContext)\[.*\](?=['\"]?$| *\| *None)", r"\1", hint)
+    elif is_context(hint):
+        return hint
+    holder = SimpleNamespace(__annotations__={"hint": hint})
     return get_type_hints(holder, names, include_extras=True)["hint"]
 
 
 def is_context(hint: Any) -> bool:
     if get_origin(hint) in (Annotated, typing.Union, UnionType):
         return any(map(is_context, get_args(hint)))
-    return isinstance(hint, type) and issubclass(hint, TurnContext)
-
-
-def for_pydantic(hint: Any, inside: tuple[Any, ...] = ()) -> Any:
-    """Before Python 3.12, pydantic takes only the `TypedDict` of `typing_extensions`."""
-    if sys.version_info >= (3, 12) or hint in inside:
-        return hint
-    if typing.is_typeddict(hint):
-        fields = {}
-        for name, each in get_type_hints(hint, include_extras=True).items():
-            need: Any = Required if name in hint.__required_keys__ else NotRequired
-            marked = each if get_origin(each) in (Required, NotRequired) else need[each]
-            fields[name] = for_pydantic(marked, (*inside, hint))
-        make: Any = typing_extensions.TypedDict
-        rebuilt = make(hint.__name__, fields)
-        rebuilt.__doc__ = hint.__doc__
-        return rebuilt
-    parts = tuple(for_pydantic(each, inside) for each in get_args(hint))
-    if all(new is old for new, old in zip(parts, get_args(hint), strict=True)):
-        return hint
-    origin: Any = typing.Union if get_origin(hint) is UnionType else get_origin(hint)
-    return origin[parts if len(parts) > 1 else parts[0]]
+    kind = get_origin(hint) or hint
+    return isinstance(kind, type) and issubclass(kind, TurnContext)
 
 
 def read_docstring(function: object, names: Collection[str]) -> tuple[str, dict[str, str]]:

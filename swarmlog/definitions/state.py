@@ -2,36 +2,82 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Optional, TypeVar, overload
+
+from pydantic import PydanticUserError
 
 from swarmlog.definitions.checks import check_count, check_name, check_type, listed, tool_name
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.embedder import Embedder
 from swarmlog.definitions.settings import Settings
-from swarmlog.definitions.state_handles import Scope, checked_scope, storable
+from swarmlog.definitions.state_handles import Scope, StateKey, V, checked_scope, storable
+from swarmlog.definitions.state_type import StateType
 from swarmlog.definitions.tool import Tool
-from swarmlog.events.errors import ConfigurationError, InvalidRequest
+from swarmlog.events.errors import ConfigurationError, InvalidRequest, quoted
+
+T = TypeVar("T")
 
 _SEARCHES = "searched_storage"
 
 
-class State:
-    """One value of plain data for each session, for each client, or for the whole swarm.
+class State(StateKey[V]):
+    """One value for each session, for each client, or for the whole swarm.
 
     Args:
         scope: By default `session`. It must be given if the swarm has a `state_adapter`.
         persist: In place of the setting. False keeps the value in its actor only.
+        type: Any type that pydantic can write as JSON, such as `Decimal` or a model. Values are
+            checked against it, and come back as it. With a default of None, None is a value too.
+            Without a type, values come back as plain data.
         version: Raise it when the value's shape changes.
-        migrate: Gives today's shape of `(value, from_version)`. Sync or async.
+        migrate: Gives today's shape of `(value, from_version)`, where the value is plain data.
+            Sync or async.
     """
 
+    @overload
     def __init__(
-        self,
+        self: "State[T | None]",
         name: str,
-        default: Any = None,
+        default: None = None,
         scope: Scope | None = None,
         persist: bool | None = None,
         *,
+        type: type[T],
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "State[T]",
+        name: str,
+        default: object,
+        scope: Scope | None = None,
+        persist: bool | None = None,
+        *,
+        type: type[T],
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        name: str,
+        default: object = None,
+        scope: Scope | None = None,
+        persist: bool | None = None,
+        *,
+        type: object = None,
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
+    ) -> None: ...
+    def __init__(
+        self,
+        name: str,
+        default: object = None,
+        scope: Scope | None = None,
+        persist: bool | None = None,
+        *,
+        type: Any = None,
         version: int = 1,
         migrate: Callable[[Any, int], Any] | None = None,
     ) -> None:
@@ -40,9 +86,26 @@ class State:
         check_type(migrate, Callable | None, f"migrate of state '{name}'", "a function")
         self.version, self.migrate = version, migrate
         check_type(persist, bool | None, f"persist of state '{name}'", "True or False")
-        self.default = storable(default, f"The default of state '{name}'")
+        self.type: StateType | None = None
+        try:
+            if type is not None:
+                self.type = StateType(name, Optional[type] if default is None else type)  # noqa: UP045
+            self.default = self.plain(default, f"The default of state '{name}'")
+        except (PydanticUserError, TypeError, SyntaxError):
+            raise ConfigurationError(
+                f"The type of state '{name}' must be one that pydantic can write as JSON, "
+                f"not {quoted(type)}."
+            ) from None
+        except InvalidRequest as error:
+            if self.type is None:
+                raise
+            raise ConfigurationError(str(error)) from None
         self.scope = checked_scope("session" if scope is None else scope)
         self.is_scope_given, self.persist = scope is not None, persist
+
+    def plain(self, value: object, subject: str) -> Any:
+        """The value as it is stored."""
+        return self.type.plain(value, subject) if self.type else storable(value, subject)
 
     def obstacle(self, stored: int) -> str | None:
         """Why a value that was written under that version cannot be used, if it cannot."""

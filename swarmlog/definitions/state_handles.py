@@ -1,16 +1,21 @@
 """The handles through which tools, hooks and callers reach state, storage and memory."""
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
-from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, get_args
+from typing import Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, Protocol, get_args
+
+from typing_extensions import TypeVar
 
 from swarmlog.definitions.settings import Settings
+from swarmlog.definitions.state_type import StateType
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, check_choice, quoted
 from swarmlog.events.plain import to_plain
 from swarmlog.events.sizes import Bounds, is_small
 
 P = ParamSpec("P")
 T = TypeVar("T")
+V = TypeVar("V", default=Any)
 Handle = TypeVar("Handle", bound="_Handle")
 
 Scope = Literal["session", "client", "shared"]
@@ -43,6 +48,9 @@ class StateBounds(NamedTuple):
 
 class StateAccess(Protocol):
     """How a handle reaches the actor that holds its value."""
+
+    types: Mapping[str, StateType]
+    """The types of the states that have one. Values pass through an access as plain data."""
 
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]: ...
 
@@ -98,22 +106,51 @@ class _Handle:
         return storable(await self._checked(value, subject), subject)
 
 
-class StateHandle(_Handle):
-    async def get(self) -> Any:
-        return await self._access.get(self._name)
+class StateKey(Generic[V]):
+    """The base of `State`, which names a state and tells a type checker what it holds."""
+
+    name: str
+
+
+class StateHandle(_Handle, Generic[V]):
+    async def get(self) -> V:
+        """Give a copy of the value, as the state's `type` if it has one."""
+        return self._typed(await self._access.get(self._name))
 
     @_write
-    async def set(self, value: Any) -> Any:
+    async def set(self, value: V) -> V:
         """Store a value. It raises if this tool or hook read a value that has changed since."""
-        plain = await self._plain(value, f"The value of state '{self._name}'")
-        return await self._access.set(self._name, plain)
+        await self._checked(value, self._subject)
+        return self._typed(await self._access.set(self._name, self._stored(value)))
 
     @_write
-    async def update(self, function: Callable[[Any], Any]) -> Any:
+    async def update(self, function: Callable[[V], V | Awaitable[V]]) -> V:
         """Store and give `function(value)`. It runs again if another change gets in between."""
         if not callable(function):
             raise InvalidRequest(f"update of state '{self._name}' takes a function. Use set.")
-        return await self._access.update(self._name, function)
+
+        async def converting(plain: Any) -> Any:
+            new = function(self._typed(plain))
+            new = await new if inspect.isawaitable(new) else new
+            return self._stored(await self._checked(new, self._subject))
+
+        is_typed = self._name in self._access.types
+        return self._typed(
+            await self._access.update(self._name, converting if is_typed else function)
+        )
+
+    @property
+    def _subject(self) -> str:
+        return f"The value of state '{self._name}'"
+
+    def _stored(self, value: object) -> Any:
+        kind = self._access.types.get(self._name)
+        return kind.plain(value, self._subject) if kind else storable(value, self._subject)
+
+    def _typed(self, plain: Any) -> V:
+        kind = self._access.types.get(self._name)
+        value: V = kind.typed(plain) if kind else plain
+        return value
 
 
 class MemoryHandle(_Handle):
@@ -222,8 +259,9 @@ class HasState:
     def _state_access(self) -> StateAccess:
         raise NotImplementedError
 
-    def state(self, name: str) -> StateHandle:
-        return StateHandle(self._state_access(), name)
+    def state(self, name: str | StateKey[V]) -> StateHandle[V]:
+        """A state's handle. Given the `State` in place of its name, a checker knows its type."""
+        return StateHandle(self._state_access(), name.name if isinstance(name, StateKey) else name)
 
     def storage(self, name: str) -> StorageHandle:
         return StorageHandle(self._state_access(), name)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from swarmlog.definitions.agent import AgentDefinition, Delegate
 from swarmlog.definitions.checks import check_distinct, check_type, handoff_name, listed
@@ -15,6 +15,7 @@ from swarmlog.definitions.purposes import CHAT
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state import State, Storage, check_scopes, check_search_tools
 from swarmlog.definitions.state_handles import SCOPES
+from swarmlog.definitions.state_type import StateType
 from swarmlog.definitions.subscription import Subscriber
 from swarmlog.definitions.tool import Handoff
 from swarmlog.events.errors import ConfigurationError, suggestion
@@ -26,6 +27,12 @@ BUILD = "agents build"
 BACK = Handoff(
     "transfer_back", "Hand the conversation back to the agent that you got it from.", None
 )
+
+
+class DeclaredTypes(NamedTuple):
+    """What a handle needs of its swarm to give values back as users' types."""
+
+    states: Mapping[str, StateType]
 
 
 class Swarm:
@@ -79,6 +86,7 @@ class Swarm:
         self._renamed = dict(formerly)
         for agent in self.everyone.values():
             check_search_tools(agent.name, agent.tools.values(), self.storages)
+        self.types = DeclaredTypes({name: it.type for name, it in self.states.items() if it.type})
         self.handoffs = {each.name: self._handoffs(each) for each in self.agents.values()}
         for agent in list(self.everyone.values())[1:]:
             agent.settings.check_narrow(f"on agent '{agent.name}'")

@@ -5,7 +5,9 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any, Generic, Literal, ParamSpec, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, Self, SupportsIndex, overload
+
+from typing_extensions import ParamSpec, TypeVar
 
 from swarmlog.definitions.checks import check_name, check_seconds, check_type, listed
 from swarmlog.definitions.context import ToolContext
@@ -17,8 +19,10 @@ from swarmlog.sandbox.limits import Limits
 
 NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
 
-P = ParamSpec("P")
-R = TypeVar("R")
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+Owner = TypeVar("Owner")
+Rest = ParamSpec("Rest")
 
 
 class OutcomeUnknown(SwarmlogError):
@@ -211,6 +215,18 @@ class Tool(AnyTool, Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    if TYPE_CHECKING:  # A checker takes a `_Method` for a tool, and must bind its `self` too.
+
+        @overload
+        def __get__(self, instance: None, owner: type, /) -> Self: ...
+        @overload
+        def __get__(
+            self: "Tool[Concatenate[Owner, Rest], R]", instance: Owner, owner: type, /
+        ) -> "Tool[Rest, R]": ...
+        @overload
+        def __get__(self, instance: object, owner: type, /) -> Self: ...
+        def __get__(self, instance: Any, owner: type, /) -> Any: ...
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return self.signature.parse(arguments)

@@ -7,29 +7,29 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from types import CodeType, MethodType, ModuleType
-from typing import Any, overload
+from typing import Any, Concatenate, Generic, cast, overload
 
 from swarmlog.definitions.agent import AgentDefinition, Delegate, Flow, WorkflowTool, runner_of
 from swarmlog.definitions.checks import listed
 from swarmlog.definitions.signature import underlying
-from swarmlog.definitions.tool import AnyTool, Tool
+from swarmlog.definitions.tool import AnyTool, P, R, Tool
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import ConfigurationError, suggestion
 
-Body = Callable[..., Awaitable[Any]]
+Body = Callable[Concatenate[Flow, P], Awaitable[R]]
 
 _MOST_ITEMS = 1000
 """A larger collection holds data, and is not searched for tools."""
 
 
-class Workflow(WorkflowTool):
+class Workflow(WorkflowTool, Generic[P, R]):
     """Made by `@workflow`. Calling it calls the function, so one workflow can go on in another."""
 
     idempotent = False  # A second call would take every step again.
 
     def __init__(
         self,
-        function: Body,
+        function: Body[P, R],
         *,
         name: str | None = None,
         description: str | None = None,
@@ -39,10 +39,10 @@ class Workflow(WorkflowTool):
         uses: Iterable[AnyTool | AgentDefinition] = (),
     ) -> None:
         _check_body(function)
-        self.function = function
+        self.function: Callable[..., Awaitable[R]] = function
         rules: dict[str, Any] = {"approval": approval, "background": background}
         described = Tool(
-            partial(function, None),
+            partial(cast(Callable[..., Any], function), None),
             name=name,
             description=description,
             former_names=former_names,
@@ -61,7 +61,7 @@ class Workflow(WorkflowTool):
         )
         self.__doc__ = described.__doc__
 
-    def __call__(self, flow: Flow, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+    def __call__(self, flow: Flow, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[R]:
         return self.function(flow, *args, **kwargs)
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -191,7 +191,7 @@ def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
 
 
 @overload
-def workflow(function: Body, /, **rules: Any) -> Workflow: ...
+def workflow(function: Body[P, R], /, **rules: Any) -> Workflow[P, R]: ...
 @overload
 def workflow(
     *,
@@ -201,7 +201,7 @@ def workflow(
     background: bool = False,
     former_names: Iterable[str] = (),
     uses: Iterable[AnyTool | AgentDefinition] = (),
-) -> Callable[[Body], Workflow]: ...
+) -> Callable[[Body[P, R]], Workflow[P, R]]: ...
 def workflow(function: Any = None, /, **rules: Any) -> Any:
     """Make an async function of a `Flow` a tool, whose steps are recorded and never repeated.
 

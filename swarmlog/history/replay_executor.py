@@ -203,8 +203,8 @@ class _RecordedAccess(Access):
     """The session's own state and storage, as they were. Any other is at its default."""
 
     def __init__(self, replay: ReplayExecutor, ctx: StepContext, state: SessionState) -> None:
-        locate = ctx.host.runners.locate
-        super().__init__(locate, ctx.session, state.client, asyncio.get_running_loop())
+        locate, types = ctx.host.runners.locate, ctx.setups.swarm.types.states
+        super().__init__(locate, types, ctx.session, state.client, asyncio.get_running_loop())
         self._replay, self._scope = replay, state.scope_state
 
     async def bounds(self) -> StateBounds:

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import AsyncGenerator
 from dataclasses import replace
+from typing import cast
 
 from swarmlog.events.errors import InvalidRequest, Outage, StoreError, quoted
 from swarmlog.events.feed import Damage, FeedItem, TypeFilter
 from swarmlog.events.log import Log, feed_pages
+from swarmlog.events.types import AnyEvent
 from swarmlog.projections.loading import in_full
 
 logger = logging.getLogger("swarmlog")
@@ -66,4 +68,4 @@ async def item_in_full(log: Log, item: FeedItem) -> FeedItem | None:
         if await log.feed(item.position - 1, 1) == [item]:
             raise
         return None
-    return item if event is item.event else replace(item, event=event)
+    return item if event is item.event else replace(item, event=cast(AnyEvent, event))
