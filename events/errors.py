@@ -46,7 +46,7 @@ class StaleWrite(InvalidRequest):
 
 
 class SessionBusy(SwarmlogError):
-    """A message with `on_busy="reject"` met an unfinished turn. Nothing was stored."""
+    """A turn is unfinished, and the call does not queue behind it. Nothing was stored."""
 
 
 class SessionErased(SwarmlogError):

@@ -25,11 +25,15 @@ class FeedItem:
     """An event, with its place in the store's feed and what is known of its stream."""
 
     id: str
-    """This names one event for ever, whereas a restored backup gives a position out again."""
+    """Text that no other event ever gets. Use it as the idempotency key of whatever you send on."""
     position: int
+    """The event's place in the store. Pass the last one that you have handled as `after`."""
     session: str | None
+    """This is None for bans, and for state beyond a session."""
     client: str | None
+    """This is None for shared state."""
     event: Event
+    """The event. A long tool result in it is whole."""
     stream: str = ""
     swarm: str | None = None
     parent: str | None = None

@@ -56,6 +56,7 @@ class Usage(Value):
 
     @property
     def total(self) -> int:
+        """The input and the output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

@@ -34,9 +34,11 @@ class Pending(Value):
     session: Annotated[str, Encodable]
     call_id: str
     kind: WaitKind
+    """What the call waits for. `signal`, `sleep` and `code` are the waits of a workflow."""
     tool: str
     arguments: Annotated[dict[str, Any], Encodable]
     reason: str
+    """Why the call waits."""
     for_client: bool = False
     """Whether the session's client may answer it over HTTP. Otherwise only an operator may."""
     client: Annotated[str, Encodable] = ""
@@ -44,8 +46,12 @@ class Pending(Value):
     created: float = 0
     """When the wait began. Like `deadline`, it is a Unix time."""
     deadline: float | None = None
+    """When the wait ends, or None if it has no end."""
     unread: Annotated[list[str], Encodable] = Field(default_factory=list)
-    """The client's messages that no model has seen yet, oldest first."""
+    """The client's messages that no model has seen yet, oldest first.
+
+    They have not passed the policies.
+    """
 
 
 class File(Value):
@@ -73,23 +79,35 @@ class Reply(Value, Generic[Output]):
     """How a turn ended, or what it waits for. `send(output=Order)` gives a `Reply[Order]`."""
 
     text: Annotated[str, Encodable] = ""
+    """The answer."""
     agent: str
+    """The agent that gave the answer."""
     status: Literal["waiting"] | Ending
     error: Annotated[str | None, Encodable] = None
+    """Why the turn failed or was refused."""
     pending: list[Pending]
+    """The calls that the turn waits for."""
     output: Annotated[Output | None, Encodable] = None
     """The answer as an instance of `output=`, or as plain data where that class is not at hand.
 
     It is None unless the turn is done.
     """
     files: list[File] = Field(default_factory=list)
+    """The files that tools have made, each with `name` and `await file.read()`."""
     notes: Annotated[list[str], Encodable] = Field(default_factory=list)
     """The lines that `[info]` or `[debug]` asked for."""
     decision: CallDecision | None = None
-    """After `approve`, `deny` or `answer`, what stands for that call. An earlier answer may."""
+    """After `approve`, `deny` or `answer`, what stands for that call, which may be an earlier
+    answer.
+
+    See `docs/guides/involving-people.md#the-managers-queue`.
+    """
     truncated: bool = False
+    """Whether the answer stopped at the output cap."""
     usage: Usage = NO_USAGE
+    """The tokens that the turn has used."""
     turn: int
+    """The turn's number in its session, from 1."""
     session: Annotated[str, Encodable]
 
     def __eq__(self, other: object) -> bool:

@@ -49,12 +49,14 @@ class ModelMessage(NamedTuple):
     role: Literal["user", "assistant", "system", "tool"]
     text: str
     calls: tuple[ModelCall, ...] = ()
+    """Each has `call_id`, `tool` and `arguments`."""
     call_id: str | None = None
     outcome: Outcome | None = None
     native: Native | None = None
     agent: str | None = None
     """The agent that the message belongs to. It is set only for a history filter."""
     files: tuple[ModelFile, ...] = ()
+    """Each has `name`, `media_type` and `data`."""
     notice: bool = False
     """Whether a system message is a notice, which the model may answer or leave alone."""
 
@@ -64,6 +66,8 @@ _message = partial(tuple.__new__, ModelMessage)
 
 
 class ModelRequest(NamedTuple):
+    """What a model is asked."""
+
     agent: str
     model: str
     system: str
@@ -77,6 +81,7 @@ class ModelRequest(NamedTuple):
     number: int = 1
     """One more than the number of replies that the session has had."""
     purpose: str = "chat"
+    """`chat` for the conversation itself, or else what the call is for, such as `summarization`."""
     has_stable_start: bool = False
     """Whether the window moves in large steps only, as it does unless `keep_messages` is set."""
     varies_from: int | None = None

@@ -61,6 +61,7 @@ class FakeClock:
         self._installed = ExitStack()
 
     def now(self) -> datetime:
+        """Give the clock's time."""
         return datetime.fromtimestamp(self._now, UTC)
 
     def time(self) -> float:

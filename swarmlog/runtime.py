@@ -68,16 +68,24 @@ class Runtime(HasState):
     Args:
         store: A SQLite file, a postgresql:// URL, or ":memory:" for a store that ends with the
             runtime. By default AGENTS_STORE, or else `.swarmlog/log.db`.
-        runtime: "ray", or "inline" to run everything in this process.
+        runtime: "ray", or "inline" to run everything in this process, on the event loop that starts
+            it. The inline runtime ignores `session_actors`, `runtime_env` and `replicas`.
         model: Replaces every agent's model, for tests.
         session_actors: How many Ray actors hold sessions (by default, one for each CPU of the
             cluster), or "dedicated" for one a session.
-        runtime_env: Passed on to Ray.
-        resume: Whether to finish the turns that other runtimes have left.
+        runtime_env: Ray's runtime environment for the actors. Its `working_dir` and `py_modules`
+            may be local folders.
+        resume: Whether to look for turns that other runtimes have left, for due timers, and for
+            waits past their deadline. With False, these move only when their session is used.
         drain: Seconds that running steps get when the runtime closes.
-        idle_timeout: Seconds after which an idle session leaves memory.
-        max_sessions: The most sessions that an actor keeps in memory, if they are idle.
-        max_busy: The most busy sessions in an actor. Past it, `send` raises `Overloaded`.
+        idle_timeout: Seconds after which an idle session leaves memory. It wakes from the log.
+        max_sessions: The most sessions in an actor's memory. Past it, the least recently used idle
+            ones leave. With "dedicated" it is the number of session actors, and past it comes
+            `Overloaded`.
+        max_busy: The most busy sessions in an actor. Past it, `send` raises `Overloaded` and stores
+            nothing. It also does so when one caller has three times that many messages under way,
+            and at least 10,000. An accepted turn waits behind the busy ones, so set this to an
+            actor's turns a second times the wait that you allow.
         clock: For tests on the inline runtime, a `FakeClock` in place of the real one.
     """
 
@@ -159,10 +167,14 @@ class Runtime(HasState):
                 atexit.unregister(self._ref.abandon)
 
     def session(self, id: str, client: str | None = None) -> Session:
-        """A handle. Without `client`, the session's own is meant, or `id` if it is new."""
+        """Give a cheap handle on a session.
+
+        Without `client`, the session's own is meant, or `id` if the session is new.
+        """
         return Session(self._ref, id, client)
 
     def agent(self, name: str) -> AgentHandle:
+        """Give a handle whose `run(text, client=)` has this agent answer once, in a new session."""
         if name not in self.swarm.everyone:
             choices = suggestion(str(name), self.swarm.everyone)
             raise InvalidRequest(

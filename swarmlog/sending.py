@@ -44,14 +44,24 @@ class SendOptions(TypedDict, Generic[M], total=False):
     files: Iterable[FileLike] | FileLike | None
     """Paths, open files, or pairs of a name and bytes."""
     model: str | None
+    """Another `provider/model` for this turn."""
     options: Mapping[str, Any] | None
+    """The provider's options for this turn. See `docs/reference/providers.md#options`."""
     settings: Settings | Mapping[str, Any] | None
+    """Settings for this turn."""
     deps: Any
-    """For tools and instructions. It is never stored."""
+    """Any picklable value for tools and instructions, such as a user's token.
+
+    It is never stored, but what your code copies from it into a prompt or a result is.
+    """
     on_busy: OnBusy
+    """What to do about an unfinished turn: `queue` behind it (the default), `interrupt` it,
+    `reject` this message with `SessionBusy`, or `merge` into it.
+    """
     debounce: float | None
     """Seconds for which the client must be quiet before the turn starts. It implies `merge`."""
     surface: str | None
+    """This and the next three are for `docs/guides/building-an-assistant.md`."""
     sources: Iterable[str] | None
     vendors: Iterable[str] | None
     web_search: bool

@@ -85,7 +85,10 @@ _SENDING: tuple[object, ...] = (SessionHost.send, SessionHost.accept)
 
 
 class Session(HasState):
-    """Made by `Runtime.session`. On Ray it can be pickled, and used in any task or actor."""
+    """A handle on one conversation, made by `Runtime.session`.
+
+    On Ray it can be pickled, and used in any task or actor.
+    """
 
     def __init__(
         self,
@@ -137,7 +140,9 @@ class Session(HasState):
     async def follow(
         self, after: int = 0, modes: str | Iterable[str] | None = None
     ) -> AsyncIterator[Chunk]:
-        """The chunks after an event, then live ones, until a reply leaves the session at rest."""
+        """Yield the chunks after an event, then live ones, until a reply leaves the session at
+        rest.
+        """
         if type(after) is not int or after < 0:
             raise InvalidRequest(f"after must be the seq of an event, or 0, not {quoted(after)}.")
         chunker = Chunker(after, check_modes(modes))
@@ -162,7 +167,10 @@ class Session(HasState):
         key: str | None = None,
         cancel_on_message: bool = False,
     ) -> Timer:
-        """Have `notify` happen later, once, in whichever runtime is up by then.
+        """Set a timer, which gives the agent `text` as a notice, in whichever runtime is up by
+        then.
+
+        It creates the session if that is new.
 
         Args:
             after: Seconds from now, or a `timedelta`.
@@ -176,7 +184,7 @@ class Session(HasState):
         return Timer.of(event)
 
     async def timers(self) -> list[Timer]:
-        """The pending timers, earliest first."""
+        """List the pending timers, earliest first."""
         state = await self._call(SessionHost.stored, self._address)
         return [Timer.of(each) for each in state.timers]
 
@@ -186,7 +194,7 @@ class Session(HasState):
         return await self._call(SessionHost.change_timer, self._address, event, new_id())
 
     async def wait(self, *, deps: Any = None) -> Reply:
-        """The reply to the last message that was accepted, once there is one."""
+        """Give the reply to the last message that was accepted, once there is one."""
         return self._typed(await self._call(SessionHost.wait, self._address, private_of(deps)))
 
     async def cancel(self, call_id: str | None = None) -> Reply:
@@ -252,6 +260,7 @@ class Session(HasState):
     async def deny(
         self, call_id: str, reason: str | None = None, by: str | None = None, *, deps: Any = None
     ) -> Reply:
+        """Refuse a call that waits, and go on with its turn. The model is told the `reason`."""
         await self._check_size(reason, "The reason")
         content = f"Reason: {reason}" if reason else ""
         return await self._answer(Answer(call_id, "deny", content, by), deps)
@@ -265,7 +274,10 @@ class Session(HasState):
         then: Literal["back"] | None = None,
         deps: Any = None,
     ) -> Reply:
-        """Give an external tool's result, or an operator's answer. `then` hands back."""
+        """Give an external tool's result or an operator's answer, and go on with the turn.
+
+        With `then="back"`, an operator hands the session back to the agent before.
+        """
         if then not in (None, "back"):
             raise InvalidRequest(f"then must be 'back' or None, not {quoted(then)}.")
         await self._check_size(result, "The result", "max_result_bytes")
@@ -303,19 +315,26 @@ class Session(HasState):
         return await self._go("to", checked_id(getattr(agent, "name", agent), "An agent's name"))
 
     async def go_back(self) -> str:
+        """Return to the agent before the active one, and give its name."""
         return await self._go("back")
 
     async def go_default(self) -> str:
+        """Return to the session's default agent, and give its name."""
         return await self._go("default")
 
     async def active_agent(self) -> str:
+        """Give the name of the agent that will answer the next message."""
         return (await self._call(SessionHost.position, self._address)).agent
 
     async def stack(self) -> list[str]:
+        """List the agents that the session has moved to and not gone back from, oldest first."""
         return (await self._call(SessionHost.position, self._address)).stack
 
     async def add_message(self, text: str, role: Literal["system", "assistant"] = "system") -> None:
-        """Add to the conversation between turns, with no model call."""
+        """Add to the conversation between turns, with no model call.
+
+        During a turn it raises `SessionBusy`.
+        """
         await self._check_size(text, "The message")
         check_message(text)
         if role not in ("system", "assistant"):
@@ -334,7 +353,10 @@ class Session(HasState):
         await self._call(SessionHost.emit, self._address, custom_event(name, data), new_id())
 
     async def flush(self) -> None:
-        """Take the earlier turns out of the model's view. The log and `history` keep them."""
+        """Take the earlier turns and their summary out of the model's view.
+
+        The log and `history` keep them.
+        """
         await self._call(SessionHost.flush, self._address, new_id())
 
     async def call_tool(
@@ -345,7 +367,10 @@ class Session(HasState):
         *,
         deps: Any = None,
     ) -> Any:
-        """Call one of the active agent's tools, in a turn of its own that no model sees."""
+        """Call one of the active agent's tools, in a turn of its own that no model sees.
+
+        A result that is JSON comes back parsed.
+        """
         await self._check_size(arguments, "The arguments")
         return await self._run(direct_call(name, arguments), key, deps)
 
@@ -373,6 +398,9 @@ class Session(HasState):
         return await self._forging("promote_tool", {"name": checked_id(name, "A tool's name")})
 
     async def evict(self, name: str) -> Any:
+        """Take a forged tool out of this session or, if it was promoted, out of all the agent's
+        sessions.
+        """
         return await self._forging("evict_tool", {"name": checked_id(name, "A tool's name")})
 
     async def history(self, queued: bool = False) -> list[Message]:
@@ -390,12 +418,16 @@ class Session(HasState):
         return history([each async for page in pages for each in page if isinstance(each, kinds)])
 
     async def events(self, after: int = 0) -> list[Event]:
+        """List the session's events whose `seq` is above `after`."""
         if not isinstance(after, Integral):
             raise InvalidRequest(f"after must be the seq of an event, or 0, not {quoted(after)}.")
         return [event async for page in self._pages(after, True) for event in page]
 
     async def fork(self, new_id: str, at: int | None = None) -> "Session":
-        """A copy up to event `at`, at rest. In it, a tool that has an effect needs approval."""
+        """Copy the session up to event `at`.
+
+        In the copy, a tool that has an effect needs approval.
+        """
         if at is not None and type(at) is not int:
             raise InvalidRequest(f"There is no event {quoted(at)}: at must be the seq of one.")
         fork = Session(self._ref, new_id, self._address.client)

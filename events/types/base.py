@@ -9,16 +9,23 @@ _NONE_SET: set[str] = set()
 
 
 class Event(Value):
-    """Something that happened. `seq` orders a stream; `time` is for people, and orders nothing."""
+    """Something that has happened, as the log stores it. Every event has these fields."""
 
     version: ClassVar[int] = 1
 
     seq: int = 0
+    """The event's number in its stream, from 1. Order comes from this alone."""
     type: str
+    """The kind of event, which says what further fields it has."""
     time: float = 0.0
+    """The Unix time of its commit. Times may stand still or step back, so they order nothing."""
     turn: int = 0
+    """The number of the turn that the event belongs to."""
     commit: int = 0
-    """The id of the commit that stored the event. It is negative if the event is of format 1."""
+    """A random number that the events of one commit share, in every stream that it covers.
+
+    A fork's copies keep theirs. An event of format 1 gets a negative one, derived from its time.
+    """
 
     def stamped(self, seq: int, time: float, turn: int, commit: int) -> Self:
         # What `model_copy` does, in a third of its time: every event passes through here.

@@ -7,12 +7,15 @@ from swarmlog.events.values import Attachment, Digest, FailureCode, Outcome, Unk
 
 
 class ToolCall(Event):
+    """A model, a workflow or the app's code has asked for a tool to be called."""
+
     type: Literal["tool-call"] = "tool-call"
     call_id: str
     tool: str
     arguments: dict[str, Any]
     agent: str
     provider_id: str | None = None
+    """The id that the provider gave the call."""
     unreadable: str | None = None
     """The arguments as the model wrote them, if they were not a JSON object."""
     handoff: bool = False
@@ -34,9 +37,12 @@ class ToolCall(Event):
 
 
 class CallWaiting(Event):
+    """A call has begun to wait for a person, a signal, the end of a sleep or its earlier code."""
+
     type: Literal["call-waiting"] = "call-waiting"
     call_id: str
     kind: WaitKind
+    """What the call waits for. `code` means that a workflow has halted."""
     reason: str
     signature: Digest
     """A fingerprint of the tool's schema: an approval holds for no other."""
@@ -48,6 +54,8 @@ class CallWaiting(Event):
 
 
 class CallApproved(Event):
+    """A person has let a waiting call run."""
+
     type: Literal["call-approved"] = "call-approved"
     call_id: str
     by: str | None = None
@@ -74,6 +82,8 @@ class CallResumed(Event):
 
 
 class ToolStarted(Event):
+    """A tool is about to run. This is stored first, so that a crash cannot hide the attempt."""
+
     type: Literal["tool-started"] = "tool-started"
     call_id: str
     runner: str
@@ -92,12 +102,16 @@ class CallReconciled(Event):
 
 
 class FileCreated(Event):
+    """A tool has made a file for the client. The file's bytes and its text are blobs."""
+
     type: Literal["file-created"] = "file-created"
     call_id: str
     file: Attachment
 
 
 class ToolResult(Event):
+    """A tool call has ended."""
+
     type: Literal["tool-result"] = "tool-result"
     call_id: str
     outcome: Outcome

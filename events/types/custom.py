@@ -6,7 +6,7 @@ from swarmlog.events.types.base import Event
 
 
 class Custom(Event):
-    """What `emit` appends. It changes no state, and no model sees it."""
+    """The app's code has added an event with `emit`. It changes no state, and no model sees it."""
 
     type: Literal["custom"] = "custom"
     name: str

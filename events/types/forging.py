@@ -47,14 +47,22 @@ class ForgedTool(Value):
 
 
 class ToolForged(Event):
+    """An agent has forged a tool."""
+
     type: Literal["tool-forged"] = "tool-forged"
     agent: str
     session: str
     """The session in which the tool was forged. A fork's copy still names that session."""
     tool: ForgedTool
+    """The definition, the test cases and the judge's verdict.
+
+    Of source that is not persisted, it has only the hash and the length.
+    """
 
 
 class ToolReviewed(Event):
+    """The promotion panel has given its verdicts on a forged tool."""
+
     type: Literal["tool-reviewed"] = "tool-reviewed"
     id: str
     uses: int
@@ -68,6 +76,7 @@ class ToolPromoted(Event):
     swarm: str
     agent: str
     tool: ForgedTool
+    """The tool, without its test cases."""
 
 
 class ToolRemoved(Event):
@@ -88,7 +97,10 @@ class ToolsInherited(Event):
 
 
 class TraitChanged(Event):
-    """This is in the session's stream and, if changes persist, in the agent's too."""
+    """A trait of the agent's personality has changed.
+
+    If changes persist, the event is in the agent's stream as well as the session's.
+    """
 
     type: Literal["trait-changed"] = "trait-changed"
     agent: str
@@ -98,6 +110,8 @@ class TraitChanged(Event):
 
 
 class SkillSwitched(Event):
+    """A skill has been enabled or disabled."""
+
     type: Literal["skill-switched"] = "skill-switched"
     skill: str
     category: str
@@ -107,12 +121,16 @@ class SkillSwitched(Event):
 
 
 class SelfEvaluated(Event):
+    """An agent has scored its own work."""
+
     type: Literal["self-evaluated"] = "self-evaluated"
     scores: dict[str, float]
     advice: str
 
 
 class SelfAdjusted(Event):
+    """An agent has changed one of its own parameters."""
+
     type: Literal["self-adjusted"] = "self-adjusted"
     agent: str
     parameter: str

@@ -13,7 +13,10 @@ Part 0 is the event's own text, and each later part is one of its files.
 
 
 class SetupChanged(Event):
-    """All that a model request holds beside its messages, from here until the next change."""
+    """All that a model request holds beside its messages, from here until the next change.
+
+    The fields from `system` to `output` name blobs.
+    """
 
     type: Literal["setup-changed"] = "setup-changed"
     agent: str
@@ -24,16 +27,22 @@ class SetupChanged(Event):
     settings: Digest
     output: Digest | None = None
     varies_from: int | None = None
-    """How many characters of `system` precede its first varying section. Format 1 does not say."""
+    """How many characters at the start of the system prompt are cached apart from the rest.
+
+    Format 1 does not say.
+    """
 
 
 class ModelRequested(Event):
+    """A model is about to be asked."""
+
     type: Literal["model-requested"] = "model-requested"
     context: Spans
-    """The events that the request's messages were made from."""
+    """The ranges of `seq` that the request's messages were made from."""
     marked: bool = False
     """Whether the messages start with a note that earlier ones are left out."""
     cuts: tuple[Cut, ...] = ()
+    """The texts and files that were shortened."""
     ordered: bool = False
     """Whether results are in the order of their calls, and not in that of the log."""
 
@@ -50,7 +59,7 @@ class RequestTooLong(Event):
 
 
 class ModelReplied(Event):
-    """The reply's text and calls follow in the same commit, as events of their own."""
+    """A model has replied. Its text and calls follow in the same commit, as events of their own."""
 
     type: Literal["model-replied"] = "model-replied"
     agent: str
@@ -58,6 +67,7 @@ class ModelReplied(Event):
     stop: StopReason = "end"
     usage: Usage = NO_USAGE
     native: Native | None = None
+    """The provider's own parts, such as signed thinking."""
     basis: Digest | None = None
     """For bound native parts, a fingerprint of the request that they answer."""
     written: str | None = None
@@ -109,6 +119,7 @@ class Rescued(Event):
 
     type: Literal["rescued"] = "rescued"
     strategy: str
+    """With `last-text`, the text that came with the model's last calls is the answer."""
 
 
 class Briefed(Event):
@@ -128,6 +139,8 @@ class HistoryFlushed(Event):
 
 
 class Summarized(Event):
+    """Earlier turns have been folded into the running summary."""
+
     type: Literal["summarized"] = "summarized"
     text: str
     through: int

@@ -6,6 +6,8 @@ from swarmlog.events.types.base import Event, received_key
 
 
 class InputPassed(Event):
+    """No ban or policy stands against the turn's message."""
+
     type: Literal["input-passed"] = "input-passed"
 
 
@@ -20,6 +22,8 @@ class InterruptedChecked(Event):
 
 
 class Refused(Event):
+    """A ban or a policy has refused a message, an answer or a file."""
+
     type: Literal["refused"] = "refused"
     policy: str | None
     cause: Literal["ban", "input", "output"]
@@ -41,6 +45,8 @@ class Refused(Event):
 
 
 class Ban(Event):
+    """A client has been banned."""
+
     type: Literal["ban"] = "ban"
     client: str
     policy: str | None = None
@@ -48,6 +54,8 @@ class Ban(Event):
 
 
 class Unban(Event):
+    """A client's ban has been lifted."""
+
     type: Literal["unban"] = "unban"
     client: str
     policy: str | None = None

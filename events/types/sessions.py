@@ -30,6 +30,8 @@ class Erased(Event):
 
 
 class AgentChanged(Event):
+    """Another agent has become the session's active one."""
+
     type: Literal["agent-changed"] = "agent-changed"
     agent: str
     previous: str
@@ -39,5 +41,7 @@ class AgentChanged(Event):
 
 
 class StackChanged(Event):
+    """The agents that the session can go back to have changed."""
+
     type: Literal["stack-changed"] = "stack-changed"
     stack: list[str]

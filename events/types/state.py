@@ -22,6 +22,8 @@ def change_key(key: str) -> str:
 
 
 class StateChanged(Change):
+    """A state has a new value."""
+
     type: Literal["state-changed"] = "state-changed"
     value: Any
     shape: int = 1
@@ -29,13 +31,17 @@ class StateChanged(Change):
 
 
 class ItemsUpserted(Change):
+    """Items have been added to a storage, or replaced in it."""
+
     type: Literal["items-upserted"] = "items-upserted"
     items: list[dict[str, Any]]
     vectors: Digest | None = None
-    """The items' embeddings, if `persist_embeddings` is on."""
+    """The blob of the items' embeddings, if `persist_embeddings` is on."""
 
 
 class ItemsRemoved(Change):
+    """Items have been removed from a storage."""
+
     type: Literal["items-removed"] = "items-removed"
     ids: list[str | int] | None = None
     """None removes all of the items."""

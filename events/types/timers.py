@@ -6,7 +6,7 @@ from swarmlog.events.types.base import Event
 
 
 class TimerSet(Event):
-    """It replaces a pending timer with the same key."""
+    """A timer has been set. It replaces a pending timer with the same key."""
 
     type: Literal["timer-set"] = "timer-set"
     key: str
@@ -16,12 +16,14 @@ class TimerSet(Event):
 
 
 class TimerCancelled(Event):
+    """A pending timer has been cancelled."""
+
     type: Literal["timer-cancelled"] = "timer-cancelled"
     key: str
 
 
 class TimerFired(Event):
-    """The timer's notice follows in the same commit."""
+    """A timer has fired. Its notice follows in the same commit."""
 
     type: Literal["timer-fired"] = "timer-fired"
     key: str

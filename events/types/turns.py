@@ -10,6 +10,8 @@ Door = Literal["code", "terminal", "client"]
 
 
 class SessionCreated(Event):
+    """A session has begun. This is its first event, and it fixes these fields for good."""
+
     type: Literal["session-created"] = "session-created"
     swarm: str
     client: str
@@ -18,7 +20,10 @@ class SessionCreated(Event):
     agent: str | None = None
     """The session's default agent, if that is not the swarm's."""
     door: Door | None = None
-    """Who opened the session. A store of format 1 does not say."""
+    """Who opened the session: `code`, the `terminal`, or a `client` over HTTP.
+
+    A store of format 1 does not say.
+    """
     imported: str | None = None
     """If the rest of this commit is an imported conversation, the fingerprint of its messages."""
 
@@ -29,6 +34,7 @@ class MessageQueued(Event):
     type: Literal["message-queued"] = "message-queued"
     text: str
     ask: TurnOptions
+    """The message's key, options, settings and output schema."""
     owner: str | None = None
     """The process that has the `deps` and the caller. While it lives, only it starts the turn."""
 
@@ -50,12 +56,16 @@ class MessageReceived(Event):
 
 
 class TurnStarted(Event):
+    """A turn has started."""
+
     type: Literal["turn-started"] = "turn-started"
     owner: str
+    """The actor that runs the turn."""
     agent: str
     ask: TurnOptions | None = None
     """This is None for a queued message, whose `message-queued` event has the options."""
     process: str | None = None
+    """The setting `process_id`."""
     app_version: str | None = None
     """The `version` of the swarm that started the turn."""
     unchecked: bool = False
@@ -76,6 +86,8 @@ class TurnWaiting(Event):
 
 
 class TurnResumed(Event):
+    """A turn goes on after a crash, a wait or a failure."""
+
     type: Literal["turn-resumed"] = "turn-resumed"
     owner: str
     after: Literal["crash", "wait", "failure"]
@@ -108,16 +120,20 @@ class StopRequested(Event):
 
 
 class TurnEnded(Event):
+    """A turn has ended."""
+
     version: ClassVar[int] = 2
 
     type: Literal["turn-ended"] = "turn-ended"
     status: Ending
     error: str | None = None
     code: FailureCode | None = None
-    """The kind of failure, if the status is `failed`."""
+    """The kind of failure, if the status is `failed`. See `docs/concepts/log.md#failure-codes`."""
 
 
 class Message(Event):
+    """A message has joined the conversation."""
+
     type: Literal["message"] = "message"
     role: Literal["user", "assistant", "system"]
     text: str

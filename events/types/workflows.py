@@ -22,6 +22,7 @@ class ModelConsulted(Event):
     purpose: str
     model: str
     request: Digest
+    """The blob that holds the request."""
     text: str
     stop: StopReason = "end"
     usage: Usage = NO_USAGE
@@ -29,14 +30,18 @@ class ModelConsulted(Event):
 
 
 class Noted(Event):
-    """An answer that might be different next time, such as a clock's or another stream's."""
+    """A workflow has been told something that might differ next time, as by a clock or a server."""
 
     type: Literal["noted"] = "noted"
     step: str
+    """The step's name. Under `runtime`, the value is what `configure` or `model=` overrode."""
     value: Digest
+    """The blob that holds the answer."""
 
 
 class NodeEntered(Event):
+    """A graph has reached a node."""
+
     type: Literal["node-entered"] = "node-entered"
     step: str
     agent: str

@@ -55,13 +55,14 @@ Reveal = Callable[[str], Awaitable[tuple[str, Callable[[str], str]]]]
 
 
 class AgentDefinition:
-    """
+    """A model with instructions and tools, or a person who answers in its place.
+
     Args:
         model: `provider/model`, or a `ScriptedModel`. By default, that of `active_provider`.
         instructions: The system prompt, or a function that gives it before each model call. The
             function may be async, and may take a `TurnContext`.
         description: What it is for, as other agents are told in hand-offs and by `as_tool`.
-        tools: `@tool`s, plain functions, and other things that bring tools.
+        tools: Tools, plain functions, other agents' `as_tool()`, MCP servers and skills.
         handoffs: The names of the agents that it can hand the conversation to.
         options: The provider's options, `base_url` and `api_key` among them.
         fallback: Models to try in turn when the first gives no reply.
@@ -73,6 +74,9 @@ class AgentDefinition:
         timeout: The seconds that an operator has to answer.
         emergent: An `EmergentConfig`, or some of its fields, for an agent that forges tools.
         former_names: What earlier code called it, oldest first, so that its sessions carry over.
+        name: A line of text, unique in its swarm.
+        settings: Its own settings, over the swarm's.
+        hooks: Its own hooks, over the swarm's.
     """
 
     def __init__(
@@ -298,7 +302,7 @@ class StepFailed(SwarmlogError):
 
 
 class Flow(Protocol):
-    """A workflow's steps. Those from `call` to `gather` are public, and the rest serve features."""
+    """What a workflow takes its steps with. Each step's result is recorded."""
 
     agent: AgentDefinition
     settings: Settings

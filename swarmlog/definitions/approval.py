@@ -9,11 +9,12 @@ from swarmlog.events.errors import ConfigurationError
 
 @dataclass(frozen=True)
 class Approval:
-    """
+    """What a tool's `approval` function returns to make a call wait, with a reason or a deadline.
+
     Args:
         reason: What the person who decides is told, as `Pending.reason`.
-        expires: Seconds, a `timedelta`, or a time with a zone. The call is denied after that.
-            By default the setting `wait_timeout` holds.
+        expires: Seconds, a `timedelta`, or a time with a zone. The call is denied after that. By
+            default the setting `wait_timeout` holds.
     """
 
     reason: str | None = None

@@ -54,7 +54,7 @@ class NewFile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TurnContext(HasState, Generic[Deps]):
-    """The turn that a function runs in. It also has `state`, `storage` and `memory`.
+    """The turn that a hook, a check or an instructions function runs in.
 
     `TurnContext[Deps]` tells a type checker what `deps` are.
     """
@@ -93,15 +93,22 @@ class TurnContext(HasState, Generic[Deps]):
 
 @dataclass(frozen=True, slots=True)
 class ToolContext(TurnContext[Deps]):
-    """Given to a tool's parameter of this type, which the model does not see.
+    """What a tool is told about its call. It also has all that a `TurnContext` has.
 
-    `ToolContext[Deps]` tells a type checker what `deps` are.
+    A parameter of this type is hidden from the model. `ToolContext[Deps]` tells a type checker what
+    `deps` are.
     """
 
     call_id: str
-    """Unique in the store, and the same on every attempt: use it as an idempotency key."""
+    """Unique in the store, and the same on every attempt, so use it as an idempotency key.
+
+    It is also the same when a turn that is restored from a backup makes the same call again.
+    """
     resources: Any = field(default=None, repr=False)
-    """What the agent's `lifespan` yielded."""
+    """What the agent's `lifespan` yielded.
+
+    That is entered once in each of the agent's actors, so open pools there.
+    """
     _attach: Callable[[NewFile], None] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )

@@ -16,13 +16,14 @@ _PROVIDERS = [LOCAL, *(name for name in PROVIDERS if name not in ("anthropic", "
 
 
 class Embedder:
-    """
+    """What turns texts into vectors, for the search of a `Storage`.
+
     Args:
         model: `provider/model`; `local/` and a name on the hub or a folder; or a function, sync or
             async, from a list of texts to as many vectors.
         name: What its vectors are cached and stored under. Another name embeds all anew.
-        dimensions: The size of every vector, which a provider is asked for. By default, that of
-            the first.
+        dimensions: The size of every vector, which a provider is asked for. By default, that of the
+            first.
         batch_size: The most texts in one request or call. The default suits every provider.
         max_tokens: The most that it reads of one text. A longer one is split. By default, a local
             model's own limit, 2,048 for Gemini, and otherwise 8,192.

@@ -27,7 +27,11 @@ Adapter = Annotated[Any, AfterValidator(_is_adapter)]
 
 
 class Hooks(Layer):
-    """Each hook may be sync or async. `docs/reference/settings.md` gives their arguments."""
+    """Functions of yours that decide something in a turn, or are told what has happened.
+
+    Each may be sync or async. `docs/guides/configuring-agents.md#hooks` says how they are called,
+    and what a failure does.
+    """
 
     noun: ClassVar = "hook"
     swarm_wide: ClassVar = frozenset(
@@ -36,31 +40,100 @@ class Hooks(Layer):
     )
 
     history_filter: Function = None
+    """`(message, agent)` returns whether that agent sees this message of an earlier turn.
+
+    It replaces the default, which hides other agents' calls and results.
+    """
     map_output: Function = None
+    """`(message, ctx)` returns the reply to go on with: a message, text, or None for no change."""
     transform_input: Function = None
+    """`(text, client, agent)` returns the text to store, in place of a client's or a file's.
+
+    See `docs/guides/editing-conversations.md#redaction`.
+    """
     transform_output: Function = None
+    """`(text, client, agent)` returns the text to give. Disallowed tags are already out."""
     validate_output: Function = None
+    """`(text, ctx)` returns None if the text is valid, or else the reason.
+
+    It replaces the check for calls written as text. Empty text and disallowed symbols stay invalid.
+    Invalid text beside a call is left out, and the call goes on.
+    """
     map_tool_calls: Function = None
+    """`(calls, client, agent)` returns the calls to make, before `max_tool_calls` applies."""
     validate_tool_call: Function = None
+    """`(call, client, agent, tool, arguments)` returns True to run the call.
+
+    False, None or a reason makes the reply invalid. The hook follows the schema check, and sees
+    hand-offs too.
+    """
     rescue: Function = None
+    """`(client, agent, reason)` returns the answer under the rescue strategy `custom`, or None for
+    a placeholder.
+    """
     default_agent: Function = None
+    """`(client, swarm, default)` returns the agent that a new session starts with, or None."""
     default_stack: Function = None
+    """`(client, swarm)` returns a new session's stack.
+
+    Unless `default_agent` names an agent, the session starts with the one on top.
+    """
     load_deps: Function = None
+    """`(ctx)` returns the `deps` of a turn that has lost its own.
+
+    See `docs/guides/sending-messages.md#lost-deps-and-keys`.
+    """
 
     on_event: Function = None
+    """`(event, ctx)` is told of each event of a session."""
     on_waiting: Function = None
+    """`(pending, ctx)` is told when a call begins to wait.
+
+    `pending.kind` says what it waits for.
+    """
     on_agent_changed: Function = None
+    """`(client, agent, swarm, previous)` is told of each move between agents, except in a fork."""
     on_stack_changed: Function = None
+    """`(client, stack, swarm)` is told of the stack after each move, except in a fork."""
 
     history_adapter: Adapter = None
+    """An adapter for messages.
+
+    `get(client, agent)` returns a new session's first messages, each with `role` and `text` or
+    `content`. `set(message, client, agent)` is told of each new message, except those of a turn
+    whose input was refused.
+    """
     ban_adapter: Adapter = None
+    """An adapter for bans, with `get(policy, swarm)` and `set(clients, policy, swarm, client,
+    banned)`.
+
+    See `docs/guides/adding-guardrails.md#your-own-list-of-bans`.
+    """
     state_adapter: Adapter = None
+    """An adapter for state.
+
+    `get(client, name, default)` returns the starting value, and `set(value, client, name)` is told
+    of each new one.
+    """
     storage_adapter: Adapter = None
+    """An adapter for storage.
+
+    `get(client, name, default)` returns the starting items, and `set(items, client, name)` is given
+    all items after each change.
+    """
     embedding_cache: Adapter = None
+    """An adapter for vectors.
+
+    `get(embedder, digest)` returns a vector or None, and `set(vector, embedder, digest)` is told of
+    each new one. `digest` is the text's SHA-256 in hex.
+    """
 
     logger: Function = None
+    """`(client)` is called after each commit, and returns the logger for that commit's records."""
     title: Function = None
+    """`(name)` returns the label for a name in `agents diagram`."""
     render_plantuml: Function = None
+    """`(uml)` returns the picture for `agents diagram`, as text or bytes."""
 
 
 def method(adapter: object, name: str) -> Function:

@@ -11,11 +11,13 @@ from swarmlog.events.errors import ConfigurationError
 
 
 class Policy:
-    """
+    """A guardrail: it checks what clients send, and what they are given.
+
     Args:
         check_input: Takes the text and a `TurnContext`, and returns true to allow it.
         check_output: The same for the agent's text, none of which is streamed before it passes.
-        message: What a refused client is told: text, or a function that gives it.
+        message: What a refused client is told: text, or a function of `text` and `ctx`. By default,
+            the setting `ban_message`.
         autoban: Whether a refused input bans the client. By default, the setting `autoban`.
     """
 

@@ -41,7 +41,10 @@ _PARTS = {"max_total_file_bytes": "max_file_bytes", "max_batch_bytes": "max_resu
 
 
 class Settings(Layer):
-    """Only the fields that are given count in a layer."""
+    """Plain values that control a turn.
+
+    `docs/guides/configuring-agents.md` shows where to set them.
+    """
 
     noun: ClassVar = "setting"
     swarm_wide: ClassVar = frozenset(
@@ -50,76 +53,156 @@ class Settings(Layer):
     )
 
     keep_tokens: Count | None = 32_000
+    """How many estimated tokens of earlier turns the model sees.
+
+    None is no limit, so a turn's cost then grows with its session. See
+    `docs/guides/choosing-a-context-window.md`.
+    """
     keep_messages: Count | None = None
+    """How many messages of earlier turns the model sees, within `keep_tokens`."""
     compact: bool = False
+    """Whether the messages that leave the context window are folded into a summary."""
     system_prompt: Lines = ()
+    """Lines that are added after each agent's instructions."""
     max_tool_calls: Limit = 1
+    """How many tool calls one reply may make.
+
+    Above 1, they run side by side. Further calls get an error result that says to ask again.
+    """
     raise_on_recursion: bool = True
+    """Whether a second hand-off to one agent in a turn fails the turn, or only that hand-off."""
 
     disallowed_tags: Annotated[Texts, AfterValidator(_tag_names)] | None = None
+    """Tags that are removed from answers with their content, outside code.
+
+    With None, a `tool_call`, `toolcall` or `tool` tag is removed only if it holds a call. With
+    `[]`, no tag is removed.
+    """
     disallowed_symbols: Texts = ()
+    """An answer that holds one of these is invalid."""
     retries: Count = 2
+    """How many further tries the model gets after an invalid reply."""
     rescue: Literal["flush", "recomplete", "custom"] = "flush"
+    """What follows the last try: `flush`, `recomplete` or `custom`.
+
+    See `docs/guides/combining-agents.md#rescue`.
+    """
     flush_prompt: Text = (
         "The earlier conversation has been set aside. Answer the request above afresh, in plain "
         "words or with one valid tool call."
     )
+    """What the model is told under the rescue strategy `flush`."""
     recomplete_prompt: Text = (
         "Your last replies could not be used. Read the errors above, and work out what was wrong. "
         "Then make the call again with a listed tool and arguments that fit its schema, or explain "
         "to the user what cannot be done."
     )
+    """What the model is told under the rescue strategy `recomplete`."""
     placeholders: Annotated[Texts, Field(min_length=1)] = (
         "Sorry, I could not put an answer together. Could you ask again?",
         "Something went wrong on my side. Could you say that another way?",
         "I did not manage to answer that. Please try once more.",
     )
+    """Apologies, of which the client gets one when a rescue fails."""
 
     ban_message: Text = "I cannot help with that."
+    """What a refused client is told, if the policy has no message."""
     autoban: bool = False
+    """Whether a refused message bans its client."""
 
     persist: bool = True
+    """False keeps state and storage in their actor only, and out of the log."""
     persist_memory: bool = True
+    """False keeps memory in its actor only, and out of the log."""
     persist_embeddings: bool = False
+    """Whether vectors are stored with their items, so that a restart embeds nothing again."""
     search_similarity: Cosine | None = None
+    """The least cosine that a search's result may have."""
     search_pool: Limit = 5
+    """The most results that a search gives."""
 
     log: bool = True
+    """Whether turns that start, wait and end are logged at `INFO`, with bans and rescues."""
     log_info: bool = False
+    """Whether moves between agents, model replies and tool calls are logged at `INFO`."""
     log_debug: bool = False
+    """Whether every event is logged in full at `DEBUG`. Only this shows what anybody wrote."""
     log_console: bool = False
+    """Whether log records are also printed on standard error."""
     process_id: Text | None = None
+    """A label on log records, and on the turns that this runtime owns. By default it is random."""
     skip_rename: bool = False
+    """Whether diagrams, and the files that a command saves from a reply, are written in place.
+
+    By default each is written beside its place, and then renamed.
+    """
 
     active_provider: Annotated[str, AfterValidator(check_provider)] = "anthropic"
+    """The provider of the default models.
+
+    See `docs/guides/combining-agents.md#models-by-purpose`.
+    """
     purposes: Annotated[dict[str, str], AfterValidator(check_pins)] = Field(default_factory=dict)
+    """Pins a model to `chat`, `memory` or `summarization`."""
 
     transcription_model: Text = "whisper/base"
+    """The model that turns attached audio into text."""
     debug_markers: bool | None = None
+    """Whether a leading `[info]` or `[debug]` is taken off a message, and recorded with its turn.
+
+    With None, only `agents tell` and `agents chat` do that.
+    """
 
     turn_token_budget: Limit | None = None
+    """Once a turn has used so many tokens, its next model call fails it."""
     session_token_budget: Limit | None = None
+    """Once a session has used so many tokens, its next model call fails that turn."""
     client_token_budget: Limit | None = None
+    """Once a client has used so many tokens, their next model call fails that turn."""
 
     provider_patience: Annotated[float, BeforeValidator(not_a_flag), Field(ge=0)] = 120
+    """The seconds for which a model call is tried again after a 429, a 5xx or a time-out.
+
+    See `docs/reference/providers.md#failures`.
+    """
     provider_retries: Count | None = None
+    """A number of further tries for each model, in place of `provider_patience`."""
     model_timeout: Seconds = 600
+    """The seconds that a model call may take."""
     tool_timeout: Seconds = 300
+    """The seconds that a tool, a child agent or a hook may take."""
     wait_timeout: Seconds | None = None
+    """The seconds for which an approval, an answer or a signal is awaited. None is no limit."""
 
     max_message_bytes: Limit = 2**20
+    """The size of a message. `docs/concepts/log.md#limits` says what else each size covers."""
     max_file_bytes: Limit = 50 * 2**20
+    """The size of a file."""
     max_total_file_bytes: Limit = 200 * 2**20
+    """The size of all files of a message or of a tool call."""
     max_unpacked_bytes: Limit = 200 * 2**20
+    """The size of a file's content once it is unpacked."""
     shown_file_chars: Limit = 400_000
+    """How many characters of a file's text the model sees."""
     max_result_bytes: Limit = 50 * 2**20
+    """The size of a tool's result."""
     max_batch_bytes: Limit = 100 * 2**20
+    """The size of all that one `upsert` or `import_messages` brings."""
     shown_result_chars: Limit = 50_000
+    """How many characters of a tool's result the model sees."""
     max_nesting: Limit = Field(default=64, le=200)
+    """How deeply JSON may nest."""
     max_queued: Count = 100
+    """How many messages may be queued on a session.
+
+    Notices and signals each have the same limit.
+    """
     max_background_calls: Limit = 100
+    """How many background calls a session may have pending."""
     max_timers: Count = 1000
+    """How many timers a session may have pending."""
     max_model_calls: Limit = 25
+    """How many model calls a turn may make."""
 
     @property
     def window(self) -> Horizon:
@@ -146,7 +229,12 @@ class Settings(Layer):
 
     @classmethod
     def kit(cls, **values: Any) -> Self:
-        """agent-swarm-kit's own defaults, where ours differ."""
+        """Give the defaults of agent-swarm-kit where swarmlog's differ, with any further settings.
+
+        They are `keep_messages=15`, `search_similarity=0.65`, the disallowed tags `tool_call`,
+        `toolcall` and `tool`, and the disallowed symbols `{` and `}`. Those braces reject any
+        answer with code or JSON in it.
+        """
         defaults = {
             "keep_messages": 15,
             "search_similarity": 0.65,

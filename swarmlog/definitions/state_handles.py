@@ -260,12 +260,17 @@ class HasState:
         raise NotImplementedError
 
     def state(self, name: str | StateKey[V]) -> StateHandle[V]:
-        """A state's handle. Given the `State` in place of its name, a checker knows its type."""
+        """Give a handle on a `State`. See `docs/guides/keeping-state.md#state-and-memory`."""
         return StateHandle(self._state_access(), name.name if isinstance(name, StateKey) else name)
 
     def storage(self, name: str) -> StorageHandle:
+        """Give a handle on a `Storage`. See `docs/guides/keeping-state.md#storage`."""
         return StorageHandle(self._state_access(), name)
 
     @property
     def memory(self) -> MemoryHandle:
+        """A handle on the built-in dictionary.
+
+        See `docs/guides/keeping-state.md#state-and-memory`.
+        """
         return MemoryHandle(self._state_access())

@@ -40,8 +40,9 @@ class Subscription(Subscriber):
         name: The checkpoint is kept under it, so another name is another subscription.
         handler: Sync or async. It takes a `FeedItem`, and is called again if it raises.
         types: Event types, names of custom events, and "reply". By default, every event.
-        start: Where a name that the store has not seen begins.
-        timeout: Seconds after which an async handler is cancelled and tried again.
+        start: Where a name that the store has not seen begins: "now" or "beginning".
+        timeout: Seconds after which an async handler is cancelled and tried again. A sync handler
+            cannot be cancelled, so its session waits until it returns.
     """
 
     def __init__(

@@ -36,7 +36,13 @@ class DeclaredTypes(NamedTuple):
 
 
 class Swarm:
-    """The first agent is the default. A session belongs for life to the swarm of that name."""
+    """The agents that serve a set of sessions, with the rules and the state that they share.
+
+    Args:
+        name: A session belongs for life to the swarm of this name.
+        agents: The first is the default, with which a session starts.
+        version: A label for your code, which is recorded on each turn and each model call.
+    """
 
     def __init__(
         self,

@@ -307,17 +307,22 @@ def tool(function: Any = None, /, **rules: Any) -> Any:
     Args:
         idempotent: It is safe to run again with the same `call_id` after a crash.
         read_only: It changes nothing, so any failure is an `error`. This implies `idempotent`.
-        approval: True, or a function of the arguments: whether a call waits for `approve`.
-            The function may return the reason as text, or an `Approval`.
+        approval: True, or a function that says whether this call waits for a person. Any true value
+            makes it wait, and text or an `Approval` gives the reason. If the function raises, or
+            outlasts `tool_timeout`, the call waits.
         timeout: Seconds, in place of `Settings.tool_timeout` (or, if external, `wait_timeout`).
-        reconcile: Looks up what became of a call that was cut off.
-            It returns the call's result, or None if the call never took effect.
-        external: It never runs here. The turn waits, and `answer` gives the result. Over HTTP
-            only an operator may answer, unless this is "client".
-        rollup: Turns what it returns into the turn's answer, with no model call, or gives None.
-        sandbox: Each call runs confined, under these limits, and has no `deps`, state or resources.
+        reconcile: Looks up what became of a call that was cut off. It returns the call's result, or
+            None if the call never took effect.
+        external: It never runs here. The turn waits, and `answer` gives the result. Over HTTP only
+            an operator may answer, unless this is "client".
+        rollup: Turns what the tool returns into the turn's answer, with no model call. None leaves
+            the answer to the model, and so does text that `validate_output` rejects.
+        sandbox: Each call runs confined, under these limits, with no `deps`, `resources`, state or
+            files.
         background: The turn goes on while a call waits or runs, and a notice gives the outcome.
         former_names: What earlier code called it, so that its stored calls carry over.
+        name: In place of the function's name.
+        description: In place of the function's docstring.
     """
     known = Tool.__init__.__kwdefaults__ or {}
     if unknown := sorted(rules.keys() - known):

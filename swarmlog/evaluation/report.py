@@ -33,6 +33,7 @@ class TurnOutcome(Value):
     said: list[str]
     """All that the agent said, also beside its calls."""
     calls: list[CallMade]
+    """Each has `tool`, `arguments` and `outcome`."""
     agent: str
     status: str
     error: str | None = None
@@ -42,6 +43,8 @@ class TurnOutcome(Value):
 
 
 class TurnResult(Value):
+    """One recorded turn, beside what today's code makes of it."""
+
     session: str
     parent: str | None = None
     """For a turn of an agent that ran as a tool, the selected session that it served."""
@@ -49,18 +52,34 @@ class TurnResult(Value):
     message: str
     """What the turn answers."""
     verdict: Verdict
+    """`same` means equal calls and text, and `reworded` equal calls.
+
+    `diverged` means other calls, hand-offs or refusal. For `failed`, see `after.error`. The order
+    of calls does not count.
+    """
     before: TurnOutcome
+    """The outcome in the log."""
     after: TurnOutcome
+    """The outcome under today's code."""
     added: list[str]
     """The tool of each call that only `after` makes."""
     dropped: list[str]
     """The tool of each call that only `before` makes."""
     scores: dict[str, tuple[Score, Score]] = Field(default_factory=dict)
+    """For each scorer, `(before, after)`. A failed turn has none."""
     preference: Preference | None = None
-    """A model's label. It is None with no judge, and if the turn or the judge has failed."""
+    """A model's label, and no ground truth.
+
+    The judge is asked in both orders, and a split is a tie. A turn that is the `same` is a tie
+    unasked, and the summary does not count it. This is None with no judge, and if the turn or the
+    judge has failed.
+    """
     judge_error: str | None = None
+    """Why the judge has failed."""
     baseline: TurnOutcome | None = None
+    """The old app's outcome."""
     baseline_verdict: Verdict | None = None
+    """The old app's verdict against the log."""
     baseline_scores: dict[str, Score] = Field(default_factory=dict)
     version: str | None = None
     """The `Swarm(version=)` that the turn was recorded under."""
@@ -142,6 +161,8 @@ class SpooledTurns(Sequence[TurnResult]):
 
 @dataclass(frozen=True)
 class EvaluationReport:
+    """What an evaluation has found. Printing it gives a summary."""
+
     run: str
     store: Path
     """The store that holds the run."""
@@ -151,8 +172,10 @@ class EvaluationReport:
     """The dollars that this call has paid to models with a known price, the judge among them."""
     summary: RunSummary
     turns: Sequence[TurnResult]
+    """The turns, in the order of their sessions. They are read from a temporary file."""
 
     def as_json(self) -> dict[str, Any]:
+        """Give the whole report as plain data."""
         own = {"run": self.run, "store": str(self.store), "is_complete": self.is_complete}
         turns = [each.model_dump() for each in self.turns]
         return own | {"spent": self.spent, "summary": self.summary.model_dump(), "turns": turns}

@@ -83,13 +83,19 @@ async def evaluate(
         limit: At most this many sessions, the last changed.
         feedback_below: Only the sessions with a rating under this.
         scorers: Functions, sync or async, from a turn's `before` or `after` to a bool or a number.
+            Higher is better. A dictionary names them.
         judge: A model that says which of two differing answers it prefers.
         baseline: The old app, which is run too, to show how much a model differs from itself.
-        deps: For instructions, hooks, checks and live reads.
-        live_reads: Whether a `read_only` call runs if the log has no result for it.
+        deps: For instructions, hooks, checks and live reads. Without it, `load_deps` is asked.
+        live_reads: Whether a `read_only` call runs if the log has no result for it. Lifespans and
+            MCP servers then start.
         to: The store for the run. By default it lies beside the log.
-        max_cost: The dollars after which no model is asked. The next call goes on from there.
+        max_cost: The dollars after which no model is asked. Requests under way still finish, and
+            the next call goes on from there. Each model needs a price.
         prices: Dollars per million tokens, as for `Runtime.usage`.
+        store: The log, which is only read.
+        concurrency: How many turns run at once.
+        progress: It is given `done`, `total`, `spent` and `estimate` after each turn.
     """
     today, names, scoring = Swarm.of(swarm), _names(sessions), _by_name(scorers)
     _check_arguments(since, limit, live_reads, concurrency, max_cost)

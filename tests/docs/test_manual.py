@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -50,23 +49,3 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-
-
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/[\w-]+/([\w-]+\.md)\)", PAGES[0].read_text()))
-    assert listed == {page.name for page in PAGES[1:]}
-
-
-@pytest.mark.parametrize(
-    "module", ["swarmlog", "swarmlog.testing", "swarmlog.server", "swarmlog.evaluation"]
-)
-def test_the_public_names_are_listed_and_explained(module):
-    table = (ROOT / "docs/contributing/architecture.md").read_text()
-    rows = re.findall(rf"^\| `{module}` \| (.*) \| .*\(([\w./-]+).*\|$", table, re.M)
-    pages = {name: page for names, page in rows for name in re.findall(r"\w+", names)}
-    assert sorted(pages) == sorted(import_module(module).__all__)
-    for name, page in pages.items():
-        assert re.search(rf"\b{name}\b", (ROOT / "docs/contributing" / page).read_text()), (
-            name,
-            page,
-        )

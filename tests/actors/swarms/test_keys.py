@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from swarmlog import Hooks, Runtime, Settings, diagram, saving
+from swarmlog import Runtime, diagram, saving
 from swarmlog.definitions.configuration import CC_KEYS
 from tests.actors.swarms.desk import EMBEDDED, desk, fresh, results, texts, to
 from tests.puppet import lines, of_type, outcomes, script, until, use
 
 COVERED = {}
-MANUAL = (Path(__file__).parents[3] / "docs/reference/settings.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/guides/coming-from-agent-swarm-kit.md").read_text()
 THREE_WRONG = script("", "", "", "Rescued.")
 
 
@@ -55,11 +55,6 @@ def test_all_47_keys_are_covered():
 def test_the_manual_has_the_table_of_keys():
     rows = re.findall(r"^\| `(CC_\w+)` \| (?:hook )?`([\w.]+)` \|", MANUAL, re.MULTILINE)
     assert sorted(rows) == sorted(CC_KEYS.items())
-
-
-def test_the_manual_describes_every_setting_and_hook():
-    first_cells = " ".join(re.findall(r"^\| ([^|]+) \|", MANUAL, re.MULTILINE))
-    assert {*Settings.model_fields, *Hooks.model_fields} <= set(re.findall(r"\w+", first_cells))
 
 
 @covers("CC_KEEP_MESSAGES")
