@@ -9,7 +9,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import Context
 from itertools import count
 from typing import Any
@@ -256,8 +256,10 @@ class Consumer:
             kept = self._kept.get(each.stream, {})
             deliver = kept.get(each.id) or self._committing.get(each.id) or read_back
             try:
-                if not await self._attempt(deliver, each):
-                    break
+                beside = None if is_alone else self._suspects
+                async with beside.other_work() if beside else nullcontext():
+                    if not await self._attempt(deliver, each):
+                        break
             except Exception as error:
                 await self._put_off(each, error)
                 return False

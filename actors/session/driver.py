@@ -263,8 +263,8 @@ class Driver:
         try:
             while job:
                 turn = steps.state_for(job[0], self.state).turn
-                if turn.is_suspect or suspects.has_marked:
-                    await suspects.enter(_Mark.of(self, turn) if turn.is_suspect else None)
+                mark = _Mark.of(self, turn) if turn.is_suspect else None
+                await suspects.enter(mark, is_last_try=turn.stalls >= MAX_STALLS)
                 command = await self._perform(*job)
                 job = await self._store(job[0], command) if command else None
         finally:

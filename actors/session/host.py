@@ -1,7 +1,7 @@
 """What callers can ask of the sessions of one process. Each call is safe to repeat."""
 
 from collections.abc import Awaitable, Callable, Collection, Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial, wraps
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
@@ -445,7 +445,8 @@ class SessionHost:
         if not (text and self.setups.transforms_input):
             return text
         state = await load_state(self._context.log, session_stream(address.session))
-        return await Redactor.of(self.setups, address, state, state.answering).apply(text)
+        async with self.suspects.other_work():
+            return await Redactor.of(self.setups, address, state, state.answering).apply(text)
 
     async def _check_recorded(self, address: Address) -> None:
         for first in await self._context.log.read(session_stream(address.session), 0, 1):
@@ -454,7 +455,8 @@ class SessionHost:
 
     async def _opening(self, driver: Driver, address: Address) -> Changes:
         """A child begins only while its parent is there to be erased with."""
-        changes = await opening(driver.ctx, address)
+        async with self.suspects.other_work() if self.setups.has_hooks else nullcontext():
+            changes = await opening(driver.ctx, address)
         if address.parent is None:
             return changes
         if (parent := self._cache.driver(address.parent)) is None:
@@ -471,7 +473,9 @@ class SessionHost:
         if not (is_slow or self.setups.transforms_input or arriving.locked()):
             return await self._store(driver, address, message)
         async with arriving:  # A later message must not overtake one whose files are being read.
-            message = await made_ready(driver.ctx, address, await self.look(address), message)
+            state = await self.look(address)
+            async with self.suspects.other_work():
+                message = await made_ready(driver.ctx, address, state, message)
             return await self._store(driver, address, message)
 
     async def _store(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:

@@ -40,7 +40,8 @@ async def _work(
         await capability.after(flow)
         return []
 
-    async with ctx.post_turn:  # The work of each turn must see that of the turn before it.
+    # The work of each turn must see that of the turn before it.
+    async with ctx.post_turn, ctx.host.suspects.other_work():
         while True:
             state = ctx.journal.state._replace(turn=ended.turn)
             flow = PostTurnFlow(ctx, state, ctx.setups.swarm.agent(ended.turn.agent))

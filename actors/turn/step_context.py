@@ -219,7 +219,8 @@ class StepContext(TurnConfig):
         given = getattr(self.setups.wide_hooks, adapter)
         if self.host.consumers and method(given, "get") and method(given, "set"):
             seconds = self.setups.wide_settings.tool_timeout
-            await self.host.consumers.wait_for_changes(adapter, client, seconds)
+            async with self.host.suspects.aside():
+                await self.host.consumers.wait_for_changes(adapter, client, seconds)
 
     async def seeing(self, state: SessionState, horizon: Horizon) -> SessionState:
         return state if state.serves(horizon) else await self.journal.widened(horizon)

@@ -5,10 +5,12 @@ A message is its key and then the model's script, with a word for each reply:
     pay:o1               call `pay` for the order `o1`
     pay:o1+look:o2       make both calls at once
     clerk:pay:o1         have a child agent make the call
+    hurry:pay:o1         the same, and the child has only `HURRY` of a tool's time
     ?pay:o1              make the call only if the last one was not `ok`
     pay:o1-hang          the tool misbehaves at its first start for this order, see `MISBEHAVIOURS`
     look:o1-poison       the tool kills its process at every start, as the policy does at `!poison`
     !slow                the model takes two seconds
+    !ponder              the policy takes most of its time
     transfer             hand off to the other agent
     !empty               the model misbehaves, see `QUIRKS`
 """
@@ -49,6 +51,8 @@ GUARDED = ("ship", "refund", "refund_later", "post")
 """The tools with `reconcile` or `approval`."""
 RENAMED = ("wire", "remit")
 """One tool's names in two versions of the app."""
+CHILDREN = ("clerk", "hurry")
+HURRY = 0.4
 SECRET = "s3cr3t"
 KEEP_TOKENS = 1000
 SHOWN_CHARS = 600
@@ -204,7 +208,7 @@ def _next_word(words, messages):
 
 def _call(key, word, offered):
     name, _, rest = word.partition(":")
-    if name == "clerk":
+    if name in CHILDREN:
         return call(name, input=f"{key}.child {rest}")
     if name == "transfer":
         return call(min(each for each in offered if each.startswith("transfer_to_")))
@@ -223,13 +227,17 @@ def swarm(ledger, point, tool_timeout, wait_timeout, version=0, loads_deps=True,
     async def is_allowed(text):
         if "!poison" in text:
             await point("poison")
+        if "!ponder" in text:
+            await asyncio.sleep(tool_timeout * 0.8)
         return "!forbidden" not in text
 
     def agent(name, more=(), **keywords):
         return Agent(name, model(ledger, point), tools=[*common, *more], **keywords)
 
-    # A child must outlast its own tools' time-outs, or those would never be reached.
-    more = [agent("clerk").as_tool(timeout=1e8), count, *more_tools]
+    # The clerk outlasts its own tools' time-outs, or those would never be reached.
+    clerk = agent("clerk")
+    hurry = clerk.as_tool(name="hurry", timeout=tool_timeout * HURRY)
+    more = [clerk.as_tool(timeout=1e8), hurry, count, *more_tools]
     return Swarm(
         "shop",
         agents=[

@@ -11,7 +11,7 @@ from swarmlog.actors.feed.consumer import Consumer
 from swarmlog.actors.hosts import sweep
 from swarmlog.actors.session import driver
 from swarmlog.actors.session.redaction import Redactor
-from swarmlog.actors.suspects import SuspectLock
+from swarmlog.actors.suspects import SuspectLock, Suspects
 from swarmlog.actors.turn import dropping, policies
 from swarmlog.actors.turn.calls import admission, running
 from swarmlog.actors.turn.core import (
@@ -388,6 +388,18 @@ _overrides("every_death_counts_against_all", Turn, "is_suspect", lambda turn: Fa
 @replaces(SuspectLock, "acquire")
 async def suspect_calls_run_together(real, lock, key):
     pass
+
+
+@replaces(Suspects, "_admit")
+def last_try_has_company(real, suspects, suspect, is_last_try):
+    return real(suspects, suspect, False)
+
+
+@replaces(running.StartedCall, "stop")
+async def child_outlives_its_timeout(real, started, cause="", harmless="cancelled"):
+    if not cause.startswith("timed out"):
+        return await real(started, cause, harmless)
+    return started._call.without_result(harmless, cause)
 
 
 # These bugs are in workflows.

@@ -24,6 +24,7 @@ RULES = {
     "unknown": "3: An outcome is unknown only for a cause in the ledger.",
     "repeat": "3: A repeat of an unknown call waits for a person.",
     "unapproved": "3: A call that needs approval, as any with an effect does in a fork, has it.",
+    "outlived": "3: A child that has timed out is stopped before its call has a result.",
     "late": "3: An approval after the deadline runs nothing.",
     "order": "4: A session's turns run one at a time, in the order of arrival.",
     "doubled": "4: A repeated key runs nothing.",
@@ -159,6 +160,7 @@ class _Checker:
             yield from self._call(call)
             yield from self._cause_of_result(call)
             yield from self._approval(call)
+            yield from self._timeout(call)
         yield from self._repeats()
         yield from self._notes()
 
@@ -191,15 +193,31 @@ class _Checker:
         ]
 
     def _was_stopped(self, turn, last):
-        """Whether a client asked for a stop while the turn ran, or the parent's turn failed."""
+        """Whether a client asked for a stop while the turn ran, or its parent gave it up."""
         top = self._top_turn(turn)
         if top is not turn and any(getattr(e, "status", None) == "failed" for e in top.events):
+            return True
+        if top is not turn and self._has_had_its_time(self._parent(turn)):
             return True
         start, end = self._when(top.events[0]), self._when(last)
         return any(
             each.time <= end and self._stopped.get(each.id, math.inf) >= start
             for each in self._stops[top.session]
         )
+
+    def _has_had_its_time(self, call):
+        """A process that dies while it stops a child leaves no record of the time-out."""
+        if call.tool != "hurry" or not (call.result and call.events["tool-started"]):
+            return False
+        first = call.events["tool-started"][0]
+        return call.result.code == "timeout" or self._struck(first, call.result, _CUTS_CALLS_OFF)
+
+    def _timeout(self, call):
+        child = self._turns.get((CHILD + call.id, 1))
+        if not (child and call.result and call.result.code == "timeout"):
+            return
+        if not child.status or self._when(child.endings[-1]) > self._when(call.result):
+            yield "outlived", f"The child of {call} went on after its time-out."
 
     def _order(self, session, events):
         if [each.seq for each in events] != list(range(1, len(events) + 1)):
@@ -353,6 +371,8 @@ class _Checker:
         ):
             return  # The turn's failure needs a cause of its own.
         if call.outcome == "unknown":
+            if call.tool == "hurry" and result.code == "timeout":
+                return
             if result.expired and not call.events["tool-started"]:
                 return
             hows = {each.how for each in self._starts.get(call.id, ())}
@@ -474,7 +494,7 @@ def _has_own_result(call):
         return True
     if corrected := call.result.corrected:
         content, arguments = content.partition("\n")[2], corrected
-    if call.tool == "clerk":
+    if call.tool in app.CHILDREN:
         return content.startswith(f"{arguments['input'].split()[0]} is answered")
     own = "signed" if call.tool == "sign" else app.result_of(call.tool, arguments["order"])
     return content[: app.SHOWN_CHARS] == own[: app.SHOWN_CHARS]

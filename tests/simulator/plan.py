@@ -104,8 +104,20 @@ _TOOLS = {"pay": 5, "ship": 4, "refund": 2, "charge": 2, "wire": 2, "look": 2}
 
 
 def generate(seed):
-    plan = _with_poison(with_edits(_generate(seed)))
+    plan = _with_poison(with_edits(_with_hurry(_generate(seed))))
     return replace(plan, delivers=Random(f"deliveries {seed}").random() < 0.3)
+
+
+def _with_hurry(plan):
+    """One message in three gives its children too little time for a slow tool."""
+    random = Random(f"hurry {plan.seed}")
+    actions = [
+        replace(each, text=each.text.replace("clerk:", "hurry:"))
+        if isinstance(each, Send) and random.random() < 1 / 3
+        else each
+        for each in plan.actions
+    ]
+    return replace(plan, actions=tuple(actions))
 
 
 def _with_poison(plan):

@@ -32,6 +32,11 @@ CASES = {
         "failed",
         plan(say("look:o-long"), say("look:p-poison", 1.1, "m2", "p")),
     ),
+    "last_try_has_company": (
+        "failed",
+        plan(say("!ponder"), *(say("!poison", 1.2 + 0.6 * n, f"mp{n}", f"p{n}") for n in range(6))),
+    ),
+    "child_outlives_its_timeout": ("outlived", plan(say("hurry:pay:o-hang ?pay:o"))),
     "outcome_is_not_announced": ("announced", plan(PAY)),
     "pending_call_is_made_again": ("pending twice", plan(REFUND, Desk(2, "d2 refund_later:d1"))),
     "running_call_is_withdrawn": ("withdrawn", plan(PAY, Desk(1.2, "d2 withdraw"))),

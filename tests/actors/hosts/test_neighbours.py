@@ -4,6 +4,8 @@ import asyncio
 import os
 import re
 import signal
+import subprocess
+import sys
 import time
 import uuid
 
@@ -131,3 +133,42 @@ async def test_a_frozen_supervisor_is_replaced(crowded, fresh):
     os.kill(frozen := await supervisor_pid(crowded), signal.SIGSTOP)
     assert (await fresh().send("hello")).text == "heard hello"
     await gone(frozen)
+
+
+CRASHING = """
+import asyncio, os, sys
+from swarmlog import Agent, Hooks, Runtime, Swarm
+from swarmlog.testing import ScriptedModel
+
+store, crash = sys.argv[1:]
+asked = asyncio.Event()
+
+async def model(request):
+    asked.set()
+    await asyncio.sleep(3600 if crash != "no" else 0)
+    return "Done."
+
+async def transform_input(text):
+    return os._exit(0) if text == "transform_input" else text
+
+async def default_agent(session):
+    return os._exit(0) if session == "default_agent" else "a"
+
+async def main():
+    hooks = Hooks(transform_input=transform_input, default_agent=default_agent)
+    swarm = Swarm("s", [Agent("a", ScriptedModel(model))], hooks=hooks)
+    async with Runtime(swarm, store, "inline") as runtime:
+        innocent = asyncio.create_task(runtime.session("innocent").send("Hello.", key="k"))
+        if crash != "no":
+            await asyncio.wait_for(asked.wait(), 20)
+            await runtime.session(crash).send(crash)
+        print((await innocent).status)
+
+asyncio.run(main())
+"""
+
+
+def test_a_hook_that_kills_the_process_before_any_turn_fails_no_other_turn(tmp_path):
+    for crash in [*["transform_input", "default_agent"] * 3, "no"]:
+        printed = subprocess.check_output([sys.executable, "-c", CRASHING, tmp_path / "log", crash])
+    assert printed == b"done\n"
