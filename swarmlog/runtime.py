@@ -31,6 +31,7 @@ from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.model import Model
 from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.swarm import Swarm
+from swarmlog.definitions.workflow_checks import check_steps
 from swarmlog.events.errors import (
     ConfigurationError,
     InvalidRequest,
@@ -114,6 +115,8 @@ class Runtime(HasState):
         _check_number("max_sessions", max_sessions, 1)
         _check_number("max_busy", max_busy, 1)
         self.swarm = Swarm.of(swarm) if model is None else Swarm.of(swarm).with_model(model)
+        for agent in self.swarm.hosted.values():  # Only now is all of the app's code defined.
+            check_steps(agent)
         if self.swarm.in_force.settings.process_id is None:
             named = self.swarm.configuration.changed({"process_id": new_id()[:12]})
             self.swarm = self.swarm.with_configuration(named)

@@ -38,7 +38,7 @@ from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.state_handles import storable
 from swarmlog.definitions.swarm import BACK
 from swarmlog.definitions.tool import AnyTool
-from swarmlog.definitions.workflow import is_same_tool
+from swarmlog.definitions.workflow import tool_for_step
 from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob, unpack
@@ -374,15 +374,7 @@ class TurnFlow:
         await pause()
 
     def _tool(self, given: AnyTool | Callable[..., Any] | str) -> AnyTool:
-        if isinstance(given, str):
-            found = self.agent.tool(given)
-        elif isinstance(given, AnyTool):
-            found = self.agent.tools.get(given.name)
-            found = found if found and is_same_tool(given, found, self.agent) else None
-        else:
-            tools = self.agent.tools.values()
-            found = next((each for each in tools if vars(each).get("function") == given), None)
-        if found is None:
+        if (found := tool_for_step(self.agent, given)) is None:
             name = getattr(given, "name", None) or getattr(given, "__name__", given)
             raise ConfigurationError(
                 f"Agent '{self.agent.name}' does not know {name!r} as a step. A workflow can use "

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from types import CodeType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Concatenate, Generic, cast, overload
 
 from swarmlog.definitions.agent import AgentDefinition, Delegate, Flow, WorkflowTool, runner_of
@@ -76,12 +76,15 @@ class Workflow(WorkflowTool, Generic[P, R]):
             if isinstance(each, AnyTool | AgentDefinition)
         ]
 
+    def functions(self) -> Iterator[FunctionType]:
+        """The body, and the helpers that it names."""
+        return (each for each in self._reached() if isinstance(each, FunctionType))
+
     def code_fingerprint(self) -> str:
         """It changes with the body and its helpers, and not with their place in a file."""
-        functions = filter(inspect.isfunction, self._reached())
         parts = [
             [each.co_code, each.co_names, [c for c in each.co_consts if type(c) in (str, float)]]
-            for function in functions
+            for function in self.functions()
             for each in _with_inner_code(function.__code__)
         ]
         # Helpers that are kept in a set are reached in another order by each process.
@@ -95,7 +98,22 @@ class Workflow(WorkflowTool, Generic[P, R]):
         return _reachable(self.function, frozenset(), set(), home)
 
 
-def is_same_tool(given: AnyTool, known: AnyTool, agent: AgentDefinition) -> bool:
+def tool_for_step(
+    agent: AgentDefinition, given: AnyTool | Callable[..., Any] | str
+) -> AnyTool | None:
+    if isinstance(given, str):
+        return agent.tool(given)
+    if isinstance(given, AnyTool):
+        found = agent.tools.get(given.name)
+        return found if found and _is_same_tool(given, found, agent) else None
+    return next((e for e in agent.tools.values() if vars(e).get("function") == given), None)
+
+
+def is_flow(parameter: inspect.Parameter) -> bool:
+    return parameter.name == "flow" or "Flow" in str(parameter.annotation)
+
+
+def _is_same_tool(given: AnyTool, known: AnyTool, agent: AgentDefinition) -> bool:
     """Whether a call of the agent's tool does what `given` would. One name does not settle that.
 
     In another process the agent may hold a copy of a tool that its workflows' code imports.
@@ -119,7 +137,7 @@ def _check_body(function: Any) -> None:
     first = next(iter(inspect.signature(function).parameters.values()), None)
     if first and first.name == "self":
         raise ConfigurationError(f"{title} is a method. Use workflow(instance.method).")
-    if not (first and (first.name == "flow" or "Flow" in str(first.annotation))):
+    if not (first and is_flow(first)):
         raise ConfigurationError(f"{title} must take `flow: Flow` as its first parameter.")
 
 
