@@ -1,7 +1,9 @@
 """What callers send to a session host."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from swarmlog.definitions.model import ProposedCall
 from swarmlog.events.codec import Blob
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import DirectToolCall
@@ -37,6 +39,31 @@ class Upload(NamedTuple):
     data: bytes
 
 
+class EarlierResult(NamedTuple):
+    text: str
+    uploads: tuple[Upload, ...] = ()
+    is_error: bool = False
+    unshown: tuple[Any, ...] = ()
+
+
+class EarlierMessage(NamedTuple):
+    role: Literal["user", "assistant", "system"]
+    text: str
+    uploads: tuple[Upload, ...] = ()
+    calls: tuple[tuple[ProposedCall, EarlierResult | None], ...] = ()
+    is_refusal: bool = False
+    unshown: tuple[Any, ...] = ()
+    """Parts that the log keeps as they came, and that no model can be given, such as thinking."""
+
+
+class Transcript(NamedTuple):
+    """A conversation in no provider's format, with each result beside its call."""
+
+    instructions: str
+    messages: Sequence[EarlierMessage]
+    fingerprint: str
+
+
 class SendRequest(NamedTuple):
     text: str
     key: str
@@ -54,6 +81,8 @@ class SendRequest(NamedTuple):
     """The blobs that the request refers to."""
     edits: int | None = None
     """The turn whose message this one replaces, or `LAST_MESSAGE` to send the last one again."""
+    earlier: Transcript | None = None
+    """What the caller says came before. It is imported if the session is new."""
 
 
 class Answer(NamedTuple):
@@ -67,6 +96,8 @@ class Answer(NamedTuple):
     """With an operator's answer, where the session goes."""
     is_text: bool = False
     """Whether the answer was given as text, and not as data."""
+    client_tools: Blob | None = None
+    """With a front end's result, the tools that it has from now on."""
 
 
 class NewSignal(NamedTuple):

@@ -17,11 +17,12 @@ def _named(event: ev.AnyEvent) -> list[Digest | None]:
         case ev.Message():
             return _of_files(event.files)
         case ev.TurnStarted() | ev.MessageQueued() | ev.MessageReceived():
-            return [event.ask.output, *_of_files(event.ask.files)] if event.ask else []
+            ask = event.ask
+            return [ask.output, ask.client_tools, *_of_files(ask.files)] if ask else []
         case ev.SetupChanged():
             return [event.system, event.tools, event.options, event.settings, event.output]
         case ev.ToolResult():
-            return [event.whole, *_of_files(event.files)]
+            return [event.whole, event.client_tools, *_of_files(event.files)]
         case ev.FileCreated():
             return _of_files([event.file])
         case ev.ModelConsulted():

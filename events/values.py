@@ -156,6 +156,10 @@ class TurnOptions(Value):
     notice: bool = False
     """Whether the text comes from the app, and not from the client."""
     debounce: float | None = None
+    client_tools: Digest | None = None
+    """The tools that the client's front end has brought, and runs itself."""
+    refused_history: tuple[str, str] | None = None
+    """The policy and its reason, if it has refused an earlier message that came with this one."""
 
 
 def new_id() -> str:

@@ -481,6 +481,8 @@ def _with_unknown(state: SessionState, call: UnknownCall) -> SessionState:
 
 
 def _with_result(turn: Turn, event: ev.ToolResult) -> Turn:
+    if event.client_tools:
+        turn = turn._replace(ask=turn.ask.model_copy(update={"client_tools": event.client_tools}))
     if event.step:
         turn = workflows.step_ended(turn, event)
     calls = tuple([each for each in turn.calls if each.call.call_id != event.call_id])

@@ -13,7 +13,15 @@ from typing import Any, BinaryIO, Generic, NamedTuple, TypedDict, cast, get_args
 from pydantic import BaseModel, PydanticUserError
 from typing_extensions import TypeVar
 
-from swarmlog.actors.requests import LAST_MESSAGE, OnBusy, Private, Rating, SendRequest, Upload
+from swarmlog.actors.requests import (
+    LAST_MESSAGE,
+    OnBusy,
+    Private,
+    Rating,
+    SendRequest,
+    Transcript,
+    Upload,
+)
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state_handles import storable
 from swarmlog.events.codec import Blob
@@ -69,6 +77,19 @@ class SendOptions(TypedDict, Generic[M], total=False):
     """Plain data that is stored with the message, for tools and exports. No model sees it."""
 
 
+class FromChatUi(NamedTuple):
+    """What only the routes for chat UIs send with a message."""
+
+    earlier: Transcript | None
+    client_tools: Blob | None
+
+    def added_to(self, request: SendRequest) -> SendRequest:
+        # A UI sends an edited message whole, so it keeps no files or tools of the old one.
+        tools = self.client_tools
+        extra = (request.extra or {}) | {"files": (), "client_tools": tools and tools.digest}
+        return request._replace(extra=extra, earlier=self.earlier, blobs=(tools,) if tools else ())
+
+
 def checked_id(value: object, subject: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
         raise InvalidRequest(f"{subject} must be text of 1 to {MAX_ID_CHARS:,} characters.")
@@ -107,6 +128,7 @@ def send_request(
     web_search: bool = False,
     metadata: Mapping[str, Any] | None = None,
     _edits: int | None = None,
+    _from_ui: FromChatUi | None = None,
 ) -> SendRequest:
     if _edits != LAST_MESSAGE:
         check_message(text)
@@ -117,7 +139,7 @@ def send_request(
         raise InvalidRequest(f"output must be a pydantic model, not {quoted(output)}.")
     if debounce is not None:
         _check_debounce(debounce, on_busy)
-    return SendRequest(
+    request = SendRequest(
         text=text,
         key=new_id() if key is None else checked_id(key, "A key"),
         options={**(options or {}), **({"web_search": True} if web_search else {})} or None,
@@ -129,6 +151,7 @@ def send_request(
         extra=_hints(surface, sources, vendors, debounce, metadata),
         edits=_edits,
     )
+    return _from_ui.added_to(request) if _from_ui else request
 
 
 def with_trace(message: SendRequest) -> SendRequest:

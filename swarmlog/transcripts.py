@@ -16,8 +16,7 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel
 
-from swarmlog.actors.requests import Upload
-from swarmlog.actors.session.importing import EarlierMessage, EarlierResult, Transcript
+from swarmlog.actors.requests import EarlierMessage, EarlierResult, Transcript, Upload
 from swarmlog.definitions.model import ProposedCall
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest

@@ -12,7 +12,7 @@ from swarmlog.events.values import TurnOptions
 from swarmlog.projections.history import message_from
 from swarmlog.projections.state import SessionState
 
-_KEPT = ("files", "metadata", "surface", "sources", "vendors", "has_deps")
+_KEPT = ("files", "metadata", "surface", "sources", "vendors", "has_deps", "client_tools")
 
 
 class Original(NamedTuple):

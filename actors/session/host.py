@@ -7,7 +7,15 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 from swarmlog.actors.feed.consumer import Deliver
 from swarmlog.actors.feed.hook_consumers import HookConsumers
-from swarmlog.actors.requests import Address, Answer, NewSignal, Private, Rating, SendRequest
+from swarmlog.actors.requests import (
+    Address,
+    Answer,
+    NewSignal,
+    Private,
+    Rating,
+    SendRequest,
+    Transcript,
+)
 from swarmlog.actors.session import forks, streaming, told_hooks
 from swarmlog.actors.session.answering import (
     outermost_call,
@@ -16,8 +24,9 @@ from swarmlog.actors.session.answering import (
     reply_to_signal,
 )
 from swarmlog.actors.session.cache import Capacity, SessionCache
+from swarmlog.actors.session.caller_history import import_earlier
 from swarmlog.actors.session.driver import Driver
-from swarmlog.actors.session.importing import Transcript, import_transcript
+from swarmlog.actors.session.importing import import_transcript
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.session.streaming import Accepted, Cursor, Update
@@ -208,11 +217,16 @@ class SessionHost:
 
     @_afresh
     async def answer(self, address: Address, given: Answer, private: Private | None) -> Reply:
-        if address.door == "client":
-            given = given._replace(content=await self._redacted(address, given.content))
         with self._cache.using(address.session) as driver:
-            state = await self._command(driver, address, given, private)
+            state = await self._store_answer(driver, address, given, private)
             return await reply_to_answer(driver, state, given.call_id)
+
+    @_afresh
+    async def accept_answer(self, address: Address, given: Answer, private: Private | None) -> None:
+        """Return once the answer is stored, for a caller who follows the turn."""
+        with self._cache.using(address.session) as driver:
+            driver.ctx.live.followed = True
+            await self._store_answer(driver, address, given, private)
 
     @_afresh
     async def signal(self, address: Address, signal: NewSignal, private: Private | None) -> Reply:
@@ -229,7 +243,7 @@ class SessionHost:
 
     @_afresh
     async def rate(self, address: Address, rating: Rating) -> None:
-        comment = await self._redacted(address, rating.comment or "") or None
+        comment = await self.redacted(address, rating.comment or "") or None
         with self._cache.using(address.session) as driver, suppress(DuplicateKey):
             await self._command(driver, address, rating._replace(comment=comment))
             await told_hooks.catch_up(driver.ctx)
@@ -287,6 +301,14 @@ class SessionHost:
 
     async def import_transcript(self, address: Address, transcript: Transcript) -> None:
         await import_transcript(self._context.log, self.setups, address, transcript)
+
+    async def redacted(self, address: Address, text: str, deps: Any = None) -> str:
+        """A client's text that is no message, as the hook `transform_input` leaves it."""
+        if not (text and self.setups.transforms_input):
+            return text
+        state = await load_state(self._context.log, session_stream(address.session))
+        async with self.suspects.other_work():
+            return await Redactor.of(self.setups, address, state, state.answering, deps).apply(text)
 
     async def file(self, digest: str) -> bytes:
         return bytes(unpack(await self._context.log.blob(digest)))
@@ -440,14 +462,6 @@ class SessionHost:
         swarm = self.setups.swarm
         return Position(navigation.active(swarm, state), [*map(swarm.current_name, state.stack)])
 
-    async def _redacted(self, address: Address, text: str) -> str:
-        """A client's text that is no message, as the hook `transform_input` leaves it."""
-        if not (text and self.setups.transforms_input):
-            return text
-        state = await load_state(self._context.log, session_stream(address.session))
-        async with self.suspects.other_work():
-            return await Redactor.of(self.setups, address, state, state.answering).apply(text)
-
     async def _check_recorded(self, address: Address) -> None:
         for first in await self._context.log.read(session_stream(address.session), 0, 1):
             assert isinstance(first, ev.SessionCreated)
@@ -469,13 +483,16 @@ class SessionHost:
 
     async def _accept(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:
         arriving = driver.ctx.arriving
-        is_slow = message.uploads or message.errand or message.edits is not None
+        is_slow = message.uploads or message.errand or message.earlier or message.edits is not None
         if not (is_slow or self.setups.transforms_input or arriving.locked()):
             return await self._store(driver, address, message)
         async with arriving:  # A later message must not overtake one whose files are being read.
             state = await self.look(address)
             async with self.suspects.other_work():
                 message = await made_ready(driver.ctx, address, state, message)
+                if message.earlier and not state.seq:
+                    message = await import_earlier(driver.ctx, address, message)
+                    await driver.refresh()
             return await self._store(driver, address, message)
 
     async def _store(self, driver: Driver, address: Address, message: SendRequest) -> Accepted:
@@ -496,6 +513,13 @@ class SessionHost:
                 raise
         await driver.refresh()
         return Accepted.of(sent)
+
+    async def _store_answer(
+        self, driver: Driver, address: Address, given: Answer, private: Private | None
+    ) -> SessionState:
+        if address.door == "client":
+            given = given._replace(content=await self.redacted(address, given.content))
+        return await self._command(driver, address, given, private)
 
     async def _command(
         self,

@@ -7,9 +7,9 @@ the only code of the app that runs is its hook `transform_input`.
 import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from swarmlog.actors.requests import Address, Upload
+from swarmlog.actors.requests import Address, EarlierMessage, EarlierResult, Transcript, Upload
 from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn.conversion import as_attachment, converted
 from swarmlog.actors.turn.core import navigation
@@ -43,31 +43,6 @@ _NO_RESULT = (
 )
 
 
-class EarlierResult(NamedTuple):
-    text: str
-    uploads: tuple[Upload, ...] = ()
-    is_error: bool = False
-    unshown: tuple[Any, ...] = ()
-
-
-class EarlierMessage(NamedTuple):
-    role: Literal["user", "assistant", "system"]
-    text: str
-    uploads: tuple[Upload, ...] = ()
-    calls: tuple[tuple[ProposedCall, EarlierResult | None], ...] = ()
-    is_refusal: bool = False
-    unshown: tuple[Any, ...] = ()
-    """Parts that the log keeps as they came, and that no model can be given, such as thinking."""
-
-
-class Transcript(NamedTuple):
-    """A conversation in no provider's format, with each result beside its call."""
-
-    instructions: str
-    messages: Sequence[EarlierMessage]
-    fingerprint: str
-
-
 async def import_transcript(
     log: Log, setups: Setups, address: Address, transcript: Transcript
 ) -> bool:
@@ -79,11 +54,9 @@ async def import_transcript(
             f"{suggestion(address.agent, swarm.agents)}"
         )
     if not (found := await log.read(stream, 0, 1)):
-        unit = await _SessionWriter(setups, address).write(transcript)
-        snapshot = to_snapshot(unit.state) if unit.state.seq >= SNAPSHOT_EVERY else None
-        own = stream, 0, unit.events, unit.blobs, unit.state.summary(), snapshot
+        unit = await SessionWriter(setups, address).write(transcript)
         try:
-            await log.append(Append(*own, incarnation=new_incarnation()))
+            await append_import(log, address.session, unit)
             return True
         except Conflict:
             found = await log.read(stream, 0, 1)
@@ -98,9 +71,18 @@ async def import_transcript(
     )
 
 
-class _SessionWriter:
-    def __init__(self, setups: Setups, address: Address) -> None:
+async def append_import(log: Log, session: str, unit: UnitOfWork) -> None:
+    snapshot = to_snapshot(unit.state) if unit.state.seq >= SNAPSHOT_EVERY else None
+    own = session_stream(session), 0, unit.events, unit.blobs, unit.state.summary(), snapshot
+    await log.append(Append(*own, incarnation=new_incarnation()))
+
+
+class SessionWriter:
+    def __init__(
+        self, setups: Setups, address: Address, is_from_caller: bool = False, deps: Any = None
+    ) -> None:
         self._setups, self._address = setups, address
+        self._is_from_caller, self._deps = is_from_caller, deps
         self._unit = UnitOfWork(SessionState(*setups.horizon), ambient.now(), new_commit_id())
         self._ending: Ending | None = None
         """How the open turn would end now. It is None until the model has done something in it."""
@@ -117,18 +99,19 @@ class _SessionWriter:
 
     @property
     def _redactor(self) -> Redactor:
-        return Redactor.of(self._setups, self._address, self._unit.state, self._agent)
+        return Redactor.of(self._setups, self._address, self._unit.state, self._agent, self._deps)
 
-    async def write(self, transcript: Transcript) -> UnitOfWork:
+    async def write(self, transcript: Transcript, start: Sequence[ev.Event] = ()) -> UnitOfWork:
+        """`start` is how the app's hooks would open the session."""
         session, client, agent, _, door = self._address
         created = ev.SessionCreated(
             swarm=self._setups.swarm.name,
             client=client or session,
             agent=agent,
             door=door,
-            imported=transcript.fingerprint,
         )
-        self._unit.add(created)
+        first, *rest = start or [created]
+        self._add([first.model_copy(update={"imported": transcript.fingerprint}), *rest])
         self._set_up(transcript.instructions)
         for message in transcript.messages:
             await self._say(message)
@@ -158,7 +141,8 @@ class _SessionWriter:
         if not turn.is_open and (message.role == "user" or message.calls):
             ask = TurnOptions(key=f"{IMPORTED}-{new_id()}")
             self._unit.add(ev.TurnStarted(owner="", agent=self._agent, ask=ask))
-        if is_redacted := message.role == "user" and bool(self._redactor.hook):
+        is_clients = message.role == "user" or self._is_from_caller
+        if is_redacted := is_clients and bool(self._redactor.hook):
             text = self._noting(message.text, await self._redactor.message(message.text))
             check_text(text, self._settings)
         else:

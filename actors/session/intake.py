@@ -77,7 +77,7 @@ async def made_ready(
     settings = ctx.host.setups.settings(agent, TurnOptions(key="", settings=message.settings))
     files, blobs = await attach(ctx, agent, settings, message, redactor)
     extra = (message.extra or {}) | {"files": files}
-    return message._replace(uploads=(), extra=extra, blobs=blobs)
+    return message._replace(uploads=(), extra=extra, blobs=(*message.blobs, *blobs))
 
 
 async def _redactor(

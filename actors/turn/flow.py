@@ -30,6 +30,7 @@ from swarmlog.definitions.agent import (
 )
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.choice import for_purpose
+from swarmlog.definitions.client_tools import ClientTool
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
@@ -143,9 +144,13 @@ class TurnFlow:
         return part
 
     async def offers(self) -> list[Offer]:
-        return [
+        offers = [
             await each.offer(self.part(f"{each.name}/offer")) for each in self.agent.capabilities
         ]
+        if digest := self.state.turn.ask.client_tools:  # They come last, and so shadow no tool.
+            specs = unpack(await self._ctx.host.log.blob(digest))
+            offers.append(Offer([ClientTool(**each) for each in specs]))
+        return offers
 
     async def tools(self) -> Mapping[str, AnyTool]:
         return visible(all_tools(self.agent, await self.offers()))

@@ -36,7 +36,7 @@ async def check_input(ctx: StepContext, state: SessionState) -> Changes:
     for name in await _bans(ctx, state):
         return await _refusal(ctx, state, name, "ban", await _text(ctx, own))
     if earlier := turn.interrupted[:1]:
-        found = await _objection(ctx, state, "input", await _text(ctx, earlier))
+        found = await objection_to(ctx, state, "input", await _text(ctx, earlier))
         policy = found.policy if found else None
         verdict = ev.InterruptedChecked(
             message=earlier[0].seq, policy=policy.name if policy else None
@@ -44,7 +44,11 @@ async def check_input(ctx: StepContext, state: SessionState) -> Changes:
         return [*_autoban(ctx, state, policy), verdict] if policy else [verdict]
     text = await _text(ctx, own)
     is_clients = not (turn.ask.errand or turn.ask.notice)
-    if is_clients and (found := await _objection(ctx, state, "input", text)):
+    found = await objection_to(ctx, state, "input", text) if is_clients else None
+    if not found and (refused := turn.ask.refused_history):
+        policy = ctx.setups.swarm.policies.get(refused[0])
+        found = _Objection(policy, refused[1]) if policy else None
+    if found:
         refusal = await _refusal(ctx, state, found.policy.name, "input", text, found.reason)
         return [*_autoban(ctx, state, found.policy), *refusal]
     return [ev.InputPassed()]
@@ -56,14 +60,14 @@ async def check_merged(ctx: StepContext, state: SessionState) -> Changes:
     text = await _text(ctx, [message])
 
     async def refused(name: str | None, cause: Literal["ban", "input"], why: str = "") -> ev.Event:
-        told = await _message(ctx, state, name, text)
+        told = await refusal_text(ctx, state, name, text)
         return ev.Refused(
             policy=name, cause=cause, reason=why or None, message=told, received=message.received
         )
 
     for name in await _bans(ctx, state):
         return [await refused(name, "ban")]
-    if found := await _objection(ctx, state, "input", text):
+    if found := await objection_to(ctx, state, "input", text):
         refusal = await refused(found.policy.name, "input", found.reason)
         return [*_autoban(ctx, state, found.policy), refusal]
     return [Merge()]
@@ -74,7 +78,7 @@ async def _text(ctx: StepContext, messages: Sequence[ev.Message]) -> str:
     return "".join(with_files(each, blobs).text for each in messages)
 
 
-async def _objection(
+async def objection_to(
     ctx: StepContext,
     state: SessionState,
     side: Literal["input", "output"],
@@ -97,7 +101,7 @@ async def refused_output(
     """The refusal of this text, if any. A child's answer is exempt: only its parent gets it."""
     if not ctx.setups.checks_output or (state.parent and not in_child_too):
         return []
-    if found := await _objection(ctx, state, "output", text):
+    if found := await objection_to(ctx, state, "output", text):
         return await _refusal(ctx, state, found.policy.name, "output", text, found.reason)
     return []
 
@@ -110,7 +114,7 @@ async def check_said(ctx: StepContext, state: SessionState, text: str, deps: Any
     if deps is None and (hook := ctx.hooks(state).load_deps):
         deps = await HookCaller(context, seconds).decide("The hook load_deps", hook, ctx=context)
     caller = HookCaller(replace(context, deps=deps), seconds)
-    if found := await _objection(ctx, state, "output", text, caller):
+    if found := await objection_to(ctx, state, "output", text, caller):
         raise InvalidRequest(
             f"Policy '{found.policy.name}' refuses the message. {found.reason}".rstrip()
         )
@@ -119,10 +123,10 @@ async def check_said(ctx: StepContext, state: SessionState, text: str, deps: Any
 async def refused_file(ctx: StepContext, state: SessionState, file: NewFile) -> ev.Refused | None:
     """A child's files are checked too, since they reach the client as they are."""
     text = await asyncio.to_thread(file.as_text)
-    if not (found := await _objection(ctx, state, "output", text)):
+    if not (found := await objection_to(ctx, state, "output", text)):
         return None
     name, reason = found.policy.name, found.reason or None
-    message = await _message(ctx, state, name, text)
+    message = await refusal_text(ctx, state, name, text)
     return ev.Refused(policy=name, cause="output", reason=reason, file=file.name, message=message)
 
 
@@ -160,12 +164,18 @@ async def _refusal(
 ) -> Changes:
     output = text if cause == "output" else None
     refused = ev.Refused(policy=name, cause=cause, text=output, reason=reason or None)
-    message = await _message(ctx, state, name, text)
+    message = await refusal_text(ctx, state, name, text)
     return [refused, *end_as_refused(state, refused, message, ctx.agent(state).name)]
 
 
-async def _message(ctx: StepContext, state: SessionState, name: str | None, text: str) -> str:
-    policy, caller = ctx.setups.swarm.policies.get(name or ""), ctx.caller(state)
+async def refusal_text(
+    ctx: StepContext,
+    state: SessionState,
+    name: str | None,
+    text: str,
+    caller: HookCaller | None = None,
+) -> str:
+    policy, caller = ctx.setups.swarm.policies.get(name or ""), caller or ctx.caller(state)
     message = policy.message if policy else None
     if callable(message):
         title = f"The message of policy '{name}'"

@@ -143,6 +143,8 @@ class ToolResult(Event):
     """For a step, whether its result is text, even if that reads as JSON."""
     reconciled: bool = False
     """Whether the tool's `reconcile` gave this result, since the call itself gave none."""
+    client_tools: Digest | None = None
+    """The front end's tools for the rest of the turn, if it has brought others with this result."""
 
     def lookup_key(self) -> str | None:
         # The result is indexed so that a second answer, however late, can be told from a wrong id.

@@ -66,7 +66,7 @@ def _in_call(call: Call) -> Iterator[Cause]:
     asked, wait, tool = call.open.call, call.open.waiting, call.tool
     if asked.question or asked.handoff:
         return
-    if not tool and (not call.agent.capabilities or call.is_in_workflow or call.open.is_workflow):
+    if not tool and (not call.may_be_offered or call.is_in_workflow or call.open.is_workflow):
         yield _missing(asked.tool)
     elif tool and (misfit := [*_misfit(tool, asked.arguments)]):
         yield from misfit

@@ -45,7 +45,10 @@ def answer(state: SessionState, given: Answer, env: Env) -> Changes:
     swarm = env.setups.swarm
     goes_back = given.then == "back" and swarm.agent(state.agent) is swarm.agent(call.call.agent)
     move = navigation.back(swarm, state, "code") if goes_back else []
-    return [*move, *result(call, "ok", given.content, settings, by=given.by, is_text=given.is_text)]
+    fields: dict[str, Any] = {"by": given.by, "is_text": given.is_text}
+    if tools := given.client_tools:
+        move, fields["client_tools"] = [*move, tools], tools.digest
+    return [*move, *result(call, "ok", given.content, settings, **fields)]
 
 
 def _check_kind(call: OpenCall, given: Answer) -> None:

@@ -56,8 +56,9 @@ class Call(NamedTuple):
 
     @property
     def may_be_offered(self) -> bool:
-        """Whether the agent lacks the tool, and one of its capabilities may have it."""
-        return not self.tool and bool(self.agent.capabilities) and not self.open.call.question
+        """Whether the agent lacks the tool, and a capability or the front end may have it."""
+        has_offers = self.agent.capabilities or self.state.turn.ask.client_tools
+        return not self.tool and bool(has_offers) and not self.open.call.question
 
     @property
     def is_in_workflow(self) -> bool:

@@ -16,7 +16,7 @@ from swarmlog.projections.state import SessionState
 from swarmlog.projections.tokens import text_tokens, total_tokens
 from swarmlog.projections.window import known
 
-_OF_A_TURN = "has_deps", "model", "options", "output", "secrets", "settings"
+_OF_A_TURN = "client_tools", "has_deps", "model", "options", "output", "secrets", "settings"
 """A turn takes these options from its first message alone."""
 
 
