@@ -60,8 +60,8 @@ def measure(value: object, most: int = sys.maxsize, binary: bool = True) -> Size
             nesting = max(nesting, level + 1)
             if size > most or level >= MAX_NESTING or not entries:
                 continue
-            if kind is dict and (columns := _columns(values, entries)):
-                size += _text_bytes([*values[0]], most) * len(values)
+            if kind in (dict, list, tuple) and (columns := _columns(values, entries)):
+                size += _text_bytes([*values[0]], most) * len(values) if kind is dict else 0
                 groups += [(each, level + 1) for each in columns]
             else:
                 groups.append((list(chain.from_iterable(values)), level + 1))
@@ -77,13 +77,15 @@ def measure(value: object, most: int = sys.maxsize, binary: bool = True) -> Size
     return Size(size, nesting)
 
 
-def _columns(rows: list[dict[Any, Any]], entries: int) -> list[list[Any]] | None:
+def _columns(rows: list[Any], entries: int) -> list[list[Any]] | None:
     """A table's values by key. Its keys are then counted once, and a column mostly has one type."""
     first = rows[0]
-    is_table = len(first) < len(rows) and entries == len(first) * len(rows)
-    if is_table and set(map(type, first)) == {str}:
-        with suppress(KeyError):
-            return [list(map(itemgetter(key), rows)) for key in first]
+    if len(first) >= len(rows) or entries != len(first) * len(rows):
+        return None
+    if type(first) is not dict or set(map(type, first)) == {str}:
+        keys = first if type(first) is dict else range(len(first))
+        with suppress(LookupError):
+            return [list(map(itemgetter(key), rows)) for key in keys]
     return None
 
 

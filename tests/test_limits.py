@@ -394,6 +394,23 @@ def test_a_row_has_the_size_that_the_manual_gives(row):
     assert measure(["é€", row]).bytes == 16 + 2 * 8 + 5 + 41
 
 
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        [{"id": 300, "é": "Ann"}, {"é": [1.5, "€"], "id": None}],
+        [{"id": 300, "a": "Ann"}, {"id": 1, "other": "Bob"}],
+        [{"a": 1, "b": 2}, {"a": 1}, {"a": 1, "b": 2, "c": "long"}],
+        [(300, "Ann"), (None, {"a": "b"})],
+        [["a", "b"], ["a"], ["a", "b", "long"]],
+        [{300: "a"}],
+    ],
+)
+def test_a_table_has_the_size_of_its_rows(kinds):
+    table, sizes = kinds * 9, [measure(each) for each in kinds * 9]
+    assert measure(table).bytes == 16 + sum(8 + each.bytes for each in sizes)
+    assert measure(table).nesting == 1 + max(each.nesting for each in sizes)
+
+
 def test_a_value_that_holds_itself_is_measured_up_to_the_limit():
     loop = []
     loop += [loop, loop]
