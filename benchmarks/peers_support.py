@@ -98,17 +98,10 @@ async def openai_agents(store: Path, add: Add) -> AsyncIterator[Ask]:
             session.close()
 
 
-@asynccontextmanager
-async def langgraph(store: Path, add: Add) -> AsyncIterator[Ask]:
-    """One graph whose state names the active agent, which is cheaper than a subgraph for each."""
-    from langchain.agents import AgentState, create_agent
-    from langchain.agents.middleware import wrap_model_call
-    from langchain.tools import ToolRuntime, tool
+def langchain_model(respond: Callable[[Any], Awaitable[Any]]) -> Any:
+    """A chat model whose reply to the messages is what `respond` gives."""
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
     from langchain_core.outputs import ChatGeneration, ChatResult
-    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-    from langgraph.types import Command
 
     class Fake(BaseChatModel):
         @property
@@ -122,15 +115,31 @@ async def langgraph(store: Path, add: Add) -> AsyncIterator[Ask]:
             raise NotImplementedError
 
         async def _agenerate(self, messages: Any, *_: Any, **__: Any) -> ChatResult:
-            asked = [each.content for each in messages if each.type == "human"]
-            system = messages[0].content if messages[0].type == "system" else None
-            total = messages[-1].content if messages[-1].name == "add" else None
-            if isinstance(step := decide(system, asked, total), str):
-                reply = AIMessage(step)
-            else:
-                call = {"name": step[0], "args": step[1], "id": f"{step[0]}{len(asked)}"}
-                reply = AIMessage("", tool_calls=[call])
-            return ChatResult(generations=[ChatGeneration(message=reply)])
+            return ChatResult(generations=[ChatGeneration(message=await respond(messages))])
+
+    return Fake()
+
+
+@asynccontextmanager
+async def langgraph(store: Path, add: Add) -> AsyncIterator[Ask]:
+    """One graph whose state names the active agent, which is cheaper than a subgraph for each."""
+    from langchain.agents import AgentState, create_agent
+    from langchain.agents.middleware import wrap_model_call
+    from langchain.tools import ToolRuntime, tool
+    from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.types import Command
+
+    async def respond(messages: Any) -> AIMessage:
+        asked = [each.content for each in messages if each.type == "human"]
+        system = messages[0].content if messages[0].type == "system" else None
+        total = messages[-1].content if messages[-1].name == "add" else None
+        if isinstance(step := decide(system, asked, total), str):
+            reply = AIMessage(step)
+        else:
+            call = {"name": step[0], "args": step[1], "id": f"{step[0]}{len(asked)}"}
+            reply = AIMessage("", tool_calls=[call])
+        return reply
 
     class State(AgentState[Any]):
         active: NotRequired[str]
@@ -155,7 +164,7 @@ async def langgraph(store: Path, add: Add) -> AsyncIterator[Ask]:
     async with AsyncSqliteSaver.from_conn_string(str(store / "graph.db")) as saver:
         await saver.setup()
         agent: Any = create_agent(
-            Fake(),
+            langchain_model(respond),
             [adding, hand_off],
             middleware=[configured],
             state_schema=State,

@@ -7,6 +7,7 @@ each, within a second. Prints one JSON line, and exits with 1 unless it says `"m
 
 import argparse
 import asyncio
+import gc
 import json
 import sys
 import tempfile
@@ -16,7 +17,9 @@ from typing import Any
 import psutil
 
 from swarmlog import Agent, Runtime
-from swarmlog.read_models.upkeep import _step_reports
+from swarmlog.events.stores.locations import open_log
+from swarmlog.read_models.reports import catch_up
+from swarmlog.read_models.upkeep import REPORTS
 
 AGENT = Agent("bench", "mock/echo")
 AT_ONCE, FIRED, DAY = 500, 20, 86_400
@@ -33,9 +36,21 @@ async def fill(store: Path, count: int) -> None:
 
     async with Runtime(AGENT, store, "inline") as runtime:
         await asyncio.gather(*(work() for _ in range(AT_ONCE)))
-        # The reports would catch up with the new sessions while the timers' cost is measured.
-        while await _step_reports(runtime._log):
-            pass
+    await settle(store)
+
+
+async def settle(store: Path) -> None:
+    """Finish what new sessions leave to do once, which is no part of the cost of their waiting.
+
+    A runtime would fold them into its reports in bursts, and one burst may fill a measurement.
+    """
+    log = await open_log(str(store))
+    try:
+        for report in REPORTS:
+            await catch_up(log, report)
+    finally:
+        await log.close()
+    gc.collect()
 
 
 async def idle(seconds: float) -> tuple[int, float]:

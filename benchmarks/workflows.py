@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from timers import AT_ONCE, NOISE, idle
+from timers import AT_ONCE, NOISE, idle, settle
 
 from swarmlog import Agent, Flow, Runtime, tool, workflow
 from swarmlog.events.codec import encode
@@ -80,16 +80,20 @@ async def short_ones(runtime: Runtime, steps: int) -> dict[str, Any]:
     return {"together_steps_per_s": round(each * TOGETHER / (time.perf_counter() - began))}
 
 
-async def waiting_ones(runtime: Runtime, waiting: int, seconds: float) -> dict[str, Any]:
+async def waiting_ones(
+    runtime: Runtime, store: Path, waiting: int, seconds: float
+) -> dict[str, Any]:
     numbers = iter(range(waiting))
 
     async def work() -> None:
         for number in numbers:
             assert (await runtime.session(f"w{number}").start_tool("wait")).status == "waiting"
 
+    await settle(store)
     processes_before, cpu_before = await idle(seconds)
     tasks_before = len(asyncio.all_tasks())
     await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+    await settle(store)
     processes, cpu = await idle(seconds)
     more_tasks = len(asyncio.all_tasks()) - tasks_before
     assert (await runtime.session("w0").signal("go", "done")).text == "done"
@@ -102,11 +106,11 @@ async def waiting_ones(runtime: Runtime, waiting: int, seconds: float) -> dict[s
 
 
 async def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    async with Runtime(AGENT, folder / "log.db", given.runtime) as runtime:
+    async with Runtime(AGENT, store := folder / "log.db", given.runtime) as runtime:
         result = {"runtime": given.runtime, "steps": given.steps}
         result |= await long_one(runtime, given.steps)
         result |= await short_ones(runtime, given.steps)
-        return result | await waiting_ones(runtime, given.waiting, given.idle)
+        return result | await waiting_ones(runtime, store, given.waiting, given.idle)
 
 
 def main() -> None:
