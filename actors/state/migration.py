@@ -21,7 +21,8 @@ async def migrated(state: State, stored: Versioned, settings: Settings) -> Any:
     try:
         async with asyncio.timeout(settings.tool_timeout):
             value = await user_code.call(
-                partial(state.migrate, copy.deepcopy(stored.value), stored.shape)
+                partial(state.migrate, copy.deepcopy(stored.value), stored.shape),
+                settings.tool_timeout,
             )
     except Exception as error:
         raise ConfigurationError(f"{title} raised {describe(error)}") from error

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -29,6 +29,10 @@ class _Deadline:
 
 _deadline = contextvars.ContextVar[_Deadline | None]("deadline", default=None)
 _deadlines: WeakKeyDictionary[asyncio.Task[Any], _Deadline] = WeakKeyDictionary()
+
+
+watchers: dict[asyncio.AbstractEventLoop, Callable[[float], AbstractAsyncContextManager[None]]] = {}
+"""On an actor's loop, what surrounds each call, given its timeout, so that it is not cut short."""
 
 
 def is_overdue(task: asyncio.Task[Any] | None) -> bool:
@@ -78,8 +82,15 @@ async def run(
     """As `call`, but it returns the exception just as that was raised.
 
     `on_thread` is told of the function's thread, which outlives a cancel. The caller enforces
-    `timeout`, which is given here only for `is_overdue`.
+    `timeout`, which is given here only for the watchdogs.
     """
+    if timeout < math.inf and watchers and (watcher := watchers.get(asyncio.get_running_loop())):
+        async with watcher(timeout):
+            return await _run(function, on_thread, timeout)
+    return await _run(function, on_thread, timeout)
+
+
+async def _run(function: Callable[[], Any], on_thread: OnThread | None, timeout: float) -> Returned:
     if inspect.iscoroutinefunction(function):
         return await _awaited(function, timeout)
     thread = in_thread(lambda: _called(function))

@@ -11,7 +11,7 @@ from swarmlog.actors.hosts.ray.directory import NAMESPACE, Directory
 from swarmlog.actors.hosts.ray.log_forwarding import LogForwarder
 from swarmlog.actors.hosts.ray.rpc import RpcServer
 from swarmlog.actors.hosts.ray.tasks import host_sandbox_on_ray
-from swarmlog.actors.hosts.ray.watchdogs import exit_when_blocked
+from swarmlog.actors.hosts.ray.watchdogs import watch_own_actor
 from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment
 from swarmlog.actors.session.host import SessionHost
 from swarmlog.definitions.configuration import Configuration
@@ -45,7 +45,7 @@ class SessionActor(RpcServer):
             self.host = SessionHost(deployment.swarm, self._log, name, runners, deployment.capacity)
             self._runtime = supervisor
             await self.host.start()
-            exit_when_blocked(asyncio.get_running_loop())
+            watch_own_actor(name, supervisor, deployment.swarm)
             return await self.reconfigure()
         except SwarmlogError as error:
             return error
@@ -78,7 +78,7 @@ class AgentActor(RpcServer):
             self._log = await open_log(deployment.store, expendable=True)
             self.host = AgentHost(deployment.swarm, agent, name, Directory(supervisor).locate)
             await self.host.start(self._log)
-            exit_when_blocked(asyncio.get_running_loop())
+            watch_own_actor(name, supervisor, deployment.swarm)
         except SwarmlogError as error:
             return error
         return None
@@ -107,7 +107,7 @@ class SubscriptionActor(RpcServer):
             self._log = await open_log(deployment.store, expendable=True)
             self.host = SubscriptionHost(deployment.swarm, subscription, name, self._log)
             await self.host.start()
-            exit_when_blocked(asyncio.get_running_loop())
+            watch_own_actor(name, supervisor, deployment.swarm)
         except SwarmlogError as error:
             return error
         return None

@@ -22,17 +22,15 @@ from swarmlog.actors.hosts.ray.directory import Directory
 from swarmlog.actors.hosts.ray.log_forwarding import handle_logs
 from swarmlog.actors.hosts.ray.rpc import RpcClient
 from swarmlog.actors.hosts.ray.supervisor import ACTOR_OPTIONS, Supervisor, SupervisorConfig
-from swarmlog.actors.hosts.ray.watchdogs import restart_when_silent
+from swarmlog.actors.hosts.ray.watchdogs import longest_timeout, restart_when_silent
 from swarmlog.actors.hosts.ray.worker_environment import WorkerEnvironment, pickled
 from swarmlog.actors.session.host import SessionHost
-from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.definitions.agent import AgentDefinition, Capability
 from swarmlog.definitions.configuration import Configuration
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import ConfigurationError, StoreError, describe
 from swarmlog.events.log import Log
 from swarmlog.events.values import new_id
-from swarmlog.projections.state import NO_TURN
 
 logger = logging.getLogger("swarmlog")
 
@@ -110,21 +108,6 @@ def _is_eager(swarm: Swarm, agent: AgentDefinition) -> bool:
     return bool(agent.name == swarm.default.name or agent.lifespan or has_service)
 
 
-def _longest_timeout(swarm: Swarm) -> float:
-    setups = Setups(swarm)
-    return max(
-        setups.wide_settings.tool_timeout,
-        *(setups.settings(each, NO_TURN.ask).tool_timeout for each in swarm.everyone.values()),
-        *(
-            tool.timeout or 0
-            for each in swarm.hosted.values()
-            for tool in each.tools.values()
-            if not tool.external
-        ),
-        *(each.timeout for each in swarm.subscriptions.values()),
-    )
-
-
 async def start_on_ray(
     deployment: Deployment,
     log: Log,
@@ -153,7 +136,7 @@ async def start_on_ray(
         subscriptions=list(swarm.subscriptions),
         session_actors=None if session_actors == "dedicated" else session_actors,
         pool_grows=pool_grows,
-        patience=_longest_timeout(swarm),
+        patience=longest_timeout(swarm),
         capacity=deployment.capacity,
         resume=deployment.resume,
         machine=socket.gethostname(),

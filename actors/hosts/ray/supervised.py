@@ -34,6 +34,8 @@ class SupervisedActor:
         """The actor may be silent for `patience` seconds. A lazy one starts once it is wanted."""
         self.sessions = 0
         self.is_lazy, self._patience = is_lazy, patience
+        self.allowed_silence = patience
+        """It is above `patience` while the actor runs a call with a longer timeout."""
         self.takes_work = True
         """False for either actor of a move, while the other one serves."""
         self.latest: str | None = None
@@ -122,7 +124,9 @@ class SupervisedActor:
             self._started.set_result(started := await self._start())
             if isinstance(started, str):
                 pause = 0.25
-                watching = asyncio.create_task(kill_when_silent(self._actor, self._patience))
+                watching = asyncio.create_task(
+                    kill_when_silent(self._actor, lambda: self.allowed_silence)
+                )
                 try:
                     await until_death(self._actor)
                 finally:
@@ -138,6 +142,7 @@ class SupervisedActor:
 
     async def _start(self) -> str | SwarmlogError:
         for _ in range(_STARTS):
+            self.allowed_silence = self._patience
             self.latest, self._actor, starting = self._spawn(self.latest)
             try:
                 error: SwarmlogError | None = await starting

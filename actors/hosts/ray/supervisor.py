@@ -76,7 +76,7 @@ class SupervisorConfig(NamedTuple):
     pool_grows: bool
     """Whether the pool keeps up with the cluster's CPU count."""
     patience: float
-    """The longest timeout of users' code, and so the longest that an actor may be silent."""
+    """The swarm's longest timeout, and so the longest that an actor is usually silent."""
     capacity: Capacity
     resume: bool
     machine: str
@@ -193,6 +193,11 @@ class Supervisor(RpcServer):
                     self._reported = reason
                     logger.warning("An agent's actor waits for the store. %s", reason)
             await asyncio.sleep(0.25)
+
+    async def allow_silence(self, name: str, seconds: float) -> None:
+        for actor in self._actors():
+            if actor.latest == name:
+                actor.allowed_silence = seconds
 
     async def is_retiring(self, name: str) -> bool:
         return any(actor.latest == name for actor in self._moving)

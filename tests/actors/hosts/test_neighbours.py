@@ -19,6 +19,9 @@ from tests.actors.hosts.probes import agent_pid, gone, process, supervisor_pid
 from tests.markers import needs
 from tests.puppet import Puppet, arrival, held, lines, note, outcomes, script, use
 
+SILENCE = 20
+"""An actor of the swarm below is pinged within 5 s, and then has 13 s to answer."""
+
 
 @tool(timeout=2)
 async def block() -> None:
@@ -45,7 +48,14 @@ async def poison(ledger: str) -> None:
     os._exit(1)
 
 
-def dies_of_arsenic(text):
+@tool
+async def labour() -> None:
+    time.sleep(SILENCE)
+
+
+async def dies_of_arsenic(text):
+    if text == "ponder":
+        time.sleep(SILENCE)
     if text == "arsenic":
         os._exit(1)
     return True
@@ -54,7 +64,7 @@ def dies_of_arsenic(text):
 @pytest.fixture(scope="module")
 @needs("ray")
 def crowded(tmp_path_factory):
-    tools = [block, hold_the_gil, slow, poison, process]
+    tools = [block, hold_the_gil, slow, poison, process, labour]
     agents = [Agent(f"agent{number}", Puppet(), tools=tools) for number in range(50)]
     swarm = Swarm(
         "crowd", agents, policies=[Policy("p", dies_of_arsenic)], settings={"tool_timeout": 10}
@@ -94,6 +104,22 @@ async def test_tools_that_kill_their_process_fail_only_their_own_turns(fresh, ga
     assert len(lines(ledger)) <= 8
     gate.touch()
     assert [each.status for each in await waiting] == ["done"] * 2
+
+
+async def test_a_call_may_block_for_a_timeout_that_a_send_or_configure_has_raised(crowded, fresh):
+    """Both the agent's actor and the session's are silent for longer than the swarm's timeout."""
+    before = await agent_pid(session := fresh())
+    reply = asyncio.create_task(session.send(script(use("labour")), settings={"tool_timeout": 60}))
+    while not any(each.type == "tool-started" and each.turn > 1 for each in await session.events()):
+        await asyncio.sleep(0.05)
+    await crowded.configure(tool_timeout=60)
+    try:
+        assert (await (other := fresh()).send("ponder")).status == "done"
+    finally:
+        await crowded.configure(tool_timeout=10)
+    await reply
+    assert ((await outcomes(session))[-1], await agent_pid(session)) == ("ok", before)
+    assert "turn-resumed" not in [each.type for each in await other.events()]
 
 
 @pytest.mark.parametrize("name", ["block", "hold_the_gil"])
