@@ -18,6 +18,7 @@ from swarmlog.events.log import (
     read_pages,
     stream_name,
 )
+from swarmlog.events.tenants import tenant_of_stream
 from swarmlog.events.types import Event
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.bans import Bans, fold_bans
@@ -49,6 +50,7 @@ class Aggregate(Generic[T]):
     ) -> None:
         self.name, self.state, self.seq = name, empty, 0
         self._log, self._fold, self._shape, self._client = log, fold, shape, client
+        self._is_erasable = client is not None or tenant_of_stream(name) is not None
         self._empty, self._snapshot_due = empty, SNAPSHOT_EVERY
         self._unsaved = Unsaved()
         self._incarnation: int | None = None
@@ -59,7 +61,7 @@ class Aggregate(Generic[T]):
 
     async def refresh(self) -> T:
         while True:
-            if self._client is not None and self._incarnation is None:
+            if self._is_erasable and self._incarnation is None:
                 found = (await self._log.incarnations([self.name])).get(self.name)
                 self._incarnation = found if self._incarnation is None else self._incarnation
                 if self._incarnation is None:
@@ -106,7 +108,7 @@ class Aggregate(Generic[T]):
         snapshot = None
         if self._shape and events and (self.seq >= self._snapshot_due or self._unsaved.is_much):
             snapshot = self._count_from(encode_state(self._fold, self._shape, self.state, self.seq))
-        is_new = self._client is not None and self._incarnation is None
+        is_new = self._is_erasable and self._incarnation is None
         incarnation = new_incarnation() if is_new else self._incarnation
         own = self.name, self.seq, stamped, blobs, None, snapshot
         return Append(*own, self._client, incarnation, self._last_commit)

@@ -43,9 +43,21 @@ class FeedItem:
     copied: bool = False
     """Whether the event is a fork's copy of an event of its source."""
     is_reply: bool = False
+    tenant: str | None = None
+    """The tenant whose event it is, if it has one."""
 
     def as_json(self) -> dict[str, Any]:
-        names = ("id", "position", "session", "client", "swarm", "parent", "fork", "copied")
+        names = (
+            "id",
+            "position",
+            "tenant",
+            "session",
+            "client",
+            "swarm",
+            "parent",
+            "fork",
+            "copied",
+        )
         return {name: getattr(self, name) for name in names} | {"event": event_json(self.event)}
 
 

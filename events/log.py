@@ -10,6 +10,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.consumers import Deliveries, Delivery
 from swarmlog.events.errors import StoreError
 from swarmlog.events.feed import FEED_PAGE, FeedItem, FeedPage
+from swarmlog.events.tenants import beside, qualified, split_tenant, tenant_of, tenant_prefix
 from swarmlog.events.types import Erased, Event
 from swarmlog.events.values import Digest
 
@@ -32,11 +33,19 @@ def new_incarnation() -> int:
 
 
 def session_stream(session: str) -> str:
-    return _SESSION + session
+    if type(session) is str:
+        return _SESSION + session
+    return tenant_prefix(tenant_of(session)) + _SESSION + session
 
 
 def session_of(stream: str) -> str | None:
-    return stream.removeprefix(_SESSION) if stream.startswith(_SESSION) else None
+    tenant, name = split_tenant(stream)
+    return qualified(name.removeprefix(_SESSION), tenant) if name.startswith(_SESSION) else None
+
+
+def child_of(session: str, call_id: str) -> str:
+    """The session that serves this call, if the call's tool is an agent."""
+    return beside(session, CHILD + call_id)
 
 
 def owner_name(runtime: str, host: str | int) -> str:
@@ -48,14 +57,15 @@ def runtime_of(owner: str) -> str:
 
 
 def stream_name(kind: str, swarm: str, name: str) -> str:
-    """The name of an aggregate's stream. The length keeps any two pairs of names apart."""
-    return f"{kind}/{len(swarm)}:{swarm}/{name}"
+    """An aggregate's stream, in the tenant of `name`. The length keeps any two pairs apart."""
+    return f"{tenant_prefix(tenant_of(name))}{kind}/{len(swarm)}:{swarm}/{name}"
 
 
 def split_stream_name(stream: str) -> tuple[str, str]:
     """The swarm and the name that were given to `stream_name`."""
-    length, _, rest = stream.partition("/")[2].partition(":")
-    return rest[: int(length)], rest[int(length) + 1 :]
+    tenant, name = split_tenant(stream)
+    length, _, rest = name.partition("/")[2].partition(":")
+    return rest[: int(length)], qualified(rest[int(length) + 1 :], tenant)
 
 
 class WaitEntry(NamedTuple):
@@ -116,6 +126,10 @@ class SessionInfo(NamedTuple):
     seq: int
     created: float
     updated: float
+    tenant: str | None = None
+
+    def unqualified(self) -> "SessionInfo":
+        return self._replace(id=str(self.id), client=str(self.client)) if self.tenant else self
 
 
 class SessionHead(NamedTuple):
@@ -256,12 +270,14 @@ class Log(Protocol):
         types: Collection[str] | None = None,
         stream: str | None = None,
         client: str | None = None,
+        tenant: str | None = None,
     ) -> FeedPage:
         """As `feed`, but it goes on past damage. It has all that `last_position` has covered.
 
         Args:
             types: Events of other types may be left out, which saves decoding them.
             stream: Only this stream's events, and those of the streams of `client`.
+            tenant: Only the events of this tenant's streams, and the records of erasures.
         """
 
     async def last_position(self) -> int:
@@ -281,6 +297,9 @@ class Log(Protocol):
 
     async def streams(self, prefix: str = "") -> list[str]:
         """The names of the streams that start with `prefix`, oldest first."""
+
+    async def aggregates(self, kind: str, tenant: str | None = None) -> list[str]:
+        """The streams that `stream_name` gave that kind, of one tenant or of all, oldest first."""
 
     def stream_pages(self) -> AsyncIterator[list[str]]:
         """The names of all streams, oldest first, a page at a time."""
@@ -302,6 +321,7 @@ class Log(Protocol):
         self,
         *,
         swarm: str | None = None,
+        tenant: str | None = None,
         client: str | None = None,
         status: str | None = None,
         since: float | None = None,
@@ -314,13 +334,19 @@ class Log(Protocol):
         """The matching sessions, last changed first. `due` picks those with a deadline by then.
 
         `fork` and `terminal` are those of `Summary`, so `fork=False` leaves forks out.
+        Here as in every query, a `client` is the one in its own tenant, or with none.
         """
 
     async def session_heads(self, swarm: str | None) -> list[SessionHead]:
         """All sessions of the swarm or of the store, children too, oldest first."""
 
     def waiting(
-        self, swarm: str | None, client: str | None, kind: str | None, since: float
+        self,
+        swarm: str | None,
+        client: str | None,
+        kind: str | None,
+        since: float,
+        tenant: str | None = None,
     ) -> AsyncGenerator[WaitingSession, None]:
         """The sessions that may have a wait of that kind from `since` on, longest waiting first."""
 
@@ -333,6 +359,12 @@ class Log(Protocol):
     async def tokens(self, swarm: str, client: str) -> int:
         """The tokens that all of the client's sessions have used."""
 
+    async def tenant_tokens(self, swarm: str, tenant: str) -> tuple[int, int]:
+        """The tokens that the tenant has used, in erased sessions too, and the rows summed."""
+
+    async def running(self, swarm: str, tenant: str) -> set[str]:
+        """The tenant's sessions that a process works on, without their children."""
+
     async def owners(self) -> list[str]:
         """Every process that is the owner of some session."""
 
@@ -342,6 +374,7 @@ class Log(Protocol):
         client: str | None,
         streams: Collection[str],
         redactions: Sequence[Redaction] = (),
+        tenant: str | None = None,
     ) -> list[str]:
         """Delete the client's streams, `streams` and all their children, and return their names.
 
@@ -351,6 +384,9 @@ class Log(Protocol):
 
         That commit also makes the redactions, or raises `Conflict` or `Gone` and does nothing. A
         redacted stream loses its snapshot and gets a new incarnation, so its readers start again.
+
+        Args:
+            tenant: All of its streams go too, and its usage no longer names it.
         """
 
     async def entry(self, stream: str) -> Entry | None: ...
@@ -414,10 +450,14 @@ async def feed_pages(
     types: Collection[str] | None = None,
     stream: str | None = None,
     client: str | None = None,
+    tenant: str | None = None,
 ) -> AsyncIterator[FeedPage]:
     """The pages of `Log.scan` that follow `after`, at least up to `end`."""
     while after < end:
-        yield (page := await log.scan(after, limit, types=types, stream=stream, client=client))
+        page = await log.scan(
+            after, limit, types=types, stream=stream, client=client, tenant=tenant
+        )
+        yield page
         after = page.end if page.is_full else end
 
 

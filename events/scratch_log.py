@@ -60,6 +60,9 @@ class ScratchLog:
     async def tokens(self, swarm: str, client: str) -> int:
         return 0
 
+    async def tenant_tokens(self, swarm: str, tenant: str) -> tuple[int, int]:
+        return 0, 0
+
     async def is_alive(self, owner: str) -> bool:
         """No owner counts as dead, so nothing that one had begun is taken over."""
         return True

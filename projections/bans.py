@@ -20,7 +20,7 @@ def banning(bans: Bans, client: str, policy: str | None, reason: str | None) -> 
     """The events that ban the client. There are none if that ban is in force already."""
     if any(each.policy == policy for each in bans):
         return []
-    return [ev.Ban(client=client, policy=policy, reason=reason)]
+    return [ev.Ban(client=str(client), policy=policy, reason=reason)]
 
 
 def unbanning(bans: Bans, policy: str | None, reason: str | None) -> list[ev.Event]:

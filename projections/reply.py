@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, TurnFailed
 from swarmlog.events.plain import well_formed
+from swarmlog.events.tenants import tenant_of
 from swarmlog.events.values import NO_USAGE, Ending, Usage, Value, WaitKind
 from swarmlog.projections.model_json import read_json
 from swarmlog.projections.session import apply
@@ -47,6 +48,8 @@ class Pending(Value):
     """When the wait began. Like `deadline`, it is a Unix time."""
     deadline: float | None = None
     """When the wait ends, or None if it has no end."""
+    tenant: Annotated[str | None, Encodable] = None
+    """The tenant whose session it is, if it has one."""
     unread: Annotated[list[str], Encodable] = Field(default_factory=list)
     """The client's messages that no model has seen yet, oldest first.
 
@@ -127,14 +130,15 @@ def pending_calls(session: str, state: SessionState, turn: Turn) -> list[Pending
     """What the session's turn waits for, or a background call's copy of one."""
     return [
         Pending(
-            session=session,
+            session=str(session),
+            tenant=tenant_of(session),
             call_id=each.call.call_id,
             kind=each.waiting.kind,
             tool=each.call.tool,
             arguments=each.call.arguments,
             reason=each.waiting.reason,
             for_client=each.waiting.for_client,
-            client=state.client,
+            client=str(state.client),
             agent=each.call.agent,
             created=each.waiting.time,
             deadline=each.waiting.deadline,
@@ -165,7 +169,7 @@ def reply_of(session: str, state: SessionState, number: int) -> Reply | None:
     if turn.status == "waiting" and number > turn.number:
         pending = pending_calls(session, state, turn)
         return Reply(
-            agent=turn.agent, status="waiting", pending=pending, turn=number, session=session
+            agent=turn.agent, status="waiting", pending=pending, turn=number, session=str(session)
         )
     if turn.status == "running" or number != turn.number:
         return None
@@ -184,7 +188,7 @@ def reply_of(session: str, state: SessionState, number: int) -> Reply | None:
         truncated=turn.truncated,
         usage=turn.usage,
         turn=number,
-        session=session,
+        session=str(session),
     )
     return failed_if_halted(reply) if reply.status == "waiting" else reply
 

@@ -177,6 +177,7 @@ def _case(event: ev.AnyEvent) -> _Handlers:
 
 def _session_created(state: SessionState, event: ev.SessionCreated) -> SessionState:
     state = state._replace(swarm=event.swarm, client=event.client, parent=event.parent)
+    state = state._replace(tenant=event.tenant).with_qualified_ids()
     return state._replace(agent=event.agent or "", default_agent=event.agent or "", door=event.door)
 
 

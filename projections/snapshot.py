@@ -61,7 +61,7 @@ def from_snapshot(
     if state and state.serves(Horizon(messages, tokens)):
         shapes, held = session.FEATURE_STATES, state.features
         features = {name: _adapter(shapes[name]).validate_python(held[name]) for name in held}
-        return state._replace(features=features)
+        return state._replace(features=features).with_qualified_ids()
     return SessionState(messages, tokens)
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import Summary, WaitEntry
+from swarmlog.events.tenants import qualified
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import (
     NO_USAGE,
@@ -304,6 +305,8 @@ class SessionState(NamedTuple):
     replies: int = 0
     tokens: int = 0
     parent: str | None = None
+    tenant: str | None = None
+    """`client` and `parent` are qualified by it."""
     default_agent: str = ""
     agent: str = ""
     """The active agent. Like the session's default, it is empty where it is the swarm's default."""
@@ -404,6 +407,13 @@ class SessionState(NamedTuple):
         calls = self.open_calls[0 if self.turn.status == "waiting" else len(self.turn.calls) :]
         events = [each.waiting for each in calls if each.waiting and each.needs_answer]
         return tuple(WaitEntry(each.time, each.seq, each.call_id, each.kind) for each in events)
+
+    def with_qualified_ids(self) -> "SessionState":
+        """Events and snapshots hold plain ids, so their tenant is put back on."""
+        if (tenant := self.tenant) is None:
+            return self
+        client, parent = qualified(self.client, tenant), qualified(self.parent, tenant)
+        return self._replace(client=client, parent=parent)
 
     def summary(self) -> Summary:
         owner = self.owner

@@ -43,6 +43,7 @@ from .features.assistant.skills import Skill as Skill
 from .features.assistant.skills import Skills as Skills
 from .features.forging.config import EmergentConfig as EmergentConfig
 from .features.forging.config import SelfImprovementConfig as SelfImprovementConfig
+from .namespace import Tenant as Tenant
 from .projections.reply import Pending as Pending
 from .projections.reply import Reply as Reply
 from .runtime import Runtime as Runtime

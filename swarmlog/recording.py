@@ -19,6 +19,7 @@ from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.log import CHILD, Log, read_all, session_stream
 from swarmlog.events.references import blobs_named
 from swarmlog.events.scratch_log import ScratchLog
+from swarmlog.events.tenants import beside, qualified
 from swarmlog.events.values import Digest
 
 FORMAT = 2
@@ -59,7 +60,7 @@ async def recording_of(log: Log, session: str) -> Recording:
                     recording.blobs[digest] = recording.blobs.get(digest) or await log.blob(digest)
                 except StoreError as error:
                     raise StoreError(f"Event {event.seq} of {stream!r}: {error}") from error
-        children = {session_stream(each): each for each in children_of(events)}
+        children = {session_stream(id := beside(name, each)): id for each in children_of(events)}
         found = await log.heads(children)
         due += [child for stream, child in children.items() if stream in found and child not in due]
     return recording
@@ -101,7 +102,8 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
             lengths = _heading(file.readline(_LONGEST_HEADING), path)
             lines = ((number, line) for number, line in enumerate(file, 2) if line.strip())
             try:
-                sessions = {name: _events(name, length, lines) for name, length in lengths.items()}
+                read = {name: _events(name, length, lines) for name, length in lengths.items()}
+                sessions = {qualified(id, vars(e[0])["tenant"]): e for id, e in read.items()}
                 return _whole(Recording(sessions, _blobs(lines)))
             except StoreError as error:
                 raise StoreError(f"The recording {path} cannot be read. {error}") from error

@@ -7,10 +7,9 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from datetime import datetime, timedelta
-from numbers import Integral, Real
+from datetime import timedelta
 from typing import Any, Literal, NoReturn, Self, get_args
 
 from swarmlog import blocking
@@ -18,18 +17,12 @@ from swarmlog.actors.feed.status import SubscriptionStatus, statuses
 from swarmlog.actors.feed.subscriptions import register
 from swarmlog.actors.hosts.hosting import Deployment, Hosting
 from swarmlog.actors.hosts.inline import InlineHosting
-from swarmlog.actors.remote import call_with_retry
 from swarmlog.actors.session.cache import Capacity
-from swarmlog.actors.session.erasure import erase
-from swarmlog.actors.session.host import SessionHost
-from swarmlog.actors.session.retention import cutoff, erase_idle
-from swarmlog.actors.state.access import Access
-from swarmlog.actors.turn.bans import BanChange
+from swarmlog.actors.session.erasure import erase_tenant
 from swarmlog.actors.turn.step_context import CLOSED
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.checks import check_type
 from swarmlog.definitions.model import Model
-from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.workflow_checks import check_steps
 from swarmlog.events.errors import (
@@ -39,31 +32,21 @@ from swarmlog.events.errors import (
     StoreError,
     check_choice,
     quoted,
-    suggestion,
 )
-from swarmlog.events.feed import FeedItem, TypeFilter
-from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, stream_name
+from swarmlog.events.log import Log, session_of
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
 from swarmlog.events.values import new_id
 from swarmlog.fake_clock import FakeClock
-from swarmlog.pending import PendingQuery, pending_page
-from swarmlog.projection_handle import ProjectionHandle
-from swarmlog.projections.reply import Pending
-from swarmlog.read_models.feed import checked_position, read_feed
-from swarmlog.read_models.prices import GivenPrices, Prices
+from swarmlog.namespace import Namespace, Tenant
 from swarmlog.read_models.upkeep import upkeep
-from swarmlog.read_models.usage import UsageRow, checked_groups, usage_rows
-from swarmlog.read_models.values import projection_named, value_of
 from swarmlog.runtime_ref import RuntimeRef
-from swarmlog.sending import checked_id, optional_id
-from swarmlog.session import AgentHandle, Session
 from swarmlog.tracing import traces
 
 Kind = Literal["ray", "inline"]
 _MIN_SEND_SLOTS = 10_000
 
 
-class Runtime(HasState):
+class Runtime(Namespace):
     """Runs a swarm. Use it in `async with` or `with`, or await `start()` and `close()`.
 
     Args:
@@ -169,21 +152,34 @@ class Runtime(HasState):
                 self._ref.open, self._ref.closed = None, True
                 atexit.unregister(self._ref.abandon)
 
-    def session(self, id: str, client: str | None = None) -> Session:
-        """Give a cheap handle on a session.
+    def tenant(self, id: str) -> Tenant:
+        """A view of one tenant, whose id is any text. It costs nothing, and creates nothing."""
+        return Tenant(self, id)
 
-        Without `client`, the session's own is meant, or `id` if the session is new.
+    async def erase(
+        self,
+        client: str | None = None,
+        session: str | None = None,
+        *,
+        idle_for: timedelta | None = None,
+        tenant: str | None = None,
+    ) -> int:
+        """Delete for good all that the store holds of a client, or one session and its children.
+
+        It reaches every swarm in the store, and gives the number of sessions that have gone.
+
+        Args:
+            idle_for: Instead, delete this swarm's sessions that have been at rest for so long.
+            tenant: By itself, delete all of that tenant, with its shared state and its bans.
+                With another argument, erase only within that tenant.
         """
-        return Session(self._ref, id, client)
-
-    def agent(self, name: str) -> AgentHandle:
-        """Give a handle whose `run(text, client=)` has this agent answer once, in a new session."""
-        if name not in self.swarm.everyone:
-            choices = suggestion(str(name), self.swarm.everyone)
-            raise InvalidRequest(
-                f"Swarm '{self.swarm.name}' has no agent {quoted(name)}. {choices}"
-            )
-        return AgentHandle(self._ref, self.swarm.name, name)
+        if tenant is None:
+            return await super().erase(client, session, idle_for=idle_for)
+        within = self.tenant(tenant)
+        if not (client is None and session is None and idle_for is None):
+            return await within.erase(client, session, idle_for=idle_for)
+        with self._store() as log:
+            return sum(session_of(each) is not None for each in await erase_tenant(log, tenant))
 
     async def configure(self, **changes: Any) -> None:
         """Change the swarm's settings and hooks, from each session's next turn, until `close`."""
@@ -200,140 +196,10 @@ class Runtime(HasState):
             self.swarm = swarm
             self._deployment = self._deployment._replace(swarm=self.swarm)
 
-    async def ban(self, client: str, policy: str | None = None, reason: str | None = None) -> None:
-        """Refuse all of this client's turns in this swarm, from the next one on."""
-        await self._change_bans(client, True, policy, reason)
-
-    async def unban(self, client: str, policy: str | None = None) -> None:
-        """Lift the ban under that policy, or all of the client's."""
-        await self._change_bans(client, False, policy, None)
-
-    async def erase(
-        self,
-        client: str | None = None,
-        session: str | None = None,
-        *,
-        idle_for: timedelta | None = None,
-    ) -> int:
-        """Delete for good all that the store holds of a client, or one session and its children.
-
-        It reaches every swarm in the store, and gives the number of sessions that have gone.
-
-        Args:
-            idle_for: Instead, delete this swarm's sessions that have been at rest for so long.
-        """
-        optional_id(client, "A client")
-        optional_id(session, "A session id")
-        if idle_for is not None and (client or session):
-            raise InvalidRequest("Give idle_for, or name a client or a session, but not both.")
-        with self._store() as log:
-            if idle_for is None:
-                erased = await erase(log, client, session)
-            else:
-                erased = await erase_idle(log, cutoff(idle_for), self.swarm.name)
-        return sum(session_of(each) is not None for each in erased)
-
-    def projection(self, name: str) -> ProjectionHandle:
-        """The value of a projection whose scope is "shared"."""
-        if (projection := projection_named(self.swarm, name)).scope != "shared":
-            raise InvalidRequest(
-                f"Projection '{name}' has a value for each {projection.scope}. "
-                f"Read it with runtime.session(id).projection({name!r})."
-            )
-
-        async def read() -> Any:
-            with self._store() as log:
-                return await value_of(log, self.swarm.name, projection)
-
-        return ProjectionHandle(name, read)
-
-    async def usage(
-        self,
-        by: Iterable[str] | str = "session",
-        *,
-        client: str | None = None,
-        since: datetime | float | None = None,
-        prices: GivenPrices | None = None,
-    ) -> list[UsageRow]:
-        """This swarm's model calls, with their tokens and their cost in dollars, for each group."""
-        groups, priced = checked_groups(by), Prices(prices)
-        start = since.timestamp() if isinstance(since, datetime) else since
-        optional_id(client, "A client")
-        with self._store() as log:
-            swarm = self.swarm.name
-            return await usage_rows(log, groups, priced, swarm=swarm, client=client, since=start)
-
-    async def sessions(
-        self,
-        *,
-        client: str | None = None,
-        status: str | None = None,
-        since: datetime | float | None = None,
-        limit: int | None = None,
-    ) -> list[SessionInfo]:
-        """This swarm's sessions, last changed first."""
-        optional_id(client, "A client")
-        if status is not None:
-            check_choice(status, STATUSES, "status")
-        if not isinstance(since, datetime | Real | None):
-            raise InvalidRequest(f"since must be a datetime or a Unix time, not {quoted(since)}.")
-        if not isinstance(limit, Integral | None):
-            raise InvalidRequest(f"limit must be a whole number, not {quoted(limit)}.")
-        start = since.timestamp() if isinstance(since, datetime) else since
-        with self._store() as log:
-            return await log.sessions(
-                swarm=self.swarm.name, client=client, status=status, since=start, limit=limit
-            )
-
-    async def pending(
-        self,
-        *,
-        client: str | None = None,
-        kind: str | None = None,
-        limit: int | None = None,
-        after: Pending | str | None = None,
-    ) -> list[Pending]:
-        """The calls that wait for a person in this swarm, longest waiting first.
-
-        Args:
-            kind: Only those of "approval", "external", "operator", "signal", "sleep" or "code".
-            after: The last of the page before, or its `call_id`. It may have been answered since.
-        """
-        if isinstance(after, str):
-            checked_id(after, "after")
-        query = PendingQuery(self.swarm.name, optional_id(client, "A client"), kind)
-        with self._store() as log:
-            return await pending_page(log, query, limit, after)
-
-    def feed(
-        self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False
-    ) -> AsyncIterator[FeedItem]:
-        """This swarm's events after a position, in order. With `follow`, new ones come too."""
-        return self._feed(checked_position(after), TypeFilter(types), follow)
-
-    async def _feed(self, after: int, picks: TypeFilter, follow: bool) -> AsyncIterator[FeedItem]:
-        with self._store() as log:
-            async for item in read_feed(log, after, picks, follow, self.swarm.name):
-                yield item
-
     async def subscriptions(self) -> list[SubscriptionStatus]:
         """How far each of this swarm's subscriptions has got, and what holds it up."""
         with self._store() as log:
             return await statuses(log, self.swarm.name)
-
-    async def _change_bans(
-        self, client: str, banned: bool, policy: str | None, reason: str | None
-    ) -> None:
-        checked_id(client, "A client")
-        optional_id(policy, "A policy")
-        optional_id(reason or None, "A reason")
-        change, locate = BanChange(client, banned, policy, reason), self._ref.hosting().locate
-        home = stream_name("bans", self.swarm.name, "")
-        await call_with_retry(locate, home, SessionHost.change_bans, change)
-
-    def _state_access(self) -> StateAccess:
-        ref = self._ref
-        return Access(lambda home: ref.hosting().locate(home), ref.types.states, None, None)
 
     @contextmanager
     def _store(self) -> Iterator[Log]:

@@ -43,6 +43,7 @@ from swarmlog.events.errors import (
 from swarmlog.events.log import new_incarnation
 from swarmlog.events.plain import parse_json, to_text
 from swarmlog.events.sizes import SMALL_BYTES, is_small, measure
+from swarmlog.events.tenants import beside, qualified, tenant_of
 from swarmlog.events.types import Message, TimerCancelled, TurnsDropped
 from swarmlog.events.types.turns import Door
 from swarmlog.events.union import Event
@@ -98,12 +99,15 @@ class Session(HasState):
         agent: str | None = None,
         door: Door = "code",
     ) -> None:
-        self.id = checked_id(id, "A session id")
-        self._address = Address(id, optional_id(client, "A client"), agent, door=door)
+        self.id = str(checked_id(id, "A session id"))
+        self.tenant = tenant_of(id)
+        """The tenant whose session it is, if it has one."""
+        self._address = Address(id, beside(id, optional_id(client, "A client")), agent, door=door)
         self._ref = ref
 
     def __repr__(self) -> str:
-        return f"Session({self.id!r})"
+        tenant = "" if self.tenant is None else f", tenant={self.tenant!r}"
+        return f"Session({self.id!r}{tenant})"
 
     async def send(self, text: str, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
         """Run a turn. It goes on to its end even if the caller goes away."""
@@ -430,7 +434,8 @@ class Session(HasState):
         """
         if at is not None and type(at) is not int:
             raise InvalidRequest(f"There is no event {quoted(at)}: at must be the seq of one.")
-        fork = Session(self._ref, new_id, self._address.client)
+        id = qualified(checked_id(new_id, "A session id"), self.tenant)
+        fork = Session(self._ref, id, self._address.client)
         await self._call(SessionHost.fork, self._address, new_id, at, new_incarnation())
         return fork
 
@@ -544,12 +549,16 @@ class Session(HasState):
         **kwargs: P.kwargs,
     ) -> T:
         if method not in _SENDING:
-            return await call_with_retry(self._locate, self.id, method, *args, **kwargs)
+            return await call_with_retry(
+                self._locate, self._address.session, method, *args, **kwargs
+            )
         # An actor that is short of CPU is slow even to refuse, and a flood would pile up here.
         if not self._ref.send_slots.acquire(blocking=False):
             raise Overloaded("This process has too many messages under way (max_busy). Try later.")
         try:
-            return await call_with_retry(self._locate, self.id, method, *args, **kwargs)
+            return await call_with_retry(
+                self._locate, self._address.session, method, *args, **kwargs
+            )
         finally:
             self._ref.send_slots.release()
 
@@ -557,21 +566,27 @@ class Session(HasState):
         return await self._ref.hosting().locate(session)
 
     def _state_access(self) -> StateAccess:
-        return Access(self._locate, self._ref.types.states, self.id, self._address.client)
+        return Access(
+            self._locate, self._ref.types.states, self._address.session, self._address.client
+        )
 
     def _expect(self, turn: int, keywords: SendOptions) -> None:
         if output := keywords.get("output"):
             outputs = self._ref.outputs
             if keywords.get("on_busy") == "merge" or keywords.get("debounce") is not None:
-                output = outputs.get((self.id, turn), output)  # The first message's counts.
-            outputs[self.id, turn] = output
+                output = outputs.get(
+                    (self._address.session, turn), output
+                )  # The first message's counts.
+            outputs[self._address.session, turn] = output
             if len(outputs) > _MAX_OUTPUTS:
                 outputs.pop(next(iter(outputs)), None)
 
     def _typed(self, reply: Reply) -> Reply:
         for file in reply.files:
             file._fetch = self._file
-        if reply.output is None or not (output := self._ref.outputs.get((self.id, reply.turn))):
+        if reply.output is None or not (
+            output := self._ref.outputs.get((self._address.session, reply.turn))
+        ):
             return reply
         try:
             parsed = instance_of(output, json_in(reply.text))
@@ -605,8 +620,8 @@ def _save(recording: Recording, path: Path, force: bool, store: str) -> None:
 class AgentHandle:
     """Made by `Runtime.agent`. On Ray it can be pickled, like a session's handle."""
 
-    def __init__(self, ref: RuntimeRef, swarm: str, name: str) -> None:
-        self.name, self._ref, self._swarm = name, ref, swarm
+    def __init__(self, ref: RuntimeRef, swarm: str, name: str, tenant: str | None) -> None:
+        self.name, self._ref, self._swarm, self._tenant = name, ref, swarm, tenant
 
     def __repr__(self) -> str:
         return f"AgentHandle({self.name!r})"
@@ -617,4 +632,5 @@ class AgentHandle:
         """Answer once, in a new session that `Reply.session` names."""
         key, client = optional_id(keywords.get("key"), "A key"), optional_id(client, "A client")
         id = new_id() if key is None else Blob.of([self._swarm, self.name, client, key]).digest[:24]
-        return await Session(self._ref, f"run-{id}", client, self.name).send(text, **keywords)
+        session = Session(self._ref, qualified(f"run-{id}", self._tenant), client, self.name)
+        return await session.send(text, **keywords)

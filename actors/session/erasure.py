@@ -1,13 +1,12 @@
 """Erasing a client or a session, its traces in other streams, and the calls it had begun."""
 
 import asyncio
-import hashlib
 import logging
 import shlex
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate
@@ -19,18 +18,20 @@ from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, Outage, StoreError
 from swarmlog.events.log import (
-    CHILD,
     Conflict,
     Gone,
     Log,
     Redaction,
     SessionInfo,
     Summary,
+    child_of,
     read_pages,
     session_stream,
     stream_name,
 )
+from swarmlog.events.tenants import tenant_of, tenant_of_stream
 from swarmlog.events.types.base import new_commit_id
+from swarmlog.events.types.sessions import hashed
 from swarmlog.projections import persona
 from swarmlog.projections.forged import (
     AGENT_STREAMS,
@@ -50,11 +51,20 @@ _STOP_SECONDS = 0.1
 
 
 T = TypeVar("T")
+Scope = Literal["client", "session", "idle", "tenant"]
 _MOST_NAMED = 20
 
 
-def hashed(id: str) -> str:
-    return hashlib.sha256(id.encode("utf-8", "surrogatepass")).hexdigest()
+def record_of(scope: Scope, id: str | None, tenant: str | None) -> ev.Erased:
+    """The store fills in how many streams have gone."""
+    return ev.Erased(
+        scope=scope,
+        sha256=hashed(id) if id else "",
+        tenant_sha256=tenant and hashed(tenant),
+        streams=0,
+        time=ambient.now(),
+        commit=new_commit_id(),
+    )
 
 
 async def doomed(log: Log, client: str | None, session: str | None) -> list[str]:
@@ -85,13 +95,8 @@ async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
     sessions = await doomed(log, client, session)
     entry = None if session is None else await log.entry(session_stream(session))
     traces = Traces(log, sessions, entry.summary if entry else None)
-    record = ev.Erased(
-        scope="client" if session is None else "session",
-        sha256=hashed(session or client or ""),
-        streams=0,
-        time=ambient.now(),
-        commit=new_commit_id(),
-    )
+    id = session or client
+    record = record_of("client" if session is None else "session", id, tenant_of(id))
     whose, own = client if session is None else None, [] if session is None else [session]
     named = [*map(session_stream, sessions), *await turn_streams(log, own)]
     while True:
@@ -106,6 +111,14 @@ async def erase(log: Log, client: str | None, session: str | None) -> list[str]:
     return erased
 
 
+async def erase_tenant(log: Log, tenant: str) -> list[str]:
+    """A tenant leaves traces only in its own streams, so nothing else has to be redacted."""
+    await keep_usage(log)
+    erased = await log.erase(record := record_of("tenant", tenant, tenant), None, (), (), tenant)
+    await erase_from_runs(log, record, None, erased, tenant)
+    return erased
+
+
 async def keep_usage(log: Log) -> None:
     """Count the calls that are about to go, since an erasure keeps only those that are counted."""
     await log.append()  # This migrates a store that has no tables for them yet.
@@ -114,7 +127,7 @@ async def keep_usage(log: Log) -> None:
 
 async def _builds_of(log: Log, sessions: Collection[str]) -> list[str]:
     builds = [each.id for each in await log.sessions(swarm=BUILD) if each.id not in sessions]
-    if not builds or not sessions:
+    if not builds or not sessions or any(map(tenant_of, sessions)):  # No build reads a tenant's.
         return []
     copying = set()
     try:
@@ -146,6 +159,8 @@ def erased_by(records: Sequence[ev.Event]) -> Callable[[ScopeCache], bool]:
 
     def is_erased(cache: ScopeCache) -> bool:
         if cache.client and ("client", hashed(cache.client)) in named:
+            return True
+        if cache.tenant and ("tenant", hashed(cache.tenant)) in named:
             return True
         id = hashed(cache.scope_id)
         return cache.scope == "session" and (("session", id) in named or id[:SHORT_HASH] in idle)
@@ -226,6 +241,10 @@ def _redacted(event: ev.Event, notes: set[str]) -> ev.Event:
     return event
 
 
+def _tenant_flag(tenant: str | None) -> str:
+    return "" if tenant is None else f" --tenant={shlex.quote(tenant)}"
+
+
 class Traces:
     """The traces of the sessions that are about to be erased.
 
@@ -245,7 +264,12 @@ class Traces:
 
     async def redactions(self) -> list[Redaction]:
         """Each call reads only what has been appended since the last."""
-        names = [*await self._log.streams(f"{AGENT_STREAMS}/"), *self._clients]
+        names = [*self._clients]
+        for tenant in {*map(tenant_of, self._sessions)} or {None}:
+            if tenant is None:
+                names += await self._log.streams(f"{AGENT_STREAMS}/")
+            else:
+                names += await self._log.aggregates(AGENT_STREAMS, tenant)
         if self._single:
             names.append(stream_name("client", self._single.swarm, self._single.client))
         # These are read before the sessions, since a note's cause is stored before the note.
@@ -277,24 +301,29 @@ class Traces:
         ]
         forged = {id for each in self._outputs.values() for id in each.state.tools}
         for stream in self._holders.values():
+            flag = _tenant_flag(tenant_of_stream(stream.name))
             remains += [
                 f"The promoted tool {each.tool.name!r} stays, with its definition and verdicts. "
                 f"To take it out of use, run: agents tools --retire {shlex.quote(each.tool.id)}"
+                f"{flag}"
                 for each in fold_agent_state(AgentState(), stream.state).tools.values()
                 if each.tool.id in forged
             ]
         if not (single := self._single):
             return remains
+        flag = _tenant_flag(tenant_of(single.client))
         others = await self._log.sessions(swarm=single.swarm, client=single.client)
         forks = await self._log.sessions(swarm=single.swarm, client=single.client, fork=True)
         if copies := [shlex.quote(each.id) for each in forks if await self._is_copy(each)]:
-            commands = "; ".join(f"agents erase --session {id}" for id in copies[:_MOST_NAMED])
+            commands = "; ".join(
+                f"agents erase --session {id}{flag}" for id in copies[:_MOST_NAMED]
+            )
             more = f" (and so for {len(copies) - _MOST_NAMED:,} more)" * (len(copies) > _MOST_NAMED)
             remains.append(f"The session's forks stay. To remove them, run: {commands}{more}")
         if others and self._notes():
             remains.append(
                 "The client's other sessions keep the persona's notes that they were shown. "
-                f"To remove those sessions, run: agents erase {shlex.quote(single.client)}"
+                f"To remove those sessions, run: agents erase {shlex.quote(single.client)}{flag}"
             )
         return remains
 
@@ -306,7 +335,8 @@ class Traces:
             new = Aggregate(self._log, session_stream(session), _Output(), _fold_output)
             await self._refresh(stream := self._outputs.setdefault(session, new))
             if self._single:
-                children = {session_stream(CHILD + id): CHILD + id for id in stream.state.calls}
+                ids = (child_of(session, id) for id in stream.state.calls)
+                children = {session_stream(id): id for id in ids}
                 found = {children[name] for name in await self._log.heads(children)}
                 self._sessions += found.difference(self._sessions)
 

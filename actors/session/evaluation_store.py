@@ -10,6 +10,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import NoStore, StoreError
 from swarmlog.events.log import Log, session_of
 from swarmlog.events.stores.locations import open_log
+from swarmlog.events.tenants import qualified, split_tenant, tenant_of, tenant_prefix
 from swarmlog.tools.workspace import data_folder
 
 logger = logging.getLogger("swarmlog")
@@ -49,24 +50,37 @@ def list_for_erasure(log: Log, runs: Path) -> None:
 
 
 def turn_stream(run: str, turn: int, session: str) -> str:
-    return f"{TURNS}{run}/{turn}/{session}"
+    return f"{tenant_prefix(tenant_of(session))}{TURNS}{run}/{turn}/{session}"
+
+
+def session_of_turn(stream: str) -> str:
+    tenant, name = split_tenant(stream)
+    return qualified(name.split("/", 3)[3], tenant)
+
+
+async def all_turn_streams(log: Log) -> list[str]:
+    return await log.aggregates(TURNS.removesuffix("/"))
 
 
 async def turn_streams(log: Log, sessions: Collection[str]) -> list[str]:
     """The streams of these sessions' turns, in every run that the store holds."""
-    names = await log.streams(TURNS) if sessions else []
-    return [each for each in names if each.split("/", 3)[3] in sessions]
+    names = await all_turn_streams(log) if sessions else []
+    return [each for each in names if session_of_turn(each) in sessions]
 
 
 async def erase_from_runs(
-    log: Log, record: ev.Erased, client: str | None, streams: Collection[str]
+    log: Log,
+    record: ev.Erased,
+    client: str | None,
+    streams: Collection[str],
+    tenant: str | None = None,
 ) -> None:
     """Repeat an erasure of these streams of the log in each store of its runs."""
     sessions = set(filter(None, map(session_of, streams)))
     failures = []
     for path in filter(Path.is_file, _stores(log)):
         try:
-            await _erase_turns(path, record, client, sessions)
+            await _erase_turns(path, record, client, sessions, tenant)
         except NoStore:
             continue
         except StoreError as error:
@@ -79,15 +93,19 @@ async def erase_from_runs(
 
 
 async def _erase_turns(
-    path: Path, record: ev.Erased, client: str | None, sessions: Collection[str]
+    path: Path, record: ev.Erased, client: str | None, sessions: Collection[str], tenant: str | None
 ) -> None:
     """Only evaluated turns go, since the file may also hold another app's sessions."""
     runs = await open_log(str(path), create=False)
     try:
         streams = await turn_streams(runs, sessions)
         if client is not None and await runs.sessions(limit=1):
-            streams += [e for e in await runs.streams(TURNS) if await runs.client_of(e) == client]
+            streams += [
+                e for e in await all_turn_streams(runs) if await runs.client_of(e) == client
+            ]
             client = None
+        if tenant is not None:
+            streams += await runs.aggregates(TURNS.removesuffix("/"), tenant)
         if streams or client is not None:
             await runs.erase(record, client, set(streams))
     finally:

@@ -38,7 +38,8 @@ def report(ctx: StepContext, unit: UnitOfWork, own: object = None) -> None:
     settings, to = ctx.settings(unit.state), own or logger
     if not (own or _has_readers(settings)):
         return
-    about: dict[str, Any] = {"session": ctx.session, "client": unit.state.client}
+    about: dict[str, Any] = {"session": str(ctx.session), "client": str(unit.state.client)}
+    about["tenant"] = unit.state.tenant
     about["process_id"] = ctx.setups.wide_settings.process_id or ""
     for event in unit.events:
         setting, line = _LINES.get(type(event), ("", ""))

@@ -16,6 +16,7 @@ from swarmlog.events.log import (
     session_stream,
 )
 from swarmlog.events.references import blobs_named
+from swarmlog.events.tenants import beside
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.projections.session import fold
 from swarmlog.projections.snapshot import SNAPSHOT_EVERY, Unsaved, to_snapshot
@@ -38,7 +39,7 @@ async def fork(
     Args:
         horizon: How much of the past the fork's snapshot keeps. By default, the default window.
     """
-    stream, target = session_stream(source), session_stream(new)
+    stream, target = session_stream(source), session_stream(beside(source, new))
     if (entry := await log.entry(stream)) is None:
         raise InvalidRequest(f"There is no session '{source}'.")
     at = entry.head if at is None else at
@@ -50,7 +51,7 @@ async def fork(
         digests = {digest for event in events for digest in blobs_named(event)}
         blobs = [Blob(digest, await log.blob(digest)) for digest in digests]
         unit = UnitOfWork(fold(empty, events), ambient.now(), new_commit_id())
-        unit.add(ev.Forked(source=source))
+        unit.add(ev.Forked(source=str(source)))
         for event in (*_closing(unit.state), *_without_background(unit.base)):
             unit.add(event)
         events += unit.events

@@ -79,6 +79,7 @@ from swarmlog.events.log import (
     session_of,
     session_stream,
 )
+from swarmlog.events.tenants import beside
 from swarmlog.projections.loading import in_full, load_state
 from swarmlog.projections.reply import Reply
 from swarmlog.projections.scope_state import ScopeState
@@ -290,8 +291,9 @@ class SessionHost:
         projection = projection_named(swarm, name)
         await self._check_recorded(address)
         client = await log.client_of(session_stream(address.session)) or address.client
-        owners = {"session": address.session, "client": client or address.session, "shared": ""}
-        return await value_of(log, swarm.name, projection, owners[projection.scope])
+        owners = {"session": address.session, "client": client or address.session}
+        whose = owners.get(projection.scope, beside(address.session, ""))
+        return await value_of(log, swarm.name, projection, whose)
 
     async def fork(self, address: Address, new: str, at: int | None, incarnation: int) -> None:
         await self._check_recorded(address)

@@ -24,6 +24,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Append, Conflict, Log, new_incarnation, session_stream
 from swarmlog.events.plain import parse_json
+from swarmlog.events.tenants import tenant_of, unqualified
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.events.values import Attachment, Ending, Outcome, TurnOptions, new_id
 from swarmlog.files.convert import Shown
@@ -62,7 +63,7 @@ async def import_transcript(
             found = await log.read(stream, 0, 1)
     for first in found:
         assert type(first) is ev.SessionCreated
-        is_own = first.swarm == swarm.name and address.client in (None, first.client)
+        is_own = first.swarm == swarm.name and unqualified(address.client) in (None, first.client)
         if is_own and first.imported == transcript.fingerprint:
             return False
     raise InvalidRequest(
@@ -106,7 +107,8 @@ class SessionWriter:
         session, client, agent, _, door = self._address
         created = ev.SessionCreated(
             swarm=self._setups.swarm.name,
-            client=client or session,
+            tenant=tenant_of(session),
+            client=str(client or session),
             agent=agent,
             door=door,
         )

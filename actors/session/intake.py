@@ -28,6 +28,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import FORGING_DISABLED, ConfigurationError, InvalidRequest, suggestion
 from swarmlog.events.plain import parse_json, to_text
+from swarmlog.events.tenants import tenant_of, unqualified
 from swarmlog.events.values import Attachment, DirectToolCall, TurnOptions
 from swarmlog.files import convert
 from swarmlog.files.convert import Shown
@@ -118,8 +119,9 @@ async def opening(ctx: StepContext, address: Address) -> Changes:
     setups = ctx.host.setups
     swarm, hooks = setups.swarm, setups.wide_hooks
     client = address.session if address.client is None else address.client
-    created: dict[str, Any] = {"swarm": swarm.name, "client": client, "parent": address.parent}
-    created["door"] = address.door
+    setups.check_adapters(tenant := tenant_of(address.session))
+    created: dict[str, Any] = {"swarm": swarm.name, "tenant": tenant, "client": str(client)}
+    created |= {"parent": unqualified(address.parent), "door": address.door}
     if address.agent or not (hooks.default_agent or hooks.default_stack or hooks.history_adapter):
         return [ev.SessionCreated(**created, agent=address.agent)]
     caller, who = (
@@ -149,7 +151,7 @@ async def opening(ctx: StepContext, address: Address) -> Changes:
     if get := method(hooks.history_adapter, "get"):
         name = agent or (stack[-1] if stack else swarm.default.name)
         await replace(ctx, setups=setups).wait_for_adapter("history_adapter", client)
-        earlier = await caller.decide("The history adapter's get", get, client=client, agent=name)
+        earlier = await caller.ask("The history adapter's get", get, client=client, agent=name)
         redactor = Redactor.of(setups, address, SessionState(0), name)
         for said in [_message(each, name) for each in earlier or ()]:
             text = await redactor.apply(said.text) if said.role == "user" else said.text

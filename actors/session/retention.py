@@ -4,10 +4,9 @@ from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 
-from swarmlog.actors.session.erasure import SHORT_HASH, Traces, hashed, keep_usage
+from swarmlog.actors.session.erasure import SHORT_HASH, Traces, keep_usage, record_of
 from swarmlog.actors.session.evaluation_store import erase_from_runs
 from swarmlog.events import ambient
-from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, quoted
 from swarmlog.events.log import (
     Append,
@@ -19,7 +18,8 @@ from swarmlog.events.log import (
     session_stream,
     stream_name,
 )
-from swarmlog.events.types.base import new_commit_id
+from swarmlog.events.tenants import tenant_of
+from swarmlog.events.types.sessions import hashed
 
 _AT_REST = ("done", "cancelled", "refused", "failed")
 
@@ -33,11 +33,14 @@ def cutoff(idle_for: object) -> float:
     return ambient.now() - idle_for.total_seconds()
 
 
-async def idle_sessions(log: Log, before: float, swarm: str | None) -> list[SessionHead]:
+async def idle_sessions(
+    log: Log, before: float, swarm: str | None, tenant: str | None = None
+) -> list[SessionHead]:
     """Sessions go or stay together with their children, so all of them must be at rest."""
     children = defaultdict[str | None, list[SessionHead]](list)
     for each in await log.session_heads(swarm):
-        children[each.summary.parent].append(each)
+        if tenant in (None, tenant_of(each.id)):
+            children[each.summary.parent].append(each)
     idle: list[SessionHead] = []
     for root in children.pop(None, ()):
         family = [root]
@@ -53,25 +56,21 @@ def _is_idle(session: SessionHead, before: float) -> bool:
     return session.updated <= before and summary.status in _AT_REST and not has_work
 
 
-async def erase_idle(log: Log, before: float, swarm: str | None) -> list[str]:
+async def erase_idle(
+    log: Log, before: float, swarm: str | None, tenant: str | None = None
+) -> list[str]:
     """Give the names of the streams that have gone.
 
     The erasure checks that each session still ends where it did, so one that wakes meanwhile stays.
     """
     while True:
         await keep_usage(log)
-        idle = await idle_sessions(log, before, swarm)
+        idle = await idle_sessions(log, before, swarm, tenant)
         ids = [each.id for each in idle]
         clients = {stream_name("client", each.summary.swarm, each.summary.client) for each in idle}
         traces = Traces(log, ids, None, [*await log.heads(clients)])
-        record = ev.Erased(
-            scope="idle",
-            sha256="",
-            sessions=tuple(hashed(id)[:SHORT_HASH] for id in ids),
-            streams=0,
-            time=ambient.now(),
-            commit=new_commit_id(),
-        )
+        hashes = tuple(hashed(id)[:SHORT_HASH] for id in ids)
+        record = record_of("idle", None, tenant).model_copy(update={"sessions": hashes})
         checks = [
             Append(session_stream(each.id), each.head, incarnation=each.incarnation)
             for each in idle

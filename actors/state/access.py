@@ -19,6 +19,7 @@ from swarmlog.events import ambient
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, SessionErased
 from swarmlog.events.stores.group_commit import GroupCommit
+from swarmlog.events.tenants import tenant_of, tenant_prefix
 from swarmlog.events.values import new_id
 from swarmlog.projections.scope_state import HeldChange, Versioned
 from swarmlog.tools import user_code
@@ -84,6 +85,7 @@ class Access:
     Args:
         loop: The only event loop on which `locate` works, if it does not work on all.
         incarnation: Gives the session's incarnation, for a tool or hook that must not outlive it.
+        tenant: Whose shared values are meant, if there is no session to say so.
 
     Each tool call and each step's hooks have their own access, which refuses a stale write. A
     caller's access lasts as long as its handle, which may be any time, so it tracks no reads.
@@ -97,7 +99,9 @@ class Access:
         client: str | None,
         loop: asyncio.AbstractEventLoop | None = None,
         incarnation: Callable[[], int | None] | None = None,
+        tenant: str | None = None,
     ) -> None:
+        self._tenant = tenant or tenant_of(session)
         self.types, self._incarnation = types, incarnation
         self._reads = Reads() if incarnation else None
         self._locate, self._session, self._client, self._loop = locate, session, client, loop
@@ -222,8 +226,10 @@ class Access:
 
     async def _resolve(self, kind: Kind, name: str, writing: bool = False) -> StateRef:
         who = self._session, self._client, self._incarnation and self._incarnation()
-        scope_id = self._session or f"{kind}/{name}"
-        ref = await self._call_at(scope_id, StateService.resolve, kind, name, *who, writing)
+        scope_id = self._session or f"{tenant_prefix(self._tenant)}{kind}/{name}"
+        ref = await self._call_at(
+            scope_id, StateService.resolve, kind, name, *who, writing, self._tenant
+        )
         if receiver := being_told.get():
             ref = ref._replace(being_told=receiver)
         # A fork reads the original until its first write, which copies that.

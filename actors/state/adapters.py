@@ -20,14 +20,14 @@ async def starting_value(
         if not (get := method(hooks.storage_adapter, "get")):
             return None
         with failing_as("adapter"):
-            items = await caller.decide("The storage adapter's get", get, **who, default=[])
+            items = await caller.ask("The storage adapter's get", get, **who, default=[])
         items = checked_items(bounds.upsert.taken(items or [], subject), of.name)
         return ev.ItemsUpserted(name=of.name, items=items, loaded=True)
     if is_built_in(of.name) or not (get := method(hooks.state_adapter, "get")):
         return None
     default = copy.deepcopy(of.default)
     with failing_as("adapter"):
-        value = await caller.decide("The state adapter's get", get, **who, default=default)
+        value = await caller.ask("The state adapter's get", get, **who, default=default)
     bounds.value.check(value, subject)
     value = of.default if value is None else of.plain(value, subject)
     return ev.StateChanged(name=of.name, value=value, loaded=True)

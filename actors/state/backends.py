@@ -10,7 +10,8 @@ from swarmlog.definitions.state_handles import Scope, StateBounds
 from swarmlog.events import ambient
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import SessionErased
-from swarmlog.events.log import ANYWHERE, Append, Gone, Log, session_stream
+from swarmlog.events.log import ANYWHERE, Append, Gone, Log, session_stream, stream_name
+from swarmlog.events.tenants import qualified, tenant_of_stream
 from swarmlog.events.types import Change, ItemsRemoved, StateChanged
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 
@@ -52,6 +53,13 @@ class StateRef(NamedTuple):
         return SessionErased(
             f"The session or its client was erased while the {self.kind} '{self.name}' was in use."
         )
+
+
+def shared_stream(kind: Kind, swarm: str, name: str, scope: Scope, tenant: str | None) -> str:
+    """The stream of a state or storage whose scope is `shared` or `global`."""
+    if scope == "global":
+        return stream_name(f"global-{kind}", swarm, name)
+    return stream_name(kind, swarm, qualified(name, tenant))
 
 
 class StateWrite(NamedTuple):
@@ -130,6 +138,7 @@ class ScopeCache:
 
     def __init__(self, log: Log, ref: StateRef) -> None:
         self.scope, self.scope_id, self.client = ref.scope, ref.scope_id, ref.client
+        self.tenant = tenant_of_stream(ref.stream)
         client = ref.client if ref.scope == "client" else None
         self.stream: Aggregate[ScopeState] | None = None
         if ref.scope != "session":

@@ -17,11 +17,12 @@ from swarmlog.actors.state.backends import (
     StateRef,
     StateWrite,
     StreamBackend,
+    shared_stream,
 )
 from swarmlog.actors.state.migration import migrated
 from swarmlog.actors.state.reads import ExpectedItems
 from swarmlog.definitions.context import TurnContext
-from swarmlog.definitions.hooks import method
+from swarmlog.definitions.hooks import adapter_fault, method
 from swarmlog.definitions.state import State, Storage, is_built_in, is_persisted
 from swarmlog.definitions.state_handles import StateBounds
 from swarmlog.definitions.swarm import Swarm
@@ -29,9 +30,16 @@ from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import pack, unpack
 from swarmlog.events.consumers import Delivery
-from swarmlog.events.errors import InvalidRequest, StaleWrite, quoted, suggestion
+from swarmlog.events.errors import (
+    ConfigurationError,
+    InvalidRequest,
+    StaleWrite,
+    quoted,
+    suggestion,
+)
 from swarmlog.events.log import Append, DuplicateKey, Log, session_stream, stream_name
 from swarmlog.events.sizes import measure
+from swarmlog.events.tenants import tenant_of_stream
 from swarmlog.events.values import new_id
 from swarmlog.projections.scope_state import Item, Items, ScopeState, Versioned, fold_scope_state
 from swarmlog.tools.hook_calls import HookCaller
@@ -42,6 +50,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_SHARED = ("shared", "global")
 
 
 class Identity(NamedTuple):
@@ -79,16 +89,17 @@ class StateService:
         self._swarm = swarm
         self._settings, self._hooks = swarm.in_force
         self._bounds = StateBounds.of(self._settings)
+        self._adapter_fault = adapter_fault(self._hooks)
 
     def scope_ids(self) -> list[str]:
         return [cache.scope_id for cache in self.caches.values()]
 
     def evict(self, idle_since: float, most: int) -> None:
-        """Drop the caches that are long unused, or too many. Shared ones are few, and stay."""
+        """Drop the caches that are long unused, or too many."""
         excess = len(self.caches) - most
         leaving: list[str] = []
         for scope_id, cache in self.caches.items():  # least recently used first
-            if cache.scope != "shared" and not cache.writing.locked():
+            if not (_stays(cache) or cache.writing.locked()):
                 if len(leaving) >= excess and cache.used > idle_since:
                     break
                 leaving.append(scope_id)
@@ -107,28 +118,32 @@ class StateService:
         client: str | None,
         incarnation: int | None,
         writing: bool,
+        tenant: str | None = None,
     ) -> StateRef:
         """Find whose value is meant. A tool or hook may outlive its session's `incarnation`."""
         of, swarm = self._declared(kind, name), self._swarm.name
-        is_stored, scope_id = is_persisted(of, self._settings), stream_name(kind, swarm, name)
+        if tenant is not None and self._adapter_fault:
+            raise ConfigurationError(self._adapter_fault)
+        is_stored, is_shared = is_persisted(of, self._settings), of.scope in _SHARED
+        scope_id = shared_stream(kind, swarm, name, of.scope, tenant)
         ref = StateRef(kind, name, of.scope, scope_id, None, is_stored, self._bounds)
         if isinstance(of, State):
             ref = ref._replace(shape=of.version)
         if session is None:
-            if of.scope == "shared":
+            if is_shared:
                 return ref
             raise InvalidRequest(
                 f"The {kind} '{name}' has the scope '{of.scope}'. Reach it through a session."
             )
-        who = await self._sessions.identify(
-            session, client, incarnation, writing and of.scope != "shared"
-        )
+        who = await self._sessions.identify(session, client, incarnation, writing and not is_shared)
         own = _in_session(ref, session, who)
         if of.scope == "session":
             return own
         if of.scope == "client":
             scope_id = stream_name("client", swarm, who.client)
             ref = ref._replace(scope_id=scope_id, client=who.client, requesters=own.requesters)
+        elif of.scope == "shared" and tenant is not None:  # No write may outlast the tenant.
+            ref = ref._replace(requesters=own.requesters)
         if not who.in_fork:
             return ref
         while who.parent:  # A fork's children share its copy.
@@ -242,7 +257,9 @@ class StateService:
             if not isinstance(change, ev.StateChanged):  # Later changes only make these newer.
                 stream = Aggregate(log, due.stream, current, fold_scope_state, ScopeState)
                 current = await stream.refresh()
-            await tell_adapter(self._hooks, self._caller_for("", client), change, current)
+            await tell_adapter(
+                self._hooks, self._caller_for(due.stream, "", client), change, current
+            )
 
     def _telling(
         self, ref: StateRef, stream: Aggregate[ScopeState], append: Append
@@ -362,11 +379,18 @@ class StateService:
         return cache, stored if ref.is_stored else MemoryBackend(stored, cache)
 
     def _caller(self, ref: StateRef) -> HookCaller:
-        return self._caller_for(ref.scope_id if ref.scope == "session" else "", ref.client or "")
+        session = ref.scope_id if ref.scope == "session" else ""
+        return self._caller_for(ref.stream, session, ref.client or "")
 
-    def _caller_for(self, session: str, client: str) -> HookCaller:
-        context = TurnContext(session, client, "", None, swarm=self._swarm.name)
+    def _caller_for(self, stream: str, session: str, client: str) -> HookCaller:
+        tenant = tenant_of_stream(stream)
+        context = TurnContext(session, client, "", None, tenant=tenant, swarm=self._swarm.name)
         return HookCaller(context, self._settings.tool_timeout)
+
+
+def _stays(cache: ScopeCache) -> bool:
+    """Shared values are few, except tenants'. Those stay only if the store does not have them."""
+    return cache.scope in _SHARED and (cache.tenant is None or any(cache.unstored))
 
 
 def _in_session(ref: StateRef, session: str, who: Identity) -> StateRef:

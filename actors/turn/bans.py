@@ -12,13 +12,14 @@ from weakref import WeakValueDictionary
 from swarmlog.actors.aggregate import ban_stream
 from swarmlog.actors.feed.hook_consumers import HookConsumers, Notice
 from swarmlog.definitions.context import TurnContext
-from swarmlog.definitions.hooks import method
+from swarmlog.definitions.hooks import adapter_fault, method
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events import types as ev
 from swarmlog.events.consumers import Delivery
-from swarmlog.events.errors import InvalidRequest, suggestion
+from swarmlog.events.errors import ConfigurationError, InvalidRequest, suggestion
 from swarmlog.events.failures import failing_as, with_code
-from swarmlog.events.log import Append, Log, owner_name, read_all, stream_name
+from swarmlog.events.log import Append, Log, owner_name, read_all, split_stream_name, stream_name
+from swarmlog.events.tenants import qualified
 from swarmlog.events.values import new_id
 from swarmlog.projections.bans import Bans, banning, fold_bans, unbanning
 from swarmlog.tools.hook_calls import HookCaller, HookFailed
@@ -40,7 +41,7 @@ async def listed_clients(swarm: Swarm, caller: HookCaller, policy: str | None) -
     if not get or policy not in asked_policies(swarm):
         return None
     with failing_as("adapter"):
-        answer = await caller.decide("The ban adapter's get", get, policy=policy, swarm=swarm.name)
+        answer = await caller.ask("The ban adapter's get", get, policy=policy, swarm=swarm.name)
     client = caller.context.client
     if isinstance(answer, str) and answer in ("", client):  # It answers for this client alone.
         return [client] if answer else []
@@ -83,6 +84,8 @@ async def change_bans(log: Log, swarm: Swarm, consumers: HookConsumers, change: 
     """Store the change, and wait for the first attempt to tell the adapter."""
     client, banned, policy, reason = change
     stream, caller = ban_stream(log, swarm.name, client), _caller(swarm, client)
+    if caller.context.tenant and (fault := adapter_fault(swarm.in_force.hooks)):
+        raise ConfigurationError(fault)
     known = {*swarm.policies, *(each.policy or "" for each in await stream.refresh())} - {""}
     if policy is not None and swarm.policies and policy not in known:
         raise InvalidRequest(
@@ -104,7 +107,7 @@ async def change_bans(log: Log, swarm: Swarm, consumers: HookConsumers, change: 
     kind, missed = ev.Ban if banned else ev.Unban, []
     for name in meant:
         if name not in changed and await _may_disagree(swarm, caller, name, banned):
-            missed.append(kind(client=client, policy=name, reason=reason))
+            missed.append(kind(client=str(client), policy=name, reason=reason))
     await stream.append(lambda _: missed, telling=telling)
     await consumers.catch_up([stream.name], caller.timeout)
 
@@ -138,7 +141,7 @@ def ban_notices(
 async def tell_stored_ban(log: Log, swarm: Swarm, due: Delivery) -> None:
     for event in await log.read(due.stream, due.seq - 1, 1):
         assert isinstance(event, ev.Ban | ev.Unban)
-        await _tell_adapter(log, swarm, _caller(swarm, event.client), event)
+        await _tell_adapter(log, swarm, _caller(swarm, split_stream_name(due.stream)[1]), event)
 
 
 def _caller(swarm: Swarm, client: str) -> HookCaller:
@@ -160,19 +163,20 @@ async def _tell_adapter(
     if not (tell := method(swarm.in_force.hooks.ban_adapter, "set")):
         return
     client, policy, banned = event.client, event.policy, isinstance(event, ev.Ban)
-    async with _list_locked(log, swarm.name):
+    prefix = stream_name("bans", swarm.name, qualified("", caller.context.tenant))
+    async with _list_locked(log, prefix):
         if (clients := await listed_clients(swarm, caller, policy)) is None:
-            clients = await _recorded_clients(log, swarm.name, policy)
+            clients = await _recorded_clients(log, prefix, policy)
         clients = [each for each in clients if each != client] + [client] * banned
         about = {"policy": policy, "swarm": swarm.name, "client": client, "banned": banned}
         await caller.deliver("The ban adapter's set", tell, clients=clients, **about)
 
 
 @asynccontextmanager
-async def _list_locked(log: Log, swarm: str) -> AsyncIterator[None]:
+async def _list_locked(log: Log, name: str) -> AsyncIterator[None]:
     """An adapter's list is read, changed and given back, so two changes at once would lose one."""
-    async with _telling.setdefault((asyncio.get_running_loop(), swarm), asyncio.Lock()):
-        while not (lock := await log.try_lock(stream_name("bans", swarm, ""))):
+    async with _telling.setdefault((asyncio.get_running_loop(), name), asyncio.Lock()):
+        while not (lock := await log.try_lock(name)):
             await asyncio.sleep(_LOCK_POLL_SECONDS)
         try:
             yield
@@ -180,10 +184,10 @@ async def _list_locked(log: Log, swarm: str) -> AsyncIterator[None]:
             lock.release()
 
 
-async def _recorded_clients(log: Log, swarm: str, policy: str | None) -> list[str]:
+async def _recorded_clients(log: Log, prefix: str, policy: str | None) -> list[str]:
     return [
         ban.client
-        for stream in await log.streams(stream_name("bans", swarm, ""))
+        for stream in await log.streams(prefix)
         for ban in fold_bans((), await read_all(log, stream))
         if ban.policy == policy
     ]

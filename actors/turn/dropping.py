@@ -13,7 +13,7 @@ from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.events import types as ev
-from swarmlog.events.log import CHILD, Log, read_all, read_backwards, session_stream
+from swarmlog.events.log import Log, child_of, read_all, read_backwards, session_stream
 from swarmlog.events.plain import to_text
 from swarmlog.projections.branch import as_stored
 from swarmlog.projections.history import unrefused
@@ -119,7 +119,9 @@ class _Effects:
                 continue
             tool, result = await self._tool(call), results.get(call.call_id)
             if isinstance(tool, Delegate):
-                below = await read_all(self._ctx.host.log, session_stream(CHILD + call.call_id))
+                below = await read_all(
+                    self._ctx.host.log, session_stream(child_of(self._ctx.session, call.call_id))
+                )
                 async for each in self.of(below):
                     yield each
             elif not (tool and tool.read_only) and not (result and result.outcome == "denied"):

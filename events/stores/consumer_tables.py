@@ -66,7 +66,7 @@ class ConsumerTables(Tables):
 
     @property
     def deliveries(self) -> Deliveries:
-        return _DeliveryTables(self._query_if_migrated, self._transact, self._among)
+        return _DeliveryTables(self._query_if_migrated, self._transact, self._among, self._whose)
 
     async def _query_if_migrated(self, query: str, *values: object) -> list[Row]:
         return await self._query(query, *values) if self.revision >= HAS_CONSUMERS else []
@@ -78,6 +78,8 @@ class _DeliveryTables:
     transact: Callable[[Callable[[Sql], Any]], Awaitable[Any]]
     equals: Callable[[str], str]
     """Gives the test that a column of names holds the next value."""
+    whose: Callable[[str], tuple[str, list[bytes]]]
+    """Gives the test that a stream is the client's, and its values."""
 
     async def checkpoint(self, consumer: str) -> Checkpoint | None:
         query = "SELECT position, owner, stopped FROM checkpoints WHERE consumer = ?"
@@ -137,8 +139,9 @@ class _DeliveryTables:
         return await self._select(consumer, f"{own} ORDER BY d.seq", limit, as_bytes(stream))
 
     async def first_of_client(self, consumer: str, client: str) -> Delivery | None:
-        own = f"d.stream IN (SELECT id FROM streams WHERE {self.equals('client')})"
-        found = await self._select(consumer, f"{own} ORDER BY d.error IS NULL", 1, as_bytes(client))
+        test, names = self.whose(client)
+        own = f"d.stream IN (SELECT id FROM streams WHERE {test})"
+        found = await self._select(consumer, f"{own} ORDER BY d.error IS NULL", 1, *names)
         return found[0] if found else None
 
     async def page(self, consumer: str, after: int, limit: int) -> list[Delivery]:

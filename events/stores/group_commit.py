@@ -21,6 +21,7 @@ from swarmlog.events.log import (
     new_incarnation,
     session_stream,
 )
+from swarmlog.events.tenants import tenant_of_stream
 from swarmlog.events.values import Digest
 
 Request = list[tuple[Append, list[bytes]]]
@@ -67,11 +68,13 @@ class StreamWrite:
         return self.first.expected + len(self.events)
 
     @property
-    def ownership(self) -> tuple[str | None, str | None, str | None]:
-        """The swarm, the client and the parent's stream, should the stream be new."""
+    def ownership(self) -> tuple[str | None, ...]:
+        """The swarm, the client, the parent's stream and the tenant, should the stream be new."""
+        tenant = tenant_of_stream(self.first.stream)
         if summary := self.first.summary:
-            return summary.swarm, summary.client, summary.parent and session_stream(summary.parent)
-        return None, self.first.client, None
+            parent = summary.parent and session_stream(summary.parent)
+            return summary.swarm, summary.client, parent, tenant
+        return None, self.first.client, None, tenant
 
     @property
     def flags(self) -> tuple[bool, bool]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from swarmlog.events import ambient
+from swarmlog.events.stores.sql import Sql, as_bytes
 from swarmlog.events.values import Usage
 
 COUNTS = tuple(Usage.model_fields)
@@ -65,6 +67,20 @@ def on_erasure(ids: Sequence[int]) -> list[str]:
         f"DELETE FROM forging_sessions WHERE stream IN ({listed})",
         f"DELETE FROM search_signatures WHERE stream IN ({listed})",
     ]
+
+
+def on_tenant_erasure(sql: Sql, tenant: str) -> None:
+    """The tenant's usage stays in the store's totals, under new kinds that do not name it."""
+    for (kind,) in sql("SELECT id FROM usage_kinds WHERE tenant = ?", as_bytes(tenant)):
+        new = ambient.random().getrandbits(63)
+        sql("UPDATE usage_totals SET kind = ? WHERE kind = ?", new, kind)
+        sql("UPDATE usage_kinds SET id = ?, tenant = NULL WHERE id = ?", new, kind)
+
+
+def has_usage(sql: Sql, tenant: str | None) -> bool:
+    """Whether the usage tables name the tenant, as they do after its last session has gone."""
+    query = "SELECT 1 FROM usage_kinds WHERE tenant = ? LIMIT 1"
+    return tenant is not None and bool(sql(query, as_bytes(tenant)))
 
 
 def on_redaction(id: int) -> list[str]:

@@ -8,7 +8,8 @@ or redaction begins a new epoch, so nothing that was read before one is stored a
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from operator import add
+from typing import Any, NamedTuple
 
 from swarmlog.events.codec import pack, unpack
 from swarmlog.events.consumers import Checkpoint, new_delivery_id
@@ -23,6 +24,7 @@ from swarmlog.events.stores.projection_schema import (
 from swarmlog.events.stores.revisions import REVISION
 from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text, slices
 from swarmlog.events.stores.tables import Tables
+from swarmlog.events.tenants import qualified
 
 QUARTER = 900
 """Usage is summed by quarters of an hour, since the day of every time zone begins at one."""
@@ -59,6 +61,7 @@ class CallKind(NamedTuple):
     purpose: str
     tier: int
     version: str = ""
+    tenant: str | None = None
 
 
 class UsageSum(NamedTuple):
@@ -85,6 +88,7 @@ class ProjectionTables:
     def __init__(self, log: Log) -> None:
         assert isinstance(log, Tables)
         self._query, self._transact, self._among = log._query, log._transact, log._among
+        self._whose = log._whose
         self._id = f"(SELECT id FROM streams WHERE {self._among('name')})"
         self.exist = log.revision == REVISION
         """Whether the store has the tables. One of an older format is read without them."""
@@ -195,6 +199,7 @@ class ProjectionTables:
         by_client: bool,
         period: int,
         since: float,
+        tenant: str | None,
         client: str | None,
         sessions: Collection[str] | None,
     ) -> tuple[int, list[UsageSum]]:
@@ -204,7 +209,7 @@ class ProjectionTables:
         """
         first, step = int(since // QUARTER), period // QUARTER
         start = f"quarter / {step} * {step}"
-        tests, values = self._calls_of(since, client)
+        tests, values = self._calls_of(since, tenant, client)
         if sessions is not None:
             tests += f" AND {self._among('name', len(sessions))}"
             values += map(_name, sessions)
@@ -222,27 +227,33 @@ class ProjectionTables:
         values.append(as_bytes(REPORTS + USAGE))
         if not is_narrowed:
             live = "" if has_names else f" OR (erased = 0 AND quarter > {first} AND calls > 0)"
+            its_kinds, names = self._whose(None, tenant)
             parts.append(
                 f"SELECT NULL, NULL, {start}, kind, sum(calls), {SUMS} FROM usage_totals "
-                f"WHERE (erased = 1 AND latest >= ?){live} GROUP BY 3, 4"
+                f"WHERE ((erased = 1 AND latest >= ?){live}) "
+                f"AND kind IN (SELECT id FROM usage_kinds WHERE {its_kinds}) GROUP BY 3, 4"
             )
-            values.append(since)
+            values += since, *names
         rows = await self._query(" UNION ALL ".join(parts), *values)
-        kinds, position, sums = await self._kinds(), 0, []
+        kinds, position, sums = await self._kinds(tenant), 0, []
         for name, whose, quarter, kind, *counts in rows:
             if kind is None:
                 position = quarter
                 continue
+            if kind not in kinds:  # Its tenant has been erased between the two queries.
+                continue
             session = _session(name) if by_session and name else None
-            whose = as_text(whose) if by_client and whose else None
+            whose = qualified(as_text(whose), kinds[kind].tenant) if by_client and whose else None
             sums.append(
                 UsageSum(session, whose, quarter * QUARTER, kinds[kind], [*map(int, counts)])
             )
         return position, sums
 
-    async def heaviest(self, count: int, since: float, client: str | None) -> list[str]:
+    async def heaviest(
+        self, count: int, since: float, tenant: str | None, client: str | None
+    ) -> list[str]:
         """The sessions whose calls have the most tokens."""
-        tests, values = self._calls_of(since, client)
+        tests, values = self._calls_of(since, tenant, client)
         rows = await self._query(
             "SELECT name FROM streams JOIN (SELECT session FROM usage_calls "
             f"WHERE {tests} GROUP BY session "
@@ -256,7 +267,11 @@ class ProjectionTables:
         """What erasures have left of usage, in the form that `set_erased_usage` takes."""
         query = f"SELECT kind, quarter, latest, calls, {_COUNTS} FROM usage_totals WHERE erased = 1"
         rows, kinds = await self._query(query), await self._kinds()
-        return [(kinds[kind], *rest) for kind, *rest in rows]
+        merged: dict[tuple[CallKind, int], list[Any]] = {}  # Erased tenants leave equal kinds.
+        for kind, quarter, latest, *counts in rows:
+            last, *sums = merged.get((kinds[kind], quarter), [0.0] + [0] * len(counts))
+            merged[kinds[kind], quarter] = [max(last, latest), *map(add, sums, counts)]
+        return [(*key, *rest) for key, rest in merged.items()]
 
     async def set_erased_usage(self, rows: list[Row]) -> None:
         kinds = {kind: _id_of(kind) for kind, *_ in rows}
@@ -309,23 +324,34 @@ class ProjectionTables:
         rows = [(_name(session), *rest) for session, *rest in signatures]
         return Insert("search_signatures", f"{self._id}, ?, ?, ?", rows)
 
-    def _calls_of(self, since: float, client: str | None) -> tuple[str, list[object]]:
+    def _calls_of(
+        self, since: float, tenant: str | None, client: str | None
+    ) -> tuple[str, list[object]]:
         tests, values = "time >= ?", list[object]([since])
         if since > 0:
             tests += f" AND quarter >= {int(since // QUARTER)}"
-        if client is not None:
-            tests += f" AND session IN (SELECT id FROM streams WHERE {self._among('client')})"
-            values.append(as_bytes(client))
+        if client is not None or tenant is not None:
+            whose, names = self._whose(client, tenant)
+            tests += f" AND session IN (SELECT id FROM streams WHERE {whose})"
+            values += names
         return tests, values
 
-    async def _kinds(self) -> dict[int, CallKind]:
-        rows = await self._query("SELECT id, data FROM usage_kinds")
-        return {id: CallKind(*unpack(data)) for id, data in rows}
+    async def _kinds(self, tenant: str | None = None) -> dict[int, CallKind]:
+        whose, names = self._whose(None, tenant)
+        rows = await self._query(f"SELECT id, data, tenant FROM usage_kinds WHERE {whose}", *names)
+        return {
+            id: CallKind(*unpack(data))._replace(tenant=its and as_text(its))
+            for id, data, its in rows
+        }
 
 
 def _add_kinds(kinds: dict[CallKind, int]) -> Insert:
-    rows = [(id, pack([*kind])) for kind, id in kinds.items()]
-    return Insert("usage_kinds", "?, ?", rows, "ON CONFLICT DO NOTHING")
+    """The tenant has a column of its own, which its erasure empties."""
+    rows = [
+        (id, pack([*kind[:-1]]), kind.tenant and as_bytes(kind.tenant))
+        for kind, id in kinds.items()
+    ]
+    return Insert("usage_kinds", "?, ?, ?", rows, "ON CONFLICT DO NOTHING")
 
 
 def _is_current(sql: Sql, seen: ProjectionCheckpoint, page: FeedPage) -> bool:

@@ -3,7 +3,7 @@
 from swarmlog.events.errors import StoreError
 
 FORMAT = 2
-REVISION = 7
+REVISION = 8
 """How many steps of `MIGRATIONS` today's stores have had. Format 1 is the first step.
 
 To change the tables, add a step to each store's list and count it here. A store of an earlier
@@ -15,10 +15,29 @@ HAS_CONSUMERS = 5
 """The first revision with the tables `checkpoints` and `deliveries`."""
 HAS_WAITS = 6
 """The first revision whose streams list their waits."""
+HAS_TENANTS = 8
+"""The first revision whose streams and usage have the column `tenant`."""
 BY_CHANGE = "CREATE INDEX streams_by_change ON streams (updated, id) WHERE swarm IS NOT NULL"
 """The step of the migration that lets a list of the latest sessions read only those."""
 EXIT_SECONDS = 3.0
 """How long a migration waits for older runtimes, whose actors outlive a kill by a moment."""
+
+
+def tenants_migration(binary: str, indexed: str) -> str:
+    """A stream's `tenant` only repeats the start of its name, so that an index can find it.
+
+    Args:
+        binary: The dialect's type for bytes.
+        indexed: The expression under which a name is indexed, with `{}` for the name.
+    """
+    tenant, client = indexed.format("tenant"), indexed.format("client")
+    return f"""
+ALTER TABLE streams ADD COLUMN tenant {binary};
+CREATE INDEX streams_by_tenant ON streams ({tenant}, {client}) WHERE tenant IS NOT NULL;
+ALTER TABLE usage_kinds ADD COLUMN tenant {binary};
+CREATE INDEX usage_kinds_by_tenant ON usage_kinds ({tenant}) WHERE tenant IS NOT NULL;
+CREATE INDEX usage_totals_by_kind ON usage_totals (kind, erased)
+"""
 
 
 def marks_a_fork(literal: str) -> str:

@@ -11,10 +11,11 @@ from itertools import chain
 from typing import ClassVar, NamedTuple, TypeVar, cast
 
 from swarmlog.events import types as ev
-from swarmlog.events.codec import TYPES, decode, pack
+from swarmlog.events.codec import TYPES, decode, pack, unpack
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FEED_PAGE, Damage, FeedItem, FeedPage, is_reply, item_id
 from swarmlog.events.log import (
+    ERASURES,
     PAGE,
     PAGE_BYTES,
     Entry,
@@ -27,16 +28,25 @@ from swarmlog.events.log import (
     Summary,
     WaitingSession,
     session_of,
-    session_stream,
     split_stream_name,
 )
 from swarmlog.events.stores import waits
 from swarmlog.events.stores.revisions import (
     HAS_POSITIONS,
+    HAS_TENANTS,
     HAS_WAITS,
     REVISION,
 )
 from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text, marks, slices
+from swarmlog.events.tenants import (
+    EVERY_TENANT,
+    beside,
+    qualified,
+    split_tenant,
+    tenant_of,
+    tenant_of_stream,
+    unqualified,
+)
 from swarmlog.events.types import Event
 from swarmlog.events.types.base import answer_key
 from swarmlog.events.values import Digest
@@ -50,6 +60,7 @@ POLL_SECONDS = 0.04
 """How often an idle follower asks for the last position."""
 
 _LARGEST = 2**63 - 1
+_TOKENS = "sum(CAST(tokens AS DOUBLE PRECISION))"
 _UNWANTED = object()
 """Stands for the data of an event whose type was not asked for."""
 
@@ -207,12 +218,17 @@ class Tables(ABC):
         types: Collection[str] | None = None,
         stream: str | None = None,
         client: str | None = None,
+        tenant: str | None = None,
     ) -> FeedPage:
-        page, names = "SELECT * FROM positions WHERE", []
+        page, names = "SELECT * FROM positions WHERE", list[bytes]()
         if stream is not None:
-            names = [as_bytes(each) for each in (stream, client) if each is not None]
-            tests = " OR ".join(map(self._among, ("name", "client")[: len(names)]))
+            whose, names = self._whose(client) if client is not None else ("1 = 0", [])
+            tests, names = f"{self._among('name')} OR ({whose})", [as_bytes(stream), *names]
             page += f" stream IN (SELECT id FROM streams WHERE {tests}) AND"
+        elif tenant is not None and self.revision >= HAS_POSITIONS:
+            whose, names = self._whose(None, tenant)
+            page += f" (SELECT ({whose}) OR name = ? FROM streams WHERE id = stream) AND"
+            names.append(as_bytes(ERASURES))
         page += " position > ? ORDER BY position LIMIT ?"
         fork = "fork" if self.revision > 1 else "NULL"
         unwanted = () if types is None else _starts_of_others(frozenset(types))
@@ -241,10 +257,11 @@ class Tables(ABC):
             if data is _UNWANTED:
                 latest[stream] = None
                 continue
-            session, client = session_of(stream), None if client is None else as_text(client)
+            session, its_tenant = session_of(stream), tenant_of_stream(stream)
+            client = None if client is None else as_text(client)
             if swarm is not None:
                 swarm = as_text(swarm)
-            elif session is None and ":" in stream:
+            elif session is None and ":" in split_tenant(stream)[1]:
                 swarm = split_stream_name(stream)[0]
             is_fork = old_forks.get(stream, is_fork)
             try:
@@ -254,7 +271,8 @@ class Tables(ABC):
             except Outage:
                 raise
             except StoreError as error:
-                damage.append(Damage(position, seq, error, stream, session, client, swarm))
+                who = session, qualified(client, its_tenant)
+                damage.append(Damage(position, seq, error, stream, *who, swarm))
                 latest[stream] = None
                 continue
             copier = end if (end := forked.get(stream)) and event.seq < end.seq else None
@@ -265,15 +283,16 @@ class Tables(ABC):
             item = FeedItem(
                 id=item_id(stream, event, copier),
                 position=position,
-                session=session,
+                session=unqualified(session),
                 client=event.client if isinstance(event, ev.Ban | ev.Unban) else client,
                 event=cast(ev.AnyEvent, event),
                 stream=stream,
                 swarm=swarm,
-                parent=session_of(as_text(parent)) if parent else None,
+                parent=str(session_of(as_text(parent))) if parent else None,
                 fork=bool(is_fork),
                 copied=copier is not None,
                 is_reply=replies,
+                tenant=its_tenant,
             )
             items.append(item)
         end, *_, crc, _ = rows[-1] if rows else (after, None, None)
@@ -323,6 +342,12 @@ class Tables(ABC):
         rows = await self._query(query, as_bytes(prefix), as_bytes(prefix) + b"\xff")
         return [as_text(name) for (name,) in rows]
 
+    async def aggregates(self, kind: str, tenant: str | None = None) -> list[str]:
+        whose, values = self._whose(None, tenant)
+        query = f"SELECT name FROM streams WHERE swarm IS NULL AND {whose} ORDER BY id"
+        names = (as_text(name) for (name,) in await self._query(query, *values))
+        return [each for each in names if split_tenant(each)[1].startswith(f"{kind}/")]
+
     async def stream_pages(self) -> AsyncIterator[list[str]]:
         query, after = f"SELECT id, name FROM streams WHERE id > ? ORDER BY id LIMIT {PAGE}", 0
         while rows := await self._query(query, after):
@@ -366,6 +391,7 @@ class Tables(ABC):
         self,
         *,
         swarm: str | None = None,
+        tenant: str | None = None,
         client: str | None = None,
         status: str | None = None,
         since: float | None = None,
@@ -377,7 +403,6 @@ class Tables(ABC):
     ) -> list[SessionInfo]:
         filters = {
             "swarm = ?": None if swarm is None else as_bytes(swarm),
-            self._among("client"): None if client is None else as_bytes(client),
             "status = ?": status,
             "updated >= ?": since,
             "owner = ?": owner,
@@ -387,19 +412,17 @@ class Tables(ABC):
         }
         given = {test: value for test, value in filters.items() if value is not None}
         # The sum keeps the planner off the index of changes, where another index finds fewer rows.
-        is_narrow = limit is None or (client, owner, due) != (None, None, None)
+        is_narrow = limit is None or (tenant, client, owner, due) != (None,) * 4
+        whose, names = self._whose(client, tenant)
         rows = await self._query(
             "SELECT name, swarm, client, status, head, created, updated FROM streams "
-            f"WHERE {' AND '.join(['swarm IS NOT NULL', *given])} "
+            f"WHERE {' AND '.join(['swarm IS NOT NULL', whose, *given])} "
             f"ORDER BY updated{' + 0' * is_narrow} DESC, id DESC LIMIT ?",
+            *names,
             *given.values(),
             _LARGEST if limit is None else min(max(limit, 0), _LARGEST),
         )
-        prefix = session_stream("")
-        return [
-            SessionInfo(as_text(name).removeprefix(prefix), as_text(swarm), as_text(client), *rest)
-            for name, swarm, client, *rest in rows
-        ]
+        return [_session_info(row) for row in rows]
 
     async def session_heads(self, swarm: str | None) -> list[SessionHead]:
         rows = await self._query(
@@ -410,31 +433,38 @@ class Tables(ABC):
         heads = []
         for *names, incarnation, head, updated, status, owner, due, waiting_since in rows:
             stream, its_swarm, client, parent = (as_text(each or b"") for each in names)
-            summary = Summary(its_swarm, client, status, owner, due, parent=session_of(parent))
             id, is_waiting = session_of(stream) or "", waiting_since is not None
+            client = beside(id, client)
+            summary = Summary(its_swarm, client, status, owner, due, parent=session_of(parent))
             heads.append(SessionHead(id, incarnation, head, updated, summary, is_waiting))
         return heads
 
     async def waiting(
-        self, swarm: str | None, client: str | None, kind: str | None, since: float
+        self,
+        swarm: str | None,
+        client: str | None,
+        kind: str | None,
+        since: float,
+        tenant: str | None = None,
     ) -> AsyncGenerator[WaitingSession, None]:
         first, listed = self._wait_columns
         unlisted = f"{listed} = '{waits.UNLISTED}'"
         filters = {
             "swarm = ?": None if swarm is None else as_bytes(swarm),
-            self._among("client"): None if client is None else as_bytes(client),
             f"({listed} LIKE ? OR {unlisted})": kind and f'%"{kind}"%',
         }
         given = {test: value for test, value in filters.items() if value is not None}
         # A session whose first wait is earlier may have a second one.
-        tests = [*given, f"({first} >= ? OR {listed} LIKE ? OR {unlisted})"]
+        whose, names = self._whose(client, tenant)
+        tests = [whose, *given, f"({first} >= ? OR {listed} LIKE ? OR {unlisted})"]
         query = (
             f"SELECT {first}, id, name, {listed} FROM streams WHERE {first} IS NOT NULL "
             f"AND ({first}, id) > (?, ?) AND {' AND '.join(tests)} "
             f"ORDER BY {first}, id LIMIT {_WAITING_PAGE}"
         )
         last: Row = -1.0, 0
-        while rows := await self._query(query, *last, *given.values(), float(since), "%], [%"):
+        values = *names, *given.values(), float(since), "%], [%"
+        while rows := await self._query(query, *last, *values):
             for began, _, name, text in rows:
                 yield WaitingSession(session_of(as_text(name)) or "", began, waits.entries(text))
             if len(rows) < _WAITING_PAGE:
@@ -445,8 +475,8 @@ class Tables(ABC):
         if not (call_id.isascii() and call_id.isalnum()):  # It would be read as a pattern.
             return None
         first, listed = self._wait_columns
-        whose = [] if client is None else [as_bytes(client)]
-        select = "SELECT name FROM streams WHERE " + f"{self._among('client')} AND " * len(whose)
+        test, whose = self._whose(client)
+        select = f"SELECT name FROM streams WHERE {test} AND "
         is_open = f"{select}{first} IS NOT NULL AND {listed} LIKE ?"
         has_ended = (
             f"{select}EXISTS (SELECT 1 FROM keys WHERE stream = id AND {self._among('key')}) "
@@ -458,11 +488,29 @@ class Tables(ABC):
         return session_of(as_text(rows[0][0])) if rows else None
 
     async def tokens(self, swarm: str, client: str) -> int:
-        query = (
-            "SELECT sum(CAST(tokens AS DOUBLE PRECISION)) FROM streams "
-            f"WHERE {self._among('client')} AND swarm = ?"
+        whose, names = self._whose(client)
+        query = f"SELECT {_TOKENS} FROM streams WHERE {whose} AND swarm = ?"
+        return int((await self._query(query, *names, as_bytes(swarm)))[0][0] or 0)
+
+    async def tenant_tokens(self, swarm: str, tenant: str) -> tuple[int, int]:
+        whose, names = self._whose(None, tenant)
+        rows = await self._query(  # It is one query, since an erasure moves tokens between the two.
+            f"SELECT NULL, {_TOKENS}, count(*) FROM streams WHERE {whose} AND swarm = ? UNION ALL "
+            "SELECT data, sum(input_tokens + output_tokens), count(*) FROM usage_kinds "
+            f"JOIN usage_totals ON kind = id AND erased = 1 WHERE {whose} GROUP BY data",
+            *(*names, as_bytes(swarm), *names),
         )
-        return int((await self._query(query, as_bytes(client), as_bytes(swarm)))[0][0] or 0)
+        ours = [tokens or 0 for kind, tokens, _ in rows if not kind or unpack(kind)[0] == swarm]
+        return int(sum(ours)), sum(count for *_, count in rows)
+
+    async def running(self, swarm: str, tenant: str) -> set[str]:
+        # `coalesce` keeps the planner on the index of owners, which holds only these few rows.
+        query = (
+            "SELECT name FROM streams WHERE owner > '' AND parent IS NULL "
+            "AND swarm = ? AND coalesce(tenant, NULL) = ?"
+        )
+        rows = await self._query(query, as_bytes(swarm), as_bytes(tenant))
+        return {session_of(as_text(name)) or "" for (name,) in rows}
 
     async def owners(self) -> list[str]:
         rows = await self._query("SELECT DISTINCT owner FROM streams WHERE owner IS NOT NULL")
@@ -484,6 +532,7 @@ class Tables(ABC):
         incarnation, head, last, keys, *names, status, owner, due, tokens, fork, terminal = row
         swarm, client, parent = (as_text(each or b"") for each in names)
         fixed = session_of(parent), bool(fork), bool(terminal)
+        client = qualified(client, tenant_of_stream(stream))
         summary = Summary(swarm, client, status, owner, due, tokens, *fixed, waits.entries(listed))
         return Entry(incarnation, head, last, None if names[0] is None else summary, keys)
 
@@ -494,7 +543,7 @@ class Tables(ABC):
     async def client_of(self, stream: str) -> str | None:
         query = f"SELECT client FROM streams WHERE {self._among('name')} AND client IS NOT NULL"
         rows = await self._query(query, as_bytes(stream), stream=stream)
-        return as_text(rows[0][0]) if rows else None
+        return qualified(as_text(rows[0][0]), tenant_of_stream(stream)) if rows else None
 
     async def keyed(self, stream: str, keys: Collection[str]) -> dict[str, int]:
         query = f"SELECT key, seq FROM keys WHERE {self._of_stream} AND"
@@ -556,6 +605,21 @@ class Tables(ABC):
         is_fork = f"EXISTS (SELECT 1 FROM events WHERE stream = id AND {self._MARKS_A_FORK})"
         return {"fork": is_fork, "terminal": "false", "last_commit": "0"}[name]
 
+    def _whose(self, client: str | None, tenant: str | None = None) -> tuple[str, list[bytes]]:
+        """A test that a stream is the client's or the tenant's, and its values. None takes any."""
+        tests, values = ["1 = 1"], []
+        if client is not None:
+            tests, values = [self._among("client")], [as_bytes(client)]
+            tenant = tenant or tenant_of(client)
+        if self.revision < HAS_TENANTS:
+            tests += ["1 = 0"] * bool(tenant)
+        elif tenant:
+            tests.append(f"tenant IS NOT NULL AND {self._among('tenant')}")
+            values.append(as_bytes(tenant))
+        elif client is not None and tenant != EVERY_TENANT:
+            tests.append("tenant IS NULL")
+        return " AND ".join(tests), values
+
     def _among(self, column: str, count: int = 1) -> str:
         """A test that the column holds one of the next `count` values."""
         values = ",".join([self._INDEXED.format("?")] * count)
@@ -575,6 +639,13 @@ class Tables(ABC):
             rows = await self._query(f"{query} {self._among(column, len(some))}", *first, *some)
             found.update({as_text(name): number for name, number in rows})
         return found
+
+
+def _session_info(row: Row) -> SessionInfo:
+    name, swarm, client, status, seq, created, updated = row
+    id = session_of(as_text(name)) or ""
+    who = as_text(swarm), beside(id, as_text(client))
+    return SessionInfo(id, *who, status, seq, created, updated, tenant_of(id))
 
 
 @lru_cache(64)

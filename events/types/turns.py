@@ -26,6 +26,8 @@ class SessionCreated(Event):
     """
     imported: str | None = None
     """If the rest of this commit is an imported conversation, the fingerprint of its messages."""
+    tenant: str | None = None
+    """The tenant whose session it is, if it has one."""
 
 
 class MessageQueued(Event):

@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.tenants import Qualified, qualified, tenant_of
 from swarmlog.events.types import Event, TimerCancelled, TimerSet, ToolResult
 from swarmlog.files.text import encoding_of
 from swarmlog.sandbox.display import image_type
@@ -64,12 +65,25 @@ class TurnContext(HasState, Generic[Deps]):
     agent: str
     deps: Deps = field(repr=False)
     """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
+    tenant: str | None = field(default=None, kw_only=True)
+    """The tenant whose session it is, if it has one. `session` and `client` are ids within it."""
     swarm: str = field(default="", kw_only=True)
     turn: int = field(default=0, kw_only=True)
     metadata: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False, hash=False)
     """What was sent as `metadata` with the turn's message."""
     _access: StateAccess | None = field(default=None, kw_only=True, repr=False, compare=False)
     _deps_lost: str | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if type(self.session) is Qualified or type(self.client) is Qualified:
+            object.__setattr__(self, "tenant", tenant_of(self.session) or tenant_of(self.client))
+            object.__setattr__(self, "session", str(self.session))
+            object.__setattr__(self, "client", str(self.client))
+
+    @property
+    def _qualified_session(self) -> str:
+        """The session's id as the kernel has it, which names its stream and is a safe key."""
+        return qualified(self.session, self.tenant)
 
     def check_deps(self, bound: object = None) -> None:
         """Raise if `deps` were lost, since users' code could take None to mean "no filter".

@@ -154,6 +154,30 @@ def parameters_of(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]
     return known
 
 
+def takes_tenant(function: Callable[..., Any]) -> bool:
+    try:
+        return any(each.name == "tenant" for each in parameters_of(function))
+    except ValueError:  # Some built-in functions have no signature.
+        return False
+
+
+def without_tenant(title: str) -> str:
+    return (
+        f"{title} does not take `tenant`, so it would mix the clients of different tenants. "
+        "Give it a parameter of that name, and keep each tenant's data apart."
+    )
+
+
+def adapter_fault(hooks: Hooks) -> str | None:
+    """Why these hooks cannot serve a tenant. The cache of embeddings is keyed by no client."""
+    for kind in ("history", "ban", "state", "storage"):
+        for name in ("get", "set"):
+            function = method(getattr(hooks, f"{kind}_adapter"), name)
+            if function and not takes_tenant(function):
+                return without_tenant(f"The {kind} adapter's {name}")
+    return None
+
+
 def bind(
     function: Callable[..., Any], ordered: Mapping[str, Any], named: Mapping[str, Any]
 ) -> Callable[[], Any]:

@@ -10,7 +10,7 @@ from swarmlog.events.errors import ConfigurationError, check_choice
 from swarmlog.events.feed import FeedItem, TypeFilter
 from swarmlog.events.plain import MAX_NESTING
 
-ProjectionScope = Literal["session", "client", "shared"]
+ProjectionScope = Literal["session", "client", "shared", "global"]
 _SCALARS = {type(None), bool, int, float, str}
 
 

@@ -18,7 +18,7 @@ T = TypeVar("T")
 V = TypeVar("V", default=Any)
 Handle = TypeVar("Handle", bound="_Handle")
 
-Scope = Literal["session", "client", "shared"]
+Scope = Literal["session", "client", "shared", "global"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 _MAX_NAME_CHARS = 1024
 

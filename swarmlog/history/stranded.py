@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.actors.aggregate import Aggregate
+from swarmlog.actors.state.backends import shared_stream
 from swarmlog.actors.turn.calls.workflows import WorkflowFlow
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.setups import Setups
@@ -133,9 +134,12 @@ class _Scopes:
         for name, declared in self._swarm.states.items():
             shapes = own
             if name not in own and declared.scope != "session":
-                is_shared = declared.scope == "shared"
-                kind, whose = ("state", name) if is_shared else ("client", state.client)
-                shapes = await self._in(stream_name(kind, self._swarm.name, whose))
+                swarm, scope = self._swarm.name, declared.scope
+                shapes = await self._in(
+                    stream_name("client", swarm, state.client)
+                    if scope == "client"
+                    else shared_stream("state", swarm, name, scope, state.tenant)
+                )
             if name in shapes and (obstacle := declared.obstacle(shapes[name])):
                 causes.append(("state", obstacle))
         return causes

@@ -8,7 +8,9 @@ from typing import cast
 from swarmlog.events.errors import InvalidRequest, Outage, StoreError, quoted
 from swarmlog.events.feed import Damage, FeedItem, TypeFilter
 from swarmlog.events.log import Log, feed_pages
-from swarmlog.events.types import AnyEvent
+from swarmlog.events.tenants import tenant_of_stream
+from swarmlog.events.types import AnyEvent, Erased
+from swarmlog.events.types.sessions import hashed
 from swarmlog.projections.loading import in_full
 
 logger = logging.getLogger("swarmlog")
@@ -21,9 +23,17 @@ def checked_position(after: object) -> int:
 
 
 async def read_feed(
-    log: Log, after: int, picks: TypeFilter, follow: bool, swarm: str | None = None
+    log: Log,
+    after: int,
+    picks: TypeFilter,
+    follow: bool,
+    swarm: str | None = None,
+    tenant: str | None = None,
 ) -> AsyncGenerator[FeedItem, None]:
-    """With `swarm`, other swarms' events are left out. An erasure's record belongs to all."""
+    """With `swarm`, other swarms' events are left out. An erasure's record belongs to all.
+
+    With `tenant`, only its own events are given, and the records of the erasures within it.
+    """
     if after > (last := await log.last_position()):
         logger.warning(
             "The feed of %s ends at position %d, before %d. If the store has been restored or has "
@@ -31,12 +41,12 @@ async def read_feed(
             *(log.title, last, after),
         )
     while True:
-        async for page in feed_pages(log, after, last, types=picks.stored):
-            damage = next((each for each in page.damage if is_ours(each, swarm)), None)
+        async for page in feed_pages(log, after, last, types=picks.stored, tenant=tenant):
+            damage = next((each for each in page.damage if is_ours(each, swarm, tenant)), None)
             for item in page.items:
                 if item.position > (min(last, damage.position) if damage else last):
                     break
-                if is_ours(item, swarm) and picks(item):
+                if is_ours(item, swarm, tenant) and picks(item):
                     try:
                         whole = await item_in_full(log, item)
                     except StoreError as error:
@@ -50,7 +60,10 @@ async def read_feed(
         last = await log.wait_for_position(after := max(after, last))
 
 
-def is_ours(found: FeedItem | Damage, swarm: str | None) -> bool:
+def is_ours(found: FeedItem | Damage, swarm: str | None, tenant: str | None = None) -> bool:
+    if tenant is not None and tenant_of_stream(found.stream) != tenant:
+        record = found.event if isinstance(found, FeedItem) else None
+        return isinstance(record, Erased) and record.tenant_sha256 == hashed(tenant)
     return swarm is None or found.swarm in (swarm, None)
 
 

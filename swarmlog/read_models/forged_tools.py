@@ -6,7 +6,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import decode, encode, pack, unpack
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FeedPage
-from swarmlog.events.log import Log, session_stream
+from swarmlog.events.log import Log, session_of, session_stream
 from swarmlog.events.stores.projection_tables import Insert, ProjectionTables
 from swarmlog.projections.forged import Forged, Tally, forged_in
 from swarmlog.projections.loading import load_state
@@ -20,7 +20,7 @@ async def _rows(log: Log, page: FeedPage) -> list[Insert]:
     """A row is its session's whole fold, so one that is ahead of the checkpoint does no harm."""
     tables = ProjectionTables(log)
     changed = set(_gaining(page))
-    if others := {each.session for each in page.items if each.session} - changed:
+    if others := set(_sessions_in(page)) - changed:
         changed |= await tables.among_forging(others)
     folds = {id: await _folded(log, id) for id in sorted(changed)}
     # Empty data makes each reader fold the session, and so meet its damage.
@@ -45,7 +45,7 @@ async def forging_sessions(
             if is_ours(damage, swarm) and session in (None, damage.session):
                 errors[str(damage.error)] = damage.error
         found |= {id: (its_swarm, b"") for id, its_swarm in _gaining(page).items()}
-        for id in (each.session for each in page.items if each.session and each.session in found):
+        for id in filter(found.__contains__, _sessions_in(page)):
             found[id] = found.pop(id)[0], b""
     for id, (its_swarm, data) in reversed(found.items()):
         if swarm in (None, its_swarm) and session in (None, id):
@@ -60,10 +60,15 @@ async def forging_sessions(
 def _gaining(page: FeedPage) -> dict[str, str]:
     """The swarm of each session that gains a tool."""
     return {
-        each.session: each.swarm or ""
+        session: each.swarm or ""
         for each in page.items
-        if each.session and isinstance(each.event, ev.ToolForged | ev.ToolsInherited)
+        if isinstance(each.event, ev.ToolForged | ev.ToolsInherited)
+        if (session := session_of(each.stream))
     }
+
+
+def _sessions_in(page: FeedPage) -> list[str]:
+    return [session for each in page.items if (session := session_of(each.stream))]
 
 
 async def _folded(log: Log, session: str) -> Forged | StoreError:

@@ -10,7 +10,7 @@ from typing import Any
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, StoreError
 from swarmlog.events.feed import FeedPage
-from swarmlog.events.log import Log
+from swarmlog.events.log import Log, session_of
 from swarmlog.events.stores.projection_tables import Insert, ProjectionTables, TextSignature
 from swarmlog.projections.loading import in_full
 from swarmlog.read_models import reports
@@ -66,8 +66,8 @@ async def _rows(log: Log, page: FeedPage) -> list[Insert]:
     rows: list[TextSignature] = []
     texts, size = defaultdict[str, dict[int, list[str]]](dict), 0
     for item in page.items:
-        if item.session and (found := await texts_of(log, item.event)):
-            texts[item.session][item.event.seq] = found
+        if (session := session_of(item.stream)) and (found := await texts_of(log, item.event)):
+            texts[session][item.event.seq] = found
             size += sum(map(len, found))
         if size > _CHARS_AT_ONCE or item is page.items[-1]:
             rows += await asyncio.to_thread(_signatures, texts)  # Turns may share this loop.
@@ -96,8 +96,9 @@ async def candidates(log: Log, phrases: list[str]) -> Runs:
             runs[each.session].append((each.first, each.last))
     async for page in reports.pages(log, REPORT, after, end):
         for item in page.items:
-            if item.session and matching(await texts_of(log, item.event), phrases):
-                runs[item.session].append((item.event.seq, item.event.seq))
+            session = session_of(item.stream)
+            if session and matching(await texts_of(log, item.event), phrases):
+                runs[session].append((item.event.seq, item.event.seq))
         for damage in page.damage:  # The search then meets it, and reports it.
             runs[damage.session or ""].append((damage.seq, damage.seq))
     return runs

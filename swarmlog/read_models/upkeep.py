@@ -28,7 +28,7 @@ _REST = 30
 
 @asynccontextmanager
 async def upkeep(log: Log, swarm: Swarm) -> AsyncIterator[None]:
-    shared = [each for each in swarm.projections.values() if each.scope == "shared"]
+    shared = [each for each in swarm.projections.values() if each.scope in ("shared", "global")]
     if len(shared) < len(swarm.projections):
         await ProjectionTables(log).index_positions()
     jobs = [partial(_step_reports, log), *(partial(_fold, log, swarm, each) for each in shared)]

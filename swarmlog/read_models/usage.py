@@ -9,7 +9,7 @@ from typing import Any
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError, quoted, suggestion
 from swarmlog.events.feed import Damage, FeedPage
-from swarmlog.events.log import Log, session_stream
+from swarmlog.events.log import Log, session_of, session_stream
 from swarmlog.events.stores.projection_schema import COUNTS
 from swarmlog.events.stores.projection_tables import (
     QUARTER,
@@ -19,11 +19,12 @@ from swarmlog.events.stores.projection_tables import (
     ProjectionTables,
     UsageSum,
 )
+from swarmlog.events.tenants import beside, is_sought, unqualified
 from swarmlog.read_models import reports
 from swarmlog.read_models.feed import is_ours
 from swarmlog.read_models.prices import DAY, Prices, rounded, tier_of
 
-GROUPS = ("session", "client", "agent", "model", "day", "purpose", "version")
+GROUPS = ("tenant", "session", "client", "agent", "model", "day", "purpose", "version")
 UsageRow = dict[str, Any]
 _BILLED = ev.ModelReplied, ev.ModelConsulted, ev.ReplyDropped
 
@@ -32,18 +33,17 @@ async def _calls_in(log: Log, page: FeedPage) -> list[tuple[int, UsageSum]]:
     """A child's call counts under the session that its client talks to, and a copy not at all."""
     calls, roots = [], dict[str, str]()
     for item in page.items:
-        call, session = item.event, item.session
+        call, session = item.event, session_of(item.stream)
         if isinstance(call, _BILLED) and session and not item.copied:
-            if item.parent:
-                session = roots.get(item.parent) or await _root_of(log, item.parent)
-                roots[item.parent] = session
+            if parent := beside(session, item.parent):
+                session = roots[parent] = roots.get(parent) or await _root_of(log, parent)
             purpose = call.purpose if isinstance(call, ev.ModelConsulted) else "chat"
             tier = tier_of(call.usage.input_tokens)
-            kind = CallKind(
-                item.swarm or "", call.agent, call.model, purpose, tier, call.app_version or ""
-            )
+            rest = purpose, tier, call.app_version or "", item.tenant
+            kind = CallKind(item.swarm or "", call.agent, call.model, *rest)
+            client = beside(session, item.client)
             counts = [1, *(getattr(call.usage, name) for name in COUNTS)]
-            calls.append((item.position, UsageSum(session, item.client, call.time, kind, counts)))
+            calls.append((item.position, UsageSum(session, client, call.time, kind, counts)))
     return calls
 
 
@@ -78,16 +78,21 @@ async def usage_rows(
     prices: Prices,
     *,
     swarm: str | None = None,
+    tenant: str | None = None,
     client: str | None = None,
     since: float | None = None,
     sessions: Collection[str] | None = None,
     warns: bool = True,
 ) -> list[UsageRow]:
     """A row for each group, the most tokens first. By day, the days are in their order."""
+    if "tenant" not in by and (tenant is not None or "session" in by or "client" in by):
+        by = [*by, "tenant"]  # An id means nothing without its tenant.
     totals: dict[tuple[str | None, ...], _Total] = {}
     errors: list[StoreError] = []
-    async for sums, damage in _sums(log, by, client, _start(since), sessions):
-        errors += (d.error for d in damage if is_ours(d, swarm) and client in (None, d.client))
+    async for sums, damage in _sums(log, by, tenant, client, _start(since), sessions):
+        errors += (
+            d.error for d in damage if is_ours(d, swarm, tenant) and is_sought(client, d.client)
+        )
         for each in sums:
             if swarm in (None, each.kind.swarm):
                 key = tuple(_group(each, name) for name in by)
@@ -102,14 +107,14 @@ async def usage_rows(
 
 
 async def heaviest_sessions(
-    log: Log, count: int, client: str | None, since: float | None
+    log: Log, count: int, tenant: str | None, client: str | None, since: float | None
 ) -> set[str] | None:
     """Sessions among which are the `count` with the most tokens, or None for all of them."""
     tables, end = ProjectionTables(log), await reports.catch_up(log, REPORT)
     after = (await tables.checkpoint(USAGE)).position
     if not after or end - after > reports.WORTH_STORING:
         return None
-    if len(found := set(await tables.heaviest(count, _start(since), client))) < count:
+    if len(found := set(await tables.heaviest(count, _start(since), tenant, client))) < count:
         return None
     async for page in reports.pages(log, REPORT, after, end):
         found.update(call.session or "" for _, call in await _calls_in(log, page))
@@ -125,7 +130,12 @@ def _start(since: float | None) -> float:
 
 
 async def _sums(
-    log: Log, by: Sequence[str], client: str | None, since: float, sessions: Collection[str] | None
+    log: Log,
+    by: Sequence[str],
+    tenant: str | None,
+    client: str | None,
+    since: float,
+    sessions: Collection[str] | None,
 ) -> AsyncIterator[tuple[list[UsageSum], list[Damage]]]:
     tables, end, after = ProjectionTables(log), await reports.catch_up(log, REPORT), 0
     if tables.exist:
@@ -134,6 +144,7 @@ async def _sums(
             by_client="client" in by,
             period=QUARTER if "day" in by else DAY,
             since=since,
+            tenant=tenant,
             client=client,
             sessions=sessions,
         )
@@ -142,7 +153,9 @@ async def _sums(
         calls = [
             call
             for _, call in await _calls_in(log, page)
-            if call.time >= since and client in (None, call.client)
+            if call.time >= since
+            and is_sought(client, call.client)
+            and tenant in (None, call.kind.tenant)
             if sessions is None or call.session in sessions
         ]
         yield calls, page.damage
@@ -152,7 +165,7 @@ def _group(calls: UsageSum, name: str) -> str | None:
     if name == "day":
         return date.fromtimestamp(calls.time).isoformat()
     found: str | None = getattr(calls if name in ("session", "client") else calls.kind, name)
-    return found
+    return found and unqualified(found)
 
 
 class _Total:

@@ -20,9 +20,10 @@ from swarmlog.events.errors import (
     quoted,
     suggestion,
 )
-from swarmlog.events.feed import FEED_PAGE, FeedItem, FeedPage
+from swarmlog.events.feed import FEED_PAGE, Damage, FeedItem, FeedPage
 from swarmlog.events.log import Log, feed_pages, session_stream, stream_name
 from swarmlog.events.stores.projection_tables import ProjectionTables
+from swarmlog.events.tenants import tenant_of, tenant_of_stream
 from swarmlog.read_models import reports
 from swarmlog.read_models.feed import is_ours, item_in_full
 from swarmlog.tools import user_code
@@ -39,7 +40,8 @@ async def value_of(log: Log, swarm: str, projection: Projection, whose: str = ""
     """The value after every event that was stored before the call.
 
     Args:
-        whose: The session or the client, as the projection's scope has it.
+        whose: The session or the client, as the projection's scope has it. For a shared value,
+            it is empty, and only its tenant counts.
     """
     data, errors = await folded(log, swarm, projection, whose)
     reports.warn_of(f"Projection '{projection.name}'", errors)
@@ -55,19 +57,22 @@ async def folded(
     client = whose if projection.scope == "client" else None
     # Bans outlast their client, so their stream is the only one that is not marked as the client's.
     stream = session_stream(whose) if session else client and stream_name("bans", swarm, client)
+    tenant = None if projection.scope == "global" else tenant_of(whose)
     name = [swarm, projection.name, projection.version, projection.scope, projection.types.names]
-    key, types = hashlib.sha256(pack([*name, whose])).digest(), projection.types.stored
+    key, types = hashlib.sha256(pack([*name, whose, tenant])).digest(), projection.types.stored
     while True:
         start, row = await tables.value(key)
         data, positions = unpack(row) if row else (pack(projection.initial), [])
         unread: dict[int, StoreError] = {}
         async for page in reports.read_again(log, positions):
-            unread |= (await _read(log, swarm, projection, page))[1]
+            unread |= (await _read(log, swarm, tenant, projection, page))[1]
         if len(unread) < len(positions):  # The fold takes events only in their order.
             start, data, unread = start._replace(position=0), pack(projection.initial), {}
         after = start.position
-        async for page in feed_pages(log, after, end, types=types, stream=stream, client=client):
-            items, errors = await _read(log, swarm, projection, page)
+        async for page in feed_pages(
+            log, after, end, types=types, stream=stream, client=client, tenant=tenant
+        ):
+            items, errors = await _read(log, swarm, tenant, projection, page)
             if errors and session:
                 raise errors[min(errors)]
             unread |= errors
@@ -81,11 +86,16 @@ async def folded(
 
 
 async def _read(
-    log: Log, swarm: str, projection: Projection, page: FeedPage
+    log: Log, swarm: str, tenant: str | None, projection: Projection, page: FeedPage
 ) -> tuple[list[FeedItem], dict[int, StoreError]]:
     """The page's items that count, and by position the error of each that cannot be read."""
-    items, errors = [], {each.position: each.error for each in page.damage if is_ours(each, swarm)}
-    for item in page.items:
+
+    def is_in_scope(found: FeedItem | Damage) -> bool:
+        is_tenants = projection.scope == "global" or tenant_of_stream(found.stream) == tenant
+        return is_tenants and is_ours(found, swarm)
+
+    items, errors = [], {each.position: each.error for each in page.damage if is_in_scope(each)}
+    for item in filter(is_in_scope, page.items):
         try:
             if _counts(projection, swarm, item) and (whole := await item_in_full(log, item)):
                 items.append(whole)

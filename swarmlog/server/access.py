@@ -16,8 +16,10 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import SessionInfo, read_backwards, read_pages, session_stream
+from swarmlog.events.tenants import qualified, sought
 from swarmlog.events.types.turns import Door
 from swarmlog.events.values import Attachment
+from swarmlog.namespace import Namespace
 from swarmlog.projections.history import unread_messages
 from swarmlog.projections.loading import load_branch, load_state
 from swarmlog.projections.reply import Reply, reply_of
@@ -35,14 +37,26 @@ _NO_SESSION = "There is no such session."
 _NEEDS_OPERATOR = "Only an operator may decide that."
 
 
+def namespace_of(runtime: Runtime, rights: Rights) -> Namespace:
+    """What an operator's lists and feed cover."""
+    return runtime if rights.tenant is None else runtime.tenant(rights.tenant)
+
+
+def listed_client(rights: Rights, client: str | None) -> str | None:
+    """Only an operator's list may cover the clients of that id in all tenants."""
+    return (sought if rights.operator else qualified)(client, rights.tenant)
+
+
 async def visible_sessions(
     runtime: Runtime, rights: Rights, client: str | None, status: str | None, limit: int | None
 ) -> list[SessionInfo]:
     """The client's sessions that `SessionAccess.to` lets this caller reach."""
     if rights.operator:
-        return await runtime.sessions(client=client, status=status, limit=limit)
-    own = await runtime.sessions(client=client, status=status)
+        namespace = namespace_of(runtime, rights)
+        return await namespace.sessions(client=client, status=status, limit=limit)
+    client = listed_client(rights, client)
     with runtime._store() as log:
+        own = await log.sessions(swarm=runtime.swarm.name, client=client, status=status)
         forks = {each.id for each in await log.sessions(client=client, fork=True)}
     return [each for each in own if each.id not in forks and not _is_internal(each.id)][:limit]
 
@@ -54,6 +68,7 @@ def _is_internal(session: str) -> bool:
 
 class SessionAccess:
     def __init__(self, runtime: Runtime, rights: Rights, id: str, client: str | None) -> None:
+        id = qualified(id, rights.tenant)
         self._runtime, self._stream, self.rights = runtime, session_stream(id), rights
         self._client = client
         door: Door = "code" if rights.operator else "client"
@@ -75,7 +90,8 @@ class SessionAccess:
         if new and not first:
             return access
         if first and isinstance(created := first[0], ev.SessionCreated):
-            is_own = created.client == rights.client and not (created.parent or _is_internal(id))
+            is_own = created.client == rights.client and not rights.is_visiting
+            is_own = is_own and not (created.parent or _is_internal(id))
             if created.swarm == runtime.swarm.name and (is_own or rights.operator):
                 # An operator who sends to another's session is not taken to have named its client.
                 implied = None if new and not is_own else created.client
@@ -90,7 +106,8 @@ class SessionAccess:
     @property
     def own_deps(self) -> Any:
         """The caller's `deps`, unless an operator would lend them to another client's turn."""
-        return self.rights.deps if self._client == self.rights.client else None
+        is_own = self._client == self.rights.client and not self.rights.is_visiting
+        return self.rights.deps if is_own else None
 
     async def accept(self, text: str, followed: bool, **keywords: Any) -> Accepted:
         try:

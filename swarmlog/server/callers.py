@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from swarmlog.definitions.checks import check_type
 from swarmlog.events.errors import ConfigurationError
-from swarmlog.sending import checked_id
+from swarmlog.sending import checked_id, optional_id
 
 LOCAL = "local"
 
@@ -24,17 +24,20 @@ class Caller:
 
     Args:
         client: Whose sessions it may reach, and whose the new ones are.
+        tenant: The only tenant that it may reach. An operator with none may reach all tenants.
         operator: Whether it may reach all sessions, see them whole, and decide what waits.
         deps: For the tools and instructions of its turns. It is never stored.
     """
 
     client: str
     _: KW_ONLY
+    tenant: str | None = None
     operator: bool = False
     deps: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         checked_id(self.client, "A client")
+        optional_id(self.tenant, "A tenant")
         check_type(self.operator, bool, "operator", "True or False")  # The text "no" is true.
 
 
@@ -48,6 +51,18 @@ class Rights(NamedTuple):
     deps: Any = None
     markers: bool = False
     """Whether the swarm has turned `[info]` and `[debug]` on for remote callers."""
+    tenant: str | None = None
+    """The tenant that the request is about."""
+    is_visiting: bool = False
+    """Whether an operator of no tenant has named that one, and so is none of its clients."""
+
+    def within(self, tenant: str | None) -> "Rights":
+        """The rights of a request that names this tenant. No refusal tells whether it exists."""
+        if tenant is None or tenant == self.tenant:
+            return self
+        if self.tenant is not None or not self.operator:
+            raise HTTPException(403, "Only an operator of no tenant may name a tenant.")
+        return self._replace(tenant=checked_id(tenant, "A tenant"), is_visiting=True)
 
 
 class Authenticator:
@@ -82,7 +97,7 @@ class Authenticator:
             raise ConfigurationError(
                 f"identify must return a Caller or None, not {type(caller).__name__}."
             )
-        return Rights(caller.client, caller.operator, caller.deps)
+        return Rights(caller.client, caller.operator, caller.deps, tenant=caller.tenant)
 
 
 def _unauthorized(message: str) -> HTTPException:

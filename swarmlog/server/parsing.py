@@ -193,6 +193,12 @@ class WatchedQuery(QueryParams):
         return super().getlist(key)
 
 
+def was_read(request: Request, name: str) -> bool:
+    """Whether the `identify` hook has read the parameter, and so has given it its meaning."""
+    query = request.query_params
+    return isinstance(query, WatchedQuery) and name in query.read
+
+
 def check_query(request: Request) -> None:
     """Refuse a query parameter that nothing reads, since its sender expects an effect."""
     if not request.scope["query_string"]:

@@ -3,7 +3,7 @@
 import re
 from contextlib import aclosing
 from typing import Annotated, Any, Literal, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
@@ -21,7 +21,7 @@ from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projections.reply import Reply
 from swarmlog.runtime import Runtime
 from swarmlog.server import feed, metrics, parsing, schemas, session_stream, streams
-from swarmlog.server.access import SessionAccess, visible_sessions
+from swarmlog.server.access import SessionAccess, listed_client, namespace_of, visible_sessions
 from swarmlog.server.callers import Authenticator, Rights
 from swarmlog.server.streams import StreamPosition
 
@@ -75,13 +75,18 @@ async def _refuse_unread(request: Request) -> None:
 
 
 async def _rights(
-    request: Request, context: Context, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]
+    request: Request,
+    context: Context,
+    _: Annotated[object, Depends(HTTPBearer(auto_error=False))],
+    tenant: Annotated[str | None, Query(description="For operators of no tenant.")] = None,
 ) -> Rights:
     if request.scope["query_string"]:
         request._query_params = parsing.WatchedQuery(request)
     rights = await context.authenticator.admit(request)
     request.state.is_operator = rights.operator
+    is_the_hooks = tenant is not None and parsing.was_read(request, "tenant")
     parsing.check_query(request)
+    rights = rights.within(None if is_the_hooks else tenant)
     chosen = context.runtime.swarm.settings.given()  # The default applies only to the terminal.
     return rights._replace(markers=bool(chosen.get("debug_markers")))
 
@@ -203,7 +208,9 @@ async def run_turn(
     else:
         response = _json(schemas.AcceptedSchema(session=id, turn=turn), 202)
     root = quote(request.scope.get("root_path", ""))
-    response.headers["Location"] = f"{root}/sessions/{quote(id, safe='')}/turns/{turn}"
+    rights = access.rights
+    query = f"?{urlencode({'tenant': rights.tenant})}" if rights.is_visiting else ""
+    response.headers["Location"] = f"{root}/sessions/{quote(id, safe='')}/turns/{turn}{query}"
     return response
 
 
@@ -376,7 +383,9 @@ async def sessions(
 ) -> Response:
     """The caller's sessions, last changed first. An operator gets everybody's."""
     shown = await visible_sessions(context.runtime, rights, client, status, limit)
-    listed = [schemas.SessionSchema.model_construct(**each._asdict()) for each in shown]
+    listed = [
+        schemas.SessionSchema.model_construct(**each.unqualified()._asdict()) for each in shown
+    ]
     return _json(schemas.SessionsSchema(sessions=listed))
 
 
@@ -390,7 +399,9 @@ async def pending(
     after: Annotated[str | None, Query(description="The last `call_id` of a page.")] = None,
 ) -> Response:
     """The calls that the caller's sessions wait for, oldest first. An operator gets all."""
-    query = PendingQuery(context.runtime.swarm.name, client, kind)
+    query = PendingQuery(
+        context.runtime.swarm.name, listed_client(rights, client), kind, tenant=rights.tenant
+    )
     if not rights.operator:
         own = {e.id for e in await visible_sessions(context.runtime, rights, client, None, None)}
         query = query._replace(shows=own.__contains__)
@@ -413,7 +424,7 @@ async def events(
     if not rights.operator:
         raise HTTPException(403, "Only an operator may read the feed.")
     after = feed.position_of(last_event_id) if last_event_id else after
-    items = context.runtime.feed(after, TypeFilter.parse(types).names, follow)
+    items = namespace_of(context.runtime, rights).feed(after, TypeFilter.parse(types).names, follow)
     return streams.response(feed.encoded(items), context.metrics.streams)
 
 
@@ -443,4 +454,6 @@ async def report(context: Context, rights: RightsWithoutBody) -> Response:
     """For Prometheus. Where there is a token or a hook, it takes an operator."""
     if not (rights.operator or context.authenticator.is_open):
         raise HTTPException(403, "Only an operator may read the metrics.")
+    if rights.tenant is not None:
+        raise HTTPException(403, "The metrics cover all tenants, so they are not given for one.")
     return Response(await context.metrics.report(context.runtime), media_type=metrics.MEDIA_TYPE)

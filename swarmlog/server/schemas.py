@@ -75,6 +75,7 @@ class Messages(BaseModel):
 
 class SessionSchema(Schema):
     id: str
+    tenant: str | None = None
     client: str
     status: str
     created: float

@@ -14,12 +14,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.context import TurnContext, UnstoredValueLost
-from swarmlog.definitions.hooks import bind
+from swarmlog.definitions.hooks import bind, takes_tenant, without_tenant
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe
 from swarmlog.events.failures import code_of, with_code
+from swarmlog.events.tenants import unqualified
 from swarmlog.tools import user_code
 
 logger = logging.getLogger("swarmlog")
+
+_OFFERED = ("session", "client", "agent", "swarm", "tenant")
 
 
 class HookFailed(SwarmlogError):
@@ -34,7 +37,7 @@ class HookCaller(NamedTuple):
         """Call a function whose result matters. `title` starts the message of `HookFailed`."""
         try:
             async with asyncio.timeout(self.timeout) as limit:
-                self.context.check_deps(bound := bind(function, ordered, self._named()))
+                self.context.check_deps(bound := self._bound(function, ordered))
                 return await user_code.call(bound, self.timeout)
         except (RuntimeClosed, Outage, UnstoredValueLost):
             raise
@@ -58,17 +61,24 @@ class HookCaller(NamedTuple):
                     each.close()
 
         def start() -> Awaitable[list[Any]]:
-            calls = [bind(function, each, named) for each in cases]
+            calls = [self._bound(function, each) for each in cases]
             self.context.check_deps(calls[0])
             return finish([each() for each in calls])
 
-        named = self._named()
         return list(await self.decide(title, start)) if cases else []
 
-    def _named(self) -> dict[str, Any]:
+    def _bound(self, function: Callable[..., Any], ordered: Mapping[str, Any]) -> Callable[[], Any]:
         ctx = self.context
-        named = {name: getattr(ctx, name) for name in ("session", "client", "agent", "swarm")}
-        return named | {"ctx": ctx, "context": ctx}
+        if ctx.tenant is not None:
+            ordered = {name: unqualified(each) for name, each in ordered.items()}
+        named = {name: getattr(ctx, name) for name in _OFFERED}
+        return bind(function, ordered, named | {"ctx": ctx, "context": ctx})
+
+    async def ask(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
+        """Call an adapter. In a tenant, it must be able to tell that one from the others."""
+        if self.context.tenant is not None and not takes_tenant(function):
+            raise with_code("adapter", HookFailed(without_tenant(title)))
+        return await self.decide(title, function, **ordered)
 
     async def deliver(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> None:
         """Call an adapter's `set`, which is called again if this raises.
@@ -76,7 +86,7 @@ class HookCaller(NamedTuple):
         A thread cannot be cancelled, and has no time limit, lest it overwrite a later change.
         """
         timeout = self.timeout if inspect.iscoroutinefunction(function) else math.inf
-        await self.observing()._replace(timeout=timeout).decide(title, function, **ordered)
+        await self.observing()._replace(timeout=timeout).ask(title, function, **ordered)
 
     def observing(self) -> "HookCaller":
         """An observer decides nothing, so it is called even if `deps` were lost."""

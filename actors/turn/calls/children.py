@@ -17,7 +17,7 @@ from swarmlog.events import ambient
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
-from swarmlog.events.log import CHILD, session_stream
+from swarmlog.events.log import child_of, session_stream
 from swarmlog.events.values import Attachment, TurnOptions, UnknownCall
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.reply import Pending, Reply
@@ -47,7 +47,9 @@ class Child:
     def __init__(self, ctx: StepContext, call: Call, tool: Delegate, host: ChildSessions) -> None:
         self._call, self._tool, self._ctx = call, tool, ctx
         self._host, self._log = host, ctx.host.log
-        self._address = Address(CHILD + call.id, call.state.client, tool.agent.name, ctx.session)
+        self._address = Address(
+            child_of(ctx.session, call.id), call.state.client, tool.agent.name, ctx.session
+        )
 
     async def run(self, flow: Flow, arguments: dict[str, Any]) -> str:
         async def ask() -> Reply:
@@ -207,7 +209,9 @@ class Child:
         for call in [each for each in said if type(each) is ev.ToolCall and each.call_id in ran]:
             tool = agent(call.agent).tool(call.tool)
             if isinstance(tool, Delegate):
-                below = await load_state(self._log, session_stream(CHILD + call.call_id))
+                below = await load_state(
+                    self._log, session_stream(child_of(self._ctx.session, call.call_id))
+                )
                 for each in await self._unknown(below, False):
                     yield each
             elif tool is None or not tool.is_repeatable:

@@ -13,6 +13,7 @@ from swarmlog.definitions.workflow import Workflow
 from swarmlog.events import types as ev
 from swarmlog.events.errors import safe_to_store
 from swarmlog.events.log import CHILD
+from swarmlog.events.tenants import qualified
 from swarmlog.events.values import FailureCode, Outcome, UnknownCall, WaitKind
 from swarmlog.projections.state import OpenCall, SessionState
 
@@ -171,7 +172,7 @@ class Call(NamedTuple):
 def running_children(setups: Setups, state: SessionState) -> list[str]:
     agent = setups.swarm.agent
     return [
-        CHILD + each.call.call_id
+        qualified(CHILD + each.call.call_id, state.tenant)
         for each in state.open_calls
         if each.started and isinstance(agent(each.call.agent).tool(each.call.tool), Delegate)
     ]

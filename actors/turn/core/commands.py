@@ -142,7 +142,7 @@ def check_address(address: Address, swarm: str, recorded: SessionState | ev.Sess
             f"Session '{address.session}' belongs to swarm '{recorded.swarm}', not '{swarm}'. "
             "Use another session id."
         )
-    if address.client not in (None, recorded.client):
+    if address.client is not None and str(address.client) != str(recorded.client):
         raise InvalidRequest(f"Session '{address.session}' belongs to another client.")
 
 
@@ -166,6 +166,7 @@ def checked_message(
 ) -> tuple[TurnOptions, Private | None]:
     """What is stored of a message beside its text, and what is only held in memory."""
     check_address(address, env.latest.swarm.name, state)
+    env.latest.check_adapters(state.tenant)
     if state.parent != address.parent:  # No ban or policy stands before a child.
         raise InvalidRequest(
             f"Session '{address.session}' serves a tool call, and takes no message."
@@ -274,8 +275,8 @@ def _rate(state: SessionState, given: Rating, env: Env) -> Changes:
         known = f"Its last is {last}." if last else "It has none."
         raise InvalidRequest(f"Session '{env.session}' has no turn {given.turn} to rate. {known}")
     check_text(given.comment or "", env.settings(state), "The comment")
-    fields: dict[str, Any] = given._asdict() | {"by": given.by or state.client}
-    return [ev.Rated(**fields, session=env.session)]
+    fields: dict[str, Any] = given._asdict() | {"by": given.by or str(state.client)}
+    return [ev.Rated(**fields, session=str(env.session))]
 
 
 def retry(state: SessionState, env: Env) -> Changes:

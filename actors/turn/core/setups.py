@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from swarmlog.definitions.agent import AgentDefinition, Offer
 from swarmlog.definitions.choice import Choice, for_chat
-from swarmlog.definitions.hooks import method
+from swarmlog.definitions.hooks import adapter_fault, method
 from swarmlog.definitions.options import without_secrets
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import BACK, Swarm
 from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.definitions.workflow import Workflow
 from swarmlog.events.codec import Blob
+from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.types import SetupChanged
 from swarmlog.events.values import Digest, TurnOptions
 from swarmlog.projections.state import UNLIMITED, Horizon, SessionState
@@ -92,6 +93,15 @@ class Setups:
         if self.hooks[agent.name].history_filter is None:
             return keep
         return Horizon(*(min(a * b, UNLIMITED) for a, b in zip(keep, FILTERED_REACH, strict=True)))
+
+    def check_adapters(self, tenant: str | None) -> None:
+        """Refuse a tenant before anything is stored, if an adapter cannot tell it from others."""
+        if tenant is not None and self._adapter_fault:
+            raise ConfigurationError(self._adapter_fault)
+
+    @cached_property
+    def _adapter_fault(self) -> str | None:
+        return next(filter(None, map(adapter_fault, [self.wide_hooks, *self.hooks.values()])), None)
 
     def settings(self, agent: AgentDefinition, ask: TurnOptions) -> Settings:
         settings = self._settings[agent.name]

@@ -108,7 +108,7 @@ async def _turns(flow: TurnFlow, after: int, through: int) -> AsyncIterator[list
     turn: list[ev.Event] = []
     was_cancelled = False
     # The event at `after` may be the one that marks what follows as unchecked or refused.
-    stream = session_stream(flow.context.session)
+    stream = session_stream(flow.context._qualified_session)
     is_kept = await load_branch(flow.log, stream)
     async for page in read_pages(flow.log, stream, max(after - 1, 0)):
         for event in filter(is_kept, page):

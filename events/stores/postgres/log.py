@@ -40,9 +40,15 @@ from swarmlog.events.stores.postgres.schema import (
     STORE_LOCK,
     open_store,
 )
-from swarmlog.events.stores.projection_schema import on_erasure, on_redaction
+from swarmlog.events.stores.projection_schema import (
+    has_usage,
+    on_erasure,
+    on_redaction,
+    on_tenant_erasure,
+)
 from swarmlog.events.stores.revisions import HAS_POSITIONS, REVISION
 from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text
+from swarmlog.events.tenants import tenant_of
 from swarmlog.events.types import Erased
 
 logger = logging.getLogger("swarmlog")
@@ -56,7 +62,7 @@ _BYTES_STAY = (
     "meanwhile, run in psql: VACUUM (FULL, ANALYZE) swarmlog.streams, swarmlog.events, "
     "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots, "
     "swarmlog.projection_values, swarmlog.forging_sessions, swarmlog.search_signatures, "
-    "swarmlog.deliveries;"
+    "swarmlog.deliveries, swarmlog.usage_kinds;"
 )
 
 _COMMIT_BYTES = 32_000_000
@@ -74,7 +80,9 @@ JOIN streams ON sha256(name) = sha256(decode(hex, 'hex'))
 """
 _STREAMS_TO_ERASE = """
 WITH RECURSIVE doomed AS (
-    SELECT id, name FROM streams WHERE sha256(client) = sha256($1)
+    SELECT id, name FROM streams
+    WHERE (sha256(client) = sha256($1) AND tenant IS NOT DISTINCT FROM $3)
+    OR (tenant IS NOT NULL AND sha256(tenant) = sha256($4))
     OR sha256(name) = ANY (ARRAY(SELECT sha256(unnest($2::bytea[]))))
     UNION SELECT s.id, s.name FROM doomed
     JOIN streams s ON s.parent IS NOT NULL AND sha256(s.parent) = sha256(doomed.name)
@@ -150,8 +158,11 @@ class PostgresLog(ConsumerTables):
         client: str | None,
         streams: Collection[str],
         redactions: Sequence[Redaction] = (),
+        tenant: str | None = None,
     ) -> list[str]:
-        erased = await self._write(lambda: self._writer.erase(record, client, streams, redactions))
+        erased = await self._write(
+            lambda: self._writer.erase(record, client, streams, redactions, tenant)
+        )
         if erased:
             logger.warning(_BYTES_STAY, self.title)
         return erased
@@ -219,7 +230,7 @@ class PostgresLog(ConsumerTables):
     async def _transact(self, work: Callable[[Sql], T]) -> T:
         def job(db: Connection) -> T:
             with db.transaction():
-                return work(lambda query, *values: db.rows(_numbered(query), *values))
+                return work(_sql_of(db))
 
         return await self._write(lambda: self._writer.server.call_with_retry(job))
 
@@ -276,6 +287,10 @@ def _numbered(query: str) -> str:
     return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
 
 
+def _sql_of(db: Connection) -> Sql:
+    return lambda query, *values: db.rows(_numbered(query), *values)
+
+
 class Writer:
     """Writes from one thread. Its commits are numbered, so the server recognises a repeat."""
 
@@ -304,6 +319,7 @@ class Writer:
         client: str | None,
         streams: Collection[str],
         redactions: Sequence[Redaction],
+        tenant: str | None = None,
     ) -> list[str]:
         erased: list[str] = []
 
@@ -311,13 +327,16 @@ class Writer:
             with db.transaction():
                 db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
                 # If a try whose answer was lost did commit, this one finds nothing.
-                if found := _streams_to_erase(db, client, streams):
+                found = _streams_to_erase(db, client, streams, tenant)
+                if found or has_usage(_sql_of(db), tenant):
                     checks: Request = [(each.check, []) for each in redactions]
                     if refusal := _as_stored(db, [checks]).refusals[0]:
                         raise refusal
                     for redaction in redactions:
                         _redact(db, redaction)
-                    names = _delete(db, found)
+                    names = _delete(db, found) if found else []
+                    if tenant is not None:
+                        on_tenant_erasure(_sql_of(db), tenant)
                     erased[:] = names
                     self._record(db, record.model_copy(update={"streams": len(names)}))
 
@@ -515,7 +534,7 @@ def _row(change: StreamWrite, values: bytearray) -> dict[str, Any]:
     if snapshot := change.snapshot:
         row["snapshot"] = snapshot.seq, *_place(values, snapshot.data)
     if not change.first.expected:
-        names = zip(("swarm", "client", "parent"), change.ownership, strict=True)
+        names = zip(("swarm", "client", "parent", "tenant"), change.ownership, strict=True)
         row.update((column, _bytea(name)) for column, name in names if name is not None)
         row["fork"], row["terminal"] = change.flags
         row.update(origin=change.incarnation, created=str(change.first.events[0].time))
@@ -550,9 +569,13 @@ def _redact(db: Connection, redaction: Redaction) -> None:
         db.rows(query, zlib.crc32(data), data, id, event.seq)
 
 
-def _streams_to_erase(db: Connection, client: str | None, streams: Collection[str]) -> list[Row]:
-    whose = None if client is None else as_bytes(client)
-    return db.rows(_STREAMS_TO_ERASE, whose, [as_bytes(stream) for stream in streams])
+def _streams_to_erase(
+    db: Connection, client: str | None, streams: Collection[str], tenant: str | None
+) -> list[Row]:
+    whose, *tenants = (
+        None if each is None else as_bytes(each) for each in (client, tenant_of(client), tenant)
+    )
+    return db.rows(_STREAMS_TO_ERASE, whose, [as_bytes(stream) for stream in streams], *tenants)
 
 
 def _delete(db: Connection, erased: list[Row]) -> list[str]:

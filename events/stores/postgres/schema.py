@@ -21,6 +21,7 @@ from swarmlog.events.stores.revisions import (
     check_format,
     marks_a_fork,
     still_in_use,
+    tenants_migration,
 )
 
 logger = logging.getLogger("swarmlog")
@@ -102,6 +103,12 @@ _CONSUMERS = (
     f"{consumer_tables.schema('bytea')} ALTER TABLE deliveries ALTER error SET STATISTICS 0"
 )
 
+_TENANTS = f"""
+{tenants_migration("bytea", "sha256({})")};
+ALTER TABLE streams ALTER tenant SET STATISTICS 0;
+ALTER TABLE usage_kinds ALTER tenant SET STATISTICS 0
+"""
+
 MIGRATIONS: list[Step] = [
     _FORMAT_1,
     _FORKS_AND_COMMITS,
@@ -110,6 +117,7 @@ MIGRATIONS: list[Step] = [
     _CONSUMERS,
     waits.MIGRATION,
     BY_CHANGE,
+    _TENANTS,
 ]
 """The steps from an empty schema to today's tables. `REVISION` says how to add one.
 
@@ -173,16 +181,16 @@ BEGIN
                 name bytea, origin int8, head int8, swarm bytea, client bytea, parent bytea,
                 status text, owner text, deadline float8, tokens int8, created float8,
                 updated float8, last_commit int8, fork boolean, terminal boolean,
-                waiting_since float8, waits text,
+                waiting_since float8, waits text, tenant bytea,
                 runs jsonb, events jsonb, keys jsonb, digests jsonb, snapshot jsonb
             )
         ), made AS (
             INSERT INTO streams (name, origin, head, swarm, client, parent, status, owner,
                 deadline, tokens, created, updated, last_commit, fork, terminal,
-                waiting_since, waits)
+                waiting_since, waits, tenant)
             SELECT name, origin, head, swarm, client, parent, status, owner,
                 deadline, tokens, created, updated, last_commit, fork, terminal,
-                waiting_since, waits
+                waiting_since, waits, tenant
             FROM changes WHERE created IS NOT NULL RETURNING id, name
         ), moved AS (
             UPDATE streams s SET head = c.head, status = coalesce(c.status, s.status),

@@ -25,10 +25,16 @@ from swarmlog.events.stores.group_commit import (
     StreamHead,
     StreamWrite,
 )
-from swarmlog.events.stores.projection_schema import on_erasure, on_redaction
+from swarmlog.events.stores.projection_schema import (
+    has_usage,
+    on_erasure,
+    on_redaction,
+    on_tenant_erasure,
+)
 from swarmlog.events.stores.sql import Row, Sql, as_bytes, as_text, marks, slices
 from swarmlog.events.stores.sqlite import file
 from swarmlog.events.stores.sqlite.schema import BEFORE_MIGRATION, MARKS_A_FORK
+from swarmlog.events.tenants import tenant_of
 from swarmlog.events.types import Erased
 
 T = TypeVar("T")
@@ -132,10 +138,11 @@ class SqliteLog(ConsumerTables):
         client: str | None,
         streams: Collection[str],
         redactions: Sequence[Redaction] = (),
+        tenant: str | None = None,
     ) -> list[str]:
         def work() -> list[str]:  # This is one job, so that a cancel cannot skip the wipe.
             with self._file.writing() as db:
-                erased = delete(db, record, client, streams, redactions)
+                erased = delete(db, record, client, streams, redactions, tenant)
             try:
                 with self._file.writing() as db:
                     file.wipe(db)
@@ -231,7 +238,11 @@ def write(db: sqlite3.Connection, group: list[Request]) -> list[Exception | None
 
 def transact(db: sqlite3.Connection, work: Callable[[Sql], T]) -> T:
     with _atomically(db):
-        return work(lambda query, *values: db.execute(query, values).fetchall())
+        return work(_sql_of(db))
+
+
+def _sql_of(db: sqlite3.Connection) -> Sql:
+    return lambda query, *values: db.execute(query, values).fetchall()
 
 
 def delete(
@@ -240,10 +251,11 @@ def delete(
     client: str | None,
     streams: Collection[str],
     redactions: Sequence[Redaction],
+    tenant: str | None = None,
 ) -> list[str]:
     with _atomically(db):
-        erased = _streams_to_erase(db, client, streams)
-        if not erased:
+        erased = _streams_to_erase(db, client, streams, tenant)
+        if not (erased or has_usage(_sql_of(db), tenant)):
             return []
         if refusal := _write(db, [[(each.check, []) for each in redactions]])[0]:
             raise refusal
@@ -260,6 +272,8 @@ def delete(
             for table in ("events", "keys", "snapshots", "blob_uses", "deliveries"):
                 db.execute(f"DELETE FROM {table} WHERE stream IN ({marks(len(ids))})", ids)
             db.execute(f"DELETE FROM streams WHERE id IN ({marks(len(ids))})", ids)
+        if tenant is not None:
+            on_tenant_erasure(_sql_of(db), tenant)
         db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM blob_uses)")
         db.execute("DELETE FROM positions WHERE stream NOT IN (SELECT id FROM streams)")
     return list(erased.values())
@@ -281,15 +295,17 @@ def _redact(db: sqlite3.Connection, redaction: Redaction) -> None:
 
 
 def _streams_to_erase(
-    db: sqlite3.Connection, client: str | None, streams: Collection[str]
+    db: sqlite3.Connection, client: str | None, streams: Collection[str], tenant: str | None
 ) -> dict[int, str]:
-    def having(column: str, texts: Collection[str]) -> dict[int, str]:
-        query = f"SELECT id, name FROM streams WHERE {column} = ?"
-        rows = (row for text in texts for row in db.execute(query, [as_bytes(text)]))
+    def having(column: str, texts: Collection[str], *more: str | None) -> dict[int, str]:
+        query = f"SELECT id, name FROM streams WHERE {column} = ?" + " AND tenant IS ?" * len(more)
+        rest = [each and as_bytes(each) for each in more]
+        rows = (row for text in texts for row in db.execute(query, [as_bytes(text), *rest]))
         return {id: as_text(name) for id, name in rows}
 
     erased: dict[int, str] = {}
-    found = having("name", streams) | having("client", [] if client is None else [client])
+    found = having("name", streams) | having("tenant", [] if tenant is None else [tenant])
+    found |= having("client", [] if client is None else [client], tenant_of(client))
     while new := {id: name for id, name in found.items() if id not in erased}:
         erased |= new
         found = having("parent", new.values())
@@ -342,8 +358,8 @@ def _create(db: sqlite3.Connection, change: StreamWrite) -> int:
     names = [None if name is None else as_bytes(name) for name in change.ownership]
     created = change.first.events[0].time
     cursor = db.execute(
-        "INSERT INTO streams (name, swarm, client, parent, fork, terminal, origin, created, "
-        "updated, head) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8, 0)",
+        "INSERT INTO streams (name, swarm, client, parent, tenant, fork, terminal, origin, "
+        "created, updated, head) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, 0)",
         (as_bytes(change.first.stream), *names, *change.flags, change.incarnation, created),
     )
     return cursor.lastrowid or 0

@@ -8,7 +8,14 @@ import sqlite3
 from swarmlog.events.stores import consumer_tables, waits
 from swarmlog.events.stores.migration import IN_SLICE, MigrationProgress, Step, statements
 from swarmlog.events.stores.projection_schema import projection_schema
-from swarmlog.events.stores.revisions import BY_CHANGE, FORMAT, REVISION, check_format, marks_a_fork
+from swarmlog.events.stores.revisions import (
+    BY_CHANGE,
+    FORMAT,
+    REVISION,
+    check_format,
+    marks_a_fork,
+    tenants_migration,
+)
 
 APPLICATION_ID = 0x53574C47  # "SWLG"
 MARKS_A_FORK = marks_a_fork("x'{}'")
@@ -73,6 +80,7 @@ MIGRATIONS: list[Step] = [
     consumer_tables.schema("BLOB"),
     waits.MIGRATION,
     BY_CHANGE,
+    tenants_migration("BLOB", "{}"),
 ]
 """The steps from an empty file to today's tables. `REVISION` says how to add one."""
 

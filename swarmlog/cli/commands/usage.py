@@ -69,7 +69,7 @@ def usage(
         )
 
     async def show_table(log: Log) -> None:
-        heaviest = None if by else await heaviest_sessions(log, _HEAVIEST, client, start)
+        heaviest = None if by else await heaviest_sessions(log, _HEAVIEST, None, client, start)
         rows = await rows_by(log, groups, heaviest)
         if not (total := await rows_by(log, [])):
             terminal.note("No model calls.")

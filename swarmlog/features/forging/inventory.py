@@ -7,6 +7,7 @@ from swarmlog.definitions.agent import (
     Capability,
     Flow,
 )
+from swarmlog.events.tenants import qualified
 from swarmlog.events.types import ForgedTool
 from swarmlog.features.forging.source import (
     SourceCache,
@@ -32,7 +33,7 @@ class Inventory(NamedTuple):
 
 
 def agent_aggregate(flow: Flow) -> Aggregate[AgentState]:
-    name = agent_stream_name(flow.context.swarm, flow.agent.name)
+    name = agent_stream_name(flow.context.swarm, qualified(flow.agent.name, flow.state.tenant))
     return flow.stream(name, lambda: agent_stream(flow.log, name))
 
 

@@ -82,7 +82,7 @@ async def verdict(
     **evidence: Any,
 ) -> Verdict:
     """Ask a model for its verdict. No answer, or an unreadable one, counts as a refusal."""
-    claim = SourceRequest(flow.context.session, tool)
+    claim = SourceRequest(flow.context._qualified_session, tool)
 
     async def reveal(_: str) -> tuple[str, Callable[[str], str]]:
         if (code := await flow.serve(forging, SourceCache.source, claim)) is None:

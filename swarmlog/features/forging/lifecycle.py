@@ -127,7 +127,7 @@ class Forging(Capability):
         may_run = config.enabled and config.allow_sandbox_tools and completion.stop == "end"
         for code in taken:
             if may_run and len(code) <= MAX_SOURCE:
-                await flow.serve_all(self, SourceCache.hold, flow.context.session, code)
+                await flow.serve_all(self, SourceCache.hold, flow.context._qualified_session, code)
         return completion
 
     async def after(self, flow: Flow) -> None:
@@ -148,7 +148,7 @@ async def forge(
 ) -> dict[str, Any]:
     forging.check_enabled()
     assert flow.caller
-    id, session = flow.caller.call_id, flow.context.session
+    id, session = flow.caller.call_id, flow.context._qualified_session
     given = arguments.get("implementation")
     given = given if isinstance(given, dict) else {}
     try:
@@ -167,7 +167,7 @@ async def forge(
         raise
     # Calls run side by side, and another may have taken the name or the last place.
     flow.require(FORGING, changed=forged_in(flow.state).changed)
-    flow.emit(ToolForged(agent=flow.agent.name, session=session, tool=tool))
+    flow.emit(ToolForged(agent=flow.agent.name, session=str(session), tool=tool))
     judged = tool.verdicts[0].model_dump(include={"approved", "confidence", "reason"})
     return {"name": tool.name, "tier": "session", "verdict": judged}
 
@@ -177,7 +177,7 @@ async def _pass_gates(
 ) -> ForgedTool:
     await _check_name(flow, tool.name)
     await _check_quota(forging, flow)
-    claim, tools = SourceRequest(flow.context.session, tool), await flow.tools()
+    claim, tools = SourceRequest(flow.context._qualified_session, tool), await flow.tools()
     if tool.source:
         fault = await flow.remember("check", partial(flow.serve, forging, SourceCache.check, claim))
     else:
@@ -237,7 +237,7 @@ async def _failure(
 
 async def _cache_source(forging: Forging, flow: Flow, tool: ForgedTool) -> ForgedTool:
     async def keep() -> list[str]:
-        claim = SourceRequest(flow.context.session, tool)
+        claim = SourceRequest(flow.context._qualified_session, tool)
         accepted = await flow.serve_all(forging, SourceCache.accept, claim)
         return await flow.replicas() if any(accepted) else []
 

@@ -169,7 +169,7 @@ class SourceCache:
         return difference(output, case["expected"], await remembering(None))
 
     async def run(self, tool: ForgedTool, arguments: dict[str, Any], context: ToolContext) -> Any:
-        claim = SourceRequest(context.session, tool)
+        claim = SourceRequest(context._qualified_session, tool)
         return await self._output(claim, arguments, await self._scrubber(claim, arguments))
 
     def _runner(self, claim: SourceRequest) -> Runner:
