@@ -153,6 +153,8 @@ class TurnOptions(Value):
     """For an edit, the agent that is to have the message once the hand-offs are taken back."""
     held_tools: tuple[str, ...] = ()
     """For a child, the tools whose calls wait for a person because its parent's turn is an edit."""
+    inherits_from: str | None = None
+    """For a child, the parent's agent, if functions choose that agent's model or options."""
     notice: bool = False
     """Whether the text comes from the app, and not from the client."""
     debounce: float | None = None

@@ -287,8 +287,8 @@ class AgentHost:
 
     async def _serve_until_closed(self, entered: asyncio.Future[None]) -> None:
         async with AsyncExitStack() as stack:
-            model = self._agent.model_name or f"{self._agent.provider}/-"
-            self._connections.warm(model)
+            if not self._agent.model_function:
+                self._connections.warm(self._agent.model_name or f"{self._agent.provider}/-")
             stack.push_async_callback(self._connections.close)
             if self._agent.lifespan:
                 self._resources = await _enter(stack, self._agent.lifespan)

@@ -4,14 +4,17 @@ It comes before the first commit, so that a refusal leaves nothing stored.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from swarmlog.actors.agent.host import AgentHost
-from swarmlog.actors.requests import Address, SendRequest, Upload
+from swarmlog.actors.requests import Address, Private, SendRequest, Upload
 from swarmlog.actors.session.edits import Original, original_of, replacing
 from swarmlog.actors.session.redaction import Redactor
+from swarmlog.actors.turn.agent_functions import resolved
 from swarmlog.actors.turn.conversion import as_attachment, converted, limited
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.commands import check_text
@@ -19,10 +22,10 @@ from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.checks import listed
-from swarmlog.definitions.choice import Choice, for_chat
+from swarmlog.definitions.choice import Choice, connection_of, for_chat
 from swarmlog.definitions.hooks import method
 from swarmlog.definitions.model import TRANSCRIPTION, Completion, ProposedCall, ProviderError
-from swarmlog.definitions.providers import CONNECTION, endpoint, media_limits, split_model
+from swarmlog.definitions.providers import endpoint, media_limits, split_model
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
@@ -45,6 +48,7 @@ ROLES = ("user", "assistant", "system")
 logger = logging.getLogger("swarmlog")
 
 _LOCAL = "whisper"
+_MEDIA = "image", "document"
 _MOST_AUDIO_BYTES = 25 * 2**20  # What OpenAI and Groq take.
 _MOST_SCANNED_PAGES = 100  # What Anthropic takes.
 
@@ -76,9 +80,27 @@ async def made_ready(
         return message
     agent = ctx.agent(state)
     settings = ctx.host.setups.settings(agent, TurnOptions(key="", settings=message.settings))
-    files, blobs = await attach(ctx, agent, settings, message, redactor)
+    choose = partial(_chat_for, ctx, state, agent, settings, message, redactor)
+    files, blobs = await attach(ctx, agent, settings, message, redactor, choose)
     extra = (message.extra or {}) | {"files": files}
     return message._replace(uploads=(), extra=extra, blobs=(*message.blobs, *blobs))
+
+
+async def _chat_for(
+    ctx: StepContext,
+    state: SessionState,
+    agent: AgentDefinition,
+    settings: Settings,
+    message: SendRequest,
+    redactor: Redactor,
+) -> Choice:
+    """The model that is to answer. Functions see the turn that the message would start."""
+    ask = TurnOptions(key=message.key, metadata=(message.extra or {}).get("metadata"))
+    turn = state.turn._replace(ask=ask, number=state.last_accepted + 1)
+    state = state._replace(client=redactor.caller.context.client, turn=turn)
+    ctx = replace(ctx, setups=ctx.host.setups, privates={ask.key: message.private or Private()})
+    agent = await resolved(ctx, state, agent)
+    return for_chat(agent, settings, message.model, message.options or {})
 
 
 async def _redactor(
@@ -178,6 +200,7 @@ async def attach(
     settings: Settings,
     message: SendRequest,
     redactor: Redactor,
+    choose: Callable[[], Awaitable[Choice]],
 ) -> tuple[tuple[Attachment, ...], tuple[Blob, ...]]:
     for name, data in message.uploads:
         check_size(name, len(data), settings.max_file_bytes)
@@ -186,18 +209,18 @@ async def attach(
         > (total := settings.bounds("max_total_file_bytes")).size
     ):
         raise total.refusal("The files")
-    chat = for_chat(agent, settings, message.model, message.options or {})
     shown_chars = settings.shown_file_chars
     if redactor.hook:  # The hook must see what is past the cut, since the file itself holds it.
         settings = settings.model_copy(update={"shown_file_chars": settings.max_unpacked_bytes})
     read = [(each, await converted(each, settings)) for each in message.uploads]
-    if not agent.operator:
-        _check_sight(chat, read)
+    if not agent.operator and any(seen.kind in _MEDIA for _, seen in read):
+        with suppress(HookFailed):  # The turn then fails with that error, and can be retried.
+            _check_sight(await choose(), read)
     files: list[Attachment] = []
     blobs: list[Blob] = []
     for upload, seen in read:  # Last, since it is slow and may cost money.
         if seen.kind == "audio":
-            said = await _transcript(ctx, agent, settings, chat, upload, seen.media_type)
+            said = await _transcript(ctx, agent, settings, choose, upload, seen.media_type)
             seen = convert.of_speech(seen.media_type, said, settings.shown_file_chars)
         if redactor.hook and seen.kind == "text":
             upload, seen = await redactor.file(upload, seen, shown_chars)
@@ -212,7 +235,7 @@ async def attach(
 def _check_sight(chat: Choice, read: list[tuple[Upload, Shown]]) -> None:
     """Refuse what would go to the provider as it is, and that the provider would not take."""
     seeing, size = media_limits(chat.model, chat.options), 0
-    media = [(upload, seen) for upload, seen in read if seen.kind in ("image", "document")]
+    media = [(upload, seen) for upload, seen in read if seen.kind in _MEDIA]
     for count, ((name, data), seen) in enumerate(media, 1):
         scan = "it is a scan, with no text, and"
         if seen.media_type == PDF and not seeing.documents:
@@ -232,7 +255,7 @@ async def _transcript(
     ctx: StepContext,
     agent: AgentDefinition,
     settings: Settings,
-    chat: Choice,
+    choose: Callable[[], Awaitable[Choice]],
     upload: Upload,
     media_type: str,
 ) -> str:
@@ -240,33 +263,37 @@ async def _transcript(
     maker, _, name = model.partition("/")
     if maker.lower() == _LOCAL and name:
         return await _transcribed_here(upload, name, settings)
-    options = _connection(model, chat)
+    try:
+        choice = _transcriber(model, await choose())
+    except HookFailed as error:
+        # This is no refusal of the file, whose words a client would be shown.
+        raise ConfigurationError(f"{upload.name!r} could not be transcribed. {error}") from None
     if len(upload.data) > _MOST_AUDIO_BYTES:
         raise refused(
             upload.name, f"it is too large: '{model}' takes {_MOST_AUDIO_BYTES:,} bytes. Split it."
         )
     heard = ModelMessage("user", "", files=(ModelFile(upload.name, media_type, upload.data),))
     request = ModelRequest(agent.name, model, "", [heard], purpose=TRANSCRIPTION)
-    job = ModelJob.of(request, options, settings)
+    job = ModelJob.of(request, choice, settings)
     try:
         return (await ctx.ask_agent(agent, AgentHost.consult, job)).completion.text
     except ProviderError as error:
         raise refused(upload.name, f"it could not be transcribed. {error}") from None
 
 
-def _connection(model: str, chat: Choice) -> dict[str, Any]:
+def _transcriber(model: str, chat: Choice) -> Choice:
     """On the agent's own provider, the agent's address and key hold."""
     try:
         is_own = split_model(model)[0] == split_model(chat.model)[0]
-        options = {name: chat.options[name] for name in CONNECTION & chat.options.keys() if is_own}
-        if not endpoint(model, options).provider.transcribes:
+        options = connection_of(chat) if is_own else {}
+        if not endpoint(model, options, chat.has_own_key).provider.transcribes:
             raise ConfigurationError(f"The provider of '{model}' transcribes nothing.")
     except ConfigurationError as error:
         raise ConfigurationError(
             f"{error} The setting transcription_model takes a model such as 'whisper/base' or "
             "'openai/gpt-transcribe'."
         ) from None
-    return options
+    return Choice(model, options, has_own_key=chat.has_own_key)
 
 
 async def _transcribed_here(upload: Upload, model: str, settings: Settings) -> str:

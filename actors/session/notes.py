@@ -1,14 +1,13 @@
-"""The lines that `[info]` and `[debug]` show of a turn, and the masking of secrets in them."""
+"""The lines that `[info]` and `[debug]` show of a turn."""
 
 import json
-import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.log import Log, read_all
+from swarmlog.events.masking import masked
 from swarmlog.events.plain import to_text
 from swarmlog.projections.loading import in_full, request_at
 
@@ -84,55 +83,3 @@ def _call(call: ev.ToolCall) -> dict[str, Any]:
     return call.model_dump(
         include={"call_id", "tool", "arguments", "unreadable"}, exclude_none=True
     )
-
-
-HIDDEN = "[hidden]"
-
-_WORD = (
-    r"(?:password|passwd|passphrase|secret|token|authorization|cookie|credentials?"
-    r"|(?:api|access|secret|private)[_-]?key)"
-)
-_NAME = re.compile(rf"{_WORD}$", re.IGNORECASE)
-_ASSIGNED = re.compile(
-    rf"""({_WORD}\\?["']?[ \t]*+[:=][ \t]*+)"""
-    r"""(?:"[^"\n]*+"|'[^'\n]*+'|(?:(?:Bearer|Basic) )?[^\s,;&]++)""",
-    re.IGNORECASE,
-)
-_SHAPED = re.compile(
-    r"(?<![\w-])(?:sk[-_]|gsk_|gh[opsu]_|github_pat_|xox[abp]-|AKIA|AIza|eyJ)[\w.-]{12,}"
-    r"|(?<=Bearer )[\w.~+/=-]{8,}"
-    r"|(?<=://)[^\s/:@]*+:[^\s/@]++(?=@)"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*+"
-)
-_SHORTEST = 8  # A shorter value is also a part of ordinary text.
-
-
-def known_secrets(more: Iterable[str] = ()) -> list[str]:
-    """The given secrets, and the values of environment variables that are named like secrets."""
-    named = (value for name, value in os.environ.items() if _NAME.search(name))
-    values = {each.strip() for each in (*more, *named)}
-    return sorted((each for each in values if len(each) >= _SHORTEST), key=len, reverse=True)
-
-
-def masked(value: Any, known: Iterable[str] = ()) -> Any:
-    """Plain data without known secrets, and without what is named or shaped like one."""
-    if isinstance(value, Mapping):
-        return {
-            name: HIDDEN if _is_secret(name, each) else masked(each, known)
-            for name, each in value.items()
-        }
-    if isinstance(value, list | tuple):
-        flags = ["", *value]  # As in ["--token", "…"].
-        return [
-            HIDDEN if str(flag)[:1] == "-" and _is_secret(flag, each) else masked(each, known)
-            for flag, each in zip(flags, value, strict=False)
-        ]
-    if not isinstance(value, str):
-        return value
-    for secret in known:
-        value = value.replace(secret, HIDDEN)
-    return _ASSIGNED.sub(rf"\1{HIDDEN}", _SHAPED.sub(HIDDEN, value))
-
-
-def _is_secret(name: object, value: object) -> bool:
-    return isinstance(value, str | int | float) and bool(_NAME.search(str(name)))

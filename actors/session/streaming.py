@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from swarmlog.actors.session import told_hooks
 from swarmlog.actors.session.driver import Driver
-from swarmlog.actors.session.notes import Note, known_secrets, notes_on
+from swarmlog.actors.session.notes import Note, notes_on
 from swarmlog.actors.turn.core.planning import refusal_error
 from swarmlog.actors.turn.core.steps import may_join
 from swarmlog.events import types as ev
 from swarmlog.events.log import read_pages
+from swarmlog.events.masking import known_secrets
 from swarmlog.events.values import TurnOptions
 from swarmlog.projections.reply import Reply, reply_from, reply_of
 from swarmlog.projections.state import SessionState

@@ -15,6 +15,7 @@ from swarmlog.actors.turn.core.changes import Changes, UnknownCallsAre
 from swarmlog.actors.turn.core.effects import Effect
 from swarmlog.actors.turn.model import calling, preparing
 from swarmlog.actors.turn.step_context import StepContext
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.context import TurnContext
 from swarmlog.projections.bans import Bans
 from swarmlog.projections.state import SessionState
@@ -77,6 +78,14 @@ class LiveExecutor:
     def consulted(
         self, step: str | None, work: Callable[[], Awaitable[Answered]]
     ) -> Awaitable[Answered]:
+        return work()
+
+    def resolved(
+        self,
+        state: SessionState,
+        agent: AgentDefinition,
+        work: Callable[[], Awaitable[AgentDefinition]],
+    ) -> Awaitable[AgentDefinition]:
         return work()
 
     def bans(self, ctx: StepContext, state: SessionState) -> Aggregate[Bans]:

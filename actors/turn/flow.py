@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from swarmlog.actors.agent.host import AgentHost
+from swarmlog.actors.turn.agent_functions import resolved
 from swarmlog.actors.turn.budgets import over_budget
 from swarmlog.actors.turn.calls.ids import CallIds
 from swarmlog.actors.turn.core.changes import Changes, FeatureStateIs
@@ -34,6 +35,7 @@ from swarmlog.definitions.client_tools import ClientTool
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
+from swarmlog.definitions.providers import ENDPOINT_OPTIONS
 from swarmlog.definitions.schemas import instance_of, schema_of
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.state_handles import storable
@@ -421,8 +423,12 @@ class TurnFlow:
     ) -> tuple[Blob, ev.ModelConsulted]:
         if error := await over_budget(self._ctx, self.state):
             raise error
-        ctx, agent, settings = self._ctx, self.agent, self.settings
-        choice = for_purpose(agent, ctx.choice(self.state, agent), settings, purpose, model)
+        ctx, settings = self._ctx, self.settings
+        agent = await resolved(ctx, self.state, self.agent)
+        chat = ctx.choice(self.state, agent)
+        if model and ENDPOINT_OPTIONS & (options or {}).keys():  # That model brings its own key.
+            chat = chat._replace(has_own_key=False)
+        choice = for_purpose(agent, chat, settings, purpose, model)
         given = {} if agent.is_replaced else check_options(choice.model, options or {})
         chosen = merge_options(choice.options, given)
         fields = {"agent": agent.name, "purpose": purpose, "model": choice.model, "system": system}
@@ -432,7 +438,8 @@ class TurnFlow:
             sent, redact = await reveal(prompt) if reveal else (prompt, str)
             number = self.state.replies + 1
             request = consultation(stored | {"prompt": sent})._replace(number=number)
-            job = ModelJob.of(request, chosen, settings, choice.fallback)
+            whole = choice._replace(options=chosen, has_own_key=agent.has_own_key)
+            job = ModelJob.of(request, whole, settings)
             try:
                 name, completion = await ctx.ask_agent(agent, AgentHost.consult, job)
             except ProviderError as error:

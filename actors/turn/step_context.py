@@ -84,6 +84,14 @@ class Executor(Protocol):
     ) -> Awaitable[Answered]:
         """A model's answer to a workflow."""
 
+    def resolved(
+        self,
+        state: SessionState,
+        agent: AgentDefinition,
+        work: Callable[[], Awaitable[AgentDefinition]],
+    ) -> Awaitable[AgentDefinition]:
+        """The agent with the model and the options that its functions give."""
+
     def bans(self, ctx: "StepContext", state: SessionState) -> Aggregate[Bans]:
         """The client's bans, at first taken to be none. A turn's first commit checks that."""
 
@@ -188,13 +196,19 @@ class StepContext(TurnConfig):
     ) -> bool:
         """Whether `other`, under `ask`, has the provider and the address that `holder` has."""
         turn, places = state.turn.ask, set()
+        if holder.chooses_model or other.chooses_model:  # Only equal functions are known to agree.
+            sources = [(e.model, e.model_function, e.options_function) for e in (holder, other)]
+            urls = {each.options.get("base_url") for each in (holder, other)}
+            return sources[0] == sources[1] and len(urls) == 1 and turn.model == ask.model
         for agent, its in (holder, turn), (other, ask):
-            model, options, _ = for_chat(agent, self.setups.settings(agent, its), its.model, {})
+            model, options, *_ = for_chat(agent, self.setups.settings(agent, its), its.model, {})
             places.add((split_model(model)[0], (options | (turn.options or {})).get("base_url")))
         return len(places) == 1
 
     def choice(self, state: SessionState, agent: AgentDefinition) -> Choice:
-        ask, options = state.turn.ask, self.options(state, agent)
+        """`agent` has been asked for its model and options, if functions give them."""
+        ask = state.turn.ask
+        options = self.options(state, self.setups.swarm.agent(agent.name))
         return for_chat(agent, self.setups.settings(agent, ask), ask.model, options)
 
     def bans(self, state: SessionState) -> Aggregate[Bans]:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from swarmlog.actors.session.notes import known_secrets, masked
 from swarmlog.chunks import BLANK_LINE, Chunk
 from swarmlog.cli import exits, terminal
 from swarmlog.cli.targets import RunTarget
 from swarmlog.cli.terminal import line
+from swarmlog.events.masking import known_secrets, masked
 from swarmlog.projections.reply import Pending, Reply
 
 _PREVIEW_CHARS = 200

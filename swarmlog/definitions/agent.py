@@ -14,7 +14,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from pydantic import BaseModel, ValidationError
 
@@ -31,9 +31,9 @@ from swarmlog.definitions.checks import (
 )
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import Hooks
-from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model
+from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model, is_model
 from swarmlog.definitions.options import carry_options, check_options
-from swarmlog.definitions.providers import split_model
+from swarmlog.definitions.providers import ENDPOINT_OPTIONS, split_model
 from swarmlog.definitions.schemas import instance_of, record, schema_of
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.signature import Companion, InvalidArguments
@@ -58,13 +58,15 @@ class AgentDefinition:
     """A model with instructions and tools, or a person who answers in its place.
 
     Args:
-        model: `provider/model`, or a `ScriptedModel`. By default, that of `active_provider`.
+        model: `provider/model`, a `Model`, or a function that gives either before each model
+            call, as for `instructions`. By default, the model of `active_provider`.
         instructions: The system prompt, or a function that gives it before each model call. The
             function may be async, and may take a `TurnContext`.
         description: What it is for, as other agents are told in hand-offs and by `as_tool`.
         tools: Tools, plain functions, other agents' `as_tool()`, MCP servers and skills.
         handoffs: The names of the agents that it can hand the conversation to.
-        options: The provider's options, `base_url` and `api_key` among them.
+        options: The provider's options, `base_url` and `api_key` among them, or a function that
+            gives them before each model call. Its key is never stored, and no other replaces it.
         fallback: Models to try in turn when the first gives no reply.
         lifespan: A generator function or context manager factory, sync or async, that is entered
             once in each of the agent's actors. Tools get its value as `ToolContext.resources`.
@@ -82,13 +84,13 @@ class AgentDefinition:
     def __init__(
         self,
         name: str,
-        model: str | Model | None = None,
+        model: str | Model | Callable[..., Any] | None = None,
         *,
         instructions: str | Callable[..., Any] = "",
         description: str = "",
         tools: Iterable["Callable[..., Any] | AnyTool | Capability"] = (),
         handoffs: Iterable["str | AgentDefinition"] = (),
-        options: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | Callable[..., Any] | None = None,
         settings: Settings | Mapping[str, Any] | None = None,
         hooks: Hooks | Mapping[str, Any] | None = None,
         fallback: str | Iterable[str] = (),
@@ -102,14 +104,24 @@ class AgentDefinition:
     ) -> None:
         self.name = check_line(name, "an agent")
         self.former_names = tuple(listed(former_names, str, f"former_names of '{name}'", "names"))
-        self.model = model
+        self.model: str | Model | None = None
+        self.model_function: Callable[..., Any] | None = None
+        if callable(model) and not hasattr(model, "complete"):
+            self.model_function = model
+        else:
+            self.model = cast(str | Model | None, model)
+        self.own_model = self.model
+        """The model that it was made with, even if another stands in for that."""
         self.instructions, self.description = instructions, description
         self.tools, self.capabilities = _split_tools(name, tools, self._forging(emergent))
         targets = listed(
             handoffs, str | AgentDefinition, f"The hand-offs of '{name}'", "agents' names"
         )
         self.handoffs = tuple(dict.fromkeys(getattr(each, "name", each) for each in targets))
-        check_type(options, Mapping | None, f"The options of '{name}'", "a dictionary")
+        self.options_function = options if callable(options) else None
+        options = None if callable(options) else options
+        kinds = "a dictionary or a function"
+        check_type(options, Mapping | None, f"The options of '{name}'", kinds)
         self.options = check_options(self.model_name or IN_PROCESS, options or {})
         self.settings, self.hooks = Settings.of(settings), Hooks.of(hooks)
         others = listed(fallback, str, f"The fallback of '{name}'", "models' names")
@@ -124,6 +136,10 @@ class AgentDefinition:
         """The settings of a preset, which the swarm's settings override."""
         self.is_replaced = False
         """Whether its model stands in for every other, as in a test."""
+        self.is_resolved = False
+        """Whether this is a copy for one model call, which holds what functions have given."""
+        self.has_own_key = False
+        """Whether a function has given its key or its address, which nothing may then replace."""
         self._check()
 
     def __repr__(self) -> str:
@@ -133,9 +149,21 @@ class AgentDefinition:
     def model_name(self) -> str | None:
         if isinstance(self.model, str):
             return "/".join(split_model(self.model))
-        if self.model is not None and not hasattr(self.model, "complete"):
-            raise ConfigurationError(f"The model of '{self.name}' must be 'provider/model'.")
+        if self.model is not None and not is_model(self.model):
+            raise ConfigurationError(
+                f"The model of '{self.name}' must be 'provider/model', a Model or a function."
+            )
         return None if self.model is None else IN_PROCESS
+
+    @property
+    def chooses_model(self) -> bool:
+        """Whether a function gives its model or its options."""
+        return bool(self.model_function or self.options_function)
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether users' code must be asked before each of its model calls."""
+        return callable(self.instructions) or self.chooses_model
 
     def as_tool(
         self,
@@ -178,9 +206,21 @@ class AgentDefinition:
     def with_model(self, model: str | Model) -> Self:
         other = copy.copy(self)
         other.model, other.fallback, other.is_replaced = model, (), True
+        if str(other.model_name).startswith("mock/"):  # A test must need nobody's keys.
+            other.model_function = other.options_function = None
         source = self.model_name or f"{self.provider}/-"
-        other.options = carry_options(self.options, source, other.model_name or source)
+        if not other.chooses_model:  # Otherwise only the functions know whose options they are.
+            other.options = carry_options(self.options, source, other.model_name or source)
         return other
+
+    def with_choice(self, model: str | Model | None, options: Mapping[str, Any]) -> Self:
+        """A copy with this model and these options in place of the functions that gave them."""
+        other = copy.copy(self)
+        other.model, other.model_function, other.options_function = model, None, None
+        other.options = check_options(other.model_name or IN_PROCESS, options)
+        other.has_own_key = bool(self.options_function and ENDPOINT_OPTIONS & other.options.keys())
+        other.is_resolved = True
+        return other.with_model(self.model) if self.is_replaced and self.model else other
 
     def _forging(self, emergent: Any) -> list["Capability"]:
         """Return the forging capabilities. Only the public `Agent` may import that feature."""
@@ -188,19 +228,25 @@ class AgentDefinition:
 
     def _check(self) -> None:
         of = f"of '{self.name}'"
-        if callable(self.instructions):
-            parameters = inspect.signature(self.instructions).parameters.values()
+        check_type(
+            self.instructions, str | Callable, f"The instructions {of}", "text or a function"
+        )
+        functions = {
+            "instructions": self.instructions,
+            "model function": self.model_function,
+            "options function": self.options_function,
+        }
+        for title, given in functions.items():
+            parameters = inspect.signature(given).parameters.values() if callable(given) else ()
             if sum(each.default is each.empty for each in parameters) > 1:
-                raise ConfigurationError(f"The instructions {of} can take only a TurnContext.")
-        else:
-            check_type(self.instructions, str, f"The instructions {of}", "text or a function")
+                raise ConfigurationError(f"The {title} {of} can take only a TurnContext.")
         check_type(self.description, str, f"The description {of}", "text")
         check_type(self.lifespan, Callable | None, f"The lifespan {of}", "a function")
         check_count(self.replicas, f"replicas {of}")
         if self.max_concurrency is not None:
             check_count(self.max_concurrency, f"max_concurrency {of}")
         check_type(self.operator, bool, f"operator {of}", "True or False")
-        if self.operator and (self.model or self.tools or self.capabilities):
+        if self.operator and (self.model or self.chooses_model or self.tools or self.capabilities):
             raise ConfigurationError(f"Operator '{self.name}' is a person, with no model or tools.")
         if self.timeout is not None:
             check_seconds(self.timeout, f"The timeout {of}")

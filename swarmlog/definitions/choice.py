@@ -1,11 +1,13 @@
 """Choosing the model and the options of one call, from the call, the agent and the settings."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.agent import AgentDefinition
+from swarmlog.definitions.model import ModelObject, is_model
 from swarmlog.definitions.options import carry_options, check_options, merge_options
-from swarmlog.definitions.providers import CONNECTION, endpoint, split_model
+from swarmlog.definitions.providers import CONNECTION, endpoint, needs_no_key, split_model
 from swarmlog.definitions.purposes import (
     CHAT,
     DEFAULTS,
@@ -21,6 +23,9 @@ class Choice(NamedTuple):
     options: dict[str, Any]
     """The options include the secret ones."""
     fallback: tuple[str, ...] = ()
+    has_own_key: bool = False
+    """Whether a function has given the key, so that none from the environment may be used."""
+    given: ModelObject | None = None
 
 
 def for_chat(
@@ -40,16 +45,42 @@ def for_chat(
         merged = default_options(model, merged) | merged
     if options or model != own:
         merged = check_options(model, merged)
-    return Choice(model, merged, agent.fallback)
+    given = ModelObject(agent.model) if agent.is_resolved and is_model(agent.model) else None
+    return Choice(model, merged, agent.fallback, agent.has_own_key, given)
+
+
+def inheriting(
+    child: AgentDefinition, parent: AgentDefinition, settings: Settings
+) -> AgentDefinition:
+    """A child with what its parent's functions gave: the key, and the model if it names none.
+
+    Args:
+        settings: The parent's.
+    """
+    if not parent.is_resolved:
+        return child
+    chat, child = for_chat(parent, settings, None, {}), copy.copy(child)
+    if child.model is None:
+        child.model = parent.model or chat.model
+        child.options = carry_options(child.options, f"{child.provider}/-", chat.model)
+    child.is_resolved, child.has_own_key = True, parent.has_own_key
+    if split_model(str(child.model_name))[0] == split_model(chat.model)[0]:
+        child.options = connection_of(chat) | child.options
+    return child
+
+
+def connection_of(choice: Choice) -> dict[str, Any]:
+    return {name: choice.options[name] for name in CONNECTION & choice.options.keys()}
 
 
 def check_reachable(
     agent: AgentDefinition, settings: Settings, model: str | None, options: Mapping[str, Any]
 ) -> None:
-    """Refuse a wrong option or a missing key."""
-    if not agent.operator:
+    """Refuse a wrong option or a missing key, as far as that is known without asking a function."""
+    if not (agent.operator or agent.model_function):
         choice = for_chat(agent, settings, model, options)
-        endpoint(choice.model, choice.options)
+        if not agent.options_function:
+            endpoint(choice.model, choice.options)
 
 
 def for_purpose(
@@ -60,8 +91,11 @@ def for_purpose(
         return chat
     provider, _ = split_model(chat.model)
     fallback: tuple[str, ...] = ()
-    if not (model := model or settings.purposes.get(purpose)):
-        switched = "active_provider" in settings.model_fields_set
+    model = model or settings.purposes.get(purpose)
+    if model and chat.has_own_key and split_model(model)[0] != provider and not needs_no_key(model):
+        model = None  # Another provider's model would be paid for with another key.
+    if not model:
+        switched = "active_provider" in settings.model_fields_set and not agent.is_resolved
         chosen = settings.active_provider if switched else provider
         if not isinstance(agent.model, str | None) or chosen not in DEFAULTS:
             return chat
@@ -74,5 +108,5 @@ def for_purpose(
         fallback = tuple(each for each in (chat.model, *chat.fallback) if each != model)
     if split_model(model)[0] != provider:
         return Choice(model, default_options(model, {}))
-    connection = {name: chat.options[name] for name in CONNECTION & chat.options.keys()}
-    return Choice(model, default_options(model, {}) | connection, fallback)
+    options = default_options(model, {}) | connection_of(chat)
+    return Choice(model, options, fallback, chat.has_own_key)

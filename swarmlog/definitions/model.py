@@ -1,7 +1,7 @@
 """The interface of a model: one request in, and a `Completion` or a `ProviderError` out."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 from swarmlog.events.values import NO_USAGE, LeftOut, Native, StopReason, Usage
 from swarmlog.projections.request import ModelRequest
@@ -61,6 +61,16 @@ class ProviderError(Exception):
 class Model(Protocol):
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Completion:
         """Make one attempt, passing on text as it comes. Raises `ProviderError`."""
+
+
+def is_model(given: object) -> TypeGuard[Model]:
+    return hasattr(given, "complete") and not isinstance(given, type)
+
+
+class ModelObject(NamedTuple):
+    """A `Model` that a function gave, on its way to the agent's actor."""
+
+    model: Model
 
 
 class Disclosure(NamedTuple):

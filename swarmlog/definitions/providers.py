@@ -16,6 +16,9 @@ SECRET_OPTIONS = frozenset({"api_key", "extra_headers"})
 """These options are never stored."""
 
 CONNECTION = SECRET_OPTIONS | {"base_url"}
+ENDPOINT_OPTIONS = frozenset({"api_key", "base_url"})
+"""With either of these options, no key is read from the environment."""
+
 PORTABLE = frozenset({"temperature", "top_p", "max_tokens", "stop"})
 """These options mean the same to every provider."""
 
@@ -197,14 +200,27 @@ class Endpoint(NamedTuple):
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
 
-def endpoint(model: str, options: Mapping[str, Any]) -> Endpoint:
-    """Resolve where a request goes. A key from the environment never goes to a `base_url`."""
+def needs_no_key(model: str) -> bool:
+    return PROVIDERS[split_model(model)[0]].protocol == "mock"
+
+
+def endpoint(model: str, options: Mapping[str, Any], has_own_key: bool = False) -> Endpoint:
+    """Resolve where a request goes. A key from the environment never goes to a `base_url`.
+
+    Args:
+        has_own_key: A function has given the key, so the environment's key and headers stay out.
+    """
     name, _ = split_model(model)
     provider = PROVIDERS[name]
     if provider.protocol == "mock":
         return Endpoint(provider, "mock", "")
     key, source, given = options.get("api_key"), "the option api_key", options.get("base_url")
     if not (key or given):
+        if has_own_key:
+            raise ConfigurationError(
+                "The key that an options function gave is not for this model, and no other is "
+                "used in its place. Use a model of that key's provider, or give this one a key."
+            )
         key, source = _key_from_environment(model, provider)
     url = (given or _url_from_environment(model, provider)).rstrip("/")
     protocol, lacks = provider.protocol, provider.lacks
@@ -220,7 +236,8 @@ def endpoint(model: str, options: Mapping[str, Any]) -> Endpoint:
         url = url.removesuffix("/v1")  # It is a part of the protocol's path.
     if name == "azure" and not url.endswith("/v1"):
         url = f"{url.removesuffix('/openai')}/openai/v1"
-    headers, sdk_headers = options.get("extra_headers") or {}, name in _SDK_MAKERS and not given
+    headers = options.get("extra_headers") or {}
+    sdk_headers = name in _SDK_MAKERS and not (given or has_own_key)
     return Endpoint(provider, protocol, url, key, source, headers, sdk_headers, lacks)
 
 

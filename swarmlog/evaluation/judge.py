@@ -56,10 +56,10 @@ class PairJudge:
     ) -> str:
         prompt = f"{context}\n\nResponse A:\n{_response(a)}\n\nResponse B:\n{_response(b)}"
         settings = self.setups.wide_settings
-        model, options, _ = for_chat(self.swarm.default, settings, None, {})
-        asked = "judge", model, _SYSTEM, [ModelMessage("user", prompt)]
+        choice = for_chat(self.swarm.default, settings, None, {})
+        asked = "judge", choice.model, _SYSTEM, [ModelMessage("user", prompt)]
         request = ModelRequest(*asked, output=_SCHEMA, number=number, purpose="judge")
-        job = ModelJob.of(request, options, settings)
+        job = ModelJob.of(request, choice, settings)
         _, reply = await ledger.pay("judge", exact_fingerprint, self._host, job)
         if not (found := _LABEL.search(reply.text)):
             raise ProviderError(f"The judge chose neither: {shortened(reply.text, 200)!r}")

@@ -177,7 +177,8 @@ def _check_models(setups: Setups, spending: Spending) -> None:
         settings = setups.settings(agent, TurnOptions(key=""))
         if agent is setups.swarm.default:
             check_reachable(agent, settings, None, {})
-        spending.check_price(for_chat(agent, settings, None, {}).model)
+        if not agent.model_function:
+            spending.check_price(for_chat(agent, settings, None, {}).model)
 
 
 async def _source(store: Place | None, names: Sequence[str] | None) -> Log | None:

@@ -369,6 +369,8 @@ class Comparison:
         return not self._state.turn.request and {recorded.text, today.text} <= {*drawn_from}
 
     def _is_sure(self, change: Mismatch) -> bool:
+        if self._replay.is_choice_unsure and change.kind in ("model", "options"):
+            return False
         if self._replay.is_unsure:
             return change.kind in _FROM_CODE_ALONE
         if any(change.kind in _HOOKS_CAN_CHANGE.get(name, ()) for name in self._replay.configured):

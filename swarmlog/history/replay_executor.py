@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from swarmlog.actors.agent.host import AgentHost
@@ -11,6 +12,7 @@ from swarmlog.actors.aggregate import Aggregate, ban_stream
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import Access
 from swarmlog.actors.state.migration import migrated
+from swarmlog.actors.turn.agent_functions import TITLES
 from swarmlog.actors.turn.core import effects
 from swarmlog.actors.turn.core.changes import Changes
 from swarmlog.actors.turn.core.effects import Effect
@@ -18,14 +20,16 @@ from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.actors.turn.executor import LiveExecutor
 from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.step_context import HostContext, StepContext
+from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import method
-from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.definitions.model import IN_PROCESS, Completion, ProposedCall, ProviderError
 from swarmlog.definitions.state import State, Storage, is_persisted
 from swarmlog.definitions.state_handles import StateBounds, storable
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
 from swarmlog.events.errors import SwarmlogError
+from swarmlog.events.failures import with_code
 from swarmlog.events.plain import to_text
 from swarmlog.history.differences import UNRECORDED
 from swarmlog.history.tape import Tape
@@ -33,7 +37,7 @@ from swarmlog.projections.bans import Bans
 from swarmlog.projections.forged import AGENT_STREAMS
 from swarmlog.projections.state import SessionState
 from swarmlog.providers.retries import Answered
-from swarmlog.tools.hook_calls import HookCaller
+from swarmlog.tools.hook_calls import HookCaller, HookFailed
 
 
 class ReplayExecutor(LiveExecutor):
@@ -63,6 +67,8 @@ class ReplayExecutor(LiveExecutor):
     def begin_step(self) -> None:
         self.is_unsure = self._may_lack_deps and self._deps is not None
         """Whether the step has asked for something that no event of the session holds."""
+        self.is_choice_unsure = False
+        """Whether today's model and options are unknown, since a function lacked what it needs."""
         self.written: dict[str, Any] = {}
 
     def ahead(self) -> list[ev.Event]:
@@ -90,6 +96,29 @@ class ReplayExecutor(LiveExecutor):
         # A summary that was refused for its length was asked for again, as another step.
         asked_again = any(type(each) is ev.ModelConsulted for each in self.ahead())
         raise ProviderError(UNRECORDED, too_long=asked_again)
+
+    async def resolved(
+        self,
+        state: SessionState,
+        agent: AgentDefinition,
+        work: Callable[[], Awaitable[AgentDefinition]],
+    ) -> AgentDefinition:
+        """A check must need no key, so the recording answers for a function that cannot."""
+        ahead = self._tape.commit(self.journal.state.seq)
+        stop = next((each for each in self.ahead() if type(each) is ev.StopRequested), None)
+        error = (stop and stop.error) or ""
+        if not (error.startswith(TITLES) or state.turn.ask.inherits_from):
+            with suppress(HookFailed):
+                agent = await work()
+                self.is_choice_unsure = self.is_unsure
+                return agent
+        if stop and error:
+            raise with_code(stop.code or "other", HookFailed(error))
+        self.is_choice_unsure = True
+        setup = next((each for each in ahead if type(each) is ev.SetupChanged), state.setup)
+        if setup is None:
+            return agent.with_choice(IN_PROCESS, {})
+        return agent.with_choice(setup.model, unpack(await self.journal.log.blob(setup.options)))
 
     def reply(self) -> Answered:
         replied, *rest = self.ahead()

@@ -31,8 +31,14 @@ class Connections:
         self.omit_think_opener: set[tuple[str, str | None]] = set()
         """The models, each with its `base_url`, whose last reply had only a closing think tag."""
 
-    def model(self, name: str, options: Mapping[str, Any], is_fallback: bool = False) -> Model:
-        found = endpoint(name, options)
+    def model(
+        self,
+        name: str,
+        options: Mapping[str, Any],
+        is_fallback: bool = False,
+        has_own_key: bool = False,
+    ) -> Model:
+        found = endpoint(name, options, has_own_key)
         if found.protocol == "mock":
             return MockModel()
         return HttpModel(found, self.borrow, self._unsupported, is_fallback)

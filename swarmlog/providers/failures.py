@@ -151,7 +151,11 @@ class Disconnected(ProviderError):
 
 def masked(text: str, endpoint: Endpoint) -> str:
     """Hide secrets in an error, which is stored. Servers quote the key that they refuse."""
-    values = [endpoint.key or "", *endpoint.headers.values()]
+    return without_keys(text, endpoint.key, endpoint.headers)
+
+
+def without_keys(text: str, key: str | None, headers: Mapping[str, str]) -> str:
+    values = [key or "", *headers.values()]
     for variable in "ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS":
         values += [line.partition(":")[2] for line in os.environ.get(variable, "").splitlines()]
     for secret in sorted({word for each in values for word in each.split()}, key=len, reverse=True):

@@ -8,13 +8,15 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.definitions.agent import AgentDefinition
-from swarmlog.definitions.model import IN_PROCESS, Completion, Model, ProviderError
+from swarmlog.definitions.choice import Choice
+from swarmlog.definitions.model import IN_PROCESS, Completion, Model, ProviderError, is_model
 from swarmlog.definitions.options import carry_options
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import ambient
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.projections.request import ModelRequest
 from swarmlog.providers.connections import Connections
+from swarmlog.providers.failures import without_keys
 from swarmlog.providers.thinking import ThinkingFilter, may_omit_opener, without_thinking
 
 logger = logging.getLogger("swarmlog")
@@ -44,23 +46,17 @@ class RetryPolicy(NamedTuple):
 
 class ModelJob(NamedTuple):
     request: ModelRequest
-    secrets: Mapping[str, Any]
-    """The options that are kept out of the recorded request."""
+    choice: Choice
+    """It has the options that are kept out of the recorded request."""
     tries: RetryPolicy
-    fallback: tuple[str, ...]
     trace: str | None = None
     """The span under which an instrumented client's own spans go."""
 
     @classmethod
     def of(
-        cls,
-        request: ModelRequest,
-        secrets: Mapping[str, Any],
-        settings: Settings,
-        fallback: tuple[str, ...] = (),
-        trace: str | None = None,
+        cls, request: ModelRequest, choice: Choice, settings: Settings, trace: str | None = None
     ) -> "ModelJob":
-        return cls(request, secrets, RetryPolicy.of(settings), fallback, trace)
+        return cls(request, choice, RetryPolicy.of(settings), trace)
 
 
 class Answered(NamedTuple):
@@ -79,15 +75,17 @@ async def complete_with_retries(
 
     Raises a `ProviderError` that gives each model's cause.
     """
-    first, is_retry = job.request.model, False
-    options = {**job.request.options, **job.secrets}
+    first, choice, is_retry = job.request.model, job.choice, False
+    options = {**job.request.options, **choice.options}
+    given = choice.given.model if choice.given else agent.model
 
     async def attempt(name: str) -> Answered:
         nonlocal is_retry
         own = options if name == first else carry_options(options, first, name)
-        model = agent.model
-        if isinstance(model, str | None) or name != IN_PROCESS:
-            model = connections.model(name, own, is_fallback=name != first)
+        if is_model(given) and name == IN_PROCESS:
+            model = given
+        else:
+            model = connections.model(name, own, name != first, choice.has_own_key)
         async with slot:
             if is_retry:
                 # Retracting the text only now leaves readers no blank during the pause.
@@ -106,7 +104,7 @@ async def complete_with_retries(
         return Answered(name, completion)
 
     try:
-        return await call_with_retries((first, *job.fallback), attempt, job.tries)
+        return await call_with_retries((first, *choice.fallback), attempt, job.tries)
     except ProviderError:
         on_text(None)
         raise
@@ -176,7 +174,7 @@ async def _once(
             return await model.complete(request, on_text)
     except TimeoutError:
         raise ProviderError(f"No reply came within {timeout:g} s.", transient=True) from None
-    except ProviderError:
-        raise
-    except Exception as error:
-        raise ProviderError(describe(error)) from error
+    except Exception as error:  # The user's own model may quote the key that it was given.
+        failure = error if isinstance(error, ProviderError) else ProviderError(describe(error))
+        key, headers = request.options.get("api_key"), request.options.get("extra_headers")
+        raise failure.reworded(without_keys(str(failure), key, headers or {})) from None

@@ -11,10 +11,11 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Sized
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from swarmlog.definitions.context import TurnContext, UnstoredValueLost
-from swarmlog.definitions.hooks import bind, takes_tenant, without_tenant
+from swarmlog.definitions.hooks import bind, parameters_of, takes_tenant, without_tenant
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError, describe
 from swarmlog.events.failures import code_of, with_code
 from swarmlog.events.tenants import unqualified
@@ -35,9 +36,17 @@ class HookCaller(NamedTuple):
 
     async def decide(self, title: str, function: Callable[..., Any], /, **ordered: Any) -> Any:
         """Call a function whose result matters. `title` starts the message of `HookFailed`."""
+        return await self._call(title, lambda: self._bound(function, ordered))
+
+    async def ask(self, title: str, function: Callable[..., Any]) -> Any:
+        """As `decide`, for a function that takes the context under any name, or else nothing."""
+        given = (self.context,) if parameters_of(function) else ()
+        return await self._call(title, lambda: partial(function, *given))
+
+    async def _call(self, title: str, binding: Callable[[], Callable[[], Any]]) -> Any:
         try:
             async with asyncio.timeout(self.timeout) as limit:
-                self.context.check_deps(bound := self._bound(function, ordered))
+                self.context.check_deps(bound := binding())
                 return await user_code.call(bound, self.timeout)
         except (RuntimeClosed, Outage, UnstoredValueLost):
             raise

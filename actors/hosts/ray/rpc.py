@@ -25,7 +25,7 @@ from ray.exceptions import RayError
 from swarmlog.actors.remote import ActorLost
 from swarmlog.actors.requests import Private
 from swarmlog.actors.turn.step_context import CLOSED
-from swarmlog.definitions.model import ProviderError
+from swarmlog.definitions.model import ModelObject, ProviderError
 from swarmlog.events.errors import (
     InvalidRequest,
     Overloaded,
@@ -63,6 +63,16 @@ def _load_private(data: bytes) -> Private:
 
 # Users' own objects need cloudpickle. Everything else is plain, and pickle is faster for it.
 copyreg.pickle(Private, lambda private: (_load_private, (cloudpickle.dumps(tuple(private)),)))
+
+
+def _load_model(data: bytes) -> ModelObject:
+    try:
+        return ModelObject(cloudpickle.loads(data))
+    except (Exception, SystemExit) as error:
+        raise InvalidRequest(f"A function's model cannot be loaded: {describe(error)}") from error
+
+
+copyreg.pickle(ModelObject, lambda given: (_load_model, (cloudpickle.dumps(given.model),)))
 
 
 def _request(fields: tuple[Any, ...], messages: list[tuple[Any, ...]]) -> ModelRequest:
@@ -115,7 +125,8 @@ class RpcClient(Generic[Host]):
             data = pickle.dumps((name, args, progress is not None))
         except Exception as error:
             raise InvalidRequest(
-                f"deps and output must be picklable to reach an actor: {describe(error)}"
+                "A function's model, deps and output must be picklable to reach an actor: "
+                f"{describe(error)}"
             ) from error
         is_idle = not self._calls and not self._exchanges
         if is_idle and time.monotonic() - self._last_sent > FORGET_SECONDS / 2:

@@ -55,6 +55,8 @@ class Child:
         async def ask() -> Reply:
             turn, private = self._call.state.turn, self._private()
             text, schema = self._tool.message(self._call.arguments)
+            agent = self._call.agent
+            passes_on = agent.chooses_model or turn.ask.inherits_from
             message = SendRequest(
                 text,
                 "call",
@@ -65,6 +67,7 @@ class Child:
                     "has_deps": bool(turn.ask.has_deps or (private and private.deps is not None)),
                     "metadata": turn.ask.metadata,
                     "held_tools": turn.held_tools,
+                    "inherits_from": agent.name if passes_on else None,
                     "trace": traces.of_call(self._ctx.session, turn, self._call.id),
                 },
             )

@@ -197,7 +197,7 @@ def checked_message(
         settings.bounds("max_message_bytes").check(ask.metadata, "The metadata")
     if ask.settings and not state.parent:
         setups.settings(agent, TurnOptions(key="")).check_layer(ask.settings)
-    if not ask.errand:
+    if not (ask.errand or ask.inherits_from):
         check_reachable(agent, settings, ask.model, options)
     if secrets:
         private = (private or Private())._replace(secrets=secrets)

@@ -168,7 +168,7 @@ def _prepare_request(state: SessionState, env: Env) -> Plan:
 def _has_own_setup(state: SessionState, agent: AgentDefinition, env: Env) -> bool:
     ask = state.turn.ask
     is_asked_for = ask.options or ask.settings or ask.output or ask.model or ask.client_tools
-    return bool(is_asked_for or env.private(state).secrets or callable(agent.instructions))
+    return bool(is_asked_for or env.private(state).secrets or agent.is_dynamic or ask.inherits_from)
 
 
 def _may_be_over_budget(state: SessionState, settings: Settings) -> bool:

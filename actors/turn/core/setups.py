@@ -130,7 +130,8 @@ class Setups:
         output: Any,
     ) -> Setup:
         ask = state.turn.ask
-        if offers or secrets or ask.options or ask.settings or ask.output or ask.model:
+        is_asked_for = secrets or ask.options or ask.settings or ask.output or ask.model
+        if offers or is_asked_for or agent.is_resolved:  # No other session may get its key.
             return self._built(agent, state, instructions, offers, secrets, output)
         # Only the instructions can differ from the usual setup, whose other parts are costly.
         usual, settings = self.usual(agent, state), self._settings[agent.name]

@@ -47,9 +47,8 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
     said = within(known(seeing), requested.context)
     messages = await ctx.rendered.render(ctx.host.log, said, requested, state.turn.said)
     request = request_from(setup.event, setup.values, messages, state.replies + 1)
-    _, options, fallback = setup.choice
     trace = traces.of_request(ctx.session, state.turn, requested.seq)
-    job = ModelJob.of(request, options, settings, fallback, trace)
+    job = ModelJob.of(request, setup.choice, settings, trace)
     if prepared.unreviewed and prepared.unreviewed[0] == requested.seq:
         reply = prepared.unreviewed[1]
     else:

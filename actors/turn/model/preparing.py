@@ -6,6 +6,7 @@ turn, and give the answers that come from elsewhere than the model.
 
 from functools import partial
 
+from swarmlog.actors.turn.agent_functions import instructions_of, resolved
 from swarmlog.actors.turn.budgets import over_budget
 from swarmlog.actors.turn.core import background, navigation, planning
 from swarmlog.actors.turn.core.changes import Changes, failure
@@ -15,11 +16,10 @@ from swarmlog.actors.turn.model.compaction import compact, summary_section
 from swarmlog.actors.turn.model.validation import hooks_fault, rejection_of
 from swarmlog.actors.turn.policies import delivered
 from swarmlog.actors.turn.step_context import StepContext
-from swarmlog.definitions.agent import AgentDefinition, Offer
-from swarmlog.definitions.hooks import parameters_of
+from swarmlog.definitions.agent import Offer
 from swarmlog.events import types as ev
 from swarmlog.events.codec import unpack
-from swarmlog.events.errors import Outage, RuntimeClosed, describe, suggestion
+from swarmlog.events.errors import suggestion
 from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.events.values import DirectToolCall
 from swarmlog.projections.request import as_message
@@ -31,8 +31,7 @@ from swarmlog.projections.window import (
     seen_by,
     window_for,
 )
-from swarmlog.tools import user_code
-from swarmlog.tools.hook_calls import HookFailed, passes_filter
+from swarmlog.tools.hook_calls import passes_filter
 
 
 async def build_request(ctx: StepContext, state: SessionState) -> Changes:
@@ -45,7 +44,8 @@ async def build_request(ctx: StepContext, state: SessionState) -> Changes:
             return await ctx.perform(plan)
         if error := await over_budget(ctx, state):
             return failure(error)
-        turns, model = await _filtered(ctx, state), ctx.choice(state, agent).model
+        chosen = await resolved(ctx, state, agent)
+        turns, model = await _filtered(ctx, state), ctx.choice(state, chosen).model
         shown = window_for(model, state, turns, settings.window)
         is_compact = settings.compact and not state.turn.flushed_at
         hide = partial(_filtered_out, ctx, state)
@@ -58,8 +58,8 @@ async def build_request(ctx: StepContext, state: SessionState) -> Changes:
             offers.append(Offer(prompt=pending, varies=True))
         digest, secrets = state.turn.ask.output, ctx.secrets(state, agent)
         output = unpack(await ctx.host.log.blob(digest)) if digest else None
-        instructions = await _instructions(agent, flow)
-        setup = ctx.setups.special(agent, state, instructions, offers, secrets, output)
+        instructions = await instructions_of(ctx, state, agent)
+        setup = ctx.setups.special(chosen, state, instructions, offers, secrets, output)
         return planning.request(state, setup, shown)
 
     return await flow.perform(workflow)
@@ -87,25 +87,6 @@ async def _filtered_out(ctx: StepContext, state: SessionState, said: list[Said])
     return {
         seq for seq, each in zip(asked, verdicts, strict=True) if not passes_filter(title, each)
     }
-
-
-async def _instructions(agent: AgentDefinition, flow: TurnFlow) -> str:
-    if isinstance(instruct := agent.instructions, str):
-        return instruct
-    if parameters_of(instruct):
-        flow.context.check_deps()
-        instruct = partial(instruct, flow.context)
-    try:
-        text = await user_code.call(instruct)
-    except (RuntimeClosed, Outage):
-        raise
-    except Exception as error:
-        raise HookFailed(
-            f"The instructions of agent '{agent.name}' raised {describe(error)}"
-        ) from error
-    if not isinstance(text, str):
-        raise HookFailed(f"The instructions of agent '{agent.name}' returned no text.")
-    return text
 
 
 async def _lead(ctx: StepContext, flow: TurnFlow) -> Changes:

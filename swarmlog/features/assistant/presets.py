@@ -37,7 +37,7 @@ def preset(
     cls: Any,
     /,
     name: str = "assistant",
-    model: str | Model | None = None,
+    model: str | Model | Callable[..., Any] | None = None,
     *,
     instructions: str | Callable[..., Any] = BASE_PROMPT,
     tools: Iterable[Any] = (),

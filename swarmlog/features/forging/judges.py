@@ -114,6 +114,7 @@ async def verdict(
 def _model(config: EmergentConfig, agent: AgentDefinition, role: Role) -> str | None:
     model = config.model_for(role)
     is_on_openai = (agent.model_name or f"{agent.provider}/").startswith("openai/")
+    is_on_openai &= not agent.model_function
     has_key = SECRET_OPTIONS & config.judge_options.keys()
     if has_key and not (model or is_on_openai or agent.is_replaced):
         raise ConfigurationError(

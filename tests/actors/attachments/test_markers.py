@@ -5,7 +5,7 @@ import json
 import pytest
 
 from swarmlog import Agent, Runtime, Swarm, tool
-from swarmlog.actors.session.notes import masked
+from swarmlog.events.masking import masked
 from tests.puppet import Puppet, arrival, held, said, script, use
 
 
