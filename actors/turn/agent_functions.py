@@ -33,7 +33,7 @@ async def instructions_of(ctx: StepContext, state: SessionState, agent: AgentDef
         return agent.instructions
     title = f"The instructions of agent '{agent.name}'"
     caller = _caller(ctx, state, agent, ctx.context(state, agent))
-    if not isinstance(text := await caller.ask(title, agent.instructions), str):
+    if not isinstance(text := await caller.with_context(title, agent.instructions), str):
         raise HookFailed(f"{title} returned no text.")
     return text
 
@@ -85,9 +85,9 @@ async def _asked(caller: HookCaller, agent: AgentDefinition) -> AgentDefinition:
     options: Any = agent.options
     try:
         if agent.model_function:
-            model = await caller.ask(of_model, agent.model_function)
+            model = await caller.with_context(of_model, agent.model_function)
         if agent.options_function:
-            options = await caller.ask(of_options, agent.options_function)
+            options = await caller.with_context(of_options, agent.options_function)
     except HookFailed as error:
         hidden = HookFailed(masked(str(error), known_secrets()))
         raise with_code(code_of(error), hidden) from None

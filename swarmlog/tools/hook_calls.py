@@ -38,7 +38,7 @@ class HookCaller(NamedTuple):
         """Call a function whose result matters. `title` starts the message of `HookFailed`."""
         return await self._call(title, lambda: self._bound(function, ordered))
 
-    async def ask(self, title: str, function: Callable[..., Any]) -> Any:
+    async def with_context(self, title: str, function: Callable[..., Any]) -> Any:
         """As `decide`, for a function that takes the context under any name, or else nothing."""
         given = (self.context,) if parameters_of(function) else ()
         return await self._call(title, lambda: partial(function, *given))

@@ -339,3 +339,23 @@ async def test_many_keys_at_once_share_few_connections_and_never_mix(server, sto
 def test_a_function_takes_only_the_context(argument):
     with pytest.raises(ConfigurationError, match=f"{argument} function .* only a TurnContext"):
         Agent("a", **{argument: lambda ctx, tenant: None})
+
+
+async def test_two_tenants_with_the_same_ids_keep_their_keys_in_children(server, store):
+    server.default = lambda seen: (
+        call("clerk", input="?")
+        if "tools" in seen.body and "Fine" not in str(seen.body)
+        else "Fine."
+    )
+
+    async def options(turn):
+        return {"api_key": f"{turn.tenant}-{await turn.state('plan').get()}"}
+
+    tools = [Agent("clerk").as_tool()]
+    agent = Agent("a", CLAUDE, instructions=lambda turn: turn.tenant, options=options, tools=tools)
+    async with Runtime(Swarm("w", [agent], states=[State("plan")]), store, "inline") as runtime:
+        for tenant in "acme", "zeta":
+            session = runtime.tenant(tenant).session("s", client="ann")
+            await session.state("plan").set(tenant[0])
+            assert (await session.send("Hi.")).text == "Fine."
+    assert keys(server) == ["acme-a"] * 3 + ["zeta-z"] * 3
