@@ -13,6 +13,7 @@ from swarmlog.actors.remote import Locate, call_with_retry, on_loop
 from swarmlog.actors.state.backends import Kind, StateRef
 from swarmlog.actors.state.reads import ExpectedState, Reads
 from swarmlog.actors.state.service import StateService, call_service
+from swarmlog.definitions.item_filter import ItemFilter
 from swarmlog.definitions.state_handles import StateBounds, storable
 from swarmlog.definitions.state_type import StateType
 from swarmlog.events import ambient
@@ -152,10 +153,10 @@ class Access:
         return items
 
     async def search(
-        self, name: str, query: str, limit: int | None, similarity: float | None
+        self, name: str, query: str, limit: int | None, similarity: float | None, where: ItemFilter
     ) -> list[tuple[dict[str, Any], float]]:
         ref = await self._resolve("storage", name)
-        found = await self._call(ref, StateService.search, query, limit, similarity)
+        found = await self._call(ref, StateService.search, query, limit, similarity, where)
         if self._reads:
             self._reads.read_items(name, [item for item, _ in found], None)
         return found

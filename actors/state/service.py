@@ -23,6 +23,7 @@ from swarmlog.actors.state.migration import migrated
 from swarmlog.actors.state.reads import ExpectedItems
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import adapter_fault, method
+from swarmlog.definitions.item_filter import ItemFilter
 from swarmlog.definitions.state import State, Storage, is_built_in, is_persisted
 from swarmlog.definitions.state_handles import StateBounds
 from swarmlog.definitions.swarm import Swarm
@@ -231,7 +232,12 @@ class StateService:
         return list(_copied([each.fields for each in chosen if each]))
 
     async def search(
-        self, ref: StateRef, query: str, limit: int | None, similarity: float | None
+        self,
+        ref: StateRef,
+        query: str,
+        limit: int | None,
+        similarity: float | None,
+        where: ItemFilter,
     ) -> list[tuple[dict[str, Any], float]]:
         settings = self._settings
         if not (index := self._index(ref)):
@@ -244,6 +250,7 @@ class StateService:
             query,
             limit or settings.search_pool,
             -1 if similarity is None else similarity,
+            where,
             self._embedding_context(ref),
         )
         return [(_copied(item.fields), score) for item, score in found]

@@ -1,7 +1,7 @@
 """State and storage, as a swarm declares them."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Optional, TypeVar, overload
 
 from pydantic import PydanticUserError
@@ -9,6 +9,8 @@ from pydantic import PydanticUserError
 from swarmlog.definitions.checks import check_count, check_name, check_type, listed, tool_name
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.embedder import Embedder
+from swarmlog.definitions.hooks import parameters_of
+from swarmlog.definitions.item_filter import ItemFilter
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state_handles import Scope, StateKey, V, checked_scope, storable
 from swarmlog.definitions.state_type import StateType
@@ -157,25 +159,46 @@ class Storage:
         self.scope = checked_scope("session" if scope is None else scope)
         self.is_scope_given, self.persist = scope is not None, persist
 
-    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
-        """A tool that searches it. The storage must also be listed in the swarm."""
+    def as_tool(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        where: Mapping[str, Any] | Callable[..., Any] | None = None,
+    ) -> Tool[..., Any]:
+        """A tool that searches it. The storage must also be listed in the swarm.
+
+        Args:
+            where: As for `search`, or a function of the `ToolContext`, sync or async, that gives
+                it for each call. The model can neither see nor change it.
+        """
         if self.embedder is None:
             raise ConfigurationError(f"Storage '{self.name}' needs an embedder to be a tool.")
-        storage = self.name
+        storage, given = self.name, {} if where is None else where
+        if not callable(given):
+            try:
+                ItemFilter.of(given, storage)
+            except InvalidRequest as error:
+                raise ConfigurationError(str(error)) from None
+        elif sum(each.default is each.empty for each in parameters_of(given)) > 1:
+            raise ConfigurationError(f"The where of storage '{storage}' can take only a context.")
 
-        async def search(ctx: ToolContext, query: str) -> list[dict[str, Any]]:
+        # It is sync so that a sync `where` runs in the call's own thread. Its result is awaited.
+        def search(ctx: ToolContext, query: str) -> Any:
             """Search.
 
             Args:
                 query: What to look for, in plain words.
             """
-            return [*await ctx.storage(storage).search(query)]
+            if not callable(given):
+                return _found(ctx, storage, query, given)
+            return _found(ctx, storage, query, given(ctx) if parameters_of(given) else given())
 
         vars(search)[_SEARCHES] = storage
         about = f"Search '{storage}' by meaning. Gives the best matches first."
         name = tool_name(f"search_{storage}") if name is None else name
         made = Tool(search, name=name, description=description or about, read_only=True)
-        made.takes_context = False  # It uses neither `deps` nor `call_id`.
+        made.takes_context = callable(given)  # Only through that can it see `deps`.
         return made
 
     def check_indexed(self, item: dict[str, Any]) -> None:
@@ -185,6 +208,15 @@ class Storage:
                 f"Item {item['id']!r} of storage '{self.name}' has no field "
                 f"{' or '.join(map(repr, self.index))}, which the index names."
             )
+
+
+async def _found(ctx: ToolContext, storage: str, query: str, where: Any) -> list[dict[str, Any]]:
+    where = await where if inspect.isawaitable(where) else where
+    if where is None:  # A look-up that has missed must not open the whole storage.
+        raise InvalidRequest(
+            f"The where of storage '{storage}' returned None. Return {{}} to search every item."
+        )
+    return [*await ctx.storage(storage).search(query, where=where)]
 
 
 def is_built_in(name: str) -> bool:

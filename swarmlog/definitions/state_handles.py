@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, Pr
 
 from typing_extensions import TypeVar
 
+from swarmlog.definitions.item_filter import ItemFilter
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state_type import StateType
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, check_choice, quoted
@@ -71,7 +72,7 @@ class StateAccess(Protocol):
     async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]: ...
 
     async def search(
-        self, name: str, query: str, limit: int | None, similarity: float | None
+        self, name: str, query: str, limit: int | None, similarity: float | None, where: ItemFilter
     ) -> list[tuple[dict[str, Any], float]]: ...
 
 
@@ -220,9 +221,19 @@ class StorageHandle(_Handle):
         return next(iter(found), None)
 
     async def search(
-        self, query: str, limit: int | None = None, similarity: float | None = None
+        self,
+        query: str,
+        limit: int | None = None,
+        similarity: float | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
     ) -> list[Found]:
-        """The best matches first. The defaults are `search_pool` and `search_similarity`."""
+        """The best matches first. The defaults are `search_pool` and `search_similarity`.
+
+        Args:
+            where: Only the items whose fields equal these values are ranked. A list gives several
+                values, of which the field must equal one.
+        """
         if not isinstance(query, str) or not query.strip():
             raise InvalidRequest(
                 f"A search of storage '{self._name}' needs some text as its query."
@@ -236,8 +247,9 @@ class StorageHandle(_Handle):
             )
         if not is_small(query):
             (await self._access.bounds()).query.check(query, "The query")
-        found = []
-        for item, score in await self._access.search(self._name, query, limit, similarity):
+        only = await self._checked({} if where is None else where, "The where of a search")
+        found, wanted = [], ItemFilter.of(only, self._name)
+        for item, score in await self._access.search(self._name, query, limit, similarity, wanted):
             found.append(Found(item))
             found[-1].score = score
         return found

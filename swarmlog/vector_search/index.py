@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from swarmlog.definitions.item_filter import ItemFilter
 from swarmlog.definitions.state import Storage
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, describe
@@ -83,7 +84,13 @@ class Index:
             await self._run(take, await read())
 
     async def search(
-        self, read: Read, query: str, limit: int, similarity: float, context: EmbeddingContext
+        self,
+        read: Read,
+        query: str,
+        limit: int,
+        similarity: float,
+        where: ItemFilter,
+        context: EmbeddingContext,
     ) -> list[tuple[Item, float]]:
         # The query goes first, since its vector gives the size that stored ones must have.
         vector = await self._embedding.query(query, context)
@@ -98,7 +105,7 @@ class Index:
             if stale:
                 await self.follow(read, await self.embed(stale, context))
         async with self._lock:
-            return await self._run(self._matrix.best, vector, limit, similarity)
+            return await self._run(self._matrix.best, vector, limit, similarity, where)
 
     async def _run(self, work: Callable[..., T], *args: Any) -> T:
         def alone() -> T:
@@ -185,15 +192,21 @@ class Matrix:
         if not self._stale:
             self._stale = {}  # An emptied dictionary keeps its size, and is slow to go through.
 
-    def best(self, query: Vector, limit: int, similarity: float) -> list[tuple[Item, float]]:
+    def best(
+        self, query: Vector, limit: int, similarity: float, where: ItemFilter
+    ) -> list[tuple[Item, float]]:
         """The items nearest to the query. Of equal scores, the earlier item's comes first."""
         if not self._owners:
             return []
         # Rounded, so that a text scores 1 against itself, and a threshold holds as it is written.
         scores = (self._vectors[: len(self._owners)] @ query).astype(np.float64).round(6)
+        scores.clip(-1, 1, out=scores)
+        if where.allowed:
+            taken = [where.takes(self._entries[id].item.fields) for id, _ in self._owners]
+            scores[np.logical_not(taken)] = -np.inf
         if (enough := limit * self._most_rows) < len(scores):
             similarity = max(similarity, np.partition(scores, -enough)[-enough])
-        rows = np.flatnonzero(scores.clip(-1, 1, out=scores) >= min(similarity, 1))
+        rows = np.flatnonzero(scores >= similarity)
         found: dict[Id, float] = {}
         for row in rows[np.lexsort((self._positions[rows], -scores[rows]))]:
             found.setdefault(self._owners[row][0], float(scores[row]))
