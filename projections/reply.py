@@ -112,6 +112,7 @@ class Reply(Value, Generic[Output]):
     turn: int
     """The turn's number in its session, from 1."""
     session: Annotated[str, Encodable]
+    _output_of: str | None = None
 
     def __eq__(self, other: object) -> bool:
         """`decision` is about one caller's answer, so it does not tell replies to a turn apart."""
@@ -173,7 +174,7 @@ def reply_of(session: str, state: SessionState, number: int) -> Reply | None:
         )
     if turn.status == "running" or number != turn.number:
         return None
-    structured = turn.ask.output and turn.status == "done"
+    structured = (turn.ask.output or turn.output_of) and turn.status == "done"
     reply = Reply(
         text=_text(turn),
         agent=turn.agent,
@@ -190,6 +191,8 @@ def reply_of(session: str, state: SessionState, number: int) -> Reply | None:
         turn=number,
         session=str(session),
     )
+    if turn.output_of:
+        reply._output_of = turn.output_of
     return failed_if_halted(reply) if reply.status == "waiting" else reply
 
 

@@ -290,7 +290,9 @@ def _stop_requested(turn: Turn, event: ev.StopRequested) -> Turn:
 
 
 def _turn_ended(turn: Turn, event: ev.TurnEnded) -> Turn:
-    return turn._replace(status=event.status, error=event.error, request=None)
+    return turn._replace(
+        status=event.status, error=event.error, request=None, output_of=event.output_of
+    )
 
 
 def _message(turn: Turn, event: ev.Message) -> Turn:

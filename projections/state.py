@@ -160,6 +160,8 @@ class Turn(NamedTuple):
     """Whether this is the copy of a turn that a background call keeps."""
     is_marked: bool = False
     """Whether the turn is the one suspect that its owner has let run."""
+    output_of: str | None = None
+    """Once the turn is done, the agent whose own `output` the answer fits."""
 
     @property
     def is_suspect(self) -> bool:

@@ -584,13 +584,17 @@ class Session(HasState):
     def _typed(self, reply: Reply) -> Reply:
         for file in reply.files:
             file._fetch = self._file
-        if reply.output is None or not (
-            output := self._ref.outputs.get((self._address.session, reply.turn))
-        ):
+        if reply._output_of:
+            output = self._ref.types.outputs.get(reply._output_of)
+        else:
+            output = self._ref.outputs.get((self._address.session, reply.turn))
+        if reply.output is None or not output:
             return reply
         try:
             parsed = instance_of(output, json_in(reply.text))
         except ValidationError as error:
+            if reply._output_of:  # The class has changed since the turn, whose answer stands.
+                return reply
             raise InvalidRequest(
                 f"The stored answer to turn {reply.turn} is no {output.__name__}. "
                 f"{problems(error, 'field', output.model_fields)}"

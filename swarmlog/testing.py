@@ -1,4 +1,4 @@
-"""For users' own tests: a scripted model, a clock to move, and recordings as regression tests."""
+"""For users' own tests: a scripted model, a tool's context, a clock, and replays of recordings."""
 
 import asyncio
 import logging
@@ -10,11 +10,21 @@ from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.fake_clock import FakeClock
+from swarmlog.fake_context import FakeToolContext, tool_context
 from swarmlog.projections.request import ModelMessage, ModelRequest
 from swarmlog.providers.scripted import ScriptedModel, call
 from swarmlog.tools.user_code import in_thread
 
-__all__ = ["FakeClock", "ModelMessage", "ModelRequest", "ScriptedModel", "assert_replays", "call"]
+__all__ = [
+    "FakeClock",
+    "FakeToolContext",
+    "ModelMessage",
+    "ModelRequest",
+    "ScriptedModel",
+    "assert_replays",
+    "call",
+    "tool_context",
+]
 
 logger = logging.getLogger("swarmlog")
 

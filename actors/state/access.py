@@ -60,7 +60,7 @@ async def _applied(function: Function, value: Any, ref: StateRef) -> Any:
     return new
 
 
-class _Completed(Coroutine[Any, Any, T]):
+class Completed(Coroutine[Any, Any, T]):
     """A coroutine that already has its value, and does not warn if it is never awaited."""
 
     def __init__(self, value: T) -> None:
@@ -110,7 +110,7 @@ class Access:
     def begun(self, write: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Return the write to be awaited, or run it now in the thread of a sync tool or hook."""
         can_await = self._loop is None or user_code.current_loop()
-        return write if can_await else _Completed(asyncio.run(write))
+        return write if can_await else Completed(asyncio.run(write))
 
     async def bounds(self) -> StateBounds:
         return await self._call_at(self._session or "state/", StateService.bounds)

@@ -214,6 +214,7 @@ class TurnFlow:
             raise InvalidRequest(f"output must be a pydantic model, not {output!r}.")
         schema = {"output": schema_of(output)} if output else {}
         answer = to_text(await self.call(runner_of(agent), {"input": text, **schema}))
+        output = output or agent.output
         try:
             return instance_of(output, json_in(answer)) if output else answer
         except ValidationError as error:

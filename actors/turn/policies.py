@@ -9,12 +9,11 @@ from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.core.changes import Autoban, Changes, Merge, failure
 from swarmlog.actors.turn.core.inbox import merged
 from swarmlog.actors.turn.core.planning import end_as_refused
-from swarmlog.actors.turn.model.validation import schema_fault
+from swarmlog.actors.turn.model.validation import output_schema, schema_fault
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.context import NewFile
 from swarmlog.definitions.policy import Policy
 from swarmlog.events import types as ev
-from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.loading import file_blobs
 from swarmlog.projections.request import with_files
@@ -135,11 +134,10 @@ async def delivered(ctx: StepContext, state: SessionState, text: str) -> Changes
     message = ev.Message(role="assistant", text=text, agent=ctx.agent(state).name)
     if refusal := await refused_output(ctx, state, text):
         return refusal
-    if digest := state.turn.ask.output:
-        schema = unpack(await ctx.host.log.blob(digest))
-        if fault := schema_fault(ctx, state, text, schema):
-            error = f"The answer does not fit the output schema. {fault}"
-            return [message, *failure(error, "output_schema")]
+    schema = await output_schema(ctx, state)
+    if schema and (fault := schema_fault(ctx, state, text, schema)):
+        error = f"The answer does not fit the output schema. {fault}"
+        return [message, *failure(error, "output_schema")]
     return [message]
 
 

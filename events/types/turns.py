@@ -131,6 +131,8 @@ class TurnEnded(Event):
     error: str | None = None
     code: FailureCode | None = None
     """The kind of failure, if the status is `failed`. See `docs/concepts/log.md#failure-codes`."""
+    output_of: str | None = None
+    """The agent whose own `output` the answer fits. It is None if the caller gave an `output`."""
 
 
 class Message(Event):

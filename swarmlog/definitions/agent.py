@@ -16,7 +16,7 @@ from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from swarmlog.definitions.checks import (
     check_count,
@@ -65,6 +65,8 @@ class AgentDefinition:
         description: What it is for, as other agents are told in hand-offs and by `as_tool`.
         tools: Tools, plain functions, other agents' `as_tool()`, MCP servers and skills.
         handoffs: The names of the agents that it can hand the conversation to.
+        output: A pydantic model that each of its answers must fit, wherever it is asked. The
+            `output` of a `send` takes its place.
         options: The provider's options, `base_url` and `api_key` among them, or a function that
             gives them before each model call. Its key is never stored, and no other replaces it.
         fallback: Models to try in turn when the first gives no reply.
@@ -90,6 +92,7 @@ class AgentDefinition:
         description: str = "",
         tools: Iterable["Callable[..., Any] | AnyTool | Capability"] = (),
         handoffs: Iterable["str | AgentDefinition"] = (),
+        output: type[BaseModel] | None = None,
         options: Mapping[str, Any] | Callable[..., Any] | None = None,
         settings: Settings | Mapping[str, Any] | None = None,
         hooks: Hooks | Mapping[str, Any] | None = None,
@@ -128,6 +131,7 @@ class AgentDefinition:
         self.fallback = tuple("/".join(split_model(each)) for each in others)
         self.lifespan, self.replicas, self.max_concurrency = lifespan, replicas, max_concurrency
         self.operator, self.timeout = operator, timeout
+        self.output, self.output_schema = output, _output_schema(name, output)
         self.provider = self.settings.active_provider
         """For an agent with no model, the provider that its options were written for."""
         self.takes_defaults = model is None
@@ -248,12 +252,27 @@ class AgentDefinition:
         check_type(self.operator, bool, f"operator {of}", "True or False")
         if self.operator and (self.model or self.chooses_model or self.tools or self.capabilities):
             raise ConfigurationError(f"Operator '{self.name}' is a person, with no model or tools.")
+        if self.operator and self.output:
+            raise ConfigurationError(f"Operator '{self.name}' is a person, and takes no output.")
         if self.timeout is not None:
             check_seconds(self.timeout, f"The timeout {of}")
             if not self.operator:
                 raise ConfigurationError(
                     f"The timeout {of} is for an operator. Use the setting model_timeout."
                 )
+
+
+def _output_schema(agent: str, output: object) -> dict[str, Any] | None:
+    if output is None:
+        return None
+    if not (isinstance(output, type) and issubclass(output, BaseModel)):
+        raise ConfigurationError(f"The output of '{agent}' must be a pydantic model's class.")
+    try:
+        return schema_of(output)
+    except PydanticUserError as error:
+        raise ConfigurationError(
+            f"The output of '{agent}' has no JSON Schema: {error.message}"
+        ) from None
 
 
 class Delegate(AnyTool):
@@ -380,7 +399,10 @@ class Flow(Protocol):
     async def run(
         self, agent: AgentDefinition, text: str, output: type[BaseModel] | None = None
     ) -> Any:
-        """Run an agent in a child session, and give its text or an instance of `output`."""
+        """Run an agent in a child session, and give its text, or an instance of `output`.
+
+        Without `output`, the agent's own holds.
+        """
 
     async def wait(self, name: str, timeout: float | timedelta | None = None) -> Any:
         """Give the value of the session's next signal of that name. Raises `TimeoutError`."""

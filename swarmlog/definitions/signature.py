@@ -58,12 +58,15 @@ class InvalidArguments(Exception):
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.contexts: list[str] = []
+        self.defaults: dict[str, Any] = {}
+        """For arguments that `parse` may leave out. Here it leaves none out."""
         self._fields: dict[str, tuple[Any, Any]] = {}
         title = f"Tool '{name}'"
-        for each in _open_parameters(function, title):
+        for each in open_parameters(function, title):
             if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise ConfigurationError(
                     f"{title} has the parameter '{each}', which a model cannot fill by name."
+                    + " Describe the arguments with parameters=." * (each.kind is each.VAR_KEYWORD)
                 )
             try:
                 hint = hint_of(function, each)
@@ -156,23 +159,26 @@ class Companion:
         names: Collection[str],
         contexts: Collection[str],
         title: str,
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        self.function = function
-        parameters = _open_parameters(function, title)
+        self.function, self._names, self._defaults = function, set(names), dict(defaults or {})
+        parameters = open_parameters(function, title)
         self._contexts = {"ctx", "context", *contexts} - set(names)
-        for each in parameters:
-            with suppress(NameError, AttributeError):  # Only a context's hint has to resolve.
-                if is_context(hint_of(function, each)):
-                    self._contexts.add(each.name)
+        self._contexts |= {each.name for each in parameters if takes_context(function, each)}
+        self._takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        self._own = {each.name for each in parameters if each.kind is not each.VAR_KEYWORD}
+        self._own |= function.keywords.keys() if isinstance(function, partial) else set()
         self._wanted: list[str] = []
         offered = {*names, *self._contexts, "call_id"}
         for each in parameters:
             if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
                 raise ConfigurationError(f"{title} takes '{each}', which cannot be given by name.")
             if each.kind is each.VAR_KEYWORD:
-                self._wanted += names
-            elif each.name in offered:
+                continue
+            if each.name in offered:
                 self._wanted.append(each.name)
+                if each.default is not each.empty:
+                    self._defaults[each.name] = each.default
             elif each.default is each.empty:
                 raise ConfigurationError(
                     f"{title} takes '{each.name}', which the tool does not have. "
@@ -181,11 +187,13 @@ class Companion:
 
     def bound(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
         contexts = dict.fromkeys(self._contexts, context)
-        offered = {"call_id": context.call_id, **arguments, **contexts}
-        return partial(self.function, **{name: offered[name] for name in self._wanted})
+        declared = {name: arguments.get(name, self._defaults.get(name)) for name in self._names}
+        offered = {"call_id": context.call_id, **declared, **contexts}
+        rest = {k: v for k, v in arguments.items() if self._takes_all and k not in self._own}
+        return partial(self.function, **rest, **{name: offered[name] for name in self._wanted})
 
 
-def _open_parameters(function: Callable[..., Any], title: str) -> list[inspect.Parameter]:
+def open_parameters(function: Callable[..., Any], title: str) -> list[inspect.Parameter]:
     """Return the parameters that `functools.partial` has not filled."""
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -250,6 +258,12 @@ def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
         return hint
     holder = SimpleNamespace(__annotations__={"hint": hint})
     return get_type_hints(holder, names, include_extras=True)["hint"]
+
+
+def takes_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    with suppress(NameError, AttributeError):  # Only a context's hint has to resolve.
+        return is_context(hint_of(function, parameter))
+    return False
 
 
 def is_context(hint: Any) -> bool:

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
+from pydantic import BaseModel
+
 from swarmlog.definitions.agent import AgentDefinition, Delegate
 from swarmlog.definitions.checks import check_distinct, check_type, handoff_name, listed
 from swarmlog.definitions.configuration import Configuration
@@ -33,6 +35,8 @@ class DeclaredTypes(NamedTuple):
     """What a handle needs of its swarm to give values back as users' types."""
 
     states: Mapping[str, StateType]
+    outputs: Mapping[str, type[BaseModel]]
+    """The `output` of each agent that has one."""
 
 
 class Swarm:
@@ -92,7 +96,15 @@ class Swarm:
         self._renamed = dict(formerly)
         for agent in self.everyone.values():
             check_search_tools(agent.name, agent.tools.values(), self.storages)
-        self.types = DeclaredTypes({name: it.type for name, it in self.states.items() if it.type})
+        self.types = DeclaredTypes(
+            {name: it.type for name, it in self.states.items() if it.type},
+            {
+                old: it.output
+                for it in self.everyone.values()
+                if it.output
+                for old in (it.name, *it.former_names)
+            },
+        )
         self.handoffs = {each.name: self._handoffs(each) for each in self.agents.values()}
         for agent in list(self.everyone.values())[1:]:
             agent.settings.check_narrow(f"on agent '{agent.name}'")

@@ -11,6 +11,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from swarmlog.definitions.checks import check_name, check_seconds, check_type, listed
 from swarmlog.definitions.context import ToolContext
+from swarmlog.definitions.given_schema import GivenSignature, for_providers
 from swarmlog.definitions.schemas import misfit, record
 from swarmlog.definitions.signature import Companion, InvalidArguments, Signature, underlying
 from swarmlog.events.codec import Blob
@@ -162,6 +163,7 @@ class Tool(AnyTool, Generic[P, R]):
         *,
         name: str | None = None,
         description: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
         idempotent: bool = False,
         read_only: bool = False,
         approval: bool | Callable[..., Any] = False,
@@ -202,7 +204,11 @@ class Tool(AnyTool, Generic[P, R]):
                 f"Tool '{self.name}' is external and never runs here, so it cannot have "
                 "approval, reconcile, rollup, idempotent, read_only or sandbox."
             )
-        self.signature = Signature(self.name, function)
+        self.signature = (
+            Signature(self.name, function)
+            if parameters is None
+            else GivenSignature(self.name, function, parameters)
+        )
         self.description = self.signature.description if description is None else description
         self.idempotent, self.read_only = idempotent or read_only, read_only
         self.takes_context = bool(self.signature.contexts)
@@ -231,13 +237,20 @@ class Tool(AnyTool, Generic[P, R]):
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return self.signature.parse(arguments)
 
+    def spec(self) -> dict[str, Any]:
+        if isinstance(self.signature, Signature):
+            return super().spec()
+        description, schema = for_providers(self.description, self.schema)
+        return super().spec() | {"description": description, "parameters": schema}
+
     def bound(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
         contexts: dict[str, Any] = dict.fromkeys(self.signature.contexts, context)
         return partial(self.function, **arguments, **contexts)
 
     def _companion(self, function: Callable[..., Any], role: str) -> Companion:
         title = f"The {role} function of tool '{self.name}'"
-        return Companion(function, self.signature.names, self.signature.contexts, title)
+        signature = self.signature
+        return Companion(function, signature.names, signature.contexts, title, signature.defaults)
 
 
 class _Method:
@@ -288,6 +301,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
     idempotent: bool = False,
     read_only: bool = False,
     approval: bool | Callable[..., Any] = False,
@@ -305,6 +319,8 @@ def tool(function: Any = None, /, **rules: Any) -> Any:
     """Make a sync or async function a tool, with a schema from its signature and docstring.
 
     Args:
+        parameters: A JSON Schema of the arguments, in place of the signature's. The function gets
+            them as plain data once they fit it, by name or as `**arguments`.
         idempotent: It is safe to run again with the same `call_id` after a crash.
         read_only: It changes nothing, so any failure is an `error`. This implies `idempotent`.
         approval: True, or a function that says whether this call waits for a person. Any true value

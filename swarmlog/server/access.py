@@ -125,7 +125,9 @@ class SessionAccess:
         return schemas.visible_reply(reply, self.rights)
 
     async def poll(self, cursor: Cursor, only: Accepted | None) -> Update:
-        return await self.session._call(SessionHost.poll, self.session._address, cursor, only)
+        update = await self.session._call(SessionHost.poll, self.session._address, cursor, only)
+        replies = {seq: self.session._typed(each) for seq, each in update.replies.items()}
+        return update._replace(replies=replies)
 
     async def turn(self, number: int) -> Accepted:
         opening = await self._opening(number)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from swarmlog.actors.requests import OnBusy
 from swarmlog.chunks import Chunk
+from swarmlog.events.plain import to_plain
 from swarmlog.events.values import Attachment
 from swarmlog.projections.reply import File, Pending, Reply
 from swarmlog.server.callers import Rights
@@ -116,6 +117,8 @@ def visible_pending(pending: Pending, rights: Rights) -> Pending:
 
 def visible_reply(reply: Reply, rights: Rights) -> Reply:
     """The reply as this caller may see it. Only operators get errors, which may quote providers."""
+    if isinstance(reply.output, BaseModel):  # Its fields get the names that its schema has.
+        reply = reply.model_copy(update={"output": to_plain(reply.output)})
     if rights.operator:
         return reply
     pending = [visible_pending(each, rights) for each in reply.pending]

@@ -26,6 +26,7 @@ from swarmlog import (
     workflow,
 )
 from swarmlog.events import Custom, Message, SignalTaken, ToolResult
+from swarmlog.testing import tool_context
 
 
 class Order(BaseModel):
@@ -105,6 +106,8 @@ async def tools(ctx: ToolContext[Shop], other: ToolContext[int]) -> None:
     assert_type(await refund(Decimal(1), note="late"), str)
     assert_type(Desk().count("word"), int)
     assert_type(tool(len, name="size")("word"), int)
+    assert_type(tool_context(deps=Shop("url")).deps, Shop)
+    find(tool_context(), 1)
     find(other, 1)  # type: ignore
     await refund("much")  # type: ignore
     Desk().count(1)  # type: ignore

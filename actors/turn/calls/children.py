@@ -20,6 +20,7 @@ from swarmlog.events.errors import InvalidRequest, SwarmlogError
 from swarmlog.events.log import child_of, session_stream
 from swarmlog.events.values import Attachment, TurnOptions, UnknownCall
 from swarmlog.projections.loading import load_state
+from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.state import SessionState
 from swarmlog.tracing import traces
@@ -93,6 +94,8 @@ class Child:
         unknown = [e.model_copy(update=turn) if e.call_id in denied else e for e in unknown]
         flow.emit(*await self._ending(reply, unknown))
         text = f"{reply.text}\n{_CUT}" if reply.truncated else reply.text
+        if reply.output is not None:
+            text = json_in(reply.text)
         if reply.status != "done":
             text = f"Agent '{reply.agent}' ended as {reply.status}. {reply.error or ''}".strip()
         if tools := ", ".join(seen["doubtful"]):

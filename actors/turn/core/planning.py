@@ -68,7 +68,10 @@ def plan_step(state: SessionState, step: Step, env: Env) -> Plan:
             is_taken = takeover.is_due(state, env)
             return takeover.take_over(state, env) if is_taken else [ev.TurnWaiting()]
         case steps.EndTurn():
-            ended = ev.TurnEnded(status=step.status, error=step.error, code=step.code)
+            output_of = _output_of(state, env) if step.status == "done" else None
+            ended = ev.TurnEnded(
+                status=step.status, error=step.error, code=step.code, output_of=output_of
+            )
             return [*_interrupted_reply(state, env), ended]
     assert_never(step)
 
@@ -113,6 +116,16 @@ def resume_turn(after: Literal["crash", "wait", "failure"], env: Env) -> Changes
 def _overrides(setups: Setups) -> Changes:
     blob = setups.overrides
     return [blob, ev.Noted(step=ev.OVERRIDES, value=blob.digest)] if blob else []
+
+
+def _output_of(state: SessionState, env: Env) -> str | None:
+    """The agent whose own `output` the turn's answer was held to, if one's was."""
+    turn, swarm = state.turn, env.setups.swarm
+    if not swarm.types.outputs or turn.ask.output or not turn.answered:
+        return None
+    said = (e for e in reversed(turn.said) if type(e) is ev.Message and e.role == "assistant")
+    agent = swarm.agent(next((each.agent for each in said), turn.agent))
+    return agent.name if agent.output else None
 
 
 def _interrupted_reply(state: SessionState, env: Env) -> Changes:

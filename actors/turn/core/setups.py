@@ -164,15 +164,16 @@ class Setups:
             "options": without_secrets(choice.options),
             "settings": settings.model_dump(mode="json", exclude={"process_id"}),
         }
+        if agent.output_schema and not ask.output:
+            parts["output"] = agent.output_schema
         blobs = {name: Blob.of(value) for name, value in parts.items()}
         digests: dict[str, Any] = {name: blob.digest for name, blob in blobs.items()}
         values = {digests[name]: value for name, value in parts.items()}
         if ask.output:
-            values[ask.output] = output
+            values[ask.output], digests["output"] = output, ask.output
         event = SetupChanged(
             agent=agent.name,
             model=choice.model,
-            output=ask.output,
             varies_from=varies_from,
             **digests,
         )

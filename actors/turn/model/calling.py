@@ -101,7 +101,7 @@ async def _ask(ctx: StepContext, job: ModelJob, request: int, show: OnText) -> A
 
 def _showing(ctx: StepContext, state: SessionState, setup: Setup) -> OnText:
     """Text that a check may refuse or a hook may rewrite is not shown before they have seen it."""
-    hooks, settings, is_json = ctx.hooks(state), ctx.settings(state), state.turn.ask.output
+    hooks, settings, is_json = ctx.hooks(state), ctx.settings(state), setup.event.output
     is_checked = hooks.validate_output or (settings.disallowed_symbols and not is_json)
     if ctx.setups.checks_output or is_checked or hooks.map_output or hooks.transform_output:
         return lambda _: None

@@ -13,12 +13,11 @@ from swarmlog.actors.turn.core.changes import Changes, failure
 from swarmlog.actors.turn.flow import TurnFlow
 from swarmlog.actors.turn.model.calling import text_of
 from swarmlog.actors.turn.model.compaction import compact, summary_section
-from swarmlog.actors.turn.model.validation import hooks_fault, rejection_of
+from swarmlog.actors.turn.model.validation import hooks_fault, output_schema, rejection_of
 from swarmlog.actors.turn.policies import delivered
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Offer
 from swarmlog.events import types as ev
-from swarmlog.events.codec import unpack
 from swarmlog.events.errors import suggestion
 from swarmlog.events.types.models import LAST_TEXT
 from swarmlog.events.values import DirectToolCall
@@ -56,8 +55,7 @@ async def build_request(ctx: StepContext, state: SessionState) -> Changes:
             offers.append(Offer(prompt=summary_section(state), varies=True))
         if pending := background.prompt_section(state, agent):
             offers.append(Offer(prompt=pending, varies=True))
-        digest, secrets = state.turn.ask.output, ctx.secrets(state, agent)
-        output = unpack(await ctx.host.log.blob(digest)) if digest else None
+        secrets, output = ctx.secrets(state, agent), await output_schema(ctx, state)
         instructions = await instructions_of(ctx, state, agent)
         setup = ctx.setups.special(chosen, state, instructions, offers, secrets, output)
         return planning.request(state, setup, shown)
@@ -150,8 +148,7 @@ async def answer_with_last_text(ctx: StepContext, state: SessionState, text: str
 
 
 async def _is_valid(ctx: StepContext, state: SessionState, text: str) -> bool:
-    digest = state.turn.ask.output
-    schema = unpack(await ctx.host.log.blob(digest)) if digest else None
+    schema = await output_schema(ctx, state)
     return not await rejection_of(ctx, state, text, ctx.agent(state).tools, schema)
 
 

@@ -13,6 +13,7 @@ from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import instance_of, misfit
 from swarmlog.events import types as ev
+from swarmlog.events.codec import unpack
 from swarmlog.events.errors import describe
 from swarmlog.events.plain import parse_json
 from swarmlog.projections.model_json import json_in, unfenced
@@ -54,7 +55,8 @@ async def rejection_of(
 
 async def may_be_shown(ctx: StepContext, state: SessionState, text: str) -> bool:
     """Check text that is no answer, as beside a call. Calls go on even if it is left out."""
-    if not state.turn.ask.output and _symbol(text, ctx.settings(state).disallowed_symbols):
+    is_json = state.turn.ask.output or ctx.agent(state).output
+    if not is_json and _symbol(text, ctx.settings(state).disallowed_symbols):
         return False
     try:
         return await hooks_fault(ctx, state, text) is None
@@ -85,10 +87,17 @@ def _call(text: str, tools: Collection[str]) -> str | None:
     return None
 
 
+async def output_schema(ctx: StepContext, state: SessionState) -> Any:
+    """What the turn's answer must fit, if anything: the caller's schema, or else the agent's."""
+    digest = state.turn.ask.output
+    return unpack(await ctx.host.log.blob(digest)) if digest else ctx.agent(state).output_schema
+
+
 def schema_fault(
     ctx: StepContext, state: SessionState, text: str, schema: Mapping[str, Any]
 ) -> str | None:
-    output, nesting = ctx.private(state).output, ctx.settings(state).max_nesting
+    output: Any = ctx.private(state).output if state.turn.ask.output else ctx.agent(state).output
+    nesting = ctx.settings(state).max_nesting
     try:
         value = parse_json(text := json_in(text), nesting)
         if output is not None:

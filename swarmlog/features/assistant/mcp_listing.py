@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from swarmlog.definitions.given_schema import for_providers
 from swarmlog.definitions.schemas import record
 from swarmlog.events.plain import to_text
 from swarmlog.features.assistant.prompting import logger
@@ -18,7 +19,6 @@ LIST_RESOURCES, READ_RESOURCE = "list_resources", "read_resource"
 _MAX_PAGES = 1000
 _RESOURCES_SECONDS = 3
 _MAX_INSTRUCTIONS = 20_000
-_COMBINATORS = ("oneOf", "anyOf", "allOf")
 
 
 class Listing(NamedTuple):
@@ -133,28 +133,7 @@ def _normalised_tool(listed: str) -> dict[str, Any] | None:
         cause = getattr(error, "message", error)
         logger.warning("The MCP tool %r is left out for its schema: %s", name, cause)
         return None
-    # Providers refuse these at the top of a schema, so the model reads them as text.
-    rules = {key: exact[key] for key in (*_COMBINATORS, "not", "enum") if key in exact}
-    schema = {key: value for key, value in exact.items() if key not in rules}
-    schema |= {"type": "object", "properties": _properties(exact, exact)}
-    if not rules:
-        return {"name": name, "description": description, "schema": schema}
-    description = f"{description}\n\nThe arguments must also fit: {to_text(rules)}".lstrip()
-    return {"name": name, "description": description, "schema": schema, "exact": exact}
-
-
-def _properties(schema: Any, root: dict[str, Any], depth: int = 0) -> dict[str, Any]:
-    """The properties of a schema and its branches. Where branches differ, any of them will do."""
-    if not isinstance(schema, dict) or depth > 3:
-        return {}
-    branches = [each for keyword in _COMBINATORS for each in schema.get(keyword, ())]
-    match schema.get("$ref", "").split("/"):
-        case ["#", "$defs" | "definitions" as where, name]:
-            branches.append(root.get(where, {}).get(name))
-    choices: dict[str, list[Any]] = {}
-    for branch in branches:
-        for key, each in _properties(branch, root, depth + 1).items():
-            if each not in choices.setdefault(key, []):
-                choices[key].append(each)
-    merged = {key: {"anyOf": each} if each[1:] else each[0] for key, each in choices.items()}
-    return {**merged, **schema.get("properties", {})}
+    description, schema = for_providers(description, exact)
+    return {"name": name, "description": description, "schema": schema} | (
+        {"exact": exact} if exact.keys() - schema.keys() else {}
+    )

@@ -1,0 +1,162 @@
+"""Tools whose JSON Schema was written by hand or by another program, and not read from code."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from swarmlog.definitions.checks import check_type
+from swarmlog.definitions.schemas import misfit
+from swarmlog.definitions.signature import (
+    InvalidArguments,
+    corrected,
+    open_parameters,
+    read_docstring,
+    takes_context,
+    underlying,
+)
+from swarmlog.events.errors import ConfigurationError, safe_to_store
+from swarmlog.events.plain import MAX_NESTING, to_plain, to_text
+
+_COMBINATORS = ("oneOf", "anyOf", "allOf")
+_WRAPPERS = ("parameters", "input_schema", "inputSchema", "function")
+"""The keys under which providers' descriptions of a whole tool hold its schema."""
+
+
+class GivenSignature:
+    """What `Signature` is for a function's hints, for `tool(parameters=)`."""
+
+    def __init__(self, name: str, function: Callable[..., Any], schema: Mapping[str, Any]) -> None:
+        title = f"Tool '{name}'"
+        self.schema = _checked(schema, f"The schema of tool '{name}'")
+        properties = _properties(self.schema, self.schema)
+        required = self.schema.get("required", ())
+        self.names = list(dict.fromkeys([*properties, *required]))
+        self.defaults = {
+            name: each.get("default") for name, each in properties.items() if type(each) is dict
+        }
+        parameters = open_parameters(function, title)
+        self.contexts = [each.name for each in parameters if takes_context(function, each)]
+        self.description, _ = read_docstring(underlying(function), self.contexts)
+        filled = function.keywords if isinstance(function, partial) else {}
+        self._own = {*filled, *(e.name for e in parameters if e.kind is not e.VAR_KEYWORD)}
+        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        for each in parameters:
+            if each.kind is each.VAR_KEYWORD or each.name in self.contexts:
+                continue
+            if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
+                raise ConfigurationError(
+                    f"{title} has the parameter '{each}', which a model cannot fill by name."
+                )
+            if each.default is each.empty and each.name not in required:
+                raise ConfigurationError(
+                    f"{title} needs '{each.name}', which its schema does not require. List it "
+                    "under 'required', give it a default, or take **arguments in its place."
+                )
+        for argument in self.names:
+            if argument in self.contexts or argument in filled:
+                raise ConfigurationError(
+                    f"{title} has '{argument}' in its schema, but the function's parameter of that "
+                    "name is a context or is filled already. Rename one of them."
+                )
+            if not (self._takes_any or argument in self._own):
+                raise ConfigurationError(
+                    f"{title} has '{argument}' in its schema, and no parameter for it. "
+                    "Let the function take **arguments."
+                )
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        arguments = corrected(arguments, self.schema, MAX_NESTING)
+        try:
+            fault = misfit(arguments, self.schema)
+        except RecursionError:
+            fault = "The arguments nest too deep to be checked."
+        if fault:
+            raise InvalidArguments(safe_to_store(fault))
+        for name in arguments:
+            # An open schema must not let a model fill a parameter that it was not offered.
+            if name not in self.names and (name in self._own or not self._takes_any):
+                raise InvalidArguments(f"Unknown argument '{name}'. Leave it out.")
+        copy: dict[str, Any] = to_plain(arguments)  # The tool may change what it is given.
+        return copy
+
+
+def _checked(given: Mapping[str, Any], subject: str) -> dict[str, Any]:
+    """A copy of the schema, if every call can be checked against it."""
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+
+    check_type(given, Mapping, subject, "a JSON Schema as a dictionary")
+    if "properties" not in given and (key := next(filter(given.get, _WRAPPERS), None)):
+        raise ConfigurationError(
+            f"{subject} describes a whole tool. Give only the schema inside its '{key}'."
+        )
+    try:
+        schema: dict[str, Any] = to_plain(given)
+        kind: Any = validator_for(schema, Draft202012Validator)
+        kind.check_schema(schema)
+        if not (fault := next(_bad_references(schema), None)):
+            misfit({}, schema)  # Only using the schema shows a loop of references.
+    except SchemaError as error:
+        fault = f"At {error.json_path}: {error.message}."
+    except RecursionError:
+        fault = "It refers to itself without end."
+    except (TypeError, ValueError, AttributeError, re.error) as error:
+        fault = f"It cannot be read: {error}."
+    if fault:
+        raise ConfigurationError(f"{subject} cannot be used. {fault}")
+    if schema.setdefault("type", "object") != "object":
+        raise ConfigurationError(
+            f"{subject} must have the type 'object', since it names arguments."
+        )
+    return schema
+
+
+def _bad_references(schema: dict[str, Any]) -> Iterator[str]:
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    root = Resource.from_contents(schema, DRAFT202012)
+    stack = [(root, Registry[Any]().resolver_with_root(root))]
+    seen: set[int] = set()
+    while stack:
+        resource, resolver = stack.pop()
+        if id(resource.contents) in seen or not isinstance(resource.contents, dict):
+            continue
+        seen.add(id(resource.contents))
+        stack += [(each, resolver.in_subresource(each)) for each in resource.subresources()]
+        for ref in filter(None, map(resource.contents.get, ("$ref", "$dynamicRef"))):
+            try:
+                found = resolver.lookup(ref)
+            except Unresolvable:
+                yield f"It refers to {ref}, which is not in it. Copy that part into its '$defs'."
+            else:  # A reference may lead to a part that no keyword leads to.
+                stack.append((Resource.from_contents(found.contents, DRAFT202012), found.resolver))
+
+
+def for_providers(description: str, exact: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Providers refuse some keywords at the top of a schema, so the model reads those as text."""
+    rules = {key: exact[key] for key in (*_COMBINATORS, "not", "enum") if key in exact}
+    schema = {key: value for key, value in exact.items() if key not in rules}
+    schema |= {"type": "object", "properties": _properties(exact, exact)}
+    if rules:
+        description = f"{description}\n\nThe arguments must also fit: {to_text(rules)}".lstrip()
+    return description, schema
+
+
+def _properties(schema: Any, root: dict[str, Any], depth: int = 0) -> dict[str, Any]:
+    """The properties of a schema and its branches. Where branches differ, any of them will do."""
+    if not isinstance(schema, dict) or depth > 3:
+        return {}
+    branches = [each for keyword in _COMBINATORS for each in schema.get(keyword, ())]
+    match schema.get("$ref", "").split("/"):
+        case ["#", "$defs" | "definitions" as where, name]:
+            branches.append(root.get(where, {}).get(name))
+    choices: dict[str, list[Any]] = {}
+    for branch in branches:
+        for key, each in _properties(branch, root, depth + 1).items():
+            if each not in choices.setdefault(key, []):
+                choices[key].append(each)
+    merged = {key: {"anyOf": each} if each[1:] else each[0] for key, each in choices.items()}
+    return {**merged, **schema.get("properties", {})}
