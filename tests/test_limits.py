@@ -397,12 +397,12 @@ def test_a_row_has_the_size_that_the_manual_gives(row):
 @pytest.mark.parametrize(
     "kinds",
     [
-        [{"id": 300, "é": "Ann"}, {"é": [1.5, "€"], "id": None}],
-        [{"id": 300, "a": "Ann"}, {"id": 1, "other": "Bob"}],
-        [{"a": 1, "b": 2}, {"a": 1}, {"a": 1, "b": 2, "c": "long"}],
-        [(300, "Ann"), (None, {"a": "b"})],
+        [{"id": 200, "é": "Ann"}, {"é": [1.5, "€"], "id": None}],
+        [{"id": 200, "a": "Ann"}, {"id": 130, "other": "Bob"}],
+        [{"a": 130, "b": 140}, {"a": 130}, {"a": 130, "b": 140, "c": "long"}],
+        [(200, "Ann"), (None, {"a": "b"})],
         [["a", "b"], ["a"], ["a", "b", "long"]],
-        [{300: "a"}],
+        [{200: "a"}],
     ],
 )
 def test_a_table_has_the_size_of_its_rows(kinds):
