@@ -11,7 +11,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope
 # The extra worker uses the core of a test that waits for a timeout.
 QUICK_WORKERS = $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
 
-.PHONY: install demo quick test bench simulate chaos lint format
+.PHONY: install demo quick test docs bench simulate chaos lint format
 
 install: $(EVERYTHING)
 
@@ -35,10 +35,14 @@ demo: $(or $(wildcard $(EVERYTHING)),$(CORE))
 	@$(BIN)/python examples/support/demo.py $${MODEL:+--model "$$MODEL"}
 
 quick: $(EVERYTHING)
-	$(PYTEST) -n $(QUICK_WORKERS) -m "not (ray or postgres or browser or model)" $(ARGS)
+	$(PYTEST) -n $(QUICK_WORKERS) -m "not (ray or postgres or browser or model or slow)" $(ARGS)
 
 test: $(EVERYTHING)
 	$(PYTEST) -n logical $(ARGS)
+
+docs: $(EVERYTHING)
+	$(BIN)/python scripts/reference.py
+	$(BIN)/zensical build --clean --strict
 
 bench: $(EVERYTHING)
 	@PYTHONDONTWRITEBYTECODE= $(BIN)/python benchmarks/compare.py $(ARGS)

@@ -32,14 +32,17 @@ MODULES = ("swarmlog", "swarmlog.testing", "swarmlog.evaluation", "swarmlog.serv
 NOTE = "<!-- `make docs` writes this page from the docstrings. Edit those, not this file. -->"
 
 # Whatever is shown stays public for good, so a member appears only if it is chosen here.
-WHOLE = {
-    *("Runtime", "Session", "SessionInfo", "Reply", "Pending", "Usage", "Chunk"),
-    *("TurnResult", "TurnOutcome", "EvaluationReport"),
-}
+WHOLE = {"Runtime", "Session"}
 """All members of these classes are public, unless they start with an underscore."""
+RESULTS = {
+    *("Chunk", "EvaluationReport", "Pending", "Reply", "SessionInfo", "TurnOutcome"),
+    *("TurnResult", "Usage"),
+}
+"""All fields of these classes are public, and of their methods those in `MEMBERS`."""
 _CONTEXT = "session client agent deps swarm turn metadata state storage memory"
 MEMBERS = {
     "Agent": "assistant from_file as_tool",
+    "EvaluationReport": "as_json",
     "FakeClock": "now advance",
     "FeedItem": "id position session client swarm event parent fork copied",
     "Flow": "call run wait sleep now gather",
@@ -47,14 +50,17 @@ MEMBERS = {
     "ModelRequest": "agent model purpose system messages tools options output max_tool_calls"
     " number",
     "Policy": "rate_limit",
+    "Reply": "raise_for_status",
     "Settings": "kit strict",
     "Storage": "as_tool",
     "Timer": "key text due cancel_on_message",
     "ToolContext": "call_id resources emit attach schedule unschedule",
     "TurnContext": _CONTEXT,
+    "Usage": "total",
 }
 GIVEN = {
     *WHOLE - {"Runtime"},
+    *RESULTS,
     *("FeedItem", "Flow", "ModelMessage", "ModelRequest", "Limits", "Timer", "Tool"),
     *("ToolContext", "TurnContext", "EmergentConfig", "SelfImprovementConfig"),
 }
@@ -179,10 +185,11 @@ def fields(kind: type, names: Iterable[str]) -> str:
 
 def member_names(kind: type) -> list[str]:
     if kind.__name__ not in WHOLE:
-        return MEMBERS.get(kind.__name__, "").split()
+        whole_fields = declared(kind) if kind.__name__ in RESULTS else ()
+        return [*whole_fields, *MEMBERS.get(kind.__name__, "").split()]
     ours = [each for each in kind.__mro__ if each.__module__.startswith("swarmlog")]
     names = [*declared(kind), *(name for each in ours for name in vars(each))]
-    return [name for name in dict.fromkeys(names) if not name.startswith(("_", "model_"))]
+    return [name for name in dict.fromkeys(names) if not name.startswith("_")]
 
 
 def members(kind: type) -> Iterator[str]:

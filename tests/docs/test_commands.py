@@ -5,7 +5,7 @@ import re
 import pytest
 
 from scripts.reference import leaves
-from tests.docs.test_manual import PAGES
+from tests.docs.pages import PAGES, name_of
 
 FLAGS = {
     name: {flag for each in command.params for flag in [*each.opts, *each.secondary_opts]}
@@ -13,7 +13,7 @@ FLAGS = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_pages_commands_exist(page):
     code = re.findall(r"^```sh\n.*?^```|`agents [^`]*`", page.read_text(), re.S | re.M)
     for line in re.findall(

@@ -1,51 +1,67 @@
-"""The manual's examples run, its links lead somewhere, and it names what is public."""
+"""The manual's links lead somewhere, and each page can be found, also on the site."""
 
-import os
 import re
+import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.providers.server import server
-
-__all__ = ["server"]
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-ON_RAY = re.compile(r"with Runtime\((?!.*inline)")
-EXAMPLES = [
-    pytest.param(
-        code, id=f"{page.stem}-{number}", marks=[pytest.mark.ray] if ON_RAY.search(code) else []
-    )
-    for page in PAGES
-    for number, code in enumerate(
-        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), 1
-    )
-]
+from scripts.reference import slug
+from tests.docs.pages import DOCS, PAGES, ROOT, name_of
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_runs(code, tmp_path, server, monkeypatch):
-    server.script(*["An answer."] * 10)
-    for protocol in ("messages", "responses"):
-        server.model(protocol, monkeypatch)  # It points the provider's variables at the server.
-    (tmp_path / "example.py").write_text(code)
-    command, environment = [sys.executable, "example.py"], os.environ | {"HF_HUB_OFFLINE": "1"}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=name_of
+)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
+    text = re.sub(r"`[^`]*`", "", prose(page))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = (page.parent / path).resolve() if path else page
         assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+        assert DOCS not in page.parents or DOCS.resolve() in target.resolve().parents, path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.M)
+            assert anchor in map(slug, headings), f"{path}#{anchor}"
+
+
+def test_the_index_and_the_navigation_list_every_page():
+    listed = re.findall(r"^- \[.*?\]\((.*?)\)", (DOCS / "index.md").read_text(), re.M)
+    navigation = re.findall(r'"([\w/-]+\.md)"', (ROOT / "zensical.toml").read_text())
+    assert navigation == ["index.md", "tutorial.md", *listed]
+    assert sorted(navigation) == sorted(str(page.relative_to(DOCS)) for page in PAGES[1:])
+
+
+def build(folder):
+    command = [sys.executable, "-m", "zensical", "build", "--strict"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copytree(DOCS, tmp_path / "docs")
+    shutil.copy(ROOT / "zensical.toml", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.slow
+def test_the_site_loads_nothing_from_another_host(copy):
+    assert (done := build(copy)).returncode == 0, done.stdout + done.stderr
+    pages = list((copy / "site").rglob("*.html"))
+    assert len(pages) >= len(PAGES) - 1
+    for page in pages:
+        assert not re.findall(r'<(?!a )\w+ [^>]*(?:src|href)="(?:https?:)?//.*', page.read_text())
+
+
+@pytest.mark.slow
+def test_a_broken_link_or_anchor_fails_the_build(copy):
+    with (copy / "docs/tutorial.md").open("a") as page:
+        page.write("\n[One](nowhere.md) and [two](index.md#no-such-heading).\n")
+    done = build(copy)
+    assert done.returncode != 0
+    assert "page does not exist" in done.stdout + done.stderr
+    assert "anchor does not exist" in done.stdout + done.stderr
