@@ -71,7 +71,7 @@ def sought(client: str | None, tenant: str | None) -> str | None:
 def is_sought(client: str | None, found: str | None) -> bool:
     """Whether a list that is asked for `client` takes the one that was found."""
     if tenant_of(client) == EVERY_TENANT:
-        return str(client) == unqualified(found)
+        return found is not None and str(client) == str(found)
     return client is None or client == found
 
 

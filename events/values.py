@@ -17,6 +17,7 @@ FailureCode = Literal[
     "mapper",  # The hook `map_output` or `map_tool_calls` failed.
     "budget",  # The turn's or the session's token budget is used up.
     "client_budget",
+    "tenant_budget",
     "output_schema",
     "other",
 ]

@@ -40,6 +40,7 @@ from swarmlog.fake_clock import FakeClock
 from swarmlog.namespace import Namespace, Tenant
 from swarmlog.read_models.upkeep import upkeep
 from swarmlog.runtime_ref import RuntimeRef
+from swarmlog.shares import FairShares
 from swarmlog.tracing import traces
 
 Kind = Literal["ray", "inline"]
@@ -113,7 +114,8 @@ class Runtime(Namespace):
         self._kind, self._drain, self._clock = runtime, drain, clock
         self._session_actors: int | Literal["dedicated"] | None = session_actors
         self._runtime_env = runtime_env
-        self._ref = RuntimeRef(self.start, max(3 * max_busy, _MIN_SEND_SLOTS), self.swarm.types)
+        slots, shares = max(3 * max_busy, _MIN_SEND_SLOTS), FairShares(self._tenant_turns)
+        self._ref = RuntimeRef(self.start, slots, self.swarm.types, shares)
         self._lifecycle_lock = threading.Lock()
         self._opened = AsyncExitStack()
 
@@ -195,11 +197,17 @@ class Runtime(Namespace):
                     raise
             self.swarm = swarm
             self._deployment = self._deployment._replace(swarm=self.swarm)
+            self._ref.shares.limit = self._tenant_turns
 
     async def subscriptions(self) -> list[SubscriptionStatus]:
         """How far each of this swarm's subscriptions has got, and what holds it up."""
         with self._store() as log:
             return await statuses(log, self.swarm.name)
+
+    @property
+    def _tenant_turns(self) -> int:
+        chosen = self.swarm.in_force.settings.max_tenant_turns
+        return chosen or max(int(min(self._deployment.capacity.max_busy, 2**40)) // 10, 1)
 
     @contextmanager
     def _store(self) -> Iterator[Log]:

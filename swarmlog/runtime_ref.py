@@ -20,6 +20,7 @@ from swarmlog.events.errors import (
     InvalidRequest,
     RuntimeClosed,
 )
+from swarmlog.shares import FairShares
 from swarmlog.tools.user_code import current_loop
 
 Start = Callable[[], Coroutine[Any, Any, object]]
@@ -29,11 +30,17 @@ class RuntimeRef:
     """The part of a runtime that handles hold. On Ray it can be pickled, unlike the runtime."""
 
     def __init__(
-        self, start: Start | None, slots: int, types: DeclaredTypes, hosting: Hosting | None = None
+        self,
+        start: Start | None,
+        slots: int,
+        types: DeclaredTypes,
+        shares: FairShares,
+        hosting: Hosting | None = None,
     ) -> None:
         self._start, self._size, self.types = start, slots, types
         self.send_slots = threading.Semaphore(slots)
         """Bounds the number of messages that this process has under way."""
+        self.shares = shares
         self.open = hosting
         self.closed = False
         self.process: int | None = None
@@ -42,7 +49,7 @@ class RuntimeRef:
         """The `output` classes of the latest turns, by session and turn."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RuntimeRef, (None, self._size, self.types, self.hosting())
+        return RuntimeRef, (None, self._size, self.types, self.shares, self.hosting())
 
     @property
     def is_inherited(self) -> bool:

@@ -556,9 +556,13 @@ class Session(HasState):
         if not self._ref.send_slots.acquire(blocking=False):
             raise Overloaded("This process has too many messages under way (max_busy). Try later.")
         try:
-            return await call_with_retry(
-                self._locate, self._address.session, method, *args, **kwargs
-            )
+            session = self._address.session
+            if self.tenant is None:
+                return await call_with_retry(self._locate, session, method, *args, **kwargs)
+            running = partial(self._call, _running, self.tenant)
+            is_awaited = method is _SENDING[0]
+            async with self._ref.shares.turn(self.tenant, session, running, is_awaited):
+                return await call_with_retry(self._locate, session, method, *args, **kwargs)
         finally:
             self._ref.send_slots.release()
 
@@ -605,6 +609,10 @@ class Session(HasState):
         if not chunk.reply:
             return chunk
         return chunk.model_copy(update={"reply": self._typed(chunk.reply)})
+
+
+async def _running(host: SessionHost, tenant: str) -> set[str]:
+    return await host.log.running(host.setups.swarm.name, tenant)
 
 
 async def _recording(host: SessionHost, address: Address) -> tuple[Recording, str]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from swarmlog.events.consumers import Delivery
 from swarmlog.events.log import Log, session_of, split_stream_name
+from swarmlog.events.tenants import tenant_of_stream
 
 MAX_LISTED = 100
 
@@ -14,11 +15,13 @@ class HeldUp(NamedTuple):
     seq: int
     attempts: int
     error: str
+    tenant: str | None = None
 
     @classmethod
     def of(cls, delivery: Delivery) -> "HeldUp":
         session = session_of(delivery.stream) or delivery.stream
-        return cls(session, delivery.seq, delivery.attempts, delivery.error or "")
+        tenant = tenant_of_stream(delivery.stream)
+        return cls(str(session), delivery.seq, delivery.attempts, delivery.error or "", tenant)
 
 
 class SubscriptionStatus(NamedTuple):

@@ -1,11 +1,20 @@
 """Token budgets. They are checked before each model call, so the last call may pass the mark."""
 
+import math
+
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.model import ProviderError
+from swarmlog.events import ambient
 from swarmlog.events.failures import with_code
 from swarmlog.events.log import session_stream
+from swarmlog.events.values import FailureCode
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
+
+_CODES: dict[str, FailureCode] = {"client": "client_budget", "tenant": "tenant_budget"}
+_QUICK_ROWS = 5000
+_SECONDS_PER_ROW = 2e-5
+"""A sum of more rows is used again for so long, so that summing takes a flat share of the time."""
 
 
 async def over_budget(ctx: StepContext, state: SessionState) -> ProviderError | None:
@@ -22,15 +31,26 @@ async def over_budget(ctx: StepContext, state: SessionState) -> ProviderError | 
         spent = {"turn": each.turn.usage.total + below, "session": each.tokens + below}
         if settings.client_token_budget:
             spent["client"] = await ctx.host.log.tokens(state.swarm, state.client) + unreported
+        if settings.tenant_token_budget and state.tenant is not None:
+            spent["tenant"] = await _tenant_tokens(ctx, state.swarm, state.tenant) + unreported
         for scope, tokens in spent.items():
             if (budget := getattr(settings, f"{scope}_token_budget")) and tokens >= budget:
                 error = ProviderError(
                     f"The {scope} has used {tokens:,} tokens, and its budget is {budget:,} "
                     f"({scope}_token_budget)."
                 )
-                return with_code("client_budget" if scope == "client" else "budget", error)
+                return with_code(_CODES.get(scope, "budget"), error)
         below += each.tokens
     return None
+
+
+async def _tenant_tokens(ctx: StepContext, swarm: str, tenant: str) -> int:
+    tokens, until = ctx.host.tenant_tokens.get(tenant, (0, -math.inf))
+    if ambient.monotonic() >= until:
+        tokens, rows = await ctx.host.log.tenant_tokens(swarm, tenant)
+        if rows > _QUICK_ROWS:
+            ctx.host.tenant_tokens[tenant] = tokens, ambient.monotonic() + rows * _SECONDS_PER_ROW
+    return tokens
 
 
 async def _lineage(ctx: StepContext, state: SessionState) -> list[SessionState]:

@@ -116,6 +116,8 @@ class HostContext:
     consumers: HookConsumers | None = None
     """A replay has none, since it tells no hook."""
     suspects: Suspects = field(default_factory=Suspects)
+    tenant_tokens: dict[str, tuple[int, float]] = field(default_factory=dict)
+    """For each large tenant, the tokens that it has used, and when they are to be summed again."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -89,7 +89,7 @@ class PendingInstructions(NamedTuple):
 async def pending_instructions(log: Log, stored: PlanStore) -> PendingInstructions:
     told = PendingInstructions([], {})
     for session in reversed(await log.sessions()):
-        if not is_actor(session.swarm):
+        if session.tenant is not None or not is_actor(session.swarm):
             continue
         mark = await _mark(log, session)
         if session.seq <= (after := stored.built.get(mark, 0)):

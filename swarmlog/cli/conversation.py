@@ -104,7 +104,7 @@ class Conversation:
         blocking.run(self._show(self._until_notices_are_answered()))
         state = self._state()
         for each in state.background:
-            calls = pending_calls(self.session.id, state, each.turn)
+            calls = pending_calls(self.session._address.session, state, each.turn)
             new = [call for call in calls if call.call_id not in self._listed]
             self._listed.update(call.call_id for call in new)
             show_next_commands(new, target)

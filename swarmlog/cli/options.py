@@ -20,6 +20,15 @@ def registered_names(incomplete: str) -> list[str]:
     return [each for each in (*names, *shorts) if each.startswith(incomplete)]
 
 
+def _checked_tenant(tenant: str | None) -> str | None:
+    """An empty one, as from an unset variable, must not stand for all tenants or for none."""
+    if tenant is not None:
+        from swarmlog.sending import checked_id
+
+        checked_id(tenant, "--tenant")
+    return tenant
+
+
 # AGENTS_APP and AGENTS_ACTOR are read in targets.py, where either flag overrides both.
 App = Annotated[
     str | None,
@@ -46,6 +55,10 @@ Store = Annotated[
         metavar="PATH|URL",
         help="The log. By default .swarmlog/log.db.",
     ),
+]
+TenantId = Annotated[
+    str | None,
+    Option("--tenant", metavar="ID", help="Work within this tenant.", callback=_checked_tenant),
 ]
 RuntimeKind = Annotated[
     Literal["ray", "inline"] | None,

@@ -10,6 +10,7 @@ from typing import TypeVar
 from swarmlog.events.errors import InvalidRequest, NoStore
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
+from swarmlog.events.tenants import tenant_of
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 
@@ -50,9 +51,10 @@ async def stream_of(log: Log, session: str) -> str:
     """The stream of a session that must exist."""
     if await log.heads([stream := session_stream(session)]):
         return stream
-    ids = [each.id for each in await log.sessions(limit=_COMPARED)]
+    latest = await log.sessions(tenant=(tenant := tenant_of(session)), limit=_COMPARED)
+    ids = [str(each.id) for each in latest if each.tenant == tenant]
     begun = [each for each in ids if each.lower().startswith(session.lower())]
-    near = begun or get_close_matches(session, ids, n=1)
+    near = begun or get_close_matches(str(session), ids, n=1)
     way_out = f"Did you mean '{near[0]}'?" if near else "`agents sessions` lists them."
     raise InvalidRequest(f"There is no session '{session}'. {way_out}")
 

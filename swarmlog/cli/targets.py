@@ -22,13 +22,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import swarmlog
 from swarmlog.cli import terminal
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Actor, App, RuntimeKind, Store
+from swarmlog.cli.options import Actor, App, RuntimeKind, Store, TenantId
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import check_reachable
 from swarmlog.definitions.providers import PROVIDERS, split_model
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.swarm import BUILD, Swarm
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, describe, suggestion
+from swarmlog.events.tenants import qualified
 from swarmlog.projections.state import SessionState
 from swarmlog.tools.workspace import ACTOR_SUFFIXES
 
@@ -56,6 +57,7 @@ class RunTarget(NamedTuple):
     actor: Actor = None
     store: Store = None
     runtime: RuntimeKind = None
+    tenant: TenantId = None
 
     def settled(self, state: SessionState | None = None) -> "RunTarget":
         """The target with at most one swarm, from a flag, the session's log or a variable."""
@@ -117,18 +119,23 @@ class RunTarget(NamedTuple):
         flags = [*flags]
         for flag, value in self._asdict().items():
             if value:  # A URL may hold a password.
-                flags += [f"--{flag}", "URL" if "://" in value else value]
+                flags += [f"--{flag}", "URL" if "://" in value and flag != "tenant" else value]
         dashed = any(each.startswith("-") for each in arguments)
         words = [*flags, "--", *arguments] if dashed else [*arguments, *flags]
         return " ".join(["agents", name, *map(terminal.shell_word, words)])
 
 
 def with_target(command: Callable[..., int]) -> Callable[..., int]:
-    """Replace a command's first parameter, a `RunTarget`, with an option for each of its fields."""
+    """Replace a command's first parameter, a `RunTarget`, with an option for each of its fields.
+
+    The command's `session` is that of the target's tenant.
+    """
 
     @wraps(command)
     def run(**given: Any) -> int:
         target = RunTarget(*(given.pop(name) for name in RunTarget._fields))
+        if "session" in given:
+            given["session"] = qualified(given["session"], target.tenant)
         return command(target, **given)
 
     _, *own = inspect.signature(command).parameters.values()

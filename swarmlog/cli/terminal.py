@@ -69,6 +69,20 @@ def out_json(value: object) -> None:
     _write(answers(), json.dumps(value))
 
 
+def named(id: str, tenant: str | None) -> str:
+    """An id in a list that may cover several tenants, as it is typed in a command."""
+    return line(id) if tenant is None else f"{line(id)} --tenant {shell_word(tenant)}"
+
+
+def with_tenants(
+    table: Sequence[Sequence[object]], tenants: Sequence[str | None]
+) -> Sequence[Sequence[object]]:
+    """The table with a first column for its rows' tenants, unless no row has one."""
+    if not any(tenants):
+        return table
+    return [(cell or "-", *row) for cell, row in zip(["TENANT", *tenants], table, strict=True)]
+
+
 def out_table(rows: Sequence[Sequence[object]]) -> None:
     """Aligned columns. No cell is ever cut, since ids are there to be copied."""
     cells = [[line(cell) for cell in row] for row in rows]

@@ -118,7 +118,7 @@ def awaited(call: Pending) -> str:
 
 def show_next_commands(calls: Iterable[Pending], target: RunTarget) -> None:
     for call in calls:
-        ids = call.session, call.call_id
+        ids, target = (call.session, call.call_id), target._replace(tenant=call.tenant)
         terminal.note(awaited(call).rstrip())
         if call.kind == "approval":
             terminal.note(f"  {target.command('approve', *ids)}")

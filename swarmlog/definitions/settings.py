@@ -49,7 +49,7 @@ class Settings(Layer):
     noun: ClassVar = "setting"
     swarm_wide: ClassVar = frozenset(
         {"persist", "persist_memory", "persist_embeddings", "search_similarity", "search_pool"}
-        | {"process_id", "skip_rename"}
+        | {"process_id", "skip_rename", "max_tenant_turns"}
     )
 
     keep_tokens: Count | None = 32_000
@@ -160,6 +160,12 @@ class Settings(Layer):
     client_token_budget: Limit | None = None
     """Once a client has used so many tokens, their next model call fails that turn."""
 
+    tenant_token_budget: Limit | None = None
+    """Once a tenant has used so many tokens, its next model call fails that turn.
+
+    The tokens of its erased sessions still count.
+    """
+
     provider_patience: Annotated[float, BeforeValidator(not_a_flag), Field(ge=0)] = 120
     """The seconds for which a model call is tried again after a 429, a 5xx or a time-out.
 
@@ -197,6 +203,13 @@ class Settings(Layer):
 
     Notices and signals each have the same limit.
     """
+    max_tenant_turns: Limit | None = None
+    """How many turns one tenant may have under way. Past it, its messages raise `Overloaded`.
+
+    None stands for a tenth of the runtime's `max_busy`, and so by default for 1,000. A turn that
+    waits for a person does not count. See `docs/guides/serving-tenants.md#fair-shares`.
+    """
+
     max_background_calls: Limit = 100
     """How many background calls a session may have pending."""
     max_timers: Count = 1000

@@ -9,6 +9,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
 from swarmlog.events.log import ERASURES, Append, Conflict, Log, read_all, session_of
 from swarmlog.events.scratch_log import ScratchLog
+from swarmlog.events.tenants import split_tenant
 from swarmlog.events.values import Digest
 
 _MOST_CACHED = 64
@@ -127,7 +128,7 @@ class PastLog(ScratchLog):
 
 
 def _may_change(stream: str) -> bool:
-    return stream.startswith(("client/", "state/", "storage/"))
+    return split_tenant(stream)[1].startswith(("client/", "state/", "storage/", "global-"))
 
 
 def _numbered(events: Sequence[ev.Event], after: int) -> list[ev.Event]:

@@ -46,6 +46,8 @@ class TurnResult(Value):
     """One recorded turn, beside what today's code makes of it."""
 
     session: str
+    tenant: str | None = None
+    """The tenant whose session it is, if it has one."""
     parent: str | None = None
     """For a turn of an agent that ran as a tool, the selected session that it served."""
     turn: int

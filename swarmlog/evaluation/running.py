@@ -40,9 +40,11 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, NoStore, describe
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
+from swarmlog.events.tenants import unqualified
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.events.values import TurnOptions
 from swarmlog.read_models.prices import GivenPrices, Prices, rounded
+from swarmlog.sending import optional_id
 
 Scorer = Callable[[TurnOutcome], Any]
 Place = str | os.PathLike[str]
@@ -64,6 +66,7 @@ async def evaluate(
     limit: int | None = None,
     feedback_below: float | None = None,
     *,
+    tenant: str | None = None,
     scorers: Iterable[Scorer] | Mapping[str, Scorer] = (),
     judge: str | Model | None = None,
     baseline: Swarm | AgentDefinition | None = None,
@@ -82,6 +85,8 @@ async def evaluate(
         since: Only the sessions that have changed since then.
         limit: At most this many sessions, the last changed.
         feedback_below: Only the sessions with a rating under this.
+        tenant: Only this tenant's sessions. Without it, ids name sessions that have no tenant, and
+            the default is the sessions of all tenants. A turn runs in its own tenant.
         scorers: Functions, sync or async, from a turn's `before` or `after` to a bool or a number.
             Higher is better. A dictionary names them.
         judge: A model that says which of two differing answers it prefers.
@@ -99,6 +104,7 @@ async def evaluate(
     """
     today, names, scoring = Swarm.of(swarm), _names(sessions), _by_name(scorers)
     _check_arguments(since, limit, live_reads, concurrency, max_cost)
+    optional_id(tenant, "A tenant")
     spending = Spending(prices if isinstance(prices, Prices) else Prices(prices), max_cost)
     swarms = [today] if baseline is None else [today, Swarm.of(baseline)]
     apps = [AppOnTrial(each, today.name, live_reads, deps) for each in swarms]
@@ -110,7 +116,7 @@ async def evaluate(
         if log := await _source(store, names):
             stack.push_async_callback(log.close)
         start = since.timestamp() if isinstance(since, datetime) else since
-        chosen = await choose(log, today.name, names, start, limit, feedback_below)
+        chosen = await choose(log, today.name, names, start, limit, feedback_below, tenant)
         work = _Evaluation(log, chosen, apps, scoring, judging, spending, progress)
         await work.count()
         path = _runs_path(log, to)
@@ -118,7 +124,8 @@ async def evaluate(
         stack.push_async_callback(runs.close)
         if log:
             list_for_erasure(log, path)
-        selection = Blob.of([today.name, log and log.title, names, limit, feedback_below]).digest
+        asked = [today.name, log and log.title, names, limit, feedback_below, tenant]
+        selection = Blob.of(asked).digest
         about = {"swarm": today.name, "judge": judging and judging.name, "selection": selection}
         about_run = about | {"passed_over": work.passed_over}
         run = await stack.enter_async_context(open_run(runs, about_run, spending))
@@ -286,8 +293,9 @@ class _Evaluation:
             of_baseline["baseline_verdict"] = compare(recorded, again, each.swarm)[0]
         given = [trial.turn.message, *(each for _, each in trial.turn.arrivals() if not each.by)]
         return TurnResult(
-            session=trial.session,
-            parent=trial.parent,
+            session=str(trial.session),
+            tenant=trial.state.tenant,
+            parent=unqualified(trial.parent),
             turn=trial.turn.start.turn,
             message="\n\n".join(each.text for each in given if each),
             verdict=verdict,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate
-from swarmlog.actors.session.evaluation_store import RUNS, TURNS, turn_stream
+from swarmlog.actors.session.evaluation_store import RUNS, TURNS, all_turn_streams, turn_stream
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
 from swarmlog.evaluation.report import TurnResult
 from swarmlog.events import ambient
@@ -18,6 +18,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import pack, unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, read_all
+from swarmlog.events.tenants import split_tenant
 from swarmlog.events.values import Native, Usage, new_id
 from swarmlog.projections.request import ModelRequest
 from swarmlog.providers.retries import Answered, ModelJob
@@ -49,7 +50,8 @@ async def stored_runs(log: Log) -> list[StoredRun]:
 
 
 async def stored_turns(log: Log, run: StoredRun) -> AsyncIterator[TurnResult]:
-    for stream in await log.streams(f"{TURNS}{run.id}/"):
+    prefix = f"{TURNS}{run.id}/"
+    for stream in (e for e in await all_turn_streams(log) if split_tenant(e)[1].startswith(prefix)):
         for event in _customs([], await read_all(log, stream)):
             if event.name == _RESULT and event.data["attempt"] == run.attempt:
                 yield TurnResult.model_validate(event.data["result"])

@@ -13,6 +13,7 @@ from swarmlog.evaluation.trial import Trial
 from swarmlog.events import types as ev
 from swarmlog.events.errors import ConfigurationError, InvalidRequest
 from swarmlog.events.log import CHILD, Log, read_all, session_stream
+from swarmlog.events.tenants import beside, qualified
 from swarmlog.events.values import TurnOptions
 from swarmlog.history.feedback import rated_below
 from swarmlog.projections.session import fold
@@ -66,11 +67,14 @@ async def choose(
     since: float | None,
     limit: int | None,
     feedback_below: float | None,
+    tenant: str | None,
 ) -> list[Chosen]:
     """The named ones in their order, or else the latest `limit` in the order of their starts."""
     listed, rated = [], None
     if log and (names is None or since is not None):
-        listed = await log.sessions(swarm=swarm, since=since, fork=None if names else False)
+        listed = await log.sessions(
+            swarm=swarm, tenant=tenant, since=since, fork=None if names else False
+        )
     if log and feedback_below is not None:
         rated = await rated_below(log, feedback_below)
     if names is None:
@@ -78,7 +82,7 @@ async def choose(
         latest = [each for each in own if rated is None or each.id in rated][:limit]
         return [Chosen(each.id) for each in sorted(latest, key=lambda e: (e.created, e.id))]
     chosen, recent = [], {each.id for each in listed}
-    for name in dict.fromkeys(names):
+    for name in dict.fromkeys(qualified(each, tenant) for each in names):
         if log and await log.heads([session_stream(name)]):
             if (since is None or name in recent) and (rated is None or name in rated):
                 chosen.append(Chosen(name))
@@ -124,5 +128,6 @@ async def read_sessions(
                 answered = [e for e in answered if swarm.current_name(e.start.agent) in kept]
             yield SessionRead(session, origin, answered, len(turns) - len(answered), source, parent)
             own = events[turns[0].start.seq :] if turns else []
-            children = {session_stream(each): each for each in children_of(own).keys() - named}
+            ids = {beside(session, each) for each in children_of(own)}
+            children = {session_stream(each): each for each in ids - named}
             due += sorted(children[each] for each in await source.log.heads(children))

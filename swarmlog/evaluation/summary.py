@@ -12,6 +12,7 @@ from swarmlog.evaluation.report import (
     TurnResult,
     Verdict,
 )
+from swarmlog.events.tenants import qualified
 
 _RESAMPLES = 2000
 
@@ -51,7 +52,7 @@ def summarize(turns: Iterable[TurnResult], passed_over: int, judge: str | None) 
     for turn in turns:
         if turn.version:
             versions[turn.version][turn.verdict] += 1
-        sessions.add(session := turn.parent or turn.session)
+        sessions.add(session := qualified(turn.parent or turn.session, turn.tenant))
         verdicts[turn.verdict] += 1
         of_baseline.update(filter(None, [turn.baseline_verdict]))
         labels[turn.preference] += turn.verdict != "same"

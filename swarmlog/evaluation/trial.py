@@ -88,7 +88,7 @@ class AppOnTrial:
         log = PastLog(trial.source, stream, turn, trial.origin)
         # An adapter may have held the ban, so it is the turn that says whether there was one.
         bans = [
-            ev.Ban(client=trial.state.client, policy=each.policy)
+            ev.Ban(client=str(trial.state.client), policy=each.policy)
             for each in turn.events
             if type(each) is ev.Refused and each.cause == "ban" and not each.received
         ]

@@ -30,6 +30,7 @@ from swarmlog.events.codec import unpack
 from swarmlog.events.errors import Outage, RuntimeGone, StoreError, describe
 from swarmlog.events.log import Append, session_stream
 from swarmlog.events.scratch_log import ScratchLog
+from swarmlog.events.tenants import beside
 from swarmlog.events.types import Event
 from swarmlog.events.values import Digest
 from swarmlog.history import differences
@@ -86,7 +87,7 @@ async def check(
             verdict.difference = rerun.difference
             break
         for child, seq in children_of(events).items():
-            if child in recording.sessions:
+            if (child := beside(session, child)) in recording.sessions:
                 due[child] = {**above, session: events[:seq]}
     return verdict
 
@@ -125,12 +126,12 @@ class Rerun:
         log: Any = ScratchLog({**above, session: []}, recording.blobs)
         for event in self._tape.events:
             if type(event) is ev.Forked:  # The copied events name the source session.
-                log.alias(event.source, session)
+                log.alias(beside(session, event.source), session)
         setups = Setups(swarm)
         self._journal = Journal(log, session, setups.horizon)
         self._executor = ReplayExecutor(self._journal, self._tape, deps)
         self._ctx = StepContext(
-            session=self._tape.source(0) or session,
+            session=beside(session, self._tape.source(0) or session),
             setups=setups,
             host=self._executor.host(setups),
             journal=self._journal,
@@ -221,7 +222,8 @@ class Rerun:
             hooks = self._recording.value(noted)["hooks"] if noted else ()
             self._executor.begin_turn(first, self._ctx.setups, hooks)
         elif isinstance(first, ev.Forked):
-            self._ctx = replace(ctx, session=self._tape.source(first.seq) or self._session)
+            source = self._tape.source(first.seq) or self._session
+            self._ctx = replace(ctx, session=beside(self._session, source))
         agent = navigation.active(self._ctx.setups.swarm, self.state)
         await self._store(events)
         if isinstance(first, ev.TurnStarted):

@@ -2,7 +2,8 @@
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest
-from swarmlog.events.log import Log, session_stream
+from swarmlog.events.log import Log, session_of
+from swarmlog.events.tenants import beside
 
 
 async def rated_below(log: Log, score: float) -> dict[str, list[ev.Rated]]:
@@ -11,10 +12,11 @@ async def rated_below(log: Log, score: float) -> dict[str, list[ev.Rated]]:
         raise InvalidRequest(f"Ratings go from 0 to 1, so none can be selected below {score!r}.")
     standing: dict[tuple[str, int, str], ev.Rated] = {}
     for stream, event in await log.find_all(ev.RATING_KEY):
-        if type(event) is ev.Rated and stream == session_stream(event.session):
-            standing[event.session, event.turn, event.by] = event
+        session = session_of(stream) or ""
+        if type(event) is ev.Rated and session == beside(session, event.session):
+            standing[session, event.turn, event.by] = event
     found: dict[str, list[ev.Rated]] = {}
-    for each in sorted(standing.values(), key=lambda each: each.seq):
+    for (session, *_), each in sorted(standing.items(), key=lambda each: each[1].seq):
         if each.score < score:
-            found.setdefault(each.session, []).append(each)
+            found.setdefault(session, []).append(each)
     return found

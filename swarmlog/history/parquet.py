@@ -11,6 +11,7 @@ from swarmlog.events.codec import TYPES
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, StoreError
 from swarmlog.events.log import Log, read_pages, session_of, session_stream
 from swarmlog.events.plain import well_formed
+from swarmlog.events.tenants import tenant_of_stream, tenant_prefix, unqualified
 from swarmlog.events.values import Usage, Value
 from swarmlog.projections.loading import in_full
 
@@ -19,23 +20,27 @@ BATCH_CHARACTERS = 8_000_000
 
 
 async def write_parquet(
-    log: Log, sessions: Iterable[str] | None, file: str | os.PathLike[str] | IO[bytes]
+    log: Log,
+    sessions: Iterable[str] | None,
+    file: str | os.PathLike[str] | IO[bytes],
+    tenant: str | None = None,
 ) -> int:
-    """Write these sessions, or all, oldest first, and give the number of rows.
+    """Write these sessions, or else the tenant's or all, oldest first, and give the number of rows.
 
     Raises:
         StoreError: It names each damaged session. The file is whole, and has all the others.
     """
-    streams = await _streams(log, sessions)
+    streams = await _streams(log, sessions, tenant)
     table, damaged = _Table(file), []
     with table.writer:
         for stream in streams:
-            session = well_formed(session_of(stream))
+            session = well_formed(unqualified(session_of(stream)))
+            who = session, well_formed(tenant_of_stream(stream))
             try:
                 async for page in read_pages(log, stream):
                     for event in page:
                         is_cut = type(event) is ev.ToolResult and event.whole
-                        table.add(session, await in_full(log, event) if is_cut else event)
+                        table.add(*who, await in_full(log, event) if is_cut else event)
             except StoreError as error:
                 damaged.append(f"Session {session!r} cannot be exported in full. {error}")
         table.flush()
@@ -44,9 +49,9 @@ async def write_parquet(
     return table.written
 
 
-async def _streams(log: Log, sessions: Iterable[str] | None) -> list[str]:
+async def _streams(log: Log, sessions: Iterable[str] | None, tenant: str | None) -> list[str]:
     if sessions is None:
-        return await log.streams(session_stream(""))
+        return [each for each in await log.streams(tenant_prefix(tenant)) if session_of(each)]
     streams = [session_stream(each) for each in dict.fromkeys(sessions)]
     if missing := set(streams) - set(await log.heads(streams)):
         raise InvalidRequest(f"There is no session '{session_of(min(missing))}'.")
@@ -68,9 +73,9 @@ class _Table:
         self.written = 0
         self._begin()
 
-    def add(self, session: str, event: ev.Event) -> None:
+    def add(self, session: str, tenant: str | None, event: ev.Event) -> None:
         row, columns, cells = self._rows, self._columns, self._cells[type(event)]
-        columns["session"][row] = session
+        columns["session"][row], columns["tenant"][row] = session, tenant
         for name, value in vars(event).items():
             if value is not None:
                 columns[name][row] = value = convert(value) if (convert := cells[name]) else value

@@ -138,7 +138,7 @@ class ReplayExecutor(LiveExecutor):
     def bans(self, ctx: StepContext, state: SessionState) -> Aggregate[Bans]:
         bans = ban_stream(self.journal.log, state.swarm, state.client)
         if refused := self.refusal("ban"):
-            bans.state = (ev.Ban(client=state.client, policy=refused.policy),)
+            bans.state = (ev.Ban(client=str(state.client), policy=refused.policy),)
         return bans
 
     def private(self, state: SessionState) -> Private:

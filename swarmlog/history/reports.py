@@ -36,9 +36,10 @@ def state_report(session: str, events: Sequence[ev.Event]) -> dict[str, Any]:
     state = fold(SessionState(horizon=0), events)
     turn = state.turn
     return {
-        "session": session,
+        "session": str(session),
+        "tenant": state.tenant,
         "swarm": state.swarm,
-        "client": state.client,
+        "client": str(state.client),
         "seq": state.seq,
         "turn": turn.number,
         "status": state.summary().status,

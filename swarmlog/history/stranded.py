@@ -17,6 +17,7 @@ from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.definitions.workflow import Workflow
 from swarmlog.events.log import Log, session_stream, stream_name
+from swarmlog.events.tenants import tenant_of
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 from swarmlog.projections.state import SessionState
@@ -29,12 +30,15 @@ class Stranded(NamedTuple):
     session: str
     kind: Kind
     reason: str
+    tenant: str | None = None
 
 
-async def stranded(log: Log, swarm: Swarm) -> AsyncIterator[Stranded]:
+async def stranded(log: Log, swarm: Swarm, tenant: str | None = None) -> AsyncIterator[Stranded]:
     """A session at rest is listed only for a state, which would fail each of its later turns."""
     setups, scopes = Setups(swarm), _Scopes(log, swarm)
     for head in await log.session_heads(swarm.name):
+        if tenant not in (None, tenant_of(head.id)):
+            continue
         is_unfinished = head.is_waiting or head.summary.owner or head.summary.deadline
         if not (is_unfinished or swarm.states or head.summary.status in ("waiting", "failed")):
             continue
@@ -46,7 +50,7 @@ async def stranded(log: Log, swarm: Swarm) -> AsyncIterator[Stranded]:
                 causes += _in_call(call := Call.of(state, each.call.call_id, setups))
                 causes += await _in_workflow(log, head.id, call)
         for cause in dict.fromkeys(causes):
-            yield Stranded(head.id, *cause)
+            yield Stranded(str(head.id), *cause, state.tenant)
 
 
 def _in_session(state: SessionState, swarm: Swarm) -> Iterator[Cause]:

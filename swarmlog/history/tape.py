@@ -17,7 +17,7 @@ _OPENERS = (
     *(ev.TurnStarted, ev.SetupChanged, ev.ModelRequested, ev.ToolStarted),
     *(ev.CallWaiting, ev.TurnWaiting, ev.TurnEnded),
 )
-_ACCIDENTS = ("timeout", "actor_lost", "adapter", "client_budget")
+_ACCIDENTS = ("timeout", "actor_lost", "adapter", "client_budget", "tenant_budget")
 
 
 class Tape:

@@ -7,6 +7,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError, describe
 from swarmlog.events.log import PAGE, Entry, Gone, Log, Summary, session_of
 from swarmlog.events.references import blobs_named
+from swarmlog.events.tenants import tenant_of_stream, tenant_prefix
 from swarmlog.events.values import Digest
 from swarmlog.projections.session import apply
 from swarmlog.projections.state import SessionState
@@ -23,18 +24,18 @@ class Fault(NamedTuple):
 class Verifier:
     """Checks a store while runtimes may write to it. `streams` and `events` count its progress."""
 
-    def __init__(self, log: Log) -> None:
-        self.log = log
+    def __init__(self, log: Log, tenant: str | None = None) -> None:
+        self.log, self._tenant = log, tenant
         self.streams = self.events = 0
         self._whole: set[Digest] = set()
 
     async def faults(self) -> AsyncIterator[Fault]:
         try:
-            for problem in await self.log.faults():
+            for problem in await self.log.faults() if self._tenant is None else ():
                 yield Fault(None, None, problem)
         except StoreError as error:
             yield Fault(None, None, str(error))
-        for stream in await self.log.streams():
+        for stream in await self.log.streams(tenant_prefix(self._tenant)):
             try:
                 if entry := await self.log.entry(stream):
                     async for fault in self._in_stream(stream, entry):
@@ -123,6 +124,8 @@ class _StreamCheck:
                 if (event.seq == 1) != isinstance(event, ev.SessionCreated):
                     raise StoreError("A session is created by its first event, and by no other.")
                 self._state = apply(self._state, event)
+                if event.seq == 1 and self._state.tenant != tenant_of_stream(self._name):
+                    raise StoreError("It names another tenant than its stream does.")
             except Exception as error:
                 self._is_whole = False
                 problem = f"It cannot follow the events before it. {describe(error)}"

@@ -7,7 +7,7 @@ from typing import Any
 from swarmlog.diagram import Diagram, DiagramEdge, DiagramNode, Shape
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import CHILD, Log, session_stream
+from swarmlog.events.log import Log, child_of, session_stream
 from swarmlog.inspector.sessions import LoadedSession
 
 
@@ -58,14 +58,16 @@ async def of_session(log: Log, session: LoadedSession) -> Diagram:
         elif type(event) is ev.ItemsUpserted:
             drawing.node("store", event.name, detail="session storage")
     calls = [c for c in session.calls.values() if not (c.handoff or c.question)]
-    await _add_tools(log, drawing, [each for each in calls if each.call_id not in asked])
+    await _add_tools(
+        log, session.id, drawing, [each for each in calls if each.call_id not in asked]
+    )
     swarm = session.state(1).swarm
     agents = {key[1]: node.id for key, node in drawing.nodes.items() if key[0] == "agent"}
     return Diagram(swarm, swarm, [*drawing.nodes.values()], [*drawing.edges], agents)
 
 
-async def _add_tools(log: Log, drawing: _Drawing, calls: list[ev.ToolCall]) -> None:
-    streams = {session_stream(CHILD + each.call_id): each for each in calls}
+async def _add_tools(log: Log, session: str, drawing: _Drawing, calls: list[ev.ToolCall]) -> None:
+    streams = {session_stream(child_of(session, each.call_id)): each for each in calls}
     children = {(streams[s].agent, streams[s].tool): s for s in await log.heads(streams)}
     for (agent, tool), count in Counter((each.agent, each.tool) for each in calls).items():
         created = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from swarmlog.events import types as ev
 from swarmlog.events.codec import event_json, unpack
-from swarmlog.events.log import CHILD, Log, session_stream
+from swarmlog.events.log import CHILD, Log, child_of, session_stream
 from swarmlog.events.values import Attachment
 from swarmlog.inspector import tokens
 from swarmlog.inspector.outline import cut, json_text, signature
@@ -48,7 +48,8 @@ async def event_at(log: Log, session: LoadedSession, seq: int) -> dict[str, Any]
     if call := session.calls.get(fields.get("call_id", "")):
         shown = {"tool": call.tool, "arguments": call.arguments} | shown
         for id in filter(None, (call.parent, call.call_id)):  # A child's wait is its parent's too.
-            child = CHILD + id if await log.heads([session_stream(CHILD + id)]) else child
+            if await log.heads([session_stream(child_of(session.id, id))]):
+                child = CHILD + id
     seen = session.event(seq)
     return {
         "fields": _fields(shown),

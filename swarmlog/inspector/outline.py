@@ -206,6 +206,7 @@ def heading(session: LoadedSession) -> dict[str, Any]:
     parent = state.parent and {"session": state.parent, "call": session.id.removeprefix(CHILD)}
     return {
         "id": session.id,
+        "tenant": state.tenant,
         "swarm": state.swarm,
         "client": state.client,
         "status": "damaged" if session.damage else state.summary().status,

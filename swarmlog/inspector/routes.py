@@ -16,6 +16,7 @@ from swarmlog.events.errors import (
     check_choice,
 )
 from swarmlog.events.log import STATUSES
+from swarmlog.events.tenants import qualified
 from swarmlog.inspector import diagrams, evaluations, event_detail, find, outline, search, timing
 from swarmlog.inspector.serving import TokenGuard
 from swarmlog.inspector.sessions import LoadedSession, LoadedSessions, NotFound
@@ -80,9 +81,9 @@ def _id(text: str) -> str:
         return text
 
 
-async def _loaded(request: Request, session: str) -> LoadedSession:
+async def _loaded(request: Request, session: str, tenant: str = "") -> LoadedSession:
     loaded: LoadedSessions = request.app.state.loaded
-    return await loaded.open(request.app.state.log, _id(session))
+    return await loaded.open(request.app.state.log, qualified(_id(session), _id(tenant) or None))
 
 
 Session = Annotated[LoadedSession, Depends(_loaded)]
@@ -93,6 +94,7 @@ Time = Annotated[float | None, Query(allow_inf_nan=False)]
 async def sessions(
     request: Request,
     q: str = "",
+    tenant: str = "",
     client: str = "",
     status: str = "",
     since: Time = None,
@@ -114,6 +116,7 @@ async def sessions(
         feedback_below,
         app_version,
         with_versions,
+        _id(tenant) or None,
     )
 
     async def lines() -> AsyncIterator[str]:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import Log, SessionInfo, feed_pages, session_stream
+from swarmlog.events.log import Log, SessionInfo, feed_pages, session_of, session_stream
+from swarmlog.events.tenants import sought
 from swarmlog.history.feedback import rated_below
 from swarmlog.inspector.sessions import readable_pages
 from swarmlog.read_models.search_index import candidates, matching, texts_of
@@ -31,6 +32,7 @@ class Query(NamedTuple):
     feedback_below: float | None = None
     app_version: str = ""
     with_versions: bool = False
+    tenant: str | None = None
 
 
 async def search(log: Log, query: Query) -> AsyncIterator[Line]:
@@ -59,7 +61,7 @@ async def _matches(log: Log, query: Query, versions: Versions) -> AsyncIterator[
         listed = [e for e in listed if query.app_version.strip() in versions.get(e.id, ())]
     for each in listed:
         (named if matching([each.id, each.client], phrases) is not None else rest).append(each)
-    for each in sorted(named, key=lambda each: each.id != query.text.strip()):
+    for each in sorted(named, key=lambda each: str(each.id) != query.text.strip()):
         if await _was_active(log, each, query):
             yield await _with_opening(log, each)
     if not rest:
@@ -79,19 +81,21 @@ async def _versions(log: Log) -> Versions:
     pages = feed_pages(log, 0, await log.last_position(), types=frozenset({"turn-started"}))
     async for page in pages:
         for item in page.items:
-            versions.setdefault(item.session, []).append(vars(item.event).get("app_version"))
+            version = vars(item.event).get("app_version")
+            versions.setdefault(session_of(item.stream), []).append(version)
     return versions
 
 
 async def _listed(log: Log, query: Query) -> list[SessionInfo]:
     """A client's id counts as it is typed or, if no client has that one, as the search compares."""
-    client, status, since = query.client, query.status, query.since
+    client, tenant = sought(query.client, query.tenant), query.tenant
+    status, since = query.status, query.since
     if client is not None and not await log.sessions(client=client, limit=1):
-        everyone, sought = await log.sessions(status=status, since=since), folded(client)
-        return [each for each in everyone if folded(each.client) == sought]
+        everyone = await log.sessions(tenant=tenant, status=status, since=since)
+        return [each for each in everyone if folded(each.client) == folded(client)]
     is_narrowed = query.text.strip() or query.until is not None or query.feedback_below is not None
     limit = None if is_narrowed or query.app_version else query.limit + 1
-    return await log.sessions(client=client, status=status, since=since, limit=limit)
+    return await log.sessions(tenant=tenant, client=client, status=status, since=since, limit=limit)
 
 
 async def _was_active(log: Log, info: SessionInfo, query: Query) -> bool:

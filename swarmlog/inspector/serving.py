@@ -46,12 +46,16 @@ def listen(port: int | None) -> socket.socket:
         ) from error
 
 
-def address(listener: socket.socket, token: str, session: str | None) -> str:
+def address(
+    listener: socket.socket, token: str, session: str | None, tenant: str | None = None
+) -> str:
     root = f"http://{_HOST}:{listener.getsockname()[1]}/?token={token}"
-    if session is None:
-        return root
-    is_plain = session.isprintable() and not session.startswith('"')
-    return f"{root}#{urlencode({'session': session if is_plain else json.dumps(session)})}"
+    place = {
+        name: id if id.isprintable() and not id.startswith('"') else json.dumps(id)
+        for name, id in (("session", session), ("tenant", tenant))
+        if id is not None
+    }
+    return f"{root}#{urlencode(place)}" if place else root
 
 
 async def serve(app: ASGIApp, listener: socket.socket) -> None:

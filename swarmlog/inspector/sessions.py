@@ -8,6 +8,7 @@ from contextlib import suppress
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, StoreError
 from swarmlog.events.log import CHILD, PAGE, Gone, Log, session_stream
+from swarmlog.events.tenants import beside
 from swarmlog.events.values import NO_USAGE, Usage
 from swarmlog.inspector import tokens
 from swarmlog.inspector.attempts import AttemptIndex
@@ -94,7 +95,8 @@ class LoadedSession:
         ids = [*ended, *(CHILD + each.call.call_id for each in state.open_calls if each.started)]
         calls = {id: self.calls.get(id.removeprefix(CHILD)) for id in ids}
         own = {id: call for id, call in calls.items() if call and call.seq > self.copied}
-        spent = await self._child_tokens.of(log, own)
+        found = await self._child_tokens.of(log, [beside(self.id, id) for id in own])
+        spent = {str(id): each for id, each in found.items()}
         untold = {id: tokens.beyond(each, ended.get(id, NO_USAGE)) for id, each in spent.items()}
         self.children = {
             id: tokens.Spent(call.seq, call.turn, None, untold[id])

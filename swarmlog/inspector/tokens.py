@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from swarmlog.events import types as ev
 from swarmlog.events.errors import StoreError
-from swarmlog.events.log import CHILD, Log, read_pages, session_stream
+from swarmlog.events.log import Log, child_of, read_pages, session_stream
 from swarmlog.events.values import NO_USAGE, Usage
 
 
@@ -57,7 +57,7 @@ class ChildTokens:
         for event in (each for each in events if each.seq > self._read.get(id, 0)):
             self._read[id] = event.seq
             if type(event) is ev.ToolStarted:
-                self._below[id].add(CHILD + event.call_id)
+                self._below[id].add(child_of(id, event.call_id))
             elif (spent := spent_by(event)) and spent.model is not None:
                 self._usage[id] = self._usage.get(id, NO_USAGE) + spent.usage
 

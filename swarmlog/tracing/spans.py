@@ -11,6 +11,7 @@ from typing import Any
 from swarmlog.events import types as ev
 from swarmlog.events.codec import pack
 from swarmlog.events.plain import to_text, well_formed
+from swarmlog.events.tenants import tenant_of
 from swarmlog.events.values import Usage
 from swarmlog.projections.session import apply
 from swarmlog.projections.state import OpenCall, SessionState, Turn
@@ -24,6 +25,7 @@ _MAX_CONTENT_CHARS = 100_000
 
 
 def derived_id(size: int, *parts: object) -> int:
+    parts += tuple(filter(None, map(tenant_of, parts)))  # Two tenants may use one session's id.
     return int.from_bytes(hashlib.sha256(pack(parts)).digest()[:size]) or 1
 
 
@@ -171,7 +173,8 @@ class SpanMaker:
         """An error's `detail` may quote a message, so it counts as content."""
         attributes |= {
             "gen_ai.operation.name": operation,
-            "gen_ai.conversation.id": self._trace.session,
+            "gen_ai.conversation.id": str(self._trace.session),
+            **({"swarmlog.tenant": tenant} if (tenant := tenant_of(self._trace.session)) else {}),
             "swarmlog.turn": self._trace.turn.number,
             **({"error.type": error} if error else {}),
         }

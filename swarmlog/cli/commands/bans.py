@@ -8,12 +8,13 @@ import typer
 from swarmlog.actors.turn.bans import BanChange, change_bans_alone
 from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Actor, App, Json, Store
+from swarmlog.cli.options import Actor, App, Json, Store, TenantId
 from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.codec import iso_time
 from swarmlog.events.log import Log, read_all, split_stream_name
+from swarmlog.events.tenants import qualified, tenant_of
 from swarmlog.projections.bans import fold_bans
 from swarmlog.sending import checked_id
 
@@ -33,9 +34,10 @@ def ban(
     app: App = None,
     actor: Actor = None,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Refuse a client's turns: in the named swarm, or else in each that the client has used."""
-    _change(RunTarget(app, actor, store), client, True, policy, reason)
+    _change(RunTarget(app, actor, store), qualified(client, tenant), True, policy, reason)
 
 
 @commands.command()
@@ -45,15 +47,20 @@ def unban(
     app: App = None,
     actor: Actor = None,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Lift a client's bans."""
-    _change(RunTarget(app, actor, store), client, False, policy, None)
+    _change(RunTarget(app, actor, store), qualified(client, tenant), False, policy, None)
 
 
 @commands.command()
-def bans(as_json: Json = False, store: Store = None) -> None:
+def bans(
+    as_json: Json = False,
+    store: Store = None,
+    tenant: TenantId = None,
+) -> None:
     """List the bans in force."""
-    found = reading.run(store, _in_force)
+    found = reading.run(store, lambda log: _in_force(log, tenant=tenant))
     if as_json:
         terminal.out_json([each | {"time": iso_time(each["time"])} for each in found])
     elif found:
@@ -61,7 +68,8 @@ def bans(as_json: Json = False, store: Store = None) -> None:
             (b["client"], b["swarm"], b["policy"] or "", times.local(b["time"]), b["reason"] or "")
             for b in found
         ]
-        terminal.out_table([("CLIENT", "SWARM", "POLICY", "SINCE", "REASON"), *rows])
+        table = [("CLIENT", "SWARM", "POLICY", "SINCE", "REASON"), *rows]
+        terminal.out_table(terminal.with_tenants(table, [each["tenant"] for each in found]))
     else:
         terminal.note("No bans.")
 
@@ -93,11 +101,13 @@ async def _swarms_of(log: Log, client: str, banned: bool) -> list[Swarm]:
     return [Swarm(name, [AgentDefinition("nobody")]) for name in sorted(names)]
 
 
-async def _in_force(log: Log, client: str | None = None) -> list[dict[str, Any]]:
+async def _in_force(
+    log: Log, client: str | None = None, tenant: str | None = None
+) -> list[dict[str, Any]]:
     found = []
-    for stream in await log.streams("bans/"):
+    for stream in await log.aggregates("bans", tenant or tenant_of(client)):
         swarm, whose = split_stream_name(stream)
         for each in fold_bans((), await read_all(log, stream)) if client in (None, whose) else ():
             fields = each.model_dump(include={"client", "policy", "reason", "time"})
-            found.append({"swarm": swarm} | fields)
+            found.append({"swarm": swarm, "tenant": tenant_of(whose)} | fields)
     return found

@@ -19,7 +19,9 @@ from swarmlog.cli.view import awaited, show_next_commands
 from swarmlog.definitions.swarm import BUILD, Swarm
 from swarmlog.events.codec import pack
 from swarmlog.events.errors import InvalidRequest, Overloaded
+from swarmlog.events.log import Log, SessionInfo
 from swarmlog.events.plain import parse_json
+from swarmlog.events.tenants import qualified
 from swarmlog.events.values import new_id
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.state import SessionState
@@ -151,10 +153,11 @@ def _destination(
     target: RunTarget, session: str | None, new: bool, client: str | None, key: str | None
 ) -> tuple[RunTarget, Swarm, str, SessionState]:
     """Where a message goes: the settled target, its swarm, and the session's id and state."""
+    client = qualified(client, target.tenant)
     if session is None:
         swarm = (target := _or_last_actor(target, client)).swarm()
-        session = None if new else blocking.run(_latest(target.store, swarm, client))
-        session = session or _fresh_id(swarm, client, key)
+        session = None if new else blocking.run(_latest(target, swarm, client))
+        session = session or qualified(_fresh_id(swarm, client, key), target.tenant)
         state = blocking.run(reading.state_or_empty(target.store, session))
         return target, swarm, session, state
     state = blocking.run(reading.state_or_empty(target.store, session))
@@ -171,16 +174,22 @@ def _or_last_actor(target: RunTarget, client: str | None) -> RunTarget:
     """The settled target. If nothing names a swarm, the actor that was told last is meant."""
     if (target := target.settled()).app or target.actor:
         return target
-    if actor := actor_named(blocking.run(_last_swarm(target.store, client))):
+    if actor := actor_named(blocking.run(_last_swarm(target, client))):
         terminal.note(f"Actor: {line(actor)}")
     return target._replace(actor=actor)
 
 
-async def _last_swarm(store: str | None, client: str | None) -> str:
-    if not await reading.store_exists(store):
+async def _made_here(log: Log, tenant: str | None, client: str | None) -> list[SessionInfo]:
+    """The sessions that the command line has made in that tenant, or in none, latest first."""
+    found = await log.sessions(tenant=tenant, client=client, terminal=True)
+    return [each for each in found if each.tenant == tenant]
+
+
+async def _last_swarm(target: RunTarget, client: str | None) -> str:
+    if not await reading.store_exists(target.store):
         return ""
-    async with reading.opened(store) as log:
-        found = await log.sessions(client=client, terminal=True)
+    async with reading.opened(target.store) as log:
+        found = await _made_here(log, target.tenant, client)
     return next((each.swarm for each in found if each.swarm != BUILD), "")
 
 
@@ -190,12 +199,12 @@ def _fresh_id(swarm: Swarm, client: str | None, key: str | None) -> str:
     return hashlib.sha256(pack(seed)).hexdigest()[:_ID_CHARS]
 
 
-async def _latest(store: str | None, swarm: Swarm, client: str | None) -> str | None:
+async def _latest(target: RunTarget, swarm: Swarm, client: str | None) -> str | None:
     """The latest session that the command line made, unless somebody has taken it up over HTTP."""
-    if not await reading.store_exists(store):
+    if not await reading.store_exists(target.store):
         return None
-    async with reading.opened(store) as log:
-        found = await log.sessions(swarm=swarm.name, client=client, terminal=True, limit=1)
+    async with reading.opened(target.store) as log:
+        found = [e for e in await _made_here(log, target.tenant, client) if e.swarm == swarm.name]
         if not found:
             return None
         state = await reading.state_of(log, found[0].id)

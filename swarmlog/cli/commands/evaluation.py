@@ -13,7 +13,7 @@ import typer
 
 from swarmlog.cli import exits, terminal, times
 from swarmlog.cli.commands.usage import read_prices
-from swarmlog.cli.options import Actor, App, Json, Store
+from swarmlog.cli.options import Actor, App, Json, Store, TenantId
 from swarmlog.cli.targets import RunTarget, load_app, load_function, load_value
 from swarmlog.events.errors import check_choice
 
@@ -77,6 +77,7 @@ def evaluate_sessions(
     actor: Actor = None,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> int:
     """Run recorded turns again with today's code, and report what changes. No tool runs."""
     from swarmlog.evaluation import evaluate
@@ -90,6 +91,7 @@ def evaluate_sessions(
     start = None if since is None else times.parse_since(since, datetime.now())
     running = evaluate(
         *(swarm, store, sessions or None, start, limit, feedback_below),
+        tenant=tenant,
         scorers=scorers,
         judge=judge,
         baseline=load_app(baseline) if baseline else None,
@@ -138,7 +140,7 @@ def _findings(report: "EvaluationReport") -> Iterator[str]:
         about = ", ".join(changes) or turn.after.error or turn.after.status
         if turn.verdict in ("diverged", "failed"):
             where = f"in its child {turn.session}" if turn.parent else f"turn {turn.turn}"
-            session = turn.parent or turn.session
+            session = terminal.named(turn.parent or turn.session, turn.tenant)
             yield terminal.line(f"{session}, {where}: {turn.verdict}: {about}", 300)
 
 

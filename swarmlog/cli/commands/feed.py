@@ -7,7 +7,7 @@ import typer
 
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Store
+from swarmlog.cli.options import Store, TenantId
 from swarmlog.events.feed import BUILT_IN, TypeFilter
 from swarmlog.events.log import Log
 from swarmlog.events.types import Custom
@@ -34,13 +34,14 @@ def feed(
         bool, typer.Option("--follow", "-f", help="Print new events too, until Ctrl-C.")
     ] = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Print the events of the whole store in order, as JSON lines."""
     picks = TypeFilter.parse(",".join(types) if types else None, UsageError)
 
     async def write(log: Log) -> None:
         unseen = set(picks.custom)
-        async for item in read_feed(log, after, picks, follow):
+        async for item in read_feed(log, after, picks, follow, tenant=tenant):
             terminal.out_json(item.as_json())
             if isinstance(item.event, Custom):
                 unseen.discard(item.event.name)

@@ -8,10 +8,11 @@ import typer
 
 from swarmlog.actors.aggregate import Aggregate, agent_stream
 from swarmlog.cli import reading, terminal
-from swarmlog.cli.options import Json, Store
+from swarmlog.cli.options import Json, Store, TenantId
 from swarmlog.events import types as ev
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, session_stream
+from swarmlog.events.tenants import qualified, tenant_of_stream
 from swarmlog.projections.forged import AGENT_STREAMS, Tally
 from swarmlog.projections.loading import is_gone
 from swarmlog.read_models.forged_tools import forging_sessions
@@ -30,6 +31,10 @@ class _Found(NamedTuple):
     tally: Tally
     review: ev.ToolReviewed | None = None
 
+    @property
+    def tenant(self) -> str | None:
+        return tenant_of_stream(self.stream)
+
 
 def _only(kind: str) -> Any:
     return typer.Option(metavar="ID" if kind == "session" else "NAME", help=f"Only this {kind}'s.")
@@ -45,16 +50,18 @@ def tools(
     session: Annotated[str | None, _only("session")] = None,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """List forged tools with their verdicts and statistics, or retire one."""
-    only = {"swarm": swarm, "agent": agent, "session": session}
+    only = {"swarm": swarm, "agent": agent, "session": qualified(session, tenant), "tenant": tenant}
     reports = asyncio.run(_tools(store, only, retire))
     if as_json:
         terminal.out_json(reports)
     elif retire is not None:
         terminal.note(f"Retired '{reports[0]['name']}'.")
     elif reports:
-        terminal.out_table([(*map(str.upper, _COLUMNS), "OK", "VERDICTS"), *map(_row, reports)])
+        table = [(*map(str.upper, _COLUMNS), "OK", "VERDICTS"), *map(_row, reports)]
+        terminal.out_table(terminal.with_tenants(table, [each["tenant"] for each in reports]))
     else:
         terminal.note("No forged tools.")
 
@@ -70,8 +77,9 @@ async def _tools(
             for each in await _all(log, only["swarm"], only["session"])
             if all(wanted in (None, getattr(each, field)) for field, wanted in only.items())
         ]
-        if retire is not None:
-            found = [await _retire(log, found, retire)]
+        if retire is not None:  # A list covers all tenants, but a change is made in the named one.
+            own = [each for each in found if each.tenant == only["tenant"]]
+            found = [await _retire(log, own, retire)]
         return [await _report(log, each) for each in found]
 
 
@@ -88,7 +96,7 @@ async def _all(log: Log, swarm: str | None, session: str | None) -> list[_Found]
             )
     promoted = [
         _Found(stream, each.swarm, each.agent, None, each.tool, totals[each.tool.id])
-        for stream in await log.streams(f"{AGENT_STREAMS}/")
+        for stream in await log.aggregates(AGENT_STREAMS)
         for each in (await agent_stream(log, stream).refresh()).tools.values()
     ]
     return [*promoted, *found]
@@ -116,6 +124,7 @@ async def _report(log: Log, found: _Found) -> dict[str, Any]:
     return {
         "name": tool.name,
         "tier": "agent" if found.session is None else "session",
+        "tenant": found.tenant,
         "swarm": found.swarm,
         "agent": found.agent,
         "session": found.session,

@@ -11,13 +11,14 @@ import typer
 
 from swarmlog.cli import exits, reading, terminal, times
 from swarmlog.cli.exits import DONE, FAILED, UsageError
-from swarmlog.cli.options import Actor, App, Json, Store
+from swarmlog.cli.options import Actor, App, Json, Store, TenantId
 from swarmlog.cli.targets import RunTarget
 from swarmlog.cli.terminal import hanging, line
 from swarmlog.events import types as ev
 from swarmlog.events.codec import event_json, iso_time
 from swarmlog.events.errors import InvalidRequest, StoreError, check_choice
 from swarmlog.events.log import STATUSES, Log, SessionInfo, read_all, read_pages, session_stream
+from swarmlog.events.tenants import qualified, sought
 from swarmlog.history.differences import KINDS, checked_kinds
 from swarmlog.history.feedback import rated_below
 from swarmlog.history.reports import recorded_request, state_report
@@ -53,12 +54,16 @@ def sessions(
     ] = None,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """List sessions, last changed first."""
     if status is not None:
         check_choice(status := status.lower(), STATUSES, "status", UsageError)
     start = None if since is None else times.parse_since(since, datetime.now())
-    found = reading.run(store, lambda log: log.sessions(client=client, status=status, since=start))
+    client = sought(client, tenant)
+    found = reading.run(
+        store, lambda log: log.sessions(tenant=tenant, client=client, status=status, since=start)
+    )
     if feedback_below is not None:
         rated = reading.run(store, lambda log: rated_below(log, feedback_below))
         found = [each for each in found if each.id in rated]
@@ -66,7 +71,8 @@ def sessions(
         terminal.out_json([_session_json(each) for each in found])
     elif found:
         rows = [(*each[:4], each.seq, times.local(each.updated)) for each in found]
-        terminal.out_table([("SESSION", "SWARM", "CLIENT", "STATUS", "EVENTS", "CHANGED"), *rows])
+        table = [("SESSION", "SWARM", "CLIENT", "STATUS", "EVENTS", "CHANGED"), *rows]
+        terminal.out_table(terminal.with_tenants(table, [each.tenant for each in found]))
     else:
         terminal.note("No sessions.")
 
@@ -79,9 +85,10 @@ def log(
     ] = False,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Print a session's events."""
-    asyncio.run(_log(store, session, follow, as_json))
+    asyncio.run(_log(store, qualified(session, tenant), follow, as_json))
 
 
 @commands.command()
@@ -109,8 +116,10 @@ def replay(
     actor: Actor = None,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> int:
     """Print a session's state at an event, or a model request, or check today's code against it."""
+    sessions = [qualified(each, tenant) for each in sessions]
     if not check:
         if ignore or app or actor:
             raise UsageError("--ignore, --app and --actor are for --check.")

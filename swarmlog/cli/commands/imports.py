@@ -18,11 +18,12 @@ from swarmlog.actors.requests import Address
 from swarmlog.actors.session.importing import import_transcript
 from swarmlog.actors.turn.core.setups import Setups
 from swarmlog.cli import exits, reading, terminal
-from swarmlog.cli.options import Actor, App, Json, Store
+from swarmlog.cli.options import Actor, App, Json, Store, TenantId
 from swarmlog.cli.targets import RunTarget
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, check_choice
 from swarmlog.events.log import Log
+from swarmlog.events.tenants import qualified
 from swarmlog.sending import checked_id, optional_id
 from swarmlog.transcripts import read_transcript
 
@@ -44,6 +45,7 @@ def import_file(
     actor: Actor = None,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> int:
     """Store conversations from OpenAI, Anthropic, the Agents SDK or LangChain as sessions."""
     setups = Setups(RunTarget(app, actor, store).swarm())
@@ -52,7 +54,7 @@ def import_file(
     counts = Counter(imported=0, present=0, failed=0)
     try:
         with file.expanduser().open("rb") as raw:
-            asyncio.run(_import(store, setups, agent, _as_text(raw), counts))
+            asyncio.run(_import(store, tenant, setups, agent, _as_text(raw), counts))
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         counts["failed"] += 1
         exits.error(f"{file} cannot be read: {getattr(error, 'strerror', None) or error}.")
@@ -69,18 +71,26 @@ def import_file(
 
 
 async def _import(
-    store: str | None, setups: Setups, agent: str | None, text: TextIO, counts: Counter[str]
+    store: str | None,
+    tenant: str | None,
+    setups: Setups,
+    agent: str | None,
+    text: TextIO,
+    counts: Counter[str],
 ) -> None:
     async with reading.opened(store, writing=True) as log:
         for line, record in _records(text):
             try:
-                counts["imported" if await _store(log, setups, agent, record) else "present"] += 1
+                is_new = await _store(log, tenant, setups, agent, record)
+                counts["imported" if is_new else "present"] += 1
             except InvalidRequest as error:
                 counts["failed"] += 1
                 exits.error(f"Line {line}: {error}")
 
 
-async def _store(log: Log, setups: Setups, agent: str | None, record: Any) -> bool:
+async def _store(
+    log: Log, tenant: str | None, setups: Setups, agent: str | None, record: Any
+) -> bool:
     if isinstance(record, InvalidRequest):
         raise record
     if not isinstance(record, dict) or "messages" not in record:
@@ -95,7 +105,8 @@ async def _store(log: Log, setups: Setups, agent: str | None, record: Any) -> bo
     optional_id(client, "A client")
     if id is None:  # It is derived, so that a second run finds the session of the first.
         id = f"import-{Blob.of([setups.swarm.name, client, transcript.fingerprint]).digest[:16]}"
-    address = Address(checked_id(id, "A session id"), client, agent)
+    session = qualified(checked_id(id, "A session id"), tenant)
+    address = Address(session, qualified(client, tenant), agent)
     return await import_transcript(log, setups, address, transcript)
 
 

@@ -1,7 +1,6 @@
 """`inspect`. It only reads, and starts no runtime."""
 
 import asyncio
-import hashlib
 import re
 import secrets
 from functools import partial
@@ -12,10 +11,12 @@ import typer
 
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Actor, App, Store
+from swarmlog.cli.options import Actor, App, Store, TenantId
 from swarmlog.cli.targets import RunTarget
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.stores.locations import locate_store
+from swarmlog.events.tenants import qualified, tenant_of
+from swarmlog.events.types.sessions import hashed
 
 commands = typer.Typer()
 
@@ -45,17 +46,19 @@ def inspect(
     app: App = None,
     actor: Actor = None,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Look through sessions in a local web page, until Ctrl-C."""
     if session is not None and run is not None:
         raise UsageError("Name a session or a --run, not both.")
     with terminal.only_answers():
         swarm = RunTarget(app, actor).named_swarm()
-        asyncio.run(_inspect(store, session, port, swarm, run, to and locate_store(to)))
+        asyncio.run(_inspect(store, tenant, session, port, swarm, run, to and locate_store(to)))
 
 
 async def _inspect(
     store: str | None,
+    tenant: str | None,
     session: str | None,
     port: int | None,
     swarm: Swarm | None,
@@ -70,7 +73,7 @@ async def _inspect(
         store = runs or str(runs_path(None))
     async with reading.opened(store) as log:
         if session is not None:
-            await reading.stream_of(log, session)
+            await reading.stream_of(log, qualified(session, tenant))
     from swarmlog.diagram import describe
     from swarmlog.inspector import routes, serving
     from swarmlog.inspector.store import InspectedStore
@@ -81,7 +84,7 @@ async def _inspect(
     try:
         with serving.listen(port) as listener:
             terminal.note("The inspector is at this address until Ctrl-C:")
-            address = serving.address(listener, token, session)
+            address = serving.address(listener, token, session, None if run else tenant)
             terminal.out(f"{address}#{urlencode({'run': run})}" if run else address)
             await serving.serve(app, listener)
     finally:
@@ -90,7 +93,7 @@ async def _inspect(
 
 def command_lines(store: str | None, session: str, seq: int) -> dict[str, str]:
     """The command lines that the page offers to copy. They mean the same in any folder."""
-    location, command = locate_store(store), RunTarget().command
+    location, command = locate_store(store), RunTarget(tenant=tenant_of(session)).command
     where = "--store", _without_secrets(location) if "://" in location else location
     return {
         "Fork": command("fork", session, f"{session}-at-{seq}", flags=["--at", str(seq), *where]),
@@ -111,6 +114,6 @@ def _without_secrets(url: str) -> str:
 def _file_name(session: str) -> str:
     """A name that no other session has, even on a file system that ignores case."""
     name = re.sub(r"[^a-z0-9]+", "-", session.lower())[:80].strip("-") or "session"
-    if name != session:
-        name += "_" + hashlib.sha256(session.encode(errors="surrogatepass")).hexdigest()[:8]
+    if name != session:  # A tenant's session always differs.
+        name += "_" + hashed(session)[:8]
     return f"{name}.jsonl"

@@ -12,10 +12,11 @@ import typer
 from swarmlog.actors.session import erasure, forks, retention
 from swarmlog.cli import exits, reading, terminal, times
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Force, Json, SessionId, Store
+from swarmlog.cli.options import Force, Json, SessionId, Store, TenantId
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log, new_incarnation, session_of
 from swarmlog.events.stores.locations import MEMORY, locate_store
+from swarmlog.events.tenants import qualified, tenant_of
 from swarmlog.history.copying import Copied, Copy
 from swarmlog.history.verify import Fault, Verifier
 from swarmlog.recording import recording_of, write_recording
@@ -36,6 +37,7 @@ def fork(
         int | None, typer.Option(metavar="SEQ", help="The last event to copy. By default all.")
     ] = None,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Start a new session as a copy of another."""
 
@@ -44,6 +46,7 @@ def fork(
         return await forks.fork(log, session, new, at, new_incarnation())
 
     checked_id(new, "A session id")
+    session = qualified(session, tenant)
     last = reading.run(store, copy)
     terminal.note(terminal.line(f"Forked '{session}' at event {last} as '{new}'."))
 
@@ -63,12 +66,20 @@ def erase(
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
-    """Delete a client's data, a session or idle sessions for good, in every swarm. Bans stay."""
+    """Delete a client's data, a session or idle sessions for good, in every swarm. Bans stay.
+
+    With nothing but --tenant, delete all of that tenant, its bans too.
+    """
+    if tenant is not None and client is session is idle_for is None:
+        _erase_tenant(store, tenant, dry_run, yes)
+        return
+    client, session = qualified(client, tenant), qualified(session, tenant)
     if (client is None and session is None) == (idle_for is None):
-        raise UsageError("Name a CLIENT or a --session, or else give --idle-for.")
+        raise UsageError("Name a CLIENT, a --session or a --tenant, or else give --idle-for.")
     if idle_for is not None:
-        _erase_idle(store, idle_for, dry_run, yes)
+        _erase_idle(store, tenant, idle_for, dry_run, yes)
         return
     kind, id = ("client", client) if session is None else ("session", session)
     subject = f"{kind} '{terminal.line(checked_id(id, f'A {kind} id'))}'"
@@ -83,16 +94,30 @@ def erase(
     terminal.note(f"Erased {subject}: {_counted(sessions, 'session')}{state}.")
 
 
-def _erase_idle(store: str | None, idle_for: str, dry_run: bool, yes: bool) -> None:
+def _erase_tenant(store: str | None, tenant: str, dry_run: bool, yes: bool) -> None:
+    subject = f"all of tenant '{terminal.line(tenant)}'"
+    if dry_run or not yes:
+        doomed = reading.run(store, lambda log: log.sessions(tenant=tenant))
+        if not _confirmed(subject, [each.id for each in doomed], dry_run):
+            return
+    if not (streams := reading.run(store, lambda log: erasure.erase_tenant(log, tenant))):
+        raise InvalidRequest(f"The store holds no stream of tenant '{tenant}'.")
+    sessions = sum(session_of(each) is not None for each in streams)
+    terminal.note(f"Erased {subject}: {_counted(sessions, 'session')}, its state and its bans.")
+
+
+def _erase_idle(
+    store: str | None, tenant: str | None, idle_for: str, dry_run: bool, yes: bool
+) -> None:
     before = retention.cutoff(times.parse_idle_time(idle_for, "--idle-for"))
     subject = f"what has been idle for {terminal.line(idle_for)}"
     if dry_run or not yes:
-        idle = reading.run(store, lambda log: retention.idle_sessions(log, before, None))
+        idle = reading.run(store, lambda log: retention.idle_sessions(log, before, None, tenant))
         if not idle:
             terminal.note("No session has been idle for so long.")
         if not (idle and _confirmed(subject, [each.id for each in idle], dry_run)):
             return
-    erased = reading.run(store, lambda log: retention.erase_idle(log, before, None))
+    erased = reading.run(store, lambda log: retention.erase_idle(log, before, None, tenant))
     terminal.note(f"Erased {subject}: {_counted(len(erased), 'session')}.")
 
 
@@ -101,7 +126,7 @@ def _confirmed(subject: str, sessions: list[str], dry_run: bool) -> bool:
     count = _counted(len(sessions), "session")
     if dry_run:
         for id in sessions:
-            terminal.out(terminal.line(id))
+            terminal.out(terminal.named(id, tenant_of(id)))
         terminal.note(f"{count} would be erased. Nothing was.")
         return False
     terminal.note(f"Erase {subject} for good ({count})? [y/N]")
@@ -111,15 +136,19 @@ def _confirmed(subject: str, sessions: list[str], dry_run: bool) -> bool:
 
 
 @commands.command()
-def verify(as_json: Json = False, store: Store = None) -> int:
+def verify(
+    as_json: Json = False,
+    store: Store = None,
+    tenant: TenantId = None,
+) -> int:
     """Check every event, blob, key and summary in the store."""
-    return exits.FAILED if reading.run(store, lambda log: _report(log, as_json)) else exits.DONE
+    faults = reading.run(store, lambda log: _report(Verifier(log, tenant), as_json))
+    return exits.FAILED if faults else exits.DONE
 
 
-async def _report(log: Log, as_json: bool) -> int:
+async def _report(verifier: Verifier, as_json: bool) -> int:
     """Each fault is written as it is found, since there may be more than memory holds."""
     found = 0
-    verifier = Verifier(log)
     if as_json:
         terminal.out('{"faults": [', end="")
     async for fault in verifier.faults():
@@ -186,22 +215,25 @@ def export(
     ] = None,
     force: Force = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Write a session as a recording, or events as Parquet."""
     is_table = to.suffix.lower() == ".parquet"
     with saving(to.expanduser(), force=force, source=locate_store(store)) as file:
         if session is None and not is_table:
             raise UsageError("A recording holds one session. Name it, or name a .parquet file.")
-        reading.run(store, lambda log: _write(log, session, is_table, file))
+        reading.run(store, lambda log: _write(log, tenant, session, is_table, file))
     terminal.note(f"Wrote {to}.")
 
 
-async def _write(log: Log, session: str | None, is_table: bool, file: BinaryIO) -> None:
-    if session is not None:
+async def _write(
+    log: Log, tenant: str | None, session: str | None, is_table: bool, file: BinaryIO
+) -> None:
+    if (session := qualified(session, tenant)) is not None:
         await reading.stream_of(log, session)
     if session is None or is_table:
         from swarmlog.history.parquet import write_parquet  # pyarrow is slow to import.
 
-        await write_parquet(log, None if session is None else [session], file)
+        await write_parquet(log, None if session is None else [session], file, tenant)
     else:
         write_recording(await recording_of(log, session), file)

@@ -8,12 +8,13 @@ import typer
 from swarmlog import blocking
 from swarmlog.cli import exits, reading, terminal, times
 from swarmlog.cli.conversation import Conversation, check_usual_address, conclude
-from swarmlog.cli.options import Json, SessionId, Store
+from swarmlog.cli.options import Json, SessionId, Store, TenantId
 from swarmlog.cli.targets import RunTarget, check_model, with_target
 from swarmlog.cli.terminal import line
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.timer import Timer, timer_set
 from swarmlog.events.errors import InvalidRequest
+from swarmlog.events.tenants import qualified
 from swarmlog.projections.state import SessionState
 
 commands = typer.Typer()
@@ -87,9 +88,14 @@ def schedule(
 
 
 @commands.command()
-def timers(session: SessionId, as_json: Json = False, store: Store = None) -> int:
+def timers(
+    session: SessionId,
+    as_json: Json = False,
+    store: Store = None,
+    tenant: TenantId = None,
+) -> int:
     """List a session's pending timers, earliest first."""
-    state = reading.run(store, lambda log: reading.state_of(log, session))
+    state = reading.run(store, lambda log: reading.state_of(log, qualified(session, tenant)))
     pending = [Timer.of(each) for each in state.timers]
     if as_json:
         terminal.out_json([each.model_dump(mode="json") for each in pending])

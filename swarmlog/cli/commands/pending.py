@@ -6,9 +6,10 @@ import typer
 
 from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Json, Store
+from swarmlog.cli.options import Json, Store, TenantId
 from swarmlog.cli.terminal import line
 from swarmlog.events.errors import check_choice
+from swarmlog.events.tenants import sought
 from swarmlog.events.values import WaitKind
 from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projections.reply import Pending
@@ -30,11 +31,12 @@ def pending(
     ] = None,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """List the calls that wait for a person, longest waiting first."""
     if kind is not None:
         check_choice(kind := kind.lower(), _KINDS, "kind", UsageError)
-    query = PendingQuery(client=client, kind=kind)
+    query = PendingQuery(client=sought(client, tenant), kind=kind, tenant=tenant)
     found = reading.run(store, lambda log: pending_page(log, query, limit, after))
     if as_json:
         terminal.out_json([each.model_dump(mode="json") for each in found])
@@ -48,9 +50,10 @@ def _entry(call: Pending) -> str:
     """The arguments are whole, since they are what gets approved."""
     since = times.local(call.created)
     until = f", until {times.local(call.deadline)}" if call.deadline else ""
+    tenant = "" if call.tenant is None else f"tenant {line(call.tenant)}, "
     lines = [
         f"{line(call.session)} {call.call_id}  {call.kind} since {since}{until}",
-        f"client {line(call.client)}, agent {line(call.agent)}",
+        f"{tenant}client {line(call.client)}, agent {line(call.agent)}",
         f"{line(call.tool)} {line(call.arguments)}",
         line(call.reason),
         *(f"unread: {line(text)}" for text in call.unread),

@@ -8,9 +8,10 @@ import typer
 from swarmlog.actors.feed.status import SubscriptionStatus, statuses
 from swarmlog.cli import reading, terminal
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Json, Store
+from swarmlog.cli.options import Json, Store, TenantId
 from swarmlog.events.errors import InvalidRequest, suggestion
 from swarmlog.events.log import Log, session_stream, stream_name
+from swarmlog.events.tenants import qualified, tenant_of, tenant_of_stream
 
 commands = typer.Typer()
 
@@ -35,11 +36,16 @@ def subscriptions(
     ] = False,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Show each subscription's position, lag and held-up sessions, or change one."""
     changes = sum([skip is not None, rewind is not None, resume, remove])
     if changes > 1:
         raise UsageError("Give only one of --skip, --rewind, --resume and --remove.")
+    if tenant is not None and changes and skip is None:
+        raise UsageError(
+            "A subscription serves all tenants, so of the changes only --skip takes one."
+        )
     if changes and name is None:
         raise UsageError("Name the subscription, as in: agents subscriptions NAME --resume")
 
@@ -52,15 +58,22 @@ def subscriptions(
             raise UsageError(f"Several swarms have '{name}'. Name one with --swarm: {swarms}.")
         consumer, table = stream_name(found[0].kind, found[0].swarm, found[0].name), log.deliveries
         if skip is not None:
-            await _skip(log, consumer, skip)
+            await _skip(log, consumer, qualified(skip, tenant))
         elif rewind is not None:
             await _rewind(log, consumer, rewind)
         else:
             await (table.resume if resume else table.remove)(consumer)
         return [each for each in await statuses(log, found[0].swarm) if each.name == name]
 
-    found = reading.run(store, work)
+    found = [_within(each, tenant) for each in reading.run(store, work)]
     (_print_json if as_json else partial(_print, is_asked=not changes))(found)
+
+
+def _within(status: SubscriptionStatus, tenant: str | None) -> SubscriptionStatus:
+    if tenant is None:
+        return status
+    held = [each for each in status.held_up if each.tenant == tenant]
+    return status._replace(held_up=held, held_up_count=len(held))
 
 
 def _named(found: list[SubscriptionStatus], name: str | None) -> list[SubscriptionStatus]:
@@ -72,7 +85,8 @@ def _named(found: list[SubscriptionStatus], name: str | None) -> list[Subscripti
 
 
 async def _skip(log: Log, consumer: str, session: str) -> None:
-    for stream in session_stream(session), session:
+    is_own = tenant_of_stream(session) == tenant_of(session)  # It may be a stream's name.
+    for stream in session_stream(session), *[str(session)] * is_own:
         for each in await log.deliveries.of_stream(consumer, stream, 100):
             if each.error:
                 await log.deliveries.skip(each)
@@ -119,4 +133,6 @@ def _print(found: list[SubscriptionStatus], is_asked: bool) -> None:
     ]
     if held:
         terminal.out("")
-        terminal.out_table([("NAME", "SESSION", "EVENT", "ATTEMPTS", "ERROR"), *held])
+        table = [("NAME", "SESSION", "EVENT", "ATTEMPTS", "ERROR"), *held]
+        tenants = [one.tenant for each in found for one in each.held_up]
+        terminal.out_table(terminal.with_tenants(table, tenants))

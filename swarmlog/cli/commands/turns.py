@@ -19,7 +19,7 @@ from swarmlog.cli.terminal import line, piped_text
 from swarmlog.cli.view import View, show_next_commands
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.events.errors import InvalidRequest, SwarmlogError
-from swarmlog.events.log import Log, runtime_of, session_stream
+from swarmlog.events.log import Log, SessionInfo, runtime_of, session_stream
 from swarmlog.events.plain import parse_json
 from swarmlog.events.types import answer_key
 from swarmlog.projections.reply import Reply, all_pending, reply_of
@@ -246,7 +246,7 @@ def _continue_turn(
 def _resume_all(target: RunTarget, as_json: bool) -> int:
     """Resume the orphaned turns of the named swarm, or else of every swarm that can be loaded."""
     named = target.named_swarm()
-    orphans = blocking.run(find_orphans(target.store, named.name if named else None))
+    orphans = blocking.run(find_orphans(target.store, named.name if named else None, target.tenant))
     swarms: dict[tuple[RunTarget, str], Swarm] = {}
     ready: dict[tuple[RunTarget, str], dict[str, SessionState]] = {}
     for session, state in orphans.items():
@@ -293,27 +293,32 @@ async def _finish(
     return view.replies
 
 
-async def find_orphans(store: str | None, swarm: str | None) -> dict[str, SessionState]:
+async def find_orphans(
+    store: str | None, swarm: str | None, tenant: str | None = None
+) -> dict[str, SessionState]:
     """The sessions whose owner has died or whose wait has run out, oldest first."""
     async with reading.opened(store) as log:
-        owners = [it for it in await log.owners() if await log.sessions(swarm=swarm, owner=it)]
+        listed = partial(log.sessions, swarm=swarm, tenant=tenant)
+        owners = [it for it in await log.owners() if await listed(owner=it)]
         deadline = time.monotonic() + GRACE
-        while await _count_with_live_owner(log, swarm, owners) and time.monotonic() < deadline:
+        while await _count_with_live_owner(log, listed, owners) and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-        found = await log.sessions(swarm=swarm, due=time.time())
+        found = await listed(due=time.time())
         for owner in owners:
             if not await _is_alive(log, owner):
-                found += await log.sessions(swarm=swarm, owner=owner)
-        if count := await _count_with_live_owner(log, swarm, owners):
+                found += await listed(owner=owner)
+        if count := await _count_with_live_owner(log, listed, owners):
             terminal.note(f"Sessions left to the live process that runs them: {count}.")
         found.sort(key=lambda each: each.updated)
         states = {each.id: await reading.state_of(log, each.id) for each in found}
     return {id: state for id, state in states.items() if state.owners or next_due(state)}
 
 
-async def _count_with_live_owner(log: Log, swarm: str | None, owners: list[str]) -> int:
+async def _count_with_live_owner(
+    log: Log, listed: Callable[..., Awaitable[list[SessionInfo]]], owners: list[str]
+) -> int:
     living = [owner for owner in owners if await _is_alive(log, owner)]
-    return sum([len(await log.sessions(swarm=swarm, owner=owner)) for owner in living])
+    return sum([len(await listed(owner=owner)) for owner in living])
 
 
 async def _is_alive(log: Log, owner: str) -> bool:

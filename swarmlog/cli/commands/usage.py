@@ -9,9 +9,10 @@ import typer
 
 from swarmlog.cli import reading, terminal, times
 from swarmlog.cli.exits import UsageError
-from swarmlog.cli.options import Json, Store
+from swarmlog.cli.options import Json, Store, TenantId
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.log import Log
+from swarmlog.events.tenants import sought
 from swarmlog.read_models.prices import Prices
 from swarmlog.read_models.usage import (
     GROUPS,
@@ -34,6 +35,7 @@ _COLUMNS = {
 }
 _RARE = ("cache_write_tokens", "reasoning_tokens")
 """Many providers report neither, so the table has these columns only where they count something."""
+_NONE = {"tenant": "-"}
 _HEAVIEST = 100
 """How many sessions the table has when no grouping is asked for."""
 
@@ -54,6 +56,7 @@ def usage(
     ] = None,
     as_json: Json = False,
     store: Store = None,
+    tenant: TenantId = None,
 ) -> None:
     """Sum the tokens and the cost of model calls."""
     try:
@@ -61,21 +64,29 @@ def usage(
     except InvalidRequest as error:
         raise UsageError(str(error)) from None
     start = None if since is None else times.parse_since(since, datetime.now())
-    priced = read_prices(prices)
+    priced, client = read_prices(prices), sought(client, tenant)
 
     async def rows_by(log: Log, by: list[str], only: set[str] | None = None) -> list[UsageRow]:
         return await usage_rows(
-            log, by, priced, client=client, since=start, sessions=only, warns=by is groups
+            log,
+            by,
+            priced,
+            tenant=tenant,
+            client=client,
+            since=start,
+            sessions=only,
+            warns=by is groups,
         )
 
     async def show_table(log: Log) -> None:
-        heaviest = None if by else await heaviest_sessions(log, _HEAVIEST, None, client, start)
+        heaviest = None if by else await heaviest_sessions(log, _HEAVIEST, tenant, client, start)
         rows = await rows_by(log, groups, heaviest)
         if not (total := await rows_by(log, [])):
             terminal.note("No model calls.")
             return
         shown = rows if by else rows[:_HEAVIEST]
-        terminal.out_table(_table(groups, shown, total[0]))
+        has_tenants = "tenant" not in groups and any(row.get("tenant") for row in shown)
+        terminal.out_table(_table(["tenant"] * has_tenants + groups, shown, total[0]))
         if not by and sum(row["calls"] for row in shown) < total[0]["calls"]:
             terminal.note("These are the sessions with the most tokens. For all, add --by session.")
         if total[0]["unpriced_calls"]:
@@ -101,7 +112,10 @@ def _table(groups: list[str], rows: list[UsageRow], total: UsageRow) -> list[lis
         [*map(str.upper, groups), *(_COLUMNS[each] for each in shown), "COST"],
         *(
             [
-                *("(erased)" if row[each] is None else row[each] for each in groups),
+                *(
+                    _NONE.get(each, "(erased)") if row[each] is None else row[each]
+                    for each in groups
+                ),
                 *(f"{row[each]:,}" for each in shown),
                 _dollars(row),
             ]

@@ -1,6 +1,7 @@
 """`start` and `signal`, which drive a workflow, and `check`, which comes before a deploy."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -78,18 +79,25 @@ def check(target: RunTarget, as_json: Json = False) -> int:
 
     async def find(log: Log) -> list[Stranded]:
         if await log.sessions(swarm=swarm.name, limit=1):
-            return [each async for each in stranded(log, swarm)]
+            return [each async for each in stranded(log, swarm, target.tenant)]
         # A swarm that has no session at all may be one that was renamed.
-        others = [*await log.sessions(status="waiting"), *await log.sessions(status="running")]
+        listed = partial(log.sessions, tenant=target.tenant)
+        others = [*await listed(status="waiting"), *await listed(status="running")]
         reason = "It belongs to swarm '{}', and the store has no session of '{}'."
-        return [Stranded(e.id, "agent", reason.format(e.swarm, swarm.name)) for e in others]
+        return [
+            Stranded(e.id, "agent", reason.format(e.swarm, swarm.name), e.tenant) for e in others
+        ]
 
     found = reading.run(target.store, find)
     if as_json:
         terminal.out_json([each._asdict() for each in found])
     elif found:
-        terminal.out("\n".join(f"{line(e.session)}  {e.kind}  {line(e.reason)}" for e in found))
-    if count := len({each.session for each in found}):
+        terminal.out(
+            "\n".join(
+                f"{terminal.named(e.session, e.tenant)}  {e.kind}  {line(e.reason)}" for e in found
+            )
+        )
+    if count := len({(each.tenant, each.session) for each in found}):
         terminal.note(f"Sessions that this code would strand: {count:,}.")
         return exits.FAILED
     terminal.note(f"This code strands no session of swarm '{line(swarm.name)}'.")

@@ -9,6 +9,7 @@ import { openSession } from "./session.js";
 let leaving = new AbortController();
 let search = "#";
 let open = null;
+let tenant;
 
 function frame(isSession, ...content) {
   const brand = h("a.brand", { href: "#" }, h("img", { src: "icon.svg", alt: "" }), "swarmlog");
@@ -28,10 +29,10 @@ async function showEvaluation(place, signal) {
 
 async function route() {
   const place = here();
-  if (open && open.id === place.session) return open.go(place);
+  if (open && open.id === place.session && tenant === place.tenant) return open.go(place);
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  open = null;
+  [open, tenant] = [null, place.tenant];
   if (place.run || place.runs) return showEvaluation(place, signal);
   if (!place.session) {
     document.title = "Sessions · swarmlog";

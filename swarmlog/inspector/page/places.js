@@ -13,10 +13,13 @@ function unquoted(text) {
 
 const RESTARTED = "The inspector has restarted. Open the address that it printed.";
 
-const isId = (name) => name === "session" || name === "client";
+const isId = (name) => ["session", "client", "tenant"].includes(name);
 
+/** A session or a client is in the tenant that is being shown, unless the place names its own. */
 function encoded(place) {
-  const given = Object.entries(place).filter(([, value]) => value);
+  const isRelative = (place.session || place.client) && !("tenant" in place);
+  const whole = isRelative ? { ...place, tenant: here().tenant } : place;
+  const given = Object.entries(whole).filter(([, value]) => value);
   return new URLSearchParams(
     given.map(([name, value]) => [name, isId(name) ? quoted(value) : value]),
   );

@@ -104,9 +104,15 @@ function card(turn) {
       "header",
       {},
       h("span.badge", { "data-verdict": turn.verdict }, turn.verdict),
-      h("a", { href: href({ session: turn.session }) }, turn.session),
+      h("a", { href: href({ session: turn.session, tenant: turn.tenant }) }, turn.session),
       h("span.muted", {}, `turn ${turn.turn}`),
-      turn.parent && h("a", { href: href({ session: turn.parent }) }, `child of ${turn.parent}`),
+      turn.tenant && h("span", {}, `tenant ${turn.tenant}`),
+      turn.parent &&
+        h(
+          "a",
+          { href: href({ session: turn.parent, tenant: turn.tenant }) },
+          `child of ${turn.parent}`,
+        ),
       Object.entries(turn.scores).map(score),
       label && badge("", label),
     ),

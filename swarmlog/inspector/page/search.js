@@ -40,6 +40,7 @@ function filters(place) {
     "form.filters",
     { role: "search", onsubmit: (event) => event.preventDefault() },
     field("Search", h("input", { name: "q", type: "search", placeholder: hint })),
+    field("Tenant", h("input", { name: "tenant", type: "search", placeholder: "Any tenant" })),
     field("Client", h("input", { name: "client", type: "search", placeholder: "Any client" })),
     field("Version", h("input", { name: "release", type: "search", placeholder: "Any version" })),
     field("Group", h("select", { name: "group" }, options(GROUPS))),
@@ -72,16 +73,17 @@ function times({ age, from, to }) {
 
 function row(line, q) {
   const { session, at, match, damaged } = line;
+  const place = { session: session.id, tenant: session.tenant, at, find: at && q };
   return h(
     "tr",
     {},
     h(
       "td",
       {},
-      h("a.name", { href: href({ session: session.id, at, find: at && q }) }, session.id),
+      h("a.name", { href: href(place) }, session.id),
       h("p.glimpse", { dir: "auto", "data-found": Boolean(match) }, damaged, marked(line)),
     ),
-    h("td", {}, session.client),
+    h("td", {}, session.client, session.tenant && h("p.glimpse", {}, `tenant ${session.tenant}`)),
     h("td", {}, session.swarm),
     h("td", {}, badge(damaged ? "damaged" : session.status)),
     h("td.number", {}, number(session.seq)),
@@ -162,8 +164,8 @@ export function showSearch(place, left, visited) {
     running.abort();
     running = new AbortController();
     const signal = AbortSignal.any([left, running.signal]);
-    const { q, client, status, below, release } = asked;
-    const chosen = { q, client, status, feedback_below: below, app_version: release };
+    const { q, tenant, client, status, below, release } = asked;
+    const chosen = { q, tenant, client, status, feedback_below: below, app_version: release };
     const query = { ...chosen, with_versions: Boolean(asked.group), limit, ...times(asked) };
     const lines = [];
     try {

@@ -18,6 +18,7 @@ function headingOf(about, rows) {
     h(
       "p.facts",
       {},
+      about.tenant && link("tenant ", { tenant: about.tenant }, about.tenant),
       link("client ", { client: about.client }, about.client),
       h("span", {}, `swarm ${about.swarm}`),
       h("span", {}, count(about.turns, "turn")),
