@@ -43,17 +43,18 @@ class Value(BaseModel):
 
 
 class Usage(Value):
-    """The tokens of one or more model calls.
-
-    `cached_tokens` and `cache_write_tokens` are the parts of `input_tokens` that the provider read
-    from its cache and wrote to it. `reasoning_tokens` is a part of `output_tokens`.
-    """
+    """The tokens of one or more model calls."""
 
     input_tokens: int = 0
+    """All that the model read."""
     output_tokens: int = 0
+    """All that the model wrote, thinking included."""
     cached_tokens: int = 0
+    """The part of the input that the provider read from its cache."""
     cache_write_tokens: int = 0
+    """The part of the input that the provider wrote to its cache."""
     reasoning_tokens: int = 0
+    """The part of the output that was thinking, where the provider reports it."""
 
     @property
     def total(self) -> int:

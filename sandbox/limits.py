@@ -14,12 +14,14 @@ class Limits:
     """What one sandboxed run may use. Past a limit it is stopped, with an error that names it.
 
     Args:
-        memory_mb: Memory in use, by all of its processes together.
-        timeout_ms: Time on the clock, from its start.
+        memory_mb: Memory in use, by all of its processes together. In a process that includes
+            Python and its imports: about 40 MB with swarmlog.
+        timeout_ms: Time on the clock, sleeps and imports included. Waiting for room does not count.
         output_kb: What it prints, and also what it returns.
-        disk_mb: What it writes to files.
+        disk_mb: Each file, and all the files that it changes. A file counts for at least 4 KB.
         children: Further processes at one time. None means 64 for a shell, and else 0.
-        cpus: What it reserves on Ray. Rounded up, it also sizes numeric libraries' thread pools.
+        cpus: What it reserves on Ray. Rounded up, it sets `OMP_NUM_THREADS` and the like. It does
+            not throttle.
     """
 
     memory_mb: int = 128

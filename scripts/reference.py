@@ -5,6 +5,7 @@ In a docstring, a path such as `docs/concepts/log.md#limits` becomes a link.
 """
 
 import ast
+import dataclasses
 import inspect
 import os
 import pkgutil
@@ -22,6 +23,7 @@ import typer
 
 import swarmlog
 from swarmlog.cli import commands
+from swarmlog.definitions.layers import Layer
 from swarmlog.events.codec import TYPES
 from swarmlog.events.types.base import Event
 from swarmlog.sending import SendOptions
@@ -42,8 +44,10 @@ RESULTS = {
 _CONTEXT = "session client agent deps swarm turn metadata state storage memory"
 MEMBERS = {
     "Agent": "assistant from_file as_tool",
+    "EmergentConfig": " ".join(swarmlog.EmergentConfig.model_fields),
     "EvaluationReport": "as_json",
     "FakeClock": "now advance",
+    "FakeToolContext": "events files timers",
     "FeedItem": "id position session client swarm event parent fork copied",
     "Flow": "call run wait sleep now gather",
     "ModelMessage": "role text calls call_id outcome files",
@@ -61,12 +65,20 @@ MEMBERS = {
 GIVEN = {
     *WHOLE - {"Runtime"},
     *RESULTS,
-    *("FeedItem", "Flow", "ModelMessage", "ModelRequest", "Limits", "Timer", "Tool"),
+    *("FeedItem", "Flow", "ModelMessage", "ModelRequest", "Timer", "Tool"),
+    *("FakeToolContext", "Tenant"),
     *("ToolContext", "TurnContext", "EmergentConfig", "SelfImprovementConfig"),
 }
 """These classes show no constructor: swarmlog calls it, or it takes its fields as keywords."""
 SHARED_OPTIONS = ("--app", "--actor", "--store", "--runtime")
-PUBLIC_TYPES = {"AgentDefinition": "Agent", "Subscriber": "Subscription | Webhook"}
+PUBLIC_TYPES = {
+    "AgentDefinition": "Agent",
+    "AnyTool": "Tool",
+    "Capability": "MCPServer | Skills | Persona",
+    "StateKey": "State",
+    "Subscriber": "Subscription | Webhook",
+}
+"""What users pass where a signature names a private base class."""
 
 
 def public_names() -> Iterator[tuple[str, str, Any]]:
@@ -82,9 +94,10 @@ def is_a(value: object, base: type) -> bool:
 def linked(text: str) -> str:
     def link(found: re.Match[str]) -> str:
         page, anchor = ROOT / found[1], found[2] or ""
-        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        # A wrong path or anchor is written as it is, and the site's build then names it.
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M) if page.exists() else [found[1]]
         titles = {"#" + slug(each): each for each in headings} | {"": headings[0]}
-        return f"[{titles[anchor]}]({os.path.relpath(page, FOLDER)}{anchor})"
+        return f"[{titles.get(anchor, anchor)}]({os.path.relpath(page, FOLDER)}{anchor})"
 
     return re.sub(r"`(docs/[\w/-]+\.md)(#[\w-]+)?`", link, text)
 
@@ -119,7 +132,7 @@ def type_name(hint: Any) -> str:
     if hint in (None, type(None), ...):
         return "..." if hint is ... else "None"
     name = getattr(hint, "__forward_arg__", None) or getattr(hint, "__name__", str(hint))
-    return PUBLIC_TYPES.get(name, name)
+    return re.sub(r"\w+", lambda word: PUBLIC_TYPES.get(word[0], word[0]), name)
 
 
 def literal(value: Any) -> str:
@@ -134,6 +147,8 @@ def literal(value: Any) -> str:
 
 def signature(name: str, function: Any) -> str:
     forms = [function, *(typing.get_overloads(function) if inspect.isfunction(function) else ())]
+    if dataclasses.is_dataclass(function):
+        forms = [function.__init__]
     shown = max(map(inspect.signature, forms), key=lambda form: len(form.parameters))
     parts = []
     for each in shown.parameters.values():
@@ -177,10 +192,14 @@ def declared(kind: type) -> dict[str, str]:
 
 def fields(kind: type, names: Iterable[str]) -> str:
     hints, texts = typing.get_type_hints(kind), declared(kind)
-    return "\n".join(
-        f"- `{name}: {type_name(hints[name])}`" + (texts[name] and f". {one_line(texts[name])}")
-        for name in names
-    )
+
+    def line(name: str) -> str:
+        head = f"{name}: {type_name(hints[name])}"
+        if is_a(kind, Layer) and not (field := kind.model_fields[name]).default_factory:
+            head += f" = {literal(field.default)}"
+        return f"- `{head}`" + (texts[name] and f". {one_line(texts[name])}")
+
+    return "\n".join(map(line, names))
 
 
 def member_names(kind: type) -> list[str]:
@@ -211,7 +230,8 @@ def api() -> Iterator[str]:
     yield (
         "This page, [settings and hooks](settings.md), [errors](errors.md) and [events](events.md)"
         " list the public names. The guides add the methods of the handles that these return."
-        " Everything else is private and may change, even if it has no leading underscore."
+        " Everything else is private and may change, even if it has no leading underscore. That"
+        " includes the name of any type below that has no entry of its own."
     )
     last = None
     for module, name, value in public_names():

@@ -114,7 +114,14 @@ class Namespace(HasState):
         since: datetime | float | None = None,
         prices: GivenPrices | None = None,
     ) -> list[UsageRow]:
-        """This swarm's model calls, with their tokens and their cost in dollars, for each group."""
+        """This swarm's model calls, with their tokens and their cost in dollars, for each group.
+
+        Args:
+            by: Any of `session`, `client`, `tenant`, `agent`, `model`, `day`, `purpose` and
+                `version`. Days are local. An empty list gives one total.
+            since: Only the calls that were made since this time.
+            prices: Your own prices. See `docs/guides/controlling-cost.md#prices`.
+        """
         groups, priced = checked_groups(by), Prices(prices)
         start = since.timestamp() if isinstance(since, datetime) else since
         swarm, tenant, client = self.swarm.name, self._tenant, self._sought(client)

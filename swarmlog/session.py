@@ -144,9 +144,7 @@ class Session(HasState):
     async def follow(
         self, after: int = 0, modes: str | Iterable[str] | None = None
     ) -> AsyncIterator[Chunk]:
-        """Yield the chunks after an event, then live ones, until a reply leaves the session at
-        rest.
-        """
+        """Yield the chunks after an event, then live ones, until the session comes to rest."""
         if type(after) is not int or after < 0:
             raise InvalidRequest(f"after must be the seq of an event, or 0, not {quoted(after)}.")
         chunker = Chunker(after, check_modes(modes))
@@ -171,10 +169,9 @@ class Session(HasState):
         key: str | None = None,
         cancel_on_message: bool = False,
     ) -> Timer:
-        """Set a timer, which gives the agent `text` as a notice, in whichever runtime is up by
-        then.
+        """Set a timer, which later gives the agent `text` as a notice.
 
-        It creates the session if that is new.
+        It fires once, in whichever runtime is up by then. A new session is created.
 
         Args:
             after: Seconds from now, or a `timedelta`.
@@ -402,9 +399,7 @@ class Session(HasState):
         return await self._forging("promote_tool", {"name": checked_id(name, "A tool's name")})
 
     async def evict(self, name: str) -> Any:
-        """Take a forged tool out of this session or, if it was promoted, out of all the agent's
-        sessions.
-        """
+        """Take a forged tool away. A promoted tool leaves all of the agent's sessions."""
         return await self._forging("evict_tool", {"name": checked_id(name, "A tool's name")})
 
     async def history(self, queued: bool = False) -> list[Message]:

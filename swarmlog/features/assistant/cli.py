@@ -57,13 +57,18 @@ def cli_tool(
     """A tool that runs `command`, followed by the model's `args`, with no shell.
 
     Args:
-        allow: Sub-commands, such as "lists create". `args` must start with the words of one.
-        help: The arguments that print its help, the text itself, or None.
+        allow: Sub-commands, such as "lists create". `args` must start with the words of one, so no
+            option can come first. By default anything is allowed.
+        help: The arguments that print its help, the text itself, or None. The help is read once in
+            each actor, and its first 20,000 bytes are in the prompt.
         supersedes: MCP tools that it replaces, as `tool` or `server/tool`. `*` matches anything.
         env: Its variables beside HOME, PATH and the like, or a function of the `ToolContext` that
-            gives them for each call.
-        max_output: The bytes that are kept of standard output, and of standard error.
+            gives them for each call, such as a user's token from `deps`.
+        max_output: The bytes that are kept of standard output, and of standard error. The model is
+            told of a cut. 64 MB past it, the program is stopped.
         approval: True, or a function of `args`.
+        name: By default, the name of the program or script.
+        timeout: Seconds for a call.
     """
     words = external.checked_command(command, "a cli_tool")
     name = _name_of(words) if name is None else name

@@ -42,11 +42,12 @@ Listed = Mapping[str, Any]
 
 
 class MCPServer(Capability):
-    """Give either `command`, for stdio, or `url`, for streamable HTTP or the older SSE.
+    """The tools of an MCP server. Give either `command`, for stdio, or `url`.
 
     Args:
-        auth: An `httpx2.Auth`, such as the SDK's OAuth providers, or a function that makes one.
-        env: For the command, which otherwise gets only HOME, PATH and the like.
+        auth: An `httpx2.Auth`, such as the SDK's `OAuthClientProvider`, or a function that makes
+            one in each actor. All clients share its identity.
+        env: For the command, which otherwise gets only HOME, LOGNAME, PATH, SHELL, TERM and USER.
         exclude: Tools that are never shown. In this and the other lists, `*` matches anything.
         source: What a request's `sources` call it. By default, its name.
         vendor: What a request's `vendors` call it. With none, they do not concern it.
@@ -55,6 +56,8 @@ class MCPServer(Capability):
         read_only: Likewise, the tools that change nothing. This implies `idempotent`.
         timeout: Seconds for a call, in place of `Settings.tool_timeout`.
         connect_timeout: Seconds that a turn waits for the list of tools.
+        url: A server over streamable HTTP. If it answers 400, 404 or 405, the older SSE transport
+            is tried at the same URL.
     """
 
     def __init__(

@@ -53,6 +53,11 @@ def preset(
         skills: Those beside `reports`. Given a `Skills`, it has exactly those.
         persona: A `Persona`, the workspace's instructions, True for memory alone, or False.
         keywords: As for `Agent`.
+        model: By default, the active provider's. A named model gets the provider's output cap too,
+            and its temperature if it is one of that provider's default models.
+        tools: Those beside `export_document`, whose file is in `Reply.files`.
+        settings: Each that you give replaces the preset's. Those are `max_tool_calls=8`,
+            `compact=True` and `rescue="recomplete"`.
     """
     from swarmlog.features.assistant.documents import export_document
 

@@ -84,18 +84,48 @@ class EmergentConfig(_Config):
     noun: ClassVar = "emergent setting"
 
     enabled: bool = False
+    """While this is off, forging, promoting and calling any forged tool all fail."""
     max_session_tools: Count = 10
+    """How many tools each agent may forge in each session."""
     max_agent_tools: Count = 50
+    """How many promoted tools each agent may have."""
     allow_sandbox_tools: bool = False
+    """Whether code may be forged, beside compositions."""
     persist_sandbox_source: bool = False
+    """Whether that code is stored."""
     sandbox_memory_mb: Annotated[Limit, Field(lt=2**31)] = 128
+    """The memory of each run."""
     sandbox_timeout_ms: Annotated[Limit, Field(lt=2**31)] = 5000
+    """The time of each run."""
     sandbox_runner: Runner = Field(default_factory=best_runner)
+    """Where new tools run: by default `process`, if the kernel can confine one.
+
+    A tool stays with the runner in which it passed its tests.
+    """
     promotion_threshold: PromotionThreshold = Field(default_factory=PromotionThreshold)
+    """By default `{"uses": 5, "confidence": 0.8}`.
+
+    Confidence is the share of uses that succeeded.
+    """
     judge_model: Text = JUDGE
+    """The model that judges a new tool.
+
+    A bare name means `openai/`. Unless the agent is on OpenAI, the default is the small model of
+    its own provider. A default that has been retired gives way to its successor.
+    """
     promotion_judge_model: Text = REVIEWER
+    """The model that reviews promotions.
+
+    By default that is a `judge_model` which is not OpenAI's. Failing that, an agent that is not on
+    OpenAI uses its own provider's chat model.
+    """
     judge_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Provider options for both, such as `base_url`.
+
+    Beside an `api_key`, name the `judge_model`.
+    """
     self_improvement: SelfImprovementConfig | None = None
+    """See `docs/guides/forging-tools.md#self-improvement`."""
 
     @classmethod
     def of(cls, given: "Self | Mapping[str, Any] | None") -> Self:
