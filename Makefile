@@ -35,7 +35,7 @@ demo: $(or $(wildcard $(EVERYTHING)),$(CORE))
 	@$(BIN)/python examples/support/demo.py $${MODEL:+--model "$$MODEL"}
 
 quick: $(EVERYTHING)
-	$(PYTEST) -n $(QUICK_WORKERS) -m "not (ray or postgres or browser or model or slow)" $(ARGS)
+	$(PYTEST) -n $(QUICK_WORKERS) -m "not (ray or postgres or browser or node or model or slow)" $(ARGS)
 
 test: $(EVERYTHING)
 	$(PYTEST) -n logical $(ARGS)

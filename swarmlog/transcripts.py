@@ -43,6 +43,7 @@ _FILES = (
     *("audio", "input_audio", "video", "text-plain"),
 )
 _MOST_QUOTED = 2000
+EMPTY_MESSAGE = "(An empty message.)"
 
 
 @dataclass
@@ -63,7 +64,7 @@ class _Draft:
     def finished(self) -> EarlierMessage:
         role: Any = self.role
         text = self.text or "(See the attached file.)" * bool(self.uploads)
-        text = text or "(An empty message.)" * (role == "user")
+        text = text or EMPTY_MESSAGE * (role == "user")
         calls = tuple((call, self.results.get(place)) for place, call in enumerate(self.calls))
         return EarlierMessage(
             role, text, tuple(self.uploads), calls, self.is_refusal, tuple(self.unshown)

@@ -107,11 +107,13 @@ class _UnstoredAccess(Access):
         return [] if await self._is_sessions(name) else await super().items(name, id)
 
     async def search(
-        self, name: str, query: str, limit: int | None, similarity: float | None
+        self, name: str, query: str, limit: int | None, similarity: float | None, where: Any
     ) -> list[tuple[dict[str, Any], float]]:
-        if await self._is_sessions(name):
-            return []
-        return await super().search(name, query, limit, similarity)
+        return (
+            []
+            if await self._is_sessions(name)
+            else await super().search(name, query, limit, similarity, where)
+        )
 
     async def upsert(self, name: str, items: list[dict[str, Any]]) -> None:
         pass

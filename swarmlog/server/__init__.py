@@ -2,7 +2,9 @@
 
     app.py         puts the parts together
     routes.py      the routes
-    middleware.py  checks of hosts and origins, response headers, and errors as JSON
+    chat/          the routes for chat UIs: OpenAI's Chat Completions, and AG-UI
+    middleware.py  checks of hosts and origins, and response headers
+    errors.py      errors as JSON
     callers.py     authentication: who is asking
     access.py      authorisation: what that caller may reach
     schemas.py     request and response bodies, and what a client sees of them

@@ -33,6 +33,9 @@ from swarmlog.tools.hook_calls import HookCaller
 TurnOpening = ev.TurnStarted | ev.MessageQueued
 
 _INTERNAL_ID = re.compile(r"(child|run)-[0-9a-f]{24}")
+COMPLETION = "completion-"
+_DERIVED_ID = re.compile(COMPLETION + "[0-9a-f]{24}")
+"""Such an id follows from a request. No caller can take one, or learn whether another has."""
 _NO_SESSION = "There is no such session."
 _NEEDS_OPERATOR = "Only an operator may decide that."
 
@@ -67,6 +70,9 @@ def _is_internal(session: str) -> bool:
 
 
 class SessionAccess:
+    is_new = False
+    """Whether the session did not exist when access was checked."""
+
     def __init__(self, runtime: Runtime, rights: Rights, id: str, client: str | None) -> None:
         id = qualified(id, rights.tenant)
         self._runtime, self._stream, self.rights = runtime, session_stream(id), rights
@@ -77,7 +83,13 @@ class SessionAccess:
 
     @classmethod
     async def to(
-        cls, runtime: Runtime, rights: Rights, id: str, client: str | None = None, new: bool = False
+        cls,
+        runtime: Runtime,
+        rights: Rights,
+        id: str,
+        client: str | None = None,
+        new: bool = False,
+        is_derived: bool = False,
     ) -> Self:
         """Check access. To a client, a fork or another's session looks as if it did not exist."""
         if new and _is_internal(id):
@@ -87,7 +99,8 @@ class SessionAccess:
             first = await log.read(access._stream, 0, 1)
             if first and not rights.operator and await log.is_fork(access._stream):
                 raise HTTPException(404, _NO_SESSION)
-        if new and not first:
+        if new and not first and (is_derived or not _DERIVED_ID.fullmatch(id)):
+            access.is_new = True
             return access
         if first and isinstance(created := first[0], ev.SessionCreated):
             is_own = created.client == rights.client and not rights.is_visiting
@@ -248,7 +261,7 @@ class SessionAccess:
 
     async def _check_again(self) -> None:
         """Check access again, since another client may have taken the id in the meantime."""
-        await self.to(self._runtime, self.rights, self.session.id, new=True)
+        await self.to(self._runtime, self.rights, self.session.id, new=True, is_derived=True)
 
     async def _state(self) -> SessionState:
         with self._runtime._store() as log:

@@ -13,11 +13,14 @@ from swarmlog.events.errors import ConfigurationError
 from swarmlog.runtime import Runtime
 from swarmlog.server import edits, notices, operators, workflows
 from swarmlog.server.callers import Authenticator, Identify
+from swarmlog.server.chat import ag_ui, completions
+from swarmlog.server.errors import answer_error
 from swarmlog.server.metrics import Metrics
-from swarmlog.server.middleware import RequestGuard, answer_error, checked_origins
+from swarmlog.server.middleware import RequestGuard, checked_origins
 from swarmlog.server.routes import ServerContext, router
 
 MAX_BODY_BYTES = 100 * 2**20
+_EXPOSED = "Content-Disposition", "Location", "Retry-After", "X-Session-Id", "X-Should-Retry"
 
 
 def create_app(
@@ -67,6 +70,8 @@ def assemble(
     app.include_router(notices.router)
     app.include_router(operators.router)
     app.include_router(workflows.router)
+    app.include_router(completions.router)
+    app.include_router(ag_ui.router)
     app.add_middleware(RequestGuard, allowed, metrics, local_host, authenticator.is_open)
     if allowed:
         app.add_middleware(
@@ -75,7 +80,7 @@ def assemble(
             allow_credentials=True,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["Content-Disposition", "Location", "Retry-After"],
+            expose_headers=_EXPOSED,
         )
     return app
 

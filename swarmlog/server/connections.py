@@ -11,9 +11,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from starlette.responses import JSONResponse
+from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from swarmlog.server.errors import Problem, answer_error
 
 logger = logging.getLogger("swarmlog")
 
@@ -23,10 +25,12 @@ _RESERVE = 256
 _QUIET_SECONDS = 60
 _HEAD_TIMEOUTS = 2
 """A request's head may take this many times the keep-alive, which is 5 seconds."""
-_REFUSAL = JSONResponse(
-    {"error": {"type": "overloaded", "message": "The server has too many connections. Try later."}},
+_REFUSAL = Problem(
     503,
-    {"Retry-After": "1", "Connection": "close"},
+    "overloaded",
+    "The server has too many connections. Try later.",
+    None,
+    {"Connection": "close"},
 )
 
 
@@ -107,4 +111,6 @@ class HttpConnection(H11Protocol):
 
     async def _refuse(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A probe is still answered, or the server would be restarted for being in demand."""
-        await (self._served if scope["path"] == "/health" else _REFUSAL)(scope, receive, send)
+        is_probe = scope["path"] == "/health"
+        app = self._served if is_probe else await answer_error(Request(scope), _REFUSAL)
+        await app(scope, receive, send)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from fastapi.dependencies.models import Dependant
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.datastructures import QueryParams, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -21,7 +21,7 @@ from swarmlog.events.sizes import SMALL_BYTES, Bounds, structure_bytes
 from swarmlog.sending import MAX_FILES
 from swarmlog.server.schemas import Body, NewMessage
 
-B = TypeVar("B", bound=Body)
+B = TypeVar("B", bound=BaseModel)
 
 JSON, MULTIPART = "application/json", "multipart/form-data"
 _MAX_NESTING = 64
@@ -42,6 +42,12 @@ def request_body(model: type[Body], required: bool = True) -> dict[str, Any]:
         properties = schema["properties"] | {"files": files | {"maxItems": MAX_FILES}}
         content[MULTIPART] = {"schema": schema | {"properties": properties, "required": []}}
     return {"requestBody": {"required": required, "content": content}}
+
+
+def foreign_body(description: str) -> dict[str, Any]:
+    """The OpenAPI entry of a body that another protocol defines."""
+    schema = {"type": "object", "description": description}
+    return {"requestBody": {"required": True, "content": {JSON: {"schema": schema}}}}
 
 
 class BodyLimit(NamedTuple):
@@ -82,7 +88,8 @@ def _parsed(data: bytes, model: type[B]) -> B:
     if not isinstance(fields, dict):
         raise InvalidRequest("The body must be a JSON object.")
     checked = _checked(model, well_formed(fields) if _SURROGATE.search(text) else fields)
-    if any(text.count(f'"{name}"') > 1 for name in fields):  # Only then is it worth parsing again.
+    # Another protocol's body may have any number of fields, and repeats their names further down.
+    if isinstance(checked, Body) and any(text.count(f'"{name}"') > 1 for name in fields):
         names = [name for name, _ in json.loads(text, object_pairs_hook=list, parse_int=str)]
         if twice := next((name for name in fields if names.count(name) > 1), None):
             raise InvalidRequest(f"The field {twice!r} is given twice.")
@@ -143,7 +150,8 @@ async def read_message(
 
 
 def _checked(model: type[B], fields: dict[str, Any]) -> B:
-    if unknown := next((name for name in fields if name not in model.model_fields), None):
+    unknown = next((name for name in fields if name not in model.model_fields), None)
+    if unknown and issubclass(model, Body):
         known = ", ".join(model.model_fields)
         raise InvalidRequest(f"The body cannot have {unknown[:100]!r}. It takes: {known}.")
     try:

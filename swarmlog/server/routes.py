@@ -37,10 +37,10 @@ _EVENT = {
         "data": {"type": "string", "contentMediaType": parsing.JSON},
     },
 }
-_EVENTS = {"content": {streams.MEDIA_TYPE: {"schema": _EVENT}}}
+EVENTS = {"content": {streams.MEDIA_TYPE: {"schema": _EVENT}}}
 _NOT_YET = {"model": schemas.AcceptedSchema, "description": "The message is stored"}
 _OVER = {"description": "Last-Event-ID is that of the turn's last event"}
-SENT: dict[int | str, dict[str, Any]] = {200: _EVENTS, 202: _NOT_YET, 204: _OVER}
+SENT: dict[int | str, dict[str, Any]] = {200: EVENTS, 202: _NOT_YET, 204: _OVER}
 
 
 class ServerContext(NamedTuple):
@@ -58,6 +58,11 @@ class ServerContext(NamedTuple):
     def json_limit(self, setting: SizeSetting) -> parsing.BodyLimit:
         """The largest JSON body whose text could be within that limit."""
         return parsing.BodyLimit.of_json(self.widest_limit(setting), self.max_body_bytes)
+
+    @property
+    def history_limit(self) -> parsing.BodyLimit:
+        """For a body with a whole conversation, and with the files in it."""
+        return parsing.BodyLimit(self.max_body_bytes, self.widest_limit("max_message_bytes"))
 
 
 async def _context(request: Request) -> ServerContext:
@@ -247,7 +252,7 @@ async def reply(access: Access, turn: Turn, wait: Wait = True) -> Response:
 @router.get(
     "/sessions/{session}/turns/{turn}/stream",
     response_class=Response,
-    responses={200: _EVENTS, 204: _OVER},
+    responses={200: EVENTS, 204: _OVER},
 )
 async def stream(
     request: Request,
@@ -269,7 +274,7 @@ async def stream(
         return Response(streams.RETRY, media_type=streams.MEDIA_TYPE)
 
 
-@router.get("/sessions/{session}/stream", response_class=Response, responses={200: _EVENTS})
+@router.get("/sessions/{session}/stream", response_class=Response, responses={200: EVENTS})
 async def stream_session(
     request: Request,
     context: Context,
@@ -411,7 +416,7 @@ async def pending(
     return _json(schemas.Waits(pending=visible))
 
 
-@router.get("/feed", name="feed", response_class=Response, responses={200: _EVENTS})
+@router.get("/feed", name="feed", response_class=Response, responses={200: EVENTS})
 async def events(
     context: Context,
     rights: RightsWithoutBody,

@@ -121,8 +121,8 @@ def stream(
     return response(_events(access, turn, position), gauge)
 
 
-def response(events: AsyncGenerator[str, None], gauge: Gauge) -> Response:
-    body = _kept_alive(events, gauge)
+def response(events: AsyncGenerator[str, None], gauge: Gauge, opening: str = RETRY) -> Response:
+    body = _kept_alive(events, gauge, opening)
     return StreamingResponse(body, media_type=MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
 
 
@@ -141,10 +141,12 @@ async def _events(
             await access.poll(chunker.cursor, None)
 
 
-async def _kept_alive(events: AsyncGenerator[str, None], gauge: Gauge) -> AsyncGenerator[str, None]:
+async def _kept_alive(
+    events: AsyncGenerator[str, None], gauge: Gauge, opening: str
+) -> AsyncGenerator[str, None]:
     """Add keep-alive comments. An error ends the stream, and the reader gets it on reconnecting."""
     with gauge.track_inprogress():
-        yield RETRY
+        yield opening
         while True:
             coming = asyncio.ensure_future(anext(events, None))
             try:

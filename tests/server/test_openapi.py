@@ -44,7 +44,7 @@ async def test_a_run_over_the_document_gets_no_server_error(alice, user, phases,
     ran = await asyncio.to_thread(
         subprocess.run, command, cwd=tmp_path, capture_output=True, text=True
     )
-    assert ran.returncode == 0 and "Tested: 26" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "Tested: 30" in ran.stdout, ran.stdout + ran.stderr
 
 
 async def test_no_page_is_served(alice):
