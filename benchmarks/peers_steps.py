@@ -1,6 +1,7 @@
 """DBOS's steps a second, for `workflows.py`: `python peers_steps.py FOLDER STEPS`.
 
-It runs in the peers' environment, and gives the faster of a sync and an async workflow.
+It runs in the peers' environment, and gives the faster of a sync and an async workflow. The async
+one, which is what swarmlog's workflows are, is also given by itself.
 """
 
 import asyncio
@@ -66,7 +67,8 @@ def main(folder: str, steps: str) -> None:
         rates = rate(in_thread, int(steps)), rate(lambda n: runner.run(on_loop(n)), int(steps))
         together = rate(lambda n: runner.run(side_by_side(n)), int(steps) // TOGETHER * TOGETHER)
         DBOS.destroy()
-    print(json.dumps({"dbos_steps_per_s": max(rates), "dbos_together_steps_per_s": together}))
+    alone = {"dbos_steps_per_s": max(rates), "dbos_async_steps_per_s": rates[1]}
+    print(json.dumps(alone | {"dbos_together_steps_per_s": together}))
 
 
 if __name__ == "__main__":

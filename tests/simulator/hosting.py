@@ -84,6 +84,7 @@ class Hosting:
         self.actors = {}
         self._numbers = itertools.count()
         self._is_closing = False
+        self._closing = asyncio.Lock()
         self.supervisor = self._process("supervisor")
         self.supervisor.create_task(self._supervise())
 
@@ -92,6 +93,10 @@ class Hosting:
             process.kill()
 
     async def close(self, drain):
+        async with self._closing:  # Two deploys may overlap, and a runtime's closes never do.
+            await self._close(drain)
+
+    async def _close(self, drain):
         with suppress(ActorLost, RuntimeClosed):
             await internals.close_session_host(await self.locate(""), drain)
             for name in self._swarm.subscriptions:
