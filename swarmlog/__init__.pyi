@@ -9,6 +9,10 @@ from .definitions.context import ToolContext as ToolContext
 from .definitions.context import TurnContext as TurnContext
 from .definitions.embedder import Embedder as Embedder
 from .definitions.hooks import Hooks as Hooks
+from .definitions.model import Completion as Completion
+from .definitions.model import Model as Model
+from .definitions.model import ProposedCall as ProposedCall
+from .definitions.model import ProviderError as ProviderError
 from .definitions.policy import Policy as Policy
 from .definitions.projection import Projection as Projection
 from .definitions.settings import Settings as Settings
@@ -46,6 +50,8 @@ from .features.forging.config import SelfImprovementConfig as SelfImprovementCon
 from .namespace import Tenant as Tenant
 from .projections.reply import Pending as Pending
 from .projections.reply import Reply as Reply
+from .projections.request import ModelMessage as ModelMessage
+from .projections.request import ModelRequest as ModelRequest
 from .runtime import Runtime as Runtime
 from .sandbox.limits import Limits as Limits
 from .session import Session as Session

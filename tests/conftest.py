@@ -11,11 +11,17 @@ MEMORY = "/dev/shm"
 
 # No test may reach a live provider, a real store or somebody's cluster.
 for provider in PROVIDERS.values():
-    for variable in (*provider.key_variables, provider.url_variable or ""):
+    for variable in provider.variables:
         os.environ.pop(variable, None)
 for variable in [name for name in os.environ if name.startswith(("AGENTS_", "OTEL_"))]:
     os.environ.pop(variable)
 os.environ.pop("RAY_ADDRESS", None)
+# Nor may a cloud's SDK find real credentials, or ask the cloud's metadata address for some.
+for variable in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+    os.environ.pop(variable)
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+for variable in "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "CLOUDSDK_CONFIG":
+    os.environ[variable] = os.devnull
 for variable in ("no_proxy", "NO_PROXY"):
     os.environ[variable] = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get(variable)]))
 

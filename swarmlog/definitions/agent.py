@@ -31,7 +31,7 @@ from swarmlog.definitions.checks import (
 )
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import Hooks
-from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model, is_model
+from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model, is_model, name_of
 from swarmlog.definitions.options import carry_options, check_options
 from swarmlog.definitions.providers import ENDPOINT_OPTIONS, split_model
 from swarmlog.definitions.schemas import instance_of, record, schema_of
@@ -157,7 +157,7 @@ class AgentDefinition:
             raise ConfigurationError(
                 f"The model of '{self.name}' must be 'provider/model', a Model or a function."
             )
-        return None if self.model is None else IN_PROCESS
+        return None if self.model is None else name_of(self.model)
 
     @property
     def chooses_model(self) -> bool:

@@ -12,7 +12,7 @@ from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.errors import ConfigurationError, suggestion
 
 LOCAL = "local"
-_PROVIDERS = [LOCAL, *(name for name in PROVIDERS if name not in ("anthropic", "mock"))]
+_PROVIDERS = [LOCAL, *(name for name, each in PROVIDERS.items() if each.embeds)]
 
 
 class Embedder:

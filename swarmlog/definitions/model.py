@@ -1,13 +1,14 @@
 """The interface of a model: one request in, and a `Completion` or a `ProviderError` out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeGuard, runtime_checkable
 
+from swarmlog.definitions.providers import CUSTOM
 from swarmlog.events.values import NO_USAGE, LeftOut, Native, StopReason, Usage
 from swarmlog.projections.request import ModelRequest
 
 IN_PROCESS = "mock/scripted"
-"""The name under which a model that is given as an object is recorded."""
+"""The name under which a `Model` with no name of its own is recorded."""
 
 TRANSCRIPTION = "transcription"
 """The purpose of a request whose one file is a recording, and whose answer is what it says."""
@@ -19,25 +20,38 @@ NO_ROOM = (
 
 
 class ProposedCall(NamedTuple):
+    """A tool call that a model asks for, in a `Completion`."""
+
     tool: str
+    """The tool's name."""
     arguments: str
-    """The arguments as the model wrote them: usually a JSON object, but possibly anything."""
+    """A JSON object, as the model wrote it. If it is anything else, the model is asked again."""
     provider_id: str | None = None
+    """The provider's own id for the call. Later requests have it beside their `call_id`."""
 
 
 class Completion(NamedTuple):
+    """One whole reply of a `Model`: text, tool calls, or both."""
+
     text: str = ""
-    calls: tuple[ProposedCall, ...] = ()
+    """All of the reply's text, including what was passed to `on_text`."""
+    calls: Sequence[ProposedCall] = ()
+    """The tools that the model wants called."""
     stop: StopReason = "end"
+    """`length` if the output limit cut the reply off, and `refusal` if the model declined."""
     usage: Usage = NO_USAGE
+    """The tokens of this call, for budgets and costs."""
     native: Native | None = None
     left_out: LeftOut | None = None
 
 
 class ProviderError(Exception):
-    """A model gave no reply.
+    """A model gave no reply. A `Model` raises it to say whether asking again may help.
 
-    `transient` says that the same request may yet get one, and `too_long` that a shorter one may.
+    Args:
+        transient: The same request may yet get a reply, so it is sent again after a pause.
+        retry_after: The seconds that this pause lasts at least.
+        too_long: A shorter request may get a reply, so the conversation is cut and sent again.
     """
 
     def __init__(
@@ -59,12 +73,27 @@ class ProviderError(Exception):
 
 @runtime_checkable
 class Model(Protocol):
+    """Your own way to a model, such as a company's gateway: any object with `complete`.
+
+    If it has the attribute `name`, its replies are recorded and priced as `custom/<name>`.
+    See `docs/reference/providers.md#your-own-model`.
+    """
+
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Completion:
-        """Make one attempt, passing on text as it comes. Raises `ProviderError`."""
+        """Make one attempt at a reply. swarmlog sees to time limits, retries and fallbacks.
+
+        Args:
+            on_text: Takes each piece of the text as it comes, for callers that stream.
+        """
 
 
 def is_model(given: object) -> TypeGuard[Model]:
     return hasattr(given, "complete") and not isinstance(given, type)
+
+
+def name_of(model: Model) -> str:
+    name = getattr(model, "name", None)
+    return f"{CUSTOM}/{name.strip()}" if isinstance(name, str) and name.strip() else IN_PROCESS
 
 
 class ModelObject(NamedTuple):

@@ -8,7 +8,13 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from swarmlog.definitions.checks import UNSENDABLE, fits_a_header, is_http, not_a_flag, problems
-from swarmlog.definitions.providers import PORTABLE, PROVIDERS, SECRET_OPTIONS, split_model
+from swarmlog.definitions.providers import (
+    PLACES,
+    PORTABLE,
+    SECRET_OPTIONS,
+    provider_of,
+    split_model,
+)
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.plain import to_plain
 
@@ -27,6 +33,8 @@ class Options(BaseModel):
 
     base_url: str | None = None
     api_key: str | None = None
+    region: str | None = Field(default=None, pattern=PLACES["region"])
+    project: str | None = Field(default=None, pattern=PLACES["project"])
     extra_headers: dict[str, str] | None = None
     extra_body: dict[str, Any] | None = None
     max_tokens: int | None = Field(default=None, ge=1)
@@ -81,7 +89,7 @@ class Options(BaseModel):
 def check_options(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options as plain values. Raises if the model's provider lacks one of them."""
     name, _ = split_model(model)
-    offered = PROVIDERS[name].options
+    offered = provider_of(model).options
     try:
         typed = Options.model_validate(dict(options))
         checked: dict[str, Any] = to_plain(typed.model_dump(exclude_none=True))

@@ -11,11 +11,15 @@ from swarmlog.definitions.checks import UNSENDABLE, fits_a_header, is_http
 from swarmlog.events.errors import ConfigurationError, suggestion
 
 _EXAMPLE = "anthropic/claude-sonnet-4-6"
+CUSTOM = "custom"
+"""It stands in the provider's place in the name of a user's own `Model`."""
+PLACES = {"region": r"^[a-z0-9]+(-[a-z0-9]+)*$", "project": r"^[a-z0-9]+([-.:][a-z0-9]+)*$"}
+"""The forms of a cloud's options. They become parts of the address that gets the credentials."""
 
 SECRET_OPTIONS = frozenset({"api_key", "extra_headers"})
 """These options are never stored."""
 
-CONNECTION = SECRET_OPTIONS | {"base_url"}
+CONNECTION = SECRET_OPTIONS | {"base_url", "region", "project"}
 ENDPOINT_OPTIONS = frozenset({"api_key", "base_url"})
 """With either of these options, no key is read from the environment."""
 
@@ -25,9 +29,9 @@ PORTABLE = frozenset({"temperature", "top_p", "max_tokens", "stop"})
 SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 """Many current models refuse these options."""
 
-_COMMON = CONNECTION | PORTABLE | {"extra_body", "reasoning_effort"}
+_COMMON = SECRET_OPTIONS | PORTABLE | {"base_url", "extra_body", "reasoning_effort"}
 _CHAT = _COMMON | {"frequency_penalty", "presence_penalty", "seed"}
-_MESSAGES = _COMMON | {"top_k", "thinking", "prompt_cache", "web_search"}
+_MESSAGES = _COMMON | {"top_k", "thinking", "prompt_cache"}
 
 RETIREMENTS = {
     "anthropic/claude-3-opus": (date(2026, 1, 5), "anthropic/claude-opus-5-5"),
@@ -65,6 +69,19 @@ class Provider(NamedTuple):
     """Whether it demands a thought signature on the calls in a history."""
     media_limits: MediaLimits = MediaLimits()
     transcribes: bool = False
+    embeds: bool = True
+    needs_key: bool = True
+    renames: Mapping[str, str] = {}
+    """Its own names for fields of OpenAI's protocols."""
+    has_strict_history: bool = False
+    """Whether call ids must have nine characters, and only a reply may follow a tool's result."""
+    place_variables: Mapping[str, tuple[str, ...]] = {}
+    """For a cloud, the variables that stand in for each of the options `region` and `project`."""
+
+    @property
+    def variables(self) -> list[str]:
+        places = (name for names in self.place_variables.values() for name in names)
+        return [*self.key_variables, *filter(None, [self.url_variable]), *places]
 
 
 _GEMINI = Provider(
@@ -81,8 +98,34 @@ PROVIDERS = {
         "https://api.anthropic.com",
         ("ANTHROPIC_API_KEY",),
         "ANTHROPIC_BASE_URL",
-        _MESSAGES,
+        _MESSAGES | {"web_search"},
         media_limits=MediaLimits(100, 21_000_000, documents=True),
+        embeds=False,
+    ),
+    "bedrock": Provider(
+        "messages",
+        "https://bedrock-runtime.{region}.amazonaws.com",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        _MESSAGES | {"region"},
+        media_limits=MediaLimits(documents=True),
+        embeds=False,
+        needs_key=False,
+        place_variables={"region": ("AWS_REGION", "AWS_DEFAULT_REGION")},
+    ),
+    "vertex": Provider(
+        "messages",
+        "https://{region}-aiplatform.googleapis.com/v1",
+        (),
+        "ANTHROPIC_VERTEX_BASE_URL",
+        _MESSAGES | {"region", "project"},
+        media_limits=MediaLimits(100, 20_000_000, documents=True),
+        embeds=False,
+        needs_key=False,
+        place_variables={
+            "region": ("CLOUD_ML_REGION",),
+            "project": ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT"),
+        },
     ),
     "openai": Provider(
         "responses",
@@ -136,14 +179,49 @@ PROVIDERS = {
         _CHAT | {"prompt_cache"},
         media_limits=MediaLimits(documents=True),
     ),
+    "mistral": Provider(
+        "chat",
+        "https://api.mistral.ai/v1",
+        ("MISTRAL_API_KEY",),
+        "MISTRAL_BASE_URL",
+        _CHAT,
+        frozenset({"stream_options"}),
+        media_limits=MediaLimits(8),
+        renames={"seed": "random_seed", "dimensions": "output_dimension"},
+        has_strict_history=True,
+    ),
+    "deepseek": Provider(
+        "chat",
+        "https://api.deepseek.com",
+        ("DEEPSEEK_API_KEY",),
+        "DEEPSEEK_BASE_URL",
+        _CHAT - {"seed"},
+        frozenset({"response_format", "parallel_tool_calls"}),
+        embeds=False,
+    ),
+    "ollama": Provider(
+        "chat",
+        "http://127.0.0.1:11434/v1",
+        ("OLLAMA_API_KEY",),
+        "OLLAMA_HOST",
+        _CHAT,
+        frozenset({"parallel_tool_calls"}),
+        needs_key=False,
+    ),
     "mock": Provider(
         "mock",
         None,
         (),
         None,
-        _CHAT | _MESSAGES,
+        _CHAT | _MESSAGES | CONNECTION | {"web_search"},
         media_limits=MediaLimits(100, 2**31, documents=True),
+        embeds=False,
     ),
+}
+_WIDE_VERTEX_URLS = {
+    "global": "https://aiplatform.googleapis.com/v1",
+    "us": "https://aiplatform.us.rep.googleapis.com/v1",
+    "eu": "https://aiplatform.eu.rep.googleapis.com/v1",
 }
 
 
@@ -154,11 +232,17 @@ def split_model(model: str) -> tuple[str, str]:
         raise ConfigurationError(
             f"The model '{model}' is not of the form provider/model, such as '{_EXAMPLE}'."
         )
-    if provider.lower() not in PROVIDERS:
+    if provider.lower() not in PROVIDERS and provider != CUSTOM:
         raise ConfigurationError(
             f"Unknown provider '{provider}'. {suggestion(provider, PROVIDERS)}"
         )
     return provider.lower(), name
+
+
+def provider_of(model: str) -> Provider:
+    """A user's own `Model` takes every option and file, as the mock provider does."""
+    name, _ = split_model(model)
+    return PROVIDERS["mock" if name == CUSTOM else name]
 
 
 def media_limits(model: str, options: Mapping[str, Any]) -> MediaLimits:
@@ -166,7 +250,7 @@ def media_limits(model: str, options: Mapping[str, Any]) -> MediaLimits:
 
     Few OpenAI-compatible servers read PDFs, and some drop them silently, so they get none.
     """
-    provider = PROVIDERS[split_model(model)[0]]
+    provider = provider_of(model)
     is_other = provider.protocol == "responses" and options.get("base_url")
     return MediaLimits() if is_other else provider.media_limits
 
@@ -180,6 +264,16 @@ def retirement(model: str) -> str:
     return f" The last day of '{family}' is {last_day}. Its successor is '{successor}'."
 
 
+class Cloud(NamedTuple):
+    """Where Claude is served by a cloud, and not by Anthropic."""
+
+    name: str
+    uses_credentials: bool
+    """Whether the cloud's SDK signs in with the credentials that it finds, for lack of a key."""
+    region: str
+    project: str = ""
+
+
 class Endpoint(NamedTuple):
     provider: Provider
     protocol: str
@@ -191,6 +285,7 @@ class Endpoint(NamedTuple):
     sdk_headers: bool = False
     """Whether requests may carry the headers that the SDK reads from the environment."""
     lacks: frozenset[str] = frozenset()
+    cloud: Cloud | None = None
 
     def __repr__(self) -> str:
         return f"Endpoint({self.host!r})"
@@ -201,7 +296,7 @@ class Endpoint(NamedTuple):
 
 
 def needs_no_key(model: str) -> bool:
-    return PROVIDERS[split_model(model)[0]].protocol == "mock"
+    return provider_of(model).protocol == "mock"
 
 
 def endpoint(model: str, options: Mapping[str, Any], has_own_key: bool = False) -> Endpoint:
@@ -210,8 +305,7 @@ def endpoint(model: str, options: Mapping[str, Any], has_own_key: bool = False) 
     Args:
         has_own_key: A function has given the key, so the environment's key and headers stay out.
     """
-    name, _ = split_model(model)
-    provider = PROVIDERS[name]
+    name, provider = split_model(model)[0], provider_of(model)
     if provider.protocol == "mock":
         return Endpoint(provider, "mock", "")
     key, source, given = options.get("api_key"), "the option api_key", options.get("base_url")
@@ -222,7 +316,11 @@ def endpoint(model: str, options: Mapping[str, Any], has_own_key: bool = False) 
                 "used in its place. Use a model of that key's provider, or give this one a key."
             )
         key, source = _key_from_environment(model, provider)
-    url = (given or _url_from_environment(model, provider)).rstrip("/")
+    cloud = None
+    if provider.place_variables:
+        place = {each: _place(model, each, options) for each in provider.place_variables}
+        cloud = Cloud(name, not (key or given), **place)
+    url = (given or _url_from_environment(model, provider, cloud)).rstrip("/")
     protocol, lacks = provider.protocol, provider.lacks
     is_stand_in = name == "openai" and given
     if protocol == "responses" and (is_stand_in or _needs_chat(options)):
@@ -232,13 +330,15 @@ def endpoint(model: str, options: Mapping[str, Any], has_own_key: bool = False) 
                 "seed and the penalties rule out. For a gateway, set OPENAI_BASE_URL instead."
             )
         protocol, lacks = "chat", lacks if is_stand_in else frozenset({"max_tokens"})
-    elif protocol == "messages":
+    elif name == "ollama" and not urlsplit(url).path:
+        url += "/v1"
+    elif name == "anthropic":
         url = url.removesuffix("/v1")  # It is a part of the protocol's path.
     if name == "azure" and not url.endswith("/v1"):
         url = f"{url.removesuffix('/openai')}/openai/v1"
     headers = options.get("extra_headers") or {}
     sdk_headers = name in _SDK_MAKERS and not (given or has_own_key)
-    return Endpoint(provider, protocol, url, key, source, headers, sdk_headers, lacks)
+    return Endpoint(provider, protocol, url, key, source, headers, sdk_headers, lacks, cloud)
 
 
 def _needs_chat(options: Mapping[str, Any]) -> bool:
@@ -247,19 +347,40 @@ def _needs_chat(options: Mapping[str, Any]) -> bool:
     return "seed" in options or any(options.get(name) for name in names)
 
 
-def _key_from_environment(model: str, provider: Provider) -> tuple[str, str]:
+def _key_from_environment(model: str, provider: Provider) -> tuple[str | None, str]:
     for variable in provider.key_variables:
         if key := os.environ.get(variable, "").strip():
             if not fits_a_header(key):
                 raise ConfigurationError(f"{variable} {UNSENDABLE}. Set it again.")
             return key, variable
+    if not provider.needs_key:
+        return None, ""
     raise ConfigurationError(f"The model '{model}' needs a key. Set {provider.key_variables[0]}.")
 
 
-def _url_from_environment(model: str, provider: Provider) -> str:
-    variable = provider.url_variable or ""
-    if not (url := os.environ.get(variable, "").strip() or provider.url):
+def _place(model: str, option: str, options: Mapping[str, Any]) -> str:
+    """No region is a default, since it says where a client's data goes."""
+    if given := options.get(option):
+        return str(given)
+    for variable in (variables := provider_of(model).place_variables[option]):
+        if found := os.environ.get(variable, "").strip():
+            if not re.fullmatch(PLACES[option], found):
+                raise ConfigurationError(f"{variable} is not the name of a {option}.")
+            return found
+    raise ConfigurationError(
+        f"The model '{model}' needs a {option}. Set {variables[0]}, or the option {option}."
+    )
+
+
+def _url_from_environment(model: str, provider: Provider, cloud: Cloud | None) -> str:
+    variable, usual = provider.url_variable or "", provider.url
+    if cloud and usual:
+        wide = _WIDE_VERTEX_URLS.get(cloud.region) if cloud.name == "vertex" else None
+        usual = wide or usual.format(region=cloud.region)
+    if not (url := os.environ.get(variable, "").strip() or usual):
         raise ConfigurationError(f"The model '{model}' needs an address. Set {variable}.")
+    if variable == "OLLAMA_HOST" and "://" not in url:  # Ollama itself takes a bare host there.
+        url = f"http://{url}" if re.search(r":\d+(/|$)", url) else f"http://{url.rstrip('/')}:11434"
     if not is_http(url):
         raise ConfigurationError(f"{variable} must start with http:// or https://.")
     return url

@@ -38,9 +38,12 @@ DEFAULTS = {
     "openrouter": ProviderDefaults(
         "anthropic/claude-sonnet-4.6", "anthropic/claude-haiku-4.5", temperature=0.1
     ),
+    "mistral": ProviderDefaults("mistral-medium-latest", "mistral-small-latest"),
+    # It thinks unless it is told not to, and that counts toward the cap.
+    "deepseek": ProviderDefaults("deepseek-flash", "deepseek-flash", 4096 + _UNBUDGETED_THINKING),
     "mock": ProviderDefaults("chat", "small", temperature=0.1),
 }
-"""Azure has no default models, since its users name their own deployments."""
+"""The clouds and Ollama have no default models, since each account or machine has its own."""
 
 
 def current(default: str) -> str:

@@ -4,7 +4,7 @@
     protocol, formatting, failures     what the protocols share
     anthropic_client, openai_client    the only importers of the SDKs, loaded on first use
     http_model, connections            a model behind an endpoint, and the pool of clients
-    scripted                           models that need no network
+    scripted, custom                   models that need no network, and users' own
     retries, thinking                  what every reply passes through
     embedders                          text to vectors
 

@@ -1,5 +1,7 @@
 """The Chat Completions protocol, with the deviations of the many servers that imitate it."""
 
+import base64
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
+from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.values import Native, StopReason, Usage
 from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
 from swarmlog.providers import formatting
@@ -77,7 +80,8 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
         **{name: options.get(name) for name in _PASSED},
         **{cap: options.get("max_tokens")},
     )
-    return {name: value for name, value in body.items() if name not in target.lacks}
+    renames = target.endpoint.provider.renames
+    return {renames.get(name, name): it for name, it in body.items() if name not in target.lacks}
 
 
 def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
@@ -98,7 +102,26 @@ def _messages(request: ModelRequest, target: RequestTarget) -> list[Json]:
             message.pop(name, None)
     if _is_routed_claude(target) and formatting.is_caching(request, target):
         _mark_for_cache(request, messages)
-    return messages
+    return [*_strictly(messages)] if target.endpoint.provider.has_strict_history else messages
+
+
+def _strictly(messages: list[Json]) -> Iterator[Json]:
+    """Mistral takes only its own form of call id, and no user's message after a tool's result."""
+    last = None
+    for message in messages:
+        if (last, message["role"]) == ("tool", "user"):
+            yield {"role": "assistant", "content": "(The results are noted.)"}
+        if (last := message["role"]) == "tool":
+            message["tool_call_id"] = _nine_characters(message["tool_call_id"])
+        for call in message.get("tool_calls", ()):
+            call["id"] = _nine_characters(call["id"])
+        yield message
+
+
+def _nine_characters(id: str) -> str:
+    if len(id) == 9 and id.isalnum():
+        return id
+    return base64.b32encode(hashlib.sha256(id.encode()).digest()).decode()[:9]
 
 
 def _images_after_results(messages: list[ModelMessage]) -> Iterator[ModelMessage]:
@@ -114,7 +137,8 @@ def _images_after_results(messages: list[ModelMessage]) -> Iterator[ModelMessage
 def _demands_reasoning(messages: list[Json], target: RequestTarget) -> bool:
     """DeepSeek refuses a reply without the field, even one that another model wrote."""
     is_named = "deepseek" in f"{target.model} {target.endpoint.host}".lower()
-    is_direct = is_named and target.endpoint.provider.protocol == "responses"
+    provider = target.endpoint.provider
+    is_direct = provider is PROVIDERS["deepseek"] or (is_named and provider.protocol == "responses")
     return is_direct or any("reasoning_content" in each for each in messages)
 
 
@@ -193,7 +217,7 @@ class ChatReader(ReplyReader):
             native_reason = choice.get("native_finish_reason")
             if "malformed_function_call" in f"{reason} {native_reason}".lower():
                 raise Rejected({"code": "malformed_function_call", "message": "It is malformed."})
-            if choice.get("error") or reason == "error":
+            if choice.get("error") or reason in ("error", "insufficient_system_resource"):
                 raise Rejected(choice.get("error") or "The reply broke off.")
             if "delta" in choice or not self._text:
                 self._add(choice.get("delta", choice.get("message")) or {})

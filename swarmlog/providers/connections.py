@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from swarmlog.definitions.model import Model
-from swarmlog.definitions.providers import PROVIDERS, Endpoint, endpoint, split_model
+from swarmlog.definitions.providers import CUSTOM, Cloud, Endpoint, endpoint, provider_of
+from swarmlog.events.errors import ConfigurationError
 from swarmlog.providers.http_model import HttpModel, UnsupportedFields
 from swarmlog.providers.protocol import ApiClient
 from swarmlog.providers.scripted import MockModel
@@ -18,8 +19,8 @@ MAX_CLIENTS = 16
 CALLS_PER_CLIENT = 32
 """Through a proxy, a client scans all its connections twice per call, so many calls get several."""
 
-_Address = tuple[str, str, int]
-"""A protocol, a URL, and the number of the client among those for that URL."""
+_Address = tuple[str, str, Cloud | None, int]
+"""A protocol, a URL, its cloud, and the number of the client among those for that URL."""
 
 
 class Connections:
@@ -38,6 +39,8 @@ class Connections:
         is_fallback: bool = False,
         has_own_key: bool = False,
     ) -> Model:
+        if name.startswith(f"{CUSTOM}/"):
+            raise ConfigurationError("It is the name of a Model. Give the agent that object.")
         found = endpoint(name, options, has_own_key)
         if found.protocol == "mock":
             return MockModel()
@@ -45,7 +48,7 @@ class Connections:
 
     def warm(self, name: str) -> None:
         """Import what this model needs, so that its first call is not slow."""
-        if (protocol := PROVIDERS[split_model(name)[0]].protocol) != "mock":
+        if (protocol := provider_of(name).protocol) != "mock":
             _sdk(protocol)
 
     async def close(self) -> None:
@@ -54,7 +57,8 @@ class Connections:
 
     @asynccontextmanager
     async def borrow(self, endpoint: Endpoint) -> AsyncIterator[ApiClient]:
-        addresses = ((endpoint.protocol, endpoint.url, number) for number in itertools.count())
+        place = endpoint.protocol, endpoint.url, endpoint.cloud
+        addresses = ((*place, number) for number in itertools.count())
         address = next(each for each in addresses if self._borrowed[each] < CALLS_PER_CLIENT)
         self._borrowed[address] += 1
         try:
@@ -68,14 +72,22 @@ class Connections:
                 await self._clients.pop(idle).close()
 
     async def _open(self, address: _Address) -> None:
-        protocol, url, _ = address
+        protocol, url, cloud, _ = address
         async with self._opening:
             if address not in self._clients:
                 # Importing the SDK and loading certificates would block every other stream.
-                self._clients[address] = await asyncio.to_thread(lambda: _sdk(protocol)(url))
+                self._clients[address] = await asyncio.to_thread(_client, protocol, url, cloud)
 
     def _oldest_idle(self) -> _Address | None:
         return next((each for each in self._clients if each not in self._borrowed), None)
+
+
+def _client(protocol: str, url: str, cloud: Cloud | None) -> ApiClient:
+    if cloud:
+        from swarmlog.providers import anthropic_client
+
+        return anthropic_client.CloudClient(url, cloud)
+    return _sdk(protocol)(url)
 
 
 def _sdk(protocol: str) -> Callable[[str], ApiClient]:

@@ -40,7 +40,7 @@ class HttpEmbedder:
             model=split_model(self._model)[1],
             input=well_formed(texts),
             encoding_format="float",
-            dimensions=self._embedder.dimensions,
+            **{found.provider.renames.get("dimensions", "dimensions"): self._embedder.dimensions},
         )
         try:
             async with self._connections.borrow(found) as client, asyncio.timeout(timeout):

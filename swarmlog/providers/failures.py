@@ -18,6 +18,7 @@ _STATUS_OF_KIND = {
     "invalid_request_error": 400,
     "context_length_exceeded": 400,
     "invalid_prompt": 400,
+    "validationException": 400,
     "authentication_error": 401,
     "invalid_api_key": 401,
     "billing_error": 402,
@@ -28,6 +29,7 @@ _STATUS_OF_KIND = {
     "request_too_large": 413,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "throttlingException": 429,
 }
 _LASTING_KIND = re.compile("invalid|image|policy|mismatch")
 _UNFIT = re.compile("image|multimodal")
@@ -90,14 +92,10 @@ class Rejected(Exception):
         if self.too_long:
             return ProviderError(message, too_long=True)
         if status in (401, 403) or (status == 400 and "api key" in said.lower()):
-            message += (
-                f" Check the key in {endpoint.key_source}."
-                if endpoint.key
-                else " No key was sent: with a base_url, give the option api_key."
-            )
+            message += f" {_key_advice(endpoint)}"
         elif 300 <= status < 400:
             message += " Redirects are not followed, so give the final address."
-        elif self.of_path and endpoint.url != endpoint.provider.url:
+        elif self.of_path and endpoint.url != endpoint.provider.url and not endpoint.cloud:
             message += " Check the address: most end in /v1, and have nothing after it."
         elif status in (404, 410) or (status == 400 and "model" in said.lower()):
             message += retirement(model)
@@ -105,6 +103,16 @@ class Rejected(Exception):
         if "insufficient_quota" in self.kinds or self.headers.get("x-should-retry") == "false":
             transient = False
         return ProviderError(message, transient, self.retry_after)
+
+
+def _key_advice(endpoint: Endpoint) -> str:
+    if endpoint.key:
+        return f"Check the key in {endpoint.key_source}."
+    if endpoint.cloud and endpoint.cloud.uses_credentials:
+        return "Check the cloud's credentials on this machine, and their access to the model."
+    if endpoint.key_source:
+        return "No key was sent: with a base_url, give the option api_key."
+    return f"No key was sent. Set {endpoint.provider.key_variables[0]}."
 
 
 def _text(said: Any) -> str:
@@ -162,4 +170,6 @@ def without_keys(text: str, key: str | None, headers: Mapping[str, str]) -> str:
         # A short one, such as "x", is also a part of ordinary words.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
         text = re.sub(pattern, "[hidden]", text)
+    # When AWS refuses a signature, it quotes the headers that were signed.
+    text = re.sub(r"(?<=x-amz-security-token:)[\w+/=]+", "[hidden]", text)
     return re.sub(r"(?<![\w-])[\w-]+\*{3,}[\w-]*", "[hidden]", text)

@@ -61,17 +61,24 @@ def write(request: ModelRequest, target: RequestTarget) -> Json:
         **{name: options.get(name) for name in ("temperature", "top_p", "top_k", "thinking")},
         **_tools(request, said),
     )
-    return body | _cache_marks(request, body) if formatting.is_caching(request, target) else body
+    is_caching = formatting.is_caching(request, target)
+    return body | _cache_marks(request, body, target) if is_caching else body
 
 
-def _cache_marks(request: ModelRequest, body: Json) -> Json:
+def _cache_marks(request: ModelRequest, body: Json, target: RequestTarget) -> Json:
     marks: Json = {}
     size = len(str(body.get("tools", "")))
     if size >= WORTH_CACHING:  # The tools stay cached when the system prompt changes.
         marks["tools"] = [*body["tools"][:-1], body["tools"][-1] | CACHED]
     if "system" in body:
         marks["system"] = formatting.cached_system(request, body["system"], size)
-    return marks | CACHED if formatting.caches_conversation(request) else marks
+    if not formatting.caches_conversation(request):
+        return marks
+    if not target.endpoint.cloud:
+        return marks | CACHED
+    *earlier, last = body["messages"]  # The clouds take a mark on a block, but not on the request.
+    content = [*last["content"][:-1], last["content"][-1] | CACHED]
+    return marks | {"messages": [*earlier, last | {"content": content}]}
 
 
 def _tools(request: ModelRequest, said: list[ModelMessage]) -> Json:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import Choice
-from swarmlog.definitions.model import IN_PROCESS, Completion, Model, ProviderError, is_model
+from swarmlog.definitions.model import Completion, Model, ProviderError, is_model, name_of
 from swarmlog.definitions.options import carry_options
 from swarmlog.definitions.settings import Settings
 from swarmlog.events import ambient
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.projections.request import ModelRequest
 from swarmlog.providers.connections import Connections
-from swarmlog.providers.failures import without_keys
+from swarmlog.providers.custom import CustomModel
 from swarmlog.providers.thinking import ThinkingFilter, may_omit_opener, without_thinking
 
 logger = logging.getLogger("swarmlog")
@@ -82,8 +82,8 @@ async def complete_with_retries(
     async def attempt(name: str) -> Answered:
         nonlocal is_retry
         own = options if name == first else carry_options(options, first, name)
-        if is_model(given) and name == IN_PROCESS:
-            model = given
+        if is_model(given) and name == name_of(given):
+            model: Model = CustomModel(given)
         else:
             model = connections.model(name, own, name != first, choice.has_own_key)
         async with slot:
@@ -174,7 +174,7 @@ async def _once(
             return await model.complete(request, on_text)
     except TimeoutError:
         raise ProviderError(f"No reply came within {timeout:g} s.", transient=True) from None
-    except Exception as error:  # The user's own model may quote the key that it was given.
-        failure = error if isinstance(error, ProviderError) else ProviderError(describe(error))
-        key, headers = request.options.get("api_key"), request.options.get("extra_headers")
-        raise failure.reworded(without_keys(str(failure), key, headers or {})) from None
+    except ProviderError:
+        raise
+    except Exception as error:
+        raise ProviderError(describe(error)) from error

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from swarmlog.definitions.providers import CUSTOM
 from swarmlog.events.errors import InvalidRequest, quoted, suggestion
 from swarmlog.events.values import Usage
 
@@ -107,7 +108,9 @@ def _table() -> "DataSnapshot":
 @lru_cache(100_000)
 def _bundled_rates(model: str, day: int, tier: int) -> Rates | None:
     provider, _, name = model.partition("/")
-    if provider == "mock":
+    if provider == CUSTOM and "/" in name:  # It is named for the model behind it.
+        return _bundled_rates(name, day, tier)
+    if provider in ("mock", "ollama", CUSTOM):
         return None
     try:
         _, found = _table().find_provider_model(name, None, provider, None)

@@ -18,6 +18,7 @@ from swarmlog.projections.state import OpenCall, SessionState, Turn
 from swarmlog.tracing.context import FinishedSpan, TraceContext
 
 _PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "google": "gcp.gemini"}
+_PROVIDERS |= {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "mistral": "mistral_ai"}
 """The providers for which the conventions have another name than ours."""
 _FINISH_REASONS = {"end": "stop", "refusal": "content_filter", "invalid": "error"}
 _MAX_CONTENT_CHARS = 100_000

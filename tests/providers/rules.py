@@ -6,6 +6,7 @@ import re
 from datetime import date
 from functools import cache
 from io import BytesIO
+from itertools import pairwise
 
 
 class Refused(Exception):
@@ -23,7 +24,7 @@ def fault(seen, signed):
     try:
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
         need(body["model"] and body["stream"] is True, "model and stream are required")
-        unknown = body.keys() - _fields(seen.protocol)
+        unknown = body.keys() - (_VENDOR_FIELDS.get(seen.vendor) or _fields(seen.protocol))
         if seen.headers.get("anthropic-version") == "2023-06-01":
             unknown -= _SAMPLING
         need(not unknown, f"unknown fields {unknown}")
@@ -40,6 +41,37 @@ def fault(seen, signed):
 
 _WITH_TOOLS = {"tool_choice", "parallel_tool_calls"}
 _SAMPLING = {"temperature", "top_p", "top_k"}
+_BASIC = {"model", "messages", "stream", "temperature", "top_p", "max_tokens", "stop", "tools"}
+_BASIC |= {"tool_choice", "response_format", "reasoning_effort"}
+_BASIC |= {"presence_penalty", "frequency_penalty"}
+_VENDOR_FIELDS = {
+    "mistral": _BASIC | {"random_seed", "parallel_tool_calls"},
+    "ollama": _BASIC | {"seed", "stream_options"},
+    "deepseek": _BASIC | {"thinking", "stream_options"},
+}
+"""Mistral's are among those of its SDK, and the others among those of their documentation."""
+_OLD_VERSIONS = {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
+
+
+def cloud_fault(seen):
+    """What Bedrock and Vertex refuse, beside what Anthropic does."""
+    body = seen.body
+    try:
+        need(body["anthropic_version"] in ("2026-10-21", _OLD_VERSIONS[seen.vendor]), "version")
+        need(not body.keys() & {"model", "cache_control"}, "extra inputs are not permitted")
+        need(body.get("stream") is (True if seen.vendor == "vertex" else None), "stream")
+        need(all("input_schema" in each for each in body.get("tools", ())), "an unknown tool type")
+    except (Refused, LookupError) as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def as_messages(seen, model):
+    """A request to a cloud, as the request to Anthropic that it stands for."""
+    body = seen.body | {"model": model, "stream": True}
+    version = body.pop("anthropic_version", None)
+    headers = {"anthropic-version": "2023-06-01" if version in _OLD_VERSIONS.values() else version}
+    return seen._replace(body=body, headers=seen.headers | headers)
 
 
 @cache
@@ -220,7 +252,15 @@ def _thinking(block, before, signed):
         asked = asked | {"messages": asked["messages"][:-1]}
     need(block["thinking"] == thought, "a thinking block was modified")
     for name in ("model", "system", "tools", "messages"):
-        need(before.get(name) == asked.get(name), f"{name} changed before a thinking block")
+        then, now = (_unmarked(each.get(name)) for each in (asked, before))
+        need(then == now, f"{name} changed before a thinking block")
+
+
+def _unmarked(part):
+    """A cache mark is no content: a conversation moves it to its end with each request."""
+    if isinstance(part, dict):
+        return {name: _unmarked(each) for name, each in part.items() if name != "cache_control"}
+    return list(map(_unmarked, part)) if isinstance(part, list) else part
 
 
 def _responses(seen, signed):
@@ -311,6 +351,7 @@ _REASONING = {
     "deepseek": ("reasoning_content",),
     "llamacpp": ("reasoning_content",),
     "groq": ("reasoning",),
+    "ollama": ("reasoning",),
     "together": ("reasoning",),
     "openrouter": ("reasoning", "reasoning_details"),
 }
@@ -348,7 +389,17 @@ def _openrouter_chat(body, signed):
         need(named <= ids, "reasoning_details names no call of its message")
 
 
+def _mistral_chat(body, signed):
+    roles = [each["role"] for each in body["messages"]]
+    need(("tool", "user") not in pairwise(roles), "unexpected role 'user' after role 'tool'")
+    need(roles[-1] in ("user", "tool"), "the last role must be user or tool")
+    for reply in _replies(body):
+        for each in reply.get("tool_calls", ()):
+            need(re.fullmatch("[a-zA-Z0-9]{9}", each["id"]), "a call id must have 9 characters")
+
+
 def _deepseek_chat(body, signed):
+    need(body.get("response_format", {}).get("type") != "json_schema", "this type is unavailable")
     if "tools" in body:
         need(all("reasoning_content" in each for each in _replies(body)), "no reasoning_content")
 
@@ -363,6 +414,7 @@ _CHAT_RULES = {
     "gemini": _gemini_chat,
     "openrouter": _openrouter_chat,
     "deepseek": _deepseek_chat,
+    "mistral": _mistral_chat,
     "cohere": _cohere_chat,
 }
 

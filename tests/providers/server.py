@@ -31,6 +31,11 @@ __all__ = ["KEY", "PROTOCOLS", "Call", "Fail", "Raw", "Say", "Server", "call", "
 KEY = "sk-test-0123456789abcdef"
 PROTOCOLS = ("messages", "responses", "chat")
 _PATHS = {"messages": "messages", "responses": "responses", "chat/completions": "chat"}
+_CLOUD_PATHS = {
+    "bedrock": "model/{model}/invoke-with-response-stream",
+    "vertex": "projects/{project}/locations/{region}/publishers/anthropic/models/"
+    "{model}:streamRawPredict",
+}
 _MODELS = {
     "messages": ("anthropic/claude-sonnet-5-5", "ANTHROPIC"),
     "responses": ("openai/gpt-5.4-mini", "OPENAI"),
@@ -90,9 +95,12 @@ class Server:
             url = self.url.removesuffix("v1") + f"as/{protocol}/v1"
             if not vendor.url_variable:
                 return {"model": vendor.model, "options": {"base_url": url}}
-            monkeypatch.setenv(vendor.key_variable, KEY)
-            monkeypatch.setenv(vendor.url_variable, url)
-            return {"model": vendor.model}
+            keys = {vendor.key_variable: KEY} if vendor.key_variable else {}
+            for name, value in (vendor.variables | keys | {vendor.url_variable: url}).items():
+                monkeypatch.setenv(name, value)
+            # With no key, Google's SDK would look for the machine's credentials.
+            options = {"options": {"api_key": KEY}} if protocol == "vertex" else {}
+            return {"model": vendor.model, **options}
         model, prefix = _MODELS[protocol]
         monkeypatch.setenv(f"{prefix}_API_KEY", KEY)
         monkeypatch.setenv(f"{prefix}_BASE_URL", self.url)
@@ -123,6 +131,8 @@ class Server:
         app = web.Application(client_max_size=64 * 2**20)
         for root in "/{root:(openai/)?}", "/as/{vendor}/":
             app.router.add_post(f"{root}v1/{{path:{'|'.join(_PATHS)}}}", self._handle)
+        for cloud, path in _CLOUD_PATHS.items():
+            app.router.add_post(f"/as/{{vendor:{cloud}}}/v1/{path}", self._handle)
         app.router.add_post("/v1/audio/transcriptions", self._transcribe)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -130,13 +140,19 @@ class Server:
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
     async def _handle(self, request):
-        protocol = _PATHS[request.match_info["path"]]
+        protocol = _PATHS[request.match_info.get("path", "messages")]
         headers = {name.lower(): value for name, value in request.headers.items()}
         port = request.transport.get_extra_info("peername")[1]
         vendor = request.match_info.get("vendor")
         seen = Seen(protocol, request.path, headers, await request.json(), port, vendor)
         self.requests.append(seen)
-        if fault := rules.fault(seen, self._signed):
+        fault = None
+        if vendor in _CLOUD_PATHS:
+            fault, seen = (
+                rules.cloud_fault(seen),
+                rules.as_messages(seen, request.match_info["model"]),
+            )
+        if fault := fault or rules.fault(seen, self._signed):
             self.faults.append(fault)
             return _error(protocol, Fail(400, fault, kind="invalid_request_error"))
         if refused := rules.refusal(seen):
@@ -193,7 +209,9 @@ def _error(protocol, fail):
 
 
 async def _stream(request, protocol, events, say):
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    is_aws = request.match_info.get("vendor") == "bedrock"
+    kind = "application/vnd.amazon.eventstream" if is_aws else "text/event-stream"
+    response = web.StreamResponse(headers={"content-type": kind})
     await response.prepare(request)
     for event in events:
         if event is streams.HALFWAY:
@@ -203,6 +221,8 @@ async def _stream(request, protocol, events, say):
                 request.transport.close()
             if say.cut:
                 break
+        elif is_aws:
+            await response.write(vendors.aws_frame(event))
         elif isinstance(event, str):
             await response.write(f"data: {event}\n\n".encode())
         else:

@@ -8,7 +8,8 @@ from swarmlog import Agent, ConfigurationError, Runtime
 from swarmlog.definitions.providers import PROVIDERS
 from tests.providers.server import KEY, Fail, Server
 
-SERVED = [name for name in PROVIDERS if name != "mock"]
+SERVED = [name for name in PROVIDERS if name not in ("mock", "bedrock", "vertex")]
+"""The clouds sign in otherwise, and have tests of their own."""
 AMBIENT = (
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_PROFILE",

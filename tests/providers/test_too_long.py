@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import pytest
 
 from swarmlog import Agent, Settings
+from swarmlog.definitions.choice import Choice
 from swarmlog.definitions.model import ProviderError
 from swarmlog.projections.request import ModelMessage, ModelRequest
 from swarmlog.providers.connections import Connections
@@ -24,7 +25,8 @@ async def asked(server, monkeypatch):
     async def asked(vendor, text="Hi.", fallback=()):
         agent = Agent("guide", **server.model(vendor, monkeypatch))
         request = ModelRequest("guide", agent.model, "", [ModelMessage("user", text)])
-        job = ModelJob.of(request, agent.options, Settings(provider_retries=0), fallback)
+        choice = Choice(agent.model, agent.options, fallback)
+        job = ModelJob.of(request, choice, Settings(provider_retries=0))
         try:
             return (
                 await complete_with_retries(agent, connections, job, lambda _: None, nullcontext())

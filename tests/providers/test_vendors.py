@@ -59,6 +59,10 @@ STRAY = REPLY | {"reasoning_details": [{"id": "other"}]}
         ("groq", {"messages": [USER, REPLY | {"reasoning_content": "Hm."}, USER]}),
         ("openrouter", {"messages": [USER, STRAY, USER]}),
         ("deepseek", {"messages": [USER, REPLY, USER], "tools": TOOLS}),
+        ("deepseek", {"seed": 1}),
+        ("mistral", {"seed": 1}),
+        ("mistral", {"stream_options": {"include_usage": True}}),
+        ("ollama", {"tools": TOOLS, "parallel_tool_calls": False}),
     ],
 )
 def test_the_server_refuses_what_the_provider_does(vendor, wrong):

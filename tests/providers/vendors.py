@@ -1,6 +1,9 @@
 """The providers that the test server stands in for, and how each one's answers differ."""
 
+import base64
 import json
+import struct
+import zlib
 from typing import NamedTuple
 
 import jsonschema
@@ -13,6 +16,7 @@ class Vendor(NamedTuple):
     key_variable: str | None
     url_variable: str | None
     """Without one, the address is given as the option `base_url`."""
+    variables: dict = {}  # noqa: RUF012
 
 
 VENDORS = {
@@ -26,7 +30,21 @@ VENDORS = {
     "openrouter": Vendor(
         "openrouter/anthropic/claude-sonnet-4.6", "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL"
     ),
-    "deepseek": Vendor("openai/deepseek-reasoner", None, None),
+    "deepseek": Vendor("deepseek/deepseek-flash", "DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL"),
+    "mistral": Vendor("mistral/mistral-medium-latest", "MISTRAL_API_KEY", "MISTRAL_BASE_URL"),
+    "ollama": Vendor("ollama/qwen3:8b", None, "OLLAMA_HOST"),
+    "bedrock": Vendor(
+        "bedrock/eu.anthropic.claude-sonnet-4-6",
+        "AWS_BEARER_TOKEN_BEDROCK",
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        {"AWS_REGION": "eu-west-1"},
+    ),
+    "vertex": Vendor(
+        "vertex/claude-sonnet-4-6",
+        None,
+        "ANTHROPIC_VERTEX_BASE_URL",
+        {"CLOUD_ML_REGION": "europe-west1", "ANTHROPIC_VERTEX_PROJECT_ID": "shop"},
+    ),
     "llamacpp": Vendor("openai/qwen3", None, None),
 }
 
@@ -37,6 +55,8 @@ def too_long(vendor, protocol, tokens, limit):
     if vendor == "llamacpp":
         said = f"request ({tokens} tokens) exceeds the available context size ({limit} tokens)"
         return {"error": {"code": 400, "type": "exceed_context_size_error", "message": said}}
+    if vendor == "bedrock":
+        return {"message": "Input is too long for requested model."}
     if protocol == "messages":
         said = f"prompt is too long: {tokens} tokens > {limit} maximum"
         return {"type": "error", "error": invalid | {"message": said}}
@@ -62,10 +82,31 @@ def too_long(vendor, protocol, tokens, limit):
             return {"error": invalid | {"message": f"Input validation error: {said}"}}
         case "openrouter":
             return {"error": {"code": 400, "message": f"This endpoint's {maximum}"}}
+        case "mistral":
+            said = f"Prompt contains {tokens} tokens, too large for model with {limit} maximum"
+            return invalid | {"object": "error", "message": f"{said} context length"}
         case "deepseek":
             return {"error": invalid | {"message": f"This model's {maximum}"}}
     coded = invalid | {"code": "context_length_exceeded"}
     return {"error": coded | {"message": f"This model's {maximum}"}}
+
+
+def aws_frame(event):
+    """An event, as a frame of the binary stream in which Bedrock answers."""
+    if event["type"] == "error":
+        kinds = {":message-type": "exception", ":exception-type": event["error"]["type"]}
+        payload = {"message": event["error"]["message"]}
+    else:
+        kinds = {":message-type": "event", ":event-type": "chunk"}
+        payload = {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}
+    headers = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in (kinds | {":content-type": "application/json"}).items()
+    )
+    body = json.dumps(payload).encode()
+    prelude = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + body
+    return frame + struct.pack(">I", zlib.crc32(frame))
 
 
 def failed_call(say, body):
@@ -106,11 +147,17 @@ def chat_dialect(seen, events, serial):
 def _in_dialect(delta, vendor, model, serial):
     if vendor not in ("deepseek", "llamacpp"):
         thought = delta.pop("reasoning_content", None)
-        if thought and vendor in ("groq", "together", "openrouter"):
+        if thought and vendor in ("groq", "together", "openrouter", "ollama"):
             delta["reasoning"] = thought
+        elif thought and vendor == "mistral":
+            delta["content"] = [
+                {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
+            ]
     for each in delta.get("tool_calls", ()):
         if "id" in each and vendor == "gemini":
             each["extra_content"] = {"google": {"thought_signature": streams.signature(serial)}}
+        elif "id" in each and vendor == "mistral":
+            each["id"] = f"M{serial:04}x{each['index']:03}"
         elif "id" in each and vendor == "openrouter" and "gemini" in model:
             each["id"] = f"tool_{each['function']['name']}_{each['id']:x<20}"
             detail = {"type": "reasoning.encrypted", "data": streams.signature(serial)}

@@ -54,7 +54,7 @@ def test_the_price_is_that_of_the_calls_day():
 
 
 def test_every_provider_is_known_and_every_tier_is_kept_apart():
-    for name in PROVIDERS.keys() - {"mock"}:
+    for name in PROVIDERS.keys() - {"mock", "ollama"}:
         for model in data_snapshot.find_provider_by_id(data.providers, name).models:
             dated = model.prices if isinstance(model.prices, list) else [model]
             for price in (each for one in dated for each in vars(one.prices).values()):

@@ -47,7 +47,8 @@ _UNGUARDED = (
     'Start it in a function, or under `if __name__ == "__main__":`.'
 )
 _SENT = {
-    *(name for each in PROVIDERS.values() for name in (*each.key_variables, each.url_variable)),
+    *(name for each in PROVIDERS.values() for name in each.variables),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
     *("ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"),
     *("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD", "PGSSLMODE", "PGOPTIONS"),
     traces.CAPTURE_CONTENT,

@@ -19,7 +19,7 @@ def everywhere(server, monkeypatch):
     """Every provider is this server."""
     server.default = "Fine."
     for provider in PROVIDERS.values():
-        if provider.url_variable:
+        if provider.url_variable and provider.needs_key:
             monkeypatch.setenv(provider.url_variable, server.url)
             monkeypatch.setenv(provider.key_variables[0], KEY)
     return server

@@ -132,7 +132,9 @@ def test_the_log_cannot_choose_where_a_variable_is_sent(agents, write, server, m
     assert "--actor FILE" in agents("build").error(2) and not server.requests
 
 
-@pytest.mark.parametrize("name", [each for each in PROVIDERS if each != "mock"])
+@pytest.mark.parametrize(
+    "name", [each for each in PROVIDERS if each != "mock" and PROVIDERS[each].needs_key]
+)
 def test_each_provider_is_reached_with_its_own_key(agents, add, server, monkeypatch, name):
     provider = PROVIDERS[name]
     monkeypatch.setenv(provider.url_variable, server.url)
