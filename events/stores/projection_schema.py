@@ -71,6 +71,8 @@ def on_erasure(ids: Sequence[int]) -> list[str]:
 
 def on_tenant_erasure(sql: Sql, tenant: str) -> None:
     """The tenant's usage stays in the store's totals, under new kinds that do not name it."""
+    # A client that has only bans has no stream by which its projections' values could be found.
+    sql("DELETE FROM projection_values WHERE stream IS NULL")
     for (kind,) in sql("SELECT id FROM usage_kinds WHERE tenant = ?", as_bytes(tenant)):
         new = ambient.random().getrandbits(63)
         sql("UPDATE usage_totals SET kind = ? WHERE kind = ?", new, kind)

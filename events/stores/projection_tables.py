@@ -250,7 +250,7 @@ class ProjectionTables:
         return position, sums
 
     async def heaviest(
-        self, count: int, since: float, tenant: str | None, client: str | None
+        self, count: int, since: float, client: str | None, tenant: str | None = None
     ) -> list[str]:
         """The sessions whose calls have the most tokens."""
         tests, values = self._calls_of(since, tenant, client)

@@ -114,7 +114,7 @@ async def heaviest_sessions(
     after = (await tables.checkpoint(USAGE)).position
     if not after or end - after > reports.WORTH_STORING:
         return None
-    if len(found := set(await tables.heaviest(count, _start(since), tenant, client))) < count:
+    if len(found := set(await tables.heaviest(count, _start(since), client, tenant))) < count:
         return None
     async for page in reports.pages(log, REPORT, after, end):
         found.update(call.session or "" for _, call in await _calls_in(log, page))
