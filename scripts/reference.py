@@ -44,16 +44,19 @@ RESULTS = {
 _CONTEXT = "session client agent deps swarm turn metadata state storage memory"
 MEMBERS = {
     "Agent": "assistant from_file as_tool",
+    "Completion": "text calls stop usage",
     "EmergentConfig": " ".join(swarmlog.EmergentConfig.model_fields),
     "EvaluationReport": "as_json",
     "FakeClock": "now advance",
     "FakeToolContext": "events files timers",
     "FeedItem": "id position session client swarm event parent fork copied",
     "Flow": "call run wait sleep now gather",
+    "Model": "complete",
     "ModelMessage": "role text calls call_id outcome files",
     "ModelRequest": "agent model purpose system messages tools options output max_tool_calls"
     " number",
     "Policy": "rate_limit",
+    "ProposedCall": "tool arguments provider_id",
     "Reply": "raise_for_status",
     "Settings": "kit strict",
     "Storage": "as_tool",
@@ -68,6 +71,7 @@ GIVEN = {
     *("FeedItem", "Flow", "ModelMessage", "ModelRequest", "Timer", "Tool"),
     *("FakeToolContext", "Tenant"),
     *("ToolContext", "TurnContext", "EmergentConfig", "SelfImprovementConfig"),
+    *("Completion", "Model", "ProposedCall"),
 }
 """These classes show no constructor: swarmlog calls it, or it takes its fields as keywords."""
 SHARED_OPTIONS = ("--app", "--actor", "--store", "--runtime")
@@ -82,8 +86,11 @@ PUBLIC_TYPES = {
 
 
 def public_names() -> Iterator[tuple[str, str, Any]]:
+    """A name that two modules export is listed under the first."""
+    seen: set[str] = set()
     for module in map(import_module, MODULES):
-        for name in sorted(module.__all__, key=str.lower):
+        for name in sorted(set(module.__all__) - seen, key=str.lower):
+            seen.add(name)
             yield module.__name__, name, getattr(module, name)
 
 

@@ -31,7 +31,7 @@ class ProposedCall(NamedTuple):
 
 
 class Completion(NamedTuple):
-    """One whole reply of a `Model`: text, tool calls, or both."""
+    """One whole reply of a `Model`: text, tool calls, or both. Each field is optional."""
 
     text: str = ""
     """All of the reply's text, including what was passed to `on_text`."""
@@ -48,10 +48,8 @@ class Completion(NamedTuple):
 class ProviderError(Exception):
     """A model gave no reply. A `Model` raises it to say whether asking again may help.
 
-    Args:
-        transient: The same request may yet get a reply, so it is sent again after a pause.
-        retry_after: The seconds that this pause lasts at least.
-        too_long: A shorter request may get a reply, so the conversation is cut and sent again.
+    With `transient=True` the request is sent again after a pause, of at least `retry_after` seconds
+    if that is given. With `too_long=True` the conversation is cut, and sent again.
     """
 
     def __init__(

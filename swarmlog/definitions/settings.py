@@ -176,7 +176,7 @@ class Settings(Layer):
     model_timeout: Seconds = 600
     """The seconds that a model call may take."""
     tool_timeout: Seconds = 300
-    """The seconds that a tool, a child agent or a hook may take."""
+    """The seconds that a tool, a child agent, a hook or one of an agent's functions may take."""
     wait_timeout: Seconds | None = None
     """The seconds for which an approval, an answer or a signal is awaited. None is no limit."""
 

@@ -19,7 +19,11 @@ from swarmlog import (
 from swarmlog.evaluation import evaluate
 from swarmlog.testing import ScriptedModel, assert_replays
 from swarmlog.testing import call as scripted_call
+from tests.features.forging.smithy import ON, add, doubling
 from tests.providers.server import KEY, Fail, call
+from tests.tracing.test_traces import CONTENT, provider, spans
+
+__all__ = ["provider", "spans"]
 
 KEYS = {"ann": "ann-0123456789", "bob": "bob-9876543210"}
 MODELS = {"ann": "anthropic/claude-sonnet-4-6", "bob": "groq/llama"}
@@ -359,3 +363,59 @@ async def test_two_tenants_with_the_same_ids_keep_their_keys_in_children(server,
             await session.state("plan").set(tenant[0])
             assert (await session.send("Hi.")).text == "Fine."
     assert keys(server) == ["acme-a"] * 3 + ["zeta-z"] * 3
+
+
+@pytest.mark.parametrize(
+    ("config", "model", "key"),
+    [
+        ({}, "claude-haiku-4-5", KEYS["ann"]),
+        ({"judge_model": "groq/llama"}, "claude-haiku-4-5", KEYS["ann"]),
+        ({"judge_model": "groq/llama", "judge_options": {"api_key": "own"}}, "llama", "own"),
+    ],
+)
+async def test_a_judge_uses_the_key_unless_it_has_its_own(server, store, config, model, key):
+    server.default = '{"approved": true, "confidence": 1, "reason": "Fine."}'
+    agent = Agent("a", model_of, options=options_of, tools=[add], emergent=ON | config)
+    async with Runtime(agent, store, "inline") as runtime:
+        await runtime.session("ann").forge(doubling())
+    assert (models(server), keys(server)) == ([model], [key])
+
+
+async def test_no_span_holds_the_key(server, store, spans, monkeypatch):
+    monkeypatch.setenv(CONTENT, "true")
+    server.script("Fine.", Fail(401, f"{KEYS['ann']} is revoked."))
+    async with Runtime(Agent("a", model_of, options=options_of), store, "inline") as runtime:
+        for _ in range(2):
+            await runtime.session("ann").send("Hi.")
+    exported = "".join(each.to_json() for each in spans())
+    assert "claude-sonnet-4-6" in exported
+    assert KEYS["ann"] not in exported
+
+
+async def test_an_evaluation_gives_a_tenants_child_the_tenants_key(server, store):
+    server.default = lambda seen: (
+        call("clerk", input="?")
+        if "tools" in seen.body and "Fine" not in str(seen.body)
+        else "Fine."
+    )
+    tools = [Agent("clerk").as_tool()]
+    agent = Agent("a", CLAUDE, options=lambda ctx: {"api_key": ctx.tenant}, tools=tools)
+    async with Runtime(agent, store, "inline") as runtime:
+        await runtime.tenant("acme").session("s").send("Hi.")
+    report = await evaluate(agent, store)
+    assert {each.after.status for each in report.turns} == {"done"}
+    assert len(server.requests) > 3
+    assert set(keys(server)) == {"acme"}
+
+
+async def test_a_model_from_a_function_takes_no_more_commits_than_instructions_do(store):
+    async def commits(name, agent):
+        async with Runtime(agent, store, "inline") as runtime:
+            await runtime.session(name).send("Hi.")
+            return len({each.commit for each in await runtime.session(name).events()})
+
+    one = Agent("a", "mock/echo", instructions=lambda: "Be brief.")
+    three = Agent(
+        "a", lambda: "mock/echo", instructions=lambda: "Be brief.", options=lambda: {"seed": 1}
+    )
+    assert await commits("one", one) == await commits("three", three)
