@@ -1,11 +1,12 @@
-# The first Python that is new enough. To choose one: make PYTHON=python3.12
-NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
-PYTHON ?= $(shell for each in python3 python3.13 python3.12 python3.11 python; do \
-	$$each $(NEW_ENOUGH) && echo $$each && exit; done; echo python3)
-BIN := .venv/bin
+# The first Python that is supported. To choose one: make PYTHON=python3.12
+IS_SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))' 2>/dev/null
+PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$each $(IS_SUPPORTED) && echo $$each && exit; done; echo python3)
+VENV := .venv
+BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-CORE := .venv/.core
-EVERYTHING := .venv/.installed
+CORE := $(VENV)/.core
+EVERYTHING := $(VENV)/.installed
 # The tests start hundreds of Python processes, each of which would compile swarmlog again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 # The extra worker uses the core of a test that waits for a timeout.
@@ -16,17 +17,17 @@ QUICK_WORKERS = $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) 
 install: $(EVERYTHING)
 
 $(BIN)/python:
-	@$(PYTHON) $(NEW_ENOUGH) || { echo "ERROR: swarmlog needs Python 3.11 or later." \
+	@$(PYTHON) $(IS_SUPPORTED) || { echo "ERROR: swarmlog needs Python 3.11 to 3.14." \
 		"Name one with: make PYTHON=/path/to/python" >&2; exit 1; }
-	@$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
+	@$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(CORE): pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing swarmlog and Ray into .venv. This takes a minute, once."
+	@echo "Installing swarmlog and Ray into $(VENV). This takes a minute, once."
 	@$(PIP) --editable .
 	@touch $@
 
 $(EVERYTHING): pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing swarmlog, all its extras and the development tools into .venv."
+	@echo "Installing swarmlog, all its extras and the development tools into $(VENV)."
 	@$(PIP) --editable '.[all,dev]'
 	@touch $@
 

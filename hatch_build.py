@@ -1,5 +1,6 @@
-"""Stops a build from a checkout without symbolic links, whose package would have no kernel."""
+"""Stops a build on a system that is not supported, or from a checkout without symbolic links."""
 
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 KERNEL = ("actors", "events", "projections", "sandbox")
 
 
-class CheckLinks(BuildHookInterface):
+class CheckBuild(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if refusal := runpy.run_path(str(Path(self.root, "swarmlog/platforms.py")))["refusal"]():
+            raise RuntimeError(refusal)
         # An sdist holds real folders in place of the links, and passes too.
         paths = [f"swarmlog/{name}" for name in KERNEL]
         if broken := [path for path in paths if not Path(self.root, path).is_dir()]:

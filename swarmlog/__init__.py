@@ -7,7 +7,12 @@ The modules of this folder implement that API. They import the kernel, which nev
 
 from lazy_loader import attach_stub
 
+from swarmlog.platforms import refusal as _refusal
+
 __version__ = "0.2.0"
+
+if _refusal():
+    raise ImportError(_refusal())
 
 # A name is imported on first use, so that a command loads only what it needs.
 __getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

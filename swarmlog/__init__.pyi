@@ -27,11 +27,16 @@ from .definitions.tool import Tool as Tool
 from .definitions.tool import tool as tool
 from .definitions.workflow import workflow as workflow
 from .events.errors import ConfigurationError as ConfigurationError
+from .events.errors import DiskFull as DiskFull
 from .events.errors import InvalidRequest as InvalidRequest
+from .events.errors import NoStore as NoStore
+from .events.errors import Outage as Outage
 from .events.errors import Overloaded as Overloaded
 from .events.errors import RuntimeClosed as RuntimeClosed
+from .events.errors import RuntimeGone as RuntimeGone
 from .events.errors import SessionBusy as SessionBusy
 from .events.errors import SessionErased as SessionErased
+from .events.errors import StaleWrite as StaleWrite
 from .events.errors import StoreError as StoreError
 from .events.errors import SwarmlogError as SwarmlogError
 from .events.errors import TurnFailed as TurnFailed
@@ -54,6 +59,10 @@ from .projections.request import ModelMessage as ModelMessage
 from .projections.request import ModelRequest as ModelRequest
 from .runtime import Runtime as Runtime
 from .sandbox.limits import Limits as Limits
+from .saving import PathTaken as PathTaken
 from .session import Session as Session
+from .tools.hook_calls import HookFailed as HookFailed
+from .tools.user_code import Aborted as Aborted
+from .vector_search.embedding import EmbedderFailed as EmbedderFailed
 
 __version__: str

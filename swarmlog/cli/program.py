@@ -7,16 +7,18 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import NoReturn, cast
+from typing import Annotated, NoReturn, cast
 
 import typer
 from typer.completion import shell_complete
 from typer.core import TyperGroup
 
+from swarmlog import __version__
 from swarmlog.cli import commands, exits, terminal
 
 _FIRST = ("chat", "turns", "history")
 _QUICK = {
+    "--version": "actor",
     "tell": "chat",
     "actor": "actor",
     "subscriptions": "subscriptions",
@@ -30,6 +32,21 @@ _QUICK = {
 _COMPLETING = "_AGENTS_COMPLETE"
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"swarmlog {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
 @cache
 def _program(module: str | None) -> TyperGroup:
     """The commands of one module, or of all."""
@@ -38,6 +55,7 @@ def _program(module: str | None) -> TyperGroup:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    program.callback()(_options)
     found = (each.name for each in pkgutil.iter_modules(commands.__path__))
     for name in [module] if module else dict.fromkeys([*_FIRST, *found]):
         program.add_typer(import_module(f"{commands.__name__}.{name}").commands)

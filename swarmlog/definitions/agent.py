@@ -10,7 +10,6 @@ that has an effect, or that could come out differently.
 """
 
 import copy
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
@@ -27,6 +26,7 @@ from swarmlog.definitions.checks import (
     check_type,
     listed,
     problems,
+    signature_of,
     tool_name,
 )
 from swarmlog.definitions.context import TurnContext
@@ -241,7 +241,7 @@ class AgentDefinition:
             "options function": self.options_function,
         }
         for title, given in functions.items():
-            parameters = inspect.signature(given).parameters.values() if callable(given) else ()
+            parameters = signature_of(given).parameters.values() if callable(given) else ()
             if sum(each.default is each.empty for each in parameters) > 1:
                 raise ConfigurationError(f"The {title} {of} can take only a TurnContext.")
         check_type(self.description, str, f"The description {of}", "text")

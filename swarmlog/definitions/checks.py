@@ -1,10 +1,12 @@
 """Validation of the arguments of definitions, with errors that name what is wrong."""
 
+import inspect
 import math
 import re
+import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic import ValidationError
@@ -26,6 +28,15 @@ def problems(error: ValidationError, noun: str, known: Iterable[str]) -> str:
             said = subject + each["msg"].removeprefix("Value error, ")
             sentences.append(said if said.endswith((".", "?")) else f"{said}.")
     return safe_to_store(" ".join(sentences[:10]))
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14 on, a hint may name what is not defined, and reading it would raise."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def check_name(name: object, noun: str) -> str:

@@ -10,6 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from swarmlog.definitions.checks import signature_of
 from swarmlog.definitions.hooks import Hooks, bind, method
 from swarmlog.definitions.settings import Settings
 from swarmlog.events.errors import ConfigurationError, quoted, suggestion
@@ -120,7 +121,7 @@ def _has_our_signature(function: Callable[..., Any], *names: str) -> bool:
     """agent-swarm-kit's functions take exactly one argument, which has none of these names."""
     needed = [
         name
-        for name, each in inspect.signature(function).parameters.items()
+        for name, each in signature_of(function).parameters.items()
         if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
     return len(needed) != 1 or needed[0] in names

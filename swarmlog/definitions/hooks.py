@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import AfterValidator
 
+from swarmlog.definitions.checks import signature_of
 from swarmlog.definitions.layers import Layer
 from swarmlog.events.errors import ConfigurationError
 
@@ -148,9 +149,9 @@ _parameters: WeakKeyDictionary[FunctionType, tuple[inspect.Parameter, ...]] = We
 def parameters_of(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
     """Reading a signature takes longer than most hooks do, so a plain function's is kept."""
     if not isinstance(function, FunctionType):
-        return tuple(inspect.signature(function).parameters.values())
+        return tuple(signature_of(function).parameters.values())
     if (known := _parameters.get(function)) is None:
-        known = _parameters[function] = tuple(inspect.signature(function).parameters.values())
+        known = _parameters[function] = tuple(signature_of(function).parameters.values())
     return known
 
 

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, get_args
 
-from swarmlog.definitions.checks import check_line
+from swarmlog.definitions.checks import check_line, signature_of
 from swarmlog.events.errors import ConfigurationError, check_choice
 from swarmlog.events.feed import FeedItem, TypeFilter
 from swarmlog.events.plain import MAX_NESTING
@@ -53,7 +53,7 @@ class Projection:
 
 def _is_a_fold(apply: Any) -> bool:
     try:
-        inspect.signature(apply).bind(None, None)
+        signature_of(apply).bind(None, None)
     except TypeError:
         return False
     except ValueError:  # A built-in function may not tell its signature.

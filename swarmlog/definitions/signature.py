@@ -19,7 +19,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from swarmlog.definitions.checks import problems
+from swarmlog.definitions.checks import problems, signature_of
 from swarmlog.definitions.context import ToolContext, TurnContext
 from swarmlog.definitions.schemas import StableSchema, for_pydantic
 from swarmlog.events.errors import ConfigurationError, describe
@@ -196,7 +196,7 @@ class Companion:
 def open_parameters(function: Callable[..., Any], title: str) -> list[inspect.Parameter]:
     """Return the parameters that `functools.partial` has not filled."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except ValueError as error:
         raise ConfigurationError(f"{title} has no signature that can be read: {error}.") from None
     filled = function.keywords if isinstance(function, partial) else {}

@@ -1,11 +1,10 @@
 """Subscriptions: users' functions and webhooks to which a swarm's events are delivered."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from swarmlog.definitions.checks import check_line, check_seconds
+from swarmlog.definitions.checks import check_line, check_seconds, signature_of
 from swarmlog.events.errors import ConfigurationError, check_choice
 from swarmlog.events.feed import FeedItem, TypeFilter
 
@@ -97,7 +96,7 @@ class Webhook(Subscriber):
 
 def _takes_an_item(handler: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(handler).bind(None)
+        signature_of(handler).bind(None)
     except ValueError:  # Some built-in functions have no signature.
         return True
     except TypeError:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, Self, Supp
 
 from typing_extensions import ParamSpec, TypeVar
 
-from swarmlog.definitions.checks import check_name, check_seconds, check_type, listed
+from swarmlog.definitions.checks import check_name, check_seconds, check_type, listed, signature_of
 from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.given_schema import GivenSignature, for_providers
 from swarmlog.definitions.schemas import misfit, record
@@ -270,7 +270,7 @@ def _needs_instance(function: object) -> bool:
         return False
     scope = function.__qualname__.rpartition(".")[0]
     in_class = scope != "" and not scope.endswith("<locals>")
-    return in_class and next(iter(inspect.signature(function).parameters), "") == "self"
+    return in_class and next(iter(signature_of(function).parameters), "") == "self"
 
 
 def _check_function(function: Any) -> None:

@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Concatenate, Generic, cast, overload
 
 from swarmlog.definitions.agent import AgentDefinition, Delegate, Flow, WorkflowTool, runner_of
-from swarmlog.definitions.checks import listed
+from swarmlog.definitions.checks import listed, signature_of
 from swarmlog.definitions.signature import underlying
 from swarmlog.definitions.tool import AnyTool, P, R, Tool
 from swarmlog.events.codec import Blob
@@ -134,7 +134,7 @@ def _check_body(function: Any) -> None:
     title = f"Workflow '{getattr(underlying(function), '__name__', function)}'"
     if not inspect.iscoroutinefunction(function):
         raise ConfigurationError(f"{title} must be an `async def`, since it awaits its steps.")
-    first = next(iter(inspect.signature(function).parameters.values()), None)
+    first = next(iter(signature_of(function).parameters.values()), None)
     if first and first.name == "self":
         raise ConfigurationError(f"{title} is a method. Use workflow(instance.method).")
     if not (first and is_flow(first)):

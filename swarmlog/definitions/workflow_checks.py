@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from swarmlog.definitions.agent import AgentDefinition, runner_of
+from swarmlog.definitions.checks import signature_of
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.definitions.workflow import Workflow, is_flow, tool_for_step
 from swarmlog.events.errors import ConfigurationError
@@ -43,7 +44,7 @@ def _fault(agent: AgentDefinition, named: object) -> str | None:
 
 
 def _named_in_steps(function: FunctionType) -> Iterator[tuple[str, object]]:
-    flows = {each.name for each in inspect.signature(function).parameters.values() if is_flow(each)}
+    flows = {each.name for each in signature_of(function).parameters.values() if is_flow(each)}
     if not flows:
         return
     try:

@@ -27,7 +27,7 @@ _OFFERED = ("session", "client", "agent", "swarm", "tenant")
 
 
 class HookFailed(SwarmlogError):
-    pass
+    """A hook, a check or an adapter raised, took too long, or gave what cannot be used."""
 
 
 class HookCaller(NamedTuple):

@@ -42,7 +42,7 @@ def is_overdue(task: asyncio.Task[Any] | None) -> bool:
 
 
 class Aborted(SwarmlogError):
-    """Replaces an exception that must not reach the event loop, such as SystemExit."""
+    """Your function raised what must not reach the event loop, such as `SystemExit` or a group."""
 
 
 class Returned(NamedTuple):

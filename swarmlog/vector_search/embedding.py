@@ -37,7 +37,7 @@ def digest(text: str) -> str:
 
 
 class EmbedderFailed(InvalidRequest):
-    """The embedder failed. The tool that asked is not at fault, and may have had its effect."""
+    """The embedder failed, or gave vectors that cannot be used. No item was stored."""
 
 
 class EmbeddingContext(NamedTuple):

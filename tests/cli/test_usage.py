@@ -3,6 +3,7 @@ from datetime import date, datetime
 
 import pytest
 
+import swarmlog
 from swarmlog import Runtime
 from swarmlog.cli.reading import opened
 from swarmlog.events.log import Append, Summary, read_all, session_stream
@@ -64,3 +65,8 @@ async def test_what_a_fork_has_copied_is_not_counted_again(midway, store):
         )
         rows = await usage_rows(log, ["session"], Prices(), client="bob")
         assert [each["session"] for each in rows] == ["b"]
+
+
+def test_the_version_is_the_packages(agents):
+    assert agents("--version") == (0, f"swarmlog {swarmlog.__version__}\n", "")
+    assert "--version" in agents("--help").out

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import swarmlog
 from tests.programs import program
 
 ROOT = Path(__file__).parents[2]
@@ -108,6 +109,8 @@ def test_once_installed_it_runs_a_turn_on_ray(source, request, tmp_path):
     assert actor
     assert Path(file).resolve() == packages.resolve() / "swarmlog" / "events" / "log.py"
     assert "Where are you?" in run(programs / "agents", "log", "one", cwd=tmp_path)
+    assert (packages / f"swarmlog-{swarmlog.__version__}.dist-info").is_dir()
+    assert run(programs / "agents", "--version", cwd=tmp_path).split()[1] == swarmlog.__version__
 
 
 @pytest.mark.parametrize("source", ["wheel", "wheel_from_sdist"])
@@ -121,7 +124,7 @@ def test_a_wheel_holds_every_file_under_one_name(source, request, repository):
     with zipfile.ZipFile(request.getfixturevalue(source)) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == files
-    assert {"swarmlog/py.typed", "swarmlog/events/log.py"} <= held
+    assert {"swarmlog/py.typed", "swarmlog/events/__init__.pyi", "swarmlog/events/log.py"} <= held
 
 
 def test_a_checkout_without_links_is_refused_with_a_remedy_that_works(repository, tmp_path):
@@ -136,3 +139,10 @@ def test_a_checkout_without_links_is_refused_with_a_remedy_that_works(repository
 
     run("sh", "-c", re.search("To get the links, run: (git .*)", error)[1], cwd=tmp_path)
     run(*build, "wheel", cwd=tmp_path)
+
+
+def test_a_build_on_an_unsupported_system_is_refused_by_name(repository):
+    elsewhere = BUILD.replace("; ", "; sys.abiflags = 't'; ")
+    assert "free-threaded" in run(
+        sys.executable, "-c", elsewhere, "wheel", cwd=repository, fails=True
+    )

@@ -1,13 +1,13 @@
 """Helpers for the sections of the system prompt. A section that fails never fails the turn."""
 
 import asyncio
-import inspect
 import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from swarmlog.definitions.agent import Flow
+from swarmlog.definitions.checks import signature_of
 from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.events.errors import describe
 from swarmlog.events.types import Message
@@ -32,7 +32,7 @@ def warn(flow: Flow, text: str) -> None:
 async def contribution(flow: Flow, whose: str, function: Callable[..., Any], *given: Any) -> Any:
     """Call a user's function with as many of `given` as it needs. Return None if it fails."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
         wanted = sum(each.default is each.empty for each in parameters)
         async with asyncio.timeout(_SECONDS):
             flow.context.check_deps(bound := partial(function, *given[:wanted]))
