@@ -1,0 +1,94 @@
+"""One tenant can use up neither the runtime nor the others' money."""
+
+import asyncio
+
+import pytest
+
+from swarmlog import Overloaded, Runtime
+from swarmlog.server import Caller, create_app
+from tests.puppet import arrival, held, said, script, use
+from tests.tenants.app import make
+from tests.tenants.surface import listed
+from tests.tenants.test_tenants import http_to
+
+WAYS = {
+    "send": lambda session, text: session.send(text),
+    "start": lambda session, text: session.start(text),
+    "stream": lambda session, text: listed(session.stream(text)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_flood_is_refused_and_the_others_go_on(location, gate, way):
+    async with Runtime(make(settings={"max_tenant_turns": 3}), location, "inline") as runtime:
+        loud = [runtime.tenant("loud").session(str(each)) for each in range(10)]
+        sending = [asyncio.create_task(WAYS[way](each, script(held(gate)))) for each in loud]
+        await arrival(gate, 3)
+        for refused in [*sending[3:], WAYS[way](loud[9], "Again.")]:
+            with pytest.raises(Overloaded, match=r"3 turns under way \(max_tenant_turns\)"):
+                await refused
+        assert len(await runtime.sessions()) == 3
+        for other in runtime.tenant("quiet"), runtime:
+            assert (await other.session("0").send("Hello.")).status == "done"
+        gate.touch()
+        await asyncio.gather(*sending[:3], *(each.wait() for each in loud[:3]))
+        for each in loud:
+            await WAYS[way](each, "Hello.")
+            await each.wait()
+
+
+async def test_by_default_a_tenant_is_refused_before_the_runtime_is_full(location, gate):
+    async with Runtime(make(), location, "inline", max_busy=20, drain=0) as runtime:
+        for number in range(2):
+            await runtime.tenant("loud").session(str(number)).start(script(held(gate)))
+        app = create_app(runtime, identify=lambda _: Caller("ann", tenant="loud"))
+        async with http_to(app) as http:
+            refused = await http.post("/sessions/s/messages", json={"text": "Hello."})
+            assert refused.status_code == 429 and "max_tenant_turns" in refused.text
+            await runtime.configure(max_tenant_turns=3)
+            assert (await http.post("/sessions/s/messages", json={"text": "Hello."})).is_success
+
+
+async def test_a_turn_counts_while_it_runs_though_its_caller_has_gone(location, gate):
+    async with Runtime(make(settings={"max_tenant_turns": 1}), location, "inline") as runtime:
+        acme = runtime.tenant("acme")
+        assert (await acme.session("waits").send(script(use("refund", text="a")))).pending
+        sending = asyncio.create_task(acme.session("runs").send(script(held(gate))))
+        await arrival(gate)
+        sending.cancel()
+        await asyncio.wait([sending])
+        with pytest.raises(Overloaded):
+            await acme.session("third").send("Hello.")
+        gate.touch()
+
+
+async def test_messages_keep_their_order_while_the_store_is_asked(location):
+    async with Runtime(make(settings={"max_tenant_turns": 4}), location, "inline") as runtime:
+        session = runtime.tenant("acme").session("s1")
+        for _ in range(3):
+            await session.start("Earlier.")
+            await session.wait()
+        await asyncio.gather(*map(session.send, "abcd"))
+        assert [text for role, text in await said(session) if role == "user"][3:] == [*"abcd"]
+
+
+async def test_a_tenants_budget_caps_all_its_clients_and_outlasts_their_erasure(location):
+    async with Runtime(make(settings={"tenant_token_budget": 20}), location, "inline") as runtime:
+        acme = runtime.tenant("acme")
+        for client in "ann", "bob":
+            assert (await acme.session(client).send("Hello.")).status == "done"
+        await acme.erase("ann")
+        reply = await acme.session("cy").send("Hello.")
+        assert "has used 20 tokens, and its budget is 20 (tenant_token_budget)" in reply.error
+        assert (await acme.session("cy").events())[-1].code == "tenant_budget"
+        for other in runtime.tenant("globex"), runtime, runtime, runtime:
+            assert (await other.session("cy").send("Hello.")).status == "done"
+        await runtime.configure(tenant_token_budget=30)
+        assert (await acme.session("cy").send("Hello.")).status == "done"
+
+
+async def test_a_clients_budget_is_each_tenants_own(location):
+    async with Runtime(make(settings={"client_token_budget": 10}), location, "inline") as runtime:
+        for status in "done", "failed":
+            for view in runtime.tenant("acme"), runtime, runtime.tenant("globex"):
+                assert (await view.session(status, "ann").send("Hello.")).status == status
