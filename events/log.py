@@ -127,6 +127,7 @@ class SessionInfo(NamedTuple):
     created: float
     updated: float
     tenant: str | None = None
+    """The tenant whose session it is, if it has one."""
 
     def unqualified(self) -> "SessionInfo":
         return self._replace(id=str(self.id), client=str(self.client)) if self.tenant else self

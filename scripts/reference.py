@@ -41,7 +41,7 @@ RESULTS = {
     *("TurnResult", "Usage"),
 }
 """All fields of these classes are public, and of their methods those in `MEMBERS`."""
-_CONTEXT = "session client agent deps swarm turn metadata state storage memory"
+_CONTEXT = "tenant session client agent deps swarm turn metadata state storage memory"
 MEMBERS = {
     "Agent": "assistant from_file as_tool",
     "Completion": "text calls stop usage",
@@ -49,7 +49,7 @@ MEMBERS = {
     "EvaluationReport": "as_json",
     "FakeClock": "now advance",
     "FakeToolContext": "events files timers",
-    "FeedItem": "id position session client swarm event parent fork copied",
+    "FeedItem": "id position tenant session client swarm event parent fork copied",
     "Flow": "call run wait sleep now gather",
     "Model": "complete",
     "ModelMessage": "role text calls call_id outcome files",
@@ -60,6 +60,7 @@ MEMBERS = {
     "Reply": "raise_for_status",
     "Settings": "kit strict",
     "Storage": "as_tool",
+    "Tenant": "id",
     "Timer": "key text due cancel_on_message",
     "ToolContext": "call_id resources emit attach schedule unschedule",
     "TurnContext": _CONTEXT,
@@ -70,7 +71,7 @@ GIVEN = {
     *RESULTS,
     *("FeedItem", "Flow", "ModelMessage", "ModelRequest", "Timer", "Tool"),
     *("FakeToolContext", "Tenant"),
-    *("ToolContext", "TurnContext", "EmergentConfig", "SelfImprovementConfig"),
+    *("Tenant", "ToolContext", "TurnContext", "EmergentConfig", "SelfImprovementConfig"),
     *("Completion", "Model", "ProposedCall"),
 }
 """These classes show no constructor: swarmlog calls it, or it takes its fields as keywords."""

@@ -210,13 +210,16 @@ class Namespace(HasState):
 class Tenant(Namespace):
     """One business's part of a runtime, made by `Runtime.tenant`. It holds nothing of its own.
 
-    Its methods are the runtime's. They reach only this tenant's sessions, clients and state, and
-    the scope `global`.
+    It has the runtime's `session`, `sessions`, `agent`, `pending`, `state`, `storage`, `memory`,
+    `projection`, `usage`, `feed`, `ban`, `unban` and `erase`. They reach only this tenant's data,
+    and the scope `global`. See `docs/guides/serving-tenants.md`.
     """
+
+    id: str
+    """The tenant's id, as it was given."""
 
     def __init__(self, runtime: Namespace, id: str) -> None:
         self.id = self._tenant = checked_id(id, "A tenant")
-        """The tenant's id, as it was given."""
         self.swarm, self._ref, self._runtime = runtime.swarm, runtime._ref, runtime
 
     def __repr__(self) -> str:

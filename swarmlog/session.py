@@ -91,6 +91,9 @@ class Session(HasState):
     On Ray it can be pickled, and used in any task or actor.
     """
 
+    tenant: str | None
+    """The tenant whose session it is, if it has one."""
+
     def __init__(
         self,
         ref: RuntimeRef,
@@ -101,7 +104,6 @@ class Session(HasState):
     ) -> None:
         self.id = str(checked_id(id, "A session id"))
         self.tenant = tenant_of(id)
-        """The tenant whose session it is, if it has one."""
         self._address = Address(id, beside(id, optional_id(client, "A client")), agent, door=door)
         self._ref = ref
 

@@ -21,6 +21,7 @@ class Projection:
         initial: The value before any event, as plain data.
         apply: A pure function from a value and an item of the feed to the next value.
         types: Event types, names of custom events, and "reply". By default, every event.
+        scope: `session`, `client`, `shared` for each tenant, or `global` for all tenants together.
         version: Change it with `apply` or `initial`, and the values are built anew from the log.
     """
 
