@@ -176,8 +176,8 @@ def state_changes_are_lost(real, changes):
 
 
 @replaces(sqlite_log, "_streams_to_erase")
-def children_are_not_erased(real, db, client, streams):
-    return {id: name for id, name in real(db, client, streams).items() if name in streams}
+def children_are_not_erased(real, db, client, streams, tenant):
+    return {id: name for id, name in real(db, client, streams, tenant).items() if name in streams}
 
 
 # These bugs are in merging messages and in timers.
