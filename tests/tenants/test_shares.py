@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from swarmlog import Overloaded, Runtime
+from swarmlog import Agent, Overloaded, Runtime
 from swarmlog.server import Caller, create_app
+from swarmlog.testing import ScriptedModel
 from tests.puppet import arrival, held, said, script, use
 from tests.tenants.app import make
 from tests.tenants.surface import listed
@@ -85,6 +86,14 @@ async def test_a_tenants_budget_caps_all_its_clients_and_outlasts_their_erasure(
             assert (await other.session("cy").send("Hello.")).status == "done"
         await runtime.configure(tenant_token_budget=30)
         assert (await acme.session("cy").send("Hello.")).status == "done"
+
+
+async def test_a_tenants_budget_holds_for_an_agent_with_nothing_but_a_model():
+    agent = Agent("plain", ScriptedModel(lambda _: "Hello."), settings={"tenant_token_budget": 1})
+    async with Runtime(agent, ":memory:", "inline") as runtime:
+        acme = runtime.tenant("acme")
+        assert (await acme.session("ann").send("Hello.")).status == "done"
+        assert "(tenant_token_budget)" in ((await acme.session("bob").send("Hello.")).error or "")
 
 
 async def test_a_clients_budget_is_each_tenants_own(location):

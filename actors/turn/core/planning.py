@@ -166,7 +166,7 @@ def _prepare_request(state: SessionState, env: Env) -> Plan:
     if (
         another_may_lead
         or state.background
-        or _has_own_setup(state, agent, env)
+        or _setup_needs_effect(state, agent, env)
         or is_reworked
         or not state.serves(keep)
         or _may_be_over_budget(state, settings)
@@ -174,21 +174,23 @@ def _prepare_request(state: SessionState, env: Env) -> Plan:
         return effects.BuildRequest(state)
     if plan := instead_of_request(state, env):
         return plan
-    setup, turns = env.setups.usual(agent, state), seen_by(agent.name, remembered(state))
+    setup, turns = env.setups.plain(agent, state), seen_by(agent.name, remembered(state))
     return request(state, setup, window_for(setup.event.model, state, turns, keep))
 
 
-def _has_own_setup(state: SessionState, agent: AgentDefinition, env: Env) -> bool:
+def _setup_needs_effect(state: SessionState, agent: AgentDefinition, env: Env) -> bool:
+    """Whether a part of the setup comes from a blob, from users' code or from a turn's key."""
     ask = state.turn.ask
-    is_asked_for = ask.options or ask.settings or ask.output or ask.model or ask.client_tools
-    return bool(is_asked_for or env.private(state).secrets or agent.is_dynamic or ask.inherits_from)
+    has_key = ask.secrets or env.private(state).secrets
+    return bool(ask.output or ask.client_tools or agent.is_dynamic or ask.inherits_from or has_key)
 
 
 def _may_be_over_budget(state: SessionState, settings: Settings) -> bool:
-    """Only the log knows what a client has spent, or the sessions above a child."""
+    """Only the log knows what a client or a tenant has spent, or the sessions above a child."""
     turn, session = settings.turn_token_budget, settings.session_token_budget
     is_over = (turn and state.turn.usage.total >= turn) or (session and state.tokens >= session)
-    return bool(is_over or settings.client_token_budget or state.parent)
+    is_tenant_capped = settings.tenant_token_budget and state.tenant is not None
+    return bool(is_over or settings.client_token_budget or is_tenant_capped or state.parent)
 
 
 def request(state: SessionState, setup: Setup, shown: Window) -> Changes:

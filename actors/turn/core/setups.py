@@ -120,6 +120,14 @@ class Setups:
             self._usual[key] = self._built(agent, state, fixed, (), None, None)
         return self._usual[key]
 
+    def plain(self, agent: AgentDefinition, state: SessionState) -> Setup:
+        """The setup that follows from the agent's definition and the turn's stored options."""
+        ask = state.turn.ask
+        if ask.options or ask.settings or ask.model:
+            assert isinstance(agent.instructions, str)
+            return self._built(agent, state, agent.instructions, (), None, None)
+        return self.usual(agent, state)
+
     def special(
         self,
         agent: AgentDefinition,
