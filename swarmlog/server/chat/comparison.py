@@ -16,6 +16,8 @@ from swarmlog.server.chat.notes import without_notes
 Said = ev.Message | ev.ReplyInterrupted
 _MARGIN = 20
 """How many more of the log's messages are read at first than the UI has sent."""
+_MOST_UNANSWERED = 100
+"""Each of these is compared with as many of the log's, so only the last ones are."""
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Comparison:
         if not earlier:
             return Placement(None, [])
         end = max((at + 1 for at, each in enumerate(theirs) if each.answers), default=0)
-        answered, unanswered = theirs[:end], theirs[end:]
+        answered, unanswered = theirs[:end], theirs[end:][-_MOST_UNANSWERED:]
         ours = await self._log(most := len(theirs) + _MARGIN)
         if len(ours) == most and answered and await self._is_same(answered[-1], ours[-1]):
             matched: int | None = len(ours)  # A UI that sends only a window costs only that.
@@ -149,11 +151,12 @@ def _is_among(text: str, logged: str) -> bool:
 def _agree(own: list[str], logged: list[str]) -> bool:
     """A UI may have only the last of a turn's messages, or the start of one that it stopped.
 
+    The end of a turn that waited reaches it late, and so comes before the next turn's answer.
     Where the log has no answer, the UI has whatever it made of the error.
     """
     parts, shown = [*map(_bare, logged)], "".join(own)
     whole, starts = "".join(parts), accumulate(map(len, parts), initial=0)
-    return not logged or any(whole.startswith(shown, start) for start in starts)
+    return shown.endswith(whole) or any(whole.startswith(shown, start) for start in starts)
 
 
 def _bare(text: str) -> str:

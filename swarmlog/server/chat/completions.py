@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from starlette.exceptions import HTTPException
 
 from swarmlog.actors.session.streaming import Accepted
@@ -48,7 +48,14 @@ class _Lenient(BaseModel):
 
 
 class _Part(_Lenient):
-    type: Literal["text", "image_url", "input_audio", "file", "refusal", "thinking", "reasoning"]
+    type: str
+
+    @field_validator("type")
+    @classmethod
+    def _is_content(cls, kind: str) -> str:
+        if kind.endswith(("_result", "_output")):  # An import would make it a message of its own.
+            raise ValueError("A tool's result cannot be a part of a message")
+        return kind
 
 
 class _ChatMessage(_Lenient):
@@ -90,7 +97,7 @@ async def models(context: Context, _: RightsWithoutBody) -> Response:
     return JSONResponse({"object": "list", "data": [_model(context.runtime.swarm.name)]})
 
 
-@router.get("/models/{name}")
+@router.get("/models/{name:path}")
 async def model(context: Context, _: RightsWithoutBody, name: str) -> Response:
     """The swarm, as a model of OpenAI's."""
     _check_model(context, unquote(name))

@@ -50,7 +50,7 @@ def _message(read: EarlierMessage) -> UiMessage:
     fault = "The message is empty." if read.text == EMPTY_MESSAGE else None
     if kind := next((each["type"] for each in read.unshown if "type" in each), None):
         fault = (
-            f"A part of type {quoted(kind)} does not hold its content, and this server fetches "
-            "nothing. Send the content itself, as in a `data:` URL."
+            f"A part of type {quoted(kind)} cannot be read, and this server fetches nothing. "
+            "Send text, or a file's own content, as in a `data:` URL."
         )
     return UiMessage(read.role, read.text, read.uploads, fault)

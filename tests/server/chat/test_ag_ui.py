@@ -4,6 +4,8 @@ import json
 import pytest
 
 from swarmlog import Hooks, Policy
+from swarmlog.evaluation import evaluate
+from swarmlog.history.stranded import stranded
 from swarmlog.testing import assert_replays
 from tests.puppet import arrival, fail, held, lines, once, outcomes, said, script, use
 from tests.server.chat.clients import PICK, PNG, Thread
@@ -90,6 +92,16 @@ async def test_a_front_ends_tool_ends_the_run_and_its_result_goes_on(it, thread,
     assert "pick" not in str(it.model.seen[-1].tools)
 
 
+async def test_a_turn_with_a_front_ends_tool_can_be_checked_and_evaluated(it, thread, store):
+    await thread.say(script(use("pick_color"), "Nice."))
+    with it.runtime._store() as log:
+        assert [each async for each in stranded(log, it.runtime.swarm)] == []
+    thread.add("tool", "red", toolCallId=thread.calls[0]["id"])
+    await thread.run()
+    report = await evaluate(it.runtime.swarm, store)
+    assert [each.verdict for each in report.turns] == ["same"]
+
+
 async def test_results_may_come_one_by_one_and_with_a_message(it, thread):
     await thread.say(script([use("pick_color"), use("ask_browser", question="?")], "Both."))
     first, second = (each["id"] for each in thread.calls)
@@ -128,6 +140,11 @@ async def test_a_client_cannot_answer_an_interrupt_and_later_gets_what_followed(
     assert await thread.run(resume=claimed) == {"type": "success"}
     assert thread.said == ["Asking.", "Paid.", "heard Well?"] and len(lines(ledger)) == 1
     assert (await it.runtime.session("t").wait()).turn == 2
+    kept = [*thread.messages]
+    await thread.say("Mistyped")
+    thread.messages = kept
+    await thread.say("Edited")
+    assert "Mistyped" not in str(it.model.last)
 
 
 @pytest.mark.parametrize(

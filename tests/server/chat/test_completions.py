@@ -3,9 +3,11 @@ import json
 
 import openai
 import pytest
+from fastapi import FastAPI
 from pydantic import BaseModel
 
 from swarmlog import Agent, Overloaded
+from swarmlog.server import create_app
 from swarmlog.testing import ScriptedModel, call
 from tests.puppet import arrival, fail, held, lines, once, script, stop, use
 from tests.server.chat.clients import PNG, answer, ask, assistant, identify, streamed, user
@@ -161,21 +163,19 @@ async def test_the_sdks_retry_joins_the_running_turn(it, session, gate, ledger):
 
 @pytest.mark.parametrize("headers", [{"X-Session-Id": "s"}, {}])
 async def test_a_repeat_joins_a_running_turn_and_a_retry_an_ended_one(it, headers, gate):
+    body = {"model": "shop", "messages": [user(script(held(gate)))], "stream": True}
+
     def post(**more):
-        body = {"model": "shop", "messages": [user(script(held(gate)))]}
         return it.http.post(PATH, json=body, headers=ALICE | headers | more)
 
     dropped = asyncio.create_task(post())
     await arrival(gate)
     dropped.cancel()
-    both = asyncio.gather(post(), post(**{"x-stainless-retry-count": "1"}))
-    done, _ = await asyncio.wait([both], timeout=0.3)
-    gate.touch()
+    async with it.http.stream("POST", PATH, json=body, headers=ALICE | headers) as repeat:
+        gate.touch()
+        await repeat.aread()
     late = await post(**{"x-stainless-retry-count": "2"})
-    assert not done and len(it.model.seen) == 1
-    assert [e.json()["choices"][0]["message"]["content"] for e in (*await both, late)] == [
-        "done"
-    ] * 3
+    assert '"done"' in repeat.text and '"done"' in late.text and len(it.model.seen) == 1
     for count in range(2, 7):
         await post()
         assert len(it.model.seen) == count
@@ -223,6 +223,8 @@ async def test_what_uis_send_is_taken(it):
         {"messages": [{"role": "system", "content": "x"}]},
         {"messages": [user("Hi"), assistant("Sure"), user("x" * (2**20 + 1))]},
         {"messages": [user("x" * (2**20 + 1)), assistant("Sure"), user("Hi")]},
+        {"messages": [user([{"type": "video_url", "video_url": {}}])]},
+        {"messages": [user("Hi")] * 2002},
         {"model": None},
         {"stream": "yes"},
         {"n": 2},
@@ -286,6 +288,15 @@ async def test_clients_and_tenants_are_kept_apart(it):
         await ask(it.client("alice@b"), "Hi", session="s", **query)
     await ask(it.client("boss"), "More", session="s", **query)
     assert it.model.last[0] == ("user", "a")
+
+
+async def test_a_mounted_app_keeps_the_protocols_errors(it, serve):
+    outer = FastAPI()
+    outer.mount("/v1", create_app(it.runtime, identify=identify))
+    http = await serve(outer)
+    error(await http.post(f"/v1{PATH}", json={}), 401)
+    assert (await http.post("/v1/ag-ui", json={})).json()["type"] == "RUN_ERROR"
+    assert (await http.get("/v1/sessions")).json()["error"]["type"] == "unauthorized"
 
 
 async def test_the_callers_deps_reach_the_tools(it):
