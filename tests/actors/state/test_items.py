@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 
+from swarmlog.definitions.item_filter import ItemFilter
 from swarmlog.events import types as ev
 from swarmlog.projections.scope_state import ScopeState, fold_scope_state
 from swarmlog.projections.snapshot import decode_state, encode_state
@@ -40,7 +41,9 @@ def test_any_run_of_changes_gives_what_a_dictionary_would():
             stale = matrix.stale()
             matrix.fill(stale, [each.fields["keys"] for each in stale], vectors)
             best = sorted((each for each in plain.values() if each["keys"]), key=nearest)
-            assert [item.fields for item, _ in matrix.best(vectors["0"], 5, -1)] == best[:5]
+            assert [
+                item.fields for item, _ in matrix.best(vectors["0"], 5, -1, ItemFilter({}))
+            ] == best[:5]
 
 
 def nearest(item):
