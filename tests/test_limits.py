@@ -216,6 +216,8 @@ RUNTIME = {
     "ban": (lambda r: r.ban("c", reason=text()), ID),
     "unban": (lambda r: r.unban("c", text()), ID),
     "erase": (lambda r: r.erase(text()), ID),
+    "erase tenant": (lambda r: r.erase(tenant=text()), ID),
+    "tenant": (lambda r: r.tenant(text()), ID),
     "projection": (lambda r: r.projection(text()), "no projection"),
     "usage": (lambda r: r.usage(client=text()), ID),
     "sessions": (lambda r: r.sessions(client=text()), ID),

@@ -60,6 +60,8 @@ POLL_SECONDS = 0.04
 """How often an idle follower asks for the last position."""
 
 _LARGEST = 2**63 - 1
+_IS_TENANTS = "coalesce(tenant, NULL) = ?"
+"""This test keeps the planner on the small index of owners or of waits, and off the tenant's."""
 _TOKENS = "sum(CAST(tokens AS DOUBLE PRECISION))"
 _UNWANTED = object()
 """Stands for the data of an event whose type was not asked for."""
@@ -456,6 +458,8 @@ class Tables(ABC):
         given = {test: value for test, value in filters.items() if value is not None}
         # A session whose first wait is earlier may have a second one.
         whose, names = self._whose(client, tenant)
+        if client is None and names:
+            whose = _IS_TENANTS
         tests = [whose, *given, f"({first} >= ? OR {listed} LIKE ? OR {unlisted})"]
         query = (
             f"SELECT {first}, id, name, {listed} FROM streams WHERE {first} IS NOT NULL "
@@ -504,10 +508,9 @@ class Tables(ABC):
         return int(sum(ours)), sum(count for *_, count in rows)
 
     async def running(self, swarm: str, tenant: str) -> set[str]:
-        # `coalesce` keeps the planner on the index of owners, which holds only these few rows.
         query = (
             "SELECT name FROM streams WHERE owner > '' AND parent IS NULL "
-            "AND swarm = ? AND coalesce(tenant, NULL) = ?"
+            f"AND swarm = ? AND {_IS_TENANTS}"
         )
         rows = await self._query(query, as_bytes(swarm), as_bytes(tenant))
         return {session_of(as_text(name)) or "" for (name,) in rows}

@@ -68,18 +68,22 @@ async def folded(
             unread |= (await _read(log, swarm, tenant, projection, page))[1]
         if len(unread) < len(positions):  # The fold takes events only in their order.
             start, data, unread = start._replace(position=0), pack(projection.initial), {}
-        after = start.position
+        after = reached = start.position
         async for page in feed_pages(
             log, after, end, types=types, stream=stream, client=client, tenant=tenant
         ):
             items, errors = await _read(log, swarm, tenant, projection, page)
             if errors and session:
                 raise errors[min(errors)]
-            unread |= errors
+            unread, reached = unread | errors, page.end
             if items:
                 data = await user_code.call(partial(_applied, projection, data, items))
             if items or page.end - after >= FEED_PAGE:
                 await tables.set_value(key, session, client, start, page, pack([data, [*unread]]))
+        # A quiet tenant's checkpoint moves on, or each read would pass the others' events again.
+        is_behind = tenant and not stream and end - reached >= FEED_PAGE
+        if is_behind and (page := await log.scan(end - 1, 1, types=())).end == end:
+            await tables.set_value(key, None, None, start, page, pack([data, [*unread]]))
         # Events from before and after an erasure would make a value that the log never had.
         if after >= end or (await tables.checkpoint("")).epoch == start.epoch:
             return data, [*unread.values()]

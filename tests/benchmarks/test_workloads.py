@@ -47,6 +47,12 @@ def test_each_flat_cost_is_measured_at_both_sizes():
     assert len(found) == 5 and all(each["ratio"] > 0 for each in found.values())
 
 
+def test_tenants_are_measured_side_by_side_and_under_a_flood():
+    sizes = "--tenants=20 --flood=20 --samples=1 --model-seconds=0.05 --max-tenant-turns=1"
+    result = run("tenants.py", *sizes.split())
+    assert result["kept"] > 0 and result["flood_turns"] > 0 and result["slowdown"] > 0
+
+
 def test_the_killed_tool_runs_once():
     result = run("crash.py")
     assert result["effects"] == ["start"]

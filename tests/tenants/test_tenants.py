@@ -28,7 +28,7 @@ from swarmlog.evaluation import evaluate
 from swarmlog.events.stores.sql import as_bytes
 from swarmlog.inspector.routes import inspector
 from swarmlog.inspector.store import InspectedStore
-from swarmlog.read_models import reports
+from swarmlog.read_models import reports, values
 from swarmlog.server import Caller, create_app
 from swarmlog.testing import FakeClock, assert_replays
 from tests.cli.conftest import agents
@@ -104,6 +104,28 @@ async def test_only_the_scope_global_is_shared(runtime, places):
         assert [item["id"] for item in await each.storage("global").search("All")] == [1]
         assert await each.memory("global").read() == {"open": True}
         assert {*await each.projection("global").get()} == {each.mark for each in places}
+
+
+async def test_a_quiet_tenants_projection_passes_the_others_events_once(runtime, monkeypatch):
+    monkeypatch.setattr(values, "FEED_PAGE", 5)
+    quiet = runtime.tenant("quiet")
+    await quiet.session("s1").emit("remembered", "first")
+    await runtime.tenant("busy").session("s1").send("Hello.")
+    assert await quiet.projection("shared").get() == ["first"]
+    with runtime._store() as log:
+        stored = await log._query("SELECT max(position) FROM projection_values")
+        assert stored == [(await log.last_position(),)]
+    await quiet.session("s1").emit("remembered", "second")
+    assert await quiet.projection("shared").get() == ["first", "second"]
+
+
+async def test_a_tenants_feed_follows_only_its_own_events(runtime):
+    feed = runtime.tenant("acme").feed(types=["noticed"], follow=True)
+    first = asyncio.ensure_future(anext(feed))
+    for tenant in "globex", "acme":
+        await runtime.tenant(tenant).session("s1").emit("noticed", tenant)
+    assert (await first).event.data == "acme"
+    await feed.aclose()
 
 
 async def test_children_and_forks_stay_in_their_tenant(runtime):

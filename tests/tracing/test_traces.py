@@ -209,3 +209,14 @@ def test_the_variable_alone_sends_spans_and_without_it_nothing_is_imported():
         "service.name"
     ] == "shop"
     assert not imports_opentelemetry()
+
+
+async def test_two_tenants_turns_with_the_same_ids_have_spans_of_their_own(spans, store):
+    async with Runtime(Agent("a", "mock/echo"), store, "inline") as runtime:
+        with trace.get_tracer("app").start_as_current_span("request"):
+            for tenant in "acme", "globex":
+                await runtime.tenant(tenant).session("s1").send("Hi.", key="k")
+    turns = named(spans(), "invoke_agent a")
+    assert [each.attributes["swarmlog.tenant"] for each in turns] == ["acme", "globex"]
+    assert [each.attributes["gen_ai.conversation.id"] for each in turns] == ["s1", "s1"]
+    assert len({each.context.span_id for each in spans()}) == len(spans())
