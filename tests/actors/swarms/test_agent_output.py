@@ -23,7 +23,8 @@ class Order(BaseModel):
     @field_validator("id")
     @classmethod
     def is_known(cls, id):
-        assert id != 13, "There is no such order"
+        if id == 13:
+            raise ValueError("There is no such order")
         return id
 
 
