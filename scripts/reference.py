@@ -127,6 +127,9 @@ def table(heads: list[str], rows: Iterable[list[str]]) -> str:
 def type_name(hint: Any) -> str:
     """A type as a user would write it, without modules and validators."""
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if generic := getattr(hint, "__pydantic_generic_metadata__", None):
+        # The name that pydantic gives `Reply[M]` differs between versions of Python.
+        origin, parts = generic["origin"], generic["args"]
     if origin is typing.Annotated:
         return type_name(parts[0])
     if origin is typing.Literal:
