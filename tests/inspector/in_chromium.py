@@ -6,11 +6,14 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
+from swarmlog import Runtime
 from swarmlog.events import types as ev
 from swarmlog.events.values import TurnOptions
 from tests.inspector import chromium, desk
 from tests.inspector.samples import MARKUP, inspecting, run, say, write
 from tests.inspector.support import APP
+from tests.puppet import script, use
+from tests.tenants.app import make
 
 expect.set_options(timeout=30_000)
 
@@ -354,3 +357,30 @@ def test_the_list_keeps_its_place_and_follows_the_store(browser, tmp_path):
         run(say(other, "fresh", "Bye"))
         other.replace(store)
         expect(page.locator("[data-kind=user] .speech")).to_have_text("Bye")
+
+
+def test_links_stay_in_their_tenant(browser, tmp_path):
+    async def fill():
+        async with Runtime(make(), store, "inline") as runtime:
+            for tenant in "acme", "globex":
+                asking = script(use("helper", input=f"Look for {tenant}."))
+                await runtime.tenant(tenant).session("s1", "ann").send(asking)
+            await runtime.session("s1", "ann").send("I have no tenant.")
+
+    store = tmp_path / "log.db"
+    run(fill())
+    with inspecting("--store", store, "--tenant", "acme") as url, visiting(browser, url) as page:
+        page.goto(url)
+        expect(page.get_by_label("Tenant")).to_have_value("acme")
+        expect(page.get_by_role("link", name="s1")).to_have_count(1)
+        page.get_by_label("Tenant").fill("")
+        expect(page.get_by_role("link", name="s1")).to_have_count(3)
+        page.get_by_role("row").filter(has_text="tenant globex").get_by_text("s1").click()
+        expect(page.locator(".facts")).to_contain_text("tenant globex")
+        page.get_by_role("link", name="child-").first.click()
+        expect(page.locator(".facts")).to_contain_text("child of s1")
+        expect(page.get_by_role("main")).to_contain_text("Look for globex.")
+        page.get_by_role("link", name="s1").click()
+        expect(page).to_have_url(re.compile("session=s1.*tenant=globex"))
+        page.evaluate("location.hash = 'session=s1'")
+        expect(page.get_by_role("main")).to_contain_text("I have no tenant.")
