@@ -38,7 +38,7 @@ async def test_ag_uis_own_client(start, tmp_path):  # noqa: F811
     assert len(lines(tmp_path / "ledger")) == 1
 
 
-@pytest.mark.parametrize("kind", ["inline", "ray"])
+@pytest.mark.parametrize("kind", [pytest.param("inline", marks=pytest.mark.slow), "ray"])
 async def test_turns_outlive_a_killed_server(start, kind, gate, ledger):  # noqa: F811
     child, http = await start(*SHOP, f"--runtime={kind}")
     thread = Thread(http, "alice@a", tools=[PICK])
