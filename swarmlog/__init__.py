@@ -1,7 +1,7 @@
 """A runtime for LLM agents that loses nothing.
 
-The names in `__init__.pyi`, and those of `swarmlog.testing` and `swarmlog.server`, are the public
-API. Of their attributes, only those that the manual names are.
+The names in `__init__.pyi`, and those of `swarmlog.events`, `testing`, `evaluation` and `server`,
+are the public API. Of their attributes, only those that the manual names are.
 The modules of this folder implement that API. They import the kernel, which never imports them.
 """
 

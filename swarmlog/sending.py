@@ -32,7 +32,7 @@ from swarmlog.events.values import DirectToolCall, new_id
 from swarmlog.files.errors import check_size, refused
 from swarmlog.tracing import traces
 
-M = TypeVar("M", bound=BaseModel, default=Any)
+Output = TypeVar("Output", bound=BaseModel, default=Any)
 
 MAX_ID_CHARS = 1024
 MAX_DEBOUNCE = 3600
@@ -44,10 +44,10 @@ _MAX_PATH_CHARS = 4096
 _MAX_NAMES = 1000
 
 
-class SendOptions(TypedDict, Generic[M], total=False):
+class SendOptions(TypedDict, Generic[Output], total=False):
     key: str | None
     """Makes the send safe to repeat: the same key gives the first reply, and runs nothing."""
-    output: type[M] | None
+    output: type[Output] | None
     """A pydantic model that the answer must fit. `Reply.output` is an instance of it."""
     files: Iterable[FileLike] | FileLike | None
     """Paths, open files, or pairs of a name and bytes."""

@@ -56,7 +56,7 @@ from swarmlog.recording import Recording, recording_of, write_recording
 from swarmlog.runtime_ref import RuntimeRef
 from swarmlog.saving import PathTaken, saving
 from swarmlog.sending import (
-    M,
+    Output,
     SendOptions,
     are_small,
     as_edit,
@@ -111,14 +111,14 @@ class Session(HasState):
         tenant = "" if self.tenant is None else f", tenant={self.tenant!r}"
         return f"Session({self.id!r}{tenant})"
 
-    async def send(self, text: str, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
+    async def send(self, text: str, **keywords: Unpack[SendOptions[Output]]) -> Reply[Output]:
         """Run a turn. It goes on to its end even if the caller goes away."""
         message = await self._send_request(text, **keywords)
         reply = await self._call(SessionHost.send, self._address, with_trace(message))
         self._expect(reply.turn, keywords)
         return self._typed(reply)
 
-    def send_sync(self, text: str, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
+    def send_sync(self, text: str, **keywords: Unpack[SendOptions[Output]]) -> Reply[Output]:
         """`send` for scripts. It starts the runtime if nothing has."""
         self._ref.prepare_to_block()
         return blocking.run(self.send(text, **keywords))
@@ -131,8 +131,8 @@ class Session(HasState):
         self,
         text: str,
         modes: str | Iterable[str] | None = None,
-        **keywords: Unpack[SendOptions[M]],
-    ) -> AsyncIterator[Chunk[M]]:
+        **keywords: Unpack[SendOptions[Output]],
+    ) -> AsyncIterator[Chunk[Output]]:
         """Run a turn, and yield its chunks. The last one carries the `Reply`."""
         chosen, accepted = check_modes(modes), await self._accept(text, True, keywords)
         chunker = Chunker(accepted.after, chosen)
@@ -225,13 +225,15 @@ class Session(HasState):
         private = Private(deps, dict(options or {}))
         return self._typed(await self._call(SessionHost.retry, self._address, private))
 
-    async def regenerate(self, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
+    async def regenerate(self, **keywords: Unpack[SendOptions[Output]]) -> Reply[Output]:
         """Answer the client's last message again, in a turn that replaces that message's own."""
         if keywords.get("files") is not None:
             raise InvalidRequest("regenerate keeps the message's files. Use `edit` to change them.")
         return await self.send("", **as_edit(LAST_MESSAGE, keywords))
 
-    async def edit(self, turn: int, text: str, **keywords: Unpack[SendOptions[M]]) -> Reply[M]:
+    async def edit(
+        self, turn: int, text: str, **keywords: Unpack[SendOptions[Output]]
+    ) -> Reply[Output]:
         """Replace a turn's message, drop the turns after it, and answer. Any that run are stopped.
 
         The message keeps its files, metadata and options, unless the keywords give others.
@@ -636,8 +638,8 @@ class AgentHandle:
         return f"AgentHandle({self.name!r})"
 
     async def run(
-        self, text: str, client: str | None = None, **keywords: Unpack[SendOptions[M]]
-    ) -> Reply[M]:
+        self, text: str, client: str | None = None, **keywords: Unpack[SendOptions[Output]]
+    ) -> Reply[Output]:
         """Answer once, in a new session that `Reply.session` names."""
         key, client = optional_id(keywords.get("key"), "A key"), optional_id(client, "A client")
         id = new_id() if key is None else Blob.of([self._swarm, self.name, client, key]).digest[:24]

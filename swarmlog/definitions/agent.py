@@ -49,7 +49,7 @@ from swarmlog.projections.state import SessionState
 
 P = ParamSpec("P")
 T = TypeVar("T")
-M = TypeVar("M", bound=BaseModel)
+Output = TypeVar("Output", bound=BaseModel)
 
 Reveal = Callable[[str], Awaitable[tuple[str, Callable[[str], str]]]]
 
@@ -393,7 +393,7 @@ class Flow(Protocol):
         """
 
     @overload
-    async def run(self, agent: AgentDefinition, text: str, output: type[M]) -> M: ...
+    async def run(self, agent: AgentDefinition, text: str, output: type[Output]) -> Output: ...
     @overload
     async def run(self, agent: AgentDefinition, text: str, output: None = None) -> Any: ...
     async def run(

@@ -60,7 +60,7 @@ async def test_the_model_gets_the_text_and_the_warnings(session, name, make, exp
     [
         ("gone.pdf", {}, "'gone.pdf': there is no such file"),
         (".", {}, "it is a folder"),
-        ("nul\0.txt", {}, "null byte"),
+        ("nul\0.txt", {}, "embedded null"),
         (b"bare bytes", {}, "a pair of a name and bytes, not bytes"),
         (("a.txt", b""), {}, "'a.txt': it is empty"),
         (("a.txt", b"12345"), {"max_file_bytes": 4}, "'a.txt': it is too large.*max_file_bytes"),
