@@ -90,7 +90,7 @@ def public_names() -> Iterator[tuple[str, str, Any]]:
     """A name that two modules export is listed under the first."""
     seen: set[str] = set()
     for module in map(import_module, MODULES):
-        for name in sorted(set(module.__all__) - seen, key=str.lower):
+        for name in sorted(set(module.__all__) - seen, key=lambda name: (name.lower(), name)):
             seen.add(name)
             yield module.__name__, name, getattr(module, name)
 
