@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError
 from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import for_pydantic
 from swarmlog.events.errors import ConfigurationError, InvalidRequest
-from swarmlog.events.plain import to_plain
+from swarmlog.events.plain import to_plain, with_sorted_sets
 
 
 class StateType:
@@ -24,7 +24,8 @@ class StateType:
         adapter = self._adapter
         try:
             value = self._validated(value)
-            dumped = adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
+            ordered = with_sorted_sets(value)
+            dumped = adapter.dump_python(ordered, mode="json", round_trip=True, warnings=False)
             back = self._validated(plain := to_plain(dumped))
         except ValidationError as error:
             faults = problems(error, "field", ())

@@ -13,11 +13,11 @@ from swarmlog.events.types import AnyEvent
 
 CAUGHT = {
     "by the command line": "UsageError",
-    "by the inspector, as a 404": "NotFound",
+    "by a server, as a response": "NotFound Problem",
     "by an evaluation, as a turn that stopped": "NeedsLiveReads",
     "by a consumer, which tries again": "Undelivered",
     "as a tool call's result": "ForgeRefused OutOfBounds InvalidArguments SandboxError",
-    "as a turn's error": "UnstoredValueLost ProviderError",
+    "as a turn's error": "UnstoredValueLost Disconnected",
     "and turned into a public error": "Rejected FileRefused BadReference Unresolved ActorLost",
     "by the code that goes on from it": """Unreadable Stale Unfinished Conflict Gone Rewound
         DuplicateKey Abandoned StaleCopy""",

@@ -142,3 +142,7 @@ async def test_an_adapter_may_give_the_type(store):
     adapter = SimpleNamespace(get=lambda client: CART)
     async with Runtime(shop(cart, hooks={"state_adapter": adapter}), store, "inline") as runtime:
         assert await runtime.session("s").state(cart).get() == CART
+
+
+def test_a_set_is_stored_alike_in_every_process():
+    assert State("it", set("fedcba"), type=set[str]).default == list("abcdef")
