@@ -252,7 +252,8 @@ class SessionHost:
     @_afresh
     async def poll(self, address: Address, cursor: Cursor, only: Accepted | None) -> Update:
         with self._cache.using(address.session) as driver:
-            if not driver.journal.awake or driver.state.owner != self.id:
+            is_owner = driver.journal.awake and driver.state.owner == self.id
+            if not (is_owner or streaming.has_just_ended(driver, cursor, only)):
                 try:
                     await self._cache.shielded(driver, driver.refresh())
                 except StaleCopy:

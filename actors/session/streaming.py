@@ -236,6 +236,15 @@ async def _start_of(driver: Driver, turn: int, before: int) -> int:
     return 0
 
 
+def has_just_ended(driver: Driver, cursor: Cursor, only: Accepted | None) -> bool:
+    """Whether the followed turn was done here between two polls, so the log has no more to tell."""
+    if not (only and not only.received and (tail := driver.ctx.live.tail)):
+        return False
+    last = tail[-1]
+    is_done = type(last) is ev.TurnEnded and last.status == "done"
+    return is_done and last.turn == only.turn and cursor.seq < last.seq
+
+
 async def poll(driver: Driver, cursor: Cursor, only: Accepted | None) -> Update:
     """Wait for events or text past the cursor, of one turn or of all turns."""
     driver.ctx.live.followed = True

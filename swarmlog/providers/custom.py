@@ -81,7 +81,7 @@ def _checked(reply: object) -> Completion:
     except ValidationError as error:
         faults = problems(error, "count", Usage.model_fields)
         raise ProviderError(f"A Completion's usage must be a Usage. {faults}") from None
-    if any(count < 0 for _, count in usage):
+    if min(vars(usage).values()) < 0:
         raise ProviderError("A Completion's usage has a count below 0.")
     return reply._replace(
         text=text, calls=tuple(map(_checked_call, given.calls or ())), usage=usage
