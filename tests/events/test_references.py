@@ -7,7 +7,7 @@ from swarmlog import Agent, Runtime
 from swarmlog.events.codec import TYPES
 from swarmlog.events.log import read_all
 from swarmlog.events.references import blobs_named
-from swarmlog.events.types import ItemsUpserted, Message, ModelConsulted, TurnStarted
+from swarmlog.events.types import ItemsUpserted, Message, ModelConsulted, ToolResult, TurnStarted
 from swarmlog.events.values import Attachment, TurnOptions
 from tests.events.test_sqlite import sql
 from tests.puppet import Puppet, arrival, held, script, use
@@ -52,9 +52,16 @@ def test_files_consultations_and_vectors_are_blobs():
     assert blobs_named(ItemsUpserted(name="n", items=[])) == []
 
 
+def test_a_front_ends_tools_are_a_blob():
+    ask = TurnOptions(key="k", client_tools="c")
+    assert blobs_named(TurnStarted(owner="o", agent="a", ask=ask)) == ["c"]
+    assert blobs_named(ToolResult(call_id="i", outcome="ok", content="", client_tools="c")) == ["c"]
+
+
 def test_no_field_that_holds_a_digest_has_been_overlooked():
     """A new one belongs in `blobs_named`, unless it is a fingerprint."""
     sources = {inspect.getsource(inspect.getmodule(each)) for each in (*TYPES.values(), Attachment)}
     fields = re.findall(r"^    (\w+): .*\bDigest\b", "\n".join(sources), re.MULTILINE)
     blobs = "data text output output system tools options settings request value whole vectors"
+    blobs += " client_tools client_tools"
     assert sorted(fields) == sorted([*blobs.split(), "signature", "basis", "sha256"])
