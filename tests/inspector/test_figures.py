@@ -171,10 +171,11 @@ async def test_the_stores_of_every_release_open_at_every_event(release, tmp_path
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / release, tmp_path / "old")
     async with serving(folder / "log.db") as site:
         assert await site.get("version", "")
-        for id in await site.ids():
-            for row in (await site.get("outline", id))["rows"]:
+        for info in [line["session"] for line in await site.search() if "session" in line]:
+            where = {"session": info["id"], "tenant": info["tenant"] or ""}
+            for row in (await site.get("outline", **where))["rows"]:
                 tabs = {"model-requested": "request", "turn-started": "timing"}
-                assert await site.get(tabs.get(row["type"], "event"), id, at=row["seq"])
+                assert await site.get(tabs.get(row["type"], "event"), **where, at=row["seq"])
 
 
 async def test_a_repeated_message_is_told_from_the_one_that_left_the_window(store):

@@ -174,7 +174,7 @@ async def test_the_servers_own_troubles_are_told_only_to_operators(
     async def broken(**_):
         raise StoreError("/srv/log.db is damaged")
 
-    monkeypatch.setattr(runtime, "sessions", broken)
+    monkeypatch.setattr(runtime._log, "sessions", broken)
     assert "/srv" not in error(await alice.get("/sessions"), 503)
     assert "/srv" in error(await boss.get("/sessions"), 503) and "/srv" in caplog.text
     await runtime.close()
