@@ -22,9 +22,9 @@ def test_every_export_is_there_for_programs_and_type_checkers():
     assert not hasattr(swarmlog, "Agnet")
 
 
-def test_importing_the_package_imports_none_of_its_parts():
+def test_importing_the_package_imports_only_its_check_of_the_system():
     code = "import sys, swarmlog; print([m for m in sys.modules if m.startswith('swarmlog.')])"
-    assert subprocess.check_output([sys.executable, "-c", code]) == b"[]\n"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"['swarmlog.platforms']\n"
 
 
 @pytest.mark.parametrize("command", ["sessions", "log s", "replay s --request 1", "actor list"])
