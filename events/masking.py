@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 HIDDEN = "[hidden]"
@@ -24,6 +24,8 @@ _SHAPED = re.compile(
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*+"
 )
 _SHORTEST = 8  # A shorter value is also a part of ordinary text.
+_LONG_TOKEN = re.compile(rf"[\w+/=~-]{{{_SHORTEST},}}", re.ASCII)
+_PLAIN_WORD = re.compile(r"[a-z]{0,20}|[A-Z]{1,12}|(?:[A-Z]{1,5}+[a-z]{2,15}+)++")
 
 
 def known_secrets(more: Iterable[str] = ()) -> list[str]:
@@ -51,6 +53,19 @@ def masked(value: Any, known: Iterable[str] = ()) -> Any:
     for secret in known:
         value = value.replace(secret, HIDDEN)
     return _ASSIGNED.sub(rf"\1{HIDDEN}", _SHAPED.sub(HIDDEN, value))
+
+
+def only_words(text: str, harmless: Collection[str | None] = ()) -> str:
+    """Text from code that handles keys which are not known here, and may have any form.
+
+    Words stay, and so do names and paths that are made of words.
+    """
+
+    def shown(found: re.Match[str]) -> str:
+        is_plain = all(map(_PLAIN_WORD.fullmatch, re.split("[_/]", found[0])))
+        return found[0] if is_plain or found[0] in harmless else HIDDEN
+
+    return _LONG_TOKEN.sub(shown, text)
 
 
 def _is_secret(name: object, value: object) -> bool:

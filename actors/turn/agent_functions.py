@@ -4,7 +4,7 @@ What they give is held only for the call in hand. So it needs no store, and outl
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,11 +15,11 @@ from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.choice import inheriting
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.model import is_model
-from swarmlog.definitions.providers import ENDPOINT_OPTIONS
+from swarmlog.definitions.providers import ENDPOINT_OPTIONS, has_key_or_address
 from swarmlog.events.errors import ConfigurationError
 from swarmlog.events.failures import code_of, with_code
 from swarmlog.events.log import session_stream
-from swarmlog.events.masking import known_secrets, masked
+from swarmlog.events.masking import known_secrets, masked, only_words
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 from swarmlog.tools.hook_calls import HookCaller, HookFailed
@@ -59,7 +59,7 @@ async def _resolved(
     if agent.chooses_model:
         agent = await _asked(_caller(ctx, own, agent, context), agent)
     name, parent = own.turn.ask.inherits_from, own.parent
-    if not (name and parent) or ENDPOINT_OPTIONS & agent.options.keys():
+    if not (name and parent) or has_key_or_address(agent.options):
         return agent
     # A parent's function may go by its session's id or state, so it gets the parent's context.
     above = await load_state(ctx.host.log, session_stream(parent))
@@ -83,14 +83,10 @@ async def _asked(caller: HookCaller, agent: AgentDefinition) -> AgentDefinition:
     of_model, of_options = (f"{each} '{agent.name}'" for each in TITLES)
     model: Any = agent.own_model
     options: Any = agent.options
-    try:
-        if agent.model_function:
-            model = await caller.with_context(of_model, agent.model_function)
-        if agent.options_function:
-            options = await caller.with_context(of_options, agent.options_function)
-    except HookFailed as error:
-        hidden = HookFailed(masked(str(error), known_secrets()))
-        raise with_code(code_of(error), hidden) from None
+    if agent.model_function:
+        model = await _result(caller, of_model, agent.model_function)
+    if agent.options_function:
+        options = await _result(caller, of_options, agent.options_function)
     if agent.model_function and not (isinstance(model, str) or is_model(model)):
         raise HookFailed(f"{of_model} must return 'provider/model' or a Model, not {_kind(model)}.")
     if not isinstance(options, Mapping):
@@ -105,8 +101,20 @@ async def _asked(caller: HookCaller, agent: AgentDefinition) -> AgentDefinition:
         return agent.with_choice(model, options)
     except ConfigurationError as error:
         title = of_options if agent.options_function else of_model
-        cause = masked(str(error), known_secrets())
+        cause = str(error)
+        for name in (*str(model).strip().split("/", 1), *map(str, options)):
+            cause = cause.replace(f"'{name}'", f"'{only_words(name)}'")
         raise HookFailed(f"{title} gave a model or options that cannot be used. {cause}") from None
+
+
+async def _result(caller: HookCaller, title: str, function: Callable[..., Any]) -> Any:
+    """An exception may quote the key that the function was about to give."""
+    try:
+        return await caller.with_context(title, function)
+    except HookFailed as error:
+        ctx, cause = caller.context, masked(str(error).removeprefix(title), known_secrets())
+        cause = only_words(cause, (ctx.tenant, ctx.client, ctx.session))
+        raise with_code(code_of(error), HookFailed(title + cause)) from None
 
 
 def _kind(value: object) -> str:

@@ -35,7 +35,7 @@ from swarmlog.definitions.client_tools import ClientTool
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
-from swarmlog.definitions.providers import ENDPOINT_OPTIONS
+from swarmlog.definitions.providers import has_key_or_address
 from swarmlog.definitions.schemas import instance_of, schema_of
 from swarmlog.definitions.signature import InvalidArguments
 from swarmlog.definitions.state_handles import storable
@@ -427,7 +427,7 @@ class TurnFlow:
         ctx, settings = self._ctx, self.settings
         agent = await resolved(ctx, self.state, self.agent)
         chat = ctx.choice(self.state, agent)
-        if model and ENDPOINT_OPTIONS & (options or {}).keys():  # That model brings its own key.
+        if model and has_key_or_address(options or {}):  # That model brings its own key.
             chat = chat._replace(has_own_key=False)
         choice = for_purpose(agent, chat, settings, purpose, model)
         given = {} if agent.is_replaced else check_options(choice.model, options or {})

@@ -33,7 +33,7 @@ from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.hooks import Hooks
 from swarmlog.definitions.model import IN_PROCESS, Completion, Disclosure, Model, is_model, name_of
 from swarmlog.definitions.options import carry_options, check_options
-from swarmlog.definitions.providers import ENDPOINT_OPTIONS, split_model
+from swarmlog.definitions.providers import has_key_or_address, split_model
 from swarmlog.definitions.schemas import instance_of, record, schema_of
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.signature import Companion, InvalidArguments
@@ -222,7 +222,7 @@ class AgentDefinition:
         other = copy.copy(self)
         other.model, other.model_function, other.options_function = model, None, None
         other.options = check_options(other.model_name or IN_PROCESS, options)
-        other.has_own_key = bool(self.options_function and ENDPOINT_OPTIONS & other.options.keys())
+        other.has_own_key = bool(self.options_function) and has_key_or_address(other.options)
         other.is_resolved = True
         return other.with_model(self.model) if self.is_replaced and self.model else other
 

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.model import ModelObject, is_model
 from swarmlog.definitions.options import carry_options, check_options, merge_options
-from swarmlog.definitions.providers import CONNECTION, endpoint, needs_no_key, split_model
+from swarmlog.definitions.providers import (
+    CONNECTION,
+    endpoint,
+    has_key_or_address,
+    needs_no_key,
+    split_model,
+)
 from swarmlog.definitions.purposes import (
     CHAT,
     DEFAULTS,
@@ -57,7 +63,7 @@ def inheriting(
     Args:
         settings: The parent's.
     """
-    if not parent.is_resolved:
+    if not parent.is_resolved or has_key_or_address(child.options):
         return child
     chat, child = for_chat(parent, settings, None, {}), copy.copy(child)
     if child.model is None:
@@ -65,7 +71,10 @@ def inheriting(
         child.options = carry_options(child.options, f"{child.provider}/-", chat.model)
     child.is_resolved, child.has_own_key = True, parent.has_own_key
     if split_model(str(child.model_name))[0] == split_model(chat.model)[0]:
-        child.options = connection_of(chat) | child.options
+        given = connection_of(chat)
+        child.options = given | child.options
+        if headers := given.get("extra_headers"):  # The key may be among them.
+            child.options["extra_headers"] = headers | child.options["extra_headers"]
     return child
 
 

@@ -22,6 +22,8 @@ SECRET_OPTIONS = frozenset({"api_key", "extra_headers"})
 CONNECTION = SECRET_OPTIONS | {"base_url", "region", "project"}
 ENDPOINT_OPTIONS = frozenset({"api_key", "base_url"})
 """With either of these options, no key is read from the environment."""
+_KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
+"""The headers in which providers take a key."""
 
 PORTABLE = frozenset({"temperature", "top_p", "max_tokens", "stop"})
 """These options mean the same to every provider."""
@@ -299,6 +301,11 @@ def needs_no_key(model: str) -> bool:
     return provider_of(model).protocol == "mock"
 
 
+def has_key_or_address(options: Mapping[str, Any]) -> bool:
+    headers = {name.lower() for name in options.get("extra_headers") or ()}
+    return any(map(options.get, ENDPOINT_OPTIONS)) or bool(headers & _KEY_HEADERS)
+
+
 def endpoint(model: str, options: Mapping[str, Any], has_own_key: bool = False) -> Endpoint:
     """Resolve where a request goes. A key from the environment never goes to a `base_url`.
 
@@ -309,17 +316,17 @@ def endpoint(model: str, options: Mapping[str, Any], has_own_key: bool = False) 
     if provider.protocol == "mock":
         return Endpoint(provider, "mock", "")
     key, source, given = options.get("api_key"), "the option api_key", options.get("base_url")
-    if not (key or given):
-        if has_own_key:
-            raise ConfigurationError(
-                "The key that an options function gave is not for this model, and no other is "
-                "used in its place. Use a model of that key's provider, or give this one a key."
-            )
+    if has_own_key and not has_key_or_address(options):
+        raise ConfigurationError(
+            "The key that an options function gave is not for this model, and no other is "
+            "used in its place. Use a model of that key's provider, or give this one a key."
+        )
+    if not (key or given or has_own_key):
         key, source = _key_from_environment(model, provider)
     cloud = None
     if provider.place_variables:
         place = {each: _place(model, each, options) for each in provider.place_variables}
-        cloud = Cloud(name, not (key or given), **place)
+        cloud = Cloud(name, not (key or given or has_own_key), **place)
     url = (given or _url_from_environment(model, provider, cloud)).rstrip("/")
     protocol, lacks = provider.protocol, provider.lacks
     is_stand_in = name == "openai" and given

@@ -10,7 +10,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from swarmlog.definitions.model import ProviderError
-from swarmlog.definitions.providers import Endpoint, retirement
+from swarmlog.definitions.providers import Endpoint, has_key_or_address, retirement
 from swarmlog.events.errors import describe
 
 _SHOWN = 1000
@@ -110,6 +110,8 @@ def _key_advice(endpoint: Endpoint) -> str:
         return f"Check the key in {endpoint.key_source}."
     if endpoint.cloud and endpoint.cloud.uses_credentials:
         return "Check the cloud's credentials on this machine, and their access to the model."
+    if has_key_or_address({"extra_headers": endpoint.headers}):
+        return "Check the key in the option extra_headers."
     if endpoint.key_source:
         return "No key was sent: with a base_url, give the option api_key."
     return f"No key was sent. Set {endpoint.provider.key_variables[0]}."

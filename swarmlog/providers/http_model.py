@@ -28,16 +28,19 @@ MAX_PAUSES = 10
 
 
 class UnsupportedFields:
-    """What servers were found to lack, so that finding out costs a round trip only once."""
+    """What servers were found to lack, so that finding out costs a round trip only once.
+
+    Each key finds out for itself, since one account's limits must not change another's requests.
+    """
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], frozenset[str]] = {}
+        self._known: dict[tuple[str, int, str], frozenset[str]] = {}
 
-    def of(self, url: str, origin: str) -> frozenset[str]:
-        return self._known.get((url, origin), frozenset())
+    def of(self, endpoint: Endpoint, origin: str) -> frozenset[str]:
+        return self._known.get((endpoint.url, hash(endpoint.key), origin), frozenset())
 
-    def add(self, url: str, origin: str, lacks: frozenset[str]) -> None:
-        self._known[url, origin] = self.of(url, origin) | lacks
+    def add(self, endpoint: Endpoint, origin: str, lacks: frozenset[str]) -> None:
+        self._known[endpoint.url, hash(endpoint.key), origin] = self.of(endpoint, origin) | lacks
         if len(self._known) > _REMEMBERED:
             del self._known[next(iter(self._known))]
 
@@ -94,7 +97,7 @@ class HttpModel(NamedTuple):
         if endpoint.protocol != "responses" or endpoint.url == endpoint.provider.url:
             return await self._negotiate(client, endpoint, request, on_text)
         refusal = None
-        if _RESPONSES not in self.unsupported.of(endpoint.url, request.model):
+        if _RESPONSES not in self.unsupported.of(endpoint, request.model):
             try:
                 return await self._negotiate(client, endpoint, request, on_text)
             except Rejected as error:
@@ -110,7 +113,7 @@ class HttpModel(NamedTuple):
             if refusal and error.of_request and not error.too_long:
                 raise refusal from None
             raise
-        self.unsupported.add(endpoint.url, request.model, frozenset({_RESPONSES}))
+        self.unsupported.add(endpoint, request.model, frozenset({_RESPONSES}))
         return reply
 
     async def _negotiate(
@@ -120,7 +123,7 @@ class HttpModel(NamedTuple):
         protocol, origin = _PROTOCOLS[endpoint.protocol], _origin(request, endpoint)
         optional = self._optional_sampling(request)
         dispensable = {**protocol.dispensable, **{name: name for name in optional}}
-        known = endpoint.lacks | self.unsupported.of(endpoint.url, origin)
+        known = endpoint.lacks | self.unsupported.of(endpoint, origin)
         known -= SAMPLING - optional
         if _NO_SAMPLING.search(request.model):
             known |= optional
@@ -147,7 +150,7 @@ class HttpModel(NamedTuple):
                 target = target._replace(lacks=target.lacks | refused)
             else:
                 if target.lacks != known:  # Only a reply shows that those fields were the cause.
-                    self.unsupported.add(endpoint.url, origin, target.lacks - known)
+                    self.unsupported.add(endpoint, origin, target.lacks - known)
                 return stops.cut(completion)
 
     def _optional_sampling(self, request: ModelRequest) -> frozenset[str]:

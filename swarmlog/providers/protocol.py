@@ -14,6 +14,7 @@ from swarmlog.definitions.providers import Endpoint
 from swarmlog.events.plain import well_formed
 from swarmlog.projections.request import ModelFile, ModelRequest
 from swarmlog.providers.failures import Disconnected, Rejected
+from swarmlog.providers.sdk_logs import masking_logs
 from swarmlog.providers.sse import EventSplitter, parsed
 
 if TYPE_CHECKING:
@@ -124,7 +125,8 @@ class ApiClient:
         import httpx2
 
         try:
-            yield
+            with masking_logs(endpoint):
+                yield
         except self._sdk.APIStatusError as error:
             raise Rejected(error.body, error.status_code, error.response.headers) from None
         except (self._sdk.APIConnectionError, httpx2.RequestError) as error:

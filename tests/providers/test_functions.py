@@ -21,6 +21,7 @@ from swarmlog.testing import ScriptedModel, assert_replays
 from swarmlog.testing import call as scripted_call
 from tests.features.forging.smithy import ON, add, doubling
 from tests.providers.server import KEY, Fail, call
+from tests.puppet import until
 from tests.tracing.test_traces import CONTENT, provider, spans
 
 __all__ = ["provider", "spans"]
@@ -61,7 +62,7 @@ def stored(store):
 
 
 async def test_each_session_gets_its_model_and_key_and_no_key_is_kept(server, store, caplog):
-    caplog.set_level(logging.DEBUG, "swarmlog")
+    caplog.set_level(logging.DEBUG)
     server.script("Hi.", "Hi.", Fail(401, f"The key {KEYS['ann']} is revoked."))
     async with Runtime(Agent("a", model_of, options=options_of), store, "inline") as runtime:
         replies = [await runtime.session(who).send("Hi.") for who in ("ann", "bob", "ann")]
@@ -90,7 +91,7 @@ async def test_they_are_asked_again_after_a_wait_and_a_restart(server, store, mo
 
 
 def raising():
-    raise RuntimeError("The vault is sealed, for sk-ant-0123456789abcdef.")
+    raise RuntimeError("The vault is sealed, for Zq0123456789abcdef.")
 
 
 @pytest.mark.parametrize(
@@ -103,6 +104,8 @@ def raising():
         ("options", lambda: {"api_key": " "}, "empty api_key"),
         ("options", lambda: {"base_url": ""}, "empty base_url"),
         ("options", lambda: {"apikey": "sk-ant-0123456789abcdef"}, "Unknown option 'apikey'"),
+        ("options", lambda: {"0123456789abcdef": "api_key"}, "Unknown option '[hidden]'"),
+        ("options", lambda: {"api_key": 5}, "Option 'api_key': Input should be"),
         ("options", lambda: {"api_key": b"\xff0123456789abcdef"}, "Option 'api_key'"),
         ("model", raising, "The vault is sealed"),
         ("model", lambda: None, "not None"),
@@ -122,6 +125,98 @@ async def test_a_fault_fails_the_turn_and_a_retry_goes_on(server, store, argumen
     assert keys(server) == ["own"]
     assert b"0123456789abcdef" not in stored(store)
     await asyncio.to_thread(assert_replays, Agent("a", **sound), recording)
+
+
+@pytest.mark.parametrize(
+    "key", ["sk-acme-1", "acme-secret", "9f86d081884c7d65", "QmVkcm9jaw+/9A==", "xKqPzLmWvRtYbNcD"]
+)
+async def test_an_exception_keeps_its_words_and_loses_a_key_of_any_form(store, caplog, key):
+    def options(ctx):
+        raise PermissionError(f"ACME_API_KEY in /run/secrets is {key!r}, for {ctx.tenant}.")
+
+    caplog.set_level(logging.DEBUG)
+    async with Runtime(Agent("agent-no-1", CLAUDE, options=options), store, "inline") as runtime:
+        reply = await runtime.tenant("shop-1234").session("s").send("Hi.")
+    assert reply.error == (
+        "The options function of agent 'agent-no-1' raised PermissionError: "
+        "ACME_API_KEY in /run/secrets is '[hidden]', for shop-1234."
+    )
+    assert key not in f"{stored(store)} {caplog.text}"
+
+
+@pytest.mark.parametrize("name", ["messages", "responses", "chat", "bedrock", "vertex"])
+async def test_no_log_or_span_of_an_sdk_holds_the_key(
+    server, store, caplog, spans, monkeypatch, name
+):
+    caplog.set_level(logging.DEBUG)
+    options = {"api_key": KEYS["ann"], "extra_headers": {"x-pass": KEYS["bob"]}}
+    server.script(Fail(401, f"{KEYS['ann']} is revoked.", {"x-refused": KEYS["ann"]}))
+    agent = Agent("a", server.model(name, monkeypatch)["model"], options=lambda: options)
+    async with Runtime(agent, store, "inline") as runtime:
+        await runtime.session("s").send("Hi.")
+    assert any(each.name.endswith("._base_client") for each in caplog.records)
+    said = caplog.text + "".join(each.to_json() for each in spans())
+    assert not [key for key in KEYS.values() if key in said]
+
+
+async def test_a_key_in_a_header_keeps_the_environments_out(server, store):
+    server.script(call("clerk", input="Look."), "Seen.", Fail(401))
+    clerk = Agent("clerk", options={"extra_headers": {"x-role": "clerk"}})
+    options = {"extra_headers": {"Authorization": "Bearer own"}}
+    agent = Agent(
+        "a", CLAUDE, options=lambda: options, tools=[clerk.as_tool()], fallback="groq/llama"
+    )
+    async with Runtime(agent, store, "inline") as runtime:
+        reply = await runtime.session("s").send("Hi.")
+    assert keys(server) == ["own"] * 3
+    assert "Check the key in the option extra_headers" in reply.error
+
+
+async def test_an_address_without_a_key_gets_none_of_the_environments(server, store):
+    server.script(call("clerk", input="Look."))
+    tools = [Agent("clerk", CLAUDE).as_tool()]
+    agent = Agent("a", CLAUDE, options=lambda: {"base_url": server.url}, tools=tools)
+    async with Runtime(agent, store, "inline") as runtime:
+        await runtime.session("s").send("Hi.")
+    assert keys(server) == [""] * 3
+
+
+@pytest.mark.parametrize(
+    ("parent", "child", "key"),
+    [
+        ({"model": CLAUDE, "options": lambda: {"max_tokens": 9}}, CLAUDE, "sent"),
+        ({"model": model_of}, CLAUDE, "sent"),
+        ({"model": model_of, "options": options_of}, None, "sent"),
+        ({"model": model_of}, "groq/llama", KEY),
+    ],
+)
+async def test_a_messages_key_goes_to_a_child_that_it_fits(server, store, parent, child, key):
+    server.script(call("clerk", input="Look."), call("refund"))
+    agent = Agent("a", **parent, tools=[Agent("clerk", child, tools=[refund]).as_tool()])
+    async with Runtime(agent, store, "inline") as runtime:
+        [pending] = (await runtime.session("ann").send("Hi.", options={"api_key": "sent"})).pending
+        await runtime.session("ann").approve(pending.call_id)
+    assert keys(server) == ["sent", key, key, "sent"]
+
+
+async def test_a_refusal_or_a_cookie_for_one_key_changes_nothing_for_another(server, store):
+    server.script(Fail(400, "Your plan has no stream_options.", {"set-cookie": "plan=free"}))
+    async with Runtime(Agent("a", "groq/llama", options=options_of), store, "inline") as runtime:
+        for who in "ann", "bob", "ann":
+            await runtime.session(who).send("Hi.")
+    assert ["stream_options" in body for body in server.bodies] == [True, False, True, False]
+    assert not any("cookie" in each.headers for each in server.requests)
+
+
+async def test_one_keys_429_delays_no_other(server, store):
+    server.script(Fail(429, headers={"retry-after": "100"}))
+    agent = Agent("a", CLAUDE, options=options_of, max_concurrency=1)
+    async with Runtime(agent, store, "inline") as runtime:
+        await runtime.session("ann").start("Hi.")
+        await until(lambda: server.requests)
+        assert (await runtime.session("bob").send("Hi.")).text == "Fine."
+        await runtime.session("ann").cancel()
+    assert keys(server) == [KEYS["ann"], KEYS["bob"]]
 
 
 async def test_options_without_a_key_leave_it_to_the_environment(server, store):

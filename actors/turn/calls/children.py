@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any, Protocol
 
 from swarmlog.actors.requests import Address, Answer, Private, SendRequest
+from swarmlog.actors.turn.agent_functions import resolved
 from swarmlog.actors.turn.core.call import Call
 from swarmlog.actors.turn.core.changes import DENIED
 from swarmlog.actors.turn.core.workflows import id_of
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.agent import Delegate, Flow
+from swarmlog.definitions.choice import inheriting
 from swarmlog.definitions.providers import CONNECTION, SECRET_OPTIONS
 from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.events import ambient
@@ -23,6 +25,7 @@ from swarmlog.projections.loading import load_state
 from swarmlog.projections.model_json import json_in
 from swarmlog.projections.reply import Pending, Reply
 from swarmlog.projections.state import SessionState
+from swarmlog.tools.hook_calls import HookFailed
 from swarmlog.tracing import traces
 
 _CUT = "[The agent's answer stopped at its output limit, and is cut off here.]"
@@ -54,7 +57,8 @@ class Child:
 
     async def run(self, flow: Flow, arguments: dict[str, Any]) -> str:
         async def ask() -> Reply:
-            turn, private = self._call.state.turn, self._private()
+            turn, connection = self._call.state.turn, await self._connection()
+            private = self._private(connection)
             text, schema = self._tool.message(self._call.arguments)
             agent = self._call.agent
             passes_on = agent.chooses_model or turn.ask.inherits_from
@@ -62,7 +66,7 @@ class Child:
                 text,
                 "call",
                 schema=Blob.of(schema) if schema else None,
-                options=self._connection() or None,
+                options=connection or None,
                 private=private,
                 extra={
                     "has_deps": bool(turn.ask.has_deps or (private and private.deps is not None)),
@@ -138,12 +142,19 @@ class Child:
         )
         return [asked, waiting]
 
-    def _private(self) -> Private | None:
+    def _private(self, connection: dict[str, Any]) -> Private | None:
         deps = self._ctx.private(self._call.state).deps
-        secrets = {k: v for k, v in self._connection().items() if k in SECRET_OPTIONS}
+        secrets = {k: v for k, v in connection.items() if k in SECRET_OPTIONS}
         return None if deps is None and not secrets else Private(deps, secrets or None)
 
-    def _connection(self) -> dict[str, Any]:
+    async def _private_again(self) -> Private | None:
+        """A function's failure must lose no answer. A child that lacks its key is suspended."""
+        try:
+            return self._private(await self._connection())
+        except HookFailed:
+            return self._private({})
+
+    async def _connection(self) -> dict[str, Any]:
         """The key and the address that came with the parent's turn, if they fit the child."""
         ctx, state, child = self._ctx, self._call.state, self._tool.agent
         child = ctx.setups.swarm.agent(child.name)
@@ -151,7 +162,11 @@ class Child:
         given = {name: value for name, value in options.items() if name in CONNECTION}
         if not given or child.operator:
             return {}
-        return given if ctx.key_fits(state, self._call.agent, child, TurnOptions(key="")) else {}
+        parent = self._call.agent
+        if not child.chooses_model:
+            parent = await resolved(ctx, state, parent)
+            child = inheriting(child, parent, ctx.setups.settings(parent, state.turn.ask))
+        return given if ctx.key_fits(state, parent, child, TurnOptions(key="")) else {}
 
     async def _ending(self, reply: Reply, unknown: list[UnknownCall]) -> list[ev.Event | Blob]:
         """The child's tokens, files and unknown calls become its parent's."""
@@ -171,7 +186,7 @@ class Child:
             verdict: Any = "approve" if pending.kind == "approval" else "answer"
             answer = Answer(pending.call_id, verdict, given.content, given.by, given.corrected)
             answer = answer._replace(is_text=given.is_text)
-        return await self._host.answer(self._address, answer, self._private())
+        return await self._host.answer(self._address, answer, await self._private_again())
 
     async def _seen(self, ask: Callable[[], Awaitable[Reply]]) -> dict[str, Any]:
         """The child's next reply, with what the parent needs to know of the child's state."""
@@ -181,7 +196,7 @@ class Child:
         if state.turn.is_suspended:  # The child lacks `deps` or a key, which the parent may have.
             self._ctx.context(self._call.state, self._call.agent).check_deps()
             async with aside():
-                reply = await self._host.retry(self._address, self._private())
+                reply = await self._host.retry(self._address, await self._private_again())
             state = await self._state()
         first = state.turn.call(reply.pending[0].call_id) if reply.pending else None
         wait = first.waiting if first else None
