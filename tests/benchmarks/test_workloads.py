@@ -34,6 +34,11 @@ def test_a_workload_runs_its_turns(command, turns, field):
     assert (result["count"], result[field] > 0) == (turns, True)
 
 
+def test_cpu_time_is_counted_for_each_process():
+    result = run("cpu.py", "wire", "--scale", "0.04")
+    assert result["turns"] == 24 and 0 < result["caller_ms"] <= result["cpu_ms"]
+
+
 @pytest.mark.parametrize("how", ["typed", "raw"])
 def test_the_bare_sdk_reads_the_servers_replies(how):
     command = [sys.executable, FOLDER / "wire_floor.py", how, "--scale", "0.02"]
