@@ -40,6 +40,8 @@ _SYSTEM = (
     *("/dev/random", "/dev/urandom", "/dev/zero"),
     *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu"),
 )
+_OF_A_PYTHON = ("bin", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")
+"""A Python from conda has time zones of its own, and does not look at the system's."""
 _PR_SET_PDEATHSIG, _PR_GET_SECCOMP, _PR_SET_CHILD_SUBREAPER = 1, 21, 36
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_VERSION = 444, 1
 _CAPABILITIES_V3, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
@@ -121,7 +123,7 @@ def _readable(job: Job) -> Iterator[str]:
     yield from _SYSTEM
     yield from (*job.path, *installed_path(), os.path.realpath(sys.executable))
     for prefix in {sys.prefix, sys.base_prefix}:
-        yield from (os.path.join(prefix, name) for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
+        yield from (os.path.join(prefix, name) for name in _OF_A_PYTHON)
     for file in filter(None, job.modules.values()):
         # A package that loads lazily, as swarmlog does, reads its names from its .pyi stub.
         yield from (file, cache_from_source(file), f"{file}i")
