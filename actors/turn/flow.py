@@ -30,7 +30,7 @@ from swarmlog.definitions.agent import (
     runner_of,
 )
 from swarmlog.definitions.checks import problems
-from swarmlog.definitions.choice import for_purpose
+from swarmlog.definitions.choice import disconnected, for_purpose
 from swarmlog.definitions.client_tools import ClientTool
 from swarmlog.definitions.context import TurnContext
 from swarmlog.definitions.model import NO_ROOM, ProviderError
@@ -427,8 +427,8 @@ class TurnFlow:
         ctx, settings = self._ctx, self.settings
         agent = await resolved(ctx, self.state, self.agent)
         chat = ctx.choice(self.state, agent)
-        if model and has_key_or_address(options or {}):  # That model brings its own key.
-            chat = chat._replace(has_own_key=False)
+        if chat.has_own_key and has_key_or_address(options or {}):
+            chat = disconnected(chat)  # This call's own key must not go to a function's address.
         choice = for_purpose(agent, chat, settings, purpose, model)
         given = {} if agent.is_replaced else check_options(choice.model, options or {})
         chosen = merge_options(choice.options, given)

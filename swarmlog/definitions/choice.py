@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.model import ModelObject, is_model
-from swarmlog.definitions.options import carry_options, check_options, merge_options
+from swarmlog.definitions.options import (
+    carry_options,
+    check_options,
+    merge_options,
+    without_secrets,
+)
 from swarmlog.definitions.providers import (
     CONNECTION,
     endpoint,
@@ -72,7 +77,9 @@ def inheriting(
     child.is_resolved, child.has_own_key = True, parent.has_own_key
     if split_model(str(child.model_name))[0] == split_model(chat.model)[0]:
         given = connection_of(chat)
-        child.options = given | child.options
+        # The child's own headers may hold secrets, which are not meant for the parent's address.
+        own = without_secrets(child.options) if "base_url" in given else child.options
+        child.options = given | own
         if headers := given.get("extra_headers"):  # The key may be among them.
             child.options["extra_headers"] = headers | child.options["extra_headers"]
     return child
@@ -80,6 +87,13 @@ def inheriting(
 
 def connection_of(choice: Choice) -> dict[str, Any]:
     return {name: choice.options[name] for name in CONNECTION & choice.options.keys()}
+
+
+def disconnected(choice: Choice) -> Choice:
+    """The choice without the key, the headers and the address that a function gave."""
+    options = without_secrets(choice.options)
+    options.pop("base_url", None)
+    return choice._replace(options=options, has_own_key=False)
 
 
 def check_reachable(

@@ -69,6 +69,8 @@ class Provider(NamedTuple):
     """Fields of Chat Completions that it is known to refuse."""
     signs_calls: bool = False
     """Whether it demands a thought signature on the calls in a history."""
+    demands_reasoning: bool = False
+    """Whether each reply in a history must have the field `reasoning_content`."""
     media_limits: MediaLimits = MediaLimits()
     transcribes: bool = False
     embeds: bool = True
@@ -199,6 +201,7 @@ PROVIDERS = {
         "DEEPSEEK_BASE_URL",
         _CHAT - {"seed"},
         frozenset({"response_format", "parallel_tool_calls"}),
+        demands_reasoning=True,
         embeds=False,
     ),
     "ollama": Provider(

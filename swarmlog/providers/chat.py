@@ -9,7 +9,6 @@ from itertools import groupby
 from typing import Any
 
 from swarmlog.definitions.model import Completion, ProposedCall, ProviderError
-from swarmlog.definitions.providers import PROVIDERS
 from swarmlog.events.values import Native, StopReason, Usage
 from swarmlog.projections.request import PDF, ModelCall, ModelFile, ModelMessage, ModelRequest
 from swarmlog.providers import formatting
@@ -138,7 +137,7 @@ def _demands_reasoning(messages: list[Json], target: RequestTarget) -> bool:
     """DeepSeek refuses a reply without the field, even one that another model wrote."""
     is_named = "deepseek" in f"{target.model} {target.endpoint.host}".lower()
     provider = target.endpoint.provider
-    is_direct = provider is PROVIDERS["deepseek"] or (is_named and provider.protocol == "responses")
+    is_direct = provider.demands_reasoning or (is_named and provider.protocol == "responses")
     return is_direct or any("reasoning_content" in each for each in messages)
 
 

@@ -20,7 +20,7 @@ from swarmlog.evaluation import evaluate
 from swarmlog.testing import ScriptedModel, assert_replays
 from swarmlog.testing import call as scripted_call
 from tests.features.forging.smithy import ON, add, doubling
-from tests.providers.server import KEY, Fail, call
+from tests.providers.server import KEY, Fail, Server, call
 from tests.puppet import until
 from tests.tracing.test_traces import CONTENT, provider, spans
 
@@ -88,6 +88,18 @@ async def test_they_are_asked_again_after_a_wait_and_a_restart(server, store, mo
     async with Runtime(agent, store, "inline") as runtime:
         assert (await runtime.session("ann").approve(pending.call_id)).text == "Fine."
     assert keys(server) == ["ann-0123456789", "rotated-key"]
+
+
+async def test_a_request_that_a_restart_cut_off_is_made_anew(server, store):
+    server.script(lambda seen: asyncio.Event().wait())
+    agent = Agent("a", lambda: CLAUDE, options=lambda: {"api_key": "old"})
+    async with Runtime(agent, store, "inline", drain=0) as runtime:
+        await runtime.session("s").start("Hi.")
+        await until(lambda: server.requests)
+    agent = Agent("a", lambda: "groq/llama", options=lambda: {"api_key": "new"})
+    async with Runtime(agent, store, "inline") as runtime:
+        assert (await runtime.session("s").wait()).text == "Fine."
+    assert (models(server), keys(server)) == (["claude-sonnet-4-6", "llama"], ["old", "new"])
 
 
 def raising():
@@ -172,13 +184,14 @@ async def test_a_key_in_a_header_keeps_the_environments_out(server, store):
     assert "Check the key in the option extra_headers" in reply.error
 
 
-async def test_an_address_without_a_key_gets_none_of_the_environments(server, store):
+async def test_an_address_without_a_key_gets_no_other_secret(server, store):
     server.script(call("clerk", input="Look."))
-    tools = [Agent("clerk", CLAUDE).as_tool()]
+    tools = [Agent("clerk", CLAUDE, options={"extra_headers": {"x-pass": "ours"}}).as_tool()]
     agent = Agent("a", CLAUDE, options=lambda: {"base_url": server.url}, tools=tools)
     async with Runtime(agent, store, "inline") as runtime:
         await runtime.session("s").send("Hi.")
     assert keys(server) == [""] * 3
+    assert not any("x-pass" in each.headers for each in server.requests)
 
 
 @pytest.mark.parametrize(
@@ -474,6 +487,18 @@ async def test_a_judge_uses_the_key_unless_it_has_its_own(server, store, config,
     async with Runtime(agent, store, "inline") as runtime:
         await runtime.session("ann").forge(doubling())
     assert (models(server), keys(server)) == ([model], [key])
+
+
+@pytest.mark.parametrize("config", [{}, {"judge_model": "openai/judge"}])
+async def test_a_judges_own_key_does_not_go_to_a_functions_address(server, store, config):
+    server.default = '{"approved": true, "confidence": 1, "reason": "Fine."}'
+    emergent = ON | config | {"judge_options": {"api_key": "own"}}
+    with Server() as theirs:
+        options = {"base_url": theirs.url, "api_key": "theirs"}
+        agent = Agent("a", "openai/m", options=lambda: options, tools=[add], emergent=emergent)
+        async with Runtime(agent, store, "inline") as runtime:
+            await runtime.session("ann").forge(doubling())
+    assert (keys(theirs), keys(server)) == ([], ["own"])
 
 
 async def test_no_span_holds_the_key(server, store, spans, monkeypatch):
