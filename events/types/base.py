@@ -9,22 +9,32 @@ _NONE_SET: set[str] = set()
 
 
 class Event(Value):
-    """Something that has happened, as the log stores it. Every event has these fields."""
+    """An event is one fact in the log, such as a message or a tool's result.
+
+    You meet events in `session.events()`, in the feed, in subscriptions and in the hook `on_event`.
+    Most apps need only `message`, `tool-call`, `tool-result`, `call-waiting`, `refused`,
+    `turn-ended` and `custom`. Many of the others are the records by which swarmlog resumes and
+    replays a turn.
+
+    A large value is stored apart from its event, as a blob. A field that names a blob holds its
+    hash. Every event has these fields:
+    """
 
     version: ClassVar[int] = 1
 
     seq: int = 0
-    """The event's number in its stream, from 1. Order comes from this alone."""
+    """The event's number in its stream, such as its session, from 1. Sort events by this."""
     type: str
     """The kind of event, which says what further fields it has."""
     time: float = 0.0
-    """The Unix time of its commit. Times may stand still or step back, so they order nothing."""
+    """The Unix time at which it was stored. Clocks can step back, so do not sort by it."""
     turn: int = 0
     """The number of the turn that the event belongs to."""
     commit: int = 0
-    """A random number that the events of one commit share, in every stream that it covers.
+    """A random number that is the same in all events that were stored together.
 
-    A fork's copies keep theirs. An event of format 1 gets a negative one, derived from its time.
+    A fork's copies keep the number of their originals. An event from release 0.1.0 has a negative
+    one, which is derived from its time.
     """
 
     def stamped(self, seq: int, time: float, turn: int, commit: int) -> Self:

@@ -11,6 +11,7 @@ class ToolCall(Event):
 
     type: Literal["tool-call"] = "tool-call"
     call_id: str
+    """swarmlog's id for the call. The call's later events have it too."""
     tool: str
     arguments: dict[str, Any]
     agent: str
@@ -19,17 +20,17 @@ class ToolCall(Event):
     unreadable: str | None = None
     """The arguments as the model wrote them, if they were not a JSON object."""
     handoff: bool = False
-    """A hand-off happens once its sibling calls have their results."""
+    """Whether the call is a hand-off. That happens after the reply's other calls have ended."""
     step: str | None = None
-    """The workflow step that made the call, if one did. The model never sees such a call."""
+    """The name of the step, if code made the call, as in a workflow. No model sees such a call."""
     parent: str | None = None
-    """The call whose workflow made this one."""
+    """For a step of a workflow, the `call_id` of the workflow's own call."""
     question: bool = False
-    """Whether the call exists only to be answered, and runs nothing in this session."""
+    """Whether the call runs no tool, and only stands for a wait, such as one for an operator."""
     undo: str | None = None
-    """The tool that takes this call back, should its workflow fail."""
+    """The name of the tool that undoes this call if its workflow fails."""
     undoes: str | None = None
-    """The call that this one takes back."""
+    """If this call is an undo, the `call_id` of the call that it undoes."""
 
     def as_unknown(self, runner: str | None = None, asked: "ToolCall | None" = None) -> UnknownCall:
         call = self.model_dump(include={"call_id", "tool", "agent", "arguments", "turn"})
@@ -37,20 +38,30 @@ class ToolCall(Event):
 
 
 class CallWaiting(Event):
-    """A call has begun to wait for a person, a signal, the end of a sleep or its earlier code."""
+    """A tool call has begun to wait, for example for a person's approval."""
 
     type: Literal["call-waiting"] = "call-waiting"
     call_id: str
     kind: WaitKind
-    """What the call waits for. `code` means that a workflow has halted."""
+    """What the call waits for.
+
+    `approval` is a person's decision, `external` is the result of an external tool, and `operator`
+    is an operator's answer. The others are a workflow's waits: for a `signal`, for the end of a
+    `sleep`, or, after it has halted, for the `code` that it began under.
+    """
     reason: str
+    """Why the call waits, in words for the person who decides."""
     signature: Digest
-    """A fingerprint of the tool's schema: an approval holds for no other."""
+    """A hash of the tool's schema. If the schema changes, approval is asked for again."""
     deadline: float | None = None
+    """The Unix time at which the wait ends, or None if it has no end."""
     for_client: bool = False
     """Whether the session's client may answer. Otherwise only an operator may."""
     repeats: tuple[str, ...] = ()
-    """The unknown calls that this call might repeat. A person's answer settles them."""
+    """The ids of earlier calls with the outcome `unknown` that this call might repeat.
+
+    A person's answer to this call settles those too.
+    """
 
 
 class CallApproved(Event):
@@ -59,12 +70,16 @@ class CallApproved(Event):
     type: Literal["call-approved"] = "call-approved"
     call_id: str
     by: str | None = None
+    """Who approved, if the caller named anybody."""
     arguments: dict[str, Any] | None = None
     """What the call runs with, if the person has corrected its arguments."""
 
 
 class CallBackgrounded(Event):
-    """The call goes on beside the session's turns. Its later events keep this turn's number."""
+    """A tool call has moved to the background, so that the conversation can go on.
+
+    The call's later events keep the number of the turn that made it.
+    """
 
     type: Literal["call-backgrounded"] = "call-backgrounded"
     call_id: str
@@ -73,11 +88,12 @@ class CallBackgrounded(Event):
 
 
 class CallResumed(Event):
-    """A process has become the owner of a background call."""
+    """A process has taken up a background call, after a crash or a wait."""
 
     type: Literal["call-resumed"] = "call-resumed"
     call_id: str
     owner: str
+    """The actor that runs the call from now on."""
     after: Literal["crash", "wait"]
 
 
@@ -87,8 +103,9 @@ class ToolStarted(Event):
     type: Literal["tool-started"] = "tool-started"
     call_id: str
     runner: str
-    """The process that runs this attempt. Once its lock is free, the attempt has stopped."""
+    """The process that runs this attempt. After a crash, swarmlog checks that it has stopped."""
     idempotent: bool = False
+    """Whether the tool was declared safe to run again with the same `call_id`."""
     workflow: bool = False
     """Whether the tool is a `@workflow`, which is undone if it fails or is stopped."""
 
@@ -99,6 +116,7 @@ class CallReconciled(Event):
     type: Literal["call-reconciled"] = "call-reconciled"
     call_id: str
     took_effect: bool
+    """Whether the call did have its effect."""
 
 
 class FileCreated(Event):
@@ -107,6 +125,7 @@ class FileCreated(Event):
     type: Literal["file-created"] = "file-created"
     call_id: str
     file: Attachment
+    """The file's name, media type and size, and the names of its blobs."""
 
 
 class ToolResult(Event):
@@ -115,20 +134,25 @@ class ToolResult(Event):
     type: Literal["tool-result"] = "tool-result"
     call_id: str
     outcome: Outcome
+    """How the call ended. See `docs/guides/writing-tools.md#outcomes`."""
     content: str
-    """What the model sees."""
+    """The result, or the error's text, as the model sees it."""
     whole: Digest | None = None
-    """The full text, where `content` is only its start."""
+    """If the result was too long and `content` is only its start, the blob with all of it."""
     invalid: bool = False
     """Whether the call was the model's mistake, and so uses up one of its `retries`."""
     by: str | None = None
+    """Who answered or denied the call, if a person did and was named."""
     waited: bool = False
+    """Whether the call has waited, as for an approval or an external result."""
     expired: bool = False
-    """Whether the deadline of its wait gave this result, and no person."""
+    """Whether the call ended because its wait reached the deadline."""
     handoff: bool = False
+    """Whether the call was a hand-off."""
     step: str | None = None
+    """The name of the step, if code made the call, as in a workflow."""
     rollup: str | None = None
-    """The answer that the tool's `rollup` made of the result."""
+    """The answer for the client that the tool's `rollup` function made from the result."""
     files: tuple[Attachment, ...] = ()
     """The images that the model sees with the result."""
     corrected: dict[str, Any] | None = None
@@ -138,13 +162,16 @@ class ToolResult(Event):
     withdrawn: bool = False
     """Whether the model or a fork ended the background call. No notice then follows."""
     code: FailureCode | None = None
-    """The kind of failure, if one ended a background call where it would have failed a turn."""
+    """The failure code, if a background call ended with a fault that would have failed a turn."""
     is_text: bool = False
-    """For a step, whether its result is text, even if that reads as JSON."""
+    """For a step, whether the result is a string, which must not be parsed as JSON."""
     reconciled: bool = False
     """Whether the tool's `reconcile` gave this result, since the call itself gave none."""
     client_tools: Digest | None = None
-    """The front end's tools for the rest of the turn, if it has brought others with this result."""
+    """The blob with the tools that a front end has sent along with this result.
+
+    They replace the front end's earlier tools for the rest of the turn.
+    """
 
     def lookup_key(self) -> str | None:
         # The result is indexed so that a second answer, however late, can be told from a wrong id.

@@ -10,4 +10,5 @@ class Custom(Event):
 
     type: Literal["custom"] = "custom"
     name: str
+    """The name that was given to `emit`. The feed's `types` can pick events by it."""
     data: Any = None

@@ -10,20 +10,26 @@ RATING_KEY = "rating/"
 
 
 class TurnsDropped(Event):
-    """The turns from `first_turn` up to this one leave the conversation. The log keeps them."""
+    """An edit or a regeneration has removed earlier turns from the conversation.
+
+    They are the turns from `first_turn` to just before this event's `turn`. The log keeps them.
+    """
 
     type: Literal["turns-dropped"] = "turns-dropped"
     first_turn: int
     since: int
-    """The `seq` at which the first dropped turn starts, or any that it had itself replaced."""
+    """The `seq` at which the dropped events begin.
+
+    If a dropped turn was itself an edit, the range includes the turns that it had replaced.
+    """
     until: int
-    """The `seq` at which the replacing turn starts."""
+    """The `seq` at which the new turn starts. Events from this one on are kept."""
     held_tools: tuple[str, ...] = ()
-    """The tools that had effects in the dropped turns. Each call of one now waits for a person."""
+    """The tools that had effects in the dropped turns. In the new turn they need approval."""
     effects: tuple[str, ...] = ()
-    """A line on each of those calls, so that a turn which replaces this one can tell of it too."""
+    """The lines of the note that tells the model what the dropped turns have done."""
     moved_by_code: bool = False
-    """Whether the app moved the session in the dropped turns. No later edit takes that back."""
+    """Whether your code changed the active agent in the dropped turns. No edit undoes that."""
 
     def lookup_key(self) -> str:
         return f"{DROP_KEY}{self.until}"
@@ -37,24 +43,30 @@ class EarlierTurn(Value):
 
 
 class WindowRestored(Event):
-    """The turns before the dropped ones, which a fold may have let go of by now."""
+    """An edit has brought the turns before the dropped ones back into the context window.
+
+    The event holds copies of them, so that loading the session need not read further back.
+    """
 
     type: Literal["window-restored"] = "window-restored"
     earlier: tuple[EarlierTurn, ...] = ()
     omitted: int = 0
-    """The `seq` of the last event that is too old for any window."""
+    """The `seq` of the last event that was too old to be brought back."""
 
 
 class Rated(Event):
-    """A person's rating of the turn `turn`. It replaces any that they gave that turn before."""
+    """A person has rated the turn `turn`. This replaces their earlier rating of that turn."""
 
     type: Literal["feedback"] = "feedback"
     key: str
+    """An id that keeps this rating from being stored twice."""
     score: float
+    """A number from 0 to 1."""
     comment: str | None = None
     by: str
+    """Who gave the rating. By default that is the session's client."""
     session: str
-    """The session in which it was given, which tells it from a fork's copy."""
+    """The session in which the rating was given. A fork's copy still names that session."""
 
     def lookup_key(self) -> str:
         return f"{RATING_KEY}{self.key}"

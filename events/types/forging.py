@@ -47,30 +47,35 @@ class ForgedTool(Value):
 
 
 class ToolForged(Event):
-    """An agent has forged a tool."""
+    """An agent has forged a tool, which means that it has written a new one for itself."""
 
     type: Literal["tool-forged"] = "tool-forged"
     agent: str
     session: str
     """The session in which the tool was forged. A fork's copy still names that session."""
     tool: ForgedTool
-    """The definition, the test cases and the judge's verdict.
+    """The tool's definition, its test cases and the judge's verdict.
 
-    Of source that is not persisted, it has only the hash and the length.
+    Unless `persist_sandbox_source` is on, only the hash and the length of its source are here.
     """
 
 
 class ToolReviewed(Event):
-    """The promotion panel has given its verdicts on a forged tool."""
+    """Models have reviewed a forged tool, to decide whether it is promoted."""
 
     type: Literal["tool-reviewed"] = "tool-reviewed"
     id: str
+    """The forged tool's id."""
     uses: int
+    """How often the tool had been used by then."""
     verdicts: tuple[Verdict, ...]
 
 
 class ToolPromoted(Event):
-    """A tool is available in all of its agent's sessions. This is in the agent's stream."""
+    """A forged tool has become available in all of its agent's sessions.
+
+    The event is in the agent's own stream, and not in a session.
+    """
 
     type: Literal["tool-promoted"] = "tool-promoted"
     swarm: str
@@ -80,15 +85,19 @@ class ToolPromoted(Event):
 
 
 class ToolRemoved(Event):
-    """A tool leaves the session or the agent whose stream this is."""
+    """A forged tool has been removed.
+
+    In a session's stream, it leaves that session. In an agent's stream, it leaves the agent.
+    """
 
     type: Literal["tool-removed"] = "tool-removed"
     id: str
+    """The forged tool's id."""
     cause: Literal["promoted", "evicted", "retired"]
 
 
 class ToolsInherited(Event):
-    """The promoted tools that a session sees from here on, so that their uses can be counted."""
+    """The set of promoted tools that this session can use has changed."""
 
     type: Literal["tools-inherited"] = "tools-inherited"
     agent: str
@@ -99,14 +108,16 @@ class ToolsInherited(Event):
 class TraitChanged(Event):
     """A trait of the agent's personality has changed.
 
-    If changes persist, the event is in the agent's stream as well as the session's.
+    If such changes are set to outlast the session, the agent's own stream has the event too.
     """
 
     type: Literal["trait-changed"] = "trait-changed"
     agent: str
     trait: str
     delta: float
+    """The size of the change."""
     value: float
+    """The trait's new value."""
 
 
 class SkillSwitched(Event):
@@ -117,7 +128,10 @@ class SkillSwitched(Event):
     category: str
     enabled: bool
     loaded: bool = False
-    """Whether `load_skill` enabled it. That needs no approval, and so gives its category none."""
+    """Whether the model enabled it with `load_skill`.
+
+    That tool needs no approval, so the event does not count as an approval of the category.
+    """
 
 
 class SelfEvaluated(Event):

@@ -13,9 +13,10 @@ Part 0 is the event's own text, and each later part is one of its files.
 
 
 class SetupChanged(Event):
-    """All that a model request holds beside its messages, from here until the next change.
+    """The model, the system prompt, the tools or the options of model requests have changed.
 
-    The fields from `system` to `output` name blobs.
+    This setup holds for all requests until the next such event. The fields `system`, `tools`,
+    `options`, `settings` and `output` name blobs.
     """
 
     type: Literal["setup-changed"] = "setup-changed"
@@ -29,22 +30,29 @@ class SetupChanged(Event):
     varies_from: int | None = None
     """How many characters at the start of the system prompt are cached apart from the rest.
 
-    Format 1 does not say.
+    It is None in events from release 0.1.0.
     """
 
 
 class ModelRequested(Event):
-    """A model is about to be asked."""
+    """A request is about to be sent to a model.
+
+    The event holds no text. A replay builds the request from it and the last `setup-changed`.
+    """
 
     type: Literal["model-requested"] = "model-requested"
     context: Spans
-    """The ranges of `seq` that the request's messages were made from."""
+    """The ranges of `seq` of the events from which the request's messages were made."""
     marked: bool = False
     """Whether the messages start with a note that earlier ones are left out."""
     cuts: tuple[Cut, ...] = ()
-    """The texts and files that were shortened."""
+    """The texts and files that were shortened to fit.
+
+    Each entry has the event's `seq`, the part, the estimated tokens that were kept, and those of
+    the whole part. Part 0 is the event's own text, and the later parts are its files.
+    """
     ordered: bool = False
-    """Whether results are in the order of their calls, and not in that of the log."""
+    """Whether tools' results are sent in the order of the calls, and not as they were stored."""
 
 
 class RequestTooLong(Event):
@@ -55,43 +63,57 @@ class RequestTooLong(Event):
     tokens: int
     """The estimated size of the refused request's messages."""
     media: Literal["earlier", "own"] | None = None
-    """Whether the request held images or scans from earlier turns, or only from its own turn."""
+    """Whether the request held images or scanned pages.
+
+    `earlier` means that some were from earlier turns, and `own` that all were from this turn.
+    """
 
 
 class ModelReplied(Event):
-    """A model has replied. Its text and calls follow in the same commit, as events of their own."""
+    """A model has replied.
+
+    Its text and its tool calls follow as `message` and `tool-call` events, in the same commit.
+    """
 
     type: Literal["model-replied"] = "model-replied"
     agent: str
     model: str
     stop: StopReason = "end"
+    """Why the model stopped. With `invalid`, the provider itself rejected the model's reply."""
     usage: Usage = NO_USAGE
     native: Native | None = None
-    """The provider's own parts, such as signed thinking."""
+    """Parts of the reply that only its provider can read, such as signed thinking."""
     basis: Digest | None = None
-    """For bound native parts, a fingerprint of the request that they answer."""
+    """A hash of the request, if the provider takes `native` back only after that same request."""
     written: str | None = None
-    """The model's own text, where the client is given another."""
+    """The text as the model wrote it, if a hook or a check has changed or replaced it."""
     left_out: LeftOut | None = None
-    """What the request was sent again without, after the provider had refused it."""
+    """What swarmlog left out of a second attempt, after the provider had refused the first."""
     app_version: str | None = None
     """The `version` of the swarm that made the call."""
 
 
 class ReplyDropped(Event):
-    """A merged message has overtaken a model call, which the provider bills all the same."""
+    """A model's reply was thrown away, because a merged message arrived while it was written.
+
+    The provider bills the call all the same, so its tokens count toward usage and budgets.
+    """
 
     type: Literal["reply-dropped"] = "reply-dropped"
     agent: str
     model: str
     usage: Usage
     estimated: bool = False
-    """Whether the call was stopped before the provider reported its tokens."""
+    """Whether `usage` is an estimate, since the provider had not yet reported the tokens."""
     app_version: str | None = None
+    """The `version` of the swarm that made the call."""
 
 
 class ReplyRejected(Event):
-    """Text that the client is not given. The model sees it, and the reason, in this turn only."""
+    """A model's reply was invalid, so the client is not given it.
+
+    The model is shown the text and the reason, in this turn only.
+    """
 
     version: ClassVar[int] = 2
 
@@ -100,10 +122,14 @@ class ReplyRejected(Event):
     text: str
     reason: str
     code: Literal["empty", "output_schema"] | None = None
+    """It is set if the reply was empty, or did not fit the output schema."""
 
 
 class ReplyInterrupted(Event):
-    """The start of a reply, which a client was shown before its turn was cancelled."""
+    """A turn was cancelled while its reply was being streamed.
+
+    `text` is the part that the client had been shown.
+    """
 
     type: Literal["reply-interrupted"] = "reply-interrupted"
     agent: str
@@ -115,31 +141,47 @@ LAST_TEXT = "last-text"
 
 
 class Rescued(Event):
-    """The model has used up its `retries`, and the rescue strategy applies."""
+    """The model has given invalid replies until its `retries` ran out, so a rescue begins.
+
+    See `docs/guides/combining-agents.md#rescue`.
+    """
 
     type: Literal["rescued"] = "rescued"
     strategy: str
-    """With `last-text`, the text that came with the model's last calls is the answer."""
+    """The name of the rescue strategy.
+
+    With `last-text`, the text that came with the model's last tool calls becomes the answer.
+    """
 
 
 class Briefed(Event):
-    """Text that the model sees in this turn only, and that is no part of the conversation."""
+    """swarmlog or a graph has given the model a note that the client does not see.
+
+    An example is the list of what an edit's dropped turns have already done.
+    """
 
     type: Literal["briefed"] = "briefed"
     text: str
     step: str | None = None
+    """The name of the step that gave the note, if one did."""
     lasting: bool = False
-    """Whether later turns see it too. It is then shown ahead of its turn's message."""
+    """Whether the model sees the note in later turns too, and not only in this one.
+
+    Such a note is shown before its turn's message.
+    """
 
 
 class HistoryFlushed(Event):
-    """Earlier turns leave the model's view: after `rescued`, for that turn only."""
+    """The model no longer sees the earlier turns, as after `session.flush()`.
+
+    If the event follows a `rescued` event, that holds for this turn only.
+    """
 
     type: Literal["history-flushed"] = "history-flushed"
 
 
 class Summarized(Event):
-    """Earlier turns have been folded into the running summary."""
+    """Earlier turns have been summarized, and the model now sees the summary in their place."""
 
     type: Literal["summarized"] = "summarized"
     text: str

@@ -6,13 +6,16 @@ from swarmlog.events.types.base import Event, received_key
 
 
 class InputPassed(Event):
-    """No ban or policy stands against the turn's message."""
+    """The turn's message has passed the bans and all input checks."""
 
     type: Literal["input-passed"] = "input-passed"
 
 
 class InterruptedChecked(Event):
-    """The verdict on an earlier message, whose own turn was cancelled before its check ended."""
+    """An earlier message has been checked against the policies.
+
+    Its own turn had been interrupted before the check ended.
+    """
 
     type: Literal["interrupted-checked"] = "interrupted-checked"
     message: int
@@ -26,19 +29,23 @@ class Refused(Event):
 
     type: Literal["refused"] = "refused"
     policy: str | None
+    """The policy's name. It is None for a ban that names no policy."""
     cause: Literal["ban", "input", "output"]
     text: str | None = None
-    """The refused output."""
+    """If `cause` is `output`, the text that was refused."""
     reason: str | None = None
     """What the check gave as its reason. It is for operators, not for the client or a model."""
     file: str | None = None
-    """The name of a tool's file that was withheld. Its turn ends once the other calls have."""
+    """The name of a tool's file, if that was refused. The turn ends once its calls have."""
     message: str | None = None
-    """What the client is told, with `file` or `received`."""
+    """What the client is told, if a file or a merged message was refused."""
     call_id: str | None = None
-    """The background call that made `file`. No turn ends because of it."""
+    """The call that made `file`, if that is a background call. No turn then ends."""
     received: int | None = None
-    """The `seq` of a message that was to be merged. The turn goes on without it."""
+    """If a merged message was refused, the `seq` of its `message-received` event.
+
+    The turn goes on without that message.
+    """
 
     def lookup_key(self) -> str | None:
         return received_key(self.received) if self.received else None
@@ -50,6 +57,7 @@ class Ban(Event):
     type: Literal["ban"] = "ban"
     client: str
     policy: str | None = None
+    """The policy under which the client is banned, if the ban names one."""
     reason: str | None = None
 
 
@@ -59,4 +67,5 @@ class Unban(Event):
     type: Literal["unban"] = "unban"
     client: str
     policy: str | None = None
+    """The policy of the ban that was lifted, if that ban named one."""
     reason: str | None = None

@@ -8,10 +8,11 @@ from swarmlog.events.types.base import Event
 
 
 class Forked(Event):
-    """The events before this one are copies of another session's."""
+    """This session is a fork. The events before this one are copies from another session."""
 
     type: Literal["forked"] = "forked"
     source: str
+    """The id of the session that was forked."""
 
 
 class ForkInherited(Event):
@@ -21,14 +22,20 @@ class ForkInherited(Event):
 
 
 class Erased(Event):
-    """The record of an erasure, in a stream of its own. It holds only a hash of the erased id."""
+    """Data has been erased.
+
+    This record is in a stream of its own, and holds only hashes of the erased ids.
+    """
 
     type: Literal["erased"] = "erased"
     scope: Literal["client", "session", "idle", "tenant"]
+    """What was erased: a client, a session, sessions that were idle, or a tenant."""
     sha256: str
+    """The hash of the erased id. It is empty if `scope` is `idle`."""
     streams: int
+    """The number of streams that were deleted."""
     sessions: tuple[str, ...] = ()
-    """If idle sessions were erased, the start of each one's hash, and `sha256` is empty."""
+    """If `scope` is `idle`, the start of the hash of each erased session's id."""
     tenant_sha256: str | None = None
     """If the erasure was of one tenant or within one, the hash of that tenant's id."""
 
@@ -47,12 +54,16 @@ class AgentChanged(Event):
     agent: str
     previous: str
     by: Literal["forward", "back", "code", "edit"] = "code"
-    """`forward` and `back` are hand-offs within a turn, and `code` is a move by the app.
-    `edit` takes back the hand-offs of dropped turns."""
+    """What caused the change.
+
+    `forward` and `back` are hand-offs within a turn. `code` is a call such as `session.go_to`.
+    `edit` means that an edit has taken back the hand-offs of the turns that it dropped.
+    """
 
 
 class StackChanged(Event):
-    """The agents that the session can go back to have changed."""
+    """The stack has changed, which lists the agents that the session can go back through."""
 
     type: Literal["stack-changed"] = "stack-changed"
     stack: list[str]
+    """The agents' names, oldest first."""

@@ -8,10 +8,11 @@ from swarmlog.events.values import Digest
 
 class Change(Event):
     name: str
+    """The name of the state or the storage."""
     key: str | None = None
-    """The idempotency key, which tells a repeated change from a new one."""
+    """An id that keeps the change from being applied twice."""
     loaded: bool = False
-    """Whether this is the starting value that an adapter gave."""
+    """Whether this is the starting value, which an adapter's `get` returned."""
 
     def lookup_key(self) -> str | None:
         return self.key and change_key(self.key)
@@ -36,7 +37,7 @@ class ItemsUpserted(Change):
     type: Literal["items-upserted"] = "items-upserted"
     items: list[dict[str, Any]]
     vectors: Digest | None = None
-    """The blob of the items' embeddings, if `persist_embeddings` is on."""
+    """The blob with the items' embeddings, if the setting `persist_embeddings` is on."""
 
 
 class ItemsRemoved(Change):
@@ -44,4 +45,4 @@ class ItemsRemoved(Change):
 
     type: Literal["items-removed"] = "items-removed"
     ids: list[str | int] | None = None
-    """None removes all of the items."""
+    """The ids of the removed items. None means that all items were removed."""

@@ -11,8 +11,11 @@ class TimerSet(Event):
     type: Literal["timer-set"] = "timer-set"
     key: str
     text: str
+    """The notice that the agent will get."""
     due: float
+    """The Unix time at which the timer fires."""
     cancel_on_message: bool = False
+    """Whether the client's next message cancels the timer."""
 
 
 class TimerCancelled(Event):

@@ -13,30 +13,40 @@ OVERRIDES = "runtime"
 
 
 class ModelConsulted(Event):
-    """A model call outside the conversation, such as a summary or a verdict."""
+    """A model was called outside the conversation, for example for a summary or a verdict."""
 
     type: Literal["model-consulted"] = "model-consulted"
     step: str | None = None
-    """This is None for a call after the turn's end, which is not counted as a reply."""
+    """The name of the step that made the call. It is None for a call after the turn's end."""
     agent: str
     purpose: str
+    """What the call was for. Usage can be grouped by this."""
     model: str
     request: Digest
     """The blob that holds the request."""
     text: str
     stop: StopReason = "end"
+    """Why the model stopped. With `invalid`, the provider itself rejected the model's reply."""
     usage: Usage = NO_USAGE
     app_version: str | None = None
+    """The `version` of the swarm that made the call."""
 
 
 class Noted(Event):
-    """A workflow has been told something that might differ next time, as by a clock or a server."""
+    """A step has read a value that might differ next time, such as the time of day.
+
+    The value is stored so that the step gets the same one after a crash, and in a replay.
+    """
 
     type: Literal["noted"] = "noted"
     step: str
-    """The step's name. Under `runtime`, the value is what `configure` or `model=` overrode."""
+    """The step's name.
+
+    Two names are swarmlog's own. `runtime` holds what `configure` or `model=` overrode, and
+    `imported` holds the parts of an imported message that no model is shown.
+    """
     value: Digest
-    """The blob that holds the answer."""
+    """The blob that holds the value."""
 
 
 class NodeEntered(Event):
@@ -53,44 +63,54 @@ class ChildEnded(Event):
 
     type: Literal["child-ended"] = "child-ended"
     session: str
+    """The id of the child's session."""
     usage: Usage = NO_USAGE
+    """The tokens that the child has used."""
     unknown: tuple[UnknownCall, ...] = ()
-    """The child's calls whose effect the parent's model cannot know."""
+    """The child's calls that may have had an effect of which the parent's model is not told."""
 
 
 class WorkflowRaised(Event):
-    """The workflow takes no further step. Its undos follow, and then its result."""
+    """A workflow has failed, and takes no further step.
+
+    The calls that undo its steps follow, and then its `tool-result`.
+    """
 
     type: Literal["workflow-raised"] = "workflow-raised"
     call_id: str
     error: str
     code: FailureCode | None = None
-    """The kind of failure, if it was not the workflow's own code that raised."""
+    """The failure code, unless it was the workflow's own code that raised."""
 
 
 class SignalReceived(Event):
-    """The session keeps the signal until a workflow waits for one of that name."""
+    """A signal has arrived. The session keeps it until a workflow waits for that name."""
 
     type: Literal["signal-received"] = "signal-received"
     name: str
     content: str
-    """The value: as it is if it is text, and otherwise as JSON."""
+    """The signal's value. A string is stored as it is, and any other value as JSON."""
     is_text: bool = False
+    """Whether the value is a string."""
     key: str
+    """An id that keeps a repeated signal from being stored twice."""
 
     def lookup_key(self) -> str:
         return signal_key(self.key)
 
 
 class SignalTaken(Event):
-    """The result of the wait follows in the same commit."""
+    """A workflow that was waiting for a signal has been given one.
+
+    The `tool-result` of that wait follows in the same commit.
+    """
 
     type: Literal["signal-taken"] = "signal-taken"
     call_id: str
     signal: int
     """The `seq` of the `signal-received` event."""
     beside: str | None = None
-    """The background call that the wait belongs to, if it belongs to one."""
+    """If the workflow runs in the background, the `call_id` of its call."""
 
     def lookup_key(self) -> str:
         return received_key(self.signal)
