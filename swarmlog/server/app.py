@@ -78,7 +78,7 @@ def assemble(
             CORSMiddleware,
             allow_origins=allowed,
             allow_credentials=True,
-            allow_methods=["GET", "POST"],
+            allow_methods=["*"],
             allow_headers=["*"],
             expose_headers=_EXPOSED,
         )

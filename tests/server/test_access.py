@@ -212,6 +212,16 @@ async def test_only_listed_origins_may_call(runtime, serve, hook):
         assert response.headers["Access-Control-Allow-Origin"] == listed["Origin"]
 
 
+async def test_a_listed_origin_may_use_every_routes_method(runtime, serve):
+    app = create_app(runtime, identify=identify, origins=["https://shop.example"])
+    client = await serve(app, "alice")
+    methods = {method.upper() for path in app.openapi()["paths"].values() for method in path}
+    assert "DELETE" in methods
+    for method in methods:
+        asking = {"Origin": "https://shop.example", "Access-Control-Request-Method": method}
+        assert (await client.options("/sessions/s/timers/k", headers=asking)).is_success
+
+
 @pytest.mark.parametrize(
     "given",
     [
