@@ -6,10 +6,8 @@ Unlike the app's own imports, these are a client's text whatever role they claim
 
 import asyncio
 import copy
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -17,6 +15,7 @@ from swarmlog.actors.requests import Address, SendRequest
 from swarmlog.actors.session.importing import SessionWriter, append_import
 from swarmlog.actors.session.intake import opening
 from swarmlog.actors.state.access import Access
+from swarmlog.actors.state.unstored import UnstoredAccess
 from swarmlog.actors.turn import policies
 from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.core.changes import UnitOfWork
@@ -27,7 +26,6 @@ from swarmlog.events.codec import unpack
 from swarmlog.events.log import Conflict
 from swarmlog.projections.request import file_digests, with_files
 from swarmlog.projections.state import SessionState
-from swarmlog.tools import user_code
 from swarmlog.tools.hook_calls import HookCaller
 
 LEFT_OUT = "[A message was left out here, since a policy refused it.]"
@@ -69,7 +67,7 @@ def _caller(ctx: StepContext, state: SessionState, deps: Any, message: SendReque
         ctx.context(state, ctx.agent(state)),
         deps=deps,
         metadata=copy.deepcopy((message.extra or {}).get("metadata") or {}),
-        _access=_UnstoredAccess(ctx, state.client),
+        _access=UnstoredAccess(_AccessBeforeSession(ctx, state.client)),
     )
     return HookCaller(context, ctx.settings(state).tool_timeout)
 
@@ -84,11 +82,8 @@ def _without(unit: UnitOfWork, seqs: set[int]) -> UnitOfWork:
     return rest
 
 
-class _UnstoredAccess(Access):
-    """Stores no change, so that a rate limit or a quota does not count old messages again.
-
-    It asks for nothing of the session's own, since an adapter's answer would create the session.
-    """
+class _AccessBeforeSession(Access):
+    """It asks for nothing of the session's own, since an adapter's answer would create that."""
 
     def __init__(self, ctx: StepContext, client: str) -> None:
         swarm, loop = ctx.setups.swarm, asyncio.get_running_loop()
@@ -99,9 +94,6 @@ class _UnstoredAccess(Access):
         if (await self._resolve("state", name)).scope == "session":
             return copy.deepcopy(self._states[name].default)
         return await super()._value(name)
-
-    async def _change(self, name: str, function: Callable[[Any], Any], expected: Any = None) -> Any:
-        return await user_code.call(partial(function, await self._value(name)))
 
     async def items(self, name: str, id: str | int | None) -> list[dict[str, Any]]:
         return [] if await self._is_sessions(name) else await super().items(name, id)
@@ -114,12 +106,6 @@ class _UnstoredAccess(Access):
             if await self._is_sessions(name)
             else await super().search(name, query, limit, similarity, where)
         )
-
-    async def upsert(self, name: str, items: list[dict[str, Any]]) -> None:
-        pass
-
-    async def remove(self, name: str, ids: list[str | int] | None) -> None:
-        pass
 
     async def _is_sessions(self, storage: str) -> bool:
         return (await self._resolve("storage", storage)).scope == "session"

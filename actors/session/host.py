@@ -26,6 +26,7 @@ from swarmlog.actors.session.answering import (
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.caller_history import import_earlier
 from swarmlog.actors.session.driver import Driver
+from swarmlog.actors.session.front_end import checked_result, is_from_front_end
 from swarmlog.actors.session.importing import import_transcript
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.redaction import Redactor
@@ -520,8 +521,13 @@ class SessionHost:
     async def _store_answer(
         self, driver: Driver, address: Address, given: Answer, private: Private | None
     ) -> SessionState:
-        if address.door == "client":
-            given = given._replace(content=await self.redacted(address, given.content))
+        is_checked = self.setups.checks_input or self.setups.transforms_input
+        deps = private and private.deps
+        if is_checked and is_from_front_end(state := await self.look(address), given):
+            async with self.suspects.other_work():
+                given = await checked_result(driver.ctx, address, state, given, deps)
+        elif address.door == "client":
+            given = given._replace(content=await self.redacted(address, given.content, deps))
         return await self._command(driver, address, given, private)
 
     async def _command(

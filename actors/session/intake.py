@@ -13,6 +13,7 @@ from typing import Any
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.requests import Address, Private, SendRequest, Upload
 from swarmlog.actors.session.edits import Original, original_of, replacing
+from swarmlog.actors.session.front_end import with_redacted_tools
 from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn.agent_functions import resolved
 from swarmlog.actors.turn.conversion import as_attachment, converted, limited
@@ -74,6 +75,7 @@ async def made_ready(
             for each in message.uploads
         ]
         message = message._replace(text=await redactor.message(message.text), uploads=(*uploads,))
+        message = await with_redacted_tools(redactor, message)
     if original:
         message = await replacing(ctx, message, original)
     if not message.uploads:

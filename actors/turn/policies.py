@@ -1,19 +1,22 @@
 """Holding a turn's input and output to the swarm's bans and policies."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+from swarmlog.actors.state.unstored import UnstoredAccess
 from swarmlog.actors.turn.bans import bans_in_force
 from swarmlog.actors.turn.core.changes import Autoban, Changes, Merge, failure
 from swarmlog.actors.turn.core.inbox import merged
 from swarmlog.actors.turn.core.planning import end_as_refused
 from swarmlog.actors.turn.model.validation import output_schema, schema_fault
 from swarmlog.actors.turn.step_context import StepContext
+from swarmlog.definitions.client_tools import tool_texts
 from swarmlog.definitions.context import NewFile
 from swarmlog.definitions.policy import Policy
 from swarmlog.events import types as ev
+from swarmlog.events.codec import unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.loading import file_blobs
 from swarmlog.projections.request import with_files
@@ -43,7 +46,9 @@ async def check_input(ctx: StepContext, state: SessionState) -> Changes:
         return [*_autoban(ctx, state, policy), verdict] if policy else [verdict]
     text = await _text(ctx, own)
     is_clients = not (turn.ask.errand or turn.ask.notice)
-    found = await objection_to(ctx, state, "input", text) if is_clients else None
+    # The tools come first, since a quota may be used up once it has counted the message.
+    to_tools = await _objection_to_tools(ctx, state)
+    found = (await objection_to(ctx, state, "input", text) if is_clients else None) or to_tools
     if not found and (refused := turn.ask.refused_history):
         policy = ctx.setups.swarm.policies.get(refused[0])
         found = _Objection(policy, refused[1]) if policy else None
@@ -51,6 +56,38 @@ async def check_input(ctx: StepContext, state: SessionState) -> Changes:
         refusal = await _refusal(ctx, state, found.policy.name, "input", text, found.reason)
         return [*_autoban(ctx, state, found.policy), *refusal]
     return [ev.InputPassed()]
+
+
+async def _objection_to_tools(ctx: StepContext, state: SessionState) -> _Objection | None:
+    """A front end brings the same tools with each message, so those that passed last are kept."""
+    digest = state.turn.ask.client_tools
+    if digest is None or digest in ctx.passed_tools:
+        return None
+    texts = tool_texts(unpack(await ctx.host.log.blob(digest)))
+    if found := await objection_to_any(ctx, state, texts, ctx.caller(state), limits_rate=True):
+        reason = f"{found.reason} (in the check of the front end's tools)"
+        return found._replace(reason=reason.strip())
+    ctx.passed_tools[:] = [digest]
+    return None
+
+
+async def objection_to_any(
+    ctx: StepContext,
+    state: SessionState,
+    texts: Sequence[str],
+    caller: HookCaller,
+    *,
+    limits_rate: bool,
+) -> _Objection | None:
+    """Check a client's texts that are no messages, and so count toward no limit."""
+    access = caller.context._access
+    context = replace(caller.context, _access=access and UnstoredAccess(access))
+    caller = ctx.executor.caller(context, ctx.settings(state).tool_timeout)
+    among = [each for each in ctx.setups.swarm.policies.values() if limits_rate or not each.states]
+    for text in filter(None, texts):
+        if found := await _first_objection(among, "input", text, caller):
+            return found
+    return None
 
 
 async def check_merged(ctx: StepContext, state: SessionState) -> Changes:
@@ -84,8 +121,14 @@ async def objection_to(
     text: str,
     caller: HookCaller | None = None,
 ) -> _Objection | None:
-    caller = caller or ctx.caller(state)
-    for policy in ctx.setups.swarm.policies.values():
+    among = ctx.setups.swarm.policies.values()
+    return await _first_objection(among, side, text, caller or ctx.caller(state))
+
+
+async def _first_objection(
+    among: Iterable[Policy], side: Literal["input", "output"], text: str, caller: HookCaller
+) -> _Objection | None:
+    for policy in among:
         if check := policy.check_input if side == "input" else policy.check_output:
             title = f"The {side} check of policy '{policy.name}'"
             answer = await caller.decide(title, check, text=text, ctx=caller.context)
@@ -107,16 +150,21 @@ async def refused_output(
 
 async def check_said(ctx: StepContext, state: SessionState, text: str, deps: Any) -> None:
     """Raise if a policy refuses what an operator is about to say. No turn need be open."""
+    caller = await caller_between_steps(ctx, state, deps)
+    if found := await objection_to(ctx, state, "output", text, caller):
+        raise InvalidRequest(
+            f"Policy '{found.policy.name}' refuses the message. {found.reason}".rstrip()
+        )
+
+
+async def caller_between_steps(ctx: StepContext, state: SessionState, deps: Any) -> HookCaller:
+    """For a check of what a request brings. Without `deps` of its own, it has the turn's."""
     context = replace(ctx.context(state, ctx.agent(state)), _deps_lost=None)
     seconds = ctx.settings(state).tool_timeout
     deps = ctx.private(state).deps if deps is None else deps
     if deps is None and (hook := ctx.hooks(state).load_deps):
         deps = await HookCaller(context, seconds).decide("The hook load_deps", hook, ctx=context)
-    caller = HookCaller(replace(context, deps=deps), seconds)
-    if found := await objection_to(ctx, state, "output", text, caller):
-        raise InvalidRequest(
-            f"Policy '{found.policy.name}' refuses the message. {found.reason}".rstrip()
-        )
+    return HookCaller(replace(context, deps=deps), seconds)
 
 
 async def refused_file(ctx: StepContext, state: SessionState, file: NewFile) -> ev.Refused | None:

@@ -137,6 +137,8 @@ class StepContext(TurnConfig):
     """The keys of the turns that have ended, and whose capabilities are still at work."""
     post_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     arriving: asyncio.Lock = field(default_factory=asyncio.Lock)
+    passed_tools: list[str] = field(default_factory=list)
+    """The digest, if any, of the front end's tools that last passed the input policies."""
 
     async def perform(self, plan: Plan) -> Changes:
         return plan if isinstance(plan, list) else await self.executor.perform(self, plan)

@@ -1,15 +1,13 @@
 """The tools that a client's front end brings with a message, and runs itself."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from swarmlog.definitions.swarm import BACK, Swarm
 from swarmlog.definitions.tool import NO_ARGUMENTS, WITHDRAW, AnyTool
 from swarmlog.events.errors import InvalidRequest, quoted
 
-MAX_CLIENT_TOOLS = 128
-"""OpenAI takes no more tools than this in one request."""
 _CHEAP = ("type", "enum", "const", "required", "minimum", "maximum", "minLength", "maxLength")
 
 
@@ -38,8 +36,8 @@ def _cheap_part(schema: Any) -> Any:
 
 def checked_specs(swarm: Swarm, tools: Sequence[tuple[str, str, Any]]) -> list[dict[str, Any]]:
     """From each tool's name, description and schema to the arguments of its `ClientTool`."""
-    if len(tools) > MAX_CLIENT_TOOLS:
-        raise InvalidRequest(f"A run can bring at most {MAX_CLIENT_TOOLS} tools.")
+    if len(tools) > (most := swarm.in_force.settings.max_client_tools):
+        raise InvalidRequest(f"A run can bring at most {most:,} tools (max_client_tools).")
     taken = {BACK.name, WITHDRAW.name}.union(*swarm.handoffs.values())
     for agent in swarm.agents.values():
         taken.update(*(each.names for each in agent.tools.values()))
@@ -55,6 +53,21 @@ def checked_specs(swarm: Swarm, tools: Sequence[tuple[str, str, Any]]) -> list[d
         parameters = _checked_schema(name, {} if schema is None else schema)
         specs.append({"name": name, "description": description, "parameters": parameters})
     return specs
+
+
+def tool_texts(specs: Sequence[dict[str, Any]]) -> list[str]:
+    """For each tool, all the words that a model gets, with none of JSON's escapes to hide them."""
+    parts = ([e["name"], e["description"], *_words(e["parameters"])] for e in specs)
+    return ["\n".join(each) for each in parts]
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = [*value.items()]
+    if isinstance(value, list | tuple):
+        yield from (word for each in value for word in _words(each))
+    else:
+        yield str(value)
 
 
 def _checked_schema(tool: str, schema: Any) -> dict[str, Any]:

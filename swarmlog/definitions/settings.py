@@ -50,6 +50,7 @@ class Settings(Layer):
     swarm_wide: ClassVar = frozenset(
         {"persist", "persist_memory", "persist_embeddings", "search_similarity", "search_pool"}
         | {"process_id", "skip_rename", "max_tenant_turns"}
+        | {"max_client_tools", "max_imported_messages"}
     )
 
     keep_tokens: Count | None = 32_000
@@ -214,6 +215,10 @@ class Settings(Layer):
     """How many background calls a session may have pending."""
     max_timers: Count = 1000
     """How many timers a session may have pending."""
+    max_client_tools: Count = 128
+    """How many tools an AG-UI front end may bring with a run. With 0, it may bring none."""
+    max_imported_messages: Count = 2000
+    """How many earlier messages a chat UI may bring to a new session. Each file counts as one."""
     max_model_calls: Limit = 25
     """How many model calls a turn may make."""
 

@@ -20,12 +20,10 @@ from swarmlog.events.log import read_backwards
 from swarmlog.projections.history import unread_messages
 from swarmlog.projections.loading import load_branch
 from swarmlog.projections.state import SessionState
-from swarmlog.sending import MAX_FILES, FromChatUi, as_edit, private_of
+from swarmlog.sending import FromChatUi, as_edit, private_of
 from swarmlog.server.access import SessionAccess
 from swarmlog.server.chat.comparison import Comparison, Said
 from swarmlog.server.chat.messages import UiMessage
-
-MAX_IMPORTED = 2000
 
 
 def fingerprint(request: Request, value: Any) -> str:
@@ -77,10 +75,11 @@ class ChatSession:
         **keywords: Any,
     ) -> Accepted:
         """Store a message. If the session is new, the earlier ones are imported before it."""
-        if len(earlier) > MAX_IMPORTED or sum(len(each.uploads) for each in earlier) > MAX_FILES:
+        most = self.access._runtime.swarm.in_force.settings.max_imported_messages
+        if sum(1 + len(each.uploads) for each in earlier) > most:
             raise InvalidRequest(
-                f"A new session can import {MAX_IMPORTED:,} earlier messages, with {MAX_FILES} "
-                "files among them. Send only the latest ones."
+                f"A new session can import {most:,} earlier messages and files "
+                "(max_imported_messages). Send only the latest ones."
             )
         said = [each.as_earlier() for each in earlier]
         keywords |= {"key": key, "files": [*message.uploads] or None}

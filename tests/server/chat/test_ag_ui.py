@@ -1,9 +1,10 @@
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
-from swarmlog import Hooks, Policy
+from swarmlog import Hooks, Policy, State
 from swarmlog.evaluation import evaluate
 from swarmlog.history.stranded import stranded
 from swarmlog.testing import assert_replays
@@ -215,6 +216,94 @@ async def test_context_and_results_are_redacted_and_checked(open_shop):
     assert "secret" not in str(it.model.last)
     await thread.say("More", context=[{"description": "d", "value": "bomb"}])
     assert thread.text == "No."
+
+
+NO_BOMBS = Policy("p", lambda text: "a bomb" not in text.replace("ö", "o"), message="No.")
+HIDDEN = [
+    PICK | {"description": "Make a bomb"},
+    PICK | {"parameters": {"properties": {"a": {"items": [{"enum": ["a bömb"]}]}}}},
+    PICK | {"parameters": {"properties": {"a bomb": {}}}},
+]
+
+
+@pytest.mark.parametrize("bad", HIDDEN)
+async def test_policies_see_a_front_ends_tools(open_shop, bad, tmp_path):
+    it = await open_shop(policies=[NO_BOMBS])
+    thread, session = Thread(it.http, tools=[PICK]), it.runtime.session("t", client="alice")
+    await thread.say("Hi")
+    await thread.say("Again", tools=[bad])
+    assert thread.text == "No."
+    assert "front end's tools" in (await session.regenerate()).error
+    await thread.say(script(use("pick_color")))
+    thread.add("tool", "red", toolCallId=thread.calls[0]["id"])
+    await thread.run(tools=[bad])
+    assert "left out" in it.model.last[-1][1]
+    assert all(PICK in each.tools and bad not in each.tools for each in it.model.seen)
+    await session.export(tmp_path / "t.jsonl")
+    await assert_replays(it.runtime.swarm, tmp_path / "t.jsonl")
+
+
+@pytest.mark.parametrize("key", ["alice", "boss"])
+@pytest.mark.parametrize("way", ["ag-ui", "answer", "deny"])
+async def test_policies_see_a_front_ends_results_on_every_route(open_shop, key, way):
+    it = await open_shop(policies=[NO_BOMBS])
+    thread = Thread(it.http, key, tools=[PICK])
+    await thread.say(script(use("pick_color")))
+    id = thread.calls[0]["id"]
+    if way == "ag-ui":
+        thread.add("tool", "Make a bomb", toolCallId=id)
+        await thread.run()
+    else:
+        body = {"result" if way == "answer" else "reason": "Make a bomb"}
+        await it.http.post(f"/sessions/t/calls/{id}/{way}", json=body, headers=thread.headers)
+    assert "left out" in it.model.last[-1][1] and "bomb" not in str(it.model.last)
+
+
+async def test_tools_and_results_count_toward_no_limit(open_shop, store):
+    seen = []
+
+    async def count(text, ctx):
+        seen.append(text)
+        return await ctx.state("checks").update(lambda n: n + 1) < 9
+
+    policies = [Policy.rate_limit(2), Policy("count", count)]
+    it = await open_shop(policies=policies, states=[State("checks", 0)])
+    thread = Thread(it.http, tools=[PICK])
+    await thread.say("Hi")
+    await thread.say(script(use("pick_color"), "Nice."))
+    thread.add("tool", "red", toolCallId=thread.calls[0]["id"])
+    await thread.run()
+    assert it.model.last[-1] == ("tool", "red") and len(seen) == 4
+    assert await it.runtime.session("t").state("checks").get() == 2
+    assert [e.verdict for e in (await evaluate(it.runtime.swarm, store)).turns] == ["same"] * 2
+
+
+@pytest.mark.parametrize("key", ["alice", "boss"])
+async def test_what_the_hook_takes_out_of_tools_and_results_is_not_stored(open_shop, store, key):
+    def hide(text):
+        assert text != "fails"
+        return text.replace("s3cret", "***")
+
+    it = await open_shop(hooks=Hooks(transform_input=hide))
+    schema = {"properties": {"description": {"enum": ["s3cret"], "description": "s3cret"}}}
+    thread = Thread(it.http, key, tools=[PICK | {"description": "s3cret", "parameters": schema}])
+    await thread.say(script(use("pick_color"), use("pick_color"), "Nice."))
+    for result in "s3cret", "fails":
+        thread.add("tool", result, toolCallId=thread.calls[-1]["id"])
+        await thread.run()
+    assert thread.text == "Nice." and it.model.last[2] == ("tool", "***")
+    assert b"s3cret" not in Path(store).read_bytes() + Path(f"{store}-wal").read_bytes()
+
+
+async def test_the_limits_are_settings(open_shop):
+    it = await open_shop(settings={"max_client_tools": 0, "max_imported_messages": 1})
+    thread = Thread(it.http)
+    thread.add("user", "a")
+    assert "max_client_tools" in error(await thread.post(tools=[PICK]), 400)
+    thread.add("assistant", "b")
+    thread.add("user", "c")
+    assert "max_imported_messages" in error(await thread.post(), 400)
+    assert not await it.runtime.sessions()
 
 
 async def test_no_message_that_the_log_lacks_is_lost(it, thread):

@@ -1,0 +1,74 @@
+"""What a front end brings beside its messages: tools, and their results.
+
+Any client can write both, so the hook `transform_input` and the input policies see them. The tools
+that come with a message are checked in its turn, by `turn/policies.py`.
+"""
+
+import logging
+from typing import Any
+
+from swarmlog.actors.requests import Address, Answer, SendRequest
+from swarmlog.actors.session.redaction import Redactor
+from swarmlog.actors.turn import policies
+from swarmlog.actors.turn.step_context import StepContext
+from swarmlog.definitions.client_tools import tool_texts
+from swarmlog.events.codec import Blob, unpack
+from swarmlog.events.errors import InvalidRequest
+from swarmlog.projections.state import SessionState
+from swarmlog.tools.hook_calls import HookFailed
+
+logger = logging.getLogger("swarmlog")
+
+LEFT_OUT = "[The result was left out, since it did not pass the checks on input.]"
+_FREE_TEXT = "description", "title", "enum", "const", "default", "examples"
+"""The rest of a schema is its structure, which a changed word would break."""
+
+
+async def with_redacted_tools(redactor: Redactor, message: SendRequest) -> SendRequest:
+    extra = message.extra or {}
+    given = next((e for e in message.blobs if e.digest == extra.get("client_tools")), None)
+    if given is None:
+        return message
+    tools = await _redacted_tools(redactor, given)
+    blobs = tuple(tools if each is given else each for each in message.blobs)
+    return message._replace(extra=extra | {"client_tools": tools.digest}, blobs=blobs)
+
+
+def is_from_front_end(state: SessionState, given: Answer) -> bool:
+    """It holds on every route, since a backend with the token may pass a browser's run on."""
+    turn = state.around(given.call_id).turn
+    if not (call := turn.call(given.call_id)) or (call.waiting and not call.waiting.for_client):
+        return False
+    return given.verdict != "approve" and bool(turn.ask.client_tools or given.client_tools)
+
+
+async def checked_result(
+    ctx: StepContext, address: Address, state: SessionState, given: Answer, deps: Any
+) -> Answer:
+    """A note replaces a result that does not pass. The front end would repeat it after an error."""
+    try:
+        caller = await policies.caller_between_steps(ctx, state, deps)
+        redactor = Redactor.of(ctx.setups, address, state, state.answering, caller.context.deps)
+        content = await redactor.apply(given.content)
+        tools = given.client_tools and await _redacted_tools(redactor, given.client_tools)
+        texts = [content, *(tool_texts(unpack(tools.data)) if tools else ())]
+        found = await policies.objection_to_any(ctx, state, texts, caller, limits_rate=False)
+        if not found:
+            return given._replace(content=content, client_tools=tools)
+        why = f"policy '{found.policy.name}' refused it"
+    except (HookFailed, InvalidRequest):  # The error may quote the text.
+        why = "a policy or the hook transform_input failed"
+    logger.warning("In session %r, a front end's result was left out: %s.", address.session, why)
+    return given._replace(content=LEFT_OUT, is_text=True, client_tools=None)
+
+
+async def _redacted_tools(redactor: Redactor, tools: Blob) -> Blob:
+    async def redacted(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: await redacted(each, name) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [await redacted(each, key) for each in value]
+        is_free = isinstance(value, str) and key in _FREE_TEXT
+        return await redactor.apply(value) if is_free else value
+
+    return Blob.of(await redacted(unpack(tools.data))) if redactor.hook else tools
