@@ -14,6 +14,7 @@ from swarmlog.runtime import Runtime
 from swarmlog.server import edits, notices, operators, workflows
 from swarmlog.server.callers import Authenticator, Identify
 from swarmlog.server.chat import ag_ui, completions
+from swarmlog.server.chat.repeats import Repeats
 from swarmlog.server.errors import answer_error
 from swarmlog.server.metrics import Metrics
 from swarmlog.server.middleware import RequestGuard, checked_origins
@@ -65,6 +66,7 @@ def assemble(
         exception_handlers={HTTPException: answer_error, RequestValidationError: answer_error},
     )
     app.state.context = ServerContext(runtime, authenticator, metrics, max_body_bytes)
+    app.state.repeats = Repeats()
     app.include_router(router)
     app.include_router(edits.router)
     app.include_router(notices.router)

@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 from urllib.parse import quote, unquote
-from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse
@@ -17,28 +16,22 @@ from starlette.exceptions import HTTPException
 from swarmlog.actors.session.streaming import Accepted
 from swarmlog.chunks import BLANK_LINE
 from swarmlog.events import ambient
-from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, SwarmlogError, quoted
 from swarmlog.events.plain import well_formed
 from swarmlog.events.values import Usage, new_id
 from swarmlog.projections.reply import Reply
 from swarmlog.sending import checked_id
 from swarmlog.server import parsing, routes, streams
-from swarmlog.server.access import COMPLETION, SessionAccess
-from swarmlog.server.chat.messages import UiMessage, read_messages
+from swarmlog.server.access import SessionAccess
+from swarmlog.server.chat.messages import read_messages
 from swarmlog.server.chat.notes import WITHDRAWN, notes_on
+from swarmlog.server.chat.repeats import Asked, Repeats
 from swarmlog.server.chat.sessions import ChatSession, fingerprint
 from swarmlog.server.errors import Problem, answer_error, as_openai, described
 from swarmlog.server.routes import CallerRights, Client, Context, Key, RightsWithoutBody
 from swarmlog.server.schemas import visible_reply
 
 router = APIRouter(prefix="/v1", responses=routes.router.responses)
-
-_RETRY_SECONDS = 30 * 60
-"""OpenAI's SDKs make three attempts, and give each ten minutes."""
-_DAY = 24 * 3600
-_choosing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-"""Equal requests choose their session one after the other, so that each sees the one before."""
 
 
 class _Lenient(BaseModel):
@@ -76,19 +69,23 @@ class _ChatRequest(_Lenient):
 
 
 _NO_TOOLS = "The agent calls its own tools. A front end's tools work on the route /ag-ui."
+_CHOICES = {"tools": "tool_choice", "functions": "function_call"}
 _ONLY_TEXT = "Answers are text."
 _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     "n": ((1,), "A turn has one answer."),
-    "tools": (([],), _NO_TOOLS),
-    "functions": (([],), _NO_TOOLS),
+    "tools": ((), _NO_TOOLS),
+    "functions": ((), _NO_TOOLS),
     "tool_choice": (("auto", "none"), _NO_TOOLS),
     "function_call": (("auto", "none"), _NO_TOOLS),
     "response_format": (({"type": "text"},), "The app sets the format, with Agent(output=)."),
-    "logprobs": ((False,), _ONLY_TEXT),
+    "logprobs": ((), _ONLY_TEXT),
     "modalities": ((["text"],), _ONLY_TEXT),
     "audio": ((), _ONLY_TEXT),
 }
-"""The fields that ask for an answer of another shape: the values that do not, and the reason."""
+"""The fields that ask for an answer of another shape: the values that do not, and the reason.
+
+An empty value asks for nothing.
+"""
 
 
 @router.get("/models")
@@ -125,21 +122,25 @@ async def complete(
     body = await parsing.read_json(request, _ChatRequest, context.history_limit)
     _check_model(context, body.model)
     _check_fields(body)
-    asked = await _Asked.of(request, body, key, [body.model, rights.client, client])
+    asked = await _asked(request, body, key, [body.model, rights.client, client])
+    repeats: Repeats = request.app.state.repeats
     if named:
-        chat, accepted = named, await _send_to(named, asked)
+        chat, accepted = named, await repeats.send_to(named, asked)
     else:
-        async with _choosing.setdefault(asked.fingerprint, asyncio.Lock()):
-            chat, accepted = await _send_anew(partial(reach, is_derived=True), asked)
+        chat, accepted = await repeats.send_anew(partial(reach, is_derived=True), asked)
+    answered = partial(repeats.note_answered, chat, accepted.turn)
     head = {"id": f"chatcmpl-{new_id()}", "created": int(ambient.now()), "model": body.model}
     if body.stream:
         # A structured answer must parse, so no text may go out that could be withdrawn.
         is_live = not any(each.output for each in context.runtime.swarm.agents.values())
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        events = _events(chat, accepted, head, is_live, with_usage)
+        events = _events(chat, accepted, head, is_live, with_usage, answered)
         response = streams.response(events, context.metrics.streams, opening="")
     else:
+        await request.is_disconnected()  # After a long body, the server reads on only when asked.
         response = await _whole(request, chat, accepted, head)
+        if not await request.is_disconnected():
+            answered()
     response.headers["X-Session-Id"] = quote(chat.id, safe="")
     response.headers["X-Should-Retry"] = "false"
     return response
@@ -158,8 +159,8 @@ def _check_model(context: routes.ServerContext, name: str) -> None:
 def _check_fields(body: _ChatRequest) -> None:
     given = body.model_extra or {}
     for name, (harmless, reason) in _REFUSED.items():
-        is_off = name == "tools" and given.get("tool_choice") == "none"
-        if given.get(name) not in (None, *harmless) and not is_off:
+        is_off = name in _CHOICES and given.get(_CHOICES[name]) == "none"
+        if given.get(name) and given[name] not in harmless and not is_off:
             said = f"This server cannot do what `{name}` asks for. {reason}"
             raise Problem(400, "unsupported_parameter", said, name)
     roles = [each.role for each in body.messages if each.role not in ("system", "developer")]
@@ -176,95 +177,15 @@ def _session_id(header: str) -> str:
         raise InvalidRequest("X-Session-Id must be percent-encoded UTF-8.") from None
 
 
-class _Asked(NamedTuple):
-    messages: list[UiMessage]
-    caller: list[str | None]
-    fingerprint: str
-    key: str | None
-    retries: str | None
-    """How many attempts came before, as OpenAI's SDKs say. Other clients do not."""
-    keywords: dict[str, Any]
-
-    @classmethod
-    async def of(
-        cls, request: Request, body: _ChatRequest, key: str | None, who: list[str | None]
-    ) -> "_Asked":
-        plain = body.model_dump(include={"messages", "metadata", "user", "safety_identifier"})
-        messages = await read_messages(plain["messages"])
-        mark = await asyncio.to_thread(fingerprint, request, [who, plain])
-        keywords = {"metadata": body.metadata, "is_followed": bool(body.stream)}
-        retries = request.headers.get("x-stainless-retry-count")
-        return cls(messages, who, mark, key, retries, keywords)
-
-    def key_of(self, repeat: int | str) -> str:
-        """No header holds a line break, so no `Idempotency-Key` can be mistaken for these."""
-        return f"chat\n{self.fingerprint[:32]}\n{repeat}"
-
-    def may_retry(self, stored: float) -> bool:
-        return self.retries not in (None, "0") and ambient.now() - stored < _RETRY_SECONDS
-
-
-async def _send_to(chat: ChatSession, asked: _Asked) -> Accepted:
-    if (key := asked.key) is None:
-        # The key counts the equal requests, so two that arrive together get the same one.
-        equal = await chat.sent_under(asked.key_of(""))
-        if equal:
-            last, state = equal[-1], await chat.state()
-            is_open = last.turn >= state.turn.number + (not state.turn.is_open)
-            if is_open or (asked.may_retry(last.time) and last.turn == state.last_accepted):
-                return Accepted.of(last)
-        key = asked.key_of(len(equal))
-    elif accepted := await chat.sent(key):
-        return accepted
-    async with chat.comparison() as comparison:
-        replaces, _ = await comparison.placement(asked.messages[:-1])
-    return await chat.send(asked.messages[-1], key, replaces=replaces, **asked.keywords)
-
-
-Reach = Callable[[str], Awaitable[SessionAccess]]
-
-
-async def _send_anew(reach: Reach, asked: _Asked) -> tuple[ChatSession, Accepted]:
-    """A new session's id follows from the request, so that a repeat finds it from any server."""
-    key, today = asked.key or asked.key_of(0), int(ambient.now() // _DAY)
-    if asked.key:
-        chat = ChatSession(await reach(_derived_id(asked.caller, asked.key)))
-    else:
-        chat, last = await _next_session(reach, asked, today)
-        if asked.retries != "0":
-            last = last or (await _next_session(reach, asked, today - 1))[1]
-            if last and await _is_repeated(last, asked):
-                chat = last
-    earlier: dict[str, Any] = {"earlier": asked.messages[:-1], "imported_as": asked.fingerprint}
-    accepted = await chat.sent(key)
-    return chat, accepted or await chat.send(asked.messages[-1], key, **earlier, **asked.keywords)
-
-
-async def _is_repeated(last: ChatSession, asked: _Asked) -> bool:
-    if not (equal := await last.sent_under(asked.key_of(""))):
-        return True  # That attempt was cut off between its import and its message.
-    return asked.may_retry(equal[0].time) or await last.access.is_running(equal[0].turn)
-
-
-async def _next_session(
-    reach: Reach, asked: _Asked, day: int
-) -> tuple[ChatSession, ChatSession | None]:
-    """The first free one of the day's sessions for equal requests, and the one before it."""
-
-    async def numbered(number: int) -> ChatSession:
-        return ChatSession(await reach(_derived_id(asked.fingerprint, day, number)))
-
-    taken, free = 0, 1
-    while not (await numbered(free)).access.is_new:
-        taken, free = free, 2 * free
-    while free - taken > 1:
-        middle = (taken + free) // 2
-        taken, free = (taken, middle) if (await numbered(middle)).access.is_new else (middle, free)
-    return await numbered(free), await numbered(taken) if taken else None
-
-
-def _derived_id(*parts: Any) -> str:
-    return COMPLETION + Blob.of([*parts]).digest[:24]
+async def _asked(
+    request: Request, body: _ChatRequest, key: str | None, who: list[str | None]
+) -> Asked:
+    plain = body.model_dump(include={"messages", "metadata", "user", "safety_identifier"})
+    messages = await read_messages(plain["messages"])
+    mark = await asyncio.to_thread(fingerprint, request, [who, plain])
+    keywords = {"metadata": body.metadata, "is_followed": bool(body.stream)}
+    retries = request.headers.get("x-stainless-retry-count")
+    return Asked(messages, who, mark, key, retries, keywords)
 
 
 async def _whole(
@@ -283,7 +204,12 @@ async def _whole(
 
 
 async def _events(
-    chat: ChatSession, accepted: Accepted, head: dict[str, Any], is_live: bool, with_usage: bool
+    chat: ChatSession,
+    accepted: Accepted,
+    head: dict[str, Any],
+    is_live: bool,
+    with_usage: bool,
+    answered: Callable[[], None],
 ) -> AsyncGenerator[str, None]:
     head = head | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
 
@@ -303,6 +229,7 @@ async def _events(
                     yield _data(head | {"choices": [], "usage": _usage(each.usage)})
     except (SwarmlogError, HTTPException) as error:
         yield _data(as_openai(described(error, chat.rights.operator)))
+    answered()  # A stream whose client has left is cancelled before it gets here.
     yield "data: [DONE]\n\n"
 
 

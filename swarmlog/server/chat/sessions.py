@@ -39,7 +39,7 @@ def fingerprint(request: Request, value: Any) -> str:
 class ChatSession:
     def __init__(self, access: SessionAccess) -> None:
         self.access, self.id, self.rights = access, access.session.id, access.rights
-        self._store, self._stream = access._runtime._store, access._stream
+        self._store, self.stream = access._runtime._store, access._stream
 
     async def state(self) -> SessionState:
         return await self.access._state()
@@ -47,7 +47,7 @@ class ChatSession:
     async def sent(self, key: str) -> Accepted | None:
         """The message that was stored under this key."""
         with self._store() as log:
-            found = await log.find(self._stream, ev.send_key(key))
+            found = await log.find(self.stream, ev.send_key(key))
         if found and await self.access.hides(found.turn):
             raise InvalidRequest("That key has been used for something else. Choose another.")
         return Accepted.of(found) if found else None
@@ -55,7 +55,7 @@ class ChatSession:
     async def sent_under(self, prefix: str) -> list[ev.Event]:
         """The events that stored the messages whose keys start so, in order."""
         with self._store() as log:
-            return [each for _, each in await log.find_all(ev.send_key(prefix), self._stream)]
+            return [each for _, each in await log.find_all(ev.send_key(prefix), self.stream)]
 
     @asynccontextmanager
     async def comparison(self) -> AsyncIterator[Comparison]:
@@ -100,7 +100,7 @@ class ChatSession:
         if call := state.turn.call(call_id):
             return call.waiting is not None
         with self._store() as log:
-            ended = await log.find(self._stream, ev.answer_key(call_id))
+            ended = await log.find(self.stream, ev.answer_key(call_id))
         return isinstance(ended, ev.ToolResult) and not ended.background
 
     async def last_wait(self, calls: Collection[str], state: SessionState) -> ev.Event | None:
@@ -110,13 +110,20 @@ class ChatSession:
             return None
         stop, types = None, ("call-waiting", "turn-waiting")
         with self._store() as log:
-            async with aclosing(read_backwards(log, self._stream, state.seq, types)) as events:
+            async with aclosing(read_backwards(log, self.stream, state.seq, types)) as events:
                 async for event in events:
                     if type(event) is ev.TurnWaiting:
                         stop = event
                     elif vars(event)["call_id"] in waited:
                         return stop if stop and stop.turn == event.turn else event
         return None
+
+    async def last_stop(self) -> ev.Event | None:
+        """The event at which a turn last ended, or began to wait."""
+        end, types = (await self.state()).seq, ("turn-ended", "turn-waiting")
+        with self._store() as log:
+            async with aclosing(read_backwards(log, self.stream, end, types)) as events:
+                return await anext(events, None)
 
     async def turns(self, first: int, last: int) -> AsyncIterator[Accepted]:
         """Those of these turns that the caller may see."""
@@ -142,8 +149,8 @@ class ChatSession:
             if not unread.notice:  # With no turn, it is not edited: that would cancel a wait.
                 yield unread.model_copy(update={"turn": 0})
         with self._store() as log:
-            is_kept = await load_branch(log, self._stream)
-            async for event in read_backwards(log, self._stream, state.seq, types):
+            is_kept = await load_branch(log, self.stream)
+            async for event in read_backwards(log, self.stream, state.seq, types):
                 is_system = isinstance(event, ev.Message) and event.role == "system"
                 if isinstance(event, Said) and is_kept(event) and not is_system:
                     yield event

@@ -162,7 +162,7 @@ async def test_the_sdks_retry_joins_the_running_turn(it, session, gate, ledger):
 
 
 @pytest.mark.parametrize("headers", [{"X-Session-Id": "s"}, {}])
-async def test_a_repeat_joins_a_running_turn_and_a_retry_an_ended_one(it, headers, gate):
+async def test_a_repeat_joins_a_running_turn(it, headers, gate):
     body = {"model": "shop", "messages": [user(script(held(gate)))], "stream": True}
 
     def post(**more):
@@ -174,11 +174,62 @@ async def test_a_repeat_joins_a_running_turn_and_a_retry_an_ended_one(it, header
     async with it.http.stream("POST", PATH, json=body, headers=ALICE | headers) as repeat:
         gate.touch()
         await repeat.aread()
-    late = await post(**{"x-stainless-retry-count": "2"})
-    assert '"done"' in repeat.text and '"done"' in late.text and len(it.model.seen) == 1
+    assert '"done"' in repeat.text and len(it.model.seen) == 1
     for count in range(2, 7):
         await post()
         assert len(it.model.seen) == count
+
+
+RETRY = {"x-stainless-retry-count": "1"}
+
+
+@pytest.mark.parametrize("session", ["s", None])
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_retry_gets_the_answer_that_its_first_attempt_missed(it, session, stream, gate):
+    text = {"role": "system", "content": "x" * 200_000}, script(held(gate))
+    dropped = asyncio.create_task((streamed if stream else ask)(it.alice, *text, session=session))
+    await arrival(gate)
+    dropped.cancel()
+    await asyncio.wait([dropped])
+    await it.alice.models.list()  # By now the server has seen the connection close.
+    (info,) = await it.runtime.sessions()
+    gate.touch()
+    await it.runtime.session(info.id).wait()
+    assert await answer(it.alice, *text, session=session, headers=RETRY) == "done"
+    assert len(it.model.seen) == 1
+
+
+@pytest.mark.parametrize("session", ["s", None])
+@pytest.mark.parametrize("send", [answer, streamed])
+async def test_a_retry_gets_no_answer_that_went_to_an_earlier_request(it, session, send):
+    await send(it.alice, "yes", session=session)
+    await send(it.alice, "yes", session=session, headers=RETRY)
+    assert len(it.model.seen) == 2 and len(await it.runtime.sessions()) == (1 if session else 2)
+
+
+@pytest.mark.parametrize("session", ["s", None])
+async def test_a_retry_with_a_history_gets_an_answer_that_was_lost_on_its_way(it, session):
+    for headers in {}, RETRY:
+        await ask(it.alice, "One", assistant("Sure"), "yes", session=session, headers=headers)
+    assert len(it.model.seen) == 1
+
+
+async def test_a_message_that_is_said_again_after_another_is_kept_during_a_wait(it, ledger):
+    await ask(it.alice, script(use("pay_approved", ledger=ledger)), session="s")
+    for each in "Do it", "Do not", "Do it":
+        await ask(it.alice, each, session="s")
+    (pending,) = await it.runtime.pending()
+    assert [*pending.unread] == ["Do it", "Do not", "Do it"]
+
+
+async def test_the_next_request_after_a_wait_is_appended(it, ledger):
+    text = script(["Asking.", use("pay_approved", ledger=ledger)], "Paid.")
+    history = [text, assistant(await answer(it.alice, text, session="s")), "Well?"]
+    history.append(assistant(await answer(it.alice, *history, session="s")))
+    await it.runtime.session("s").approve((await it.runtime.pending())[0].call_id)
+    await it.runtime.session("s").wait()
+    assert await answer(it.alice, *history, "Thanks", session="s") == "heard Thanks"
+    assert [each for _, each in it.model.last[3:]] == ["Paid.", "Well?", "heard Well?", "Thanks"]
 
 
 async def test_first_attempts_are_sessions_of_their_own(it, gate):
@@ -203,6 +254,8 @@ async def test_a_dropped_stream_cancels_nothing(it, gate):
 
 async def test_what_uis_send_is_taken(it):
     options = {"temperature": 0.2, "max_tokens": 9, "user": "u", "n": 1, "tools": [], "seed": None}
+    options |= {"response_format": {}, "modalities": [], "tool_choice": "auto", "logprobs": False}
+    options |= {"functions": [{"name": "f"}], "function_call": "none"}
     more = {"extra_body": {"chat_id": "c"}, "metadata": {"page": "a"}}
     assert await answer(it.alice, "Hi", session="caf%C3%A9", **options, **more) == "heard Hi"
     assert (await it.runtime.session("café").history())[0].metadata == {"page": "a"}
