@@ -84,6 +84,12 @@ _QUICK_BYTES = 2**17
 """Data up to this size is written as JSON in a few milliseconds, and so on the caller's loop."""
 _SENDING: tuple[object, ...] = (SessionHost.send, SessionHost.accept)
 
+_WORKFLOW_WAITS = {
+    "signal": "That goes on when it gets its signal.",
+    "sleep": "That goes on when its sleep ends.",
+    "code": "That has halted: deploy its earlier code, or deny it.",
+}
+
 
 class Session(HasState):
     """A handle on one conversation, made by `Runtime.session`.
@@ -511,9 +517,11 @@ class Session(HasState):
     async def _run(self, call: DirectToolCall, key: str | None = None, deps: Any = None) -> Any:
         reply = await self._start(call, key, deps)
         if reply.status == "waiting":
+            first = reply.pending[0]
+            way_on = _WORKFLOW_WAITS.get(first.kind, "Approve, answer or deny that.")
             raise SwarmlogError(
-                f"The call of '{call.tool}' is stored, and waits behind call "
-                f"{reply.pending[0].call_id}. Approve, answer or deny that."
+                f"The call of '{call.tool}' is stored, and waits behind call {first.call_id}. "
+                f"{way_on} To get a reply instead of this error, use start_tool."
             )
         if reply.status != "done":
             raise TurnFailed(reply.error or f"The call of '{call.tool}' was {reply.status}.")

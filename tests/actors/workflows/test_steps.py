@@ -13,6 +13,7 @@ from swarmlog import (
     Settings,
     StepFailed,
     Swarm,
+    SwarmlogError,
     ToolContext,
     TurnFailed,
     tool,
@@ -296,3 +297,14 @@ async def test_as_tool_stops_its_child_at_the_timeout(air, own):
             await session.call_tool("slow", {"input": "Hello."})
         [ended] = [each for each in await session.events() if each.type == "child-ended"]
         assert (await air.runtime.session(ended.session).wait()).status == "cancelled"
+
+
+@pytest.mark.parametrize("kind", ["signal", "sleep"])
+async def test_call_tool_says_what_a_workflow_waits_for(air, kind):
+    @workflow
+    async def pause(flow: Flow) -> None:
+        await (flow.wait("airline") if kind == "signal" else flow.sleep(60))
+
+    async with air.running(pause) as session:
+        with pytest.raises(SwarmlogError, match=f"its {kind}.*start_tool"):
+            await session.call_tool("pause")
