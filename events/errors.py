@@ -34,19 +34,22 @@ class SwarmlogError(Exception):
 
 
 class ConfigurationError(SwarmlogError, ValueError):
-    """An agent, swarm, tool, setting or runtime is described wrongly."""
+    """The definition of an agent, swarm, tool, setting or runtime is wrong. Fix your code."""
 
 
 class InvalidRequest(SwarmlogError, ValueError):
-    """A call cannot be carried out as it stands. Nothing was stored."""
+    """A call cannot be carried out with the arguments that it was given. Nothing was stored."""
 
 
 class StaleWrite(InvalidRequest):
-    """A write would replace something that has changed since the writer read it."""
+    """A tool or hook tried to overwrite a value that had changed since it read that value.
+
+    Nothing was stored. See `docs/guides/keeping-state.md#stale-writes`.
+    """
 
 
 class SessionBusy(SwarmlogError):
-    """A turn is unfinished, and the call does not queue behind it. Nothing was stored."""
+    """The session has an unfinished turn, and this call cannot wait for it. Nothing was stored."""
 
 
 class SessionErased(SwarmlogError):
@@ -54,7 +57,7 @@ class SessionErased(SwarmlogError):
 
 
 class Overloaded(SwarmlogError):
-    """A queue is full. Nothing was stored, so the call can be made again later."""
+    """A queue is full, or too many turns are running. Nothing was stored, so try again later."""
 
 
 class StoreError(SwarmlogError):
@@ -62,7 +65,7 @@ class StoreError(SwarmlogError):
 
 
 class NoStore(StoreError):
-    """Nothing has been written to the place that was named."""
+    """There is no store to read at the path or address that you named."""
 
     @classmethod
     def at(cls, place: object) -> "NoStore":
@@ -70,23 +73,26 @@ class NoStore(StoreError):
 
 
 class DiskFull(StoreError):
-    """Nothing was stored, since the store's disk has no room for it."""
+    """The store's disk is full. Nothing was stored."""
 
 
 class Outage(StoreError):
-    """The store's server is out of reach, so the same call may work later."""
+    """The database server cannot be reached. The same call may work later."""
 
 
 class RuntimeClosed(SwarmlogError):
-    """The runtime is not running. Turns that it accepted go on in the next one."""
+    """The runtime is not running. The next runtime on the store finishes the turns it accepted."""
 
 
 class RuntimeGone(RuntimeClosed):
-    """The runtime's supervisor has died for good. The other actors outlive that by a moment."""
+    """The Ray actor that supervises the runtime has died for good. Start a new runtime."""
 
 
 class TurnFailed(SwarmlogError):
-    """Raised by `Reply.raise_for_status` for a turn that failed, was refused or was cancelled."""
+    """A turn failed, was refused or was cancelled.
+
+    `Reply.raise_for_status` and `Session.call_tool` raise this.
+    """
 
 
 _short = reprlib.Repr()

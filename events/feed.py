@@ -22,22 +22,22 @@ _LIKELY_CUSTOM = ("ban", "noted")
 
 @dataclass(frozen=True, slots=True)
 class FeedItem:
-    """An event, with its place in the store's feed and what is known of its stream."""
+    """An event from the feed, with its position and the session that it belongs to."""
 
     id: str
-    """Text that no other event ever gets. Use it as the idempotency key of whatever you send on."""
+    """An id that no other event ever has. Use it as the idempotency key of what you send on."""
     position: int
-    """The event's place in the store. Pass the last one that you have handled as `after`."""
+    """The event's place in the feed. To resume, pass the last one that you handled as `after`."""
     session: str | None
-    """This is None for bans, and for state beyond a session."""
+    """The event's session. It is None for bans, and for state with a wider scope."""
     client: str | None
-    """This is None for shared state."""
+    """The event's client. It is None for state of the scopes `shared` and `global`."""
     event: Event
-    """The event. A long tool result in it is whole."""
+    """The event itself. A long tool result in it is not shortened."""
     stream: str = ""
     swarm: str | None = None
     parent: str | None = None
-    """For a child session, the session whose tool call it serves."""
+    """If the session is a child, the id of the session whose tool call started it."""
     fork: bool = False
     """Whether the session is a fork, or a child of one."""
     copied: bool = False

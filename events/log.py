@@ -117,7 +117,11 @@ class Entry(NamedTuple):
 
 
 class SessionInfo(NamedTuple):
-    """A session in a list. `seq` is that of its last event, and the times are Unix times."""
+    """One session, as `Runtime.sessions` lists it.
+
+    `status` is `running`, or one of a `Reply`'s. `seq` is the number of the session's last event.
+    `created` and `updated` are Unix times.
+    """
 
     id: str
     swarm: str

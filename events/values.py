@@ -46,9 +46,9 @@ class Usage(Value):
     """The tokens of one or more model calls."""
 
     input_tokens: int = 0
-    """All that the model read."""
+    """All the tokens that the model read, including cached ones."""
     output_tokens: int = 0
-    """All that the model wrote, thinking included."""
+    """All the tokens that the model wrote, including its thinking."""
     cached_tokens: int = 0
     """The part of the input that the provider read from its cache."""
     cache_write_tokens: int = 0

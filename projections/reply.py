@@ -30,12 +30,19 @@ CallDecision = Literal["approved", "denied", "answered", "expired", "withdrawn"]
 
 
 class Pending(Value):
-    """A tool call that waits: for `approve` or `deny`, or, if it is external, for `answer`."""
+    """A call that waits, as listed by `Reply.pending` and `Runtime.pending`.
+
+    Pass its `call_id` to the session's `approve`, `answer` or `deny`.
+    """
 
     session: Annotated[str, Encodable]
     call_id: str
     kind: WaitKind
-    """What the call waits for. `signal`, `sleep` and `code` are the waits of a workflow."""
+    """What the call waits for.
+
+    `approval` needs `approve`. `external` and `operator` need `answer`. The others belong to a
+    workflow, which waits for a `signal`, is in a `sleep`, or has halted because its `code` changed.
+    """
     tool: str
     arguments: Annotated[dict[str, Any], Encodable]
     reason: str
@@ -45,15 +52,15 @@ class Pending(Value):
     client: Annotated[str, Encodable] = ""
     agent: str = ""
     created: float = 0
-    """When the wait began. Like `deadline`, it is a Unix time."""
+    """The Unix time at which the wait began."""
     deadline: float | None = None
-    """When the wait ends, or None if it has no end."""
+    """The Unix time at which the wait expires, or None if it never does."""
     tenant: Annotated[str | None, Encodable] = None
     """The tenant whose session it is, if it has one."""
     unread: Annotated[list[str], Encodable] = Field(default_factory=list)
     """The client's messages that no model has seen yet, oldest first.
 
-    They have not passed the policies.
+    The policies have not checked them yet.
     """
 
 
@@ -79,7 +86,7 @@ class File(Value):
 
 
 class Reply(Value, Generic[Output]):
-    """How a turn ended, or what it waits for. `send(output=Order)` gives a `Reply[Order]`."""
+    """How a turn ended, or what it waits for. `send(output=Order)` returns a `Reply[Order]`."""
 
     text: Annotated[str, Encodable] = ""
     """The answer."""
@@ -91,22 +98,22 @@ class Reply(Value, Generic[Output]):
     pending: list[Pending]
     """The calls that the turn waits for."""
     output: Annotated[Output | None, Encodable] = None
-    """The answer as an instance of `output=`, or as plain data where that class is not at hand.
+    """The answer as an instance of the `output` class. It is None unless the turn is done.
 
-    It is None unless the turn is done.
+    It is plain data if the class is not available, or if the stored answer no longer fits it.
     """
     files: list[File] = Field(default_factory=list)
     """The files that tools have made, each with `name` and `await file.read()`."""
     notes: Annotated[list[str], Encodable] = Field(default_factory=list)
     """The lines that `[info]` or `[debug]` asked for."""
     decision: CallDecision | None = None
-    """After `approve`, `deny` or `answer`, what stands for that call, which may be an earlier
-    answer.
+    """In a reply to `approve`, `deny` or `answer`, the decision that holds for that call.
 
-    See `docs/guides/involving-people.md#the-managers-queue`.
+    It may not be yours, if someone decided first. See
+    `docs/guides/involving-people.md#the-managers-queue`.
     """
     truncated: bool = False
-    """Whether the answer stopped at the output cap."""
+    """Whether the answer is cut off, because it reached the model's output limit."""
     usage: Usage = NO_USAGE
     """The tokens that the turn has used."""
     turn: int

@@ -44,7 +44,7 @@ class ModelFile(NamedTuple):
 
 
 class ModelMessage(NamedTuple):
-    """A message as a model sees it. A tool's result has `call_id` and `outcome`."""
+    """One message of a `ModelRequest`. Only a tool's result has `call_id` and `outcome`."""
 
     role: Literal["user", "assistant", "system", "tool"]
     text: str
@@ -66,7 +66,7 @@ _message = partial(tuple.__new__, ModelMessage)
 
 
 class ModelRequest(NamedTuple):
-    """What a model is asked."""
+    """A request to a model, as a `Model` or a `ScriptedModel`'s function receives it."""
 
     agent: str
     model: str
@@ -79,7 +79,7 @@ class ModelRequest(NamedTuple):
     """The JSON Schema that the answer must fit."""
     max_tool_calls: int = 1
     number: int = 1
-    """One more than the number of replies that the session has had."""
+    """Which of the session's model replies is asked for, counting from 1."""
     purpose: str = "chat"
     """`chat` for the conversation itself, or else what the call is for, such as `summarization`."""
     has_stable_start: bool = False

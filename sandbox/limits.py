@@ -11,17 +11,22 @@ _MOST = 2**31 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What one sandboxed run may use. Past a limit it is stopped, with an error that names it.
+    """The resources that one run in the sandbox may use. See `docs/concepts/sandbox.md`.
+
+    A run that exceeds a limit is stopped, with an error that names the limit.
 
     Args:
-        memory_mb: Memory in use, by all of its processes together. In a process that includes
-            Python and its imports: about 40 MB with swarmlog.
-        timeout_ms: Time on the clock, sleeps and imports included. Waiting for room does not count.
-        output_kb: What it prints, and also what it returns.
-        disk_mb: Each file, and all the files that it changes. A file counts for at least 4 KB.
-        children: Further processes at one time. None means 64 for a shell, and else 0.
-        cpus: What it reserves on Ray. Rounded up, it sets `OMP_NUM_THREADS` and the like. It does
-            not throttle.
+        memory_mb: The memory that all of the run's processes may use together. For a run in a
+            process, that includes Python and its imports, which take about 40 MB with swarmlog.
+        timeout_ms: The elapsed time that the run may take, including sleeps and imports. Time spent
+            waiting for its turn to start does not count.
+        output_kb: How much the run may print. Its return value has the same limit.
+        disk_mb: The size of any one file, and of all the files that the run changes together. Each
+            file counts as at least 4 KB.
+        children: How many further processes the run may have at one time. None means 64 for a
+            shell, and otherwise 0.
+        cpus: How many CPUs the run reserves on Ray. Rounded up, this also sets `OMP_NUM_THREADS`
+            and similar variables. It does not throttle the run.
     """
 
     memory_mb: int = 128

@@ -240,7 +240,8 @@ def api() -> Iterator[str]:
     yield "# Python API"
     yield (
         "This page, [settings and hooks](settings.md), [errors](errors.md) and [events](events.md)"
-        " list the public names. The guides add the methods of the handles that these return."
+        " list the public names. Some calls, such as `state` and `storage`, return a handle, whose"
+        " methods are described in the guides."
         " Everything else is private and may change, even if it has no leading underscore. That"
         " includes the name of any type below that has no entry of its own."
     )
@@ -254,6 +255,8 @@ def api() -> Iterator[str]:
         yield "### The class `Tool`" if name == "Tool" else f"### `{name}`"
         if name not in GIVEN and (inspect.isfunction(value) or isinstance(value, type)):
             yield signature(name, value)
+        if isinstance(value, swarmlog.Tool):
+            yield "This is a built-in tool, to list in an agent's `tools`. The model is told:"
         yield from described(value)
         if isinstance(value, type):
             yield from members(value)
@@ -269,7 +272,7 @@ def settings() -> Iterator[str]:
         return [label, "built in" if default == "..." else f"`{default}`", text]
 
     yield "# Settings and hooks"
-    yield "A field marked † holds for a whole swarm. Set it on the swarm or on its first agent."
+    yield "A field marked † is the same for a whole swarm. Set it there, or on its first agent."
     yield from ("## Settings", *described(swarmlog.Settings))
     yield table(["Setting", "Default", "Meaning"], map(with_default, declared(swarmlog.Settings)))
     yield from (each.replace("#### ", "### ") for each in members(swarmlog.Settings))

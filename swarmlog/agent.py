@@ -31,11 +31,14 @@ class Agent(agent.AgentDefinition):
     def from_file(
         cls, path: str | os.PathLike[str], *, name: str | None = None, unsafe: bool = False
     ) -> Self:
-        """The agent that an actor file describes. Its variables are read now.
+        """Load an agent from a YAML file. See `docs/reference/actor-files.md`.
+
+        The environment variables that the file refers to are read during this call.
 
         Args:
-            name: By default, the file's name less its suffix.
-            unsafe: Consent to the shell, file writes, the network and code execution.
+            name: The agent's name. By default, the file's name without its suffix.
+            unsafe: Whether the file may give the agent tools that use the shell, write files, reach
+                the network or run code.
         """
         from swarmlog.features.actor_files.loading import from_file
 

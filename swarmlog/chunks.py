@@ -18,7 +18,10 @@ BLANK_LINE = "\n\n"
 
 
 class Chunk(Value, Generic[Output]):
-    """A piece of a turn. Which fields are set depends on `type`."""
+    """One item that `Session.stream` or `Session.follow` yields.
+
+    Its `type` decides which fields are set. See `docs/guides/streaming-replies.md#chunks`.
+    """
 
     mode: Mode
     type: Literal[
@@ -34,7 +37,10 @@ class Chunk(Value, Generic[Output]):
         "reply",
     ]
     seq: int
-    """The chunk's event or, for text in flight, the last event before it."""
+    """The number of the event that the chunk reports. Pass it to `follow` to resume.
+
+    For text that is not stored yet, it is the number of the last event before that text.
+    """
     turn: int | None = None
     text: Annotated[str, Encodable] = ""
     agent: str | None = None

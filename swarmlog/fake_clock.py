@@ -38,12 +38,14 @@ class _Served(NamedTuple):
 
 
 class FakeClock:
-    """Stands still until it is advanced. Give it to an inline runtime as `clock`.
+    """A clock for tests, which stands still until you advance it.
 
-    While that runtime is open, it is the time of all of swarmlog in the process.
+    Pass it to an inline runtime as `clock`. While that runtime is open, all of swarmlog in the
+    process reads this clock.
 
     Args:
-        start: A datetime with a time zone, or a Unix time. By default, the present.
+        start: The clock's first time, as a `datetime` with a time zone or as a Unix time. By
+            default, the present.
     """
 
     _in_use: ClassVar["FakeClock | None"] = None
@@ -61,7 +63,7 @@ class FakeClock:
         self._installed = ExitStack()
 
     def now(self) -> datetime:
-        """Give the clock's time."""
+        """Return the clock's time."""
         return datetime.fromtimestamp(self._now, UTC)
 
     def time(self) -> float:
@@ -72,7 +74,7 @@ class FakeClock:
         return time.monotonic()
 
     async def advance(self, seconds: float | timedelta) -> None:
-        """Move on, stopping at each moment at which something is due until that has run."""
+        """Move the clock forward. Whatever falls due on the way runs at its own time."""
         span = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         if not (isinstance(span, int | float) and 0 <= span < math.inf):
             raise InvalidRequest(f"A clock advances by 0 or more seconds, not by {seconds!r}.")

@@ -36,7 +36,7 @@ Declared = TypeVar("Declared", State, Storage)
 
 @dataclass(frozen=True, slots=True)
 class FakeToolContext(ToolContext[Deps]):
-    """Made by `tool_context`. It keeps what a runtime would store with the call's result."""
+    """The context that `tool_context` returns. It records what the tool did with it."""
 
     events: list[ev.Custom] = field(default_factory=list, compare=False)
     """What the tool has emitted, each with `name` and `data`."""
@@ -61,14 +61,17 @@ def tool_context(
     call_id: str | None = None,
     turn: int = 1,
 ) -> FakeToolContext[D]:
-    """Make a context with which a test calls a tool directly. It needs no closing.
+    """Make a `ToolContext` with which a test can call a tool directly, with no runtime.
 
-    Its state, storage and memory start afresh, stay in memory, and change at once.
+    The context has fresh state, storage and memory of its own, in which changes take effect at
+    once. You need not close it. See `docs/guides/testing-tools.md`.
 
     Args:
-        swarm: Gives its name, settings, states and storages. None of its adapters is called.
-        states: More states, or ones in place of the swarm's, as with another default.
-        storages: The same for storages.
+        swarm: The swarm whose name, settings, states and storages the context uses. The swarm's
+            adapters are not called.
+        states: Further states. One with the same name as one of the swarm's replaces it, so you can
+            start from another default.
+        storages: Further storages, which replace the swarm's in the same way.
         resources: What the agent's `lifespan` would have yielded.
         client: By default, the session's id.
         agent: By default, the swarm's first.

@@ -44,14 +44,20 @@ class Namespace(HasState):
         raise NotImplementedError
 
     def session(self, id: str, client: str | None = None) -> Session:
-        """Give a cheap handle on a session.
+        """Return a handle on a session. This stores nothing, and the session need not exist.
 
-        Without `client`, the session's own is meant, or `id` if the session is new.
+        Args:
+            client: The person whom the session serves. You can leave it out for an existing
+                session. A new session without one uses its `id` as the client.
         """
         return Session(self._ref, self._own(checked_id(id, "A session id")), client)
 
     def agent(self, name: str) -> AgentHandle:
-        """Give a handle whose `run(text, client=)` has this agent answer once, in a new session."""
+        """Return a handle for asking one agent a single question.
+
+        Its `await run(text, client=…)` takes the keywords of `Session.send`, and returns the
+        `Reply` from a new session.
+        """
         if name not in self.swarm.everyone:
             choices = suggestion(str(name), self.swarm.everyone)
             raise InvalidRequest(
@@ -64,7 +70,7 @@ class Namespace(HasState):
         await self._change_bans(client, True, policy, reason)
 
     async def unban(self, client: str, policy: str | None = None) -> None:
-        """Lift the ban under that policy, or all of the client's."""
+        """Lift the client's ban under that policy, or all of the client's bans if none is named."""
         await self._change_bans(client, False, policy, None)
 
     async def erase(
@@ -93,7 +99,7 @@ class Namespace(HasState):
         return sum(session_of(each) is not None for each in erased)
 
     def projection(self, name: str) -> ProjectionHandle:
-        """The value of a projection whose scope is "shared" or "global"."""
+        """Return a handle on a `Projection` whose scope is "shared" or "global"."""
         if (projection := projection_named(self.swarm, name)).scope in ("session", "client"):
             raise InvalidRequest(
                 f"Projection '{name}' has a value for each {projection.scope}. "
@@ -114,11 +120,13 @@ class Namespace(HasState):
         since: datetime | float | None = None,
         prices: GivenPrices | None = None,
     ) -> list[UsageRow]:
-        """This swarm's model calls, with their tokens and their cost in dollars, for each group.
+        """Sum up the tokens of this swarm's model calls, and their cost in dollars.
+
+        It returns one dictionary for each group of calls. See `docs/guides/controlling-cost.md`.
 
         Args:
-            by: Any of `session`, `client`, `tenant`, `agent`, `model`, `day`, `purpose` and
-                `version`. Days are local. An empty list gives one total.
+            by: What to group by: any of `session`, `client`, `tenant`, `agent`, `model`, `day`,
+                `purpose` and `version`. Days are in local time. An empty list gives one total.
             since: Only the calls that were made since this time.
             prices: Your own prices. See `docs/guides/controlling-cost.md#prices`.
         """
@@ -138,7 +146,7 @@ class Namespace(HasState):
         since: datetime | float | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
-        """This swarm's sessions, last changed first."""
+        """List this swarm's sessions, starting with the one that changed most recently."""
         swarm, tenant, client = self.swarm.name, self._tenant, self._sought(client)
         if status is not None:
             check_choice(status, STATUSES, "status")
@@ -161,11 +169,12 @@ class Namespace(HasState):
         limit: int | None = None,
         after: Pending | str | None = None,
     ) -> list[Pending]:
-        """The calls that wait for a person in this swarm, longest waiting first.
+        """List the calls that wait in this swarm, starting with the one that has waited longest.
 
         Args:
-            kind: Only those of "approval", "external", "operator", "signal", "sleep" or "code".
-            after: The last of the page before, or its `call_id`. It may have been answered since.
+            kind: Lists only the calls with this `Pending.kind`.
+            after: To get the next page, pass the last item of the previous page, or its `call_id`.
+                That works even if the call has been answered since.
         """
         if isinstance(after, str):
             checked_id(after, "after")
@@ -176,7 +185,10 @@ class Namespace(HasState):
     def feed(
         self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False
     ) -> AsyncIterator[FeedItem]:
-        """This swarm's events after a position, in order. With `follow`, new ones come too."""
+        """Yield this swarm's events in order, starting after the position `after`.
+
+        With `follow=True`, it then waits for new events. See `docs/guides/reading-the-feed.md`.
+        """
         return self._feed(checked_position(after), TypeFilter(types), follow)
 
     async def _feed(self, after: int, picks: TypeFilter, follow: bool) -> AsyncIterator[FeedItem]:
@@ -208,11 +220,11 @@ class Namespace(HasState):
 
 
 class Tenant(Namespace):
-    """One business's part of a runtime, made by `Runtime.tenant`. It holds nothing of its own.
+    """A handle on one business's sessions and data, which `Runtime.tenant` returns.
 
     It has the runtime's `session`, `sessions`, `agent`, `pending`, `state`, `storage`, `memory`,
-    `projection`, `usage`, `feed`, `ban`, `unban` and `erase`. They reach only this tenant's data,
-    and the scope `global`. See `docs/guides/serving-tenants.md`.
+    `projection`, `usage`, `feed`, `ban`, `unban` and `erase`. These reach only this tenant's data,
+    and data of the scope `global`. See `docs/guides/serving-tenants.md`.
     """
 
     id: str

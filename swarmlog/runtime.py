@@ -48,30 +48,37 @@ _MIN_SEND_SLOTS = 10_000
 
 
 class Runtime(Namespace):
-    """Runs a swarm. Use it in `async with` or `with`, or await `start()` and `close()`.
+    """Runs a swarm, or a single agent, on a store.
+
+    Use it in `async with` or `with`, or await its `start()` and `close()`.
 
     Args:
-        store: A SQLite file, a postgresql:// URL, or ":memory:" for a store that ends with the
-            runtime. By default AGENTS_STORE, or else `.swarmlog/log.db`.
-        runtime: "ray", or "inline" to run everything in this process, on the event loop that starts
-            it. The inline runtime ignores `session_actors`, `runtime_env` and `replicas`.
-        model: Replaces every agent's model, for tests.
-        session_actors: How many Ray actors hold sessions (by default, one for each CPU of the
-            cluster), or "dedicated" for one a session.
+        store: Where the log is kept: a SQLite file, a postgresql:// URL, or ":memory:" for a store
+            that ends with the runtime. By default it is the environment variable AGENTS_STORE, or
+            else `.swarmlog/log.db`.
+        runtime: "ray" runs sessions and agents in worker processes, which Ray calls actors.
+            "inline" runs everything in this process, on the event loop that starts the runtime, and
+            ignores `session_actors`, `runtime_env` and the agents' `replicas`.
+        model: A model that replaces every agent's, for tests.
+        session_actors: How many actors hold the sessions, or "dedicated" to give each session its
+            own. By default there is one for each CPU of the cluster.
         runtime_env: Ray's runtime environment for the actors. Its `working_dir` and `py_modules`
             may be local folders.
-        resume: Whether to look for turns that other runtimes have left, for due timers, and for
-            waits past their deadline. With False, these move only when their session is used.
-        drain: Seconds that running steps get when the runtime closes.
-        idle_timeout: Seconds after which an idle session leaves memory. It wakes from the log.
-        max_sessions: The most sessions in an actor's memory. Past it, the least recently used idle
-            ones leave. With "dedicated" it is the number of session actors, and past it comes
-            `Overloaded`.
-        max_busy: The most busy sessions in an actor. Past it, `send` raises `Overloaded` and stores
-            nothing. It also does so when one caller has three times that many messages under way,
-            and at least 10,000. An accepted turn waits behind the busy ones, so set this to an
-            actor's turns a second times the wait that you allow.
-        clock: For tests on the inline runtime, a `FakeClock` in place of the real one.
+        resume: Whether this runtime looks for work by itself: turns that other runtimes left
+            unfinished, timers that are due, and waits that are past their deadline. With False,
+            these are handled only when their session is next used.
+        drain: The seconds for which `close` lets running model calls and tool calls finish.
+        idle_timeout: The seconds after which an unused session is removed from memory. It is loaded
+            from the log when it is next used.
+        max_sessions: The most sessions that one actor keeps in memory. Beyond that, the idle
+            sessions that were used least recently are removed. With "dedicated", it is the most
+            session actors, and a further session raises `Overloaded`.
+        max_busy: The most sessions in which one actor runs turns at once. Beyond that, `send`
+            raises `Overloaded` and stores nothing. It also does so when one caller has more
+            messages under way than three times this number, or than 10,000 if that is more. A new
+            turn waits behind the busy ones, so set this to the turns that an actor completes in a
+            second, times the seconds of waiting that you can accept.
+        clock: A `FakeClock` that replaces the real clock, for tests on the inline runtime.
     """
 
     def __init__(
@@ -155,7 +162,10 @@ class Runtime(Namespace):
                 atexit.unregister(self._ref.abandon)
 
     def tenant(self, id: str) -> Tenant:
-        """A view of one tenant, whose id is any text. It costs nothing, and creates nothing."""
+        """Return a handle on one tenant's sessions and data. The id may be any text.
+
+        This stores nothing, so you can call it for every request.
+        """
         return Tenant(self, id)
 
     async def erase(
@@ -166,14 +176,16 @@ class Runtime(Namespace):
         idle_for: timedelta | None = None,
         tenant: str | None = None,
     ) -> int:
-        """Delete for good all that the store holds of a client, or one session and its children.
+        """Permanently delete all data of a client, or one session and its children.
 
-        It reaches every swarm in the store, and gives the number of sessions that have gone.
+        It deletes from every swarm in the store, and returns the number of sessions that it
+        deleted.
 
         Args:
-            idle_for: Instead, delete this swarm's sessions that have been at rest for so long.
-            tenant: By itself, delete all of that tenant, with its shared state and its bans.
-                With another argument, erase only within that tenant.
+            idle_for: Pass this instead of `client` or `session` to delete this swarm's sessions in
+                which no turn has run for that long.
+            tenant: With another argument, it restricts the deletion to that tenant. By itself, it
+                deletes the whole tenant, including its shared state and its bans.
         """
         if tenant is None:
             return await super().erase(client, session, idle_for=idle_for)
@@ -184,7 +196,10 @@ class Runtime(Namespace):
             return sum(session_of(each) is not None for each in await erase_tenant(log, tenant))
 
     async def configure(self, **changes: Any) -> None:
-        """Change the swarm's settings and hooks, from each session's next turn, until `close`."""
+        """Change the swarm's settings and hooks, which you pass as keyword arguments.
+
+        The change applies from each session's next turn, and lasts until this runtime closes.
+        """
         async with self._exclusively():
             before = self.swarm.configuration
             configuration = before.changed(changes)
@@ -200,7 +215,7 @@ class Runtime(Namespace):
             self._ref.shares.limit = self._tenant_turns
 
     async def subscriptions(self) -> list[SubscriptionStatus]:
-        """How far each of this swarm's subscriptions has got, and what holds it up."""
+        """Report how far each of the swarm's subscriptions has got, and why any is stuck."""
         with self._store() as log:
             return await statuses(log, self.swarm.name)
 

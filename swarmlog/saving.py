@@ -21,7 +21,7 @@ _WAL_STARTS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", struct.pack("=I", 30070
 
 
 class PathTaken(InvalidRequest):
-    """A file or a store is in the place that was named."""
+    """The path that you want to write to already holds a file or a store."""
 
 
 @contextmanager

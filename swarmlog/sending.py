@@ -46,33 +46,45 @@ _MAX_NAMES = 1000
 
 class SendOptions(TypedDict, Generic[Output], total=False):
     key: str | None
-    """Makes the send safe to repeat: the same key gives the first reply, and runs nothing."""
+    """Your id for the message. A second send with the same key runs nothing.
+
+    It returns the reply to the first.
+    """
     output: type[Output] | None
     """A pydantic model that the answer must fit. `Reply.output` is an instance of it."""
     files: Iterable[FileLike] | FileLike | None
-    """Paths, open files, or pairs of a name and bytes."""
+    """The files to attach: paths, open files, or pairs of a name and bytes."""
     model: str | None
-    """Another `provider/model` for this turn."""
+    """A `provider/model` that replaces the agent's model for this turn."""
     options: Mapping[str, Any] | None
     """The provider's options for this turn. See `docs/reference/providers.md#options`."""
     settings: Settings | Mapping[str, Any] | None
     """Settings for this turn."""
     deps: Any
-    """Any picklable value for tools and instructions, such as a user's token.
+    """Any picklable value, such as a user's token, which your functions get as `ctx.deps`.
 
-    It is never stored, but what your code copies from it into a prompt or a result is.
+    It is never stored, but whatever your code copies from it into a prompt or a result is.
     """
     on_busy: OnBusy
-    """What to do about an unfinished turn: `queue` behind it (the default), `interrupt` it,
-    `reject` this message with `SessionBusy`, or `merge` into it.
+    """What to do if the session has an unfinished turn.
+
+    `queue`, the default, answers this message afterwards. `interrupt` cancels that turn. `reject`
+    raises `SessionBusy`. `merge` has one turn answer both messages. See
+    `docs/guides/timing-messages.md`.
     """
     debounce: float | None
-    """Seconds for which the client must be quiet before the turn starts. It implies `merge`."""
+    """The seconds for which the client must send nothing more before the turn starts.
+
+    It implies `on_busy="merge"`.
+    """
     surface: str | None
-    """This and the next three are for `docs/guides/building-an-assistant.md`."""
+    """Where the message comes from. An agent's `Persona` acts only if this is "web"."""
     sources: Iterable[str] | None
+    """Limits the turn to the MCP servers whose `source` is listed."""
     vendors: Iterable[str] | None
+    """Limits the turn to the MCP servers whose `vendor` is listed, or that have none."""
     web_search: bool
+    """Whether the model may search the web. See `docs/reference/providers.md#web-search`."""
     metadata: Mapping[str, Any] | None
     """Plain data that is stored with the message, for tools and exports. No model sees it."""
 

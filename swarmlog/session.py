@@ -92,9 +92,9 @@ _WORKFLOW_WAITS = {
 
 
 class Session(HasState):
-    """A handle on one conversation, made by `Runtime.session`.
+    """A handle on one conversation, which `Runtime.session` returns.
 
-    On Ray it can be pickled, and used in any task or actor.
+    On Ray you can pickle it, and use it in any task or actor.
     """
 
     tenant: str | None
@@ -118,19 +118,22 @@ class Session(HasState):
         return f"Session({self.id!r}{tenant})"
 
     async def send(self, text: str, **keywords: Unpack[SendOptions[Output]]) -> Reply[Output]:
-        """Run a turn. It goes on to its end even if the caller goes away."""
+        """Send a message, and return the reply once its turn has ended or begun to wait.
+
+        The turn goes on even if this call is cancelled. See `docs/guides/sending-messages.md`.
+        """
         message = await self._send_request(text, **keywords)
         reply = await self._call(SessionHost.send, self._address, with_trace(message))
         self._expect(reply.turn, keywords)
         return self._typed(reply)
 
     def send_sync(self, text: str, **keywords: Unpack[SendOptions[Output]]) -> Reply[Output]:
-        """`send` for scripts. It starts the runtime if nothing has."""
+        """Do the same as `send`, without `await`. It starts the runtime if that is needed."""
         self._ref.prepare_to_block()
         return blocking.run(self.send(text, **keywords))
 
     async def start(self, text: str, **keywords: Unpack[SendOptions]) -> int:
-        """Return the turn's number as soon as the message is stored."""
+        """Send a message, and return its turn's number as soon as the message is stored."""
         return (await self._accept(text, False, keywords)).turn
 
     async def stream(
@@ -139,7 +142,7 @@ class Session(HasState):
         modes: str | Iterable[str] | None = None,
         **keywords: Unpack[SendOptions[Output]],
     ) -> AsyncIterator[Chunk[Output]]:
-        """Run a turn, and yield its chunks. The last one carries the `Reply`."""
+        """Send a message, and yield its turn's chunks. The last one carries the `Reply`."""
         chosen, accepted = check_modes(modes), await self._accept(text, True, keywords)
         chunker = Chunker(accepted.after, chosen)
         while True:
@@ -152,7 +155,11 @@ class Session(HasState):
     async def follow(
         self, after: int = 0, modes: str | Iterable[str] | None = None
     ) -> AsyncIterator[Chunk]:
-        """Yield the chunks after an event, then live ones, until the session comes to rest."""
+        """Yield the session's chunks after the event numbered `after`, and then live ones.
+
+        It ends at a reply after which nothing runs. See
+        `docs/guides/streaming-replies.md#following`.
+        """
         if type(after) is not int or after < 0:
             raise InvalidRequest(f"after must be the seq of an event, or 0, not {quoted(after)}.")
         chunker = Chunker(after, check_modes(modes))
@@ -164,7 +171,10 @@ class Session(HasState):
                 return
 
     async def notify(self, text: str, key: str | None = None, *, deps: Any = None) -> Reply:
-        """Tell the agent something, in the running turn or in a new one. It need not answer."""
+        """Give the agent a notice: a message from your app, which the client does not see.
+
+        The notice joins the running turn, or starts a new one. The agent need not answer it.
+        """
         await self._check_size(text, "The notice")
         notice = notice_request(text, key, deps)
         return self._typed(await self._call(SessionHost.send, self._address, with_trace(notice)))
@@ -179,12 +189,13 @@ class Session(HasState):
     ) -> Timer:
         """Set a timer, which later gives the agent `text` as a notice.
 
-        It fires once, in whichever runtime is up by then. A new session is created.
+        The timer fires once, in whichever runtime is running by then. If the session does not exist
+        yet, this creates it.
 
         Args:
-            after: Seconds from now, or a `timedelta`.
-            at: In place of `after`, a time with a zone.
-            key: A pending timer with this key is replaced.
+            after: When the timer fires, as seconds from now or as a `timedelta`.
+            at: When the timer fires, as a `datetime` with a time zone. Pass either this or `after`.
+            key: A name for the timer. It replaces a pending timer that has the same key.
             cancel_on_message: Whether the client's next message cancels the timer.
         """
         await self._check_size(text, "A timer's text")
@@ -198,19 +209,20 @@ class Session(HasState):
         return [Timer.of(each) for each in state.timers]
 
     async def unschedule(self, key: str) -> bool:
-        """Cancel a timer. It gives False if none with that key was pending."""
+        """Cancel the timer with this key. Return False if no such timer was pending."""
         event = TimerCancelled(key=checked_key(key))
         return await self._call(SessionHost.change_timer, self._address, event, new_id())
 
     async def wait(self, *, deps: Any = None) -> Reply:
-        """Give the reply to the last message that was accepted, once there is one."""
+        """Wait for the reply to the last message that the session accepted, and return it."""
         return self._typed(await self._call(SessionHost.wait, self._address, private_of(deps)))
 
     async def cancel(self, call_id: str | None = None) -> Reply:
-        """Stop the current turn. Messages that are queued still get theirs.
+        """Stop the current turn. Messages that are queued behind it are still answered.
 
         Args:
-            call_id: A background call to stop in the turn's place, or any of its steps.
+            call_id: Stops this background call instead of the turn. For a workflow, the id of any
+                of its steps works too.
         """
         if call_id is not None:
             checked_id(call_id, "A call id")
@@ -219,11 +231,12 @@ class Session(HasState):
         return self._typed(await self._call(SessionHost.cancel, self._address, turn))
 
     async def retry(self, *, deps: Any = None, options: Mapping[str, Any] | None = None) -> Reply:
-        """Go on with the last turn, if it failed, from where it stopped.
+        """If the last turn failed, continue it from where it stopped.
 
         Args:
-            deps: The turn's own, if a restart has lost them.
-            options: The turn's own, if a restart has lost the `api_key` or `extra_headers` in them.
+            deps: The `deps` that the turn was sent with, if a restart has lost them.
+            options: The `options` that the turn was sent with, if a restart has lost their
+                `api_key` or `extra_headers`.
         """
         if not isinstance(options, Mapping | None):
             raise InvalidRequest("options must be a dictionary.")
@@ -232,7 +245,7 @@ class Session(HasState):
         return self._typed(await self._call(SessionHost.retry, self._address, private))
 
     async def regenerate(self, **keywords: Unpack[SendOptions[Output]]) -> Reply[Output]:
-        """Answer the client's last message again, in a turn that replaces that message's own."""
+        """Answer the client's last message again. The new turn replaces the old one."""
         if keywords.get("files") is not None:
             raise InvalidRequest("regenerate keeps the message's files. Use `edit` to change them.")
         return await self.send("", **as_edit(LAST_MESSAGE, keywords))
@@ -240,16 +253,21 @@ class Session(HasState):
     async def edit(
         self, turn: int, text: str, **keywords: Unpack[SendOptions[Output]]
     ) -> Reply[Output]:
-        """Replace a turn's message, drop the turns after it, and answer. Any that run are stopped.
+        """Replace the message of an earlier turn, and answer the new message.
 
-        The message keeps its files, metadata and options, unless the keywords give others.
+        The later turns are dropped from the conversation, and a running turn is stopped. The
+        message keeps its files, metadata and options, unless you pass others.
         """
         return await self.send(text, **as_edit(checked_turn(turn), keywords))
 
     async def feedback(
         self, turn: int, score: float, comment: str | None = None, by: str | None = None
     ) -> None:
-        """Rate a turn from 0 to 1. It replaces an earlier rating by `by`, or else by the client."""
+        """Rate a turn with a score from 0 to 1.
+
+        `by` names who rates, and is by default the client. It replaces that person's earlier rating
+        of the turn.
+        """
         await self._check_size(comment, "The comment")
         await self._call(SessionHost.rate, self._address, rating_of(turn, score, comment, by))
 
@@ -261,7 +279,12 @@ class Session(HasState):
         arguments: Mapping[str, Any] | None = None,
         deps: Any = None,
     ) -> Reply:
-        """Let a call run, with `arguments` in place of all of the model's if they are given."""
+        """Let a call that waits for approval run, and continue its turn.
+
+        Args:
+            by: Who approved, for the log.
+            arguments: Arguments to run the call with. They replace all of the model's.
+        """
         if not isinstance(arguments, Mapping | None):
             raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
         await self._check_size(arguments, "The arguments")
@@ -271,7 +294,7 @@ class Session(HasState):
     async def deny(
         self, call_id: str, reason: str | None = None, by: str | None = None, *, deps: Any = None
     ) -> Reply:
-        """Refuse a call that waits, and go on with its turn. The model is told the `reason`."""
+        """Refuse a call that waits, and continue its turn. The model is told the `reason`."""
         await self._check_size(reason, "The reason")
         content = f"Reason: {reason}" if reason else ""
         return await self._answer(Answer(call_id, "deny", content, by), deps)
@@ -285,9 +308,9 @@ class Session(HasState):
         then: Literal["back"] | None = None,
         deps: Any = None,
     ) -> Reply:
-        """Give an external tool's result or an operator's answer, and go on with the turn.
+        """Give an external tool's result or an operator's answer, and continue the turn.
 
-        With `then="back"`, an operator hands the session back to the agent before.
+        With `then="back"`, the operator also hands the session back to the previous agent.
         """
         if then not in (None, "back"):
             raise InvalidRequest(f"then must be 'back' or None, not {quoted(then)}.")
@@ -303,7 +326,10 @@ class Session(HasState):
     async def signal(
         self, name: str, value: Any = None, key: str | None = None, *, deps: Any = None
     ) -> Reply:
-        """Give a value to the workflow that waits for `name`. If none does yet, it is kept."""
+        """Pass a value to the workflow that waits for `name`.
+
+        If no workflow waits for it yet, the session keeps the signal until one does.
+        """
         checked_id(name, "A signal's name")
         await self._check_size(value, f"The value of signal '{name}'", "max_result_bytes")
         plain = storable(value, f"The value of signal '{name}'")
@@ -315,26 +341,26 @@ class Session(HasState):
     async def say(
         self, text: str, by: str | None = None, *, key: str | None = None, deps: Any = None
     ) -> None:
-        """Give the client a person's message, whatever the session is doing. No model is called."""
+        """Send the client a message from a person, even during a turn. No model is called."""
         await self._check_size(text, "The message")
         check_message(text)
         who, key = optional_id(by, "by") or "operator", optional_id(key, "A key") or new_id()
         await self._call(SessionHost.say, self._address, text, who, f"say {key}", deps)
 
     async def go_to(self, agent: str) -> str:
-        """Make that agent the active one. Like the other moves, it gives who is active then."""
+        """Make that agent the active one, and return its name."""
         return await self._go("to", checked_id(getattr(agent, "name", agent), "An agent's name"))
 
     async def go_back(self) -> str:
-        """Return to the agent before the active one, and give its name."""
+        """Go back to the previous agent, and return its name."""
         return await self._go("back")
 
     async def go_default(self) -> str:
-        """Return to the session's default agent, and give its name."""
+        """Make the session's default agent the active one, and return its name."""
         return await self._go("default")
 
     async def active_agent(self) -> str:
-        """Give the name of the agent that will answer the next message."""
+        """Return the name of the agent that will answer the next message."""
         return (await self._call(SessionHost.position, self._address)).agent
 
     async def stack(self) -> list[str]:
@@ -342,9 +368,9 @@ class Session(HasState):
         return (await self._call(SessionHost.position, self._address)).stack
 
     async def add_message(self, text: str, role: Literal["system", "assistant"] = "system") -> None:
-        """Add to the conversation between turns, with no model call.
+        """Add a system or assistant message to the conversation, without a model call.
 
-        During a turn it raises `SessionBusy`.
+        It raises `SessionBusy` if a turn is unfinished.
         """
         await self._check_size(text, "The message")
         check_message(text)
@@ -353,7 +379,11 @@ class Session(HasState):
         await self._call(SessionHost.add_message, self._address, role, text, new_id())
 
     def projection(self, name: str) -> ProjectionHandle:
-        """The value of this session, its client or the swarm, as the projection's scope has it."""
+        """Return a handle on a `Projection`.
+
+        The projection's scope decides whether the value is this session's, its client's or the
+        swarm's.
+        """
         checked_id(name, "A projection's name")
         read = partial(self._call, SessionHost.projection, self._address, name)
         return ProjectionHandle(name, read)
@@ -364,7 +394,7 @@ class Session(HasState):
         await self._call(SessionHost.emit, self._address, custom_event(name, data), new_id())
 
     async def flush(self) -> None:
-        """Take the earlier turns and their summary out of the model's view.
+        """Hide the earlier turns and their summary from the model, so that it starts afresh.
 
         The log and `history` keep them.
         """
@@ -378,9 +408,11 @@ class Session(HasState):
         *,
         deps: Any = None,
     ) -> Any:
-        """Call one of the active agent's tools, in a turn of its own that no model sees.
+        """Call one of the active agent's tools yourself, and return its result.
 
-        A result that is JSON comes back parsed.
+        The call is a turn of its own, which no model sees. A result that is JSON is returned
+        parsed. It raises `TurnFailed` if the call fails, and `SwarmlogError` if the call has to
+        wait.
         """
         await self._check_size(arguments, "The arguments")
         return await self._run(direct_call(name, arguments), key, deps)
@@ -393,30 +425,36 @@ class Session(HasState):
         *,
         deps: Any = None,
     ) -> Reply:
-        """As `call_tool`, but it gives the turn's `Reply`, which may be `waiting`."""
+        """Call a tool as `call_tool` does, but return the turn's `Reply`.
+
+        Use this for a tool or a workflow that may have to wait.
+        """
         await self._check_size(arguments, "The arguments")
         return await self._start(direct_call(name, arguments), key, deps)
 
     async def forge(self, request: Mapping[str, Any]) -> Any:
-        """Forge a tool for the active agent in this session, through all the gates."""
+        """Add a tool to this session, as if the active agent had forged it.
+
+        The tool must pass the same checks. See `docs/guides/forging-tools.md`.
+        """
         if not isinstance(request, Mapping):
             raise InvalidRequest(f"A request must be a dictionary, not {type(request).__name__}.")
         await self._check_size(request, "The request")
         return await self._forging("forge_tool", storable(dict(request), "The request"))
 
     async def promote(self, name: str) -> Any:
-        """Have a forged tool reviewed, so that the agent has it in all its sessions."""
+        """Have a forged tool reviewed. If it passes, the agent has it in all its sessions."""
         return await self._forging("promote_tool", {"name": checked_id(name, "A tool's name")})
 
     async def evict(self, name: str) -> Any:
-        """Take a forged tool away. A promoted tool leaves all of the agent's sessions."""
+        """Remove a forged tool. A promoted tool is removed from all of the agent's sessions."""
         return await self._forging("evict_tool", {"name": checked_id(name, "A tool's name")})
 
     async def history(self, queued: bool = False) -> list[Message]:
-        """The messages of the conversation, each with `role`, `text`, `agent` and `seq`.
+        """List the conversation's messages, each with `role`, `text`, `agent` and `seq`.
 
         Args:
-            queued: Whether to include those that still wait for their turn.
+            queued: Whether to include the messages that still wait for their turn.
         """
         if queued:  # The state comes first, so that no message is in both parts or in neither.
             state = await self._call(SessionHost.stored, self._address)
@@ -433,9 +471,10 @@ class Session(HasState):
         return [event async for page in self._pages(after, True) for event in page]
 
     async def fork(self, new_id: str, at: int | None = None) -> "Session":
-        """Copy the session up to event `at`.
+        """Copy the session, up to the event numbered `at`, into a new session.
 
-        In the copy, a tool that has an effect needs approval.
+        In the copy, every tool that has an effect needs approval. See
+        `docs/guides/managing-data.md#forking`.
         """
         if at is not None and type(at) is not int:
             raise InvalidRequest(f"There is no event {quoted(at)}: at must be the seq of one.")
@@ -448,8 +487,10 @@ class Session(HasState):
         """Start a new session with a conversation that took place elsewhere. Nothing is run.
 
         Args:
-            messages: OpenAI's chat messages or Responses items, Anthropic's, or LangChain's.
-            agent: Who answered in it, and goes on. By default, the swarm's first agent.
+            messages: The conversation, as OpenAI's chat messages or Responses items, Anthropic's
+                messages or LangChain's messages.
+            agent: The agent that is recorded as having answered, and that continues the
+                conversation. By default, the swarm's first agent.
         """
         name = optional_id(getattr(agent, "name", agent), "An agent's name")
         address = self._address._replace(agent=name or self._address.agent)
@@ -459,7 +500,10 @@ class Session(HasState):
         await self._call(SessionHost.import_transcript, address, read_transcript(messages))
 
     async def export(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write a recording of the session and its children. `force` replaces a file."""
+        """Write the session and its children to a file, as a recording for replay tests.
+
+        With `force=True`, it replaces a file that exists.
+        """
         check_path(os.fsdecode(path))
         recording, store = await self._call(_recording, self._address)
         await asyncio.to_thread(_save, recording, Path(path).expanduser(), force, store)

@@ -41,14 +41,16 @@ def assert_replays(
     *,
     deps: Any = None,
 ) -> Awaitable[None]:
-    """Raise `AssertionError` at the first event at which today's code differs from a recording.
+    """Check that today's code still does what a recorded session did.
 
-    The check has finished when the function returns. Awaiting the result is allowed, but needless.
+    It raises `AssertionError` at the first event that differs. The check has finished when the
+    function returns, so you may await the result, but need not.
 
     Args:
         recording: The path of a file that `agents export` wrote.
-        ignore: Kinds of difference to set aside, such as `instructions`.
-        deps: For instructions, hooks and checks, since the recorded turns' own were never stored.
+        ignore: The kinds of difference that do not count, such as `instructions`.
+        deps: The `deps` for your instructions functions, hooks and checks. A recording does not
+            contain the original ones.
     """
     __tracebackhide__ = True
     from swarmlog.history.check import check  # Apps import this module for its model alone.

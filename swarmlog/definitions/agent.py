@@ -55,32 +55,41 @@ Reveal = Callable[[str], Awaitable[tuple[str, Callable[[str], str]]]]
 
 
 class AgentDefinition:
-    """A model with instructions and tools, or a person who answers in its place.
+    """A model with instructions and tools, or a person who answers in a model's place.
 
     Args:
-        model: `provider/model`, a `Model`, or a function that gives either before each model
-            call, as for `instructions`. By default, the model of `active_provider`.
-        instructions: The system prompt, or a function that gives it before each model call. The
+        name: The agent's name: one line of text, unique in its swarm.
+        model: The model, as `provider/model` or as a `Model` of your own. It can also be a function
+            like that of `instructions`, which returns either before each model call. By default it
+            is the chat model of the setting `active_provider`.
+        instructions: The system prompt, or a function that returns it before each model call. The
             function may be async, and may take a `TurnContext`.
-        description: What it is for, as other agents are told in hand-offs and by `as_tool`.
-        tools: Tools, plain functions, other agents' `as_tool()`, MCP servers and skills.
-        handoffs: The names of the agents that it can hand the conversation to.
-        output: A pydantic model that each of its answers must fit, wherever it is asked. The
-            `output` of a `send` takes its place.
-        options: The provider's options, `base_url` and `api_key` among them, or a function that
-            gives them before each model call. Its key is never stored, and no other replaces it.
-        fallback: Models to try in turn when the first gives no reply.
-        lifespan: A generator function or context manager factory, sync or async, that is entered
-            once in each of the agent's actors. Tools get its value as `ToolContext.resources`.
-        replicas: How many actors the agent has on Ray.
-        max_concurrency: The most model calls that each of them makes at once.
-        operator: It is a person: each of its turns waits for `answer`.
-        timeout: The seconds that an operator has to answer.
-        emergent: An `EmergentConfig`, or some of its fields, for an agent that forges tools.
-        former_names: What earlier code called it, oldest first, so that its sessions carry over.
-        name: A line of text, unique in its swarm.
-        settings: Its own settings, over the swarm's.
-        hooks: Its own hooks, over the swarm's.
+        description: What the agent is for. Other agents read this when they can hand off to it, or
+            call it as a tool.
+        tools: What the model can call: functions, with or without `@tool`, workflows, other agents'
+            `as_tool()`, MCP servers and skills.
+        handoffs: The agents to which this one can hand the conversation, or their names.
+        output: A pydantic model that each of the agent's answers must fit. An `output` that is
+            passed to `send` overrides it.
+        options: The provider's options, such as `temperature`, `base_url` and `api_key`, or a
+            function that returns them before each model call. A key that the function returns is
+            never stored, and swarmlog never falls back on the environment's key in its place. See
+            `docs/reference/providers.md#options`.
+        settings: Settings for this agent, which override the swarm's.
+        hooks: Hooks for this agent, which override the swarm's.
+        fallback: The models to try, in order, when `model` gives no reply.
+        lifespan: Opens what the tools share, such as a connection pool. It is a generator function,
+            or a function that returns a context manager, sync or async. It is entered once in each
+            of the agent's worker processes, and tools get its value as `ctx.resources`.
+        replicas: How many worker processes run the agent on Ray.
+        max_concurrency: The most model calls that each replica makes at once.
+        operator: Whether a person writes this agent's answers. Each of its turns then waits for
+            `Session.answer`. See `docs/guides/combining-agents.md#operators`.
+        timeout: The seconds that the person has to answer, if `operator` is true.
+        emergent: An `EmergentConfig`, or a dictionary of its fields, which lets the agent write
+            tools for itself. See `docs/guides/forging-tools.md`.
+        former_names: The names that the agent had in earlier versions of your code, oldest first.
+            Sessions that were with one of those names continue with this agent.
     """
 
     def __init__(
@@ -179,13 +188,19 @@ class AgentDefinition:
         background: bool = False,
         input: type[BaseModel] | None = None,
     ) -> "Delegate":
-        """Return a tool that runs this agent in a child session, and gives back its answer.
+        """Return a tool that runs this agent in a child session, and returns its answer.
+
+        See `docs/guides/combining-agents.md#agents-as-tools`.
 
         Args:
-            timeout: The child's seconds, in place of `tool_timeout`. A wait starts them afresh.
-            approval: As for `tool`: True, or a function of the arguments.
-            background: The turn goes on meanwhile, and a notice gives the answer.
-            input: A pydantic model, whose fields are the arguments. The child gets them as JSON.
+            timeout: The seconds for which the child may work, counted afresh after each wait. By
+                default, the setting `tool_timeout`.
+            approval: Whether a call waits for a person: True, or a function of the arguments, as
+                for `tool`.
+            background: Whether the calling turn goes on while the child works. The calling agent
+                then gets the answer in a notice.
+            input: A pydantic model whose fields are the tool's arguments. The child gets them as
+                JSON. By default the tool takes one string.
         """
         about = description or self.description or f"Ask the agent '{self.name}'."
         tool = Delegate(self, check_name(name or tool_name(self.name), "tool"), about, input)
@@ -359,7 +374,11 @@ def _identity(tool: AnyTool) -> tuple[str, int]:
 
 
 class StepFailed(SwarmlogError):
-    """A workflow's step gave no result. `outcome` is error, denied, cancelled or unknown."""
+    """A workflow's step produced no result.
+
+    Its `outcome` is `error`, `denied`, `cancelled` or `unknown`, and its `content` is the text of
+    the tool's result.
+    """
 
     def __init__(self, message: str, outcome: Outcome = "error", content: str = "") -> None:
         super().__init__(message)
@@ -367,7 +386,10 @@ class StepFailed(SwarmlogError):
 
 
 class Flow(Protocol):
-    """What a workflow takes its steps with. Each step's result is recorded."""
+    """The first argument of a workflow, through which the workflow takes its steps.
+
+    Each step's result is recorded. See `docs/guides/running-workflows.md#steps`.
+    """
 
     agent: AgentDefinition
     settings: Settings
@@ -386,10 +408,11 @@ class Flow(Protocol):
         arguments: Mapping[str, Any] | None = None,
         undo: AnyTool | Callable[..., Any] | str | None = None,
     ) -> Any:
-        """Call a tool under its usual rules, and give its result. Raises `StepFailed`.
+        """Call a tool and return its result, or raise `StepFailed` if there is none.
 
         Args:
-            undo: The tool that is called with the same arguments if the workflow later fails.
+            undo: A tool that reverses this call. It is called with the same arguments if the
+                workflow later fails or is cancelled.
         """
 
     @overload
@@ -399,22 +422,29 @@ class Flow(Protocol):
     async def run(
         self, agent: AgentDefinition, text: str, output: type[BaseModel] | None = None
     ) -> Any:
-        """Run an agent in a child session, and give its text, or an instance of `output`.
+        """Run an agent in a child session, and return its answer.
 
-        Without `output`, the agent's own holds.
+        If you pass `output`, or the agent has one, the answer is an instance of that class.
         """
 
     async def wait(self, name: str, timeout: float | timedelta | None = None) -> Any:
-        """Give the value of the session's next signal of that name. Raises `TimeoutError`."""
+        """Wait for the session's next signal of that name, and return its value.
+
+        It raises `TimeoutError` after `timeout`, which defaults to the setting `wait_timeout`.
+        """
 
     async def sleep(self, duration: float | timedelta) -> None:
-        """Wait for so many seconds, holding no process."""
+        """Wait for a number of seconds or a `timedelta`. The wait survives a restart."""
 
     async def now(self) -> datetime:
-        """The time in UTC. It is the same whenever the workflow is run again."""
+        """Return the time in UTC. When the body runs again, it gets the recorded time."""
 
     async def gather(self, *steps: Awaitable[Any]) -> list[Any]:
-        """Take steps side by side. Once all have ended, give their results or the first error."""
+        """Take several steps concurrently, and return their results in order.
+
+        It always waits until all of them have ended. If any has failed, it then raises the first
+        error.
+        """
 
     async def ask(
         self,

@@ -9,12 +9,12 @@ from swarmlog.events.errors import ConfigurationError
 
 @dataclass(frozen=True)
 class Approval:
-    """What a tool's `approval` function returns to make a call wait, with a reason or a deadline.
+    """Return this from a tool's `approval` function to make a call wait for a person.
 
     Args:
-        reason: What the person who decides is told, as `Pending.reason`.
-        expires: Seconds, a `timedelta`, or a time with a zone. The call is denied after that. By
-            default the setting `wait_timeout` holds.
+        reason: Why the call needs approval. The person who decides sees it as `Pending.reason`.
+        expires: When the call is denied if nobody has decided: a number of seconds, a `timedelta`,
+            or a `datetime` with a time zone. By default the setting `wait_timeout` applies.
     """
 
     reason: str | None = None

@@ -55,16 +55,19 @@ class NewFile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TurnContext(HasState, Generic[Deps]):
-    """The turn that a hook, a check or an instructions function runs in.
+    """What a hook, a policy's check or an instructions function is told about its turn.
 
-    `TurnContext[Deps]` tells a type checker what `deps` are.
+    Write `TurnContext[Deps]` to tell a type checker the type of `deps`.
     """
 
     session: str
     client: str
     agent: str
     deps: Deps = field(repr=False)
-    """What the caller passed as `deps`. It is never stored: see the hook `load_deps`."""
+    """The `deps` that were sent with the turn's message.
+
+    They are never stored. See `docs/guides/sending-messages.md#lost-deps-and-keys`.
+    """
     tenant: str | None = field(default=None, kw_only=True)
     """The tenant whose session it is, if it has one. `session` and `client` are ids within it."""
     swarm: str = field(default="", kw_only=True)
@@ -107,22 +110,20 @@ class TurnContext(HasState, Generic[Deps]):
 
 @dataclass(frozen=True, slots=True)
 class ToolContext(TurnContext[Deps]):
-    """What a tool is told about its call. It also has all that a `TurnContext` has.
+    """What a tool is told about its call. It also has everything that a `TurnContext` has.
 
-    A parameter of this type is hidden from the model. `ToolContext[Deps]` tells a type checker what
-    `deps` are.
+    To get it, give the tool a parameter of this type. The model does not see that parameter. Write
+    `ToolContext[Deps]` to tell a type checker the type of `deps`.
     """
 
     call_id: str
-    """Unique in the store, and the same on every attempt, so use it as an idempotency key.
+    """The call's id, to pass on as an idempotency key.
 
-    It is also the same when a turn that is restored from a backup makes the same call again.
+    It is unique in the store, and the same on every attempt at the call. It is even the same when a
+    turn that was restored from a backup makes the same call again.
     """
     resources: Any = field(default=None, repr=False)
-    """What the agent's `lifespan` yielded.
-
-    That is entered once in each of the agent's actors, so open pools there.
-    """
+    """The value that the agent's `lifespan` yielded, such as a connection pool."""
     _attach: Callable[[NewFile], None] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
@@ -160,8 +161,8 @@ class ToolContext(TurnContext[Deps]):
         """Give the client a file. It is stored with the call's result, and is in `Reply.files`.
 
         Args:
-            text: What a PDF or another binary file says, for output policies to check.
-            show: Whether the model sees the file too, if it is an image.
+            text: The text of a PDF or another binary file, so that output policies can check it.
+            show: Whether the model also sees the file, if it is an image.
         """
         if not isinstance(text, str | None):
             raise InvalidRequest(f"A file's text must be a string, not {type(text).__name__}.")

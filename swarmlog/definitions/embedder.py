@@ -16,17 +16,21 @@ _PROVIDERS = [LOCAL, *(name for name, each in PROVIDERS.items() if each.embeds)]
 
 
 class Embedder:
-    """What turns texts into vectors, for the search of a `Storage`.
+    """A model that turns texts into vectors, so that a `Storage` can be searched.
+
+    See `docs/guides/keeping-state.md#embedders`.
 
     Args:
-        model: `provider/model`; `local/` and a name on the hub or a folder; or a function, sync or
-            async, from a list of texts to as many vectors.
-        name: What its vectors are cached and stored under. Another name embeds all anew.
-        dimensions: The size of every vector, which a provider is asked for. By default, that of the
-            first.
+        model: A provider's model as `provider/model`, a local model as `local/` and then a name on
+            Hugging Face or a folder, or a sync or async function that takes a list of texts and
+            returns one vector for each.
+        name: The name under which the vectors are cached and stored. If you change it, every text
+            is embedded again.
+        dimensions: The size of every vector. A provider is asked for this size. By default it is
+            the size of the first vector that the model returns.
         batch_size: The most texts in one request or call. The default suits every provider.
-        max_tokens: The most that it reads of one text. A longer one is split. By default, a local
-            model's own limit, 2,048 for Gemini, and otherwise 8,192.
+        max_tokens: The most tokens that the model reads of one text. A longer text is split. The
+            default is a local model's own limit, 2,048 for Gemini, and otherwise 8,192.
     """
 
     def __init__(

@@ -28,10 +28,11 @@ Adapter = Annotated[Any, AfterValidator(_is_adapter)]
 
 
 class Hooks(Layer):
-    """Functions of yours that decide something in a turn, or are told what has happened.
+    """Functions of yours that swarmlog calls to decide something, or to report what happened.
 
-    Each may be sync or async. `docs/guides/configuring-agents.md#hooks` says how they are called,
-    and what a failure does.
+    Each entry below starts with the arguments that the hook can take. A hook may be sync or async.
+    `docs/guides/configuring-agents.md#hooks` says how hooks are called, and what happens when one
+    fails.
     """
 
     noun: ClassVar = "hook"
@@ -43,66 +44,84 @@ class Hooks(Layer):
     history_filter: Function = None
     """`(message, agent)` returns whether that agent sees this message of an earlier turn.
 
-    It replaces the default, which hides other agents' calls and results.
+    It replaces the default filter, which hides other agents' tool calls and their results.
     """
     map_output: Function = None
-    """`(message, ctx)` returns the reply to go on with: a message, text, or None for no change."""
+    """`(message, ctx)` can change a model's reply before anything else is done with it.
+
+    It returns a message, a new text, or None for no change.
+    """
     transform_input: Function = None
-    """`(text, client, agent)` returns the text to store, in place of a client's or a file's.
+    """`(text, client, agent)` returns the text to store in place of a client's message or file.
 
     See `docs/guides/editing-conversations.md#redaction`.
     """
     transform_output: Function = None
-    """`(text, client, agent)` returns the text to give. Disallowed tags are already out."""
-    validate_output: Function = None
-    """`(text, ctx)` returns None if the text is valid, or else the reason.
+    """`(text, client, agent)` returns the text that the client gets in place of the model's.
 
-    It replaces the check for calls written as text. Empty text and disallowed symbols stay invalid.
-    Invalid text beside a call is left out, and the call goes on.
+    Disallowed tags have already been removed.
+    """
+    validate_output: Function = None
+    """`(text, ctx)` returns None if the model's text is valid, or else the reason why it is not.
+
+    It replaces the built-in check for tool calls that are written as text. Empty text and
+    disallowed symbols are still invalid. If invalid text comes with a tool call, the text is left
+    out and the call still runs.
     """
     map_tool_calls: Function = None
-    """`(calls, client, agent)` returns the calls to make, before `max_tool_calls` applies."""
-    validate_tool_call: Function = None
-    """`(call, client, agent, tool, arguments)` returns True to run the call.
+    """`(calls, client, agent)` returns the tool calls to make in place of the model's.
 
-    False, None or a reason makes the reply invalid. The hook follows the schema check, and sees
-    hand-offs too.
+    `max_tool_calls` is applied afterwards.
+    """
+    validate_tool_call: Function = None
+    """`(call, client, agent, tool, arguments)` returns True to let a tool call run.
+
+    If it returns False, None or a reason, the reply is invalid, and the model is asked again. The
+    hook runs after the arguments have passed the schema, and is also called for hand-offs.
     """
     rescue: Function = None
-    """`(client, agent, reason)` returns the answer under the rescue strategy `custom`, or None for
-    a placeholder.
+    """`(client, agent, reason)` returns the answer when the model keeps giving invalid replies.
+
+    It is used if the setting `rescue` is `custom`. If it returns None, the client gets one of the
+    `placeholders`.
     """
     default_agent: Function = None
-    """`(client, swarm, default)` returns the agent that a new session starts with, or None."""
-    default_stack: Function = None
-    """`(client, swarm)` returns a new session's stack.
+    """`(client, swarm, default)` returns the name of the agent that a new session starts with.
 
-    Unless `default_agent` names an agent, the session starts with the one on top.
+    None keeps the default.
+    """
+    default_stack: Function = None
+    """`(client, swarm)` returns a new session's stack of hand-offs, as a list of agents' names.
+
+    Unless `default_agent` names an agent, the session starts with the last one in the list.
     """
     load_deps: Function = None
-    """`(ctx)` returns the `deps` of a turn that has lost its own.
+    """`(ctx)` rebuilds a turn's `deps` after a restart has lost them.
 
     See `docs/guides/sending-messages.md#lost-deps-and-keys`.
     """
 
     on_event: Function = None
-    """`(event, ctx)` is told of each event of a session."""
+    """`(event, ctx)` is called for each event of a session."""
     on_waiting: Function = None
-    """`(pending, ctx)` is told when a call begins to wait.
+    """`(pending, ctx)` is called when a call begins to wait, for example for approval.
 
     `pending.kind` says what it waits for.
     """
     on_agent_changed: Function = None
-    """`(client, agent, swarm, previous)` is told of each move between agents, except in a fork."""
+    """`(client, agent, swarm, previous)` is called when a session moves to another agent.
+
+    It is not called in a fork.
+    """
     on_stack_changed: Function = None
-    """`(client, stack, swarm)` is told of the stack after each move, except in a fork."""
+    """`(client, stack, swarm)` is called with the new stack after each move, except in a fork."""
 
     history_adapter: Adapter = None
-    """An adapter for messages.
+    """An adapter for messages. See `docs/guides/configuring-agents.md#adapters`.
 
-    `get(client, agent)` returns a new session's first messages, each with `role` and `text` or
-    `content`. `set(message, client, agent)` is told of each new message, except those of a turn
-    whose input was refused.
+    `get(client, agent)` returns the messages that a new session starts with, each with `role` and
+    either `text` or `content`. `set(message, client, agent)` is called with each new message,
+    except in a turn whose input a policy refused.
     """
     ban_adapter: Adapter = None
     """An adapter for bans, with `get(policy, swarm)` and `set(clients, policy, swarm, client,
@@ -113,8 +132,8 @@ class Hooks(Layer):
     state_adapter: Adapter = None
     """An adapter for state.
 
-    `get(client, name, default)` returns the starting value, and `set(value, client, name)` is told
-    of each new one.
+    `get(client, name, default)` returns the starting value, and `set(value, client, name)` is
+    called with each new value.
     """
     storage_adapter: Adapter = None
     """An adapter for storage.
@@ -123,18 +142,22 @@ class Hooks(Layer):
     all items after each change.
     """
     embedding_cache: Adapter = None
-    """An adapter for vectors.
+    """An adapter that caches vectors.
 
-    `get(embedder, digest)` returns a vector or None, and `set(vector, embedder, digest)` is told of
-    each new one. `digest` is the text's SHA-256 in hex.
+    `get(embedder, digest)` returns a text's vector, or None if you do not have it. `set(vector,
+    embedder, digest)` is called with each new vector. `embedder` is the embedder's name, and
+    `digest` is the text's SHA-256 in hex.
     """
 
     logger: Function = None
-    """`(client)` is called after each commit, and returns the logger for that commit's records."""
+    """`(client)` returns the Python logger for the records about that client.
+
+    It is called each time that events are stored.
+    """
     title: Function = None
     """`(name)` returns the label for a name in `agents diagram`."""
     render_plantuml: Function = None
-    """`(uml)` returns the picture for `agents diagram`, as text or bytes."""
+    """`(uml)` turns the PlantUML of `agents diagram` into a picture, as text or bytes."""
 
 
 def method(adapter: object, name: str) -> Function:

@@ -27,7 +27,7 @@ class ProposedCall(NamedTuple):
     arguments: str
     """A JSON object, as the model wrote it. If it is anything else, the model is asked again."""
     provider_id: str | None = None
-    """The provider's own id for the call. Later requests have it beside their `call_id`."""
+    """The provider's own id for the call. Later requests carry it beside swarmlog's `call_id`."""
 
 
 class Completion(NamedTuple):
@@ -46,10 +46,11 @@ class Completion(NamedTuple):
 
 
 class ProviderError(Exception):
-    """A model gave no reply. A `Model` raises it to say whether asking again may help.
+    """A model gave no reply. Raise this in your own `Model` to say whether a retry may help.
 
-    With `transient=True` the request is sent again after a pause, of at least `retry_after` seconds
-    if that is given. With `too_long=True` the conversation is cut, and sent again.
+    With `transient=True`, swarmlog sends the request again after a pause, which lasts at least
+    `retry_after` seconds if you pass that. With `too_long=True`, swarmlog shortens the conversation
+    and sends it again.
     """
 
     def __init__(
@@ -71,17 +72,18 @@ class ProviderError(Exception):
 
 @runtime_checkable
 class Model(Protocol):
-    """Your own way to a model, such as a company's gateway: any object with `complete`.
+    """The protocol for a model of your own, such as a client for your company's gateway.
 
-    If it has the attribute `name`, its replies are recorded and priced as `custom/<name>`.
-    See `docs/reference/providers.md#your-own-model`.
+    Any object with a `complete` method is a `Model`. If it has the attribute `name`, its replies
+    are recorded and priced as `custom/<name>`. See `docs/reference/providers.md#your-own-model`.
     """
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Completion:
-        """Make one attempt at a reply. swarmlog sees to time limits, retries and fallbacks.
+        """Make one attempt at a reply. swarmlog handles time limits, retries and fallbacks.
 
         Args:
-            on_text: Takes each piece of the text as it comes, for callers that stream.
+            on_text: Call this with each piece of the text as it arrives, so that it can be
+                streamed.
         """
 
 

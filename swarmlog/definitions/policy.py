@@ -11,14 +11,19 @@ from swarmlog.events.errors import ConfigurationError
 
 
 class Policy:
-    """A guardrail: it checks what clients send, and what they are given.
+    """A guardrail, which checks what clients send and what they are given.
+
+    See `docs/guides/adding-guardrails.md`.
 
     Args:
-        check_input: Takes the text and a `TurnContext`, and returns true to allow it.
-        check_output: The same for the agent's text, none of which is streamed before it passes.
-        message: What a refused client is told: text, or a function of `text` and `ctx`. By default,
-            the setting `ban_message`.
-        autoban: Whether a refused input bans the client. By default, the setting `autoban`.
+        check_input: A function of a client's text and a `TurnContext`, which returns true to allow
+            the text.
+        check_output: The same kind of function, for the agent's text. No text is streamed before it
+            has passed.
+        message: What a client is told when the policy refuses: a string, or a function of `text`
+            and `ctx`. By default, the setting `ban_message`.
+        autoban: Whether a client whose message is refused is also banned. By default, the setting
+            `autoban`.
     """
 
     def __init__(
@@ -53,7 +58,10 @@ class Policy:
         message: str | Callable[..., Any] = "You are writing too fast. Please wait a moment.",
         autoban: bool = False,
     ) -> "Policy":
-        """Allow a client at most `messages` messages in any `per` seconds, across its sessions."""
+        """Make a policy that allows a client at most `messages` messages in `per` seconds.
+
+        It counts the messages in all of the client's sessions.
+        """
         if type(messages) is not int or messages < 1:
             raise ConfigurationError(f"A rate limit needs 1 or more messages, not {messages!r}.")
         check_seconds(per, "The period of a rate limit")

@@ -15,14 +15,20 @@ _SCALARS = {type(None), bool, int, float, str}
 
 
 class Projection:
-    """A value for each session, each client or the whole swarm, in which each event counts once.
+    """A value that swarmlog computes from events and keeps up to date, such as a total.
+
+    Each event counts exactly once. See `docs/guides/defining-projections.md`.
 
     Args:
         initial: The value before any event, as plain data.
-        apply: A pure function from a value and an item of the feed to the next value.
-        types: Event types, names of custom events, and "reply". By default, every event.
-        scope: `session`, `client`, `shared` for each tenant, or `global` for all tenants together.
-        version: Change it with `apply` or `initial`, and the values are built anew from the log.
+        apply: A function that takes the value and a `FeedItem`, and returns the next value. It must
+            have no side effects.
+        types: Which events `apply` is called for: event types, names of custom events, and "reply".
+            By default, all of them.
+        scope: Whether there is one value for each `session`, for each `client`, for each tenant
+            (`shared`), or for all tenants together (`global`).
+        version: Change this whenever you change `apply` or `initial`. swarmlog then computes the
+            values again from the log.
     """
 
     def __init__(

@@ -41,7 +41,7 @@ _PARTS = {"max_total_file_bytes": "max_file_bytes", "max_batch_bytes": "max_resu
 
 
 class Settings(Layer):
-    """Plain values that control a turn.
+    """Plain values, such as limits and time-outs, that control how a turn runs.
 
     `docs/guides/configuring-agents.md` shows where to set them.
     """
@@ -54,39 +54,42 @@ class Settings(Layer):
     )
 
     keep_tokens: Count | None = 32_000
-    """How many estimated tokens of earlier turns the model sees.
+    """How many tokens of earlier turns the model sees, by swarmlog's estimate.
 
-    None is no limit, so a turn's cost then grows with its session. See
+    None means no limit, so that each turn of a session costs more than the last. See
     `docs/guides/choosing-a-context-window.md`.
     """
     keep_messages: Count | None = None
-    """How many messages of earlier turns the model sees, within `keep_tokens`."""
+    """The most messages of earlier turns that the model sees. `keep_tokens` applies too."""
     compact: bool = False
-    """Whether the messages that leave the context window are folded into a summary."""
+    """Whether a model summarizes the messages that leave the context window."""
     system_prompt: Lines = ()
     """Lines that are added after each agent's instructions."""
     max_tool_calls: Limit = 1
-    """How many tool calls one reply may make.
+    """How many tools the model may call in one reply. These calls run concurrently.
 
-    Above 1, they run side by side. Further calls get an error result that says to ask again.
+    A call beyond this number is not run, and the model is told to make it again.
     """
     raise_on_recursion: bool = True
-    """Whether a second hand-off to one agent in a turn fails the turn, or only that hand-off."""
+    """Whether a second hand-off to the same agent in one turn fails the turn.
+
+    With False, only that hand-off is refused.
+    """
 
     disallowed_tags: Annotated[Texts, AfterValidator(_tag_names)] | None = None
-    """Tags that are removed from answers with their content, outside code.
+    """The names of tags that are removed from answers, together with their content.
 
-    With None, a `tool_call`, `toolcall` or `tool` tag is removed only if it holds a call. With
-    `[]`, no tag is removed.
+    With None, a `tool_call`, `toolcall` or `tool` tag is removed only if it contains a tool call.
+    With `[]`, no tag is removed. See `docs/guides/combining-agents.md#from-reply-to-answer`.
     """
     disallowed_symbols: Texts = ()
-    """An answer that holds one of these is invalid."""
+    """Strings that make an answer invalid if it contains one, so that the model is asked again."""
     retries: Count = 2
     """How many further tries the model gets after an invalid reply."""
     rescue: Literal["flush", "recomplete", "custom"] = "flush"
-    """What follows the last try: `flush`, `recomplete` or `custom`.
+    """What swarmlog does if the reply is still invalid after those tries.
 
-    See `docs/guides/combining-agents.md#rescue`.
+    It is `flush`, `recomplete` or `custom`. See `docs/guides/combining-agents.md#rescue`.
     """
     flush_prompt: Text = (
         "The earlier conversation has been set aside. Answer the request above afresh, in plain "
@@ -107,94 +110,108 @@ class Settings(Layer):
     """Apologies, of which the client gets one when a rescue fails."""
 
     ban_message: Text = "I cannot help with that."
-    """What a refused client is told, if the policy has no message."""
+    """What a client is told when a policy refuses, unless that policy has its own `message`."""
     autoban: bool = False
-    """Whether a refused message bans its client."""
+    """Whether a client whose message a policy refuses is also banned."""
 
     persist: bool = True
-    """False keeps state and storage in their actor only, and out of the log."""
+    """Whether states and storages are kept in the log. With False, a restart loses them."""
     persist_memory: bool = True
-    """False keeps memory in its actor only, and out of the log."""
+    """Whether the built-in memory is kept in the log. With False, a restart loses it."""
     persist_embeddings: bool = False
     """Whether vectors are stored with their items, so that a restart embeds nothing again."""
     search_similarity: Cosine | None = None
-    """The least cosine that a search's result may have."""
+    """The lowest score that a result of a storage's `search` may have, from -1 to 1."""
     search_pool: Limit = 5
-    """The most results that a search gives."""
+    """How many results a storage's `search` returns if it is given no `limit`."""
 
     log: bool = True
-    """Whether turns that start, wait and end are logged at `INFO`, with bans and rescues."""
+    """Whether bans, rescues, and the start, waits and end of each turn are logged at `INFO`."""
     log_info: bool = False
     """Whether moves between agents, model replies and tool calls are logged at `INFO`."""
     log_debug: bool = False
-    """Whether every event is logged in full at `DEBUG`. Only this shows what anybody wrote."""
+    """Whether every event is logged in full at `DEBUG`.
+
+    This is the only setting that puts the text of messages into log records.
+    """
     log_console: bool = False
     """Whether log records are also printed on standard error."""
     process_id: Text | None = None
-    """A label on log records, and on the turns that this runtime owns. By default it is random."""
-    skip_rename: bool = False
-    """Whether diagrams, and the files that a command saves from a reply, are written in place.
+    """A label for this runtime, on its log records and on the turns that it runs.
 
-    By default each is written beside its place, and then renamed.
+    By default it is random.
+    """
+    skip_rename: bool = False
+    """Whether diagrams, and the files that a command saves from a reply, are written directly.
+
+    By default each is written to a temporary file and then renamed. Set this on a file system that
+    cannot rename.
     """
 
     active_provider: Annotated[str, AfterValidator(check_provider)] = "anthropic"
-    """The provider of the default models.
+    """The provider whose default model an agent uses if it names no model.
 
     See `docs/guides/combining-agents.md#models-by-purpose`.
     """
     purposes: Annotated[dict[str, str], AfterValidator(check_pins)] = Field(default_factory=dict)
-    """Pins a model to `chat`, `memory` or `summarization`."""
+    """A dictionary that names the model for any of `chat`, `memory` and `summarization`."""
 
     transcription_model: Text = "whisper/base"
     """The model that turns attached audio into text."""
     debug_markers: bool | None = None
-    """Whether a leading `[info]` or `[debug]` is taken off a message, and recorded with its turn.
+    """Whether `[info]` or `[debug]` at the start of a message asks for details of its turn.
 
-    With None, only `agents tell` and `agents chat` do that.
+    With None, these markers work only in `agents tell` and `agents chat`. See
+    `docs/guides/streaming-replies.md#info-and-debug`.
     """
 
     turn_token_budget: Limit | None = None
-    """Once a turn has used so many tokens, its next model call fails it."""
+    """The tokens that one turn may use. After that, the turn fails at its next model call."""
     session_token_budget: Limit | None = None
-    """Once a session has used so many tokens, its next model call fails that turn."""
+    """The tokens that one session may use. After that, a turn fails at its next model call."""
     client_token_budget: Limit | None = None
-    """Once a client has used so many tokens, their next model call fails that turn."""
+    """The tokens that one client may use. After that, a turn fails at its next model call."""
 
     tenant_token_budget: Limit | None = None
-    """Once a tenant has used so many tokens, its next model call fails that turn.
+    """The tokens that one tenant may use. After that, a turn fails at its next model call.
 
-    The tokens of its erased sessions still count.
+    The tokens of the tenant's erased sessions still count.
     """
 
     provider_patience: Annotated[float, BeforeValidator(not_a_flag), Field(ge=0)] = 120
-    """The seconds for which a model call is tried again after a 429, a 5xx or a time-out.
+    """For how many seconds swarmlog retries a model call after a 429, a 5xx or a time-out.
 
     See `docs/reference/providers.md#failures`.
     """
     provider_retries: Count | None = None
-    """A number of further tries for each model, in place of `provider_patience`."""
+    """How many times each model is retried. If it is set, it replaces `provider_patience`."""
     model_timeout: Seconds = 600
     """The seconds that a model call may take."""
     tool_timeout: Seconds = 300
-    """The seconds that a tool, a child agent, a hook or one of an agent's functions may take."""
+    """The seconds that a tool, a child agent, a hook or an instructions function may take.
+
+    The limit also applies to an agent's `model` and `options` functions.
+    """
     wait_timeout: Seconds | None = None
-    """The seconds for which an approval, an answer or a signal is awaited. None is no limit."""
+    """The seconds that a call may wait for an approval, an answer or a signal.
+
+    None means no limit.
+    """
 
     max_message_bytes: Limit = 2**20
-    """The size of a message. `docs/concepts/log.md#limits` says what else each size covers."""
+    """The largest message. `docs/concepts/log.md#limits` says what else each size limits."""
     max_file_bytes: Limit = 50 * 2**20
-    """The size of a file."""
+    """The largest file that a message or a tool can attach."""
     max_total_file_bytes: Limit = 200 * 2**20
-    """The size of all files of a message or of a tool call."""
+    """The largest total size of the files of one message, or of one tool call."""
     max_unpacked_bytes: Limit = 200 * 2**20
-    """The size of a file's content once it is unpacked."""
+    """The largest size to which an attached file may unpack."""
     shown_file_chars: Limit = 400_000
     """How many characters of a file's text the model sees."""
     max_result_bytes: Limit = 50 * 2**20
-    """The size of a tool's result."""
+    """The largest tool result, state value or storage item."""
     max_batch_bytes: Limit = 100 * 2**20
-    """The size of all that one `upsert` or `import_messages` brings."""
+    """The largest total size of the data in one `upsert` or `import_messages`."""
     shown_result_chars: Limit = 50_000
     """How many characters of a tool's result the model sees."""
     max_nesting: Limit = Field(default=64, le=200)
@@ -205,10 +222,10 @@ class Settings(Layer):
     Notices and signals each have the same limit.
     """
     max_tenant_turns: Limit | None = None
-    """How many turns one tenant may have under way. Past it, its messages raise `Overloaded`.
+    """How many turns one tenant may have under way. Further messages raise `Overloaded`.
 
-    None stands for a tenth of the runtime's `max_busy`, and so by default for 1,000. A turn that
-    waits for a person does not count. See `docs/guides/serving-tenants.md#fair-shares`.
+    None means a tenth of the runtime's `max_busy`, which by default gives 1,000. A turn that waits
+    for a person does not count. See `docs/guides/serving-tenants.md#fair-shares`.
     """
 
     max_background_calls: Limit = 100
@@ -247,11 +264,11 @@ class Settings(Layer):
 
     @classmethod
     def kit(cls, **values: Any) -> Self:
-        """Give the defaults of agent-swarm-kit where swarmlog's differ, with any further settings.
+        """Return settings that match the defaults of the library agent-swarm-kit.
 
-        They are `keep_messages=15`, `search_similarity=0.65`, the disallowed tags `tool_call`,
-        `toolcall` and `tool`, and the disallowed symbols `{` and `}`. Those braces reject any
-        answer with code or JSON in it.
+        These are `keep_messages=15`, `search_similarity=0.65`, the disallowed tags `tool_call`,
+        `toolcall` and `tool`, and the disallowed symbols `{` and `}`. The braces make any answer
+        with code or JSON in it invalid. Pass further settings as keyword arguments.
         """
         defaults = {
             "keep_messages": 15,
@@ -262,5 +279,8 @@ class Settings(Layer):
 
     @classmethod
     def strict(cls, **values: Any) -> Self:
-        """For small models that leak JSON: an answer with a brace in it is invalid."""
+        """Return settings under which an answer that contains a brace is invalid.
+
+        Use them for small models that leak JSON into their answers.
+        """
         return cls(**{"disallowed_symbols": ("{", "}"), **values})

@@ -23,17 +23,20 @@ _SEARCHES = "searched_storage"
 
 
 class State(StateKey[V]):
-    """One value for each session, for each client, or for the whole swarm.
+    """Declares a value that swarmlog keeps for you. See `docs/guides/keeping-state.md`.
 
     Args:
-        scope: By default `session`. It must be given if the swarm has a `state_adapter`.
-        persist: In place of the setting. False keeps the value in its actor only.
+        default: The value until something changes it.
+        scope: Who shares the value. The default is `session`, but you must name a scope if the
+            swarm has a `state_adapter`.
+        persist: False keeps the value out of the log, so that a restart loses it. By default, the
+            setting `persist` decides.
         type: Any type that pydantic can write as JSON, such as `Decimal` or a model. Values are
-            checked against it, and come back as it. With a default of None, None is a value too.
-            Without a type, values come back as plain data.
-        version: Raise it when the value's shape changes.
-        migrate: Gives today's shape of `(value, from_version)`, where the value is plain data.
-            Sync or async.
+            checked against this type, and are returned as it. If `default` is None, the value may
+            also be None. Without a type, values are returned as plain data.
+        version: The version of the value's shape. Increase it when you change that shape.
+        migrate: A sync or async function of `(value, from_version)`, which converts an older value
+            to the current shape. It gets the value as plain data.
     """
 
     @overload
@@ -127,14 +130,18 @@ class State(StateKey[V]):
 
 
 class Storage:
-    """Items, each a dictionary with an `id`, that can be searched by meaning.
+    """Declares a collection of items that can be searched by meaning.
+
+    Each item is a dictionary with an `id`. See `docs/guides/keeping-state.md#storage`.
 
     Args:
-        index: What is searched: a field's name, several, or a function that gives an item's text
-            or texts. By default, all of its text fields together.
-        embedder: An `Embedder`, or just its model or function. Only `search` needs one.
-        scope: By default `session`. It must be given if the swarm has a `storage_adapter`.
-        persist: In place of the setting. False keeps the items in their actor only.
+        index: Which text of an item is searched: a field's name, a list of names, or a function
+            that returns the item's text or texts. By default, all of its text fields together.
+        embedder: An `Embedder`, or just the model's name or the function. Only `search` needs one.
+        scope: Who shares the items. The default is `session`, but you must name a scope if the
+            swarm has a `storage_adapter`.
+        persist: False keeps the items out of the log, so that a restart loses them. By default, the
+            setting `persist` decides.
     """
 
     def __init__(
@@ -166,11 +173,15 @@ class Storage:
         *,
         where: Mapping[str, Any] | Callable[..., Any] | None = None,
     ) -> Tool[..., Any]:
-        """A tool that searches it. The storage must also be listed in the swarm.
+        """Return a `read_only` tool with which the model searches this storage.
+
+        The storage must also be listed in the swarm's `storages`.
 
         Args:
-            where: As for `search`, or a function of the `ToolContext`, sync or async, that gives
-                it for each call. The model can neither see nor change it.
+            name: The tool's name. By default, `search_` and the storage's name.
+            where: The field values that an item must have to be found, or a sync or async function
+                of the `ToolContext` that returns them for each call. The model can neither see nor
+                change this filter.
         """
         if self.embedder is None:
             raise ConfigurationError(f"Storage '{self.name}' needs an embedder to be a tool.")

@@ -272,11 +272,11 @@ class HasState:
         raise NotImplementedError
 
     def state(self, name: str | StateKey[V]) -> StateHandle[V]:
-        """Give a handle on a `State`. See `docs/guides/keeping-state.md#state-and-memory`."""
+        """Return a handle on a `State`. See `docs/guides/keeping-state.md#state-and-memory`."""
         return StateHandle(self._state_access(), name.name if isinstance(name, StateKey) else name)
 
     def storage(self, name: str) -> StorageHandle:
-        """Give a handle on a `Storage`. See `docs/guides/keeping-state.md#storage`."""
+        """Return a handle on a `Storage`. See `docs/guides/keeping-state.md#storage`."""
         return StorageHandle(self._state_access(), name)
 
     @property

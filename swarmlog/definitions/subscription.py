@@ -33,15 +33,21 @@ class Subscriber:
 
 
 class Subscription(Subscriber):
-    """Calls a function with each event, at least once and in the order of its session.
+    """Calls a function of yours with each event, at least once and in its session's order.
+
+    See `docs/guides/delivering-events.md`.
 
     Args:
-        name: The checkpoint is kept under it, so another name is another subscription.
-        handler: Sync or async. It takes a `FeedItem`, and is called again if it raises.
-        types: Event types, names of custom events, and "reply". By default, every event.
-        start: Where a name that the store has not seen begins: "now" or "beginning".
-        timeout: Seconds after which an async handler is cancelled and tried again. A sync handler
-            cannot be cancelled, so its session waits until it returns.
+        name: The name under which swarmlog remembers how far the subscription has got. If you
+            change it, you have a new subscription.
+        handler: A sync or async function of a `FeedItem`. If it raises, it is called again with the
+            same item.
+        types: Which events to deliver: event types, names of custom events, and "reply". By
+            default, all of them.
+        start: Whether a new subscription gets only the events from "now" on, or all events from the
+            "beginning".
+        timeout: The seconds after which an async handler is cancelled and tried again. A sync
+            handler cannot be cancelled, so that session's later events wait until it returns.
     """
 
     def __init__(
@@ -61,11 +67,14 @@ class Subscription(Subscriber):
 
 
 class Webhook(Subscriber):
-    """Posts each event as JSON, signed as Standard Webhooks specifies.
+    """Posts each event to a URL as JSON, signed as the Standard Webhooks specification says.
+
+    `name`, `types` and `start` mean the same as for a `Subscription`.
 
     Args:
-        secret: "whsec_" and the key in base64, or the key's bytes. It is never stored.
-        timeout: Seconds that the receiver has for its answer.
+        secret: The signing key: "whsec_" followed by the key in base64, or the key's bytes. It is
+            never stored.
+        timeout: The seconds that the receiver has to answer.
     """
 
     def __init__(

@@ -40,12 +40,14 @@ class DeclaredTypes(NamedTuple):
 
 
 class Swarm:
-    """The agents that serve a set of sessions, with the rules and the state that they share.
+    """A group of agents that serve the same sessions, with their policies, state and settings.
 
     Args:
-        name: A session belongs for life to the swarm of this name.
-        agents: The first is the default, with which a session starts.
-        version: A label for your code, which is recorded on each turn and each model call.
+        name: The swarm's name in the store. A session always belongs to the swarm with the name
+            under which it was created.
+        agents: The swarm's agents. A new session starts with the first, the default agent.
+        version: A label for this version of your code. It is recorded on each turn and each model
+            call.
     """
 
     def __init__(

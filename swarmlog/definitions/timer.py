@@ -17,12 +17,12 @@ _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Timer(Value):
-    """A notice that the agent gets at `due`."""
+    """A pending timer. At the time `due`, the agent gets `text` as a notice."""
 
     key: Annotated[str, Encodable]
     text: Annotated[str, Encodable]
     due: datetime
-    """In UTC."""
+    """When the timer fires, in UTC."""
     cancel_on_message: bool = False
 
     @classmethod

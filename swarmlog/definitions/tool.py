@@ -27,7 +27,10 @@ Rest = ParamSpec("Rest")
 
 
 class OutcomeUnknown(SwarmlogError):
-    """Raised by a tool that cannot tell whether its call took effect."""
+    """Raise this in a tool that cannot tell whether its call took effect.
+
+    See `docs/guides/writing-tools.md#outcomes`.
+    """
 
 
 class AnyTool:
@@ -155,7 +158,7 @@ WITHDRAW = Withdrawal(
 
 
 class Tool(AnyTool, Generic[P, R]):
-    """Made by `@tool`. Calling it calls the function, as if it were not decorated."""
+    """What `@tool` returns. You can still call it like the function that it wraps."""
 
     def __init__(
         self,
@@ -316,29 +319,37 @@ def tool(
 @overload
 def tool(function: Callable[P, R], /, **rules: Any) -> Tool[P, R]: ...
 def tool(function: Any = None, /, **rules: Any) -> Any:
-    """Make a sync or async function a tool, with a schema from its signature and docstring.
+    """Make a sync or async function a tool. See `docs/guides/writing-tools.md`.
+
+    The tool's schema comes from the function's type hints and docstring.
 
     Args:
-        parameters: A JSON Schema of the arguments, in place of the signature's. The function gets
-            them as plain data once they fit it, by name or as `**arguments`.
-        idempotent: It is safe to run again with the same `call_id` after a crash.
-        read_only: It changes nothing, so any failure is an `error`. This implies `idempotent`.
-        approval: True, or a function that says whether this call waits for a person. Any true value
-            makes it wait, and text or an `Approval` gives the reason. If the function raises, or
-            outlasts `tool_timeout`, the call waits.
-        timeout: Seconds, in place of `Settings.tool_timeout` (or, if external, `wait_timeout`).
-        reconcile: Looks up what became of a call that was cut off. It returns the call's result, or
-            None if the call never took effect.
-        external: It never runs here. The turn waits, and `answer` gives the result. Over HTTP only
-            an operator may answer, unless this is "client".
-        rollup: Turns what the tool returns into the turn's answer, with no model call. None leaves
-            the answer to the model, and so does text that `validate_output` rejects.
-        sandbox: Each call runs confined, under these limits, with no `deps`, `resources`, state or
-            files.
-        background: The turn goes on while a call waits or runs, and a notice gives the outcome.
-        former_names: What earlier code called it, so that its stored calls carry over.
-        name: In place of the function's name.
-        description: In place of the function's docstring.
+        name: The name that the model sees. By default, the function's name.
+        description: The description that the model sees. By default, the function's docstring.
+        parameters: A JSON Schema of the arguments, to use instead of the type hints. The function
+            gets the arguments as plain data, by name or as `**arguments`, once they fit the schema.
+        idempotent: Whether it is safe to run a call again, with the same `call_id`, after a crash.
+        read_only: Whether the tool changes nothing. Its outcome is then never `unknown`. This
+            implies `idempotent`.
+        approval: True makes every call wait for a person. A function decides for each call: any
+            true value makes the call wait, and a string or an `Approval` also gives the reason. The
+            call also waits if the function raises, or takes longer than `tool_timeout`.
+        timeout: The seconds that a call may take. The default is the setting `tool_timeout`, or
+            `wait_timeout` for an external tool.
+        reconcile: A function that finds out what became of a call whose outcome is unknown. It
+            returns the call's result, or None if the call never took effect.
+        external: Whether the result comes from outside swarmlog. The function is then never run:
+            the turn waits until `Session.answer` gives the result. Over HTTP, only an operator may
+            answer, unless you pass "client".
+        rollup: A function that turns the tool's result into the turn's answer, which saves a model
+            call. If it returns None, or text that `validate_output` rejects, the model answers as
+            usual.
+        sandbox: Runs each call in the sandbox, under these limits. The tool then has no `deps`,
+            `resources`, state or files.
+        background: Whether the turn goes on while a call waits or runs. The agent then learns the
+            outcome from a notice.
+        former_names: The names that the tool had in earlier versions of your code. Stored calls
+            under those names count as calls of this tool.
     """
     known = Tool.__init__.__kwdefaults__ or {}
     if unknown := sorted(rules.keys() - known):

@@ -221,13 +221,18 @@ def workflow(
     uses: Iterable[AnyTool | AgentDefinition] = (),
 ) -> Callable[[Body[P, R]], Workflow[P, R]]: ...
 def workflow(function: Any = None, /, **rules: Any) -> Any:
-    """Make an async function of a `Flow` a tool, whose steps are recorded and never repeated.
+    """Make an async function a tool whose steps are recorded, and are never repeated.
+
+    The function's first parameter is a `Flow`. See `docs/guides/running-workflows.md`.
 
     Args:
-        approval: As for `tool`: whether the whole workflow waits for `approve`.
-        background: The turn goes on meanwhile, and a notice gives the outcome.
-        former_names: The names under which earlier code has started it.
-        uses: Tools and agents that it picks while it runs. Those that it names are found.
+        approval: Whether the workflow waits for a person before it starts: True, or a function of
+            the arguments, as for `tool`.
+        background: Whether the turn goes on while the workflow runs. The agent then learns the
+            outcome from a notice.
+        former_names: The names that the workflow had in earlier versions of your code.
+        uses: Tools and agents that the workflow chooses while it runs. You need not list those that
+            its code refers to directly.
     """
     known = Workflow.__init__.__kwdefaults__ or {}
     if unknown := sorted(rules.keys() - known):

@@ -26,12 +26,12 @@ class CallMade(Value):
 
 
 class TurnOutcome(Value):
-    """What came of a turn, in the log or in an evaluation. It is what a scorer takes."""
+    """What the agent did in one turn, as recorded or as run again. A scorer takes one."""
 
     text: str
     """The last thing that the agent said, as in `Reply.text`."""
     said: list[str]
-    """All that the agent said, also beside its calls."""
+    """Everything that the agent said, including remarks that came with tool calls."""
     calls: list[CallMade]
     """Each has `tool`, `arguments` and `outcome`."""
     agent: str
@@ -39,25 +39,26 @@ class TurnOutcome(Value):
     error: str | None = None
     usage: Usage = NO_USAGE
     cost: float | None = None
-    """Dollars. It is None for an imported turn, and for a model with no known price."""
+    """The cost in dollars. It is None for an imported turn, or a model with no known price."""
 
 
 class TurnResult(Value):
-    """One recorded turn, beside what today's code makes of it."""
+    """The comparison of one recorded turn with the same turn under today's code."""
 
     session: str
     tenant: str | None = None
     """The tenant whose session it is, if it has one."""
     parent: str | None = None
-    """For a turn of an agent that ran as a tool, the selected session that it served."""
+    """If the turn is a child agent's, the selected session for which the child ran."""
     turn: int
     message: str
-    """What the turn answers."""
+    """The message that the turn answers."""
     verdict: Verdict
-    """`same` means equal calls and text, and `reworded` equal calls.
+    """How the new outcome compares with the recorded one. The order of calls does not count.
 
-    `diverged` means other calls, hand-offs or refusal. For `failed`, see `after.error`. The order
-    of calls does not count.
+    `same` means the same tool calls and the same text. `reworded` means the same calls and
+    different text. `diverged` means that the calls, hand-offs or refusals differ. `failed` means
+    that the new turn failed, and `after.error` says why.
     """
     before: TurnOutcome
     """The outcome in the log."""
@@ -70,11 +71,11 @@ class TurnResult(Value):
     scores: dict[str, tuple[Score, Score]] = Field(default_factory=dict)
     """For each scorer, `(before, after)`. A failed turn has none."""
     preference: Preference | None = None
-    """A model's label, and no ground truth.
+    """Which answer the judge prefers. This is a model's opinion, and may be wrong.
 
-    The judge is asked in both orders, and a split is a tie. A turn that is the `same` is a tie
-    unasked, and the summary does not count it. This is None with no judge, and if the turn or the
-    judge has failed.
+    The judge sees the two answers in both orders, and if its choices disagree, the result is `tie`.
+    A turn whose verdict is `same` is a tie without asking, and the summary does not count it. This
+    is None if there is no judge, or if the turn or the judge failed.
     """
     judge_error: str | None = None
     """Why the judge has failed."""
@@ -169,15 +170,18 @@ class EvaluationReport:
     store: Path
     """The store that holds the run."""
     is_complete: bool
-    """This is False if `max_cost` stopped the run."""
+    """Whether all selected turns were run. It is False if `max_cost` stopped the run."""
     spent: float
-    """The dollars that this call has paid to models with a known price, the judge among them."""
+    """The dollars that this call of `evaluate` spent, including on the judge.
+
+    Models with no known price are not counted.
+    """
     summary: RunSummary
     turns: Sequence[TurnResult]
     """The turns, in the order of their sessions. They are read from a temporary file."""
 
     def as_json(self) -> dict[str, Any]:
-        """Give the whole report as plain data."""
+        """Return the whole report as plain data."""
         own = {"run": self.run, "store": str(self.store), "is_complete": self.is_complete}
         turns = [each.model_dump() for each in self.turns]
         return own | {"spent": self.spent, "summary": self.summary.model_dump(), "turns": turns}

@@ -78,29 +78,39 @@ async def evaluate(
     prices: GivenPrices | Prices | None = None,
     progress: Callable[[RunProgress], object] | None = None,
 ) -> EvaluationReport:
-    """Run each recorded turn again with today's code and a live model, and touch nothing real.
+    """Run recorded turns again with today's code and a live model, and compare the outcomes.
+
+    It changes nothing in the log, and runs no tool that has an effect. See
+    `docs/guides/evaluating-a-change.md`.
 
     Args:
-        sessions: Ids, or paths of recordings. By default, all of the swarm's sessions but forks.
-        since: Only the sessions that have changed since then.
-        limit: At most this many sessions, the last changed.
-        feedback_below: Only the sessions with a rating under this.
-        tenant: Only this tenant's sessions. Without it, ids name sessions that have no tenant, and
-            the default is the sessions of all tenants. A turn runs in its own tenant.
-        scorers: Functions, sync or async, from a turn's `before` or `after` to a bool or a number.
-            Higher is better. A dictionary names them.
+        store: The store with the recorded sessions, which is only read.
+        sessions: The sessions to run, as ids or as paths of recordings. By default, all of the
+            swarm's sessions except forks.
+        since: Selects only the sessions that have changed since this time.
+        limit: Selects at most this many sessions, those that changed most recently.
+        feedback_below: Selects only the sessions that have a rating below this.
+        tenant: Selects only this tenant's sessions. Without it, the sessions of all tenants are
+            selected, but an id in `sessions` means a session that has no tenant. Each turn runs as
+            its own tenant.
+        scorers: Sync or async functions that take a `TurnOutcome` and return a bool or a number,
+            where higher is better. Each is applied to the old and the new outcome. Pass a
+            dictionary to name them.
         judge: A model that says which of two differing answers it prefers.
-        baseline: The old app, which is run too, to show how much a model differs from itself.
-        deps: For instructions, hooks, checks and live reads. Without it, `load_deps` is asked.
-        live_reads: Whether a `read_only` call runs if the log has no result for it. Lifespans and
-            MCP servers then start.
-        to: The store for the run. By default it lies beside the log.
-        max_cost: The dollars after which no model is asked. Requests under way still finish, and
-            the next call goes on from there. Each model needs a price.
-        prices: Dollars per million tokens, as for `Runtime.usage`.
-        store: The log, which is only read.
+        baseline: Your app as it was before the change. It is run too, which shows how much the
+            outcomes vary when nothing has changed.
+        deps: The `deps` for your instructions functions, hooks, checks and `live_reads`. By
+            default, the hook `load_deps` is asked.
+        live_reads: Whether a `read_only` tool really runs when the log has no result for its call.
+            The agents' lifespans and MCP servers are then started.
         concurrency: How many turns run at once.
-        progress: It is given `done`, `total`, `spent` and `estimate` after each turn.
+        to: The store in which the new turns are kept. By default it is next to the log.
+        max_cost: The dollars after which no more model calls are made. Calls that are under way
+            still finish, and calling `evaluate` again continues the run. Every model must have a
+            known price.
+        prices: Dollars per million tokens, as for `Runtime.usage`.
+        progress: A function that is called after each turn, with an object that has `done`,
+            `total`, `spent` and `estimate`.
     """
     today, names, scoring = Swarm.of(swarm), _names(sessions), _by_name(scorers)
     _check_arguments(since, limit, live_reads, concurrency, max_cost)

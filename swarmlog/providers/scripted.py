@@ -17,20 +17,22 @@ _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "null": No
 
 
 def call(tool: str, /, **arguments: Any) -> ProposedCall:
-    """A tool call, for a script."""
+    """Make a reply for a `ScriptedModel` in which the model calls a tool with these arguments."""
     return ProposedCall(tool, to_text(arguments))
 
 
 class ScriptedModel:
-    """Replies from a list, or from a function (sync or async) of the `ModelRequest`.
+    """A stand-in for a model, which gives the replies that you choose.
 
-    A reply is text, a `call(...)`, a list of those, a dict (sent as JSON), or an exception to
-    fail with. A list gives each session its Nth reply from the Nth item. The place is counted from
-    the log, so a script holds across actors and restarts.
+    A reply is a string, a `call(...)`, a list of those, a dictionary, which is sent as JSON, or an
+    exception for the model call to fail with.
 
     Args:
-        delay: Seconds before each reply.
-        word_delay: Seconds between words, which are then streamed one by one.
+        script: A list of replies, or a sync or async function that takes a `ModelRequest` and
+            returns a reply. With a list, each session gets the first item as its first reply, and
+            so on. A session keeps its place in the list across restarts.
+        delay: The seconds to wait before each reply.
+        word_delay: The seconds to wait between words, which are then streamed one by one.
     """
 
     def __init__(

@@ -32,14 +32,19 @@ def create_app(
     origins: Iterable[str] = (),
     max_body_bytes: int = MAX_BODY_BYTES,
 ) -> FastAPI:
-    """The HTTP API of a runtime. With neither `token` nor `identify`, it serves only loopback.
+    """Return a FastAPI app that serves a runtime. See `docs/reference/http.md`.
+
+    With neither `token` nor `identify`, the app serves only requests from this machine.
 
     Args:
-        runtime: Where the app is mounted in another, that one starts and closes it.
-        token: What every request must bear. Without `identify`, its holder is an operator.
-        identify: From a request to its `Caller`, or to None to turn it away. Sync or async.
-        origins: Other sites whose pages may call the API, such as "https://shop.example".
-        max_body_bytes: The limit of a request's body, with all its files.
+        runtime: The runtime to serve. If you mount this app inside another, the outer app must
+            start and close the runtime.
+        token: A bearer token that every request must carry. Without `identify`, whoever has it is
+            an operator.
+        identify: A sync or async function that takes a request and returns its `Caller`, or None to
+            refuse the request.
+        origins: The other sites whose pages may call the API, such as "https://shop.example".
+        max_body_bytes: The largest request body that is accepted, including its files.
     """
     authenticator = Authenticator(token, identify)
     return assemble(runtime, authenticator, origins, max_body_bytes, authenticator.is_open)

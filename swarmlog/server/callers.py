@@ -20,13 +20,15 @@ LOCAL = "local"
 
 @dataclass(frozen=True)
 class Caller:
-    """What an `identify` hook makes of a request.
+    """Who sent an HTTP request. Your `identify` function returns one.
 
     Args:
-        client: Whose sessions it may reach, and whose the new ones are.
-        tenant: The only tenant that it may reach. An operator with none may reach all tenants.
-        operator: Whether it may reach all sessions, see them whole, and decide what waits.
-        deps: For the tools and instructions of its turns. It is never stored.
+        client: The client whose sessions the caller may reach. New sessions belong to this client.
+        tenant: The only tenant that the caller may reach. An operator with no tenant may reach all
+            tenants.
+        operator: Whether the caller may reach all clients' sessions, see everything in them, and
+            decide on calls that wait.
+        deps: The `deps` for the turns that this request starts. They are never stored.
     """
 
     client: str

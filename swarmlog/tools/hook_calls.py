@@ -27,7 +27,7 @@ _OFFERED = ("session", "client", "agent", "swarm", "tenant")
 
 
 class HookFailed(SwarmlogError):
-    """A hook, a check or an adapter raised, took too long, or gave what cannot be used."""
+    """A hook, a policy's check or an adapter raised, timed out or returned an unusable value."""
 
 
 class HookCaller(NamedTuple):

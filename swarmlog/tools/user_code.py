@@ -42,7 +42,10 @@ def is_overdue(task: asyncio.Task[Any] | None) -> bool:
 
 
 class Aborted(SwarmlogError):
-    """Your function raised what must not reach the event loop, such as `SystemExit` or a group."""
+    """Your function raised an exception that cannot safely be passed on as it is.
+
+    Examples are `SystemExit` and an exception group. The original is this error's `__cause__`.
+    """
 
 
 class Returned(NamedTuple):

@@ -54,21 +54,28 @@ def cli_tool(
     read_only: bool = False,
     approval: bool | Callable[..., Any] = False,
 ) -> "CliTool":
-    """A tool that runs `command`, followed by the model's `args`, with no shell.
+    """Make a tool that runs a program, with arguments that the model chooses as `args`.
+
+    The program is run directly, without a shell.
 
     Args:
-        allow: Sub-commands, such as "lists create". `args` must start with the words of one, so no
-            option can come first. By default anything is allowed.
-        help: The arguments that print its help, the text itself, or None. The help is read once in
-            each actor, and its first 20,000 bytes are in the prompt.
-        supersedes: MCP tools that it replaces, as `tool` or `server/tool`. `*` matches anything.
-        env: Its variables beside HOME, PATH and the like, or a function of the `ToolContext` that
-            gives them for each call, such as a user's token from `deps`.
-        max_output: The bytes that are kept of standard output, and of standard error. The model is
-            told of a cut. 64 MB past it, the program is stopped.
-        approval: True, or a function of `args`.
-        name: By default, the name of the program or script.
-        timeout: Seconds for a call.
+        command: The program, or a list of the program and its first arguments.
+        name: The tool's name. By default, the name of the program or script.
+        allow: The sub-commands that the model may use, such as "lists create". The model's `args`
+            must start with the words of one of them, so no option can come first. By default
+            anything is allowed.
+        help: How the model learns to use the program: the arguments that print its help, the help
+            text itself, or None. The help is read once in each worker process, and its first 20,000
+            bytes are put in the system prompt.
+        supersedes: MCP tools to hide because this tool replaces them, each as `tool` or
+            `server/tool`. `*` matches anything.
+        env: Environment variables to add to the few that the program inherits, such as HOME and
+            PATH. It can be a function of the `ToolContext`, for example to pass a token from
+            `deps`.
+        timeout: The seconds that one call may take.
+        max_output: How many bytes of standard output are kept, and how many of standard error. The
+            model is told if the output was cut. A program that prints 64 MB more is stopped.
+        approval: Whether a call waits for a person: True, or a function of `args`.
     """
     words = external.checked_command(command, "a cli_tool")
     name = _name_of(words) if name is None else name

@@ -42,22 +42,30 @@ Listed = Mapping[str, Any]
 
 
 class MCPServer(Capability):
-    """The tools of an MCP server. Give either `command`, for stdio, or `url`.
+    """An MCP server, whose tools an agent gets when you list the server in its `tools`.
+
+    Pass either `command` or `url`. In the arguments that list tools, `*` matches anything.
 
     Args:
-        auth: An `httpx2.Auth`, such as the SDK's `OAuthClientProvider`, or a function that makes
-            one in each actor. All clients share its identity.
-        env: For the command, which otherwise gets only HOME, LOGNAME, PATH, SHELL, TERM and USER.
-        exclude: Tools that are never shown. In this and the other lists, `*` matches anything.
-        source: What a request's `sources` call it. By default, its name.
-        vendor: What a request's `vendors` call it. With none, they do not concern it.
-        approval: True, or the tools whose calls wait for a person.
-        idempotent: True, or the tools that are safe to run twice. A server's own word is not taken.
-        read_only: Likewise, the tools that change nothing. This implies `idempotent`.
-        timeout: Seconds for a call, in place of `Settings.tool_timeout`.
-        connect_timeout: Seconds that a turn waits for the list of tools.
-        url: A server over streamable HTTP. If it answers 400, 404 or 405, the older SSE transport
-            is tried at the same URL.
+        command: The command that starts a local server, which speaks over standard input and
+            output.
+        url: The address of a server that speaks streamable HTTP. If it answers 400, 404 or 405, the
+            older SSE transport is tried at the same address.
+        auth: An `httpx2.Auth`, such as the MCP SDK's `OAuthClientProvider`, or a function that
+            makes one in each worker process. The calls for all of your clients use this one
+            identity.
+        env: Environment variables for `command`, which otherwise gets only HOME, LOGNAME, PATH,
+            SHELL, TERM and USER.
+        exclude: The tools that the model is never shown.
+        source: The name by which `send(sources=…)` selects this server. By default, `name`.
+        vendor: The name by which `send(vendors=…)` selects this server. A server with no vendor is
+            never left out by `vendors`.
+        approval: The tools whose calls wait for a person, or True for all.
+        idempotent: The tools that are safe to run twice, or True for all. swarmlog ignores what the
+            server itself claims about its tools.
+        read_only: The tools that change nothing, or True for all. This implies `idempotent`.
+        timeout: The seconds that one call may take. By default, the setting `tool_timeout`.
+        connect_timeout: The seconds for which a turn waits for the server's list of tools.
     """
 
     def __init__(

@@ -26,12 +26,16 @@ _CHANGE = record(add=_TEXTS, remove=_TEXTS)
 
 
 class Persona(Capability):
-    """Instructions and notes for the system prompt, in turns sent with `surface="web"`.
+    """Adds standing instructions, and notes about the client, to an agent's system prompt.
+
+    It acts only in turns that are sent with `surface="web"`. See
+    `docs/guides/building-an-assistant.md`.
 
     Args:
-        workspace: Instructions, or a function that gives them, which may take a `TurnContext`.
-        user: The same, for the user's own.
-        memory: Whether notes about the client are kept and shown.
+        workspace: The instructions of the client's team or company, or a function that returns
+            them. The function may take a `TurnContext`.
+        user: The client's own instructions, in the same form.
+        memory: Whether a model keeps notes about the client, which the agent sees in later turns.
     """
 
     name = "persona"

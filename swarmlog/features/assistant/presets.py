@@ -46,18 +46,24 @@ def preset(
     settings: Settings | Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> AgentDefinition:
-    """An agent with `export_document`, skills, a persona, parallel tool calls and compaction.
+    """Make a general assistant. See `docs/guides/building-an-assistant.md`.
+
+    It has the tool `export_document`, skills and a persona. It can call tools in parallel, and it
+    summarizes long conversations.
 
     Args:
-        instructions: In place of the base prompt.
-        skills: Those beside `reports`. Given a `Skills`, it has exactly those.
-        persona: A `Persona`, the workspace's instructions, True for memory alone, or False.
-        keywords: As for `Agent`.
-        model: By default, the active provider's. A named model gets the provider's output cap too,
-            and its temperature if it is one of that provider's default models.
-        tools: Those beside `export_document`, whose file is in `Reply.files`.
-        settings: Each that you give replaces the preset's. Those are `max_tool_calls=8`,
+        model: By default, the chat model of `active_provider`. A model that you name also gets that
+            provider's default output limit. If it is one of the provider's default models, it gets
+            the default temperature too.
+        instructions: A system prompt that replaces the built-in one.
+        tools: Tools to add to `export_document`.
+        skills: Skills to add to the built-in skill `reports`. If you pass a `Skills` object, the
+            agent has exactly the skills in it.
+        persona: A `Persona`, or a string with the workspace's instructions. True gives a persona
+            that only keeps notes about the client, and False gives none.
+        settings: Settings that override the assistant's own, which are `max_tool_calls=8`,
             `compact=True` and `rescue="recomplete"`.
+        keywords: Any other arguments of `Agent`.
     """
     from swarmlog.features.assistant.documents import export_document
 

@@ -47,14 +47,20 @@ _ENDS = 5000
 
 
 class Skill:
-    """One skill. Its sync or async functions take the message, and optionally a `TurnContext`.
+    """Instructions for one kind of task, which the model gets only when they are needed.
+
+    `match` and `template` are sync or async functions of the client's message, and may also take a
+    `TurnContext`.
 
     Args:
-        description: When it applies. The model reads it, and may load the skill.
-        keywords: Words or phrases. A message with one of them, or with the name, calls for it.
-        match: Alone says whether it applies to a turn, so the model cannot load the skill.
-        folder: Holds the files and scripts that the instructions point to.
-        template: Gives the text for one turn, which follows the instructions.
+        description: When the skill is useful. The model reads this, and can then load the skill.
+        keywords: Words or phrases that activate the skill when a message contains one. The skill's
+            name does so too.
+        match: A function that says whether the skill applies to a turn. If you give one, nothing
+            else activates the skill, and the model cannot load it.
+        template: A function that returns further text for one turn. That text follows the
+            instructions.
+        folder: The folder with the files and scripts that the instructions refer to.
     """
 
     def __init__(
@@ -90,10 +96,14 @@ class Skill:
 
 
 class Skills(Capability):
-    """A set of skills, from `Skill`s, objects like them, SKILL.md folders, or their parents.
+    """A set of skills, to list in an agent's `tools`.
+
+    Each argument is a `Skill`, an object with the same attributes, a folder with a SKILL.md file,
+    or a folder of such folders.
 
     Args:
-        scripts: Whether the model may run the skills' scripts in the sandbox, or their `Limits`.
+        scripts: Whether the model may run the skills' scripts in the sandbox. Pass `Limits` to
+            allow that with limits of your own.
     """
 
     name = "skills"

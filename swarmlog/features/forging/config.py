@@ -64,9 +64,11 @@ class EvaluationBounds(_Config):
 
 
 class SelfImprovementConfig(_Config):
-    """Gives an agent `adapt_personality`, `manage_skills`, `create_workflow` and `self_evaluate`.
+    """Gives an agent four tools with which it changes its own behaviour.
 
-    Each group of bounds is a dictionary of the fields that are to differ.
+    The tools are `adapt_personality`, `manage_skills`, `create_workflow` and `self_evaluate`.
+    `docs/guides/forging-tools.md#self-improvement` lists their limits, and shows how to change
+    them.
     """
 
     noun: ClassVar = "self-improvement setting"
@@ -79,50 +81,55 @@ class SelfImprovementConfig(_Config):
 
 
 class EmergentConfig(_Config):
-    """Lets an agent forge tools. Names may be in camel case, and any field may be left out."""
+    """Lets an agent write tools for itself. See `docs/guides/forging-tools.md`.
+
+    Every field is optional, and its name may also be written in camel case.
+    """
 
     noun: ClassVar = "emergent setting"
 
     enabled: bool = False
-    """While this is off, forging, promoting and calling any forged tool all fail."""
+    """Whether forging is on. While it is off, calls of tools that were forged earlier fail too."""
     max_session_tools: Count = 10
     """How many tools each agent may forge in each session."""
     max_agent_tools: Count = 50
     """How many promoted tools each agent may have."""
     allow_sandbox_tools: bool = False
-    """Whether code may be forged, beside compositions."""
+    """Whether the agent may write tools as code. Otherwise it can only combine existing tools."""
     persist_sandbox_source: bool = False
-    """Whether that code is stored."""
+    """Whether the source code of such tools is stored."""
     sandbox_memory_mb: Annotated[Limit, Field(lt=2**31)] = 128
-    """The memory of each run."""
+    """The megabytes of memory that one run of such a tool may use."""
     sandbox_timeout_ms: Annotated[Limit, Field(lt=2**31)] = 5000
-    """The time of each run."""
+    """The milliseconds that one run of such a tool may take."""
     sandbox_runner: Runner = Field(default_factory=best_runner)
-    """Where new tools run: by default `process`, if the kernel can confine one.
+    """Which kind of sandbox runs new tools. See `docs/concepts/sandbox.md`.
 
-    A tool stays with the runner in which it passed its tests.
+    The default is `process`, if the operating system can confine a process. A tool always stays
+    with the runner in which it passed its tests.
     """
     promotion_threshold: PromotionThreshold = Field(default_factory=PromotionThreshold)
-    """By default `{"uses": 5, "confidence": 0.8}`.
+    """How well a tool must have done to be promoted from one session to all of the agent's.
 
-    Confidence is the share of uses that succeeded.
+    The default is `{"uses": 5, "confidence": 0.8}`, where confidence is the share of uses that
+    succeeded.
     """
     judge_model: Text = JUDGE
-    """The model that judges a new tool.
+    """The model that judges a new tool. A name without a provider means one of OpenAI's.
 
-    A bare name means `openai/`. Unless the agent is on OpenAI, the default is the small model of
-    its own provider. A default that has been retired gives way to its successor.
+    If the agent is not on OpenAI, the default is the small model of the agent's provider. Once a
+    default model is retired, its successor is used.
     """
     promotion_judge_model: Text = REVIEWER
-    """The model that reviews promotions.
+    """The model that reviews a tool before it is promoted.
 
-    By default that is a `judge_model` which is not OpenAI's. Failing that, an agent that is not on
-    OpenAI uses its own provider's chat model.
+    If you name a `judge_model` that is not OpenAI's, that is the default here too. Otherwise an
+    agent that is not on OpenAI uses the default chat model of its own provider.
     """
     judge_options: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """Provider options for both, such as `base_url`.
+    """Provider options for both judges, such as `base_url`.
 
-    Beside an `api_key`, name the `judge_model`.
+    If they include an `api_key`, you must also name the `judge_model`.
     """
     self_improvement: SelfImprovementConfig | None = None
     """See `docs/guides/forging-tools.md#self-improvement`."""
