@@ -8,7 +8,7 @@ from swarmlog.events.values import NO_USAGE, LeftOut, Native, StopReason, Usage
 from swarmlog.projections.request import ModelRequest
 
 IN_PROCESS = "mock/scripted"
-"""The name under which a `Model` with no name of its own is recorded."""
+"""The name under which a `ScriptedModel` is recorded."""
 
 TRANSCRIPTION = "transcription"
 """The purpose of a request whose one file is a recording, and whose answer is what it says."""
@@ -74,8 +74,9 @@ class ProviderError(Exception):
 class Model(Protocol):
     """The protocol for a model of your own, such as a client for your company's gateway.
 
-    Any object with a `complete` method is a `Model`. If it has the attribute `name`, its replies
-    are recorded and priced as `custom/<name>`. See `docs/reference/providers.md#your-own-model`.
+    Any object with a `complete` method is a `Model`. Its replies are recorded and priced as
+    `custom/<name>`, with its attribute `name` or, if it has none, the name of its class.
+    See `docs/reference/providers.md#your-own-model`.
     """
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Completion:
@@ -92,8 +93,10 @@ def is_model(given: object) -> TypeGuard[Model]:
 
 
 def name_of(model: Model) -> str:
+    if getattr(model, "_is_scripted", False):
+        return IN_PROCESS
     name = getattr(model, "name", None)
-    return f"{CUSTOM}/{name.strip()}" if isinstance(name, str) and name.strip() else IN_PROCESS
+    return f"{CUSTOM}/{(isinstance(name, str) and name.strip()) or type(model).__name__}"
 
 
 class ModelObject(NamedTuple):

@@ -35,6 +35,8 @@ class ScriptedModel:
         word_delay: The seconds to wait between words, which are then streamed one by one.
     """
 
+    _is_scripted = True
+
     def __init__(
         self,
         script: Sequence[Any] | Callable[[ModelRequest], Any],

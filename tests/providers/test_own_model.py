@@ -102,5 +102,15 @@ async def test_a_request_that_is_too_long_is_cut_and_sent_again(store):
     assert len(str(model.requests[2].messages)) < len(str(model.requests[1].messages))
 
 
+async def test_a_model_with_no_name_is_recorded_by_its_class(store):
+    class Gateway:
+        async def complete(self, request, on_text):
+            return Completion("Hello.")
+
+    async with Runtime(Agent("a", Gateway()), store, "inline") as runtime:
+        await runtime.session("s").send("Hi.")
+        assert [row["model"] for row in await runtime.usage(by="model")] == ["custom/Gateway"]
+
+
 async def test_its_name_alone_reaches_no_model(store):
     assert "Give the agent that object" in (await send(store, "custom/fixed")).error
