@@ -80,7 +80,7 @@ async def objection_to_any(
     limits_rate: bool,
 ) -> _Objection | None:
     """Check a client's texts that are no messages, and so count toward no limit."""
-    access = caller.context._access
+    access = ctx.executor.access(ctx, state)
     context = replace(caller.context, _access=access and UnstoredAccess(access))
     caller = ctx.executor.caller(context, ctx.settings(state).tool_timeout)
     among = [each for each in ctx.setups.swarm.policies.values() if limits_rate or not each.states]
