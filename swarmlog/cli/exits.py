@@ -32,7 +32,9 @@ def report(cause: BaseException) -> int:
             terminal.note("")
             return INTERRUPTED
         case typer.TyperException():
-            error(cause.format_message())
+            error(message := cause.format_message())
+            if message.startswith("Got unexpected extra argument"):
+                terminal.note("If a text has spaces in it, put it in quotes.")
             if context := getattr(cause, "ctx", None):
                 terminal.note(f"See `{context.command_path} --help`.")
             return cause.exit_code

@@ -80,7 +80,8 @@ class RunTarget(NamedTuple):
             return load_actor(target.actor)
         raise UsageError(
             "Say who is to answer: --actor provider/model (mock/echo needs no key), "
-            "--actor with a registered name or a file, or --app module:name."
+            "--actor with a registered name or a file, or --app module:name or file.py:name. "
+            "The variables AGENTS_ACTOR and AGENTS_APP can stand for these options."
         )
 
     def named_swarm(self) -> Swarm | None:
@@ -159,7 +160,9 @@ def planner(actor: Swarm, uses_up: Mapping[str, int] | None = None) -> Swarm:
 def _way_to(name: str) -> str:
     if file_of(name):
         return "the --actor FILE that defines it"
-    return f"--actor {name}" if actor_named(name) else "the --app module:name that defines it"
+    if actor_named(name):
+        return f"--actor {name}"
+    return "the --app module:name or file.py:name that defines it, or put that in AGENTS_APP"
 
 
 def answering(swarm: Swarm, state: SessionState) -> tuple[AgentDefinition, Settings]:

@@ -83,6 +83,17 @@ def test_cancel_ends_a_wait_and_is_harmless_after(agents, waiting, ledger):
     assert agents(*waiting.offered("approve")).status == 1 and not lines(ledger)
 
 
+def test_a_terminal_without_the_app_is_told_of_the_variable(agents, waiting):
+    for session in ("s", "new"):
+        error = agents("tell", "Hi", "--session", session).error(2)
+        assert "AGENTS_APP" in error and "file.py:name" in error
+
+
+def test_a_message_without_quotes_is_told_of_them(agents):
+    ran = agents("tell", "Refund", "40", *ECHO)
+    assert ran.status == 2 and "put it in quotes" in ran.err
+
+
 def test_a_wrong_call_or_swarm_says_what_to_pass(agents, waiting):
     call_id = waiting.offered("approve")[2]
     assert f"{call_id} (pay_approved)" in agents("approve", "s", "c", *CLERK).error()
