@@ -391,7 +391,8 @@ class Log(Protocol):
         redacted stream loses its snapshot and gets a new incarnation, so its readers start again.
 
         Args:
-            tenant: All of its streams go too, and its usage no longer names it.
+            tenant: All of its streams go too, and its usage no longer names it. The record is
+                always added, since hosts may hold values of the tenant that are in no stream.
         """
 
     async def entry(self, stream: str) -> Entry | None: ...

@@ -27,8 +27,8 @@ class Qualified(str):
     tenant: str
 
     def __new__(cls, text: str, tenant: str) -> Self:
-        id = super().__new__(cls, text)
-        id.tenant = tenant
+        id = super().__new__(cls, plain_text(text))
+        id.tenant = plain_text(tenant)
         return id
 
     def __eq__(self, other: object) -> bool:
@@ -42,6 +42,11 @@ class Qualified(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Qualified, (str(self), self.tenant)
+
+
+def plain_text(text: str) -> str:
+    """The characters alone. `str()` would give the name of an enum's member, and not its value."""
+    return str.__str__(text)
 
 
 def qualified(id: Text, tenant: str | None) -> Text:
@@ -77,7 +82,7 @@ def is_sought(client: str | None, found: str | None) -> bool:
 
 def tenant_prefix(tenant: str | None) -> str:
     """How the names of the tenant's streams begin. The length says where its id ends."""
-    return "" if tenant is None else f"{TENANTS}{len(tenant)}:{tenant}/"
+    return "" if tenant is None else f"{TENANTS}{len(tenant)}:{plain_text(tenant)}/"
 
 
 def split_tenant(stream: str) -> tuple[str | None, str]:

@@ -28,6 +28,7 @@ from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, check_choice, quoted
 from swarmlog.events.plain import to_plain
 from swarmlog.events.sizes import SMALL_BYTES, Bounds
+from swarmlog.events.tenants import plain_text
 from swarmlog.events.values import DirectToolCall, new_id
 from swarmlog.files.errors import check_size, refused
 from swarmlog.tracing import traces
@@ -105,7 +106,7 @@ class FromChatUi(NamedTuple):
 def checked_id(value: object, subject: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
         raise InvalidRequest(f"{subject} must be text of 1 to {MAX_ID_CHARS:,} characters.")
-    return value
+    return plain_text(value)  # No id that a user gives can bring a tenant with it.
 
 
 def optional_id(value: object, subject: str) -> str | None:

@@ -108,7 +108,7 @@ class Session(HasState):
         agent: str | None = None,
         door: Door = "code",
     ) -> None:
-        self.id = str(checked_id(id, "A session id"))
+        self.id = checked_id(id, "A session id")
         self.tenant = tenant_of(id)
         self._address = Address(id, beside(id, optional_id(client, "A client")), agent, door=door)
         self._ref = ref

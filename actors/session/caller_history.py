@@ -58,7 +58,7 @@ async def import_earlier(ctx: StepContext, address: Address, message: SendReques
             return message._replace(extra=(message.extra or {}) | refused)
         left_out.add(each.seq)
     with suppress(Conflict):  # A repeat of the request has stored it, in another process.
-        await append_import(ctx.host.log, address.session, _without(unit, left_out))
+        await append_import(ctx.log, address.session, _without(unit, left_out))
     return message
 
 

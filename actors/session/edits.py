@@ -32,7 +32,7 @@ async def original_of(ctx: StepContext, state: SessionState, wanted: int) -> Ori
     drops: list[ev.TurnsDropped] = []
     refused: set[int] = set()
     moved_to = None
-    async for event in read_backwards(ctx.host.log, ctx.journal.stream, state.seq):
+    async for event in read_backwards(ctx.log, ctx.journal.stream, state.seq):
         if type(event) is ev.TurnsDropped:
             drops.append(event)
         elif type(event) is ev.AgentChanged and event.by == "code":
@@ -84,7 +84,7 @@ async def replacing(ctx: StepContext, message: SendRequest, original: Original) 
                 )
     schema = message.schema
     if ask.output and not schema:
-        schema = Blob(ask.output, await ctx.host.log.blob(ask.output))
+        schema = Blob(ask.output, await ctx.log.blob(ask.output))
     return message._replace(
         text=message.text or original.text,
         options=options or None,

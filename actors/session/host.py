@@ -448,7 +448,7 @@ class SessionHost:
                 raise StaleCopy(erased(session))
             if writing:
                 commands.check_writer(Address(session, client), state)
-            client = state.client or client or session
+            client = beside(session, state.client or client or session)
             return Identity(client, driver.journal.incarnation, state.parent, state.in_fork)
 
     async def notice_erasures(self) -> None:

@@ -32,7 +32,7 @@ from swarmlog.events import types as ev
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import FORGING_DISABLED, ConfigurationError, InvalidRequest, suggestion
 from swarmlog.events.plain import parse_json, to_text
-from swarmlog.events.tenants import tenant_of, unqualified
+from swarmlog.events.tenants import beside, tenant_of, unqualified
 from swarmlog.events.values import Attachment, DirectToolCall, TurnOptions
 from swarmlog.files import convert
 from swarmlog.files.convert import Shown
@@ -62,7 +62,7 @@ async def made_ready(
     setups, edits = ctx.host.setups, message.edits
     if not (message.uploads or edits is not None or setups.transforms_input):
         return message
-    if await ctx.host.log.find(ctx.journal.stream, ev.send_key(message.key)):
+    if await ctx.log.find(ctx.journal.stream, ev.send_key(message.key)):
         # The key is a repeat, so nothing is read. Nor may its text be stored as it came.
         return message._replace(text="", uploads=())
     original = None if edits is None else await original_of(ctx, state, edits)
@@ -99,7 +99,7 @@ async def _chat_for(
     """The model that is to answer. Functions see the turn that the message would start."""
     ask = TurnOptions(key=message.key, metadata=(message.extra or {}).get("metadata"))
     turn = state.turn._replace(ask=ask, number=state.last_accepted + 1)
-    state = state._replace(client=redactor.caller.context.client, turn=turn)
+    state = state._replace(client=beside(ctx.session, redactor.caller.context.client), turn=turn)
     ctx = replace(ctx, setups=ctx.host.setups, privates={ask.key: message.private or Private()})
     agent = await resolved(ctx, state, agent)
     return for_chat(agent, settings, message.model, message.options or {})
@@ -227,7 +227,7 @@ async def attach(
         if redactor.hook and seen.kind == "text":
             upload, seen = await redactor.file(upload, seen, shown_chars)
         for warning in seen.warnings:
-            logger.warning("%r: %s", upload.name, warning, extra={"session": ctx.session})
+            logger.warning("%r: %s", upload.name, warning, extra={"session": str(ctx.session)})
         file, stored = await as_attachment(upload, seen)
         files.append(file)
         blobs += stored

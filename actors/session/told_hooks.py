@@ -61,9 +61,7 @@ def _notices(ctx: StepContext, unit: UnitOfWork) -> list[Notice]:
         Notice(name, stream, seq, partial(_tell, ctx, name, unit)) for name, seq in receivers
     ]
     for other in unit.others:
-        notices += ban_notices(
-            ctx.host.log, ctx.setups.swarm, other, lambda: ctx.caller(unit.state)
-        )
+        notices += ban_notices(ctx.log, ctx.setups.swarm, other, lambda: ctx.caller(unit.state))
     return notices
 
 
@@ -79,7 +77,7 @@ class ReadBack:
 
     async def __call__(self, delivery: Delivery) -> None:
         ctx, stream = self._context(), delivery.stream
-        log = ctx.host.log
+        log = ctx.log
         if (incarnation := (await log.incarnations([stream])).get(stream)) is None:
             return
         if incarnation != self._incarnation:

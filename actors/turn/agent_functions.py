@@ -62,7 +62,7 @@ async def _resolved(
     if not (name and parent) or has_key_or_address(agent.options):
         return agent
     # A parent's function may go by its session's id or state, so it gets the parent's context.
-    above = await load_state(ctx.host.log, session_stream(parent))
+    above = await load_state(ctx.log, session_stream(parent))
     giver = ctx.setups.swarm.agent(name)
     locate, types = ctx.host.runners.locate, ctx.setups.swarm.types.states
     access = Access(locate, types, parent, above.client, asyncio.get_running_loop())

@@ -30,7 +30,7 @@ async def over_budget(ctx: StepContext, state: SessionState) -> ProviderError | 
         settings = ctx.settings(each)
         spent = {"turn": each.turn.usage.total + below, "session": each.tokens + below}
         if settings.client_token_budget:
-            spent["client"] = await ctx.host.log.tokens(state.swarm, state.client) + unreported
+            spent["client"] = await ctx.log.tokens(state.swarm, state.client) + unreported
         if settings.tenant_token_budget and state.tenant is not None:
             spent["tenant"] = await _tenant_tokens(ctx, state.swarm, state.tenant) + unreported
         for scope, tokens in spent.items():
@@ -47,7 +47,7 @@ async def over_budget(ctx: StepContext, state: SessionState) -> ProviderError | 
 async def _tenant_tokens(ctx: StepContext, swarm: str, tenant: str) -> int:
     tokens, until = ctx.host.tenant_tokens.get(tenant, (0, -math.inf))
     if ambient.monotonic() >= until:
-        tokens, rows = await ctx.host.log.tenant_tokens(swarm, tenant)
+        tokens, rows = await ctx.log.tenant_tokens(swarm, tenant)
         if rows > _QUICK_ROWS:
             ctx.host.tenant_tokens[tenant] = tokens, ambient.monotonic() + rows * _SECONDS_PER_ROW
     return tokens
@@ -56,5 +56,5 @@ async def _tenant_tokens(ctx: StepContext, swarm: str, tenant: str) -> int:
 async def _lineage(ctx: StepContext, state: SessionState) -> list[SessionState]:
     line = [state]
     while parent := line[-1].parent:
-        line.append(await load_state(ctx.host.log, session_stream(parent)))
+        line.append(await load_state(ctx.log, session_stream(parent)))
     return line

@@ -33,7 +33,7 @@ _NOTE = (
 
 async def drop_turns(ctx: StepContext, state: SessionState) -> Changes:
     assert state.turn.ask.replaces
-    turns = _turns_backwards(ctx.host.log, ctx.journal.stream, state.seq)
+    turns = _turns_backwards(ctx.log, ctx.journal.stream, state.seq)
     own = await anext(turns)
     dropped: list[list[ev.Event]] = []
     async for turn in turns:
@@ -120,7 +120,7 @@ class _Effects:
             tool, result = await self._tool(call), results.get(call.call_id)
             if isinstance(tool, Delegate):
                 below = await read_all(
-                    self._ctx.host.log, session_stream(child_of(self._ctx.session, call.call_id))
+                    self._ctx.log, session_stream(child_of(self._ctx.session, call.call_id))
                 )
                 async for each in self.of(below):
                     yield each
@@ -237,7 +237,7 @@ def _is_move_by_code(event: ev.Event) -> bool:
 
 
 async def _stack_at(ctx: StepContext, seq: int) -> list[str]:
-    async for event in read_backwards(ctx.host.log, ctx.journal.stream, seq):
+    async for event in read_backwards(ctx.log, ctx.journal.stream, seq):
         if type(event) is ev.StackChanged:
             return event.stack
     return []

@@ -91,7 +91,7 @@ class LiveExecutor:
     def bans(self, ctx: StepContext, state: SessionState) -> Aggregate[Bans]:
         # A session has no client until its first commit, and a first send may have failed.
         if self._bans is None or (state.seq and self._client != state.client):
-            self._bans = ban_stream(ctx.host.log, state.swarm, state.client)
+            self._bans = ban_stream(ctx.log, state.swarm, state.client)
             self._client = state.client
         return self._bans
 

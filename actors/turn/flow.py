@@ -110,7 +110,7 @@ class TurnFlow:
         agent: AgentDefinition,
         caller: ev.ToolCall | None = None,
     ) -> None:
-        self.agent, self.state, self.caller, self.log = agent, state, caller, ctx.host.log
+        self.agent, self.state, self.caller, self.log = agent, state, caller, ctx.log
         self.settings = ctx.setups.settings(agent, state.turn.ask)
         self._ctx = ctx
         self._scope = caller.call_id if caller else ""
@@ -150,7 +150,7 @@ class TurnFlow:
             await each.offer(self.part(f"{each.name}/offer")) for each in self.agent.capabilities
         ]
         if digest := self.state.turn.ask.client_tools:  # They come last, and so shadow no tool.
-            specs = unpack(await self._ctx.host.log.blob(digest))
+            specs = unpack(await self._ctx.log.blob(digest))
             offers.append(Offer([ClientTool(**each) for each in specs]))
         return offers
 

@@ -15,6 +15,7 @@ from swarmlog.events.log import (
     read_pages,
     session_stream,
 )
+from swarmlog.events.tenant_log import log_for
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.session import fold
 from swarmlog.projections.snapshot import SNAPSHOT_EVERY, Unsaved, to_snapshot
@@ -35,7 +36,7 @@ class Journal:
     """`state` holds only what is on disk. It may lag behind what other processes have written."""
 
     def __init__(self, log: Log, session: str, horizon: Horizon) -> None:
-        self.log, self._session = log, session
+        self.log, self._session = log_for(log, session), session
         self.stream = session_stream(session)
         self.state, self._horizon = SessionState(*horizon), horizon
         self.awake = False

@@ -63,7 +63,7 @@ async def _objection_to_tools(ctx: StepContext, state: SessionState) -> _Objecti
     digest = state.turn.ask.client_tools
     if digest is None or digest in ctx.passed_tools:
         return None
-    texts = tool_texts(unpack(await ctx.host.log.blob(digest)))
+    texts = tool_texts(unpack(await ctx.log.blob(digest)))
     if found := await objection_to_any(ctx, state, texts, ctx.caller(state), limits_rate=True):
         reason = f"{found.reason} (in the check of the front end's tools)"
         return found._replace(reason=reason.strip())
@@ -110,7 +110,7 @@ async def check_merged(ctx: StepContext, state: SessionState) -> Changes:
 
 
 async def _text(ctx: StepContext, messages: Sequence[ev.Message]) -> str:
-    blobs = await file_blobs(ctx.host.log, messages)
+    blobs = await file_blobs(ctx.log, messages)
     return "".join(with_files(each, blobs).text for each in messages)
 
 

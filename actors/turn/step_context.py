@@ -140,6 +140,11 @@ class StepContext(TurnConfig):
     passed_tools: list[str] = field(default_factory=list)
     """The digest, if any, of the front end's tools that last passed the input policies."""
 
+    @property
+    def log(self) -> Log:
+        """Effects use this and not the host's log, since it reaches no other tenant's streams."""
+        return self.journal.log
+
     async def perform(self, plan: Plan) -> Changes:
         return plan if isinstance(plan, list) else await self.executor.perform(self, plan)
 

@@ -79,12 +79,6 @@ def on_tenant_erasure(sql: Sql, tenant: str) -> None:
         sql("UPDATE usage_kinds SET id = ?, tenant = NULL WHERE id = ?", new, kind)
 
 
-def has_usage(sql: Sql, tenant: str | None) -> bool:
-    """Whether the usage tables name the tenant, as they do after its last session has gone."""
-    query = "SELECT 1 FROM usage_kinds WHERE tenant = ? LIMIT 1"
-    return tenant is not None and bool(sql(query, as_bytes(tenant)))
-
-
 def on_redaction(id: int) -> list[str]:
     """The statements that must run when events of this stream are overwritten.
 

@@ -142,7 +142,7 @@ async def unknown_calls(ctx: StepContext, call: Call, flow: TurnFlow) -> list[Un
         session, root = ctx.session, call.state
         while root.parent:
             session = root.parent
-            root = await load_state(ctx.host.log, session_stream(session))
+            root = await load_state(ctx.log, session_stream(session))
         return [
             each.model_dump()
             | {"turn": call.state.turn.number if each.turn == state.turn.number else 0}
@@ -162,7 +162,7 @@ async def _with_descendants(
     """A session, and the children that have not yet handed their unknown calls up to it."""
     yield session, state
     for child in running_children(ctx.setups, state):
-        child_state = await load_state(ctx.host.log, session_stream(child))
+        child_state = await load_state(ctx.log, session_stream(child))
         async for each in _with_descendants(ctx, child, child_state):
             yield each
 

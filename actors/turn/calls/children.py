@@ -50,7 +50,7 @@ def _waits(reply: Reply) -> bool:
 class Child:
     def __init__(self, ctx: StepContext, call: Call, tool: Delegate, host: ChildSessions) -> None:
         self._call, self._tool, self._ctx = call, tool, ctx
-        self._host, self._log = host, ctx.host.log
+        self._host, self._log = host, ctx.log
         self._address = Address(
             child_of(ctx.session, call.id), call.state.client, tool.agent.name, ctx.session
         )

@@ -56,7 +56,7 @@ async def start(ctx: StepContext, call: Call) -> Changes:
 async def reconcile_again(ctx: StepContext, call: Call, earlier: UnknownCall) -> Ended | None:
     """What the call's tool can tell by now of an earlier call of it, whose result was unknown."""
     assert earlier.runner and earlier.arguments is not None
-    log, runners = ctx.host.log, ctx.host.runners
+    log, runners = ctx.log, ctx.host.runners
     has_stopped = not await log.is_alive(earlier.runner) and await log.has_stopped(earlier.runner)
     job = _job(ctx, call)._replace(call_id=earlier.call_id, arguments=earlier.arguments)
     ended = await _reconciled(ctx, call, job._replace(turn=earlier.turn), has_stopped)

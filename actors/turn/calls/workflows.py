@@ -43,7 +43,7 @@ async def advance(ctx: StepContext, call: Call) -> Changes:
     flow = flow or WorkflowFlow(ctx, call)
     changes = await flow.advance(ctx, call)
     if flow.divergence:
-        logger.error("%s", flow.divergence, extra={"session": ctx.session})
+        logger.error("%s", flow.divergence, extra={"session": str(ctx.session)})
         return workflows.halt(call, flow.divergence)
     if flow.is_paused:
         ctx.workflows[call.id] = flow

@@ -90,7 +90,7 @@ def _call(text: str, tools: Collection[str]) -> str | None:
 async def output_schema(ctx: StepContext, state: SessionState) -> Any:
     """What the turn's answer must fit, if anything: the caller's schema, or else the agent's."""
     digest = state.turn.ask.output
-    return unpack(await ctx.host.log.blob(digest)) if digest else ctx.agent(state).output_schema
+    return unpack(await ctx.log.blob(digest)) if digest else ctx.agent(state).output_schema
 
 
 def schema_fault(

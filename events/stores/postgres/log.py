@@ -41,7 +41,6 @@ from swarmlog.events.stores.postgres.schema import (
     open_store,
 )
 from swarmlog.events.stores.projection_schema import (
-    has_usage,
     on_erasure,
     on_redaction,
     on_tenant_erasure,
@@ -328,7 +327,7 @@ class Writer:
                 db.rows(f"SELECT pg_advisory_xact_lock({STORE_LOCK})")
                 # If a try whose answer was lost did commit, this one finds nothing.
                 found = _streams_to_erase(db, client, streams, tenant)
-                if found or has_usage(_sql_of(db), tenant):
+                if found or tenant is not None:
                     checks: Request = [(each.check, []) for each in redactions]
                     if refusal := _as_stored(db, [checks]).refusals[0]:
                         raise refusal

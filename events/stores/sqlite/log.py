@@ -26,7 +26,6 @@ from swarmlog.events.stores.group_commit import (
     StreamWrite,
 )
 from swarmlog.events.stores.projection_schema import (
-    has_usage,
     on_erasure,
     on_redaction,
     on_tenant_erasure,
@@ -255,7 +254,7 @@ def delete(
 ) -> list[str]:
     with _atomically(db):
         erased = _streams_to_erase(db, client, streams, tenant)
-        if not (erased or has_usage(_sql_of(db), tenant)):
+        if not erased and tenant is None:
             return []
         if refusal := _write(db, [[(each.check, []) for each in redactions]])[0]:
             raise refusal

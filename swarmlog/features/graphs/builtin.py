@@ -83,6 +83,11 @@ def _topic(run: GraphRun) -> str:
 
 
 async def analyze(run: GraphRun) -> None:
+    if run.flow.state.tenant is not None:
+        raise SwarmlogError(
+            "A tenant's session cannot make a plan, since the folder and its plans are common to "
+            "all tenants. Use a session with no tenant."
+        )
     await list_files(run)
     if run.options.check:
         _, run.output = await sandbox_tools.check(run)
