@@ -345,7 +345,7 @@ async def test_logger_and_process_id(configure, session, ledger):
 
 @covers("CC_LOGGER_ENABLE_LOG", "CC_LOGGER_ENABLE_INFO", "CC_LOGGER_ENABLE_DEBUG")
 async def test_what_is_logged(configure, runtime, tmp_path):
-    marks = {"LOG": "started with a", "INFO": "scripted replied", "DEBUG": "a private word"}
+    marks = {"LOG": "started with a", "INFO": "Clerk replied", "DEBUG": "a private word"}
     for level in marks:
         path, session = tmp_path / level, fresh(runtime)
         switches = {f"CC_LOGGER_ENABLE_{each}": each == level for each in marks}
