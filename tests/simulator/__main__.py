@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import itertools
+import multiprocessing
 import os
 import sys
 import time
@@ -20,7 +21,8 @@ def outcomes(seed, jobs, bug):
     seeds = (f"{seed}.{number}" for number in itertools.count())
     if jobs == 1:
         yield from (episode(each, bug) for each in seeds)
-    with ProcessPoolExecutor(jobs) as pool:
+    # A process that is not forked cannot import a function from a package's `__main__`.
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
         running = deque(pool.submit(episode, next(seeds), bug) for _ in range(2 * jobs))
         while True:
             running.append(pool.submit(episode, next(seeds), bug))
