@@ -31,14 +31,14 @@ class _Exchange:
     message: UiMessage | None = None
 
 
-class Placement(NamedTuple):
+class MessagePlace(NamedTuple):
     replaces: int | None
     """The turn whose message the new one replaces, or None if it is appended."""
     unsent: list[UiMessage]
     """The user's messages just before the new one that have not reached the log."""
 
 
-class Comparison:
+class HistoryComparison:
     """
     Args:
         backwards: What was said on the session's branch, newest first. It is read as far as needed.
@@ -54,11 +54,11 @@ class Comparison:
         """The answers that have been read, and whose message has not."""
         self._redacted: dict[str, str] = {}
 
-    async def placement(self, earlier: Sequence[UiMessage]) -> Placement:
+    async def placement(self, earlier: Sequence[UiMessage]) -> MessagePlace:
         """Where a message goes that follows these."""
         greeting, theirs = _exchanges(earlier)
         if not earlier:
-            return Placement(None, [])
+            return MessagePlace(None, [])
         end = max((at + 1 for at, each in enumerate(theirs) if each.answers), default=0)
         answered, unanswered = theirs[:end], theirs[end:][-_MOST_UNANSWERED:]
         ours = await self._log(most := len(theirs) + _MARGIN)
@@ -76,10 +76,10 @@ class Comparison:
             elif each.message:
                 unsent.append(each.message)
         if matched is None or after >= len(ours):
-            return Placement(None, unsent)
+            return MessagePlace(None, unsent)
         # An edit replaces a whole turn, and would take an earlier message of it along.
         is_merged = after > 0 and ours[after - 1].turn == ours[after].turn
-        return Placement(None if is_merged else ours[after].turn or None, unsent)
+        return MessagePlace(None if is_merged else ours[after].turn or None, unsent)
 
     async def has_last(self, messages: Sequence[UiMessage]) -> bool:
         """Whether the log ends with the last of these, as many times over as they do."""

@@ -40,7 +40,7 @@ class _Lenient(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True)
 
 
-class _Part(_Lenient):
+class _ContentPart(_Lenient):
     type: str
 
     @field_validator("type")
@@ -53,7 +53,7 @@ class _Part(_Lenient):
 
 class _ChatMessage(_Lenient):
     role: Literal["user", "assistant", "system", "developer", "tool", "function"]
-    content: str | list[_Part] | None = None
+    content: str | list[_ContentPart] | None = None
 
 
 class _StreamOptions(_Lenient):

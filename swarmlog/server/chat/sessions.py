@@ -22,7 +22,7 @@ from swarmlog.projections.loading import load_branch
 from swarmlog.projections.state import SessionState
 from swarmlog.sending import FromChatUi, as_edit, private_of
 from swarmlog.server.access import SessionAccess
-from swarmlog.server.chat.comparison import Comparison, Said
+from swarmlog.server.chat.comparison import HistoryComparison, Said
 from swarmlog.server.chat.messages import UiMessage
 
 
@@ -58,9 +58,9 @@ class ChatSession:
             return [each for _, each in await log.find_all(ev.send_key(prefix), self.stream)]
 
     @asynccontextmanager
-    async def comparison(self) -> AsyncIterator[Comparison]:
+    async def comparison(self) -> AsyncIterator[HistoryComparison]:
         async with aclosing(self._said_backwards()) as said:
-            yield Comparison(said, self._redacted)
+            yield HistoryComparison(said, self._redacted)
 
     async def send(
         self,
