@@ -50,7 +50,7 @@ class _Verdict(BaseModel):
     by: str | None = Field(None, min_length=1, max_length=1024)
 
 
-class _Span(NamedTuple):
+class _TurnRange(NamedTuple):
     """What a run streams."""
 
     first: int
@@ -76,10 +76,10 @@ async def run(request: Request, context: Context, rights: CallerRights, client: 
     thread = checked_id(given.thread_id, "threadId")
     access = await SessionAccess.to(context.runtime, rights, thread, client, new=True)
     chat = ChatSession(access)
-    span = await _Run(request, context, chat, given).begin()
+    streamed = await _Run(request, context, chat, given).begin()
     agents = context.runtime.swarm.everyone.values()
     own = {e.name for agent in agents for e in agent.tools.values() if e.external == "client"}
-    events = _events(chat, span, RunEvents(given, rights, own))
+    events = _events(chat, streamed, RunEvents(given, rights, own))
     return streams.response(events, context.metrics.streams, opening="")
 
 
@@ -92,7 +92,7 @@ class _Run:
         self._request, self._context, self._chat, self._given = request, context, chat, given
         self._by = chat.rights.client or "token"
 
-    async def begin(self) -> _Span:
+    async def begin(self) -> _TurnRange:
         chat, given = self._chat, self._given
         state, tools = await chat.state(), await self._tools()
         waits = {each.call_id: each for each in pending_calls(chat.id, state, state.turn)}
@@ -112,15 +112,15 @@ class _Run:
             await self._deny(left)
         if wait:
             last = own.turn if own else state.last_accepted
-            return _Span(wait.turn, last, wait.seq, own)
+            return _TurnRange(wait.turn, last, wait.seq, own)
         if own:
-            return _Span(own.turn, own.turn, 0, own)
+            return _TurnRange(own.turn, own.turn, 0, own)
         if not state.turn.is_open:
             raise InvalidRequest(
                 "The run has nothing to do. End `messages` with the user's message, or with the "
                 "result of a call that waits."
             )
-        return _Span(state.turn.number, state.last_accepted, state.seq if waits else 0)
+        return _TurnRange(state.turn.number, state.last_accepted, state.seq if waits else 0)
 
     async def _tools(self) -> Blob | None:
         tools = [(e.name, e.description, e.parameters) for e in self._given.tools or ()]
@@ -257,17 +257,19 @@ def _result_text(message: ag.ToolMessage) -> str:
     return f"The tool failed: {message.error}\n{content}".strip() if message.error else content
 
 
-async def _events(chat: ChatSession, span: _Span, run: RunEvents) -> AsyncGenerator[str, None]:
+async def _events(
+    chat: ChatSession, streamed: _TurnRange, run: RunEvents
+) -> AsyncGenerator[str, None]:
     encode = EventEncoder().encode
     yield "".join(map(encode, run.started()))
     try:
         reply = None
-        async with aclosing(_turns(chat, span)) as turns:
+        async with aclosing(_turns(chat, streamed)) as turns:
             async for turn in turns:
                 async with aclosing(chat.chunks(turn)) as chunks:
                     async for chunk in chunks:
                         reply = chunk.reply or reply
-                        is_new = chunk.reply or chunk.seq > span.after
+                        is_new = chunk.reply or chunk.seq > streamed.after
                         if is_new and (events := "".join(map(encode, run.take(chunk)))):
                             yield events
                 if reply and reply.status == "waiting":
@@ -279,8 +281,8 @@ async def _events(chat: ChatSession, span: _Span, run: RunEvents) -> AsyncGenera
     yield "".join(map(encode, ending))
 
 
-async def _turns(chat: ChatSession, span: _Span) -> AsyncGenerator[Accepted, None]:
-    async for turn in chat.turns(span.first, span.last - bool(span.own)):
+async def _turns(chat: ChatSession, streamed: _TurnRange) -> AsyncGenerator[Accepted, None]:
+    async for turn in chat.turns(streamed.first, streamed.last - bool(streamed.own)):
         yield turn
-    if span.own:
-        yield span.own
+    if streamed.own:
+        yield streamed.own
