@@ -56,6 +56,7 @@ class Consumer:
         reader: Gives what reads a stream's events from the log and delivers them.
         longest_pause: The seconds up to which the pause between attempts doubles.
         suspects: Those of this process, if the deliveries run users' code.
+        is_awaited: Whether turns wait for the deliveries, which then cannot wait for a suspect.
     """
 
     def __init__(
@@ -66,8 +67,9 @@ class Consumer:
         reader: Callable[[str], Deliver],
         longest_pause: float,
         suspects: Suspects | None = None,
+        is_awaited: bool = False,
     ) -> None:
-        self.name, self._suspects = name, suspects
+        self.name, self._suspects, self._is_awaited = name, suspects, is_awaited
         self._log, self._table, self._owner = log, log.deliveries, owner
         self._reader, self._longest_pause = reader, longest_pause
         self._workers: dict[str, asyncio.Task[None]] = {}
@@ -250,24 +252,24 @@ class Consumer:
                 return False
             if self._suspects and (was_cut_off or each.error == _CUT_OFF) and not is_alone:
                 return await self._deliver_alone(self._suspects, due, read_back)
-            if was_cut_off or each.error == _CUT_OFF or ambient.monotonic() < self._wary_until:
-                each = each._replace(attempts=each.attempts + was_cut_off, error=_UNANSWERED)
-                await self._table.note(each)
-            kept = self._kept.get(each.stream, {})
-            deliver = kept.get(each.id) or self._committing.get(each.id) or read_back
-            try:
-                beside = None if is_alone else self._suspects
-                async with beside.other_work() if beside else nullcontext():
+            beside = None if is_alone or self._is_awaited else self._suspects
+            async with beside.other_work() if beside else nullcontext():
+                if ambient.monotonic() > stale:  # The wait for a suspect's last try counts too.
+                    break
+                if was_cut_off or each.error == _CUT_OFF or ambient.monotonic() < self._wary_until:
+                    each = each._replace(attempts=each.attempts + was_cut_off, error=_UNANSWERED)
+                    await self._table.note(each)
+                kept = self._kept.get(each.stream, {})
+                deliver = kept.get(each.id) or self._committing.get(each.id) or read_back
+                try:
                     if not await self._attempt(deliver, each):
                         break
-            except Exception as error:
-                await self._put_off(each, error)
-                return False
+                except Exception as error:
+                    await self._put_off(each, error)
+                    return False
             self._kept_count -= bool(kept.pop(due.popleft().id, None))
             self._delivered.setdefault(each.stream, set()).add(each.id)
             self._deleting = self._deleting or _task(self._keep_deleting())
-            if ambient.monotonic() > stale:
-                break
         return True
 
     async def _deliver_alone(

@@ -132,8 +132,9 @@ class HookConsumers:
 
         if receiver not in self._consumers:
             name = stream_name("hook", self._swarm, receiver)
+            is_awaited = receiver in ADAPTERS  # An adapter's `get` waits for its `set`.
             self._consumers[receiver] = Consumer(
-                self._log, name, self._owner, reader, LONGEST_PAUSE, self._suspects
+                self._log, name, self._owner, reader, LONGEST_PAUSE, self._suspects, is_awaited
             )
         return self._consumers[receiver]
 

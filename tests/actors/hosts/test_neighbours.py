@@ -198,3 +198,51 @@ def test_a_hook_that_kills_the_process_before_any_turn_fails_no_other_turn(tmp_p
     for crash in [*["transform_input", "default_agent"] * 3, "no"]:
         printed = subprocess.check_output([sys.executable, "-c", CRASHING, tmp_path / "log", crash])
     assert printed == b"done\n"
+
+
+LAST_TRY = """
+import asyncio, os, sys
+from types import SimpleNamespace
+from swarmlog import Agent, Hooks, Policy, Runtime, Settings, State, Swarm
+
+store, run = sys.argv[1:]
+entered, go, heard = asyncio.Event(), asyncio.Event(), []
+
+async def check(ctx):
+    if run == "crash":
+        os._exit(0)
+    entered.set()
+    await go.wait()
+    await ctx.state("written").set(1)
+    return await ctx.state("read").get() == 0
+
+async def main():
+    adapter = SimpleNamespace(get=lambda default: default, set=lambda value: None)
+    hooks = Hooks(state_adapter=adapter, on_event=lambda event: heard.append(event.type))
+    swarm = Swarm(
+        "s",
+        [Agent("a", "mock/echo")],
+        states=[State(name, 0, "client") for name in ("written", "read")],
+        policies=[Policy("p", check_input=check)],
+        hooks=hooks,
+        settings=Settings(tool_timeout=8),
+    )
+    async with Runtime(swarm, store, "inline") as runtime:
+        other = runtime.session("other")
+        if run == "first":
+            return await other.add_message("Hello.")
+        suspect = asyncio.create_task(runtime.session("suspect").send("Hello.", key="k"))
+        await asyncio.wait_for(entered.wait(), 20)
+        await other.emit("secret")
+        await runtime.erase(session="other")
+        go.set()
+        print((await suspect).status, "custom" in heard)
+
+asyncio.run(main())
+"""
+
+
+def test_a_last_try_reaches_its_adapter_and_what_is_erased_meanwhile_is_not_told(tmp_path):
+    for run in ["first", "crash", "crash", "crash", "last"]:
+        printed = subprocess.check_output([sys.executable, "-c", LAST_TRY, tmp_path / "log", run])
+    assert printed == b"done False\n"
