@@ -25,6 +25,8 @@ SMALL_BYTES = 4 * 2**20
 
 _SEQUENCES = (list, tuple, Set, deque, range, ValuesView)
 _PIECE = 2**20
+_MIN_ROWS = 100
+"""Each column costs a turn of Python's loop, so a tree of small lists must not count as tables."""
 
 
 class Size(NamedTuple):
@@ -80,7 +82,7 @@ def measure(value: object, most: int = sys.maxsize, binary: bool = True) -> Size
 def _columns(rows: list[Any], entries: int) -> list[list[Any]] | None:
     """A table's values by key. Its keys are then counted once, and a column mostly has one type."""
     first = rows[0]
-    if len(first) >= len(rows) or entries != len(first) * len(rows):
+    if len(rows) < _MIN_ROWS or entries != len(first) * len(rows):
         return None
     if type(first) is not dict or set(map(type, first)) == {str}:
         keys = first if type(first) is dict else range(len(first))

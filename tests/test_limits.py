@@ -408,7 +408,7 @@ def test_a_row_has_the_size_that_the_manual_gives(row):
     ],
 )
 def test_a_table_has_the_size_of_its_rows(kinds):
-    table, sizes = kinds * 9, [measure(each) for each in kinds * 9]
+    table, sizes = kinds * 100, [measure(each) for each in kinds * 100]
     assert measure(table).bytes == 16 + sum(8 + each.bytes for each in sizes)
     assert measure(table).nesting == 1 + max(each.nesting for each in sizes)
 
