@@ -1,9 +1,13 @@
 """Converting a typed state's values to the plain data that is stored, and back."""
 
+import dataclasses
+import math
+from collections import deque
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from swarmlog.definitions.checks import problems
@@ -32,10 +36,10 @@ class StateType:
             raise InvalidRequest(f"{subject} does not fit its type. {faults}") from None
         except (PydanticSerializationError, TypeError, ValueError, RecursionError) as error:
             raise InvalidRequest(f"{subject} cannot be stored: {error}.") from None
-        if not self._is_same(back, value):
+        if not _is_same(back, value):
             raise InvalidRequest(
                 f"{subject} would not come back from JSON as it is. Give each part of it an exact "
-                "type, and keep secrets and subclasses out of it."
+                "type, and keep secrets, subclasses and excluded fields out of it."
             )
         return plain
 
@@ -56,9 +60,29 @@ class StateType:
         """Stored data has a date as text, which even a strict type must take."""
         return self._adapter.validate_python(value, strict=False, by_alias=True, by_name=True)
 
-    def _is_same(self, one: object, other: object) -> bool:
-        """Objects that differ only in their private attributes count as the same."""
-        if one == other:
-            return True
-        fields = [self._adapter.dump_python(each, warnings=False) for each in (one, other)]
-        return type(one) is type(other) and bool(fields[0] == fields[1])
+
+def _is_same(one: Any, other: Any) -> bool:
+    """As `==`, but for private attributes, NaN, and the hour that a change of clocks repeats."""
+    if one == other:
+        return True
+    match one, other:
+        case float(), float():
+            return math.isnan(one) and math.isnan(other)
+        case datetime(), datetime():
+            return one.isoformat() == other.isoformat()
+        case dict(), dict():
+            return one.keys() == other.keys() and all(_is_same(one[k], other[k]) for k in one)
+        case _ if type(one) is not type(other):
+            return False
+        case ((list() | tuple() | deque()), _):
+            return len(one) == len(other) and all(map(_is_same, one, other))
+    return _fields(one) is not None and _is_same(_fields(one), _fields(other))
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, BaseModel):
+        declared = {name: getattr(value, name) for name in type(value).model_fields}
+        return declared | (value.model_extra or {})
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    return None

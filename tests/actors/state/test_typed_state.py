@@ -1,10 +1,11 @@
 """`State(type=)` gives its values back as that type, to whoever asks."""
 
 import pickle
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any, TypedDict
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
@@ -31,6 +32,12 @@ class Cart(BaseModel, strict=True):
 
 class BigCart(Cart):
     boxes: int = 1
+
+
+class Visit(BaseModel):
+    at: datetime | None = None
+    cost: int = Field(0, exclude=True)
+    _cached: int = 0
 
 
 class Line(TypedDict):
@@ -85,6 +92,7 @@ async def test_tools_hooks_and_handles_get_the_type_also_after_a_restart(kind, s
         (dict[int, tuple[date, Decimal]], {1: (date(2027, 1, 1), Decimal(2))}),
         (list[Line], [{"price": Decimal("1.50")}]),
         (float, float("inf")),
+        (list[float], [float("nan")]),
         (str, "half \ud83d"),
         (Cart | None, CART),
     ],
@@ -101,6 +109,7 @@ async def test_a_value_comes_back_as_it_was(kind, value):
         (Decimal, "much", "does not fit its type"),
         (Cart, CART.model_copy(update={"due": "soon"}), "Field 'due'"),
         (Cart, BigCart(**CART.model_dump(by_alias=True)), "would not come back"),
+        (Visit, Visit(cost=1), "would not come back"),
         (SecretStr, SecretStr("key"), "would not come back"),
         (dict[str, Any], {"on": date(2027, 1, 1)}, "would not come back"),
         (bytes, b"\xff", "cannot be stored"),
@@ -146,3 +155,12 @@ async def test_an_adapter_may_give_the_type(store):
 
 def test_a_set_is_stored_alike_in_every_process():
     assert State("it", set("fedcba"), type=set[str]).default == list("abcdef")
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+async def test_a_time_in_the_repeated_hour_and_a_private_attribute_are_no_obstacle(fold):
+    visit = Visit(at=datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=fold))
+    visit._cached = 1
+    state = tool_context(states=[State("it", type=list[Visit])]).state("it")
+    [stored] = await state.set([visit])
+    assert stored.at.timestamp() == visit.at.timestamp()
