@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from swarmlog.definitions.signature import (
     read_docstring,
     takes_context,
     underlying,
+    with_integers,
 )
 from swarmlog.events.errors import ConfigurationError, safe_to_store
 from swarmlog.events.plain import MAX_NESTING, to_plain, to_text
@@ -21,6 +23,7 @@ from swarmlog.events.plain import MAX_NESTING, to_plain, to_text
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
 _WRAPPERS = ("parameters", "input_schema", "inputSchema", "function")
 """The keys under which providers' descriptions of a whole tool hold its schema."""
+_OF_AN_OBJECT = {"type", "properties", "required", "additionalProperties", "$ref", *_COMBINATORS}
 
 
 class GivenSignature:
@@ -40,6 +43,13 @@ class GivenSignature:
         self.description, _ = read_docstring(underlying(function), self.contexts)
         filled = function.keywords if isinstance(function, partial) else {}
         self._own = {*filled, *(e.name for e in parameters if e.kind is not e.VAR_KEYWORD)}
+        self._merged = {"type": "object", "properties": properties}
+        self._own_defaults = {
+            e.name: e.default
+            for e in parameters
+            if e.name in self.names and e.default is not e.empty
+        }
+        """An approval function must be shown the value that the tool will use."""
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
         for each in parameters:
             if each.kind is each.VAR_KEYWORD or each.name in self.contexts:
@@ -78,7 +88,9 @@ class GivenSignature:
             if name not in self.names and (name in self._own or not self._takes_any):
                 raise InvalidArguments(f"Unknown argument '{name}'. Leave it out.")
         copy: dict[str, Any] = to_plain(arguments)  # The tool may change what it is given.
-        return copy
+        with suppress(AttributeError, LookupError, TypeError):  # A reference is no plain path.
+            copy = with_integers(copy, self._merged, self.schema)
+        return self._own_defaults | copy
 
 
 def _checked(given: Mapping[str, Any], subject: str) -> dict[str, Any]:
@@ -90,6 +102,10 @@ def _checked(given: Mapping[str, Any], subject: str) -> dict[str, Any]:
     if "properties" not in given and (key := next(filter(given.get, _WRAPPERS), None)):
         raise ConfigurationError(
             f"{subject} describes a whole tool. Give only the schema inside its '{key}'."
+        )
+    if given and _OF_AN_OBJECT.isdisjoint(given):
+        raise ConfigurationError(
+            f"{subject} describes no object. Put the arguments' schemas under 'properties'."
         )
     try:
         schema: dict[str, Any] = to_plain(given)

@@ -381,6 +381,23 @@ def has_flag_for_number(value: Any, schema: Any, root: _Schema) -> bool:
     )
 
 
+def with_integers(value: Any, schema: Any, root: _Schema) -> Any:
+    """JSON Schema takes 2.0 for an integer, which `range` or an index does not."""
+    if not isinstance(value, float | list | dict):
+        return value
+    branches = list(_branches(schema, root))
+    if isinstance(value, float):
+        types = [each.get("type") for each in branches]
+        listed = {name for each in types for name in (each if type(each) is list else [each])}
+        is_integer = value.is_integer() and "integer" in listed and "number" not in listed
+        return int(value) if is_integer else value
+    if len(fitting := _fitting(value, branches)) != 1:
+        return value
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    inner = {key: with_integers(item, _inner(fitting[0], key), root) for key, item in items}
+    return inner if isinstance(value, dict) else [*inner.values()]
+
+
 def _inner(branch: _Schema, key: int | str) -> Any:
     """The schema of a list's item or of an object's field."""
     if isinstance(key, int):

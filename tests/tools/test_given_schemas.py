@@ -90,6 +90,7 @@ async def test_an_approval_function_gets_the_arguments(rule, arguments, status):
         ({"type": "array"}, "must have the type 'object'"),
         ({"properties": {"a": {"type": "text"}}}, r"At \$.properties.a.type"),
         ({"properties": {"a": {"pattern": "("}}}, "regex"),
+        ({"city": {"type": "string"}}, "under 'properties'"),
         ({"required": "a"}, r"At \$.required"),
         ({"properties": {"a": {"$ref": "#/$defs/gone"}}}, "refers to #/.defs/gone"),
         ({"$ref": "#/parts/a", "parts": {"a": {"items": {"$ref": "b.json"}}}}, "refers to b.json"),
@@ -141,3 +142,20 @@ def test_the_schema_is_copied():
     made = tool(echo, parameters=schema)
     schema["properties"].clear()
     assert made.schema == {"type": "object", "properties": {"a": {"type": "string"}}}
+
+
+async def test_an_integer_arrives_as_one(result_of):
+    whole = {"type": ["integer", "null"]}
+    properties = {"n": whole, "x": {"type": "number"}, "all": {"type": "array", "items": whole}}
+    made = tool(echo, parameters={"properties": properties})
+    result = await result_of(made, {"n": 2.0, "x": 2.0, "all": [3.0]})
+    assert result.content == '{"n": 2, "x": 2.0, "all": [3]}'
+
+
+async def test_an_approval_function_gets_the_default_that_the_tool_will_use():
+    @tool(parameters=SCHEMA, approval=lambda amount: amount > 10)
+    def pay(amount=100, **arguments): ...
+
+    model = ScriptedModel([call("pay", **{"order-id": "7"}), "Done."])
+    async with Runtime(Agent("a", model, tools=[pay]), ":memory:", "inline") as runtime:
+        assert (await runtime.session("s").send("Go")).status == "waiting"

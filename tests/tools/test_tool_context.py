@@ -89,3 +89,11 @@ async def test_it_refuses_what_a_runtime_would():
         await ctx.state("total").update(lambda _: ctx.state("total").set(1))
     with pytest.raises(InvalidRequest, match="own event types"):
         ctx.emit("message")
+
+
+async def test_a_sync_tool_reads_and_writes_in_a_thread():
+    def count(ctx: ToolContext) -> dict:
+        ctx.memory.write(seen=1)
+        return asyncio.run(ctx.memory.read())
+
+    assert await asyncio.to_thread(count, tool_context()) == {"seen": 1}
