@@ -3,7 +3,8 @@
 First the same turns are run in one tenant and spread over N, by turns, each time on a new store.
 Then a quiet tenant's turn is timed, alone and while another has a flood of callers, each of which
 sends again at once, or a second after a refusal. There the model takes its time, as a real one
-does. Prints one JSON line.
+does. The flood has saturated the runtime only if its own turns take well over the model's time:
+see `flood_turn_ms`. Prints one JSON line.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from swarmlog.testing import ModelRequest, ScriptedModel
 AT_ONCE = 100
 
 
-def swarm_of(model_seconds: float, limit: int | None) -> Swarm:
+def swarm_of(model_seconds: float, limit: int | None, at_once: int | None = None) -> Swarm:
     async def instructions(ctx: TurnContext) -> str:
         return f"{ctx.tenant}"
 
@@ -30,7 +31,7 @@ def swarm_of(model_seconds: float, limit: int | None) -> Swarm:
         await asyncio.sleep(model_seconds)
         return request.system
 
-    agent = Agent("desk", ScriptedModel(reply), instructions=instructions)
+    agent = Agent("desk", ScriptedModel(reply), instructions=instructions, max_concurrency=at_once)
     return Swarm("bench", [agent], settings={"max_tenant_turns": limit})
 
 
@@ -54,7 +55,7 @@ async def turns_per_second(given: argparse.Namespace, tenants: int, store: Path)
 
 
 async def under_a_flood(given: argparse.Namespace, store: Path) -> dict[str, Any]:
-    counts = Counter[str]()
+    counts, flood_seconds = Counter[str](), list[float]()
 
     async def quiet_ms(session: str) -> float:
         times = []
@@ -68,13 +69,15 @@ async def under_a_flood(given: argparse.Namespace, store: Path) -> dict[str, Any
         await asyncio.sleep(number / given.flood)
         while True:
             try:
+                began = time.perf_counter()
                 await turn(runtime, "loud", f"s{number}")
+                flood_seconds.append(time.perf_counter() - began)
                 counts["flood_turns"] += 1
             except Overloaded:
                 counts["flood_refusals"] += 1
                 await asyncio.sleep(1)
 
-    swarm = swarm_of(given.model_seconds, given.max_tenant_turns)
+    swarm = swarm_of(given.model_seconds, given.max_tenant_turns, given.max_concurrency)
     async with Runtime(swarm, store, given.runtime, drain=0) as runtime:
         alone = await quiet_ms("alone")
         callers = [asyncio.create_task(flood(each)) for each in range(given.flood)]
@@ -86,6 +89,7 @@ async def under_a_flood(given: argparse.Namespace, store: Path) -> dict[str, Any
             each.cancel()
         await asyncio.wait(callers)
     times = {"alone_ms": round(alone, 1), "flooded_ms": round(flooded, 1)}
+    times["flood_turn_ms"] = round(median(flood_seconds or [0]) * 1000, 1)
     return times | {"slowdown": round(flooded / alone, 2), **counts}
 
 
@@ -108,6 +112,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=11, help="the quiet tenant's turns")
     parser.add_argument("--model-seconds", type=float, default=1.0, help="during the flood")
     parser.add_argument("--max-tenant-turns", type=int)
+    parser.add_argument("--max-concurrency", type=int, help="the agent's, during the flood")
     parser.add_argument("--runtime", choices=("ray", "inline"), default="ray")
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(asyncio.run(measure(parser.parse_args(), Path(folder)))))

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from swarmlog.actors.agent.attempts import Attempts, Ended, Work, ended_with
 from swarmlog.actors.agent.emitted import Emitted
 from swarmlog.actors.agent.pacing import Pace, TextBuffer
 from swarmlog.actors.agent.questions import Questions
+from swarmlog.actors.fair_queue import FairQueue
 from swarmlog.actors.remote import Locate, on_loop
 from swarmlog.actors.requests import Private
 from swarmlog.actors.state.access import ToolAccess
@@ -72,8 +73,7 @@ class AgentHost:
         self._held: dict[str, tuple[ToolAccess, Attached, Emitted]] = {}
         """Each call's state changes, files and events, which are stored with its result."""
         self._services: dict[str, Any] = {}
-        limit = self._agent.max_concurrency
-        self._concurrency = asyncio.Semaphore(limit) if limit else nullcontext()
+        self._model_calls = FairQueue(self._agent.max_concurrency)
         self._resources: Any = None
         self._closing = asyncio.Event()
 
@@ -121,9 +121,8 @@ class AgentHost:
     async def _complete(self, job: ModelJob, pace: Pace | None, progress: OnText) -> Answered:
         buffer = pace and TextBuffer(progress, pace)
         on_text = buffer.add if buffer else progress
-        asking = partial(
-            complete_with_retries, self._agent, self._connections, job, on_text, self._concurrency
-        )
+        slot = self._model_calls.slot(job.tenant)
+        asking = partial(complete_with_retries, self._agent, self._connections, job, on_text, slot)
         try:
             with traces.under(job.trace):  # The model may be the user's own.
                 answered: Answered = await user_code.call(asking)

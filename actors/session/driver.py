@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import Context
 from dataclasses import dataclass, replace
 
@@ -39,6 +39,7 @@ from swarmlog.events.errors import (
     SwarmlogError,
 )
 from swarmlog.events.log import Conflict
+from swarmlog.events.tenants import tenant_of
 from swarmlog.projections.state import SessionState, Turn, debounced_until
 from swarmlog.tracing import traces
 
@@ -66,6 +67,8 @@ class Driver:
         self.jobs: dict[Step, asyncio.Task[None]] = {}
         """The task of each step whose effect is running."""
         self._lock = asyncio.Lock()
+        tenant = tenant_of(session)
+        self._share = nullcontext() if tenant is None else host.tenant_commits.of(tenant)
         self._dead_owner: str | None = None
         self._blocked: tuple[tuple[Step, str], ...] = ()
         self._prepared: Prepared | None = None
@@ -118,8 +121,10 @@ class Driver:
                 if refresh or not self.journal.awake or self.journal.in_doubt:
                     await self._catch_up()
                 first = await opening() if opening and not self.state.seq else None
-                while decision is None:
-                    decision = await self._try_to_commit(Open(first, command) if first else command)
+                command = Open(first, command) if first else command
+                async with self._share:  # No user's code runs here, so none can wait for itself.
+                    while decision is None:
+                        decision = await self._try_to_commit(command)
                 self._is_behind = False
                 return decision
             finally:

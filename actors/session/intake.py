@@ -276,7 +276,7 @@ async def _transcript(
         )
     heard = ModelMessage("user", "", files=(ModelFile(upload.name, media_type, upload.data),))
     request = ModelRequest(agent.name, model, "", [heard], purpose=TRANSCRIPTION)
-    job = ModelJob.of(request, choice, settings)
+    job = ModelJob.of(request, choice, settings, tenant=tenant_of(ctx.session))
     try:
         return (await ctx.ask_agent(agent, AgentHost.consult, job)).completion.text
     except ProviderError as error:

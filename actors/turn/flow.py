@@ -440,7 +440,7 @@ class TurnFlow:
             number = self.state.replies + 1
             request = consultation(stored | {"prompt": sent})._replace(number=number)
             whole = choice._replace(options=chosen, has_own_key=agent.has_own_key)
-            job = ModelJob.of(request, whole, settings)
+            job = ModelJob.of(request, whole, settings, tenant=self.state.tenant)
             try:
                 name, completion = await ctx.ask_agent(agent, AgentHost.consult, job)
             except ProviderError as error:

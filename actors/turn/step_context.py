@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from swarmlog.actors.agent.host import AgentHost
 from swarmlog.actors.aggregate import Aggregate
+from swarmlog.actors.fair_queue import COMMITS_AT_ONCE, TenantLimits
 from swarmlog.actors.feed.hook_consumers import HookConsumers
 from swarmlog.actors.remote import ActorLost, Remote
 from swarmlog.actors.requests import Private
@@ -116,6 +117,7 @@ class HostContext:
     consumers: HookConsumers | None = None
     """A replay has none, since it tells no hook."""
     suspects: Suspects = field(default_factory=Suspects)
+    tenant_commits: TenantLimits = field(default_factory=lambda: TenantLimits(COMMITS_AT_ONCE))
     tenant_tokens: dict[str, tuple[int, float]] = field(default_factory=dict)
     """For each large tenant, the tokens that it has used, and when they are to be summed again."""
 

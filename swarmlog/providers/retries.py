@@ -51,12 +51,18 @@ class ModelJob(NamedTuple):
     tries: RetryPolicy
     trace: str | None = None
     """The span under which an instrumented client's own spans go."""
+    tenant: str | None = None
 
     @classmethod
     def of(
-        cls, request: ModelRequest, choice: Choice, settings: Settings, trace: str | None = None
+        cls,
+        request: ModelRequest,
+        choice: Choice,
+        settings: Settings,
+        trace: str | None = None,
+        tenant: str | None = None,
     ) -> "ModelJob":
-        return cls(request, choice, RetryPolicy.of(settings), trace)
+        return cls(request, choice, RetryPolicy.of(settings), trace, tenant)
 
 
 class Answered(NamedTuple):

@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from swarmlog import Agent, Overloaded, Runtime
+from swarmlog.actors.fair_queue import COMMITS_AT_ONCE
+from swarmlog.events.tenants import tenant_of_stream
 from swarmlog.server import Caller, create_app
 from swarmlog.testing import ScriptedModel
-from tests.puppet import arrival, held, said, script, use
+from tests.puppet import arrival, held, said, script, until, use
 from tests.tenants.app import make
 from tests.tenants.surface import listed
 from tests.tenants.test_tenants import http_to
@@ -71,6 +73,61 @@ async def test_messages_keep_their_order_while_the_store_is_asked(location):
             await session.wait()
         await asyncio.gather(*map(session.send, "abcd"))
         assert [text for role, text in await said(session) if role == "user"][3:] == [*"abcd"]
+
+
+async def test_a_floods_backlog_is_not_ahead_of_another_tenants_commit(monkeypatch):
+    async def slow_append(*appends):
+        writing.append(tenant_of_stream(appends[0].stream))
+        await disk.wait()
+        await append(*appends)
+
+    writing, disk = [], asyncio.Event()
+    async with Runtime(Agent("desk", "mock/echo"), ":memory:", "inline") as runtime:
+        log = (await runtime._ref.hosting().locate("")).host.log
+        append = log.append
+        monkeypatch.setattr(log, "append", slow_append)
+        ids = map(str, range(2 * COMMITS_AT_ONCE))
+        loud = asyncio.gather(*(runtime.tenant("loud").session(id).send("Hi.") for id in ids))
+        await until(lambda: len(writing) >= COMMITS_AT_ONCE)
+        quiet = asyncio.create_task(runtime.tenant("quiet").session("s1").send("Hi."))
+        await until(lambda: "quiet" in writing)
+        ahead = writing.count("loud")
+        disk.set()
+        assert {each.status for each in (*await loud, await quiet)} == {"done"}
+        assert ahead == COMMITS_AT_ONCE
+
+
+async def test_a_tenant_that_waits_for_a_slow_model_is_not_held_back():
+    async def reply(request):
+        await everyone.wait()
+        return "Hello."
+
+    everyone = asyncio.Barrier(2 * COMMITS_AT_ONCE)
+    async with Runtime(Agent("desk", ScriptedModel(reply)), ":memory:", "inline") as runtime:
+        sessions = [runtime.tenant("large").session(str(each)) for each in range(everyone.parties)]
+        replies = await asyncio.gather(*(each.send("Hi.") for each in sessions))
+        assert {each.text for each in replies} == {"Hello."}
+
+
+@pytest.mark.parametrize("loud, quiet", [("loud", "quiet"), ("loud", None), (None, "quiet")])
+async def test_tenants_get_an_agents_max_concurrency_by_turns(loud, quiet):
+    async def reply(request):
+        asked.append(request.messages[-1].text)
+        await free.wait()
+        return "Hello."
+
+    asked, free = [], asyncio.Event()
+    agent = Agent("desk", ScriptedModel(reply), max_concurrency=1)
+    async with Runtime(agent, ":memory:", "inline") as runtime:
+        sessions = []
+        for number, tenant in enumerate([loud] * 10 + [quiet]):
+            sessions.append((runtime.tenant(tenant) if tenant else runtime).session(str(number)))
+            await sessions[-1].start(str(tenant))
+        await runtime.session("later").add_message("By now, all have asked for a slot.")
+        assert len(asked) == 1
+        free.set()
+        await asyncio.gather(*(each.wait() for each in sessions))
+    assert asked.index(str(quiet)) == 2
 
 
 async def test_a_tenants_budget_caps_all_its_clients_and_outlasts_their_erasure(location):

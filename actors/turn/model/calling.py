@@ -48,7 +48,7 @@ async def call_model(ctx: StepContext, state: SessionState, prepared: Prepared) 
     messages = await ctx.rendered.render(ctx.log, said, requested, state.turn.said)
     request = request_from(setup.event, setup.values, messages, state.replies + 1)
     trace = traces.of_request(ctx.session, state.turn, requested.seq)
-    job = ModelJob.of(request, setup.choice, settings, trace)
+    job = ModelJob.of(request, setup.choice, settings, trace, state.tenant)
     if prepared.unreviewed and prepared.unreviewed[0] == requested.seq:
         reply = prepared.unreviewed[1]
     else:
