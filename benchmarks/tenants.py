@@ -2,14 +2,15 @@
 
 First the same turns are run in one tenant and spread over N, by turns, each time on a new store.
 Then a quiet tenant's turn is timed, alone and while another has a flood of callers, each of which
-sends again at once, or a second after a refusal. There the model takes its time, as a real one
-does. The flood has saturated the runtime only if its own turns take well over the model's time:
-see `flood_turn_ms`. Prints one JSON line.
+sends again at once, or about a second after a refusal. There the model takes its time, as a real
+one does. The flood has saturated the runtime only if its own turns take well over the model's
+time: see `flood_turn_ms`. Prints one JSON line.
 """
 
 import argparse
 import asyncio
 import json
+import random
 import tempfile
 import time
 from collections import Counter
@@ -75,7 +76,7 @@ async def under_a_flood(given: argparse.Namespace, store: Path) -> dict[str, Any
                 counts["flood_turns"] += 1
             except Overloaded:
                 counts["flood_refusals"] += 1
-                await asyncio.sleep(1)
+                await asyncio.sleep(random.uniform(0.5, 1.5))  # Not in step with the model.
 
     swarm = swarm_of(given.model_seconds, given.max_tenant_turns, given.max_concurrency)
     async with Runtime(swarm, store, given.runtime, drain=0) as runtime:

@@ -1,7 +1,7 @@
 """The calls that a runtime and each of its tenants share: sessions, lists, state and erasure."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
 from numbers import Integral, Real
 from typing import Any
@@ -14,9 +14,10 @@ from swarmlog.actors.state.access import Access
 from swarmlog.actors.turn.bans import BanChange
 from swarmlog.definitions.state_handles import HasState, StateAccess
 from swarmlog.definitions.swarm import Swarm
-from swarmlog.events.errors import InvalidRequest, check_choice, quoted, suggestion
+from swarmlog.events.errors import InvalidRequest, StoreError, check_choice, quoted, suggestion
 from swarmlog.events.feed import FeedItem, TypeFilter
 from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, stream_name
+from swarmlog.events.stores.projection_tables import ProjectionTables
 from swarmlog.events.tenants import Text, qualified, sought
 from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projection_handle import ProjectionHandle
@@ -193,6 +194,9 @@ class Namespace(HasState):
 
     async def _feed(self, after: int, picks: TypeFilter, follow: bool) -> AsyncIterator[FeedItem]:
         with self._store() as log:
+            if self._tenant is not None:
+                with suppress(StoreError):  # Without the index, the read is only slower.
+                    await ProjectionTables(log).index_positions()
             async for item in read_feed(log, after, picks, follow, self.swarm.name, self._tenant):
                 yield item
 

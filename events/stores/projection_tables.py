@@ -127,10 +127,10 @@ class ProjectionTables:
         return [position for (position,) in rows]
 
     async def index_positions(self) -> None:
-        """Let `Log.scan` find one session's or one client's events without reading the others'.
+        """Let `Log.scan` find a session's, a client's or a tenant's events, and pass no others.
 
         PostgreSQL's erasure needs that index anyway. On SQLite it would slow every turn a little,
-        so only a store whose users have such projections gets it.
+        so only a store whose users have such projections, or read a tenant's feed, gets it.
         """
         if not self._is_shared:
             query = "CREATE INDEX IF NOT EXISTS positions_by_stream ON positions (stream)"

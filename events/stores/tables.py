@@ -56,6 +56,8 @@ START_BYTES = 40
 """So many of an event's first bytes tell its type."""
 _WAITING_PAGE = 200
 _PAGE_TRIES = 10
+_QUIET_STREAMS, _QUIET_EVENTS = 10_000, 200_000
+"""For a larger tenant, it is too slow to look through all of its events for each page."""
 POLL_SECONDS = 0.04
 """How often an idle follower asks for the last position."""
 
@@ -229,7 +231,11 @@ class Tables(ABC):
             page += f" stream IN (SELECT id FROM streams WHERE {tests}) AND"
         elif tenant is not None and self.revision >= HAS_POSITIONS:
             whose, names = self._whose(None, tenant)
-            page += f" (SELECT ({whose}) OR name = ? FROM streams WHERE id = stream) AND"
+            tests = f"({whose}) OR {self._among('name')}"
+            if await self._is_quiet(tenant, after):
+                page += f" stream IN (SELECT id FROM streams WHERE {tests}) AND"
+            else:
+                page += f" (SELECT {tests} FROM streams WHERE id = stream) AND"
             names.append(as_bytes(ERASURES))
         page += " position > ? ORDER BY position LIMIT ?"
         fork = "fork" if self.revision > 1 else "NULL"
@@ -299,6 +305,17 @@ class Tables(ABC):
             items.append(item)
         end, *_, crc, _ = rows[-1] if rows else (after, None, None)
         return FeedPage(items, damage, end, is_cut or len(rows) == limit, crc)
+
+    async def _is_quiet(self, tenant: str, after: int) -> bool:
+        """Whether to find all of the tenant's events costs less than to pass the store's."""
+        if (behind := await self.last_position() - after) <= FEED_PAGE:
+            return False
+        whose, names = self._whose(None, tenant)
+        ((streams, events),) = await self._query(
+            f"SELECT count(*), sum(head) FROM (SELECT head FROM streams WHERE {whose} LIMIT ?) own",
+            *(*names, _QUIET_STREAMS),
+        )
+        return bool(streams < _QUIET_STREAMS and (events or 0) < min(behind, _QUIET_EVENTS))
 
     async def last_position(self) -> int:
         query = "SELECT coalesce(max(position), 0) FROM positions"

@@ -25,6 +25,7 @@ from swarmlog import (
 )
 from swarmlog.cli.commands.inspect import command_lines
 from swarmlog.evaluation import evaluate
+from swarmlog.events.stores import tables
 from swarmlog.events.stores.sql import as_bytes
 from swarmlog.inspector.routes import inspector
 from swarmlog.inspector.store import InspectedStore
@@ -117,6 +118,19 @@ async def test_a_quiet_tenants_projection_passes_the_others_events_once(runtime,
         assert stored == [(await log.last_position(),)]
     await quiet.session("s1").emit("remembered", "second")
     assert await quiet.projection("shared").get() == ["first", "second"]
+
+
+async def test_a_tenants_feed_is_the_same_whichever_way_it_is_found(runtime, places, monkeypatch):
+    await (acme := runtime.tenant("acme")).session("gone").send("Hello.")
+    await acme.erase("gone")
+    everything = await listed(runtime.feed())
+    own = [each for each in everything if each.tenant == "acme" or each.event.type == "erased"]
+    for page in 0, len(everything):
+        monkeypatch.setattr(tables, "FEED_PAGE", page * 2)
+        with runtime._store() as log:
+            assert await log._is_quiet("acme", 0) == (page == 0)
+        assert await listed(acme.feed()) == own
+        assert await listed(acme.feed(own[5].position)) == own[6:]
 
 
 async def test_a_tenants_feed_follows_only_its_own_events(runtime):

@@ -20,6 +20,7 @@ from tests.tenants.test_tenants import (  # noqa: F401
     places,
     test_a_copy_and_a_table_keep_the_tenants,
     test_a_tenant_of_which_only_usage_is_left_is_erased_too,
+    test_a_tenants_feed_is_the_same_whichever_way_it_is_found,
     test_an_adapter_is_told_the_tenant,
     test_erasing_a_tenant_takes_all_of_it_down_to_the_bytes,
     test_other_erasures_stay_within_their_tenant,
