@@ -53,7 +53,7 @@ Store = Annotated[
         "--store",
         envvar="AGENTS_STORE",
         metavar="PATH|URL",
-        help="The log. By default .swarmlog/log.db.",
+        help="The SQLite file or PostgreSQL URL. By default .swarmlog/log.db.",
     ),
 ]
 TenantId = Annotated[

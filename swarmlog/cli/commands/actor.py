@@ -12,19 +12,30 @@ from swarmlog.definitions.providers import PROVIDERS, split_model
 from swarmlog.events.errors import ConfigurationError, InvalidRequest
 
 commands = typer.Typer()
-_actor = typer.Typer(help="Register actor files, and look at them.", rich_markup_mode=None)
+_actor = typer.Typer(help="Manage the agents that are written in YAML.", rich_markup_mode=None)
 commands.add_typer(_actor, name="actor")
 
 Name = Annotated[
     str,
-    typer.Argument(metavar="NAME", help="With or without local/.", autocompletion=registered_names),
+    typer.Argument(
+        metavar="NAME",
+        help="The actor's name, with or without local/.",
+        autocompletion=registered_names,
+    ),
 ]
 
 
 @_actor.command()
 def add(
-    name: Annotated[str, typer.Option("--name", metavar="NAME", help="It becomes local/NAME.")],
-    config: Annotated[Path, typer.Option("--config", metavar="FILE", help="YAML or JSON.")],
+    name: Annotated[
+        str,
+        typer.Option(
+            "--name", metavar="NAME", help="The name to register it under, as local/NAME."
+        ),
+    ],
+    config: Annotated[
+        Path, typer.Option("--config", metavar="FILE", help="The actor file, in YAML or JSON.")
+    ],
     unsafe: Annotated[
         bool,
         typer.Option(
@@ -73,7 +84,7 @@ def list_actors(as_json: Json = False) -> int:
 
 @_actor.command()
 def show(name: Name, as_json: Json = False) -> None:
-    """Print an actor's hash, its file less any secrets, and its graph's descriptor."""
+    """Print an actor's hash, file and graph, with any secrets masked."""
     about = _described(name)
     if as_json:
         terminal.out_json(about)

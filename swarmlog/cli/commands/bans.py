@@ -22,7 +22,7 @@ commands = typer.Typer()
 
 Client = Annotated[str, typer.Argument(metavar="CLIENT", help="The client's id.")]
 PolicyName = Annotated[
-    str | None, typer.Option("--policy", metavar="NAME", help="Under this policy.")
+    str | None, typer.Option("--policy", metavar="NAME", help="The policy that the ban belongs to.")
 ]
 
 
@@ -30,13 +30,18 @@ PolicyName = Annotated[
 def ban(
     client: Client,
     policy: PolicyName = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the record.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The reason to store with the ban.")
+    ] = None,
     app: App = None,
     actor: Actor = None,
     store: Store = None,
     tenant: TenantId = None,
 ) -> None:
-    """Refuse a client's turns: in the named swarm, or else in each that the client has used."""
+    """Ban a client, so that their messages are refused.
+
+    Without an app or actor, the ban applies in every swarm that the client has used.
+    """
     _change(RunTarget(app, actor, store), qualified(client, tenant), True, policy, reason)
 
 

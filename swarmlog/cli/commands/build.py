@@ -11,8 +11,10 @@ from swarmlog.cli.targets import RunTarget
 
 commands = typer.Typer()
 
-Discard = Annotated[bool, typer.Option("--discard", help="Drop the instructions, and any plan.")]
-Undo = Annotated[bool, typer.Option("--undo", help="Take the last applied plan back.")]
+Discard = Annotated[
+    bool, typer.Option("--discard", help="Drop unbuilt requests and any unapplied plan.")
+]
+Undo = Annotated[bool, typer.Option("--undo", help="Revert the last plan that was applied.")]
 
 
 @commands.command()
@@ -24,7 +26,7 @@ def build(
     store: Store = None,
     runtime: RuntimeKind = None,
 ) -> int:
-    """Plan the changes that actors were told to make, and show the diff."""
+    """Plan the code changes that you asked for, and show the diff."""
     from swarmlog.cli import builds
 
     if not discard:
@@ -39,7 +41,7 @@ def build(
 
 @commands.command()
 def apply(undo: Undo = False, as_json: Json = False, store: Store = None) -> None:
-    """Write the latest plan to the files: all of it, or none."""
+    """Write the latest plan to your files, all or nothing."""
     from swarmlog.cli import builds
 
     (builds.undo if undo else builds.apply)(store, as_json)

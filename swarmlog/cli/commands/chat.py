@@ -30,31 +30,40 @@ commands = typer.Typer()
 
 Named = Annotated[
     str | None,
-    typer.Option("--session", metavar="ID", help="By default, the latest that a command made."),
+    typer.Option(
+        "--session", metavar="ID", help="The session. By default, the latest from tell or chat."
+    ),
 ]
 New = Annotated[bool, typer.Option("--new", help="Start a new session.")]
 Client = Annotated[
-    str | None, typer.Option("--client", metavar="ID", help="The client whose session it is.")
+    str | None,
+    typer.Option("--client", metavar="ID", help="The client that the session belongs to."),
 ]
 Key = Annotated[
     str | None,
-    typer.Option("--key", metavar="KEY", help="A repeat with this key gets the first answer."),
+    typer.Option(
+        "--key", metavar="KEY", help="Run only once per key. A repeat prints the first answer."
+    ),
 ]
 Files = Annotated[
     list[str] | None,
-    typer.Option("--file", metavar="FILE", help="Attach a file. It can be repeated."),
+    typer.Option("--file", metavar="FILE", help="Attach a file. Repeatable."),
 ]
 Metadata = Annotated[
     str | None,
-    typer.Option("--metadata", metavar="JSON", help="Data to store with it. No model sees it."),
+    typer.Option(
+        "--metadata", metavar="JSON", help="Data to store with the message. No model sees it."
+    ),
 ]
 Stdin = Annotated[
     bool | None,
-    typer.Option("--stdin/--no-stdin", help="Wait for piped input however long, or ignore it."),
+    typer.Option("--stdin/--no-stdin", help="Always wait for piped input, or ignore it."),
 ]
 Stream = Annotated[
     bool,
-    typer.Option("--stream/--no-stream", help="Give a pipe text as it comes, also discarded text."),
+    typer.Option(
+        "--stream/--no-stream", help="Stream into a pipe, even text that is later discarded."
+    ),
 ]
 
 _MAX_NESTING = 64
@@ -73,18 +82,18 @@ def tell(
     file: Files = None,
     option: ModelOptions = None,
     merge: Annotated[
-        bool, typer.Option("--merge", help="Join the running turn, and share its answer.")
+        bool, typer.Option("--merge", help="Add the message to the running turn.")
     ] = False,
     debounce: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="Merge, and start once the client is quiet so long."),
+        typer.Option(metavar="SECONDS", help="Like --merge, but first wait for this long a pause."),
     ] = None,
     metadata: Metadata = None,
     stdin: Stdin = None,
     stream: Stream = False,
     as_json: Json = False,
 ) -> int:
-    """Send a message, with any piped input, and print the answer."""
+    """Send a message and any piped input, and print the answer."""
     given, data = model_options(option), metadata_of(metadata)
     target, swarm, id, state = _destination(target, session, new, client, key)
     options = options_for_session(target.store, id, state, given, is_named=session is not None)
@@ -113,7 +122,7 @@ def chat(
     client: Client = None,
     option: ModelOptions = None,
 ) -> int:
-    """Talk, and approve calls. Ctrl-C cancels a turn, and Ctrl-D leaves."""
+    """Chat with an agent. Ctrl-C cancels a turn, and Ctrl-D exits."""
     given = model_options(option)
     target, swarm, id, state = _destination(target, session, new, client, None)
     options = options_for_session(target.store, id, state, given, is_named=session is not None)

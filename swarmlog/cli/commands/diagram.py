@@ -19,14 +19,16 @@ commands = typer.Typer()
 @commands.command()
 def diagram(
     format: Annotated[
-        Format, typer.Option(case_sensitive=False, help="The language.")
+        Format, typer.Option(case_sensitive=False, help="The diagram's language.")
     ] = "plantuml",
-    to: Annotated[Path | None, typer.Option(metavar="PATH", help="Write a file.")] = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Write the diagram to this file.")
+    ] = None,
     force: Force = False,
     app: App = None,
     actor: Actor = None,
 ) -> None:
-    """Draw a swarm. PlantUML goes through its hook render_plantuml, if it has one."""
+    """Draw a swarm as a diagram. The hook render_plantuml, if set, renders PlantUML."""
     with terminal.only_answers():
         swarm = RunTarget(app, actor).swarm()
         picture = asyncio.run(render(swarm) if format == "plantuml" else draw(swarm, format))

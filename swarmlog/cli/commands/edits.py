@@ -51,7 +51,7 @@ def edit(
     option: ModelOptions = None,
     as_json: Json = False,
 ) -> int:
-    """Replace a turn's message, drop the turns after it, and print the answer."""
+    """Replace an earlier message. Later turns are dropped, and the new answer is printed."""
     given = {"key": key, "files": file or (), "metadata": metadata_of(metadata)}
     keywords = as_edit(checked_turn(turn), given)
     return _replace(target, session, client, text, keywords, option, as_json)
@@ -63,10 +63,15 @@ def feedback(
     target: RunTarget,
     session: SessionId,
     turn: Turn,
-    score: Annotated[float, typer.Argument(metavar="SCORE", help="From 0 to 1.")],
-    comment: Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")] = None,
+    score: Annotated[
+        float, typer.Argument(metavar="SCORE", help="The rating, from 0 (worst) to 1 (best).")
+    ],
+    comment: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A comment on the rating.")
+    ] = None,
     by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who rates. By default, the client.")
+        str | None,
+        typer.Option(metavar="NAME", help="Who gives the rating. By default, the client."),
     ] = None,
 ) -> int:
     """Rate a turn."""

@@ -32,13 +32,16 @@ _PROGRESS_SECONDS = 2
 def evaluate_sessions(
     sessions: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SESSION]...", help="Ids or recordings. By default, all sessions."),
+        typer.Argument(
+            metavar="[SESSION]...", help="Session ids or recordings. By default, all sessions."
+        ),
     ] = None,
     since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Only sessions changed since, such as 7d.")
+        str | None,
+        typer.Option(metavar="WHEN", help="Only sessions changed since then, such as 7d."),
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Only the last N sessions.")
+        int | None, typer.Option(metavar="N", min=1, help="Only the N sessions that changed last.")
     ] = None,
     feedback_below: Annotated[
         float | None, typer.Option(metavar="SCORE", help="Only sessions with a rating under this.")
@@ -51,27 +54,35 @@ def evaluate_sessions(
         str | None, typer.Option(metavar="MODEL", help="A model that says which answer it prefers.")
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="MODULE:NAME", help="The old app, which is run too.")
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="The old app, to run as well for comparison."),
     ] = None,
     deps: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="The value to give turns as deps.")
     ] = None,
     live_reads: Annotated[
-        bool, typer.Option("--live-reads", help="Run read_only calls that the log lacks.")
+        bool, typer.Option("--live-reads", help="Run read_only tools if no result is recorded.")
     ] = False,
-    concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="Turns at once.")] = 8,
+    concurrency: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many turns run at once.")
+    ] = 8,
     max_cost: Annotated[
         float | None, typer.Option(metavar="DOLLARS", min=0, help="Stop once this is spent.")
     ] = None,
     prices: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Your own prices, as JSON.")
+        Path | None, typer.Option(metavar="FILE", help="A JSON file with your own model prices.")
     ] = None,
     fail_on: Annotated[
         list[str] | None,
-        typer.Option(metavar="WHAT", help="Exit 1 on a verdict, or if a scorer's mean falls."),
+        typer.Option(
+            metavar="WHAT", help="Exit 1 on this verdict, or if this scorer's mean falls."
+        ),
     ] = None,
     to: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The run's store. By default beside the log.")
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Where to store the results. By default, beside the log."
+        ),
     ] = None,
     app: App = None,
     actor: Actor = None,
@@ -79,7 +90,7 @@ def evaluate_sessions(
     store: Store = None,
     tenant: TenantId = None,
 ) -> int:
-    """Run recorded turns again with today's code, and report what changes. No tool runs."""
+    """Rerun recorded turns with new code, and report what changes. By default, no tool runs."""
     from swarmlog.evaluation import evaluate
 
     swarm = RunTarget(app, actor, store).swarm()

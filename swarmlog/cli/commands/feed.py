@@ -19,7 +19,7 @@ commands = typer.Typer()
 @commands.command()
 def feed(
     after: Annotated[
-        int, typer.Option(metavar="POSITION", min=0, help="Start after this position.")
+        int, typer.Option(metavar="POSITION", min=0, help="Start after this position in the feed.")
     ] = 0,
     types: Annotated[
         list[str] | None,
@@ -27,7 +27,7 @@ def feed(
             "--types",
             "--type",
             metavar="NAME,...",
-            help="Only these: event types, names of custom events, or reply. Repeatable.",
+            help="Only these event types, custom events' names, or 'reply'. Repeatable.",
         ),
     ] = None,
     follow: Annotated[
@@ -53,7 +53,7 @@ def feed(
 
 @commands.command()
 def migrate(store: Store = None) -> None:
-    """Bring a store of an earlier release to today's format. Stop its runtimes first."""
+    """Convert an older store to the current format. Stop its runtimes first."""
 
     async def work(log: Log) -> None:
         if log.is_outdated:

@@ -37,13 +37,16 @@ class _Found(NamedTuple):
 
 
 def _only(kind: str) -> Any:
-    return typer.Option(metavar="ID" if kind == "session" else "NAME", help=f"Only this {kind}'s.")
+    return typer.Option(
+        metavar="ID" if kind == "session" else "NAME", help=f"Only this {kind}'s tools."
+    )
 
 
 @commands.command()
 def tools(
     retire: Annotated[
-        str | None, typer.Option(metavar="TOOL", help="Take a tool away, by its name or id.")
+        str | None,
+        typer.Option(metavar="TOOL", help="Take the tool with this name or id out of use."),
     ] = None,
     swarm: Annotated[str | None, _only("swarm")] = None,
     agent: Annotated[str | None, _only("agent")] = None,
@@ -52,7 +55,7 @@ def tools(
     store: Store = None,
     tenant: TenantId = None,
 ) -> None:
-    """List forged tools with their verdicts and statistics, or retire one."""
+    """List the tools that agents have forged, or retire one."""
     only = {"swarm": swarm, "agent": agent, "session": qualified(session, tenant), "tenant": tenant}
     reports = asyncio.run(_tools(store, only, retire))
     if as_json:

@@ -41,16 +41,21 @@ _BOOKKEEPING = {*ev.Event.model_fields, "owner", "runner", "signature", "native"
 
 @commands.command()
 def sessions(
-    client: Annotated[str | None, typer.Option(metavar="ID", help="Only this client's.")] = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="ID", help="Include only this client.")
+    ] = None,
     since: Annotated[
         str | None,
-        typer.Option(metavar="WHEN", help="Only those changed since, such as 2026-01-31 or 2h."),
+        typer.Option(metavar="WHEN", help="Only sessions changed since then, such as 2h."),
     ] = None,
     status: Annotated[
-        str | None, typer.Option("--status", metavar="STATUS", help=f"{', '.join(STATUSES)}.")
+        str | None,
+        typer.Option(
+            "--status", metavar="STATUS", help=f"Only this status: {', '.join(STATUSES)}."
+        ),
     ] = None,
     feedback_below: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="Only those with a rating under this.")
+        float | None, typer.Option(metavar="SCORE", help="Only sessions with a rating under this.")
     ] = None,
     as_json: Json = False,
     store: Store = None,
@@ -100,17 +105,17 @@ def replay(
         ),
     ],
     to: Annotated[
-        int | None, typer.Option(metavar="SEQ", help="Stop after this event of the log.")
+        int | None, typer.Option(metavar="SEQ", help="Print the state as it was after this event.")
     ] = None,
     request: Annotated[
         int | None, typer.Option(metavar="N", help="Print the Nth model request, from 1.")
     ] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Run today's code against it; exit 1 if they differ.")
+        bool, typer.Option("--check", help="Replay with today's code. Exit 1 if it differs.")
     ] = False,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND", help=f"Set a kind of difference aside: {', '.join(KINDS)}."),
+        typer.Option(metavar="KIND", help=f"Ignore a kind of difference: {', '.join(KINDS)}."),
     ] = None,
     app: App = None,
     actor: Actor = None,
@@ -118,7 +123,7 @@ def replay(
     store: Store = None,
     tenant: TenantId = None,
 ) -> int:
-    """Print a session's state at an event, or a model request, or check today's code against it."""
+    """Show a session's past state, or check new code against it."""
     sessions = [qualified(each, tenant) for each in sessions]
     if not check:
         if ignore or app or actor:

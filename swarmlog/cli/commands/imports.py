@@ -39,7 +39,8 @@ def import_file(
         Path, typer.Argument(metavar="FILE", help="JSON or JSON Lines, which may be gzipped.")
     ],
     agent: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who answered. By default the first agent.")
+        str | None,
+        typer.Option(metavar="NAME", help="The agent that answered. By default, the first."),
     ] = None,
     app: App = None,
     actor: Actor = None,
@@ -47,7 +48,7 @@ def import_file(
     store: Store = None,
     tenant: TenantId = None,
 ) -> int:
-    """Store conversations from OpenAI, Anthropic, the Agents SDK or LangChain as sessions."""
+    """Import conversations as sessions. It reads OpenAI, Anthropic, Agents SDK and LangChain."""
     setups = Setups(RunTarget(app, actor, store).swarm())
     if agent is not None:
         check_choice(agent, list(setups.swarm.agents), "agent", exits.UsageError)

@@ -29,16 +29,20 @@ _PUBLIC = {
 @commands.command()
 def inspect(
     session: Annotated[
-        str | None, typer.Argument(metavar="[SESSION]", help="The session to open at.")
+        str | None, typer.Argument(metavar="[SESSION]", help="The session to show first.")
     ] = None,
     port: Annotated[
         int | None,
         typer.Option(
-            "--port", metavar="PORT", min=0, max=65535, help="By default 7410, or else a free one."
+            "--port",
+            metavar="PORT",
+            min=0,
+            max=65535,
+            help="By default 7410, or a free port if that is taken.",
         ),
     ] = None,
     run: Annotated[
-        str | None, typer.Option(metavar="ID", help="The evaluation to open at, or latest.")
+        str | None, typer.Option(metavar="ID", help="The evaluation to show first, or 'latest'.")
     ] = None,
     to: Annotated[
         str | None, typer.Option(metavar="PATH", help="The store that `eval --to` has written.")
@@ -48,7 +52,7 @@ def inspect(
     store: Store = None,
     tenant: TenantId = None,
 ) -> None:
-    """Look through sessions in a local web page, until Ctrl-C."""
+    """Browse sessions in a local web page, until Ctrl-C."""
     if session is not None and run is not None:
         raise UsageError("Name a session or a --run, not both.")
     with terminal.only_answers():

@@ -55,22 +55,22 @@ def fork(
 def erase(
     client: Annotated[str | None, typer.Argument(metavar="CLIENT", help="The client's id.")] = None,
     session: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only this session, with its children.")
+        str | None, typer.Option(metavar="ID", help="Erase only this session and its children.")
     ] = None,
     idle_for: Annotated[
         str | None,
-        typer.Option(metavar="AGE", help="Every session that has been at rest so long, as 90d."),
+        typer.Option(metavar="AGE", help="Erase all sessions idle for this long, such as 90d."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only list the sessions that would go.")
+        bool, typer.Option("--dry-run", help="Only list the sessions that would be erased.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     store: Store = None,
     tenant: TenantId = None,
 ) -> None:
-    """Delete a client's data, a session or idle sessions for good, in every swarm. Bans stay.
+    """Delete a client's data, a session or idle sessions for good. It covers every swarm.
 
-    With nothing but --tenant, delete all of that tenant, its bans too.
+    Bans stay. With --tenant alone, it deletes everything of that tenant, including its bans.
     """
     if tenant is not None and client is session is idle_for is None:
         _erase_tenant(store, tenant, dry_run, yes)
@@ -141,7 +141,7 @@ def verify(
     store: Store = None,
     tenant: TenantId = None,
 ) -> int:
-    """Check every event, blob, key and summary in the store."""
+    """Check the whole store for damage."""
     faults = reading.run(store, lambda log: _report(Verifier(log, tenant), as_json))
     return exits.FAILED if faults else exits.DONE
 
@@ -181,7 +181,7 @@ def copy(
     target: Annotated[str, typer.Argument(metavar="TO", help=_STORE)],
     as_json: Json = False,
 ) -> None:
-    """Copy one store into another, and check the copy. Run it again to go on or catch up."""
+    """Copy one store into another. Run it again to copy only what is still missing."""
     if {source.strip(), target.strip()} & {"", MEMORY}:
         raise UsageError("FROM and TO must each be a SQLite file or a postgresql:// URL.")
     if locate_store(source) == locate_store(target):
@@ -207,11 +207,15 @@ async def _copy(source: str, target: str) -> Copied:
 def export(
     to: Annotated[
         Path,
-        typer.Option(metavar="PATH", help="*.parquet for a table; any other for a recording."),
+        typer.Option(
+            metavar="PATH", help="The file. A .parquet name gives a table, else a recording."
+        ),
     ],
     session: Annotated[
         str | None,
-        typer.Argument(metavar="[SESSION]", help="Without one, a table holds every session."),
+        typer.Argument(
+            metavar="[SESSION]", help="The session. Omit it for a table of all sessions."
+        ),
     ] = None,
     force: Force = False,
     store: Store = None,

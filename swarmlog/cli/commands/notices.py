@@ -21,7 +21,8 @@ commands = typer.Typer()
 
 Text = Annotated[str, typer.Argument(metavar="TEXT", help="What the agent is told.")]
 Client = Annotated[
-    str | None, typer.Option("--client", metavar="ID", help="The client whose session it is.")
+    str | None,
+    typer.Option("--client", metavar="ID", help="The client that the session belongs to."),
 ]
 
 
@@ -33,12 +34,14 @@ def notify(
     text: Text,
     key: Annotated[
         str | None,
-        typer.Option("--key", metavar="KEY", help="A repeat with this key gets the first answer."),
+        typer.Option(
+            "--key", metavar="KEY", help="Run only once per key. A repeat prints the first answer."
+        ),
     ] = None,
     client: Client = None,
     as_json: Json = False,
 ) -> int:
-    """Tell a session's agent something that does not come from its client."""
+    """Send the agent a notice, which the client does not see."""
     target, swarm, state = destination(target, session)
     check_model(swarm, state, None)
     with target.running(swarm) as running:
@@ -54,21 +57,26 @@ def schedule(
     session: SessionId,
     text: Text,
     after: Annotated[
-        str | None, typer.Option(metavar="SPAN", help="Seconds, or a span such as 90m or '3 days'.")
+        str | None, typer.Option(metavar="SPAN", help="The delay: seconds, or a span such as 90m.")
     ] = None,
     at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="With a zone, as in 2027-01-31T09:00Z.")
+        str | None,
+        typer.Option(metavar="TIME", help="A time with a zone, such as 2027-01-31T09:00Z."),
     ] = None,
     key: Annotated[
-        str | None, typer.Option("--key", metavar="KEY", help="It replaces a timer with this key.")
+        str | None,
+        typer.Option(
+            "--key", metavar="KEY", help="The timer's key. It replaces a timer with the same key."
+        ),
     ] = None,
     cancel_on_message: Annotated[
-        bool, typer.Option("--cancel-on-message", help="Drop it if the client writes first.")
+        bool,
+        typer.Option("--cancel-on-message", help="Cancel the timer if the client writes first."),
     ] = False,
     client: Client = None,
     as_json: Json = False,
 ) -> int:
-    """Set a timer that tells a session's agent something. A server or `resume` fires it."""
+    """Set a timer that sends the agent a notice. A server or `resume` fires it."""
     seconds = None if after is None else times.parse_span(after, "--after")
     moment = None if at is None else times.parse_moment(at, "--at")
     timer_set(session, text, seconds, moment, key, cancel_on_message)  # A refusal makes no store.

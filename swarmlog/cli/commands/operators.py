@@ -23,12 +23,14 @@ def say(
     target: RunTarget,
     session: SessionId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What the client is told.")],
-    by: Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who says it.")] = None,
+    by: Annotated[
+        str | None, typer.Option("--by", metavar="NAME", help="The name of the person who writes.")
+    ] = None,
     key: Annotated[
         str | None, typer.Option("--key", metavar="KEY", help="A repeat with this key is ignored.")
     ] = None,
 ) -> int:
-    """Give a session's client a person's message. No model is called."""
+    """Write to a session's client yourself. No model is called."""
     target = target.settled(state := _state(target, session))
     with target.running(target.swarm_of(session, state)) as running:
         handle = Session(running._ref, session, state.client, door="terminal")
@@ -41,9 +43,9 @@ def say(
 def go_to(
     target: RunTarget,
     session: SessionId,
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent or an operator.")],
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent or operator agent.")],
 ) -> int:
-    """Make an agent the active one. An operator takes over even while the session waits."""
+    """Hand a session to an agent. An operator agent can take over even a waiting session."""
     target = target.settled(state := _state(target, session))
     with target.running(target.swarm_of(session, state)) as running:
         handle = Session(running._ref, session, state.client, door="terminal")

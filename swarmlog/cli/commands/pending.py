@@ -21,19 +21,24 @@ _KINDS = get_args(WaitKind)
 
 @commands.command()
 def pending(
-    client: Annotated[str | None, typer.Option(metavar="ID", help="Only this client's.")] = None,
-    kind: Annotated[
-        str | None, typer.Option("--kind", metavar="KIND", help=f"{', '.join(_KINDS)}.")
+    client: Annotated[
+        str | None, typer.Option(metavar="ID", help="Include only this client.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="At most so many.")] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option("--kind", metavar="KIND", help=f"Only this kind: {', '.join(_KINDS)}."),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="List at most N calls.")
+    ] = None,
     after: Annotated[
-        str | None, typer.Option(metavar="CALL_ID", help="The last call of the page before.")
+        str | None, typer.Option(metavar="CALL_ID", help="Continue the list after this call.")
     ] = None,
     as_json: Json = False,
     store: Store = None,
     tenant: TenantId = None,
 ) -> None:
-    """List the calls that wait for a person, longest waiting first."""
+    """List the tool calls that are waiting, oldest first."""
     if kind is not None:
         check_choice(kind := kind.lower(), _KINDS, "kind", UsageError)
     query = PendingQuery(client=sought(client, tenant), kind=kind, tenant=tenant)

@@ -16,23 +16,31 @@ from swarmlog.runtime import Kind, Runtime
 commands = typer.Typer()
 
 Host = Annotated[
-    str, typer.Option(metavar="ADDRESS", help="Where to listen. Beyond loopback it takes a token.")
+    str,
+    typer.Option(
+        metavar="ADDRESS", help="Where to listen. Beyond loopback, callers must authenticate."
+    ),
 ]
-Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")]
+Port = Annotated[
+    int, typer.Option(min=0, max=65535, metavar="N", help="The port. 0 picks a free one.")
+]
 TokenFile = Annotated[
     Path | None,
     typer.Option(metavar="PATH", help="A file with the token, in place of AGENTS_TOKEN."),
 ]
 Hook = Annotated[
     str | None,
-    typer.Option(metavar="MODULE:NAME", help="A function from a request to its Caller."),
+    typer.Option(metavar="MODULE:NAME", help="Your function that returns a request's Caller."),
 ]
 Origins = Annotated[
     list[str] | None,
     typer.Option(metavar="URL", help="A site whose pages may call the API. Repeatable."),
 ]
 RuntimeKind = Annotated[
-    Kind, typer.Option(envvar="AGENTS_RUNTIME", case_sensitive=False, help="Where agents run.")
+    Kind,
+    typer.Option(
+        envvar="AGENTS_RUNTIME", case_sensitive=False, help="Where agents run. By default, ray."
+    ),
 ]
 
 _MAX_TOKEN_CHARS = 4096

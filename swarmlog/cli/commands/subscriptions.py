@@ -18,27 +18,33 @@ commands = typer.Typer()
 
 @commands.command()
 def subscriptions(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this one.")] = None,
-    swarm: Annotated[str | None, typer.Option(metavar="NAME", help="Only this swarm's.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Only this subscription.")
+    ] = None,
+    swarm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Include only this swarm.")
+    ] = None,
     skip: Annotated[
         str | None,
-        typer.Option(metavar="SESSION", help="Give up on the event that holds this session up."),
+        typer.Option(metavar="SESSION", help="Skip the event whose delivery blocks this session."),
     ] = None,
     rewind: Annotated[
         int | None,
-        typer.Option(metavar="POSITION", min=0, help="Deliver all after this position again."),
+        typer.Option(
+            metavar="POSITION", min=0, help="Deliver all events after this position again."
+        ),
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Lift a stop, and try held-up sessions at once.")
+        bool, typer.Option("--resume", help="Restart deliveries, and retry blocked sessions now.")
     ] = False,
     remove: Annotated[
-        bool, typer.Option("--remove", help="Forget one that the app no longer has.")
+        bool, typer.Option("--remove", help="Forget a subscription that the app no longer has.")
     ] = False,
     as_json: Json = False,
     store: Store = None,
     tenant: TenantId = None,
 ) -> None:
-    """Show each subscription's position, lag and held-up sessions, or change one."""
+    """Show how far subscriptions have got, or repair one."""
     changes = sum([skip is not None, rewind is not None, resume, remove])
     if changes > 1:
         raise UsageError("Give only one of --skip, --rewind, --resume and --remove.")

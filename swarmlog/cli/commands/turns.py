@@ -29,8 +29,10 @@ from swarmlog.session import Session
 
 commands = typer.Typer()
 
-CallId = Annotated[str, typer.Argument(metavar="CALL_ID", help="The call that waits.")]
-By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who decides, for the log.")]
+CallId = Annotated[str, typer.Argument(metavar="CALL_ID", help="The id of the waiting tool call.")]
+By = Annotated[
+    str | None, typer.Option("--by", metavar="NAME", help="The name to record as the decider.")
+]
 Secrets = Annotated[
     list[str] | None,
     typer.Option(
@@ -54,12 +56,12 @@ def approve(
     call_id: CallId,
     by: By = None,
     arguments: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Run it with these, not with the model's.")
+        str | None, typer.Option(metavar="JSON", help="Arguments to use in place of the model's.")
     ] = None,
     option: Secrets = None,
     as_json: Json = False,
 ) -> int:
-    """Let a call that waits run, and go on with its turn."""
+    """Approve a waiting tool call, and continue its turn."""
     corrected = None if arguments is None else json_object(arguments)
     action = partial(Session.approve, by=by, arguments=corrected)
     return _answer_call(target, session, call_id, option, as_json, lambda _: action)
@@ -71,12 +73,14 @@ def deny(
     target: RunTarget,
     session: SessionId,
     call_id: CallId,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the model.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The reason, which the model is shown.")
+    ] = None,
     by: By = None,
     option: Secrets = None,
     as_json: Json = False,
 ) -> int:
-    """Refuse a call that waits, and go on with its turn."""
+    """Refuse a waiting tool call, and continue its turn."""
     action = partial(Session.deny, reason=reason, by=by)
     return _answer_call(target, session, call_id, option, as_json, lambda _: action)
 
@@ -98,7 +102,7 @@ def answer(
     option: Secrets = None,
     as_json: Json = False,
 ) -> int:
-    """Give an external tool's result or an operator's answer, and go on with its turn."""
+    """Give an external tool's result or an operator's answer. The turn then continues."""
 
     def action(state: SessionState) -> Callable[..., Awaitable[Reply]]:
         given = _piped_result(target, session, state) if result is None else result
@@ -143,7 +147,8 @@ def cancel(
 def resume(
     target: RunTarget,
     session: Annotated[
-        str | None, typer.Argument(metavar="SESSION", help="By default, all of the swarm's.")
+        str | None,
+        typer.Argument(metavar="SESSION", help="By default, all of the swarm's sessions."),
     ] = None,
     as_json: Json = False,
 ) -> int:
@@ -161,7 +166,7 @@ def resume(
 def retry(
     target: RunTarget, session: SessionId, option: Secrets = None, as_json: Json = False
 ) -> int:
-    """Go on with a session's last turn, which failed, from where it stopped."""
+    """Continue a failed turn from where it stopped."""
     state = blocking.run(_state(target.store, session))
     has_halted = any(each.kind == "code" for each in all_pending(session, state))
     if not (state.is_idle or has_halted):

@@ -44,15 +44,17 @@ _HEAVIEST = 100
 def usage(
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="WHAT", help=f"{', '.join(GROUPS)}. It may be given several times."),
+        typer.Option(metavar="WHAT", help=f"Group by {', '.join(GROUPS)}. Repeatable."),
     ] = None,
-    client: Annotated[str | None, typer.Option(metavar="ID", help="Only this client's.")] = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="ID", help="Include only this client.")
+    ] = None,
     since: Annotated[
         str | None,
-        typer.Option(metavar="WHEN", help="Only calls made since, such as 2026-01-31 or 2h."),
+        typer.Option(metavar="WHEN", help="Only calls made since then, such as 2h."),
     ] = None,
     prices: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Your own prices, as JSON.")
+        Path | None, typer.Option(metavar="FILE", help="A JSON file with your own model prices.")
     ] = None,
     as_json: Json = False,
     store: Store = None,

@@ -21,7 +21,7 @@ commands = typer.Typer()
 
 Key = Annotated[
     str | None,
-    typer.Option("--key", metavar="KEY", help="A repeat with this key changes nothing."),
+    typer.Option("--key", metavar="KEY", help="Run only once per key. A repeat changes nothing."),
 ]
 
 
@@ -31,12 +31,14 @@ def start(
     target: RunTarget,
     session: SessionId,
     tool: Annotated[str, typer.Argument(metavar="TOOL", help="A workflow, or any other tool.")],
-    arguments: Annotated[str, typer.Option(metavar="JSON", help="Its arguments.")] = "{}",
+    arguments: Annotated[
+        str, typer.Option(metavar="JSON", help="The workflow's or tool's arguments.")
+    ] = "{}",
     key: Key = None,
     client: Client = None,
     as_json: Json = False,
 ) -> int:
-    """Start a workflow or a tool, with no model."""
+    """Start a workflow or a tool, without calling a model."""
     given = json_object(arguments)
     target, swarm, state = destination(target, session)
     with target.running(swarm) as running:
@@ -52,14 +54,14 @@ def start(
 def signal(
     target: RunTarget,
     session: SessionId,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="What the workflow waits for.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The signal's name.")],
     value: Annotated[
-        str | None, typer.Argument(metavar="VALUE", help="JSON, or else text.")
+        str | None, typer.Argument(metavar="VALUE", help="The signal's value, as JSON or text.")
     ] = None,
     key: Key = None,
     as_json: Json = False,
 ) -> int:
-    """Send a signal to a session's workflow, and go on with that."""
+    """Send a signal to a waiting workflow, and continue it."""
     with suppress(ValueError):
         value = value and parse_json(value, MAX_NESTING)
     state = reading.run(target.store, lambda log: reading.state_of(log, session))
@@ -74,7 +76,7 @@ def signal(
 @commands.command()
 @with_target
 def check(target: RunTarget, as_json: Json = False) -> int:
-    """List the sessions that this code would strand. It changes nothing."""
+    """List the sessions that this code could not continue. It changes nothing."""
     swarm = target.swarm()
 
     async def find(log: Log) -> list[Stranded]:
