@@ -17,9 +17,7 @@ commands = typer.Typer()
 
 Host = Annotated[
     str,
-    typer.Option(
-        metavar="ADDRESS", help="Where to listen. Beyond loopback, callers must authenticate."
-    ),
+    typer.Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, a token is required."),
 ]
 Port = Annotated[
     int, typer.Option(min=0, max=65535, metavar="N", help="The port. 0 picks a free one.")
