@@ -4,7 +4,7 @@ from enum import Enum
 
 import pytest
 
-from swarmlog import Agent, Runtime
+from swarmlog import Agent, Runtime, State, Swarm, ToolContext
 from swarmlog.actors.state.access import Access
 from swarmlog.events.log import Append, session_stream
 from swarmlog.events.tenant_log import OutsideTenant, log_for
@@ -66,6 +66,17 @@ async def test_a_clients_state_stays_in_the_tenant_of_the_session(runtime):
 async def test_a_tenant_writes_no_stream_outside_itself(runtime, tmp_path):
     await Place(runtime, "acme", "mark", "s1", "ann", tmp_path).fill()
     assert await tenants_with_streams(runtime) == {"acme"}
+
+
+async def test_a_tenants_tool_still_reaches_the_scope_global():
+    async def count(ctx: ToolContext) -> int:
+        return await ctx.state("calls").update(lambda calls: calls + 1)
+
+    agent = Agent("desk", "mock/echo", tools=[count])
+    swarm = Swarm("desk", [agent], states=[State("calls", 0, "global")])
+    async with Runtime(swarm, ":memory:", "inline") as runtime:
+        for number, tenant in enumerate(("acme", "globex"), 1):
+            assert await runtime.tenant(tenant).session("s1").call_tool("count") == number
 
 
 async def test_no_given_id_brings_a_tenant_with_it(runtime):
