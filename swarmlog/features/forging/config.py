@@ -1,7 +1,7 @@
 """What an agent may forge, and how far it may change itself."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_snake
@@ -79,6 +79,18 @@ class SelfImprovementConfig(_Config):
     workflows: WorkflowBounds = Field(default_factory=WorkflowBounds)
     self_eval: EvaluationBounds = Field(default_factory=EvaluationBounds)
 
+    if TYPE_CHECKING:  # Users give the groups as dictionaries, which the fields' types do not say.
+
+        def __init__(
+            self,
+            *,
+            enabled: bool = ...,
+            personality: PersonalityBounds | Mapping[str, Any] = ...,
+            skills: SkillBounds | Mapping[str, Any] = ...,
+            workflows: WorkflowBounds | Mapping[str, Any] = ...,
+            self_eval: EvaluationBounds | Mapping[str, Any] = ...,
+        ) -> None: ...
+
 
 class EmergentConfig(_Config):
     """Lets an agent write tools for itself. See `docs/guides/forging-tools.md`.
@@ -133,6 +145,26 @@ class EmergentConfig(_Config):
     """
     self_improvement: SelfImprovementConfig | None = None
     """See `docs/guides/forging-tools.md#self-improvement`."""
+
+    if TYPE_CHECKING:  # Users give the groups as dictionaries, which the fields' types do not say.
+
+        def __init__(
+            self,
+            *,
+            enabled: bool = ...,
+            max_session_tools: int = ...,
+            max_agent_tools: int = ...,
+            allow_sandbox_tools: bool = ...,
+            persist_sandbox_source: bool = ...,
+            sandbox_memory_mb: int = ...,
+            sandbox_timeout_ms: int = ...,
+            sandbox_runner: Runner = ...,
+            promotion_threshold: PromotionThreshold | Mapping[str, float] = ...,
+            judge_model: str = ...,
+            promotion_judge_model: str = ...,
+            judge_options: Mapping[str, Any] = ...,
+            self_improvement: SelfImprovementConfig | Mapping[str, Any] | None = ...,
+        ) -> None: ...
 
     @classmethod
     def of(cls, given: "Self | Mapping[str, Any] | None") -> Self:
