@@ -39,7 +39,7 @@ def is_from_front_end(state: SessionState, given: Answer) -> bool:
     turn = state.around(given.call_id).turn
     if not (call := turn.call(given.call_id)) or (call.waiting and not call.waiting.for_client):
         return False
-    return given.verdict != "approve" and bool(turn.ask.client_tools or given.client_tools)
+    return bool(turn.ask.client_tools or given.client_tools)
 
 
 async def checked_result(

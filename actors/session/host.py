@@ -521,7 +521,8 @@ class SessionHost:
     async def _store_answer(
         self, driver: Driver, address: Address, given: Answer, private: Private | None
     ) -> SessionState:
-        is_checked = self.setups.checks_input or self.setups.transforms_input
+        has_checks = self.setups.checks_input or self.setups.transforms_input
+        is_checked = has_checks and given.verdict != "approve"
         deps = private and private.deps
         if is_checked and is_from_front_end(state := await self.look(address), given):
             async with self.suspects.other_work():
