@@ -17,6 +17,7 @@ CAUGHT = {
     "by an evaluation, as a turn that stopped": "NeedsLiveReads",
     "by a consumer, which tries again": "Undelivered",
     "as a tool call's result": "ForgeRefused OutOfBounds InvalidArguments SandboxError",
+    "nowhere, since only a bug in swarmlog raises it": "OutsideTenant",
     "as a turn's error": "UnstoredValueLost Disconnected",
     "and turned into a public error": "Rejected FileRefused BadReference Unresolved ActorLost",
     "by the code that goes on from it": """Unreadable Stale Unfinished Conflict Gone Rewound
