@@ -14,6 +14,7 @@ from swarmlog.cli.options import Json, ModelOptions, SessionId, model_options
 from swarmlog.cli.targets import RunTarget, answering, apply_options, with_target
 from swarmlog.projections.state import SessionState
 from swarmlog.sending import as_edit, checked_turn, rating_of
+from swarmlog.session import Session
 
 commands = typer.Typer()
 
@@ -79,7 +80,7 @@ def feedback(
     state = _state(target, session)
     target = target.settled(state)
     with target.running(target.swarm_of(session, state)) as running:
-        blocking.run(running.session(session).feedback(turn, score, comment, by))
+        blocking.run(Session(running._ref, session, None).feedback(turn, score, comment, by))
     terminal.note(f"Turn {turn} is rated {score:g}.")
     return 0
 

@@ -16,6 +16,7 @@ from swarmlog.definitions.timer import Timer, timer_set
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.tenants import qualified
 from swarmlog.projections.state import SessionState
+from swarmlog.session import Session
 
 commands = typer.Typer()
 
@@ -128,7 +129,7 @@ def unschedule(
             f"Session '{session}' has no timer '{key}'. `agents timers` lists those that it has."
         )
     with target.settled(state).running(target.swarm_of(session, state)) as running:
-        blocking.run(running.session(session, state.client).unschedule(key))
+        blocking.run(Session(running._ref, session, state.client).unschedule(key))
     return exits.DONE
 
 

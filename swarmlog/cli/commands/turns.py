@@ -284,7 +284,9 @@ async def _finish(
         downloads = Downloads(running)
         held = []  # Chunks are held until the reply, so that sessions' output is not mixed.
         async with slots:
-            async for chunk in running.session(session).follow(state.seq, modes="tools"):
+            async for chunk in Session(running._ref, session, None).follow(
+                state.seq, modes="tools"
+            ):
                 held.append(chunk)
                 if reply := chunk.reply:
                     terminal.note(f"Session {line(session)}, turn {reply.turn}: {reply.status}")
