@@ -18,7 +18,7 @@ from swarmlog.events.errors import InvalidRequest, StoreError, check_choice, quo
 from swarmlog.events.feed import FeedItem, TypeFilter
 from swarmlog.events.log import STATUSES, Log, SessionInfo, session_of, stream_name
 from swarmlog.events.stores.projection_tables import ProjectionTables
-from swarmlog.events.tenants import Text, qualified, sought
+from swarmlog.events.tenants import qualified, sought, tenant_of
 from swarmlog.pending import PendingQuery, pending_page
 from swarmlog.projection_handle import ProjectionHandle
 from swarmlog.projections.reply import Pending
@@ -51,7 +51,7 @@ class Namespace(HasState):
             client: The person whom the session serves. You can leave it out for an existing
                 session. A new session without one uses its `id` as the client.
         """
-        return Session(self._ref, self._own(checked_id(id, "A session id")), client)
+        return Session(self._ref, self._given(id, "A session id"), client)
 
     def agent(self, name: str) -> AgentHandle:
         """Return a handle for asking one agent a single question.
@@ -88,8 +88,8 @@ class Namespace(HasState):
         Args:
             idle_for: Instead, delete this swarm's sessions that have been at rest for so long.
         """
-        client = self._own(optional_id(client, "A client"))
-        session = self._own(optional_id(session, "A session id"))
+        client = None if client is None else self._given(client, "A client")
+        session = None if session is None else self._given(session, "A session id")
         if idle_for is not None and (client or session):
             raise InvalidRequest("Give idle_for, or name a client or a session, but not both.")
         with self._store() as log:
@@ -203,7 +203,7 @@ class Namespace(HasState):
     async def _change_bans(
         self, client: str, banned: bool, policy: str | None, reason: str | None
     ) -> None:
-        client = self._own(checked_id(client, "A client"))
+        client = self._given(client, "A client")
         optional_id(policy, "A policy")
         optional_id(reason or None, "A reason")
         change, locate = BanChange(client, banned, policy, reason), self._ref.hosting().locate
@@ -216,7 +216,13 @@ class Namespace(HasState):
             lambda home: ref.hosting().locate(home), ref.types.states, None, None, tenant=tenant
         )
 
-    def _own(self, id: Text) -> Text:
+    def _given(self, id: str, subject: str) -> str:
+        """An id that has a tenant can neither reach that one nor be taken for this one's."""
+        if tenant_of(id) is not None:
+            raise InvalidRequest(f"{subject} must be plain text. Name its tenant with tenant(id).")
+        return self._own(checked_id(id, subject))
+
+    def _own(self, id: str) -> str:
         return qualified(id, self._tenant)
 
     def _sought(self, client: str | None) -> str | None:

@@ -4,7 +4,7 @@ from enum import Enum
 
 import pytest
 
-from swarmlog import Agent, Runtime, State, Swarm, ToolContext
+from swarmlog import Agent, InvalidRequest, Runtime, State, Swarm, ToolContext
 from swarmlog.actors.state.access import Access
 from swarmlog.events.log import Append, session_stream
 from swarmlog.events.tenant_log import OutsideTenant, log_for
@@ -80,8 +80,12 @@ async def test_a_tenants_tool_still_reaches_the_scope_global():
 
 
 async def test_no_given_id_brings_a_tenant_with_it(runtime):
-    await runtime.session(qualified("s1", "acme"), qualified("ann", "acme")).send("Hello.")
-    await runtime.ban(qualified("bob", "acme"))
+    id = qualified("ann", "acme")
+    for view in runtime, runtime.tenant("globex"):
+        for use in lambda id, view=view: view.session(id).send("Hello."), view.ban, view.erase:
+            with pytest.raises(InvalidRequest, match="must be plain text"):
+                await use(id)
+    await runtime.session("s1", id).send("Hello.")
     assert await tenants_with_streams(runtime) == {None}
 
 
