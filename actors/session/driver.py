@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from contextvars import Context
@@ -58,7 +59,9 @@ class Driver:
 
     def __init__(self, session: str, host: HostContext, executor: Executor) -> None:
         self.journal = Journal(host.log, session, host.setups.horizon)
-        self.journal.on_rewound = self._start_over
+        # A cycle would keep an idle session in memory until a full collection, which is rare.
+        driver = weakref.ref(self)
+        self.journal.on_rewound = lambda error: it._start_over(error) if (it := driver()) else None
         self.ctx = StepContext(
             session=session, setups=host.setups, host=host, journal=self.journal, executor=executor
         )

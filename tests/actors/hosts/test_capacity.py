@@ -1,10 +1,12 @@
 import asyncio
+import gc
 import json
 import os
 
 import pytest
 
 from swarmlog import ConfigurationError, Overloaded, Runtime
+from swarmlog.actors.session.driver import Driver
 from swarmlog.actors.session.host import SessionHost
 from tests.actors.hosts.probes import (
     agent_pid,
@@ -141,3 +143,18 @@ async def test_a_local_working_dir_is_sent_to_the_actors(store, tmp_path):
 async def test_a_wrong_argument_is_named(store, wrong):
     with pytest.raises(ConfigurationError, match=next(iter(wrong))):
         await Runtime(probe(), store, **wrong).start()
+
+
+async def test_an_idle_session_is_freed_without_the_garbage_collector(store):
+    def drivers():
+        return sum(type(each) is Driver for each in gc.get_objects())
+
+    async with Runtime(probe(), store, "inline", idle_timeout=0.1) as runtime:
+        gc.collect()
+        gc.disable()
+        try:
+            before = drivers()
+            await runtime.session("a").send(script(use("process")))
+            await until(lambda: drivers() <= before)
+        finally:
+            gc.enable()
