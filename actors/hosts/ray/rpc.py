@@ -259,8 +259,9 @@ class RpcServer:
         self._mailboxes: dict[str, _Mailbox] = {}
         self._retiring = asyncio.Event()
         # Sessions hold many small objects that form no cycles, and are costly to scan in vain.
+        # Exceptions and users' code do form some, so a full collection follows each 500,000 more.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 100)
+        gc.set_threshold(20_000, 5, 5)
 
     async def wait_forever(self) -> None:
         """Never returns, so that its caller learns at once of this actor's death."""
