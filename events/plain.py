@@ -14,6 +14,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from swarmlog.events.tenants import Qualified
+
 MAX_NESTING = 250
 """This is above what the setting `max_nesting` allows, and well within Python's stack."""
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes})
@@ -198,7 +200,7 @@ def _rank(plain: object) -> tuple[str, float]:
 
 def to_text(value: object) -> str:
     """Text as it is, and anything else as JSON."""
-    return value if type(value) is str else _encode(to_plain(value))
+    return str(value) if type(value) in (str, Qualified) else _encode(to_plain(value))
 
 
 def _float(text: str) -> float | str:

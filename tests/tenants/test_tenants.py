@@ -421,6 +421,7 @@ async def test_commands_offer_the_next_one_within_the_tenant(location, agents):
         assert "New session" in (await asyncio.to_thread(agents, "tell", "Hi", *tenant, *flags)).err
     ran = await asyncio.to_thread(agents, "sessions", "--store", location)
     assert [line.split()[0] for line in ran.out.splitlines()] == ["TENANT", "-", "globex", "acme"]
+    assert '"' not in ran.out  # An id is shown as it is typed.
     for tenant, status, left in ("", 1, 3), ("acme", 0, 2):
         erasing = "erase", "--tenant", tenant, "--yes", "--store", location
         assert (await asyncio.to_thread(agents, *erasing)).status == status
