@@ -31,6 +31,15 @@ class OutOfBounds(SwarmlogError):
     """A path leads out of the working folder, or to something in it that is off limits."""
 
 
+def refuse_tenant(tenant: str | None, action: str) -> None:
+    """All tenants read the same working folder, so nothing of one may get into it."""
+    if tenant is not None:
+        raise OutOfBounds(
+            f"A tenant's session cannot {action}, since the working folder is common to all "
+            "tenants. Use a session with no tenant."
+        )
+
+
 def data_folder() -> Path:
     if not (home := os.environ.get("AGENTS_HOME")):
         from platformdirs import user_data_dir

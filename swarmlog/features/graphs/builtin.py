@@ -18,6 +18,7 @@ from swarmlog.features.graphs.proposals import (
     read_proposal,
     without_thinking,
 )
+from swarmlog.tools.workspace import refuse_tenant
 
 _READING, _RUNNING = ("context_tokens",), ("run_timeout", "run_memory_mb")
 
@@ -83,11 +84,7 @@ def _topic(run: GraphRun) -> str:
 
 
 async def analyze(run: GraphRun) -> None:
-    if run.flow.state.tenant is not None:
-        raise SwarmlogError(
-            "A tenant's session cannot make a plan, since the folder and its plans are common to "
-            "all tenants. Use a session with no tenant."
-        )
+    refuse_tenant(run.flow.state.tenant, "make a plan")
     await list_files(run)
     if run.options.check:
         _, run.output = await sandbox_tools.check(run)

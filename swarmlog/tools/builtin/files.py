@@ -8,11 +8,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from swarmlog.definitions.context import ToolContext
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import well_formed
 from swarmlog.files.text import encoding_of
 from swarmlog.tools.atomic_write import write_atomically
-from swarmlog.tools.workspace import Workspace
+from swarmlog.tools.workspace import Workspace, refuse_tenant
 
 MAX_FILE_BYTES = 10 * 2**20
 MAX_MATCHES = 200
@@ -79,13 +80,14 @@ def file_reader(path: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
     return text[offset:] or f"[The file has {len(text)} characters.]"
 
 
-def file_write(path: str, content: str) -> str:
+def file_write(ctx: ToolContext, path: str, content: str) -> str:
     """Create a text file in the project, or replace one.
 
     Args:
         path: Relative to the project's folder. Missing folders are made.
         content: The whole of the new file.
     """
+    refuse_tenant(ctx.tenant, "write a file")
     real, data = Workspace().resolve(path), well_formed(content).encode()
     if real.exists() and not real.is_file():
         raise InvalidRequest(f"'{path}' is not a regular file.")

@@ -6,16 +6,19 @@ from typing import Annotated
 
 from pydantic import Field
 
+from swarmlog.definitions.context import ToolContext
 from swarmlog.definitions.tool import OutcomeUnknown
 from swarmlog.sandbox.errors import Breach, SandboxLost
 from swarmlog.sandbox.limits import Limits
-from swarmlog.tools.workspace import Workspace
+from swarmlog.tools.workspace import Workspace, refuse_tenant
 
 MEMORY_MB = 1024
 _LAST_CHARS = 10_000
 
 
-async def shell_execute(command: str, timeout: Annotated[float, Field(gt=0, le=280)] = 120) -> str:
+async def shell_execute(
+    ctx: ToolContext, command: str, timeout: Annotated[float, Field(gt=0, le=280)] = 120
+) -> str:
     """Run a shell command in the project's folder, and give its exit status and output.
 
     Args:
@@ -24,6 +27,7 @@ async def shell_execute(command: str, timeout: Annotated[float, Field(gt=0, le=2
     """
     from swarmlog.sandbox.runs import run_shell
 
+    refuse_tenant(ctx.tenant, "run a command")
     limits = Limits(memory_mb=MEMORY_MB, timeout_ms=max(1, round(timeout * 1000)))
     hidden, read_only = await asyncio.to_thread(_hidden_and_read_only)
     try:

@@ -53,12 +53,13 @@ def shown(agents, add):
 def use(write):
     """Has an actor with consent call one tool, and gives the event of the result."""
 
-    async def use(tool, options=None, runtime="inline", **arguments):
+    async def use(tool, options=None, runtime="inline", tenant=None, **arguments):
         config = {"provider": "mock", "model": "m", "tools": [tool], "options": options}
         agent = Agent.from_file(write(json.dumps(config), "user.json"), unsafe=True)
         model = ScriptedModel(lambda r: "Done." if r.number % 2 == 0 else call(tool, **arguments))
         async with Runtime(agent, runtime=runtime, model=model) as running:
-            await (session := running.session("s")).send("Go.")
+            session = (running.tenant(tenant) if tenant else running).session("s")
+            await session.send("Go.")
             return [each for each in await session.events() if each.type == "tool-result"][-1]
 
     return use

@@ -32,6 +32,25 @@ async def test_no_tool_leaves_its_bounds(use, secrets, folder):
     assert (await use("code_search", pattern="hidden")).content == "No line matches."
 
 
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("file_write", {"path": "orders.txt", "content": "Acme's orders"}),
+        ("shell_execute", {"command": "echo Acme > orders.txt"}),
+    ],
+)
+async def test_a_tenant_leaves_nothing_in_the_common_folder(use, folder, tool, arguments):
+    result = await use(tool, tenant="acme", **arguments)
+    assert result.outcome == "error" and "common to all tenants" in result.content
+    assert not (folder / "orders.txt").exists()
+
+
+async def test_a_tenant_reads_the_common_folder(use, write):
+    write("Returns are free.", "terms.txt")
+    read = await use("file_reader", tenant="acme", path="terms.txt")
+    assert read.content == "Returns are free."
+
+
 async def test_a_search_gives_places_and_skips_what_git_ignores(use, write):
     write("x = 1\r\ndef main():\r\n", "src/app.py")
     write("def main():".encode("utf-16"), "wide.py")
