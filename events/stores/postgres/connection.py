@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ReadOnlySqlTransaction
 
 from swarmlog.events.errors import ConfigurationError, Outage, StoreError
-from swarmlog.events.stores.sql import Row
+from swarmlog.events.stores.sql import Row, Sql
 
 T = TypeVar("T")
 
@@ -229,3 +230,13 @@ def _drop_inherited() -> None:
 
 
 os.register_at_fork(after_in_child=_drop_inherited)
+
+
+@lru_cache(64)
+def numbered(query: str) -> str:
+    first, *rest = query.split("?")
+    return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
+
+
+def sql_of(db: Connection) -> Sql:
+    return lambda query, *values: db.rows(numbered(query), *values)

@@ -2,7 +2,7 @@
 
 import psycopg
 
-from swarmlog.events.stores.postgres.log import Writer
+from swarmlog.events.stores.postgres.writer import Writer
 from tests.events.postgres.server import sql
 from tests.events.test_positions import ERASED, names_in, opening
 
