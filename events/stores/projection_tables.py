@@ -132,7 +132,8 @@ class ProjectionTables:
         PostgreSQL's erasure needs that index anyway. On SQLite it would slow every turn a little,
         so only a store whose users have such projections, or read a tenant's feed, gets it.
         """
-        if not self._is_shared:
+        exists = "SELECT 1 FROM sqlite_master WHERE name = 'positions_by_stream'"
+        if not (self._is_shared or await self._query(exists)):  # A write waits for all others.
             query = "CREATE INDEX IF NOT EXISTS positions_by_stream ON positions (stream)"
             await self._transact(lambda sql: sql(query))
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import pickle
+import sqlite3
 import threading
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -131,6 +133,14 @@ async def test_a_tenants_feed_is_the_same_whichever_way_it_is_found(runtime, pla
             assert await log._is_quiet("acme", 0) == (page == 0)
         assert await listed(acme.feed()) == own
         assert await listed(acme.feed(own[5].position)) == own[6:]
+
+
+async def test_a_tenants_feed_is_read_while_another_program_writes(runtime, location):
+    await (acme := runtime.tenant("acme")).session("s1").send("Hello.")
+    items = await listed(acme.feed())
+    with closing(sqlite3.connect(location)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        assert await asyncio.wait_for(listed(acme.feed()), 10) == items
 
 
 async def test_a_tenants_feed_follows_only_its_own_events(runtime):
