@@ -359,7 +359,8 @@ class _Mark:
         turn = self.driver.state.around(self.call_id or "").turn
         # A driver with no jobs may have left memory, and must then start nothing.
         if self.driver.jobs and turn.is_suspect and turn.is_marked != suspected:
-            await asyncio.shield(self.driver.ctx.chore(self._record(suspected)))
+            # An erasure cancels the chore, and `shield` would pass that on to another's task.
+            await asyncio.wait([self.driver.ctx.chore(self._record(suspected))])
 
     async def _record(self, suspected: bool) -> None:
         with suppress(SwarmlogError):  # At worst, one death is counted wrongly.

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from swarmlog import Agent, Flow, Policy, Runtime, Swarm, tool, workflow
+from swarmlog.actors.session import cache
 from swarmlog.testing import ScriptedModel, call
 from swarmlog.tools import user_code
 from tests.actors.hosts.probes import agent_pid, gone, process, supervisor_pid
@@ -246,3 +247,26 @@ def test_a_last_try_reaches_its_adapter_and_what_is_erased_meanwhile_is_not_told
     for run in ["first", "crash", "crash", "crash", "last"]:
         printed = subprocess.check_output([sys.executable, "-c", LAST_TRY, tmp_path / "log", run])
     assert printed == b"done False\n"
+
+
+async def test_erasing_a_marked_suspect_stops_no_other_turn(store, monkeypatch):
+    async def reply(request):
+        if request.messages[-1].text == "Slowly.":
+            asked.put_nowait(request)
+            await asyncio.Event().wait()
+        return "Done."
+
+    # The host learns of the erasure only when it takes the suspect's mark off.
+    monkeypatch.setattr(cache, "WATCH_SECONDS", 3600)
+    asked, agent = asyncio.Queue(), Agent("a", ScriptedModel(reply))
+    for resumes in range(3):
+        async with Runtime(agent, store, "inline", drain=0) as runtime:
+            await (suspect := runtime.session("suspect")).start("Slowly.", key="k")
+            await asked.get()
+            if resumes < 2:
+                continue
+            assert (await suspect.events())[-1].type == "turn-suspected"
+            async with Runtime(agent, store, "inline", resume=False) as other:
+                await other.erase("suspect")
+            async with asyncio.timeout(10):
+                assert (await runtime.session("innocent").send("Hello.")).text == "Done."
