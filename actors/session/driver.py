@@ -126,6 +126,7 @@ class Driver:
                 first = await opening() if opening and not self.state.seq else None
                 command = Open(first, command) if first else command
                 async with self._share:  # No user's code runs here, so none can wait for itself.
+                    self.journal.check()  # The session may have been erased during the wait.
                     while decision is None:
                         decision = await self._try_to_commit(command)
                 self._is_behind = False

@@ -54,7 +54,7 @@ class Journal:
 
     async def catch_up(self) -> UnitOfWork | None:
         """Gives the commit that was in doubt, if it turns out to be stored."""
-        self._check()
+        self.check()
         if (doubted := self.in_doubt) and self._was_unanswered:
             await self.log.append()  # The server may still be working on it.
         try:
@@ -65,7 +65,7 @@ class Journal:
         except Gone:
             self.lose()
         is_stored = doubted and await self._holds(doubted)
-        self._check()
+        self.check()
         self.in_doubt = None
         return doubted if is_stored else None
 
@@ -74,7 +74,7 @@ class Journal:
         held, stored = self.incarnation, await self.log.incarnations([self.stream])
         if held not in (None, stored.get(self.stream)):
             self.lose()
-        self._check()
+        self.check()
 
     async def widened(self, horizon: Horizon) -> SessionState:
         """The state with more of its past, for a caller who keeps more than usual."""
@@ -84,14 +84,14 @@ class Journal:
             state = await load_state(self.log, self.stream, horizon, self.incarnation)
         except Gone:
             self.lose()
-        self._check()
+        self.check()
         if state.seq == self.state.seq:
             self.state = state
         return state
 
     async def commit(self, unit: UnitOfWork) -> None:
         """Raises `Conflict` if another process has written since the unit's base."""
-        self._check()
+        self.check()
         state, expected = unit.state, unit.base.seq
         due = state.seq // SNAPSHOT_EVERY > expected // SNAPSHOT_EVERY
         self._unsaved.add(unit.events)
@@ -109,7 +109,7 @@ class Journal:
         except Gone as gone:
             if gone.args == (self.stream,):
                 self.lose()
-                self._check()
+                self.check()
             raise SessionErased(erased(self._session)) from None  # It would have been a child.
         except StoreError as error:
             self.in_doubt, self._was_unanswered = unit, isinstance(error, Outage)
@@ -127,6 +127,11 @@ class Journal:
             self.on_erased()
             self.state = SessionState(*self._horizon)
 
+    def check(self) -> None:
+        """Raise `StaleCopy` if the session is known to have been erased."""
+        if self._is_erased:
+            raise StaleCopy(erased(self._session))
+
     async def _holds(self, unit: UnitOfWork) -> bool:
         """A commit is stored whole or not at all, and its id tells it from a rival's."""
         if not unit.events or self.state.seq < unit.state.seq:
@@ -138,12 +143,12 @@ class Journal:
         seq, last_commit = self.state.seq, self.state.last_commit
         try:
             async for page in read_pages(self.log, self.stream, seq, self.incarnation, last_commit):
-                self._check()
+                self.check()
                 self.state = fold(self.state, page)
                 self._unsaved.add(page)
         except Rewound:
             state = await load_state(self.log, self.stream, self._horizon, self.incarnation)
-            self._check()
+            self.check()
             self.state, self._snapshot_after = state, 0
             loss = (
                 f"The store {self.log.title} has lost the latest events of session "
@@ -162,7 +167,3 @@ class Journal:
                 )
                 break
         self.incarnation, self.awake = incarnation, True
-
-    def _check(self) -> None:
-        if self._is_erased:
-            raise StaleCopy(erased(self._session))

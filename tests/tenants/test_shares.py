@@ -1,10 +1,11 @@
 """One tenant can use up neither the runtime nor the others' money."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 
-from swarmlog import Agent, Overloaded, Runtime
+from swarmlog import Agent, Overloaded, Runtime, SessionErased
 from swarmlog.actors.fair_queue import COMMITS_AT_ONCE
 from swarmlog.events.tenants import tenant_of_stream
 from swarmlog.server import Caller, create_app
@@ -95,6 +96,22 @@ async def test_a_floods_backlog_is_not_ahead_of_another_tenants_commit(monkeypat
         disk.set()
         assert {each.status for each in (*await loud, await quiet)} == {"done"}
         assert ahead == COMMITS_AT_ONCE
+
+
+async def test_a_follower_behind_its_tenants_backlog_is_told_of_an_erasure(location):
+    async with Runtime(Agent("desk", "mock/echo"), location, "inline") as runtime:
+        await (session := runtime.tenant("loud").session("s1")).send("Hi.")
+        host = (await runtime._ref.hosting().locate("")).host
+        commits = host._context.tenant_commits.of("loud")
+        async with AsyncExitStack() as backlog:
+            for _ in range(COMMITS_AT_ONCE):
+                await backlog.enter_async_context(commits)
+            following = asyncio.create_task(listed(session.follow(2)))
+            await until(lambda: commits._waiters)
+            await runtime.tenant("loud").erase("s1")
+            await host.notice_erasures()
+        with pytest.raises(SessionErased):
+            await following
 
 
 async def test_a_tenant_that_waits_for_a_slow_model_is_not_held_back():
