@@ -73,6 +73,11 @@ class Suspects:
         self._running: set[asyncio.Task[Any] | None] = set()
         """The tasks that may be running users' code."""
 
+    @property
+    def is_any_at_work(self) -> bool:
+        """Whether a suspect runs users' code or is about to, and does not merely keep its mark."""
+        return self._lock.is_wanted
+
     async def enter(self, suspect: Mark | None = None, is_last_try: bool = False) -> None:
         """Wait until this task may run users' code, for a suspect or for other work."""
         task = asyncio.current_task()

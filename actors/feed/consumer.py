@@ -56,7 +56,7 @@ class Consumer:
         reader: Gives what reads a stream's events from the log and delivers them.
         longest_pause: The seconds up to which the pause between attempts doubles.
         suspects: Those of this process, if the deliveries run users' code.
-        is_awaited: Whether turns wait for the deliveries, which then cannot wait for a suspect.
+        is_awaited: Whether turns wait for the deliveries, which then pass a suspect at work.
     """
 
     def __init__(
@@ -252,7 +252,8 @@ class Consumer:
                 return False
             if self._suspects and (was_cut_off or each.error == _CUT_OFF) and not is_alone:
                 return await self._deliver_alone(self._suspects, due, read_back)
-            beside = None if is_alone or self._is_awaited else self._suspects
+            is_needed = self._is_awaited and self._suspects and self._suspects.is_any_at_work
+            beside = None if is_alone or is_needed else self._suspects
             async with beside.other_work() if beside else nullcontext():
                 if ambient.monotonic() > stale:  # The wait for a suspect's last try counts too.
                     break

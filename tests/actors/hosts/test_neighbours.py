@@ -270,3 +270,48 @@ async def test_erasing_a_marked_suspect_stops_no_other_turn(store, monkeypatch):
                 await other.erase("suspect")
             async with asyncio.timeout(10):
                 assert (await runtime.session("innocent").send("Hello.")).text == "Done."
+
+
+CRASHING_ADAPTER = """
+import asyncio, os, sys
+from types import SimpleNamespace
+from swarmlog import Agent, Hooks, Runtime, State, Swarm
+from swarmlog.testing import ScriptedModel
+
+store, run = sys.argv[1:]
+asked, caught_up = asyncio.Event(), asyncio.Event()
+
+async def model(request):
+    asked.set()
+    await asyncio.sleep(3600 if run != "last" else 0)
+    return "Done."
+
+async def keep(value):
+    if value == f"begin {run}":
+        caught_up.set()
+    if value == f"poison {run}":
+        os._exit(0)
+
+async def main():
+    hooks = Hooks(state_adapter=SimpleNamespace(set=keep))
+    agent = Agent("a", ScriptedModel(model))
+    swarm = Swarm("s", [agent], states=[State("note", "", "shared")], hooks=hooks)
+    async with Runtime(swarm, store, "inline", resume=False) as runtime:
+        await runtime.state("note").set(f"begin {run}")
+        await caught_up.wait()
+        innocent = asyncio.create_task(runtime.session("innocent").send("Hello.", key="k"))
+        innocent.add_done_callback(lambda _: asked.set())
+        await asked.wait()
+        if run != "last":
+            await runtime.state("note").set(f"poison {run}")
+        print((await innocent).status)
+
+asyncio.run(main())
+"""
+
+
+def test_an_adapter_that_kills_the_process_fails_no_turn_that_waits_for_its_model(tmp_path):
+    for run in [*"abcd", "last"]:
+        command = [sys.executable, "-c", CRASHING_ADAPTER, tmp_path / "log", run]
+        printed = subprocess.check_output(command, timeout=60)
+    assert printed == b"done\n"
