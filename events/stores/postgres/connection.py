@@ -51,10 +51,11 @@ SET enable_seqscan = off;  -- A plan that is made while a table is small outlive
 SELECT set_config('synchronous_commit', CASE given WHEN 'off' THEN 'on' ELSE given END, false)
 FROM current_setting('synchronous_commit') AS given;
 """
+# The form shows no password and no query, since those are hidden wherever an error is shown.
 _BAD_URL = (
-    "The store's URL is not of the form postgresql://user:password@host:port/database?option=value"
-    ", or has an unknown option. In a user or password, write @ as %40, / as %2F, ? as %3F, "
-    "& as %26 and % as %25."
+    "The store's URL is not of the form postgresql://host:port/database, or has an unknown option. "
+    "In a user, a password or an option's value, write @ as %40, / as %2F, ? as %3F, & as %26 "
+    "and % as %25."
 )
 # Errors are matched by their text, since a refused connection has no SQLSTATE.
 _WAYS_OUT = {

@@ -109,6 +109,11 @@ async def test_no_error_holds_the_password(server, url):
     assert caught.value.__context__ is None
 
 
+def test_the_refusal_of_a_url_shows_the_right_form_whole(agents):  # noqa: F811
+    error = agents("sessions", "--store", "postgresql://tester:a@b@127.0.0.1/db").error()
+    assert "%40" in error and "[hidden]" not in error
+
+
 async def test_the_missing_extra_is_named(location, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "swarmlog.events.stores.postgres.log", raising=False)
