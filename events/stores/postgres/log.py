@@ -46,10 +46,11 @@ _BYTES_STAY = (
     "The erased text stays in the files of %s until their space is used again, and in its WAL "
     "archives, replicas and backups. To remove it from the tables' files, which blocks the store "
     "meanwhile, run in psql: VACUUM (FULL, ANALYZE) swarmlog.streams, swarmlog.events, "
-    "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots, "
-    "swarmlog.projection_values, swarmlog.forging_sessions, swarmlog.search_signatures, "
-    "swarmlog.deliveries, swarmlog.usage_kinds;"
+    "swarmlog.keys, swarmlog.blobs, swarmlog.blob_uses, swarmlog.snapshots, swarmlog.deliveries, "
+    "swarmlog.usage_kinds, swarmlog.projection_values, swarmlog.forging_sessions, "
+    "swarmlog.search_signatures, pg_statistic;"
 )
+"""`pg_statistic` comes last, since analysing the others leaves their old samples in its file."""
 
 
 class _NamedLock(RetryingConnection):

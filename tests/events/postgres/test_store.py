@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import socket
 import sys
 import traceback
@@ -16,6 +17,7 @@ from swarmlog.events.log import Append, Conflict, Summary
 from swarmlog.events.stores.locations import locate_store, open_log
 from swarmlog.events.types import send_key
 from tests.cli.conftest import agents  # noqa: F401
+from tests.docs.pages import DOCS
 from tests.events.postgres.server import sql
 from tests.events.samples import keyed, note, output_of, texts
 from tests.events.test_lifecycle import RECORD
@@ -198,7 +200,9 @@ async def test_groups_that_cross_neither_deadlock_nor_lose_anything(connect, loc
         assert list(enumerate(await texts(logs[0], name))) == sorted(written) != []
 
 
-async def test_after_erasing_and_a_full_vacuum_no_table_file_holds_it(log, server, location):
+async def test_after_erasing_and_the_advised_vacuum_no_table_file_holds_it(
+    log, server, location, caplog
+):
     def files_with(text):
         sql(location, "CHECKPOINT")
         ((oid,),) = sql(location, "SELECT oid FROM pg_database WHERE datname = current_database()")
@@ -207,10 +211,14 @@ async def test_after_erasing_and_a_full_vacuum_no_table_file_holds_it(log, serve
     summary = Summary("w", "client-marker", "done")
     events = [keyed("key-marker"), note("text-marker")]
     await log.append(Append("session/id-marker", 0, events, [Blob.of("blob-marker")], summary))
+    await log.append(Append("session/other", 0, [keyed("other")]))
+    sql(location, "ANALYZE")
     await log.erase(RECORD, "client-marker", [])
     assert files_with(b"-marker")
-    sql(location, "VACUUM FULL")
+    (statement,) = re.findall("VACUUM .*;", caplog.text)
+    sql(location, statement)
     assert not files_with(b"-marker")
+    assert statement in " ".join((DOCS / "guides/using-postgresql.md").read_text().split())
 
 
 async def test_a_server_that_refuses_a_write_stores_none_of_it(log, location):
