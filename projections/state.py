@@ -235,6 +235,11 @@ class BackgroundCall(NamedTuple):
     """The ids in `SessionState.unknown` that this call has added or marked."""
 
     @property
+    def is_running_workflow(self) -> bool:
+        """Whether the call is a workflow that has neither ended nor stopped to wait."""
+        return bool(self.turn.owner) and any(each.is_workflow for each in self.turn.calls[:1])
+
+    @property
     def versions(self) -> list[dict[str, Any]]:
         """The arguments as the model gave them, and as a person has corrected them."""
         latest = self.result.corrected if self.result else self.turn.calls[0].call.arguments

@@ -12,7 +12,7 @@ from swarmlog.events import ambient
 from swarmlog.events.errors import ConfigurationError, InvalidRequest
 from swarmlog.events.log import Log, session_stream
 from swarmlog.projections.loading import load_state
-from swarmlog.projections.state import debounced_until, next_due
+from swarmlog.projections.state import SessionState, debounced_until, next_due
 
 if TYPE_CHECKING:
     from swarmlog.actors.hosts.inline import InlineHosting
@@ -30,11 +30,19 @@ class _Served(NamedTuple):
         for each in await self.log.sessions(swarm=self.swarm, due=until):
             if (due := next_due(await load_state(self.log, session_stream(each.id)))) is not None:
                 yield due, each.id
-        for each in await self.log.sessions(swarm=self.swarm, status="running"):
-            state = await load_state(self.log, session_stream(each.id))
-            ask = state.turn.ask
-            if (ask.notice or ask.debounce) and debounced_until(state) is None:
-                yield -math.inf, each.id
+        for head in await self.log.session_heads(self.swarm):
+            if head.summary.owner and _has_begun(
+                await load_state(self.log, session_stream(head.id))
+            ):
+                yield -math.inf, head.id
+
+
+def _has_begun(state: SessionState) -> bool:
+    """Whether work runs that no test can await, and that must not see the time jump."""
+    ask = state.turn.ask
+    if state.owner and (ask.notice or ask.debounce) and debounced_until(state) is None:
+        return True
+    return any(each.is_running_workflow for each in state.background)
 
 
 class FakeClock:

@@ -328,7 +328,9 @@ class SessionHost:
         """Act on what is due, and return once the session has nothing more to do for now."""
         with self._cache.using(session) as driver:
             await self._cache.shielded(driver, driver.refresh())
-            while driver.state.owner and not driver.is_debouncing:
+            while (driver.state.owner and not driver.is_debouncing) or any(
+                each.is_running_workflow for each in driver.state.background
+            ):
                 await driver.settled.wait()
             await told_hooks.catch_up(driver.ctx)
 

@@ -143,6 +143,27 @@ async def test_time_is_recorded_and_waits_end_on_time(air):
         assert float((await session.wait()).text) == pytest.approx(3660)
 
 
+async def test_a_fake_clock_stops_at_each_sleep_of_a_background_workflow(air):
+    @tool
+    async def remind() -> None:
+        await asyncio.sleep(0.01)
+
+    @workflow(background=True)
+    async def nag(flow: Flow, booking: str):
+        began = await flow.now()
+        for _ in range(3):
+            await flow.call(remind)
+            await flow.sleep(60)
+        return f"It took {await flow.now() - began}."
+
+    model = ScriptedModel([call("nag", **B1), "I will.", "Done."])
+    async with air.running(swarm=Swarm("air", [Agent("desk", model, tools=[nag])])) as session:
+        await session.send("Remind me.")
+        await air.clock.advance(1000)
+        *_, notice, answer = await session.history()
+        assert notice.text.endswith("It took 0:03:00.") and answer.text == "Done."
+
+
 async def test_results_keep_their_types_and_the_body_runs_once(air):
     values, runs = ["12", 12, None, [True], "null", *[7] * 100], []
 
