@@ -13,13 +13,15 @@ from swarmlog.actors.turn.journal import Journal
 from swarmlog.actors.turn.step_context import HostContext, StepContext
 from swarmlog.definitions.agent import AgentDefinition
 from swarmlog.definitions.signature import InvalidArguments
+from swarmlog.definitions.state import State
 from swarmlog.definitions.swarm import Swarm
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.definitions.workflow import Workflow
+from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.log import Log, session_stream, stream_name
 from swarmlog.events.tenants import tenant_of
 from swarmlog.projections.loading import load_state
-from swarmlog.projections.scope_state import ScopeState, fold_scope_state
+from swarmlog.projections.scope_state import ScopeState, Versioned, fold_scope_state
 from swarmlog.projections.state import SessionState
 
 Kind = Literal["tool", "agent", "schema", "workflow", "state"]
@@ -125,32 +127,48 @@ async def _in_workflow(log: Log, session: str, call: Call) -> list[Cause]:
     return [("workflow", flow.divergence)] if flow.divergence else []
 
 
+def _in_value(declared: State, stored: Versioned | None) -> list[Cause]:
+    """No migration is run, so only a value of today's version is held to today's type."""
+    if stored and (obstacle := declared.obstacle(stored.shape)):
+        return [("state", obstacle)]
+    if stored and declared.type and stored.shape == declared.version:
+        try:
+            declared.type.typed(stored.value)
+        except ConfigurationError as error:
+            return [("state", str(error))]
+        except Exception as error:  # A validator is the user's code, and meets an old shape here.
+            return [("state", f"The type of state '{declared.name}' raised {describe(error)}")]
+    return []
+
+
 class _Scopes:
     """The stored states that a session reads. Each client's and shared stream is read once."""
 
     def __init__(self, log: Log, swarm: Swarm) -> None:
         self._log, self._swarm = log, swarm
-        self._shapes: dict[str, dict[str, int]] = {}
+        self._causes: dict[str, dict[str, list[Cause]]] = {}
 
     async def obstacles(self, state: SessionState) -> list[Cause]:
         causes: list[Cause] = []
-        own = {name: each.shape for name, each in state.scope_state.states.items()}
+        own = state.scope_state.states
         for name, declared in self._swarm.states.items():
-            shapes = own
-            if name not in own and declared.scope != "session":
-                swarm, scope = self._swarm.name, declared.scope
-                shapes = await self._in(
-                    stream_name("client", swarm, state.client)
-                    if scope == "client"
-                    else shared_stream("state", swarm, name, scope, state.tenant)
-                )
-            if name in shapes and (obstacle := declared.obstacle(shapes[name])):
-                causes.append(("state", obstacle))
+            if name in own or declared.scope == "session":
+                causes += _in_value(declared, own.get(name))
+                continue
+            swarm, scope = self._swarm.name, declared.scope
+            found = await self._in(
+                stream_name("client", swarm, state.client)
+                if scope == "client"
+                else shared_stream("state", swarm, name, scope, state.tenant)
+            )
+            causes += found.get(name, [])
         return causes
 
-    async def _in(self, stream: str) -> dict[str, int]:
-        if stream not in self._shapes:
+    async def _in(self, stream: str) -> dict[str, list[Cause]]:
+        if stream not in self._causes:
             scope = Aggregate(self._log, stream, ScopeState(), fold_scope_state, ScopeState)
-            states = (await scope.refresh()).states
-            self._shapes[stream] = {name: each.shape for name, each in states.items()}
-        return self._shapes[stream]
+            stored, declared = (await scope.refresh()).states, self._swarm.states
+            self._causes[stream] = {
+                name: _in_value(declared[name], stored[name]) for name in stored.keys() & declared
+            }
+        return self._causes[stream]

@@ -2,11 +2,14 @@ import asyncio
 import json
 import subprocess
 import sys
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from typing import Annotated
 
 import pytest
+from pydantic import BeforeValidator
 
 from swarmlog import (
     Agent,
@@ -198,6 +201,22 @@ async def test_a_state_is_migrated_once_on_first_use(air, scope):
     async with air.running(swarm=swarm()) as session:
         with pytest.raises(ConfigurationError, match="older version"):
             await session.state("cart").get()
+
+
+@pytest.mark.parametrize("scope", ["session", "client", "shared", "global"])
+async def test_the_check_names_a_value_that_no_longer_fits_its_type(air, scope):
+    def swarm(kind, **rules):
+        return desk(states=[State("credit", 0, scope, type=kind, **rules)])
+
+    async with air.running(swarm=swarm(Decimal), replays=False):
+        session = air.runtime.tenant("acme").session("s")
+        await session.send("Hello")
+        await session.state("credit").set(Decimal("1.50"))
+    assert await kinds(air, swarm(int)) == ["state"]
+    whole = Annotated[int, BeforeValidator(lambda value: value // 1)]
+    assert await kinds(air, swarm(whole)) == ["state"]
+    assert await kinds(air, swarm(Decimal)) == await kinds(air, swarm(float)) == []
+    assert await kinds(air, swarm(int, version=2, migrate=lambda *_: 150)) == []
 
 
 async def test_turns_and_usage_have_their_version(air):
