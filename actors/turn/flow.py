@@ -214,13 +214,15 @@ class TurnFlow:
             raise InvalidRequest(f"output must be a pydantic model, not {output!r}.")
         schema = {"output": schema_of(output)} if output else {}
         answer = to_text(await self.call(runner_of(agent), {"input": text, **schema}))
-        output = output or agent.output
+        if not (output := output or agent.output):
+            return answer
         try:
-            return instance_of(output, json_in(answer)) if output else answer
+            return instance_of(output, json_in(answer))
         except ValidationError as error:
-            assert output
             faults = problems(error, "field", output.model_fields)
-            raise StepFailed(f"'{agent.name}' gave no {output.__name__}. {faults}") from None
+        except ValueError:  # The agent had no `output` when it answered.
+            faults = "Its answer is not JSON."
+        raise StepFailed(f"'{agent.name}' gave no {output.__name__}. {faults}")
 
     async def wait(self, name: str, timeout: float | timedelta | None = None) -> Any:
         if not (isinstance(name, str) and name):

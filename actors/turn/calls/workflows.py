@@ -143,7 +143,7 @@ class WorkflowFlow(TurnFlow):
                 return call.result("ok", text, is_text=type(end.value) is str)
             raised = InvalidRequest(f"Its result is over {limit:,} bytes (max_result_bytes).")
         logger.info("A workflow raised an error.", exc_info=raised)
-        self._asked = f"to end with {describe(raised)}"
+        self._asked = f"to end with {describe(raised).removesuffix('.')}"
         return [ev.WorkflowRaised(call_id=call.id, error=safe_to_store(describe(raised)))]
 
     async def _until_pause(self) -> StopIteration | None:
@@ -190,7 +190,8 @@ class WorkflowFlow(TurnFlow):
             f"Workflow '{call.open.call.tool}' has recorded "
             f"{_described(rest.rpartition('/')[0], given)} as step {position[1:]}, and today's "
             f"code asks {'' if asked.startswith('to ') else 'for '}{asked}. Its code has changed, "
-            "or reads something that no step has recorded, such as a clock or a random number."
+            "or reads something that no step has recorded, such as a clock, a random number or a "
+            "field's default_factory."
         )
 
 

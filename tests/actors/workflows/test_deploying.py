@@ -9,7 +9,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Annotated
 
 import pytest
-from pydantic import BeforeValidator
+from pydantic import BaseModel, BeforeValidator
 
 from swarmlog import (
     Agent,
@@ -92,7 +92,9 @@ async def test_a_workflow_that_is_not_repeatable_halts_and_can_be_given_up(air):
     async with air.running(erratic, replays=False) as session:
         await session.start_tool("erratic")
         halted = await session.signal("go")
-        assert all(each in halted.error for each in ("B0", "B1", "random number"))
+        assert all(
+            each in halted.error for each in ("B0", "B1", "random number", "default_factory")
+        )
         assert air.done == ["freeze B0"]
         assert "gave the workflow up" in (await session.deny(halted.pending[0].call_id)).error
     assert air.done == ["freeze B0", "unfreeze B0"]
@@ -217,6 +219,27 @@ async def test_the_check_names_a_value_that_no_longer_fits_its_type(air, scope):
     assert await kinds(air, swarm(whole)) == ["state"]
     assert await kinds(air, swarm(Decimal)) == await kinds(air, swarm(float)) == []
     assert await kinds(air, swarm(int, version=2, migrate=lambda *_: 150)) == []
+
+
+async def test_a_halt_says_that_a_recorded_answer_does_not_fit_a_new_output(air):
+    class Fare(BaseModel):
+        cents: int
+
+    def swarm(output):
+        pricer = Agent("pricer", "mock/echo", output=output)
+
+        @workflow
+        async def quote(flow: Flow):
+            await flow.run(pricer, "How much?")
+            await flow.wait("go")
+
+        return desk(quote)
+
+    async with air.running(swarm=swarm(None)) as session:
+        await session.start_tool("quote")
+    async with air.running(swarm=swarm(Fare), replays=False) as session:
+        error = (await session.signal("go")).error
+    assert "'pricer' gave no Fare. Its answer is not JSON. Its code" in error
 
 
 async def test_turns_and_usage_have_their_version(air):
