@@ -2,7 +2,7 @@ import asyncio
 from datetime import timedelta
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from swarmlog import (
     Agent,
@@ -162,6 +162,35 @@ async def test_a_fake_clock_stops_at_each_sleep_of_a_background_workflow(air):
         await air.clock.advance(1000)
         *_, notice, answer = await session.history()
         assert notice.text.endswith("It took 0:03:00.") and answer.text == "Done."
+
+
+@pytest.mark.parametrize("named_by", ["alias", "validation_alias", "serialization_alias"])
+async def test_a_step_is_refused_if_its_tool_would_lose_a_models_field(air, named_by):
+    class Line(BaseModel):
+        dry_run: bool = Field(False, **{named_by: "dryRun"})
+        cache: int = Field(0, exclude=True)
+
+    class Order(BaseModel):
+        lines: list[Line]
+
+    @tool
+    def pay(order: Order) -> bool:
+        air.done.append("pay")
+        return order.lines[0].dry_run
+
+    @workflow
+    async def rehearse(flow: Flow, dry_run: bool):
+        order = Order(lines=[Line().model_copy(update={"dry_run": dry_run, "cache": 1})])
+        assert await flow.call(echo, {"value": order})
+        return await flow.call(pay, {"order": order})
+
+    async with air.running(rehearse) as session:
+        reply = await session.start_tool("rehearse", {"dry_run": True})
+        if named_by == "alias":
+            assert reply.text == "true"
+        else:
+            assert "'pay' would lose 'order.lines.0.dry_run'" in reply.error and not air.done
+        assert await session.call_tool("rehearse", {"dry_run": False}) is False
 
 
 async def test_results_keep_their_types_and_the_body_runs_once(air):
