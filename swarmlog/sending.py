@@ -24,6 +24,7 @@ from swarmlog.actors.requests import (
 )
 from swarmlog.definitions.settings import Settings
 from swarmlog.definitions.state_handles import storable
+from swarmlog.definitions.stored_arguments import storable_arguments
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import InvalidRequest, check_choice, quoted
 from swarmlog.events.plain import to_plain
@@ -183,7 +184,7 @@ def notice_request(text: str, key: str | None, deps: Any) -> SendRequest:
 def direct_call(name: str, arguments: Mapping[str, Any] | None) -> DirectToolCall:
     if not isinstance(arguments, Mapping | None):
         raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
-    plain = storable(dict(arguments or {}), "The arguments")
+    plain = storable_arguments(arguments or {}, "The arguments")
     return DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain)
 
 

@@ -31,6 +31,7 @@ from swarmlog.definitions.checks import problems
 from swarmlog.definitions.schemas import instance_of
 from swarmlog.definitions.settings import Settings, SizeSetting
 from swarmlog.definitions.state_handles import HasState, StateAccess, storable
+from swarmlog.definitions.stored_arguments import storable_arguments
 from swarmlog.definitions.timer import Timer, checked_key, timer_set
 from swarmlog.events.codec import Blob
 from swarmlog.events.errors import (
@@ -288,7 +289,7 @@ class Session(HasState):
         if not isinstance(arguments, Mapping | None):
             raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
         await self._check_size(arguments, "The arguments")
-        plain = None if arguments is None else storable(dict(arguments), "The arguments")
+        plain = None if arguments is None else storable_arguments(arguments, "The arguments")
         return await self._answer(Answer(call_id, "approve", "", by, plain), deps)
 
     async def deny(

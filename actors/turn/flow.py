@@ -33,13 +33,12 @@ from swarmlog.definitions.checks import problems
 from swarmlog.definitions.choice import disconnected, for_purpose
 from swarmlog.definitions.client_tools import ClientTool
 from swarmlog.definitions.context import TurnContext
-from swarmlog.definitions.lost_fields import lost_field
 from swarmlog.definitions.model import NO_ROOM, ProviderError
 from swarmlog.definitions.options import check_options, merge_options, without_secrets
 from swarmlog.definitions.providers import has_key_or_address
 from swarmlog.definitions.schemas import instance_of, schema_of
 from swarmlog.definitions.signature import InvalidArguments
-from swarmlog.definitions.state_handles import storable
+from swarmlog.definitions.stored_arguments import storable_arguments
 from swarmlog.definitions.swarm import BACK
 from swarmlog.definitions.tool import AnyTool
 from swarmlog.definitions.workflow import tool_for_step
@@ -182,12 +181,7 @@ class TurnFlow:
         if not isinstance(arguments, Mapping | None):
             raise InvalidRequest(f"The arguments of '{name}' must be a dictionary.")
         self.settings.bounds("max_result_bytes").check(arguments, f"The input of '{name}'")
-        plain = storable(dict(arguments or {}), f"The arguments of '{name}'")
-        if known and arguments and (lost := lost_field(known, arguments, plain)):
-            raise InvalidRequest(
-                f"The call of '{name}' would lose '{lost}', which its model writes under one name "
-                "and reads under another. Give that field one alias=, or pass a dictionary."
-            )
+        plain = storable_arguments(arguments or {}, f"The arguments of '{name}'")
         inverse = None if undo is None else self._tool(undo)
         try:
             if inverse:

@@ -165,7 +165,7 @@ async def test_a_fake_clock_stops_at_each_sleep_of_a_background_workflow(air):
 
 
 @pytest.mark.parametrize("named_by", ["alias", "validation_alias", "serialization_alias"])
-async def test_a_step_is_refused_if_its_tool_would_lose_a_models_field(air, named_by):
+async def test_a_call_is_refused_if_it_would_lose_a_models_field(air, named_by):
     class Line(BaseModel):
         dry_run: bool = Field(False, **{named_by: "dryRun"})
         cache: int = Field(0, exclude=True)
@@ -181,15 +181,19 @@ async def test_a_step_is_refused_if_its_tool_would_lose_a_models_field(air, name
     @workflow
     async def rehearse(flow: Flow, dry_run: bool):
         order = Order(lines=[Line().model_copy(update={"dry_run": dry_run, "cache": 1})])
-        assert await flow.call(echo, {"value": order})
         return await flow.call(pay, {"order": order})
 
-    async with air.running(rehearse) as session:
+    async with air.running(rehearse, pay) as session:
         reply = await session.start_tool("rehearse", {"dry_run": True})
         if named_by == "alias":
             assert reply.text == "true"
         else:
-            assert "'pay' would lose 'order.lines.0.dry_run'" in reply.error and not air.done
+            assert "'pay' would lose 'order.lines.0.dry_run'" in reply.error
+            order = Order(lines=[Line().model_copy(update={"dry_run": True})])
+            for method in session.call_tool, session.start_tool, session.approve:
+                with pytest.raises(InvalidRequest, match=r"lose 'order\.lines\.0\.dry_run'"):
+                    await method("pay", arguments={"order": order})
+            assert not air.done
         assert await session.call_tool("rehearse", {"dry_run": False}) is False
 
 
