@@ -69,12 +69,9 @@ class _ChatRequest(_Lenient):
 
 
 _NO_TOOLS = "The agent calls its own tools. A front end's tools work on the route /ag-ui."
-_CHOICES = {"tools": "tool_choice", "functions": "function_call"}
 _ONLY_TEXT = "Answers are text."
 _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     "n": ((1,), "A turn has one answer."),
-    "tools": ((), _NO_TOOLS),
-    "functions": ((), _NO_TOOLS),
     "tool_choice": (("auto", "none"), _NO_TOOLS),
     "function_call": (("auto", "none"), _NO_TOOLS),
     "response_format": (({"type": "text"},), "The app sets the format, with Agent(output=)."),
@@ -84,7 +81,7 @@ _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
 }
 """The fields that ask for an answer of another shape: the values that do not, and the reason.
 
-An empty value asks for nothing.
+An empty value asks for nothing. Nor do `tools` alone, since any model may answer without them.
 """
 
 
@@ -159,8 +156,7 @@ def _check_model(context: routes.ServerContext, name: str) -> None:
 def _check_fields(body: _ChatRequest) -> None:
     given = body.model_extra or {}
     for name, (harmless, reason) in _REFUSED.items():
-        is_off = name in _CHOICES and given.get(_CHOICES[name]) == "none"
-        if given.get(name) and given[name] not in harmless and not is_off:
+        if given.get(name) and given[name] not in harmless:
             said = f"This server cannot do what `{name}` asks for. {reason}"
             raise Problem(400, "unsupported_parameter", said, name)
     roles = [each.role for each in body.messages if each.role not in ("system", "developer")]

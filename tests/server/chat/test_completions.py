@@ -261,6 +261,14 @@ async def test_what_uis_send_is_taken(it):
     assert (await it.runtime.session("café").history())[0].metadata == {"page": "a"}
 
 
+OFFERED = [{"type": "function", "function": {"name": "tell_time"}}]
+
+
+async def test_tools_that_a_ui_only_offers_are_passed_over(it):
+    assert (await streamed(it.alice, "Hi", tools=OFFERED))[0] == "heard Hi"
+    assert "tell_time" not in str(it.model.seen[-1])
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -281,7 +289,9 @@ async def test_what_uis_send_is_taken(it):
         {"model": None},
         {"stream": "yes"},
         {"n": 2},
-        {"tools": [{"type": "function", "function": {"name": "f"}}]},
+        {"tools": OFFERED, "tool_choice": "required"},
+        {"tools": OFFERED, "tool_choice": OFFERED[0]},
+        {"functions": [{"name": "f"}], "function_call": {"name": "f"}},
         {"response_format": {"type": "json_object"}},
     ],
     ids=lambda change: str(change)[:60],
