@@ -67,8 +67,10 @@ class HistoryComparison:
         else:
             ours = await self._log() if answered or greeting else ours
             matched = await self._matched(greeting, answered, ours)
-        start = max(0, len(ours) - len(unanswered)) if matched is None else matched
-        rest, unsent, after = ours[start : start + len(unanswered)], [], start
+        # The log may have messages that the UI lacks, such as the one whose answer it regenerates.
+        sought = len(unanswered) + _MARGIN
+        start = max(0, len(ours) - sought) if matched is None else matched
+        rest, unsent, after = ours[start : start + sought], [], start
         for each in unanswered:
             places = [at for at, it in enumerate(rest, start) if await self._is_asked(each, it)]
             if places:

@@ -317,6 +317,21 @@ async def test_no_message_that_the_log_lacks_is_lost(it, thread):
     assert "could not be read" in it.model.last[-1][1] and len(it.model.last) == 5
 
 
+@pytest.mark.parametrize("before", [[], ["z"]])
+async def test_a_message_whose_answer_had_no_text_is_not_sent_again(it, thread, before, ledger):
+    for each in before:
+        await thread.say(each)
+        await it.runtime.session("t", client="alice").send("From another tab")
+    kept = [*thread.messages]
+    thread.messages = []
+    await thread.say(paying := script(use("pay", ledger=ledger), fail("down")))
+    await thread.say("b")
+    thread.messages = kept + thread.messages[:-1]
+    await thread.run()
+    assert thread.text == "heard b" and len(lines(ledger)) == 1
+    assert sum(paying in text for _, text in await said(it.runtime.session("t"))) == 1
+
+
 @pytest.mark.parametrize(
     "change",
     [
