@@ -6,7 +6,7 @@ streams whatever has happened since the run before it stopped.
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
 from ag_ui import core as ag
@@ -158,7 +158,10 @@ class _Run:
                 return await chat.send(_joined([*unsent, last]), key, **keywords)
             except InvalidRequest as error:  # A UI keeps sending a message that was turned away.
                 note = UiMessage("user", f"[An earlier message could not be read. {error}]")
-                last = _joined([note, last.checked()])
+            with suppress(InvalidRequest):  # Most often a file is at fault, and the words are not.
+                words = [UiMessage("user", each.text) for each in unsent]
+                return await chat.send(_joined([*words, note, last]), key, **keywords)
+            last = _joined([note, last])
         return await chat.send(last, key, **keywords)
 
     def _results(

@@ -8,6 +8,8 @@ from swarmlog.events.errors import InvalidRequest, quoted
 from swarmlog.server.chat.notes import without_withdrawn
 from swarmlog.transcripts import EMPTY_MESSAGE, read_transcript
 
+_SPEAKERS = "user", "assistant"
+
 
 class UiMessage(NamedTuple):
     role: str
@@ -32,16 +34,19 @@ async def read_messages(messages: list[dict[str, Any]]) -> list[UiMessage]:
 
 
 def _read(messages: list[dict[str, Any]]) -> list[UiMessage]:
-    # The others are blanked and not removed, so that an error gives a message's own number.
-    said = [
-        {"role": each["role"], "content": each.get("content"), "refusal": each.get("refusal")}
-        if each["role"] in ("user", "assistant")
-        else {"role": "system", "content": ""}
-        for each in messages
-    ]
-    read = read_transcript(said).messages if said else ()
-    kept = [_message(each) for each in read if each.role != "system"]
+    kept = [said for each in messages if each["role"] in _SPEAKERS for said in _read_one(each)]
     return [each for each in kept if each.text.strip()]
+
+
+def _read_one(message: dict[str, Any]) -> list[UiMessage]:
+    """A UI keeps sending a message that was turned away, so it must not fail those after it."""
+    fields = {name: message.get(name) for name in ("role", "content", "refusal")}
+    try:
+        read = read_transcript([fields]).messages
+    except InvalidRequest as error:
+        fault = f"The message cannot be read: {str(error).partition(': ')[2]}"
+        return [UiMessage(message["role"], f"[{fault}]", fault=fault)]
+    return [_message(each) for each in read if each.role != "system"]
 
 
 def _message(read: EarlierMessage) -> UiMessage:

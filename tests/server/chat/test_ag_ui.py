@@ -317,6 +317,29 @@ async def test_no_message_that_the_log_lacks_is_lost(it, thread):
     assert "could not be read" in it.model.last[-1][1] and len(it.model.last) == 5
 
 
+def image(data):
+    return {"type": "image", "source": {"type": "data", "value": data, "mimeType": "image/png"}}
+
+
+@pytest.mark.parametrize(
+    "bad", [[image("AAAA")], [image("AAAAA")], "x" * (2**20 + 1)], ids=range(3)
+)
+async def test_a_message_that_was_turned_away_stops_no_later_one(it, thread, bad):
+    await thread.say("a")
+    thread.add("user", bad)
+    error(await thread.post(), 400)
+    assert await thread.say("b") == {"type": "success"}
+    assert "could not be read" in it.model.last[-1][1] and it.model.last[-1][1].endswith("b")
+
+
+async def test_an_unreadable_file_takes_no_unsent_words_along(it, thread):
+    await thread.say("a")
+    thread.add("user", "Unsent")
+    thread.add("user", [{"type": "text", "text": "Caption"}, image("AAAA")])
+    await thread.say("b")
+    assert it.model.last[-1][1].startswith("Unsent\n\nCaption\n\n[An earlier message could not")
+
+
 @pytest.mark.parametrize("before", [[], ["z"]])
 async def test_a_message_whose_answer_had_no_text_is_not_sent_again(it, thread, before, ledger):
     for each in before:

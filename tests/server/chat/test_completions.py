@@ -111,6 +111,15 @@ async def test_an_image_reaches_the_model_and_no_address_is_fetched(it):
     assert "/health" not in metrics.text
 
 
+@pytest.mark.parametrize("session", ["s", None])
+async def test_an_undecodable_file_in_the_history_ends_no_chat(it, session):
+    bad = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAAA"}}])
+    with pytest.raises(openai.BadRequestError, match="cannot be read: Invalid base64"):
+        await ask(it.alice, bad, session=session)
+    assert await answer(it.alice, bad, "Go on", session=session) == "heard Go on"
+    assert session or "cannot be read" in it.model.last[0][1]
+
+
 async def test_a_wait_is_a_reply_that_says_so_and_hides_the_arguments(it, ledger):
     text = script(["Asking.", use("pay_approved", ledger=ledger)])
     reply = await ask(it.alice, text, session="s")
