@@ -25,7 +25,7 @@ from swarmlog.server import parsing, routes, streams
 from swarmlog.server.access import SessionAccess
 from swarmlog.server.chat.messages import read_messages
 from swarmlog.server.chat.notes import WITHDRAWN, notes_on
-from swarmlog.server.chat.repeats import Asked, Repeats
+from swarmlog.server.chat.repeats import Asked, Repeats, RequestTurn
 from swarmlog.server.chat.sessions import ChatSession, fingerprint
 from swarmlog.server.errors import Problem, answer_error, as_openai, described
 from swarmlog.server.routes import CallerRights, Client, Context, Key, RightsWithoutBody
@@ -122,9 +122,10 @@ async def complete(
     asked = await _asked(request, body, key, [body.model, rights.client, client])
     repeats: Repeats = request.app.state.repeats
     if named:
-        chat, accepted = named, await repeats.send_to(named, asked)
+        turn = await repeats.send_to(named, asked)
     else:
-        chat, accepted = await repeats.send_anew(partial(reach, is_derived=True), asked)
+        turn = await repeats.send_anew(partial(reach, is_derived=True), asked)
+    chat, accepted = turn.chat, turn.accepted
     answered = partial(repeats.note_answered, chat, accepted.turn)
     head = {"id": f"chatcmpl-{new_id()}", "created": int(ambient.now()), "model": body.model}
     if body.stream:
@@ -135,7 +136,7 @@ async def complete(
         response = streams.response(events, context.metrics.streams, opening="")
     else:
         await request.is_disconnected()  # After a long body, the server reads on only when asked.
-        response = await _whole(request, chat, accepted, head)
+        response = await _whole(request, turn, head)
         if not await request.is_disconnected():
             answered()
     response.headers["X-Session-Id"] = quote(chat.id, safe="")
@@ -179,16 +180,17 @@ async def _asked(
     plain = body.model_dump(include={"messages", "metadata", "user", "safety_identifier"})
     messages = await read_messages(plain["messages"])
     mark = await asyncio.to_thread(fingerprint, request, [who, plain])
-    keywords = {"metadata": body.metadata, "is_followed": bool(body.stream)}
     retries = request.headers.get("x-stainless-retry-count")
-    return Asked(messages, who, mark, key, retries, keywords)
+    return Asked(messages, who, mark, key, retries, bool(body.stream), body.metadata)
 
 
-async def _whole(
-    request: Request, chat: ChatSession, accepted: Accepted, head: dict[str, Any]
-) -> Response:
+async def _whole(request: Request, turn: RequestTurn, head: dict[str, Any]) -> Response:
+    access = turn.chat.access
     try:
-        reply = await chat.access.reply_to(accepted)
+        if turn.needs_retry:
+            await access.check_retry()
+            await access.session.retry(deps=access.rights.deps)
+        reply = await access.reply_to(turn.accepted)
         _check_answered(reply)
     except (SwarmlogError, HTTPException) as error:  # Even this answer must forbid a retry.
         return await answer_error(request, error)

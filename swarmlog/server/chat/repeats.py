@@ -30,7 +30,12 @@ class Asked(NamedTuple):
     key: str | None
     retries: str | None
     """How many attempts came before, as OpenAI's SDKs say. Other clients do not."""
-    keywords: dict[str, Any]
+    is_streamed: bool
+    metadata: dict[str, Any] | None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"metadata": self.metadata, "is_followed": self.is_streamed}
 
     @property
     def is_retry(self) -> bool:
@@ -39,6 +44,13 @@ class Asked(NamedTuple):
     def key_of(self, repeat: int | str) -> str:
         """No header holds a line break, so no `Idempotency-Key` can be mistaken for these."""
         return f"chat\n{self.fingerprint[:32]}\n{repeat}"
+
+
+class RequestTurn(NamedTuple):
+    chat: ChatSession
+    accepted: Accepted
+    needs_retry: bool = False
+    """Whether the turn failed under an earlier attempt, and is to go on from where it stopped."""
 
 
 class Repeats:
@@ -56,42 +68,48 @@ class Repeats:
         while next(iter(answered.values())) < now - _RETRY_SECONDS:
             answered.popitem(last=False)
 
-    async def send_to(self, chat: ChatSession, asked: Asked) -> Accepted:
+    async def send_to(self, chat: ChatSession, asked: Asked) -> RequestTurn:
         if (key := asked.key) is None:
             # The key counts the equal requests, so two that arrive together get the same one.
             equal = await chat.sent_under(asked.key_of(""))
+            if equal and await _has_just_failed(chat, Accepted.of(equal[-1]), asked):
+                return RequestTurn(chat, Accepted.of(equal[-1]), needs_retry=True)
             if equal and (
                 await self._is_repeated(chat, equal[-1], asked)
                 or await _still_waits(chat, equal[-1], asked)
             ):
-                return Accepted.of(equal[-1])
+                return RequestTurn(chat, Accepted.of(equal[-1]))
             key = asked.key_of(len(equal))
         elif accepted := await chat.sent(key):
-            return accepted
+            return RequestTurn(chat, accepted)
         async with chat.comparison() as comparison:
             replaces, _ = await comparison.placement(asked.messages[:-1])
-        return await chat.send(asked.messages[-1], key, replaces=replaces, **asked.keywords)
+        accepted = await chat.send(asked.messages[-1], key, replaces=replaces, **asked.keywords)
+        return RequestTurn(chat, accepted)
 
-    async def send_anew(self, reach: Reach, asked: Asked) -> tuple[ChatSession, Accepted]:
+    async def send_anew(self, reach: Reach, asked: Asked) -> RequestTurn:
         """A new session's id follows from the request, so a repeat finds it from any server."""
         key, (*earlier, last) = asked.key or asked.key_of(0), asked.messages
         imported: dict[str, Any] = {"earlier": earlier, "imported_as": asked.fingerprint}
         # Equal requests choose their session one after the other, so that each sees the one before.
         async with self._choosing.setdefault(asked.fingerprint, asyncio.Lock()):
             chat = await self._session_for(reach, asked)
-            accepted = await chat.sent(key)
-            return chat, accepted or await chat.send(last, key, **imported, **asked.keywords)
+            if accepted := await chat.sent(key):
+                return RequestTurn(chat, accepted, await _has_just_failed(chat, accepted, asked))
+            return RequestTurn(chat, await chat.send(last, key, **imported, **asked.keywords))
 
     async def _session_for(self, reach: Reach, asked: Asked) -> ChatSession:
         if asked.key:
             return ChatSession(await reach(_derived_id(asked.caller, asked.key)))
         free, last = await _next_session(reach, asked, today := int(ambient.now() // _DAY))
-        if asked.retries == "0":
-            return free
         if not (last := last or (await _next_session(reach, asked, today - 1))[1]):
             return free
-        # With no message, that attempt was cut off after its import.
         equal = await last.sent_under(asked.key_of(""))
+        if equal and await _has_just_failed(last, Accepted.of(equal[0]), asked):
+            return last
+        if asked.retries == "0":
+            return free
+        # With no message, that attempt was cut off after its import.
         return last if not equal or await self._is_repeated(last, equal[0], asked) else free
 
     async def _is_repeated(self, chat: ChatSession, sent: ev.Event, asked: Asked) -> bool:
@@ -105,6 +123,20 @@ class Repeats:
         if (chat.stream, sent.turn) in self._answered or not (stop := await chat.last_stop()):
             return False
         return ambient.now() - stop.time < _RETRY_SECONDS
+
+
+async def _has_just_failed(chat: ChatSession, sent: Accepted, asked: Asked) -> bool:
+    """Vercel's SDK and LangChain.js repeat a 502 whatever its headers say, and mark no retry.
+
+    A new turn would run the failed one's tools again. A stream's failure has no such status.
+    """
+    if asked.is_streamed or asked.key:
+        return False
+    state = await chat.state()
+    if state.turn.status != "failed" or not sent.turn == state.turn.number == state.last_accepted:
+        return False
+    stop = await chat.last_stop()
+    return stop is not None and ambient.now() - stop.time < _RETRY_SECONDS
 
 
 async def _still_waits(chat: ChatSession, sent: ev.Event, asked: Asked) -> bool:

@@ -154,6 +154,22 @@ async def test_a_failed_turn_is_not_retried_and_only_an_operator_learns_why(it):
         await streamed(it.client("boss"), text)
 
 
+@pytest.mark.parametrize("named", [{"X-Session-Id": "s"}, {}])
+@pytest.mark.parametrize("marked", [{"x-stainless-retry-count": "0"}, {}])
+async def test_a_repeat_after_a_502_goes_on_with_the_turn(it, named, marked, ledger, tmp_path):
+    text = script(use("pay", ledger=ledger), once(tmp_path / "marker", fail("down"), "Paid"))
+
+    def post():
+        body = {"model": "shop", "messages": [user(text)]}
+        return it.http.post(PATH, json=body, headers=ALICE | named | marked)
+
+    error(await post(), 502)
+    assert (await post()).json()["choices"][0]["message"]["content"] == "Paid"
+    assert len(lines(ledger)) == len(await it.runtime.sessions()) == 1
+    await post()
+    assert len(lines(ledger)) == 2
+
+
 @pytest.mark.parametrize("session", ["s", None])
 async def test_the_sdks_retry_joins_the_running_turn(it, session, gate, ledger):
     async def time_out_once(response):
