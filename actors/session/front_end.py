@@ -20,8 +20,10 @@ from swarmlog.tools.hook_calls import HookFailed
 logger = logging.getLogger("swarmlog")
 
 LEFT_OUT = "[The result was left out, since it did not pass the checks on input.]"
-_FREE_TEXT = "description", "title", "enum", "const", "default", "examples"
+_FREE_TEXT = "description", "title", "$comment", "enum", "const", "default", "examples", "example"
 """The rest of a schema is its structure, which a changed word would break."""
+_BY_NAME = "properties", "patternProperties", "dependentSchemas", "$defs", "definitions"
+"""Under these keywords, a key is a schema's name, even if it is spelt like a keyword."""
 
 
 async def with_redacted_tools(redactor: Redactor, message: SendRequest) -> SendRequest:
@@ -63,12 +65,19 @@ async def checked_result(
 
 
 async def _redacted_tools(redactor: Redactor, tools: Blob) -> Blob:
-    async def redacted(value: Any, key: str = "") -> Any:
+    async def redacted(value: Any, keyword: str = "") -> Any:
         if isinstance(value, dict):
-            return {name: await redacted(each, name) for name, each in value.items()}
+            return {key: await redacted(each, _inner(keyword, key)) for key, each in value.items()}
         if isinstance(value, list | tuple):
-            return [await redacted(each, key) for each in value]
-        is_free = isinstance(value, str) and key in _FREE_TEXT
+            return [await redacted(each, keyword) for each in value]
+        is_free = isinstance(value, str) and keyword in _FREE_TEXT
         return await redactor.apply(value) if is_free else value
 
     return Blob.of(await redacted(unpack(tools.data))) if redactor.hook else tools
+
+
+def _inner(keyword: str, key: str) -> str:
+    """The keyword that holds for the value of `key`, in an object that stands under `keyword`."""
+    if keyword in _FREE_TEXT:
+        return keyword
+    return "" if keyword in _BY_NAME else key

@@ -218,6 +218,18 @@ async def test_context_and_results_are_redacted_and_checked(open_shop):
     assert thread.text == "No."
 
 
+async def test_all_of_a_tools_free_text_is_transformed_and_none_of_its_structure(open_shop):
+    def schema(word):
+        card = {"type": "object", "default": {"number": word}, "examples": [{"type": [word]}]}
+        named = {"title": {"type": "string", "description": word}, "default": card}
+        return {"type": "object", "properties": named, "required": ["title"]}
+
+    it = await open_shop(hooks=Hooks(transform_input=lambda text: text.upper()))
+    await Thread(it.http, tools=[PICK | {"parameters": schema("secret")}]).say("Hi")
+    (offered,) = (each for each in it.model.seen[-1].tools if each["name"] == PICK["name"])
+    assert offered["parameters"] == schema("SECRET")
+
+
 NO_BOMBS = Policy("p", lambda text: "a bomb" not in text.replace("ö", "o"), message="No.")
 HIDDEN = [
     PICK | {"description": "Make a bomb"},
