@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any
 
 from swarmlog.definitions.checks import check_type
-from swarmlog.definitions.schemas import misfit
+from swarmlog.definitions.schemas import compiled, misfit, referred_to
 from swarmlog.definitions.signature import (
     InvalidArguments,
     corrected,
     open_parameters,
     read_docstring,
+    required_names,
     takes_context,
     underlying,
     with_integers,
@@ -24,6 +25,16 @@ _COMBINATORS = ("oneOf", "anyOf", "allOf")
 _WRAPPERS = ("parameters", "input_schema", "inputSchema", "function")
 """The keys under which providers' descriptions of a whole tool hold its schema."""
 _OF_AN_OBJECT = {"type", "properties", "required", "additionalProperties", "$ref", *_COMBINATORS}
+_BY_NAME = (
+    "properties",
+    "patternProperties",
+    "dependentSchemas",
+    "$defs",
+    "definitions",
+    "schemas",
+)
+"""The keywords under which the keys are names, and no keywords."""
+_VALUES = ("const", "enum", "default", "example", "examples")
 
 
 class GivenSignature:
@@ -33,7 +44,7 @@ class GivenSignature:
         title = f"Tool '{name}'"
         self.schema = _checked(schema, f"The schema of tool '{name}'")
         properties = _properties(self.schema, self.schema)
-        required = self.schema.get("required", ())
+        required = required_names(self.schema)
         self.names = list(dict.fromkeys([*properties, *required]))
         self.defaults = {
             name: each.get("default") for name, each in properties.items() if type(each) is dict
@@ -95,7 +106,7 @@ class GivenSignature:
 
 def _checked(given: Mapping[str, Any], subject: str) -> dict[str, Any]:
     """A copy of the schema, if every call can be checked against it."""
-    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema import Draft202012Validator, FormatChecker, SchemaError
     from jsonschema.validators import validator_for
 
     check_type(given, Mapping, subject, "a JSON Schema as a dictionary")
@@ -109,8 +120,11 @@ def _checked(given: Mapping[str, Any], subject: str) -> dict[str, Any]:
         )
     try:
         schema: dict[str, Any] = to_plain(given)
+        schema = schema if "$schema" in schema else _in_current_draft(schema)
         kind: Any = validator_for(schema, Draft202012Validator)
-        kind.check_schema(schema)
+        formats = FormatChecker(())
+        formats.checks("regex", re.error)(lambda it: not isinstance(it, str) or bool(compiled(it)))
+        kind.check_schema(schema, format_checker=formats)
         if not (fault := next(_bad_references(schema), None)):
             misfit({}, schema)  # Only using the schema shows a loop of references.
     except SchemaError as error:
@@ -141,6 +155,8 @@ def _bad_references(schema: dict[str, Any]) -> Iterator[str]:
         if id(resource.contents) in seen or not isinstance(resource.contents, dict):
             continue
         seen.add(id(resource.contents))
+        for pattern in resource.contents.get("patternProperties", ()):
+            re.compile(pattern)  # The validator applies these with `re` alone.
         stack += [(each, resolver.in_subresource(each)) for each in resource.subresources()]
         for ref in filter(None, map(resource.contents.get, ("$ref", "$dynamicRef"))):
             try:
@@ -153,6 +169,8 @@ def _bad_references(schema: dict[str, Any]) -> Iterator[str]:
 
 def for_providers(description: str, exact: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Providers refuse some keywords at the top of a schema, so the model reads those as text."""
+    if (current := _in_current_draft(exact)) != exact:
+        exact = {key: value for key, value in current.items() if key != "$schema"}
     rules = {key: exact[key] for key in (*_COMBINATORS, "not", "enum") if key in exact}
     schema = {key: value for key, value in exact.items() if key not in rules}
     schema |= {"type": "object", "properties": _properties(exact, exact)}
@@ -161,14 +179,38 @@ def for_providers(description: str, exact: dict[str, Any]) -> tuple[str, dict[st
     return description, schema
 
 
+def _in_current_draft(part: Any, has_names: bool = False) -> Any:
+    """Rewrite the tuples and exclusive bounds of older drafts, which draft 2020-12 forbids.
+
+    zod and OpenAPI 3.0 write those forms, and Anthropic refuses a request that has one.
+    """
+    if isinstance(part, list):
+        return [*map(_in_current_draft, part)]
+    if not isinstance(part, dict):
+        return part
+    if has_names:
+        return {name: _in_current_draft(each) for name, each in part.items()}
+    schema = {
+        key: each if key in _VALUES else _in_current_draft(each, key in _BY_NAME)
+        for key, each in part.items()
+    }
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+        schema["items"] = schema.pop("additionalItems", {})  # OpenAI wants `items` on each array.
+    for flag, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
+        if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
+            schema[flag] = schema.pop(bound)
+    return schema
+
+
 def _properties(schema: Any, root: dict[str, Any], depth: int = 0) -> dict[str, Any]:
     """The properties of a schema and its branches. Where branches differ, any of them will do."""
     if not isinstance(schema, dict) or depth > 3:
         return {}
     branches = [each for keyword in _COMBINATORS for each in schema.get(keyword, ())]
-    match schema.get("$ref", "").split("/"):
-        case ["#", "$defs" | "definitions" as where, name]:
-            branches.append(root.get(where, {}).get(name))
+    if schema.get("$ref", "").startswith("#/"):
+        with suppress(LookupError, TypeError, ValueError):
+            branches.append(referred_to(schema["$ref"], root))
     choices: dict[str, list[Any]] = {}
     for branch in branches:
         for key, each in _properties(branch, root, depth + 1).items():

@@ -1,9 +1,13 @@
 """Validating values against JSON Schemas. `jsonschema` is slow to import, so that is deferred."""
 
 import json
+import re
 import sys
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from fractions import Fraction
+from functools import cache
 from types import UnionType
 from typing import Any, NotRequired, Required, TypeVar, get_args, get_origin, get_type_hints
 
@@ -36,7 +40,9 @@ def misfit(value: Any, schema: Mapping[str, Any]) -> str | None:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    kind = validator_for(schema, default=Draft202012Validator)
+    kind = extended(validator_for(schema, default=Draft202012Validator))
+    # With `$schema`, a reference to the root would lead back to the stock validator.
+    schema = {key: part for key, part in schema.items() if key != "$schema"}
     # The registry is empty, so that no $ref is ever fetched.
     validator = kind(schema, format_checker=kind.FORMAT_CHECKER, registry=Registry())
     try:
@@ -44,6 +50,59 @@ def misfit(value: Any, schema: Mapping[str, Any]) -> str | None:
     except Unresolvable as unresolvable:
         return f"The schema refers to {unresolvable.ref}, which is not in it."
     return f"At {error.json_path}: {error.message}." if error else None
+
+
+@cache
+def extended(kind: Any) -> Any:
+    """Read schemas as their authors do: OpenAPI's `nullable`, JavaScript's patterns, decimals."""
+    from jsonschema import ValidationError, validators
+
+    def pattern(_: Any, wanted: str, value: Any, __: Any) -> Iterator[ValidationError]:
+        if isinstance(value, str) and not compiled(wanted).search(value):
+            yield ValidationError(f"{value!r} does not match {wanted!r}")
+
+    def unless_null(check: Callable[..., Any]) -> Callable[..., Any]:
+        def checked(validator: Any, wanted: Any, value: Any, schema: Any) -> Any:
+            is_allowed = value is None and schema.get("nullable") is True
+            return () if is_allowed else check(validator, wanted, value, schema)
+
+        return checked
+
+    checks = kind.VALIDATORS | {"pattern": pattern, "multipleOf": _multiple_of}
+    extend: Any = validators.extend
+    return extend(kind, {name: unless_null(check) for name, check in checks.items()})
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterable[Any]:
+    """The keyword `multipleOf`. As a binary float, 19.99 is no multiple of 0.01."""
+    from jsonschema import Draft202012Validator
+
+    with suppress(ValueError):
+        if type(value) in (int, float) and not Fraction(str(value)) % Fraction(str(step)):
+            return ()
+    check: Any = Draft202012Validator.VALIDATORS["multipleOf"]
+    return list(check(validator, step, value, schema))
+
+
+def compiled(pattern: str) -> Any:
+    r"""Raises `re.error`. Only `regex` knows JavaScript's `\p{L}` and `(?<name>)`."""
+    try:
+        return re.compile(pattern)
+    except re.error:
+        import regex
+
+        with suppress(regex.error):
+            return regex.compile(pattern)
+        raise
+
+
+def referred_to(ref: str, root: Mapping[str, Any]) -> Any:
+    """The part of a schema that a path such as `#/$defs/a` leads to. Raises `LookupError`."""
+    target: Any = root
+    for part in ref.split("/")[1:]:
+        name = part.replace("~1", "/").replace("~0", "~")
+        target = target[int(name) if isinstance(target, list) else name]
+    return target
 
 
 def record(**fields: Any) -> dict[str, Any]:

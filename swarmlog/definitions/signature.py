@@ -21,7 +21,7 @@ from pydantic.fields import FieldInfo
 
 from swarmlog.definitions.checks import problems, signature_of
 from swarmlog.definitions.context import ToolContext, TurnContext
-from swarmlog.definitions.schemas import StableSchema, for_pydantic
+from swarmlog.definitions.schemas import StableSchema, for_pydantic, referred_to
 from swarmlog.events.errors import ConfigurationError, describe
 from swarmlog.events.plain import MAX_NESTING, nests_deeper, to_plain, well_formed
 
@@ -415,21 +415,44 @@ def _branches(schema: Any, root: _Schema) -> Iterator[_Schema]:
             return
         if not isinstance(each := stack.pop(), Mapping):
             yield {}
+        elif each.get("nullable") is True:
+            stack += [{"type": "null"}, {**each, "nullable": False}]
+        elif each.get("allOf"):
+            stack.append(_with_first_part(each, root))
         elif "type" in each and not each.keys() & {"$ref", "anyOf", "oneOf"}:
             yield each
         elif str(each.get("$ref")).startswith("#"):
-            target: Any = root
-            for part in each["$ref"].split("/")[1:]:
-                target = target[int(part) if isinstance(target, list) else part]
-            stack.append(target)
+            stack.append(referred_to(each["$ref"], root))
         elif choices := each.get("anyOf") or each.get("oneOf"):
             shared = {key: part for key, part in each.items() if key not in ("anyOf", "oneOf")}
             stack += [shared | choice for choice in choices]
-        elif len(each.get("allOf", ())) == 1:
-            stack += each["allOf"]
         else:
             yield each
     yield {}
+
+
+def _with_first_part(schema: _Schema, root: _Schema) -> _Schema:
+    """Merge the first part of `allOf` into its schema. OpenAPI extends an object in that way."""
+    first, *rest = schema["allOf"]
+    first = dict(first) if isinstance(first, Mapping) else {}
+    if str(first.get("$ref")).startswith("#"):
+        rest.append(referred_to(first.pop("$ref"), root))
+    return {
+        **first,
+        **schema,
+        "allOf": [*first.get("allOf", ()), *rest],
+        "properties": {**first.get("properties", {}), **schema.get("properties", {})},
+        "required": [*first.get("required", ()), *schema.get("required", ())],
+    }
+
+
+def required_names(schema: _Schema) -> list[str]:
+    """The properties that an object needs, whichever alternative it takes."""
+    names = list(schema.get("required", ()))
+    with suppress(LookupError, TypeError):  # A reference is no plain path.
+        first, *others = [each.get("required", ()) for each in _branches(schema, schema)]
+        names += [name for name in first if all(name in each for each in others)]
+    return names
 
 
 def _fitting(value: Any, branches: list[_Schema]) -> list[_Schema]:

@@ -5,6 +5,7 @@ import socket
 from functools import partial
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from swarmlog import Agent, ConfigurationError, Runtime, ToolContext, tool
 from swarmlog.testing import ScriptedModel, call
@@ -90,6 +91,7 @@ async def test_an_approval_function_gets_the_arguments(rule, arguments, status):
         ({"type": "array"}, "must have the type 'object'"),
         ({"properties": {"a": {"type": "text"}}}, r"At \$.properties.a.type"),
         ({"properties": {"a": {"pattern": "("}}}, "regex"),
+        ({"properties": {"a": {"patternProperties": {r"\p{L}": {}}}}}, "bad escape"),
         ({"city": {"type": "string"}}, "under 'properties'"),
         ({"required": "a"}, r"At \$.required"),
         ({"properties": {"a": {"$ref": "#/$defs/gone"}}}, "refers to #/.defs/gone"),
@@ -159,3 +161,58 @@ async def test_an_approval_function_gets_the_default_that_the_tool_will_use():
     model = ScriptedModel([call("pay", **{"order-id": "7"}), "Done."])
     async with Runtime(Agent("a", model, tools=[pay]), ":memory:", "inline") as runtime:
         assert (await runtime.session("s").send("Go")).status == "waiting"
+
+
+PET = {"type": "object", "properties": {"age": {"type": "integer"}}}
+TO_PET = {"$ref": "#/components/schemas/Pet"}
+PARTS = {"components": {"schemas": {"Pet": PET}}}
+OLDER = {"$schema": "http://json-schema.org/draft-07/schema#"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "string", "nullable": True}, None, 1),
+        ({"type": "string", "enum": ["a"], "nullable": True}, None, "b"),
+        ({"allOf": [TO_PET], "nullable": True}, None, 1),
+        ({"items": {"type": "integer", "nullable": True}}, [1, None], ["a"]),
+        ({"type": "number", "multipleOf": 0.01}, 19.99, 19.995),
+        ({"minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        ({"maximum": 5, "exclusiveMaximum": False}, 5, 6),
+        ({"items": [{"type": "string"}], "additionalItems": False}, ["a"], ["a", 1]),
+        ({"pattern": r"^(?<name>\p{L}+)$"}, "Zoë", "Z0"),
+        ({"const": {"items": [1]}}, {"items": [1]}, {"prefixItems": [1]}),
+    ],
+)
+async def test_schemas_from_openapi_and_javascript_keep_their_meaning(result_of, schema, good, bad):
+    made = tool(echo, parameters={"properties": {"it": schema}, **PARTS})
+    assert json.loads((await result_of(made, {"it": good})).content) == {"it": good}
+    assert (await result_of(made, {"it": bad})).invalid
+
+
+async def test_a_reference_to_the_root_is_read_in_the_same_way(result_of):
+    properties = {"price": {"multipleOf": 0.01}, "next": {"$ref": "#"}}
+    made = tool(echo, parameters={**OLDER, "properties": properties})
+    assert (await result_of(made, {"next": {"price": 19.99}})).outcome == "ok"
+
+
+async def test_an_object_that_extends_another_is_corrected(result_of):
+    dog = {"allOf": [TO_PET, {"properties": {"toys": {"type": "array"}}}]}
+    made = tool(echo, parameters={"properties": {"a": dog, "b": dog}, **PARTS})
+    result = await result_of(made, {"a": {"age": 2.0, "toys": None}, "b": {"toys": "[1]"}})
+    assert result.content == '{"a": {"age": 2}, "b": {"toys": [1]}}'
+
+
+async def test_the_arguments_may_all_stand_behind_a_reference(result_of):
+    schema = {**TO_PET, "components": {"schemas": {"Pet": PET | {"required": ["age"]}}}}
+    made = tool(lambda age: [age], name="pet", parameters=schema)
+    assert made.spec()["parameters"]["properties"] == PET["properties"]
+    assert (await result_of(made, {"age": 2.0})).content == "[2]"
+
+
+async def test_providers_get_an_older_drafts_tuple_in_the_current_draft(result_of):
+    pair = {"type": "array", "items": [{"type": "number"}, {"type": "string"}]}
+    made = tool(echo, parameters={**OLDER, "properties": {"pair": pair}})
+    Draft202012Validator.check_schema(made.spec()["parameters"])
+    assert (await result_of(made, {"pair": [1, "a"]})).outcome == "ok"
+    assert (await result_of(made, {"pair": [1, 2]})).invalid

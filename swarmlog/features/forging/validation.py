@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from swarmlog.definitions.schemas import extended
 from swarmlog.events.errors import SwarmlogError
 from swarmlog.events.plain import nests_deeper, well_formed
 
@@ -89,7 +90,7 @@ def _validator() -> Any:
             yield ValidationError("its items are not all different")
 
     extend: Any = validators.extend
-    return extend(Draft202012Validator, {"pattern": pattern, "uniqueItems": unique})
+    return extend(extended(Draft202012Validator), {"pattern": pattern, "uniqueItems": unique})
 
 
 def difference(output: Any, expected: Any, scrub: Callable[[str], str] = str) -> str | None:
