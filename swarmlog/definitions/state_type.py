@@ -1,9 +1,12 @@
 """Converting a typed state's values to the plain data that is stored, and back."""
 
 import dataclasses
+import json
 import math
 from collections import deque
+from contextlib import suppress
 from datetime import datetime
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -30,7 +33,7 @@ class StateType:
             value = self._validated(value)
             ordered = with_sorted_sets(value)
             dumped = adapter.dump_python(ordered, mode="json", round_trip=True, warnings=False)
-            back = self._validated(plain := to_plain(dumped))
+            back = self._read(plain := to_plain(dumped))
         except ValidationError as error:
             faults = problems(error, "field", ())
             raise InvalidRequest(f"{subject} does not fit its type. {faults}") from None
@@ -45,7 +48,7 @@ class StateType:
 
     def typed(self, plain: Any) -> Any:
         try:
-            return self._validated(plain)
+            return self._read(plain)
         except ValidationError as error:
             raise ConfigurationError(
                 f"The stored value of state '{self._state}' does not fit its type. "
@@ -55,6 +58,13 @@ class StateType:
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
         return TypeAdapter(for_pydantic(self._hint))
+
+    def _read(self, plain: Any) -> Any:
+        """Only in JSON does a union take the text "1.5" for a `Decimal`, and not for a float."""
+        with suppress(TypeError, ValueError):  # Half of a surrogate pair is no JSON to pydantic.
+            text = json.dumps(plain)
+            return self._adapter.validate_json(text, strict=False, by_alias=True, by_name=True)
+        return self._validated(plain)
 
     def _validated(self, value: object) -> Any:
         """Stored data has a date as text, which even a strict type must take."""
@@ -82,6 +92,8 @@ def _is_same(one: Any, other: Any) -> bool:
 def _fields(value: Any) -> dict[str, Any] | None:
     if isinstance(value, BaseModel):
         declared = {name: getattr(value, name) for name in type(value).model_fields}
+        if value.model_config.get("use_enum_values"):  # A default is still the member itself.
+            declared = {k: it.value if isinstance(it, Enum) else it for k, it in declared.items()}
         return declared | (value.model_extra or {})
     if dataclasses.is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}

@@ -3,6 +3,7 @@
 import pickle
 from datetime import date, datetime
 from decimal import Decimal
+from enum import Enum
 from types import SimpleNamespace
 from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
@@ -95,6 +96,9 @@ async def test_tools_hooks_and_handles_get_the_type_also_after_a_restart(kind, s
         (list[float], [float("nan")]),
         (str, "half \ud83d"),
         (Cart | None, CART),
+        (float | Decimal, Decimal("1.5")),
+        (list[int | Decimal], [3, Decimal(3), Decimal("79.90")]),
+        (list[date | datetime], [date(2027, 1, 1), datetime(2027, 1, 1)]),
     ],
 )
 async def test_a_value_comes_back_as_it_was(kind, value):
@@ -164,3 +168,14 @@ async def test_a_time_in_the_repeated_hour_and_a_private_attribute_are_no_obstac
     state = tool_context(states=[State("it", type=list[Visit])]).state("it")
     [stored] = await state.set([visit])
     assert stored.at.timestamp() == visit.at.timestamp()
+
+
+async def test_a_model_that_keeps_enums_values_may_have_a_member_as_a_default():
+    class Status(Enum):
+        NEW = "new"
+
+    class Ticket(BaseModel, use_enum_values=True):
+        status: Status = Status.NEW
+
+    state = tool_context(states=[State("it", Ticket(), type=Ticket)]).state("it")
+    assert (await state.get()).status == "new"
