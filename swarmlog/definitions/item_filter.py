@@ -1,6 +1,6 @@
 """The `where` of a search: which items it may give."""
 
-from collections.abc import Hashable, Mapping, Set
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from swarmlog.events.errors import InvalidRequest, quoted
@@ -23,9 +23,10 @@ class ItemFilter(NamedTuple):
         for name, given in where.items():
             if not isinstance(name, str):
                 raise InvalidRequest(f"{subject} must name fields by text, not {quoted(name)}.")
-            values = given if isinstance(given, list | tuple | Set) else [given]
             try:
-                allowed[name] = frozenset(_comparable(to_plain(each)) for each in values)
+                plain = to_plain(given)
+                values = plain if isinstance(plain, list) else [plain]
+                allowed[name] = frozenset(map(_comparable, values))
             except (TypeError, ValueError, RecursionError) as error:
                 raise InvalidRequest(f"{subject} must hold plain data: {error}.") from None
         return cls(allowed)

@@ -23,6 +23,7 @@ PAGES = [
         ({"lang": "en"}, [2, 4]),
         ({"lang": ["fr", "de"]}, [1, 3]),
         ({"lang": {"fr"}}, [3]),
+        ({"lang": {"France": "fr"}.values()}, [3]),
         ({"lang": []}, []),
         ({"lang": "en", "id": (1, 4)}, [4]),
         ({"free": True}, [1]),
