@@ -71,6 +71,8 @@ class Provider(NamedTuple):
     """Whether it demands a thought signature on the calls in a history."""
     demands_reasoning: bool = False
     """Whether each reply in a history must have the field `reasoning_content`."""
+    thinks_in_content: bool = False
+    """Whether it takes a reply's reasoning back as a part of the reply's content."""
     media_limits: MediaLimits = MediaLimits()
     transcribes: bool = False
     embeds: bool = True
@@ -193,6 +195,7 @@ PROVIDERS = {
         media_limits=MediaLimits(8),
         renames={"seed": "random_seed", "dimensions": "output_dimension"},
         has_strict_history=True,
+        thinks_in_content=True,
     ),
     "deepseek": Provider(
         "chat",

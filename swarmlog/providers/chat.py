@@ -44,6 +44,8 @@ _STOPS: dict[str, StopReason] = {
 }
 _REASONING = ("reasoning_content", "reasoning")
 """Servers name a message's reasoning in either way, and take it back under the same name."""
+_THINKING = "thinking"
+"""Mistral has its reasoning in parts of this type, among the content."""
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """What Gemini takes in place of a signature, on a call that another model made."""
 
@@ -161,7 +163,8 @@ def _mark_for_cache(request: ModelRequest, messages: list[Json]) -> None:
 def _merged(*contents: Any) -> Any:
     if not any(isinstance(each, list) for each in contents):
         return "\n\n".join(filter(None, contents))
-    lists = [each if type(each) is list else [{"type": "text", "text": each}] for each in contents]
+    said = filter(None, contents)
+    lists = [each if type(each) is list else [{"type": "text", "text": each}] for each in said]
     return [part for parts in lists for part in parts]
 
 
@@ -186,6 +189,9 @@ def _message(message: ModelMessage, target: RequestTarget) -> Json:
             reply.setdefault("tool_calls", []).append(call)
         else:
             reply |= fields
+    if (thinking := reply.pop(_THINKING, None)) and target.endpoint.provider.thinks_in_content:
+        thought = {"type": _THINKING, _THINKING: [{"type": "text", "text": thinking}]}
+        reply["content"] = _merged([thought], reply["content"])
     if message.calls and target.endpoint.provider.signs_calls:
         reply["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return reply
@@ -244,6 +250,9 @@ class ChatReader(ReplyReader):
         for name in _REASONING:
             if (reasoning := delta.get(name)) and isinstance(reasoning, str):
                 self._reasoning.setdefault(name, []).append(reasoning)
+        for part in delta["content"] if isinstance(delta.get("content"), list) else ():
+            if isinstance(part, dict) and (thinking := _text_in(part.get(_THINKING))):
+                self._reasoning.setdefault(_THINKING, []).append(thinking)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
         for fragment in delta.get("tool_calls") or ():

@@ -25,6 +25,23 @@ async def test_mistral_gets_its_seed_and_a_reply_between_a_result_and_a_message(
     assert server.bodies[0]["random_seed"] == 7
 
 
+async def test_mistral_gets_its_thinking_back_among_the_content(server, talk):
+    def thought(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    answer = {"type": "text", "text": "Noon."}
+    asks = {"index": 0, "id": "abcdefghi", "function": {"name": "clock", "arguments": "{}"}}
+    server.script(
+        Raw([chunk("tool_calls", content=[thought("Look.")], tool_calls=[asks])]),
+        Raw([chunk(content=[thought("H")]), chunk("stop", content=[thought("m."), answer])]),
+        "Bye.",
+    )
+    assert (await (await talk()).send("Time?")).text == "Noon."
+    assert (await (await talk()).send("Thanks.")).text == "Bye."
+    replies = [e["content"] for e in server.bodies[-1]["messages"] if e["role"] == "assistant"]
+    assert replies == [[thought("Look.")], [thought("Hm."), answer]]
+
+
 class Order(BaseModel):
     id: int
 
