@@ -3,7 +3,7 @@ import pytest
 from swarmlog.events.stores.postgres import owners
 from tests.events.conftest import connect, log  # noqa: F401
 from tests.events.postgres.proxy import Proxy
-from tests.events.postgres.server import Server
+from tests.events.postgres.server import Server, sql
 from tests.markers import needs
 
 
@@ -17,7 +17,12 @@ def server():
 
 @pytest.fixture
 def location(server):
-    return server.database()
+    """The database is dropped, since a server that has crashed syncs every file before it serves.
+
+    With all earlier tests' databases, that can outlast the retries of the log under test.
+    """
+    yield (url := server.database())
+    sql(server.url(), f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 @pytest.fixture
