@@ -174,6 +174,10 @@ def _file_part(file: ModelFile) -> Json:
     return {"type": "image_url", "image_url": {"url": formatting.data_url(file)}}
 
 
+def _thinking_part(thought: Json) -> Json:
+    return {**thought, "type": _THINKING, _THINKING: [{"type": "text", "text": thought[_THINKING]}]}
+
+
 def _message(message: ModelMessage, target: RequestTarget) -> Json:
     if message.role == "tool":
         return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
@@ -190,8 +194,7 @@ def _message(message: ModelMessage, target: RequestTarget) -> Json:
         else:
             reply |= fields
     if (thinking := reply.pop(_THINKING, None)) and target.endpoint.provider.thinks_in_content:
-        thought = {"type": _THINKING, _THINKING: [{"type": "text", "text": thinking}]}
-        reply["content"] = _merged([thought], reply["content"])
+        reply["content"] = _merged([*map(_thinking_part, thinking)], reply["content"])
     if message.calls and target.endpoint.provider.signs_calls:
         reply["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return reply
@@ -204,6 +207,7 @@ class ChatReader(ReplyReader):
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
+        self._thoughts: list[Json] = []
         self._partial_calls: list[_PartialCall] = []
         self._usage: Json = {}
         self._stop: StopReason = "end"
@@ -251,14 +255,22 @@ class ChatReader(ReplyReader):
             if (reasoning := delta.get(name)) and isinstance(reasoning, str):
                 self._reasoning.setdefault(name, []).append(reasoning)
         for part in delta["content"] if isinstance(delta.get("content"), list) else ():
-            if isinstance(part, dict) and (thinking := _text_in(part.get(_THINKING))):
-                self._reasoning.setdefault(_THINKING, []).append(thinking)
+            if isinstance(part, dict) and part.get("type") == _THINKING:
+                self._add_thinking(part)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
         for fragment in delta.get("tool_calls") or ():
             _add_fragment(self._partial_calls, fragment)
         if function := delta.get("function_call"):
             _add_fragment(self._partial_calls, {"function": function})
+
+    def _add_thinking(self, part: Json) -> None:
+        """Mistral streams a block of thinking in pieces. A signature ends its block."""
+        if not self._thoughts or "signature" in self._thoughts[-1]:
+            self._thoughts.append({_THINKING: ""})
+        self._thoughts[-1][_THINKING] += _text_in(part.get(_THINKING))
+        if signature := part.get("signature"):
+            self._thoughts[-1]["signature"] = signature
 
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and takes it back whole."""
@@ -282,10 +294,12 @@ class ChatReader(ReplyReader):
         if self._details:
             reasoning.pop("reasoning", None)  # OpenRouter's details hold the same text.
             reasoning["reasoning_details"] = self._details
+        if thoughts := [each for each in self._thoughts if any(each.values())]:
+            reasoning[_THINKING] = thoughts
         if not (reasoning or any(call.fields for call in calls)):
             return None
         parts = reasoning, *[formatting.call_slot(**call.fields) for call in calls]
-        signed = any(detail.get("signature") for detail in self._details)
+        signed = any(detail.get("signature") for detail in (*self._details, *thoughts))
         return Native(provider=self._origin, parts=parts, bound=signed)
 
 

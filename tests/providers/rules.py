@@ -331,7 +331,7 @@ def _chat(seen, signed):
             elif part["type"] == "file":
                 _file(part["file"]["filename"] and "document", part["file"]["file_data"])
             elif (part["type"], seen.vendor, role) == ("thinking", "mistral", "assistant"):
-                _only(part, "type", "thinking", "closed")  # `ThinkChunk` in Mistral's SDK.
+                _only(part, "type", "thinking", "signature", "closed")  # Its SDK's `ThinkChunk`
                 need(all(each["type"] == "text" for each in part["thinking"]), "invalid thinking")
             else:
                 need(part["type"] == "text" and part["text"], "invalid part")

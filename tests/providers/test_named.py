@@ -42,6 +42,21 @@ async def test_mistral_gets_its_thinking_back_among_the_content(server, talk):
     assert replies == [[thought("Look.")], [thought("Hm."), answer]]
 
 
+async def test_mistral_gets_each_signed_block_of_thinking_back_by_itself(server, talk):
+    def thought(text, **signed):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}], **signed}
+
+    pieces = thought("H"), thought("m.", signature="c2ln"), thought("So.")
+    server.script(
+        Raw([*(chunk(content=[each]) for each in pieces), chunk("stop", content="Noon.")])
+    )
+    server.script("Bye.")
+    await (await talk()).send("Time?")
+    await (await talk()).send("Thanks.")
+    (reply,) = (e["content"] for e in server.bodies[-1]["messages"] if e["role"] == "assistant")
+    assert reply[:2] == [thought("Hm.", signature="c2ln"), thought("So.")]
+
+
 class Order(BaseModel):
     id: int
 
