@@ -23,6 +23,11 @@ class ItemFilter(NamedTuple):
         for name, given in where.items():
             if not isinstance(name, str):
                 raise InvalidRequest(f"{subject} must name fields by text, not {quoted(name)}.")
+            if isinstance(given, Mapping) and any(str(key).startswith("$") for key in given):
+                raise InvalidRequest(
+                    f"{subject} takes no operators, such as $in. Give '{name}' one value, or a "
+                    "list of the values that it may have."
+                )
             try:
                 plain = to_plain(given)
                 values = plain if isinstance(plain, list) else [plain]

@@ -50,7 +50,9 @@ async def test_the_filter_comes_before_the_limit_and_follows_changes(session, sc
     assert [each["id"] for each in await storage.search("tea", 1, where=english)] == [4]
 
 
-@pytest.mark.parametrize("where", ["lang=en", ["lang"], {1: "en"}, {"lang": object()}])
+@pytest.mark.parametrize(
+    "where", ["lang=en", ["lang"], {1: "en"}, {"lang": object()}, {"lang": {"$in": ["en"]}}]
+)
 async def test_a_malformed_filter_is_refused(session, where):
     with pytest.raises(InvalidRequest, match="The where of a search"):
         await session.storage("shared").search("tea", where=where)
