@@ -12,6 +12,7 @@ from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn import policies
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.client_tools import tool_texts
+from swarmlog.definitions.schemas import BY_NAME, VALUES
 from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.state import SessionState
@@ -20,10 +21,8 @@ from swarmlog.tools.hook_calls import HookFailed
 logger = logging.getLogger("swarmlog")
 
 LEFT_OUT = "[The result was left out, since it did not pass the checks on input.]"
-_FREE_TEXT = "description", "title", "$comment", "enum", "const", "default", "examples", "example"
+_FREE_TEXT = "description", "title", "$comment", *VALUES
 """The rest of a schema is its structure, which a changed word would break."""
-_BY_NAME = "properties", "patternProperties", "dependentSchemas", "$defs", "definitions"
-"""Under these keywords, a key is a schema's name, even if it is spelt like a keyword."""
 
 
 async def with_redacted_tools(redactor: Redactor, message: SendRequest) -> SendRequest:
@@ -80,4 +79,4 @@ def _inner(keyword: str, key: str) -> str:
     """The keyword that holds for the value of `key`, in an object that stands under `keyword`."""
     if keyword in _FREE_TEXT:
         return keyword
-    return "" if keyword in _BY_NAME else key
+    return "" if keyword in BY_NAME else key

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from swarmlog.definitions.checks import check_type
-from swarmlog.definitions.schemas import compiled, misfit, referred_to
+from swarmlog.definitions.schemas import BY_NAME, VALUES, compiled, misfit, referred_to
 from swarmlog.definitions.signature import (
     InvalidArguments,
     corrected,
@@ -25,16 +25,6 @@ _COMBINATORS = ("oneOf", "anyOf", "allOf")
 _WRAPPERS = ("parameters", "input_schema", "inputSchema", "function")
 """The keys under which providers' descriptions of a whole tool hold its schema."""
 _OF_AN_OBJECT = {"type", "properties", "required", "additionalProperties", "$ref", *_COMBINATORS}
-_BY_NAME = (
-    "properties",
-    "patternProperties",
-    "dependentSchemas",
-    "$defs",
-    "definitions",
-    "schemas",
-)
-"""The keywords under which the keys are names, and no keywords."""
-_VALUES = ("const", "enum", "default", "example", "examples")
 
 
 class GivenSignature:
@@ -191,7 +181,7 @@ def _in_current_draft(part: Any, has_names: bool = False) -> Any:
     if has_names:
         return {name: _in_current_draft(each) for name, each in part.items()}
     schema = {
-        key: each if key in _VALUES else _in_current_draft(each, key in _BY_NAME)
+        key: each if key in VALUES else _in_current_draft(each, key in BY_NAME)
         for key, each in part.items()
     }
     if isinstance(schema.get("items"), list):

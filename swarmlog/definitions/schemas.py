@@ -19,6 +19,11 @@ from swarmlog.events.plain import parse_json, to_plain, with_sorted_sets
 
 Output = TypeVar("Output", bound=BaseModel)
 
+BY_NAME = "properties", "patternProperties", "dependentSchemas", "$defs", "definitions", "schemas"
+"""Under these keywords, a key is a schema's name, even if it is spelt like a keyword."""
+VALUES = "const", "enum", "default", "example", "examples"
+"""These keywords hold data, and no schema."""
+
 
 class StableSchema(GenerateJsonSchema):
     """Approvals and a workflow's steps hold only for their schema, so it must survive a restart."""
