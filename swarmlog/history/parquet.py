@@ -17,6 +17,8 @@ from swarmlog.projections.loading import in_full
 
 BATCH_ROWS = 20_000
 BATCH_CHARACTERS = 8_000_000
+_RENAMED = {"session": "event_session"}
+"""The column `session` says whose event it is. An event's field of that name may name another."""
 
 
 async def write_parquet(
@@ -78,6 +80,7 @@ class _Table:
         columns["session"][row], columns["tenant"][row] = session, tenant
         for name, value in vars(event).items():
             if value is not None:
+                name = _RENAMED.get(name, name)
                 columns[name][row] = value = convert(value) if (convert := cells[name]) else value
                 if type(value) is str:
                     self._characters += len(value)
@@ -119,7 +122,9 @@ def _layout(arrow: Any) -> tuple[Any, dict[type, Cells]]:
     for kind in TYPES.values():
         for name, field in kind.model_fields.items():
             shape = _shape(field.annotation)
-            shapes.setdefault(name, {})[kind] = shape if shape in typed else dict
+            shapes.setdefault(_RENAMED.get(name, name), {})[kind] = (
+                shape if shape in typed else dict
+            )
     columns = {"session": arrow.string()}
     cells: dict[type, Cells] = {kind: {} for kind in TYPES.values()}
     for name, by_kind in shapes.items():

@@ -11,7 +11,7 @@ from swarmlog import Runtime
 from swarmlog.events.codec import event_json
 from swarmlog.events.errors import ConfigurationError, InvalidRequest, StoreError
 from swarmlog.events.log import Append
-from swarmlog.events.types import StackChanged, StateChanged, TraitChanged
+from swarmlog.events.types import ChildEnded, StackChanged, StateChanged, TraitChanged
 from swarmlog.history import parquet as tables
 from swarmlog.history.parquet import write_parquet
 from tests.events.samples import note
@@ -48,6 +48,12 @@ async def test_rows_say_what_the_log_says(store, log):
             is_json = isinstance(cell, str) and not isinstance(fields[name], str)
             assert (json.loads(cell) if is_json else cell) == fields.get(name), name
     assert set((await exported(log))["session"].to_pylist()) == {"s", "other"}
+
+
+async def test_an_event_that_names_another_session_stays_in_its_own(log):
+    await log.append(Append("session/parent", 0, [note(), ChildEnded(session="child")]))
+    table = (await exported(log)).to_pydict()
+    assert (table["session"], table["event_session"]) == (["parent", "parent"], [None, "child"])
 
 
 async def test_any_text_and_any_value_has_a_cell(log):
