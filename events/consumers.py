@@ -96,10 +96,10 @@ class Deliveries(Protocol):
     async def page(self, consumer: str, after: int, limit: int) -> list[Delivery]:
         """The consumer's deliveries whose ids are above `after`, by id."""
 
-    async def held_up(self, consumer: str, limit: int) -> list[Delivery]:
-        """The deliveries that have an error, oldest first."""
+    async def held_up(self, consumer: str, limit: int, tenant: str | None = None) -> list[Delivery]:
+        """The deliveries that have an error, of one tenant or of all, oldest first."""
 
-    async def backlog(self, consumer: str) -> Backlog: ...
+    async def backlog(self, consumer: str, tenant: str | None = None) -> Backlog: ...
 
     async def consumers(self) -> list[str]:
         """The names of all that have a checkpoint or a delivery, sorted, except the reports."""

@@ -39,7 +39,10 @@ class SubscriptionStatus(NamedTuple):
     """The first `MAX_LISTED`."""
 
 
-async def statuses(log: Log, swarm: str | None = None) -> list[SubscriptionStatus]:
+async def statuses(
+    log: Log, swarm: str | None = None, tenant: str | None = None
+) -> list[SubscriptionStatus]:
+    """With `tenant`, only its sessions count as held up. The position and the lag are of all."""
     table, found = log.deliveries, []
     for consumer in await table.consumers():
         its_swarm, name = split_stream_name(consumer)
@@ -50,11 +53,12 @@ async def statuses(log: Log, swarm: str | None = None) -> list[SubscriptionStatu
         if checkpoint:
             position = checkpoint.position if first is None else first - 1
             lag += max(await log.last_position() - checkpoint.position, 0)
-        held = await table.held_up(consumer, MAX_LISTED) if backlog.held_up else []
+        count = (backlog if tenant is None else await table.backlog(consumer, tenant)).held_up
+        held = await table.held_up(consumer, MAX_LISTED, tenant) if count else []
         status = SubscriptionStatus(
             *(its_swarm, name, consumer.partition("/")[0], position, lag),
             stopped=checkpoint.stopped if checkpoint else None,
-            held_up_count=backlog.held_up,
+            held_up_count=count,
             held_up=list(map(HeldUp.of, held)),
         )
         found.append(status)

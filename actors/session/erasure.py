@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import shlex
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ from swarmlog.events.log import (
     session_stream,
     stream_name,
 )
-from swarmlog.events.tenants import tenant_of, tenant_of_stream
+from swarmlog.events.tenants import beside, tenant_of, tenant_of_stream
 from swarmlog.events.types.base import new_commit_id
 from swarmlog.events.types.sessions import hashed
 from swarmlog.projections import persona
@@ -196,6 +197,8 @@ class _Output:
     """What one session has produced, leaving out what it copied as a fork."""
 
     first: ev.Event | None = None
+    owner: tuple[str, str] = ("", "")
+    """Its swarm and its client, whose memory has its notes."""
     notes: set[str] = field(default_factory=set)
     tools: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
@@ -204,8 +207,10 @@ class _Output:
 def _fold_output(output: _Output, events: Iterable[ev.Event]) -> _Output:
     for event in events:
         match event:
-            case ev.SessionCreated() | ev.Forked():
-                output = _Output(event)
+            case ev.SessionCreated():
+                output = _Output(event, (event.swarm, event.client))
+            case ev.Forked():
+                output = _Output(event, output.owner)
             case ev.ModelConsulted(purpose=persona.PURPOSE):
                 added, _ = persona.parse_change(event.text) or ([], [])
                 output.notes.update(added)
@@ -283,7 +288,7 @@ class Traces:
         return [
             Redaction(
                 stream.appending(),
-                [new for old in stream.state if (new := _redacted(old, notes)) != old],
+                [new for old in stream.state if (new := _redacted(old, notes[name])) != old],
             )
             for name, stream in self._holders.items()
             if name not in self._damage
@@ -320,15 +325,20 @@ class Traces:
             )
             more = f" (and so for {len(copies) - _MOST_NAMED:,} more)" * (len(copies) > _MOST_NAMED)
             remains.append(f"The session's forks stay. To remove them, run: {commands}{more}")
-        if others and self._notes():
+        if others and any(self._notes().values()):
             remains.append(
                 "The client's other sessions keep the persona's notes that they were shown. "
                 f"To remove those sessions, run: agents erase {shlex.quote(single.client)}{flag}"
             )
         return remains
 
-    def _notes(self) -> set[str]:
-        return {note for each in self._outputs.values() for note in each.state.notes}
+    def _notes(self) -> defaultdict[str, set[str]]:
+        """The sessions' notes by their client's stream. Another client may have an equal note."""
+        notes = defaultdict[str, set[str]](set)
+        for session, output in self._outputs.items():
+            swarm, client = output.state.owner
+            notes[stream_name("client", swarm, beside(session, client))] |= output.state.notes
+        return notes
 
     async def _read_sessions(self) -> None:
         for session in self._sessions:  # The list grows by each session's children.

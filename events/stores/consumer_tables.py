@@ -78,8 +78,8 @@ class _DeliveryTables:
     transact: Callable[[Callable[[Sql], Any]], Awaitable[Any]]
     equals: Callable[[str], str]
     """Gives the test that a column of names holds the next value."""
-    whose: Callable[[str], tuple[str, list[bytes]]]
-    """Gives the test that a stream is the client's, and its values."""
+    whose: Callable[[str | None, str | None], tuple[str, list[bytes]]]
+    """Gives the test that a stream is the client's or the tenant's, and its values."""
 
     async def checkpoint(self, consumer: str) -> Checkpoint | None:
         query = "SELECT position, owner, stopped FROM checkpoints WHERE consumer = ?"
@@ -139,7 +139,7 @@ class _DeliveryTables:
         return await self._select(consumer, f"{own} ORDER BY d.seq", limit, as_bytes(stream))
 
     async def first_of_client(self, consumer: str, client: str) -> Delivery | None:
-        test, names = self.whose(client)
+        test, names = self.whose(client, None)
         own = f"d.stream IN (SELECT id FROM streams WHERE {test})"
         found = await self._select(consumer, f"{own} ORDER BY d.error IS NULL", 1, *names)
         return found[0] if found else None
@@ -147,12 +147,15 @@ class _DeliveryTables:
     async def page(self, consumer: str, after: int, limit: int) -> list[Delivery]:
         return await self._select(consumer, "d.id > ? ORDER BY d.id", limit, after)
 
-    async def held_up(self, consumer: str, limit: int) -> list[Delivery]:
-        return await self._select(consumer, "d.error IS NOT NULL ORDER BY d.position, s.id", limit)
+    async def held_up(self, consumer: str, limit: int, tenant: str | None = None) -> list[Delivery]:
+        test, names = self.whose(None, tenant)
+        rest = f"{test} AND d.error IS NOT NULL ORDER BY d.position, s.id"
+        return await self._select(consumer, rest, limit, *names)
 
-    async def backlog(self, consumer: str) -> Backlog:
-        query = f"SELECT count(*), min(d.position), count(d.error) {_JOINED}"
-        rows = await self.query(query, as_bytes(consumer))
+    async def backlog(self, consumer: str, tenant: str | None = None) -> Backlog:
+        test, names = self.whose(None, tenant)
+        query = f"SELECT count(*), min(d.position), count(d.error) {_JOINED} AND {test}"
+        rows = await self.query(query, as_bytes(consumer), *names)
         return Backlog(*rows[0]) if rows else Backlog(0, None, 0)
 
     async def consumers(self) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from swarmlog.events.errors import InvalidRequest, NoStore
 from swarmlog.events.log import Log, session_stream
 from swarmlog.events.stores.locations import MEMORY, locate_store, open_log
-from swarmlog.events.tenants import tenant_of
+from swarmlog.events.tenants import sought, tenant_of
 from swarmlog.projections.loading import load_state
 from swarmlog.projections.state import SessionState
 
@@ -56,7 +56,17 @@ async def stream_of(log: Log, session: str) -> str:
     begun = [each for each in ids if each.lower().startswith(session.lower())]
     near = begun or get_close_matches(str(session), ids, n=1)
     way_out = f"Did you mean '{near[0]}'?" if near else "`agents sessions` lists them."
+    way_out = await tenant_hint(log, None, session) or way_out
     raise InvalidRequest(f"There is no session '{session}'. {way_out}")
+
+
+async def tenant_hint(log: Log, client: str | None, session: str | None) -> str:
+    """The way out if an id was given without --tenant, and a tenant has it. Otherwise nothing."""
+    if tenant_of(session or client) is None:
+        for each in await log.sessions(client=sought(client, None), limit=_COMPARED):
+            if each.tenant and session in (None, str(each.id)):
+                return f"Tenant {each.tenant!r} has one with that id. Name it with --tenant."
+    return ""
 
 
 async def state_of(log: Log, session: str) -> SessionState:

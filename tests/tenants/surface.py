@@ -65,6 +65,13 @@ class Place:
         await self.waiting("filled")
 
 
+async def at_rest(runtime):
+    """Wait for the work that follows turns, such as the persona's notes and promotions."""
+    cache = (await runtime._ref.hosting().locate("")).host._cache
+    while work := cache._work():
+        await asyncio.wait(work)
+
+
 async def listed(items):
     return [each async for each in items]
 

@@ -21,7 +21,7 @@ from tests.cli.conftest import agents
 from tests.server.apps import client_of, served
 from tests.tenants import surface
 from tests.tenants.app import make
-from tests.tenants.surface import Place
+from tests.tenants.surface import Place, at_rest
 
 __all__ = ["agents"]
 
@@ -65,7 +65,7 @@ async def check_each(places, uses, perform, covering_all, seed):
         for place in order.sample(places, len(places)):
             before = await streams_of_others(place)
             told = await perform(place, name)
-            await at_rest(place)
+            await at_rest(place.runtime)
             assert await streams_of_others(place) == before, name
             assert place.mark in told or not name.endswith("!"), (name, told)
             if place.tenant is None and name in covering_all:
@@ -76,13 +76,6 @@ async def check_each(places, uses, perform, covering_all, seed):
                     named = [f"tenant{sign}{other.tenant!r}" for sign in ("=", "': ")]
                     named += [f'"tenant":{gap}"{other.tenant}"' for gap in ("", " ")]
                     assert not any(each in told for each in named), name
-
-
-async def at_rest(place):
-    """Work that follows a turn must not be taken for the next use's."""
-    cache = (await place.runtime._ref.hosting().locate("")).host._cache
-    while work := cache._work():
-        await asyncio.wait(work)
 
 
 def public(kind):
@@ -161,7 +154,7 @@ async def test_no_command_crosses_tenants(runtime, location, tmp_path, agents, m
 
     async def perform(place, name):
         words = [name.removesuffix("!"), *await surface.COMMANDS[name](place), "--store", location]
-        await at_rest(place)
+        await at_rest(place.runtime)
         words += [] if place.tenant is None else ["--tenant", place.tenant]
         ran = await asyncio.to_thread(agents, *words)
         assert ran.status == (name == "retry!"), (name, ran)

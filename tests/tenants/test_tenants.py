@@ -18,6 +18,7 @@ from swarmlog import (
     InvalidRequest,
     Policy,
     Runtime,
+    SessionErased,
     State,
     Subscription,
     Swarm,
@@ -29,6 +30,7 @@ from swarmlog.cli.commands.inspect import command_lines
 from swarmlog.evaluation import evaluate
 from swarmlog.events.stores import tables
 from swarmlog.events.stores.sql import as_bytes
+from swarmlog.features.forging import lifecycle
 from swarmlog.inspector.routes import inspector
 from swarmlog.inspector.store import InspectedStore
 from swarmlog.read_models import reports, values
@@ -36,8 +38,8 @@ from swarmlog.server import Caller, create_app
 from swarmlog.testing import FakeClock, assert_replays
 from tests.cli.conftest import agents
 from tests.puppet import ECHO, Puppet, arrival, held, script, until, use
-from tests.tenants.app import Obedient, make
-from tests.tenants.surface import Place, listed
+from tests.tenants.app import Obedient, forged, make
+from tests.tenants.surface import Place, at_rest, listed
 
 __all__ = ["agents"]
 
@@ -280,6 +282,24 @@ async def test_hooks_and_subscriptions_are_told_the_tenant(location):
     assert {each.as_json()["tenant"] for each in items} == {None, "acme"}
 
 
+async def test_one_tenants_failed_deliveries_hide_none_of_anothers(location, agents, monkeypatch):
+    monkeypatch.setattr("swarmlog.actors.feed.status.MAX_LISTED", 2)
+    swarm = make(subscriptions=[Subscription("crm", lambda item: 1 / 0, ["reply"])])
+    async with Runtime(swarm, location, "inline", drain=0) as runtime:
+        for tenant, id in ("acme", "s1"), ("acme", "s2"), ("acme", "s3"), ("globex", "s1"):
+            await runtime.tenant(tenant).session(id).send("Hello.")
+
+        async def all_have_failed():
+            return (await runtime.subscriptions())[0].held_up_count == 4
+
+        await until(all_have_failed)
+    for tenant, count, ids in ("acme", 3, ["s1", "s2"]), ("globex", 1, ["s1"]):
+        words = "subscriptions", "--json", "--tenant", tenant, "--store", location
+        (shown,) = (await asyncio.to_thread(agents, *words)).json
+        assert shown["held_up_count"] == count
+        assert [(e["tenant"], e["session"]) for e in shown["held_up"]] == [(tenant, e) for e in ids]
+
+
 # HTTP
 
 
@@ -439,6 +459,15 @@ async def test_commands_offer_the_next_one_within_the_tenant(location, agents):
         assert len(ran.json) == left
 
 
+async def test_a_command_that_lacks_the_tenant_says_so(runtime, location, agents):
+    await runtime.tenant("acme").session("s1", "ann").send("Hello.")
+    for words in ("log", "s1"), ("erase", "ann", "--yes"), ("erase", "--session", "s1", "--yes"):
+        ran = await asyncio.to_thread(agents, *words, "--store", location)
+        assert ran.status == 1 and "Tenant 'acme' has one" in ran.err
+        ran = await asyncio.to_thread(agents, *words, "--store", location, "--tenant", "globex")
+        assert ran.status == 1 and "acme" not in ran.err
+
+
 # Erasure
 
 
@@ -481,6 +510,29 @@ async def test_erasing_a_tenant_takes_all_of_it_down_to_the_bytes(
         assert await each.main.call_tool("kept") == "mark-stays"
 
 
+@pytest.mark.parametrize("step", ["_add_to_agent", "_named"], ids=["promoted", "retired"])
+async def test_a_tool_that_changes_tier_meanwhile_brings_no_erased_tenant_back(
+    runtime, stored_bytes, monkeypatch, step
+):
+    session, real = runtime.tenant("tenant-to-go").session("s1"), getattr(lifecycle, step)
+
+    async def erasing(*arguments):
+        found = await real(*arguments) if step == "_named" else None
+        await runtime.erase(tenant="tenant-to-go")
+        return found or await real(*arguments)
+
+    monkeypatch.setattr("swarmlog.actors.session.cache.WATCH_SECONDS", 3600)
+    monkeypatch.setattr(lifecycle, step, erasing)
+    await session.forge(forged("mark-to-go", "kept"))
+    await session.call_tool("kept")
+    await at_rest(runtime)
+    if step == "_named":
+        with pytest.raises(SessionErased):
+            await session.evict("kept")
+    assert await runtime.sessions() == []
+    assert b"-to-go" not in stored_bytes()
+
+
 async def test_a_tenant_of_which_only_usage_is_left_is_erased_too(runtime, stored_bytes):
     await runtime.tenant("tenant-to-go").session("s1").send("Hello.")
     assert await runtime.tenant("tenant-to-go").erase("s1") == 1
@@ -504,6 +556,20 @@ async def test_other_erasures_stay_within_their_tenant(runtime, places):
     assert await listed(runtime.tenant("globex").feed(types=["erased"])) == []
     await runtime.erase(idle_for=timedelta(0))
     assert await tenants() == set()
+
+
+@pytest.mark.parametrize("other", [("globex", "ann"), ("acme", "bob")])
+async def test_an_idle_sessions_note_leaves_only_its_own_clients_memory(runtime, other):
+    ann, view = runtime.tenant("acme").session("old", "ann"), runtime.tenant(other[0])
+    idle, busy = (view.session(id, other[1]) for id in ("idle", "busy"))
+    for session, note in (ann, "mark-equal"), (idle, "mark-idle"), (busy, "mark-equal"):
+        await session.send(f"Note {note} please.", surface="web")
+        await at_rest(runtime)
+    await busy.schedule("Later.", after=3600)
+    assert await busy.memory("client").read() == {"persona": ["mark-idle", "mark-equal"]}
+    assert await runtime.erase(idle_for=timedelta(0)) == 2
+    assert await busy.memory("client").read() == {"persona": ["mark-equal"]}
+    assert await ann.memory("client").read() == {"persona": []}
 
 
 @pytest.mark.ray

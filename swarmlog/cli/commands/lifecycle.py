@@ -88,7 +88,8 @@ def erase(
         if not _confirmed(subject, doomed, dry_run):
             return
     if not (streams := reading.run(store, lambda log: erasure.erase(log, client, session))):
-        raise InvalidRequest(f"The store holds nothing of {subject}.")
+        hint = reading.run(store, lambda log: reading.tenant_hint(log, client, session))
+        raise InvalidRequest(f"The store holds nothing of {subject}. {hint}".strip())
     sessions = sum(session_of(each) is not None for each in streams)
     state = " and its state" * (sessions < len(streams))
     terminal.note(f"Erased {subject}: {_counted(sessions, 'session')}{state}.")

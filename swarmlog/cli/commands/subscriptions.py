@@ -56,7 +56,7 @@ def subscriptions(
         raise UsageError("Name the subscription, as in: agents subscriptions NAME --resume")
 
     async def work(log: Log) -> list[SubscriptionStatus]:
-        found = _named(await statuses(log, swarm), name)
+        found = _named(await statuses(log, swarm, tenant), name)
         if not changes:
             return found
         if len(found) > 1:
@@ -69,17 +69,10 @@ def subscriptions(
             await _rewind(log, consumer, rewind)
         else:
             await (table.resume if resume else table.remove)(consumer)
-        return [each for each in await statuses(log, found[0].swarm) if each.name == name]
+        return [each for each in await statuses(log, found[0].swarm, tenant) if each.name == name]
 
-    found = [_within(each, tenant) for each in reading.run(store, work)]
+    found = reading.run(store, work)
     (_print_json if as_json else partial(_print, is_asked=not changes))(found)
-
-
-def _within(status: SubscriptionStatus, tenant: str | None) -> SubscriptionStatus:
-    if tenant is None:
-        return status
-    held = [each for each in status.held_up if each.tenant == tenant]
-    return status._replace(held_up=held, held_up_count=len(held))
 
 
 def _named(found: list[SubscriptionStatus], name: str | None) -> list[SubscriptionStatus]:

@@ -20,7 +20,7 @@ from swarmlog.definitions.model import Completion, Disclosure
 from swarmlog.definitions.tool import AnyTool, OutcomeUnknown, ServiceTool
 from swarmlog.events import types as ev
 from swarmlog.events.errors import FORGING_DISABLED, SwarmlogError, suggestion
-from swarmlog.events.log import Conflict
+from swarmlog.events.log import ANYWHERE, Append, Conflict, Gone, session_stream
 from swarmlog.events.types import ForgedTool, ToolForged, ToolsInherited
 from swarmlog.features.forging import request
 from swarmlog.features.forging.composing import Composed, checked_input, fault_in_steps
@@ -276,7 +276,8 @@ async def evict(forging: Forging, flow: Flow, arguments: dict[str, Any]) -> dict
 
     async def remove() -> None:
         if not is_own:
-            await agent_aggregate(flow).append(lambda _: [removed])
+            # An erased tenant's stream is empty, and must stay so.
+            await agent_aggregate(flow).append(lambda state: [removed] if state.tools else [])
         # A fork shares the source with the session that forged it.
         if is_in_memory(tool) and (not forged or forged.session == flow.context.session):
             await flow.serve_all(forging, SourceCache.drop, tool.id)
@@ -345,19 +346,28 @@ async def _reviewed(forging: Forging, flow: Flow, tool: ev.ForgedTool) -> ev.Too
 
 
 async def _add_to_agent(forging: Forging, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:
-    """Promote the tool. The append is conditional, so the quota holds in a race."""
-    stream = agent_aggregate(flow)
+    """Promote the tool. The append is conditional, so the quota holds in a race.
+
+    It also fails if the session has been erased, or it would bring an erased tenant back.
+    """
+    stream, own = agent_aggregate(flow), session_stream(flow.context._qualified_session)
+    incarnation = (await flow.log.incarnations([own])).get(own)
     tool = without_test_cases(tool)
     promoted = ev.ToolPromoted(swarm=flow.context.swarm, agent=flow.agent.name, tool=tool)
-    while True:
+    while incarnation is not None:
         await stream.refresh()
         if (there := stream.state.tools.get(tool.name)) and there.tool.id == tool.id:
             return None
         append = stream.appending([promoted])
         if refusal := await _obstacle(forging, flow, tool):
             return refusal
-        with suppress(Conflict):
-            await flow.log.append(append)
+        try:
+            await flow.log.append(append, Append(own, ANYWHERE, incarnation=incarnation))
+        except Conflict:
+            continue
+        except Gone:
+            break
+    return "source", "The session has been erased."
 
 
 async def _obstacle(forging: Forging, flow: Flow, tool: ev.ForgedTool) -> Refusal | None:

@@ -23,6 +23,7 @@ from tests.tenants.test_tenants import (  # noqa: F401
     test_a_tenants_feed_is_the_same_whichever_way_it_is_found,
     test_an_adapter_is_told_the_tenant,
     test_erasing_a_tenant_takes_all_of_it_down_to_the_bytes,
+    test_one_tenants_failed_deliveries_hide_none_of_anothers,
     test_other_erasures_stay_within_their_tenant,
     test_the_runtimes_own_lists_cover_all_tenants,
 )
