@@ -7,7 +7,7 @@ import pytest
 
 from swarmlog import StoreError
 from swarmlog.events.log import Append, Conflict
-from swarmlog.events.stores.postgres import connection
+from swarmlog.events.stores.postgres import connection, positions
 from tests.events.postgres.server import Server, sql
 from tests.events.samples import note, texts
 from tests.puppet import until
@@ -84,15 +84,21 @@ async def test_a_long_outage_gives_an_error_that_says_what_is_known(proxy, conne
     assert await log.heads(["a", "b"]) == {"a": 2}
 
 
-async def test_nothing_hangs_on_a_frozen_server(log, server, monkeypatch):
+@pytest.mark.parametrize("numbering_first", [False, True])
+async def test_nothing_hangs_on_a_frozen_server(log, server, monkeypatch, numbering_first):
+    """If the numbering of earlier events meets the silence first, the append must connect anew."""
+    monkeypatch.setattr(positions, "NUMBERING_SECONDS", 3600)
     await log.append(Append("a", 0, [note()]))
     await log.read("a")
     monkeypatch.setattr(connection, "PATIENCE", 0.1)
     monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.5)
     server.signal(signal.SIGSTOP)
     try:
+        if numbering_first:
+            log._number()
         calls = log.append(Append("a", 1, [note()])), *(log.read("a") for _ in range(50))
-        errors = await asyncio.gather(*calls, return_exceptions=True)
+        written, *read = await asyncio.gather(*calls, return_exceptions=True)
     finally:
         server.signal(signal.SIGCONT)
-    assert all("has not answered" in str(error) for error in errors)
+    assert ("connection timeout" if numbering_first else "has not answered") in str(written)
+    assert all("has not answered" in str(error) for error in read)
