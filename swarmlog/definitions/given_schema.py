@@ -6,17 +6,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from swarmlog.definitions.argument_corrections import corrected, required_names, with_integers
 from swarmlog.definitions.checks import check_type
+from swarmlog.definitions.docstrings import read_docstring
 from swarmlog.definitions.schemas import BY_NAME, VALUES, compiled, misfit, referred_to
 from swarmlog.definitions.signature import (
     InvalidArguments,
-    corrected,
     open_parameters,
-    read_docstring,
-    required_names,
     takes_context,
     underlying,
-    with_integers,
 )
 from swarmlog.events.errors import ConfigurationError, safe_to_store
 from swarmlog.events.plain import MAX_NESTING, to_plain, to_text

@@ -15,8 +15,8 @@ from swarmlog.actors.turn.model.tags import TagFilter, Tags, without_tags
 from swarmlog.actors.turn.model.validation import may_be_shown, rejection_of
 from swarmlog.actors.turn.policies import refused_output
 from swarmlog.actors.turn.step_context import MAX_ACTOR_LOSSES, StepContext, Unfinished
+from swarmlog.definitions.argument_corrections import corrected
 from swarmlog.definitions.model import NO_ROOM, Completion, ProposedCall, ProviderError
-from swarmlog.definitions.signature import corrected
 from swarmlog.definitions.tool import AnyTool, Handoff
 from swarmlog.events import types as ev
 from swarmlog.events.errors import Outage, RuntimeClosed, SwarmlogError
