@@ -120,9 +120,7 @@ class Repeats:
         if any(each.role == "user" for each in asked.messages[:-1]):
             return ambient.now() - sent.time < _TIMEOUT_SECONDS
         # People say "yes" or "hi" again and again, and a first attempt may never have arrived.
-        if (chat.stream, sent.turn) in self._answered or not (stop := await chat.last_stop()):
-            return False
-        return ambient.now() - stop.time < _RETRY_SECONDS
+        return (chat.stream, sent.turn) not in self._answered and await _has_just_stopped(chat)
 
 
 async def _has_just_failed(chat: ChatSession, sent: Accepted, asked: Asked) -> bool:
@@ -135,6 +133,10 @@ async def _has_just_failed(chat: ChatSession, sent: Accepted, asked: Asked) -> b
     state = await chat.state()
     if state.turn.status != "failed" or not sent.turn == state.turn.number == state.last_accepted:
         return False
+    return await _has_just_stopped(chat)
+
+
+async def _has_just_stopped(chat: ChatSession) -> bool:
     stop = await chat.last_stop()
     return stop is not None and ambient.now() - stop.time < _RETRY_SECONDS
 
