@@ -10,6 +10,7 @@ import pytest
 
 from swarmlog import Agent, ConfigurationError, Hooks, Runtime
 from swarmlog.actors.feed import consumer, hook_consumers
+from tests.actors.feed.waiting import caught_up
 from tests.actors.swarms.desk import results, to
 from tests.puppet import fail, lines, note, once, outcomes, script, until, use
 
@@ -121,9 +122,10 @@ async def test_replay_calls_no_hook_and_no_adapter(runtime, session, folder, not
     await session.state("count").set(1)
     await session.send(script(use("deps"), to("b")))
     await session.send("again")
-    last = (await session.events())[-1].seq
-    await until(lambda: notes.all[-2:] == [["on_event", last], ["logger"]])
+    await caught_up(runtime)
     before = notes.all
+    told = [each[1] for each in before if each[0] == "on_event"]
+    assert told == [each.seq for each in await session.events()]
     assert {each[0] for each in before} == {*hooks, "on_event"}
 
     def replay(*how):
