@@ -1,4 +1,4 @@
-"""What a front end brings beside its messages: tools, and their results.
+"""What a client brings beside its messages: a front end's tools, and answers to calls.
 
 Any client can write both, so the hook `transform_input` and the input policies see them. The tools
 that come with a message are checked in its turn, by `turn/policies.py`.
@@ -35,18 +35,16 @@ async def with_redacted_tools(redactor: Redactor, message: SendRequest) -> SendR
     return message._replace(extra=extra | {"client_tools": tools.digest}, blobs=blobs)
 
 
-def is_from_front_end(state: SessionState, given: Answer) -> bool:
-    """It holds on every route, since a backend with the token may pass a browser's run on."""
-    turn = state.around(given.call_id).turn
-    if not (call := turn.call(given.call_id)) or (call.waiting and not call.waiting.for_client):
-        return False
-    return bool(turn.ask.client_tools or given.client_tools)
-
-
-async def checked_result(
+async def checked_answer(
     ctx: StepContext, address: Address, state: SessionState, given: Answer, deps: Any
 ) -> Answer:
-    """A note replaces a result that does not pass. The front end would repeat it after an error."""
+    """The answer as it may be stored. Who passes it on does not matter, since a backend may.
+
+    A note replaces a client's answer that does not pass: a front end would repeat it after an error.
+    """
+    call = state.around(given.call_id).turn.call(given.call_id)
+    if not call or (call.waiting and not call.waiting.for_client):
+        return given
     try:
         caller = await policies.caller_between_steps(ctx, state, deps)
         redactor = Redactor.of(ctx.setups, address, state, state.answering, caller.context.deps)
@@ -59,7 +57,9 @@ async def checked_result(
         why = f"policy '{found.policy.name}' refused it"
     except (HookFailed, InvalidRequest):  # The error may quote the text.
         why = "a policy or the hook transform_input failed"
-    logger.warning("In session %r, a front end's result was left out: %s.", address.session, why)
+    logger.warning("In session %r, a client's answer was left out: %s.", address.session, why)
+    if call.call.parent:  # Code waits for this answer, and would take the note for one.
+        given = given._replace(verdict="deny")
     return given._replace(content=LEFT_OUT, is_text=True, client_tools=None)
 
 

@@ -26,7 +26,7 @@ from swarmlog.actors.session.answering import (
 from swarmlog.actors.session.cache import Capacity, SessionCache
 from swarmlog.actors.session.caller_history import import_earlier
 from swarmlog.actors.session.driver import Driver
-from swarmlog.actors.session.front_end import checked_result, is_from_front_end
+from swarmlog.actors.session.front_end import checked_answer
 from swarmlog.actors.session.importing import import_transcript
 from swarmlog.actors.session.intake import made_ready, opening
 from swarmlog.actors.session.redaction import Redactor
@@ -524,13 +524,11 @@ class SessionHost:
         self, driver: Driver, address: Address, given: Answer, private: Private | None
     ) -> SessionState:
         has_checks = self.setups.checks_input or self.setups.transforms_input
-        is_checked = has_checks and given.verdict != "approve"
-        deps = private and private.deps
-        if is_checked and is_from_front_end(state := await self.look(address), given):
+        # A child is given only what its parent has checked.
+        if has_checks and given.verdict != "approve" and not address.parent:
+            state, deps = await self.look(address), private and private.deps
             async with self.suspects.other_work():
-                given = await checked_result(driver.ctx, address, state, given, deps)
-        elif address.door == "client":
-            given = given._replace(content=await self.redacted(address, given.content, deps))
+                given = await checked_answer(driver.ctx, address, state, given, deps)
         return await self._command(driver, address, given, private)
 
     async def _command(
