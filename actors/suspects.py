@@ -4,10 +4,10 @@ A suspect is a turn, a call or a delivery whose process has died twice under it 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 MAX_HOLD_SECONDS = 60.0
 """After so long the next suspect goes ahead, since the slow one may be waiting for it."""
@@ -15,8 +15,14 @@ _GATHER_SECONDS = 0.25
 """The suspects of a new process arrive within about so long of each other."""
 _POLL_SECONDS = 0.02
 
-Mark = Callable[[bool], Awaitable[None]]
-"""Stores whether a death of this process is to count against a suspect."""
+
+class Mark(Protocol):
+    @property
+    def client(self) -> str | None:
+        """Whose turn or call the suspect is."""
+
+    async def __call__(self, suspected: bool) -> None:
+        """Store whether a death of this process is to count against the suspect."""
 
 
 class SuspectLock:
@@ -77,6 +83,9 @@ class Suspects:
     def is_any_at_work(self) -> bool:
         """Whether a suspect runs users' code or is about to, and does not merely keep its mark."""
         return self._lock.is_wanted
+
+    def is_at_work_for(self, client: str) -> bool:
+        return bool(self._lock.holder and self._marked and self._marked.client == client)
 
     async def enter(self, suspect: Mark | None = None, is_last_try: bool = False) -> None:
         """Wait until this task may run users' code, for a suspect or for other work."""

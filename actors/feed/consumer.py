@@ -85,6 +85,8 @@ class Consumer:
         self._deleting: asyncio.Task[None] | None = None
         self._scanning: asyncio.Task[None] | None = None
         self._wary_until = 0.0
+        self._passes: dict[str, bool] = {}
+        """The streams that wait for a suspect at work, and whether each has been let pass."""
         self.is_halted = False
         self._reported: str | None = None
 
@@ -122,6 +124,11 @@ class Consumer:
             self._kept.setdefault(stream, {}).update(ready)
             self._kept_count += len(ready)
         self.wake(stream)
+
+    def let_pass(self, stream: str) -> None:
+        """If the stream's first delivery waits for the suspect at work, try it beside that one."""
+        if stream in self._passes:
+            self._passes[stream] = True
 
     def working_on(self, stream: str) -> bool:
         return stream in self._workers or stream in self._queued
@@ -278,12 +285,23 @@ class Consumer:
     ) -> bool:
         """Try the first, which may kill the process, while no turn would be blamed for that."""
         try:
-            await suspects.enter(_unmarked)
+            if not await self._is_let_pass(suspects, due[0].stream):
+                await suspects.enter(_DeliveryMark())
             if not await self._still_waits(due[0]):  # It may have been erased in the meantime.
                 return True
             return await self._deliver_some(deque([due[0]]), read_back, is_alone=True)
         finally:
             suspects.leave()
+
+    async def _is_let_pass(self, suspects: Suspects, stream: str) -> bool:
+        """Wait until no suspect is at work, or until the one at work needs this stream."""
+        self._passes[stream] = False
+        try:
+            while self._is_awaited and suspects.is_any_at_work and not self._passes[stream]:
+                await asyncio.sleep(_DELETE_SECONDS)
+            return self._passes[stream]
+        finally:
+            del self._passes[stream]
 
     async def _attempt(self, deliver: Deliver, delivery: Delivery) -> bool:
         """Give False if the delivery has left the store meanwhile, which cancels the attempt."""
@@ -349,8 +367,11 @@ class Consumer:
                 self._delivered[stream] = left
 
 
-async def _unmarked(suspected: bool) -> None:
-    """A delivery's own row says that it is being tried, so there is nothing more to store."""
+class _DeliveryMark:
+    client = None
+
+    async def __call__(self, suspected: bool) -> None:
+        """A delivery's own row says that it is being tried, so there is nothing more to store."""
 
 
 def _task(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

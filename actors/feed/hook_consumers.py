@@ -108,7 +108,8 @@ class HookConsumers:
         Raises:
             HookFailed: That took over `seconds`, so the adapter's `get` would give an old value.
         """
-        table, name = self._log.deliveries, self._consumer(adapter).name
+        consumer = self._consumer(adapter)
+        table, name = self._log.deliveries, consumer.name
         deadline, pause = ambient.monotonic() + seconds, 0.01
         while True:
             if adapter == "ban_adapter":  # Bans outlive an erasure, so their stream has no client.
@@ -118,6 +119,8 @@ class HookConsumers:
                 due = await table.first_of_client(name, client)
             if due is None:
                 return
+            if self._suspects and self._suspects.is_at_work_for(client):
+                consumer.let_pass(due.stream)  # Otherwise each would wait for the other.
             if (left := deadline - ambient.monotonic()) <= 0:
                 late = HookFailed(
                     f"The {adapter.replace('_', ' ')}'s get was not asked, since its set has not "

@@ -356,6 +356,10 @@ class _Mark:
     def of(cls, driver: Driver, turn: Turn) -> "_Mark":
         return cls(driver, turn.calls[0].call.call_id if turn.is_background else None)
 
+    @property
+    def client(self) -> str:
+        return self.driver.state.client
+
     async def __call__(self, suspected: bool) -> None:
         turn = self.driver.state.around(self.call_id or "").turn
         # A driver with no jobs may have left memory, and must then start nothing.
