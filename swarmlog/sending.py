@@ -182,9 +182,7 @@ def notice_request(text: str, key: str | None, deps: Any) -> SendRequest:
 
 
 def direct_call(name: str, arguments: Mapping[str, Any] | None) -> DirectToolCall:
-    if not isinstance(arguments, Mapping | None):
-        raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
-    plain = storable_arguments(arguments or {}, "The arguments")
+    plain = storable_arguments(arguments, "The arguments")
     return DirectToolCall(tool=checked_id(name, "A tool's name"), arguments=plain)
 
 

@@ -286,8 +286,6 @@ class Session(HasState):
             by: Who approved, for the log.
             arguments: Arguments to run the call with. They replace all of the model's.
         """
-        if not isinstance(arguments, Mapping | None):
-            raise InvalidRequest(f"arguments must be a dictionary, not {type(arguments).__name__}.")
         await self._check_size(arguments, "The arguments")
         plain = None if arguments is None else storable_arguments(arguments, "The arguments")
         return await self._answer(Answer(call_id, "approve", "", by, plain), deps)

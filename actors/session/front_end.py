@@ -40,7 +40,7 @@ async def checked_answer(
 ) -> Answer:
     """The answer as it may be stored. Who passes it on does not matter, since a backend may.
 
-    A note replaces a client's answer that does not pass: a front end would repeat it after an error.
+    A note replaces an answer that does not pass, since a front end would repeat it after an error.
     """
     call = state.around(given.call_id).turn.call(given.call_id)
     if not call or (call.waiting and not call.waiting.for_client):

@@ -178,10 +178,8 @@ class TurnFlow:
         # A feature calls by name what a capability offers, and the agent itself does not have.
         known = self.agent.tool(tool) if isinstance(tool, str) else self._tool(tool)
         name, *former = known.names if known else [str(tool)]
-        if not isinstance(arguments, Mapping | None):
-            raise InvalidRequest(f"The arguments of '{name}' must be a dictionary.")
         self.settings.bounds("max_result_bytes").check(arguments, f"The input of '{name}'")
-        plain = storable_arguments(arguments or {}, f"The arguments of '{name}'")
+        plain = storable_arguments(arguments, f"The arguments of '{name}'")
         inverse = None if undo is None else self._tool(undo)
         try:
             if inverse:

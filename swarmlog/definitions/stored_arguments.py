@@ -11,11 +11,13 @@ from swarmlog.events.errors import InvalidRequest
 from swarmlog.events.plain import to_plain
 
 
-def storable_arguments(arguments: Mapping[str, Any], subject: str) -> dict[str, Any]:
+def storable_arguments(arguments: Mapping[str, Any] | None, subject: str) -> dict[str, Any]:
     """A pydantic model is stored under its serialization aliases, and the tool reads it under its
     validation aliases. Where those differ, a field would take its default in silence.
     """
-    plain: dict[str, Any] = storable(dict(arguments), subject)
+    if not isinstance(arguments, Mapping | None):
+        raise InvalidRequest(f"{subject} must be a dictionary, not {type(arguments).__name__}.")
+    plain: dict[str, Any] = storable(dict(arguments or {}), subject)
     for path, model in _models(arguments):
         if name := _lost_field(model):
             raise InvalidRequest(
