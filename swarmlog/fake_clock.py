@@ -26,15 +26,17 @@ class _Served(NamedTuple):
     hosting: "InlineHosting"
 
     async def due(self, until: float) -> AsyncIterator[tuple[float, str]]:
-        """The sessions that have something due by then, and those in which it has begun."""
-        for each in await self.log.sessions(swarm=self.swarm, due=until):
-            if (due := next_due(await load_state(self.log, session_stream(each.id)))) is not None:
-                yield due, each.id
+        """The sessions that have something due by then, and those in which it has begun.
+
+        One reading answers both, since a session may pass from either to the other at any time.
+        """
         for head in await self.log.session_heads(self.swarm):
-            if head.summary.owner and _has_begun(
-                await load_state(self.log, session_stream(head.id))
-            ):
-                yield -math.inf, head.id
+            owner, deadline = head.summary.owner, head.summary.deadline
+            if owner or (deadline is not None and deadline <= until):
+                state = await load_state(self.log, session_stream(head.id))
+                due = -math.inf if _has_begun(state) else next_due(state)
+                if due is not None and due <= until:
+                    yield due, head.id
 
 
 def _has_begun(state: SessionState) -> bool:

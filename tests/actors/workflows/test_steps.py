@@ -19,6 +19,7 @@ from swarmlog import (
     tool,
     workflow,
 )
+from swarmlog.events.stores.sqlite.log import SqliteLog
 from swarmlog.testing import ScriptedModel, call
 
 B1 = {"booking": "B1"}
@@ -143,7 +144,14 @@ async def test_time_is_recorded_and_waits_end_on_time(air):
         assert float((await session.wait()).text) == pytest.approx(3660)
 
 
-async def test_a_fake_clock_stops_at_each_sleep_of_a_background_workflow(air):
+@pytest.mark.parametrize("lag", [0, 0.1])
+async def test_a_fake_clock_stops_at_each_sleep_of_a_background_workflow(air, lag, monkeypatch):
+    async def late_heads(log, swarm, read=SqliteLog.session_heads):
+        await asyncio.sleep(lag)  # The workflow falls asleep while the clock looks for work.
+        return await read(log, swarm)
+
+    monkeypatch.setattr(SqliteLog, "session_heads", late_heads)
+
     @tool
     async def remind() -> None:
         await asyncio.sleep(0.01)
