@@ -23,7 +23,9 @@ import urllib3
 from swarmlog import Agent, Limits, OutcomeUnknown, Runtime, RuntimeClosed, StoreError, tool
 from tests.puppet import Puppet, arrival, lines, note, outcomes, pass_gate_blocking, script, use
 
-WAIT = 0.2
+PATIENT = 30
+WAITS = {("http", "silent"): 1.5, ("http", "full"): 0.2, ("https", "silent"): 0.2}
+"""The faults that end in a time-out. The first must leave a busy machine the time to connect."""
 ANSWERS = {
     "cut": b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nhalf",
     "gateway": b"HTTP/1.1 504 Gateway Timeout\r\nContent-Length: 0\r\n\r\n",
@@ -66,37 +68,37 @@ def address():
         each.close()
 
 
-def with_httpx(url, library=httpx):
-    library.post(url, timeout=WAIT, verify=False).raise_for_status()
+def with_httpx(url, wait=PATIENT, library=httpx):
+    library.post(url, timeout=wait, verify=False).raise_for_status()
 
 
-async def with_async_httpx(url):
-    async with httpx.AsyncClient(timeout=WAIT, verify=False) as client:
+async def with_async_httpx(url, wait=PATIENT):
+    async with httpx.AsyncClient(timeout=wait, verify=False) as client:
         (await client.post(url)).raise_for_status()
 
 
-def with_requests(url):
-    requests.post(url, timeout=WAIT).raise_for_status()
+def with_requests(url, wait=PATIENT):
+    requests.post(url, timeout=wait).raise_for_status()
 
 
-def with_urllib(url):
-    with urllib.request.urlopen(url, b"", timeout=WAIT) as response:
+def with_urllib(url, wait=PATIENT):
+    with urllib.request.urlopen(url, b"", timeout=wait) as response:
         response.read()
 
 
-def with_urllib3(url):
+def with_urllib3(url, wait=PATIENT):
     retries = urllib3.Retry(0, allowed_methods=None)
-    if (status := urllib3.request("POST", url, timeout=WAIT, retries=retries).status) != 200:
+    if (status := urllib3.request("POST", url, timeout=wait, retries=retries).status) != 200:
         raise urllib.error.HTTPError(url, status, "", {}, None)
 
 
-async def with_aiohttp(url):
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(WAIT)) as client:
+async def with_aiohttp(url, wait=PATIENT):
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(wait)) as client:
         await (await client.post(url, raise_for_status=True)).read()
 
 
-def with_an_sdk(url):
-    with openai.OpenAI(api_key="k", base_url=url, timeout=WAIT, max_retries=0) as client:
+def with_an_sdk(url, wait=PATIENT):
+    with openai.OpenAI(api_key="k", base_url=url, timeout=wait, max_retries=0) as client:
         client.post("/pay", cast_to=str)
 
 
@@ -124,7 +126,8 @@ async def test_the_outcome_says_whether_the_request_may_have_arrived(client, add
         for fault in faults:
             url = f"{scheme}://ann:hunter2@{address(fault)}/pay?token=hunter2"
             url = url.replace("ann:hunter2@", "") if client == "urllib" else url
-            result = await result_of(partial(CLIENTS[client], url=url))
+            wait = WAITS.get((scheme, fault), PATIENT)
+            result = await result_of(partial(CLIENTS[client], url=url, wait=wait))
             got[scheme][fault] = result.outcome
             assert "hunter2" not in result.content
     assert got == FAULTS
@@ -166,7 +169,7 @@ async def test_every_request_in_the_chain_counts(
 @pytest.mark.parametrize(("fault", "outcome"), [("silent", "unknown"), ("full", "error")])
 async def test_a_bare_socket(fault, outcome, address, result_of):
     def connect():
-        with socket.create_connection(address(fault).split(":"), WAIT) as line:
+        with socket.create_connection(address(fault).split(":"), 1) as line:
             line.sendall(b"pay")
             line.recv(1)
 

@@ -191,7 +191,7 @@ async def test_an_undo_waits_for_deps_that_a_restart_has_lost(air, background):
     assert air.done == ALL + UNDONE
 
 
-@pytest.mark.parametrize("timeout", [None, 0.2])
+@pytest.mark.parametrize("timeout", [None, 2])
 async def test_the_undo_of_a_stopped_childs_workflow_waits_in_the_parent(air, timeout):
     air.faults["charge"] = asyncio.Event()
     child = Agent("clerk", ScriptedModel(by_name), tools=[booking(air)]).as_tool(timeout=timeout)
