@@ -187,7 +187,7 @@ async def test_notices_and_merged_messages_join_where_they_did(store):
         await session.wait()
         await session.notify("It has shipped.")
         await session.notify("quiet")
-        await session.start("one", debounce=0.05)
+        await session.start("one", debounce=60)
         await session.send("two", debounce=0.05)
     report = await is_unchanged(app, store, 4)
     assert report.turns[0].after.text.endswith("Done. | and this")

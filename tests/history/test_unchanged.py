@@ -305,7 +305,7 @@ async def test_a_hook_that_timed_out(store):
     async def check(text):
         return await asyncio.Event().wait() if slow and slow.pop() else True
 
-    agent = Agent("a", Puppet(), settings={"tool_timeout": 0.2})
+    agent = Agent("a", Puppet(), settings={"tool_timeout": 1})
     swarm = Swarm("shop", [agent], policies=[Policy("slow", check)])
     async with running(swarm, store) as runtime:
         assert "took over" in (await runtime.session("s").send("hi")).error

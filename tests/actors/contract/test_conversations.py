@@ -4,8 +4,8 @@ from tests.actors.conversations.conftest import stored
 
 
 async def test_a_burst_gets_one_answer(session, neighbour):
-    await session.start("One", debounce=0.5)
-    reply = await neighbour.session(session.id).send("Two", debounce=0.5)
+    await session.start("One", debounce=60)
+    reply = await neighbour.session(session.id).send("Two", debounce=0.05)
     assert reply == await session.wait() and reply.status == "done"
     assert [each.text for each in await session.history() if each.role == "user"] == ["One", "Two"]
 

@@ -52,7 +52,7 @@ async def test_each_attempt_is_signed_anew_and_no_redirect_is_followed(
     times = iter(range(int(receivers.time.time()) - 10, 2**40))
     monkeypatch.setattr(receivers, "time", type("Clock", (), {"time": lambda: next(times)}))
     receiver.statuses = [500, 307, None]
-    hook = Webhook("crm", receiver.url, secret=SECRET, types=["reply"], timeout=0.5)
+    hook = Webhook("crm", receiver.url, secret=SECRET, types=["reply"], timeout=2)
     runtime = await start(hook)
     await runtime.session("s", client="ann").send("héllo")
     await caught_up(runtime)

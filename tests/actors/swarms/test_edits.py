@@ -233,8 +233,8 @@ async def test_pressing_regenerate_many_times_leaves_one_answer(session):
 
 
 async def test_a_burst_is_answered_again_whole_and_a_notice_is_not_lost(session, seen):
-    await session.start("one", debounce=0.3)
-    await session.send("two", debounce=0.3)
+    await session.start("one", debounce=60)
+    await session.send("two", debounce=0.05)
     await session.notify("Parcel delivered")
     await session.regenerate()
     note, message = texts(seen.last)

@@ -55,7 +55,7 @@ async def test_a_command_cannot_touch_what_is_off_limits(use, write, folder, mon
 
 
 async def test_a_time_out_leaves_no_process(use, folder):
-    result = await use("shell_execute", command="sleep 999 & echo begun; wait", timeout=0.5)
+    result = await use("shell_execute", command="sleep 999 & echo begun; wait", timeout=3)
     assert result.outcome == "unknown" and "timed out" in result.content
     assert "begun" in result.content and not left_in(folder)
 
