@@ -12,11 +12,12 @@ from swarmlog.actors.session.redaction import Redactor
 from swarmlog.actors.turn import policies
 from swarmlog.actors.turn.step_context import StepContext
 from swarmlog.definitions.client_tools import tool_texts
+from swarmlog.definitions.context import UnstoredValueLost
 from swarmlog.definitions.schemas import BY_NAME, VALUES
 from swarmlog.events.codec import Blob, unpack
 from swarmlog.events.errors import InvalidRequest
 from swarmlog.projections.state import SessionState
-from swarmlog.tools.hook_calls import HookFailed
+from swarmlog.tools.hook_calls import HookCaller, HookFailed
 
 logger = logging.getLogger("swarmlog")
 
@@ -42,12 +43,14 @@ async def checked_answer(
 
     A note replaces an answer that does not pass, since a front end would repeat it after an error.
     """
-    call = state.around(given.call_id).turn.call(given.call_id)
+    state = state.around(given.call_id)
+    call = state.turn.call(given.call_id)
     if not call or (call.waiting and not call.waiting.for_client):
         return given
+    caller = await _caller(ctx, state, deps)
+    known = caller.context.deps, caller.context._deps_lost
+    redactor = Redactor.of(ctx.setups, address, state, state.answering, *known)
     try:
-        caller = await policies.caller_between_steps(ctx, state, deps)
-        redactor = Redactor.of(ctx.setups, address, state, state.answering, caller.context.deps)
         content = await redactor.apply(given.content)
         tools = given.client_tools and await _redacted_tools(redactor, given.client_tools)
         texts = [content, *(tool_texts(unpack(tools.data)) if tools else ())]
@@ -55,12 +58,29 @@ async def checked_answer(
         if not found:
             return given._replace(content=content, client_tools=tools)
         why = f"policy '{found.policy.name}' refused it"
+    except UnstoredValueLost:
+        raise InvalidRequest(
+            f"The checks on an answer to call {given.call_id} need the deps of its turn, which "
+            "this process lacks. Answer it with deps=…, or let the hook load_deps give them."
+        ) from None
     except (HookFailed, InvalidRequest):  # The error may quote the text.
         why = "a policy or the hook transform_input failed"
     logger.warning("In session %r, a client's answer was left out: %s.", address.session, why)
-    if call.call.parent:  # Code waits for this answer, and would take the note for one.
+    if call.call.parent or call.call.step:  # Code would take the note for its answer.
         given = given._replace(verdict="deny")
     return given._replace(content=LEFT_OUT, is_text=True, client_tools=None)
+
+
+async def _caller(ctx: StepContext, state: SessionState, deps: Any) -> HookCaller:
+    """It has the `deps` of the request or of the call's turn, or knows that those were lost."""
+    if deps is not None or ctx.can_load_deps(state) or ctx.deps_lost(state):
+        try:
+            caller = await policies.caller_between_steps(ctx, state, deps)
+            if caller.context.deps is not None:
+                return caller
+        except HookFailed as error:
+            logger.warning("In session %r: %s", ctx.session, error)
+    return ctx.caller(state)
 
 
 async def _redacted_tools(redactor: Redactor, tools: Blob) -> Blob:

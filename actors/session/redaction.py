@@ -25,14 +25,21 @@ class Redactor(NamedTuple):
 
     @classmethod
     def of(
-        cls, setups: Setups, address: Address, state: SessionState, agent: str, deps: Any = None
+        cls,
+        setups: Setups,
+        address: Address,
+        state: SessionState,
+        agent: str,
+        deps: Any = None,
+        deps_lost: str | None = None,
     ) -> "Redactor":
         """A child's text comes from its parent's model, and so is not transformed."""
         swarm = setups.swarm
         answering = swarm.agent(agent)
         client = state.client or address.client or address.session
         who = address.session, client, answering.name, deps
-        context = TurnContext(*who, swarm=swarm.name, turn=state.last_accepted + 1)
+        turn = state.last_accepted + 1
+        context = TurnContext(*who, swarm=swarm.name, turn=turn, _deps_lost=deps_lost)
         seconds = setups.settings(answering, TurnOptions(key="")).tool_timeout
         hook = None if address.parent else setups.hooks[answering.name].transform_input
         return cls(hook, HookCaller(context, seconds), address.door == "client")

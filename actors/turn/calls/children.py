@@ -139,6 +139,7 @@ class Child:
             reason=pending.reason,
             signature=self._ctx.setups.code_fingerprint,
             deadline=pending.deadline,
+            for_client=pending.for_client,
         )
         return [asked, waiting]
 

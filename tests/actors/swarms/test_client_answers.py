@@ -2,7 +2,18 @@
 
 import pytest
 
-from swarmlog import Agent, Policy, Runtime, StepFailed, Swarm, tool, workflow
+from swarmlog import (
+    Agent,
+    Hooks,
+    InvalidRequest,
+    Policy,
+    Runtime,
+    StepFailed,
+    Swarm,
+    TurnFailed,
+    tool,
+    workflow,
+)
 from swarmlog.testing import ScriptedModel, assert_replays, call
 from tests.actors.swarms.desk import results, to
 from tests.puppet import outcomes, script, use
@@ -81,3 +92,93 @@ async def test_data_that_the_hook_has_made_no_json_reaches_a_workflow_as_text():
         session = runtime.session("s")
         await session.answer((await session.send("Order.")).pending[0].call_id, {"pin": 1234})
         assert "***" in (await results(session))[-1] and await outcomes(session) == ["ok", "ok"]
+
+
+@tool(external="client")
+def locate() -> str: ...
+
+
+@tool(external="client", background=True)
+def locate_later() -> str: ...
+
+
+async def test_a_direct_call_never_takes_the_note_for_its_result():
+    agent = Agent("a", "mock/echo", tools=[locate])
+    swarm = Swarm("s", [agent], policies=[Policy("p", lambda text: "darn" not in text)])
+    async with Runtime(swarm, ":memory:", "inline") as runtime:
+        session = runtime.session("s")
+        [pending] = (await session.start_tool("locate", key="k")).pending
+        assert (await session.answer(pending.call_id, "darn")).decision == "denied"
+        with pytest.raises(TurnFailed, match="denied"):
+            await session.call_tool("locate", key="k")
+
+
+async def test_a_background_calls_answer_is_checked_with_the_deps_of_its_own_turn():
+    deps_of = {}
+    model = ScriptedModel([call("locate_later"), "Asked.", "Hello.", "Found."])
+    policy = Policy("p", lambda text, ctx: deps_of.update({text: ctx.deps}) or True)
+    swarm = Swarm("s", [Agent("a", model, tools=[locate_later])], policies=[policy])
+    async with Runtime(swarm, ":memory:", "inline") as runtime:
+        session = runtime.session("s")
+        await session.send("Where am I?", deps="first")
+        await session.send("Hi.", deps="second")
+        [pending] = await runtime.pending()
+        await session.answer(pending.call_id, "Oslo")
+    assert deps_of["Oslo"] == "first"
+
+
+@pytest.mark.parametrize("is_background", [False, True])
+@pytest.mark.parametrize("checker", ["policy", "hook"])
+@pytest.mark.parametrize("loader", ["none", "empty", "broken", "working"])
+async def test_an_answer_waits_for_the_deps_that_its_checks_need(
+    is_background, checker, loader, tmp_path
+):
+    got, asking = set(), locate_later if is_background else locate
+
+    def look(text, ctx):
+        got.add(ctx.deps)
+        return text if checker == "hook" else True
+
+    def reply(request):
+        return call(asking.name) if request.messages[-1].text == "Where am I?" else "Fine."
+
+    loaders = {"empty": lambda: None, "broken": lambda: 1 / 0, "working": lambda: "token"}
+    swarm = Swarm(
+        "s",
+        [Agent("a", ScriptedModel(reply), tools=[asking])],
+        policies=[Policy("p", look)] * (checker == "policy"),
+        hooks=Hooks(
+            load_deps=loaders.get(loader), transform_input=look if checker == "hook" else None
+        ),
+    )
+    async with Runtime(swarm, tmp_path / "log", "inline") as runtime:
+        await runtime.session("s").send("Where am I?", deps="token")
+    async with Runtime(swarm, tmp_path / "log", "inline") as runtime:
+        session, [pending] = runtime.session("s"), await runtime.pending()
+        if loader != "working":
+            with pytest.raises(InvalidRequest, match="Answer it with deps="):
+                await session.answer(pending.call_id, "Oslo")
+        await session.answer(pending.call_id, "Oslo", deps=None if loader == "working" else "token")
+        assert await results(session) == ["Oslo"]
+    assert got == {"token"}
+
+
+async def test_the_answer_to_an_undo_in_a_stopped_child_is_checked():
+    @tool
+    def hold() -> str:
+        return "Held."
+
+    @workflow
+    async def order(flow) -> None:
+        await flow.call(hold, undo=locate)
+        await flow.call(locate)
+
+    child = Agent("a", ScriptedModel([call("order")]), tools=[order])
+    agent = Agent("p", ScriptedModel([call("a", input="Go.")]), tools=[child.as_tool()])
+    swarm = Swarm("s", [agent], policies=[Policy("p", lambda text: "darn" not in text)])
+    async with Runtime(swarm, ":memory:", "inline") as runtime:
+        session = runtime.session("s")
+        await session.send("Order.")
+        await session.cancel()
+        [pending] = await runtime.pending()
+        assert (await session.answer(pending.call_id, "darn")).decision == "denied"
