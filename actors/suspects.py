@@ -4,7 +4,7 @@ A suspect is a turn, a call or a delivery whose process has died twice under it 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Collection, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -18,8 +18,8 @@ _POLL_SECONDS = 0.02
 
 class Mark(Protocol):
     @property
-    def client(self) -> str | None:
-        """Whose turn or call the suspect is."""
+    def stream(self) -> str:
+        """The stream whose turn, call or event the suspect is at work on."""
 
     async def __call__(self, suspected: bool) -> None:
         """Store whether a death of this process is to count against the suspect."""
@@ -84,8 +84,8 @@ class Suspects:
         """Whether a suspect runs users' code or is about to, and does not merely keep its mark."""
         return self._lock.is_wanted
 
-    def is_at_work_for(self, client: str) -> bool:
-        return bool(self._lock.holder and self._marked and self._marked.client == client)
+    def is_at_work_on(self, streams: Collection[str]) -> bool:
+        return bool(self._lock.holder and self._marked and self._marked.stream in streams)
 
     async def enter(self, suspect: Mark | None = None, is_last_try: bool = False) -> None:
         """Wait until this task may run users' code, for a suspect or for other work."""

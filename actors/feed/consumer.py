@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import Context
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarmlog.actors.suspects import Suspects
 from swarmlog.events import ambient
@@ -286,7 +286,7 @@ class Consumer:
         """Try the first, which may kill the process, while no turn would be blamed for that."""
         try:
             if not await self._is_let_pass(suspects, due[0].stream):
-                await suspects.enter(_DeliveryMark())
+                await suspects.enter(_DeliveryMark(due[0].stream))
             if not await self._still_waits(due[0]):  # It may have been erased in the meantime.
                 return True
             return await self._deliver_some(deque([due[0]]), read_back, is_alone=True)
@@ -367,8 +367,8 @@ class Consumer:
                 self._delivered[stream] = left
 
 
-class _DeliveryMark:
-    client = None
+class _DeliveryMark(NamedTuple):
+    stream: str
 
     async def __call__(self, suspected: bool) -> None:
         """A delivery's own row says that it is being tried, so there is nothing more to store."""

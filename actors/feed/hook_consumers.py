@@ -7,7 +7,7 @@ other.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -102,8 +102,12 @@ class HookConsumers:
                     for consumer, stream in busy:
                         await consumer.until_idle(stream)
 
-    async def wait_for_changes(self, adapter: str, client: str, seconds: float) -> None:
+    async def wait_for_changes(
+        self, adapter: str, client: str, seconds: float, askers: Collection[str] = ()
+    ) -> None:
         """Wait until the adapter has heard all that is due of the client, from any process.
+
+        `askers` are the streams of the sessions that wait, unless they have stepped aside for it.
 
         Raises:
             HookFailed: That took over `seconds`, so the adapter's `get` would give an old value.
@@ -119,7 +123,7 @@ class HookConsumers:
                 due = await table.first_of_client(name, client)
             if due is None:
                 return
-            if self._suspects and self._suspects.is_at_work_for(client):
+            if self._suspects and self._suspects.is_at_work_on(askers):
                 consumer.let_pass(due.stream)  # Otherwise each would wait for the other.
             if (left := deadline - ambient.monotonic()) <= 0:
                 late = HookFailed(

@@ -357,8 +357,8 @@ class _Mark:
         return cls(driver, turn.calls[0].call.call_id if turn.is_background else None)
 
     @property
-    def client(self) -> str:
-        return self.driver.state.client
+    def stream(self) -> str:
+        return self.driver.journal.stream
 
     async def __call__(self, suspected: bool) -> None:
         turn = self.driver.state.around(self.call_id or "").turn

@@ -342,7 +342,8 @@ class StateService:
         name, client = f"{ref.kind}_adapter", (ref.original or ref).client
         is_asked = method(adapter, "get") and not is_built_in(ref.name)
         if client and is_asked and method(adapter, "set") and ref.being_told != name:
-            await self._consumers.wait_for_changes(name, client, self._settings.tool_timeout)
+            askers, seconds = dict(ref.requesters), self._settings.tool_timeout
+            await self._consumers.wait_for_changes(name, client, seconds, askers)
 
     async def _write_items(self, write: StateWrite, key: str) -> None:
         try:

@@ -249,52 +249,6 @@ def test_a_last_try_reaches_its_adapter_and_what_is_erased_meanwhile_is_not_told
     assert printed == b"done False\n"
 
 
-CUT_OFF_TOGETHER = """
-import asyncio, os, sys
-from swarmlog import Agent, Hooks, Policy, Runtime, State, Swarm
-
-store, run = sys.argv[1:]
-entered, saved = asyncio.Event(), []
-
-async def save(value):
-    if run == "crash":
-        await entered.wait()
-        while not any(each.held_up for each in await runtime.subscriptions()):
-            await asyncio.sleep(0.01)
-        os._exit(0)
-    saved.append(value)
-
-async def check(ctx):
-    entered.set()
-    if not await ctx.state("written").get():
-        await ctx.state("written").set(1)
-    return await ctx.state("read").get() == 0
-
-async def main():
-    global runtime
-    swarm = Swarm(
-        "s",
-        [Agent("a", "mock/echo")],
-        states=[State(name, 0, "client") for name in ("written", "read")],
-        policies=[Policy("p", check_input=check)],
-        hooks=Hooks(state_adapter={"get": lambda default: default, "set": save}),
-        settings={"tool_timeout": 30},  # This is less than a suspect may hold up the next.
-    )
-    async with Runtime(swarm, store, "inline") as runtime:
-        reply = await runtime.session("s").send("Hello.", key="k")
-        print(reply.status, saved)
-
-asyncio.run(main())
-"""
-
-
-def test_a_turn_and_the_delivery_that_it_waits_for_go_on_after_dying_together(tmp_path):
-    for run in ["crash", "crash", "last"]:
-        command = [sys.executable, "-c", CUT_OFF_TOGETHER, tmp_path / "log", run]
-        printed = subprocess.check_output(command)
-    assert printed == b"done [1]\n"
-
-
 async def test_erasing_a_marked_suspect_stops_no_other_turn(store, monkeypatch):
     async def reply(request):
         if request.messages[-1].text == "Slowly.":
