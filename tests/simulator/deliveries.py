@@ -13,7 +13,7 @@ RULES = {
     "misordered": "11: They first get a session's events in the order of the log.",
     "repeated": "11: They get an event a second time only after a fault.",
 }
-_REPEATS = ("kill actor", "kill runtime", "depose", "deploy", "freeze")
+_REPEATS = ("kill actor", "kill runtime", "poison", "depose", "deploy", "freeze")
 """The faults after which a delivery may be made again. A frozen one runs into its time limit."""
 
 

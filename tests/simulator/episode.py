@@ -94,9 +94,11 @@ async def _come_to_rest(world):
     """Nobody asks for anything now, so only the runtimes can finish what is left."""
     while True:
         with suppress(internals.Outage):
-            statuses = {each.status for each in await world.log.sessions()}
-            is_busy = statuses & {"running", "waiting"} or await world.log.owners()
-            if not (is_busy or await world.log.sessions(due=1e12)):
+            # One reading, since a session may pass from waiting to running between two.
+            summaries = [each.summary for each in await world.log.session_heads(None)]
+            if not any(
+                e.status in ("running", "waiting") or e.owner or e.deadline for e in summaries
+            ):
                 break
         await asyncio.sleep(0.25)
     world.armed.clear()
