@@ -31,20 +31,22 @@ class SuspectLock:
     def __init__(self) -> None:
         self.holder: Hashable | None = None
         self._lock = asyncio.Lock()
-        self._waiting = 0
+        self._waiting: set[Hashable] = set()
 
     @property
     def is_wanted(self) -> bool:
-        return self.holder is not None or self._waiting > 0
+        return self.holder is not None or bool(self._waiting)
 
     async def acquire(self, key: Hashable) -> None:
+        while key in self._waiting:  # A caller that has since died has left it a place in line.
+            await asyncio.sleep(_POLL_SECONDS)
         if self.holder == key:
             return
-        self._waiting += 1
+        self._waiting.add(key)
         try:
             await self._lock.acquire()
         finally:
-            self._waiting -= 1
+            self._waiting.remove(key)
         self.holder = key
         self._expiry = asyncio.get_running_loop().call_later(MAX_HOLD_SECONDS, self.release, key)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulator import episode
 from tests.simulator.__main__ import main
 from tests.simulator.bugs import planted
 from tests.simulator.episode import run, shrink
@@ -24,6 +25,26 @@ def test_the_promises_hold_through_faults_of_each_kind_on_one_thread(monkeypatch
         counts += outcome.counts
     assert {kind for group, kind in counts if group == "faults"} == {*FAULTS, "poison"}
     assert counts["turns", "done"] > 100 and counts["calls", "unknown"] > 10
+
+
+DEATH_IN_LINE = (
+    *(Send(1 + 0.02 * n, f"p{n}", f"mp{n} charge:p-long") for n in range(2)),
+    Send(1.05, "p3", "mp3 charge:q-poison"),
+    Fault(1.65, "kill actor", "before commit"),
+)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        pytest.param(Plan(DEATH_IN_LINE), id="a dead caller has a place in line"),
+        pytest.param(generate("4.119"), id="a suspect queues at an agent"),
+        pytest.param(generate("7.788"), id="a suspect stops its child"),
+    ],
+)
+def test_suspects_do_not_wait_for_each_other_until_their_time_is_up(plan, monkeypatch):
+    monkeypatch.setattr(episode, "PATIENCE", 30)
+    assert run(plan).broken == []
 
 
 def test_a_seed_gives_the_same_run_under_any_hash_seed_and_number_of_jobs():

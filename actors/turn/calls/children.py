@@ -111,14 +111,17 @@ class Child:
     async def stop(self) -> list[ev.Event | Blob]:
         """The child's ending or, last of all, the wait of an undo that it cannot end without."""
         with suppress(InvalidRequest):  # The child had not begun.
-            reply, turn = await self._host.cancel(self._address, 1), self._call.state.turn
+            aside, turn = self._ctx.host.suspects.aside, self._call.state.turn
+            async with aside():
+                reply = await self._host.cancel(self._address, 1)
             while _waits(reply) and turn.is_open:
                 pending = reply.pending[0]
                 step = f"{self._call.id}/stop {pending.call_id} {pending.created}"
                 given = next((each for each in turn.step_results if each.step == step), None)
                 if type(given) is not ev.ToolResult:
                     return self._question(step, pending)
-                reply = await self._pass_on(pending, given)
+                async with aside():
+                    reply = await self._pass_on(pending, given)
             return await self._ending(reply, await self._unknown(await self._state(), False))
         return []
 

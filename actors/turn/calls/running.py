@@ -189,7 +189,8 @@ class StartedCall:
         if self._call.open.attempts > MAX_STALLS:
             return call.failed(STALLED, "stalled")
         if call.open.attempts > 1:  # It may be what kills the actor.
-            await self._ctx.queue_at(call.agent.name, AgentHost.admit_suspect, call.id)
+            async with self._host.suspects.aside():  # The call ahead may have to start from here.
+                await self._ctx.queue_at(call.agent.name, AgentHost.admit_suspect, call.id)
         return await start(self._ctx, call)
 
     async def stop(self, cause: str = "", harmless: Outcome = "cancelled") -> Changes:
