@@ -148,7 +148,9 @@ async def test_on_ray_a_handler_that_kills_its_actor_holds_up_only_that_session(
         for id in "bad", "good", "fine":
             await runtime.session(id).send("hi")
         await until(lambda: set(lines(items)) == {"good", "fine"}, 90)
-        status = await status_when(runtime, lambda s: s.lag == 1 and "ended" in s.held_up[0].error)
+        status = await status_when(
+            runtime, lambda s: s.lag == 1 and any("ended" in each.error for each in s.held_up)
+        )
         assert status.held_up[0].session == "bad"
         mended.touch()
         await asyncio.to_thread(run, ["subscriptions", "out", "--resume", "--store", str(store)])

@@ -67,7 +67,9 @@ async def test_a_handler_that_raises_holds_up_only_that_session(start, caplog):
     for id, text in ("bad", "1"), ("bad", "2"), ("good", "3"):
         await runtime.session(id, client=f"{id} client").send(text)
     await until(lambda: len(other.got) == 3 and inbox.got)
-    status = await status_when(runtime, lambda s: s.lag == 2 and s.held_up[0].attempts > 2)
+    status = await status_when(
+        runtime, lambda s: s.lag == 2 and any(each.attempts > 2 for each in s.held_up)
+    )
     (held,) = status.held_up
     assert (status.name, held.session, inbox.got) == ("inbox", "bad", [("good", "3")])
     assert "ConnectionError: No line to bad client." in held.error and held.error in caplog.text
@@ -215,7 +217,7 @@ async def test_an_attempt_that_is_cut_off_twice_waits_while_the_others_go_on(sta
         await status_when(runtime, lambda s: s.held_up)
         await runtime.close()
     runtime = await start((inbox := Inbox()).subscription())
-    await status_when(runtime, lambda s: "process ended" in s.held_up[0].error)
+    await status_when(runtime, lambda s: s.held_up and "process ended" in s.held_up[0].error)
     await runtime.session("good").send("2")
     await command("inbox", "--resume")
     await caught_up(runtime)
